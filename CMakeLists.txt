@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.22)
+project(braid VERSION 0.1.0 DESCRIPTION "Hybrid-parallel training of language models" LANGUAGES CXX)
+
+option(BRAID_TESTS "Build the tests" OFF)
+option(BRAID_WERROR "Treat warnings as errors" OFF)
+set(BRAID_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them: thread, or address,undefined")
+
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(megatron_core)
+
+if(BRAID_TESTS)
+  enable_testing()
+endif()

@@ -1,0 +1,38 @@
+# How every braid target is compiled.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # Relative paths let every checkout on a machine share one cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
+endif()
+
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers)
+if(BRAID_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+if(BRAID_SANITIZE)
+  add_compile_options(-fsanitize=${BRAID_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+  add_link_options(-fsanitize=${BRAID_SANITIZE})
+else()
+  # The hot loops are vectorized by hand, so -O3 would only lengthen the build.
+  add_compile_options($<$<CONFIG:Release>:-O2>)
+endif()
+
+# braid_library(NAME SOURCE...): the library braid::NAME, with includes from the repository root.
+function(braid_library name)
+  add_library(braid_${name} STATIC ${ARGN})
+  add_library(braid::${name} ALIAS braid_${name})
+  target_include_directories(braid_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_compile_features(braid_${name} PUBLIC cxx_std_20)
+endfunction()

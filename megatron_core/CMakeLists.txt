@@ -1,0 +1,57 @@
+braid_library(megatron_core
+  autograd/attention.cpp
+  autograd/linear.cpp
+  autograd/norm.cpp
+  autograd/pass.cpp
+  autograd/pointwise.cpp
+  autograd/tape.cpp
+  autograd/variable.cpp
+  backend/cpu/attention.cpp
+  backend/cpu/cpu_backend.cpp
+  backend/cpu/cross_entropy.cpp
+  backend/cpu/elementwise.cpp
+  backend/cpu/gemm.cpp
+  backend/cpu/norm.cpp
+  backend/cpu/rows.cpp
+  backend/cpu/team.cpp
+  backend/cpu/update.cpp
+  backend/cpu/vector_kernels.cpp
+  backend/device.cpp
+  config/codec.cpp
+  config/interpolation.cpp
+  config/overrides.cpp
+  config/schema.cpp
+  config/value.cpp
+  config/yaml.cpp
+  data/blend.cpp
+  data/corpus.cpp
+  data/files.cpp
+  data/indexed_dataset.cpp
+  data/micro_batch.cpp
+  data/preprocess.cpp
+  data/pretraining_data.cpp
+  data/run_data.cpp
+  data/token_windows.cpp
+  io/byte_stream.cpp
+  io/console.cpp
+  io/file.cpp
+  io/json.cpp
+  io/safetensors.cpp
+  io/text_reader.cpp
+  module/host_tensors.cpp
+  module/logical.cpp
+  module/module.cpp
+  module/parameter.cpp
+  module/recompute.cpp
+  support/text.cpp
+  tensor/pool.cpp
+  tensor/random.cpp
+  tensor/tensor.cpp
+  tokenizer/byte_tokenizer.cpp
+  tokenizer/tokenizer_config.cpp
+)
+target_include_directories(braid_megatron_core SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
+target_link_libraries(braid_megatron_core
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE OpenMP::OpenMP_CXX hwy::hwy ZLIB::ZLIB
+          external::dnnl external::utf8proc external::xxhash external::yaml-cpp external::zstd)

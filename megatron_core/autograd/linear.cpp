@@ -1,0 +1,49 @@
+#include "megatron_core/autograd/ops.h"
+
+namespace braid::ops {
+
+Variable embedding(Pass& pass, Parameter& table, const Tensor& indices) {
+  const int64_t first = table.pieces().front().rows.begin;
+  const Tensor out = pass.empty(indices.size(), table.columns());
+  // The stored table is read as it is: converting the rows that are used is cheaper than converting them all.
+  pass.run(op::GatherRows{.table = *Lease(table, ParameterStore::Part::Weight),
+                          .indices = indices,
+                          .out = out,
+                          .first_index = first});
+  return pass.result(out, {}, {&table}, [&pass, &table, indices, first](const Tensor& gradient) {
+    pass.tape().hand_over({&table}, [&pass, &table, indices, first, gradient] {
+      pass.run(op::ScatterRows{
+          .rows = gradient, .indices = indices, .table = *gradient_of(&table), .first_index = first});
+    });
+  });
+}
+
+Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights) {
+  Parameter* weight = weights.weight;
+  Parameter* bias = weights.bias;
+  const Tensor out = pass.empty(input.value.rows(), weight->rows());
+  pass.run(op::Gemm{.a = input.value,
+                    .b = *pass.weight(weight),
+                    .out = out,
+                    .bias = *pass.weight(weights.add_bias ? bias : nullptr),
+                    .transpose_b = true});
+
+  const Saved saved = is_trainable(weight) ? input.save() : nullptr;
+  const auto backward = [&pass, weight, bias, saved, in_gradient = input.gradient](const Tensor& gradient) {
+    if (in_gradient) {
+      const Tensor product = pass.empty(gradient.rows(), weight->columns());
+      pass.run(op::Gemm{.a = gradient, .b = *pass.weight(weight), .out = product});
+      in_gradient.add(pass.device(), product);
+    }
+    pass.tape().hand_over({bias}, [&pass, bias, gradient] {
+      pass.run(op::SumRows{.in = gradient, .sum = *gradient_of(bias)});
+    });
+    pass.tape().hand_over({weight}, [&pass, weight, saved, gradient] {
+      pass.run(op::Gemm{
+          .a = gradient, .b = saved(), .out = *gradient_of(weight), .transpose_a = true, .accumulate = true});
+    });
+  };
+  return pass.result(out, {input.gradient}, {weight, bias}, backward);
+}
+
+}  // namespace braid::ops

@@ -1,0 +1,103 @@
+#include "megatron_core/autograd/ops.h"
+
+namespace braid::ops {
+namespace {
+
+// Completes and runs a norm whose tensors are filled in. Returns the statistics.
+Tensor run_forward(Pass& pass, const NormWeights& weights, op::Norm norm) {
+  const WeightLease weight = pass.weight(weights.weight);
+  const WeightLease bias = pass.weight(weights.bias);
+  norm.kind = weights.kind;
+  norm.epsilon = weights.epsilon;
+  norm.weight = *weight;
+  norm.bias = *bias;
+  norm.statistics =
+      pass.device().empty(DType::Float32, norm.in.rows(), 2 * norm.in.columns() / norm.weight.size());
+  pass.run(norm);
+  return norm.statistics;
+}
+
+// The weight gradients come from the same pass over the rows as the input's, so they are not handed over.
+void run_backward(Pass& pass, const NormWeights& weights, op::NormBackward norm) {
+  const WeightLease weight = pass.weight(weights.weight);
+  const Lease weight_gradient = gradient_of(weights.weight);
+  const Lease bias_gradient = gradient_of(weights.bias);
+  norm.kind = weights.kind;
+  norm.weight = *weight;
+  norm.weight_gradient = *weight_gradient;
+  norm.bias_gradient = *bias_gradient;
+  pass.run(norm);
+}
+
+Variable record_norm(Pass& pass, const Variable& input, const NormWeights& weights, const Tensor& out,
+                     const Tensor& statistics) {
+  const auto backward = [&pass, input, weights, statistics](const Tensor& gradient) {
+    const Tensor in_gradient = input.gradient ? pass.device().empty_like(gradient) : Tensor();
+    run_backward(pass, weights,
+                 {.in = input.value,
+                  .statistics = statistics,
+                  .out_gradient = gradient,
+                  .addend = input.gradient.take(),
+                  .in_gradient = in_gradient});
+    input.gradient.add(pass.device(), in_gradient);
+  };
+  Variable output = pass.result(out, {input.gradient}, {weights.weight, weights.bias}, backward);
+  if (pass.options().selective_recompute) {
+    output.rebuild = [&pass, in = input.value, weights] {
+      Tensor again = pass.device().empty_like(in);
+      run_forward(pass, weights, {.in = in, .out = again});
+      return again;
+    };
+  }
+  return output;
+}
+
+}  // namespace
+
+Variable norm(Pass& pass, const Variable& input, const NormWeights& weights) {
+  const Tensor out = pass.device().empty_like(input.value);
+  return record_norm(pass, input, weights, out, run_forward(pass, weights, {.in = input.value, .out = out}));
+}
+
+SumAndNorm add_norm(Pass& pass, const Variable& a, const Variable& b, const NormWeights& weights) {
+  const Tensor total = pass.device().empty_like(a.value);
+  const Tensor out = pass.device().empty_like(a.value);
+  const Tensor statistics =
+      run_forward(pass, weights, {.in = a.value, .addend = b.value, .sum = total, .out = out});
+  const Variable sum = as_sum(pass, total, a, b);
+  return {sum, record_norm(pass, sum, weights, out, statistics)};
+}
+
+Variable norm_heads(Pass& pass, const Variable& packed, HeadLayout heads, const NormWeights& query,
+                    const NormWeights& key) {
+  // Returns a tensor like `from`, with the value heads copied and the others left to fill.
+  const auto pass_values = [&pass, heads](const Tensor& from) {
+    Tensor to = pass.device().empty_like(from);
+    pass.run(op::Copy{.in = from.slice_columns(heads.values()), .out = to.slice_columns(heads.values())});
+    return to;
+  };
+  const Tensor out = pass_values(packed.value);
+  // Normalizes some heads now, and returns their backward pass.
+  const auto norm_part = [&](const NormWeights& weights, Range columns) {
+    const Tensor in = packed.value.slice_columns(columns);
+    const Tensor statistics = run_forward(pass, weights, {.in = in, .out = out.slice_columns(columns)});
+    return [&pass, weights, columns, in, statistics](const Tensor& gradient, const Tensor& in_gradient) {
+      run_backward(pass, weights,
+                   {.in = in,
+                    .statistics = statistics,
+                    .out_gradient = gradient.slice_columns(columns),
+                    .in_gradient = in_gradient.slice_columns(columns)});
+    };
+  };
+  const auto query_backward = norm_part(query, heads.queries());
+  const auto key_backward = norm_part(key, heads.keys());
+  return pass.result(out, {packed.gradient}, {query.weight, query.bias, key.weight, key.bias},
+                     [=, &pass, packed_gradient = packed.gradient](const Tensor& gradient) {
+                       const Tensor in_gradient = pass_values(gradient);
+                       query_backward(gradient, in_gradient);
+                       key_backward(gradient, in_gradient);
+                       packed_gradient.add(pass.device(), in_gradient);
+                     });
+}
+
+}  // namespace braid::ops

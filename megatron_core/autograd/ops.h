@@ -1,0 +1,63 @@
+// The differentiable operations that models are written in. Each computes only the gradients that are needed.
+// Under selective recompute the outputs of norms and activations are not kept: they are large and cheap.
+#pragma once
+
+#include "megatron_core/autograd/pass.h"
+
+namespace braid::ops {
+
+Variable add(Pass& pass, const Variable& a, const Variable& b);
+// Records a + b, where a fused kernel has computed it already.
+Variable as_sum(Pass& pass, const Tensor& sum, const Variable& a, const Variable& b);
+
+// A gated activation takes [gate | up], and returns half as many columns.
+Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool gated);
+
+// The mask of the dropout site with this name, over all rows of the batch. Outside training it drops nothing.
+op::DropoutMask dropout_mask(const Pass& pass, std::string_view site, float probability, int64_t first);
+Variable dropout(Pass& pass, const Variable& input, const op::DropoutMask& mask);
+
+// Rows of a table. An index whose row another rank holds gives zeros.
+Variable embedding(Pass& pass, Parameter& table, const Tensor& indices);
+
+struct LinearWeights {
+  Parameter* weight = nullptr;  // [out, in]
+  Parameter* bias = nullptr;
+  bool add_bias = true;  // false: another rank adds it, and it only gets its gradient here
+};
+
+Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights);
+
+struct NormWeights {
+  NormKind kind = NormKind::Layer;
+  float epsilon = 0;
+  Parameter* weight = nullptr;
+  Parameter* bias = nullptr;
+};
+
+struct SumAndNorm {
+  Variable sum, normalized;
+};
+
+Variable norm(Pass& pass, const Variable& input, const NormWeights& weights);
+SumAndNorm add_norm(Pass& pass, const Variable& a, const Variable& b, const NormWeights& weights);
+
+// The columns of a packed projection: all query heads, then the key heads, then the value heads.
+struct HeadLayout {
+  int64_t query_heads = 0;
+  int64_t key_heads = 0;
+  int64_t head_size = 0;
+
+  Range queries() const { return {0, query_heads * head_size}; }
+  Range keys() const { return {queries().end, queries().end + key_heads * head_size}; }
+  Range values() const { return keys().shifted(keys().size()); }
+};
+
+// Normalizes each query head and each key head.
+Variable norm_heads(Pass& pass, const Variable& packed, HeadLayout heads, const NormWeights& query,
+                    const NormWeights& key);
+// RoPE on the queries and keys, with a table as op::Rotate describes it.
+Variable rotate(Pass& pass, const Variable& packed, HeadLayout heads, const Tensor& table);
+Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const op::DropoutMask& dropout);
+
+}  // namespace braid::ops

@@ -1,0 +1,77 @@
+// One micro-batch on its way through a model: its data on the device, its settings and its tape.
+#pragma once
+
+#include <initializer_list>
+#include <utility>
+
+#include "megatron_core/autograd/tape.h"
+#include "megatron_core/autograd/variable.h"
+#include "megatron_core/data/micro_batch.h"
+
+namespace braid {
+
+struct PassOptions {
+  DType dtype = DType::Float32;  // of activations, their gradients, and weights as operations see them
+  bool training = true;          // false: no dropout and no tape
+  bool selective_recompute = false;
+  RandomKey dropout_key;  // the step's
+  float loss_seed = 1;    // the gradient of each scored token's loss
+};
+
+// A MicroBatch's arrays in the backend's memory.
+struct DeviceBatch {
+  Tensor ids, positions, coordinates, segment_offsets, scored_rows, labels;
+};
+
+// A weight in the type that a pass computes in.
+class WeightLease : public Lease {
+ public:
+  WeightLease() = default;
+  WeightLease(const Parameter& parameter, Device& device, DType dtype);
+};
+
+// Backward closures refer to their pass, which owns them.
+class Pass : Pinned {
+ public:
+  using Backward = std::function<void(const Tensor& output_gradient)>;
+
+  Pass(Device& device, const MicroBatch& batch, const PassOptions& options);
+
+  Device& device() const { return device_; }
+  const PassOptions& options() const { return options_; }
+  const MicroBatch& host_batch() const { return host_batch_; }
+  const DeviceBatch& batch() const { return batch_; }
+  Tape& tape() { return tape_; }
+  bool recording() const { return recording_; }
+
+  template <class Operation>
+  void run(const Operation& operation) const {
+    device_.run(operation);
+  }
+  Tensor empty(int64_t rows, int64_t columns) const { return device_.empty(options_.dtype, rows, columns); }
+  // Empty for a null parameter.
+  WeightLease weight(const Parameter* parameter) const;
+
+  // Makes an operation's output. `backward` goes on the tape only if one of the inputs or parameters needs
+  // it.
+  Variable result(Tensor value, std::initializer_list<Gradient> inputs, Parameters parameters,
+                  Backward backward);
+
+  template <class Body>
+  auto without_gradients(Body body) {
+    const bool was_recording = std::exchange(recording_, false);
+    auto value = body();
+    recording_ = was_recording;
+    return value;
+  }
+
+ private:
+  Device& device_;
+  const MicroBatch& host_batch_;
+  PassOptions options_;
+  DeviceBatch batch_;
+  Tape tape_;
+  bool recording_;
+};
+
+}  // namespace braid

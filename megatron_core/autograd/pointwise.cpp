@@ -1,0 +1,58 @@
+#include "megatron_core/autograd/ops.h"
+
+namespace braid::ops {
+
+Variable add(Pass& pass, const Variable& a, const Variable& b) {
+  const Tensor sum = pass.device().empty_like(a.value);
+  pass.run(op::Add{.a = a.value, .b = b.value, .out = sum});
+  return as_sum(pass, sum, a, b);
+}
+
+Variable as_sum(Pass& pass, const Tensor& sum, const Variable& a, const Variable& b) {
+  return pass.result(sum, {a.gradient, b.gradient}, {},
+                     [&pass, first = a.gradient, second = b.gradient](const Tensor& gradient) {
+                       first.add(pass.device(), gradient);
+                       second.add(pass.device(), gradient);
+                     });
+}
+
+Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool gated) {
+  const auto compute = [&pass, in = input.value, kind, gated] {
+    Tensor out = pass.empty(in.rows(), in.columns() / (gated ? 2 : 1));
+    pass.run(op::Activation{.kind = kind, .in = in, .out = out});
+    return out;
+  };
+  Variable output =
+      pass.result(compute(), {input.gradient}, {}, [&pass, input, kind](const Tensor& gradient) {
+        const Tensor in_gradient = pass.device().empty_like(input.value);
+        pass.run(op::ActivationBackward{
+            .kind = kind, .in = input.value, .out_gradient = gradient, .in_gradient = in_gradient});
+        input.gradient.add(pass.device(), in_gradient);
+      });
+  if (pass.options().selective_recompute) output.rebuild = compute;
+  return output;
+}
+
+op::DropoutMask dropout_mask(const Pass& pass, std::string_view site, float probability, int64_t first) {
+  return {.probability = pass.options().training ? probability : 0,
+          .key = pass.options().dropout_key.derive(site),
+          .coordinates = pass.batch().coordinates,
+          .first = first};
+}
+
+Variable dropout(Pass& pass, const Variable& input, const op::DropoutMask& mask) {
+  if (mask.probability == 0) return input;
+  const auto apply = [&pass, mask](const Tensor& in) {
+    Tensor out = pass.device().empty_like(in);
+    pass.run(op::Dropout{.in = in, .out = out, .mask = mask});
+    return out;
+  };
+  Variable output = pass.result(apply(input.value), {input.gradient}, {},
+                                [&pass, apply, in_gradient = input.gradient](const Tensor& gradient) {
+                                  in_gradient.add(pass.device(), apply(gradient));
+                                });
+  if (input.rebuild) output.rebuild = [apply, in = input.rebuild] { return apply(in()); };
+  return output;
+}
+
+}  // namespace braid::ops

@@ -1,0 +1,40 @@
+// The backward pass of one micro-batch, as a stack of closures.
+#pragma once
+
+#include <deque>
+#include <functional>
+
+#include "megatron_core/module/parameter.h"
+
+namespace braid {
+
+// Each closure names the parameters whose gradients it may add to. From these the tape keeps every
+// parameter's count of outstanding contributions. A closure, and all that it saved, is dropped as soon as it
+// has run.
+class Tape {
+ public:
+  using Closure = std::function<void()>;
+  enum class WeightGradients { AtOnce, Deferred };
+
+  void record(Parameters parameters, Closure backward);
+  // Called from a backward closure, for work that no input gradient waits for. It is dropped if none of the
+  // parameters is trainable.
+  void hand_over(Parameters parameters, Closure weight_gradient);
+
+  void backward(WeightGradients timing);
+  void run_weight_gradients();
+
+ private:
+  struct Entry {
+    Entry(Parameters contributed_to, Closure work);
+    void run() const;
+
+    Parameters parameters;
+    Closure closure;
+  };
+
+  std::vector<Entry> entries_;
+  std::deque<Entry> weight_gradients_;
+};
+
+}  // namespace braid

@@ -1,0 +1,109 @@
+#include "megatron_core/backend/cpu/cpu_backend.h"
+
+#include <omp.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "megatron_core/backend/cpu/gemm.h"
+#include "megatron_core/backend/cpu/kernels.h"
+#include "megatron_core/support/error.h"
+#include "megatron_core/support/text.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kHugePage = int64_t{2} << 20;
+
+#ifdef __SANITIZE_THREAD__
+constexpr bool kOpenMpUsable = false;  // ThreadSanitizer cannot see libgomp's barriers
+#else
+constexpr bool kOpenMpUsable = true;
+#endif
+
+const cpu::VectorKernels& find_kernels(const std::string& instruction_set) {
+  for (const cpu::VectorKernels* kernels : cpu::supported_vector_kernels()) {
+    if (instruction_set.empty() || instruction_set == kernels->instruction_set) return *kernels;
+  }
+  refuse("this machine has no instruction set '{}'; it has {}", instruction_set,
+         join(cpu_instruction_sets(), ", "));
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const CpuOptions& options)
+      : team_(find_kernels(options.instruction_set), kOpenMpUsable ? options.threads : 1), gemm_(team_) {
+    omp_set_num_threads(team_.threads());
+  }
+
+  // Fresh pages are costly, and huge ones far less so. They need an aligned address, so the mapping is
+  // trimmed.
+  std::byte* reserve(int64_t bytes) override {
+    void* mapping =
+        mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED)
+      fail("out of memory: the system refused another {} MB of tensors", bytes >> 20);
+    const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(mapping));
+    const int64_t lead = round_up(address, kHugePage) - address;
+    std::byte* segment = static_cast<std::byte*>(mapping) + lead;
+    if (lead > 0) munmap(mapping, lead);
+    munmap(segment + bytes, kHugePage - lead);
+    madvise(segment, bytes, MADV_HUGEPAGE);
+    return segment;
+  }
+  void unreserve(std::byte* segment, int64_t bytes) noexcept override { munmap(segment, bytes); }
+
+  void read(const Tensor& tensor, void* host) override {
+    std::copy_n(tensor.flat().address(), tensor.bytes(), static_cast<std::byte*>(host));
+  }
+  void write(const void* host, const Tensor& tensor) override {
+    std::copy_n(static_cast<const std::byte*>(host), tensor.bytes(), tensor.flat().address());
+  }
+
+  void synchronize() override {}
+
+  void run(const op::Gemm& op) override { gemm_.run(op); }
+  void run(const op::Fill& op) override { cpu::run(team_, op); }
+  void run(const op::Copy& op) override { cpu::run(team_, op); }
+  void run(const op::Add& op) override { cpu::run(team_, op); }
+  void run(const op::SumRows& op) override { cpu::run(team_, op); }
+  void run(const op::GatherRows& op) override { cpu::run(team_, op); }
+  void run(const op::ScatterRows& op) override { cpu::run(team_, op); }
+  void run(const op::Norm& op) override { cpu::run(team_, op); }
+  void run(const op::NormBackward& op) override { cpu::run(team_, op); }
+  void run(const op::Activation& op) override { cpu::run(team_, op); }
+  void run(const op::ActivationBackward& op) override { cpu::run(team_, op); }
+  void run(const op::Rotate& op) override { cpu::run(team_, op); }
+  void run(const op::Dropout& op) override { cpu::run(team_, op); }
+  void run(const op::Attention& op) override { cpu::run(team_, op); }
+  void run(const op::AttentionBackward& op) override { cpu::run(team_, op); }
+  void run(const op::LogitStatistics& op) override { cpu::run(team_, op); }
+  void run(const op::CrossEntropy& op) override { cpu::run(team_, op); }
+  void run(const op::SumOfSquares& op) override { cpu::run(team_, op); }
+  void run(const op::AdamW& op) override { cpu::run(team_, op); }
+  void run(const op::Sgd& op) override { cpu::run(team_, op); }
+
+ private:
+  cpu::Team team_;
+  cpu::Gemm gemm_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
+  return std::make_unique<CpuBackend>(options);
+}
+
+std::vector<std::string> cpu_instruction_sets() {
+  std::vector<std::string> names;
+  for (const cpu::VectorKernels* kernels : cpu::supported_vector_kernels()) {
+    names.emplace_back(kernels->instruction_set);
+  }
+  return names;
+}
+
+bool cpu_has_bf16() { return cpu::has_bf16_gemm(); }
+
+int cpu_cores() { return std::min(omp_get_num_procs(), omp_get_max_threads()); }
+
+}  // namespace braid

@@ -1,0 +1,69 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "megatron_core/backend/cpu/kernels.h"
+
+namespace braid::cpu {
+namespace {
+
+enum Statistic { kMaximum, kSum, kLabelLogit };
+
+// Where the row's label is among this shard's logits. It may lie outside them.
+int64_t label_column(const op::LogitShard& shard, int64_t row) {
+  return *shard.labels.row<int32_t>(row) - shard.first_token;
+}
+
+// The statistics of a whole row, from those of its shards.
+struct RowStatistics {
+  RowStatistics(const op::CrossEntropy& op, int64_t row) {
+    const int64_t rows = op.shard.logits.rows();
+    for (int64_t at = row; at < op.statistics.rows(); at += rows) {
+      maximum = std::max(maximum, op.statistics.row<float>(at)[kMaximum]);
+    }
+    for (int64_t at = row; at < op.statistics.rows(); at += rows) {
+      const auto* shard = op.statistics.row<float>(at);
+      sum += shard[kSum] * std::exp(shard[kMaximum] - maximum);
+      label_logit += shard[kLabelLogit];
+    }
+  }
+
+  float maximum = -INFINITY;
+  float sum = 0;
+  float label_logit = 0;
+};
+
+}  // namespace
+
+void run(Team& team, const op::LogitStatistics& op) {
+  const Range columns{0, op.shard.logits.columns()};
+  team.for_each(rows_of(op.shard.logits, 0), [&](const Worker& worker, int64_t row) {
+    const auto* logits = op.shard.logits.row<float>(row);
+    const int64_t label = label_column(op.shard, row);
+    auto* statistics = op.statistics.row<float>(row);
+    statistics[kMaximum] = worker.kernels.maximum(logits, columns.end);
+    statistics[kSum] = worker.kernels.exponentiate(logits, statistics[kMaximum], 1, nullptr, columns.end);
+    statistics[kLabelLogit] = columns.contains(label) ? logits[label] : 0;
+  });
+}
+
+void run(Team& team, const op::CrossEntropy& op) {
+  const Tensor& logits = op.shard.logits;
+  const Range columns{0, logits.columns()};
+  float* losses = team.partial_sums(logits.rows());
+  team.for_each(rows_of(logits, 1), [&](const Worker& worker, int64_t row) {
+    const RowStatistics whole(op, row);
+    losses[row] = whole.maximum - whole.label_logit + std::log(whole.sum);
+    if (!op.gradient) return;
+    float* gradient = Worker::target(op.gradient, row, worker.buffer(0));
+    worker.kernels.exponentiate(logits.row<float>(row), whole.maximum, op.gradient_scale / whole.sum,
+                                gradient, columns.end);
+    if (const int64_t label = label_column(op.shard, row); columns.contains(label)) {
+      gradient[label] -= op.gradient_scale;
+    }
+    worker.store(gradient, op.gradient, row);
+  });
+  *op.loss.row<float>(0) += static_cast<float>(std::accumulate(losses, losses + logits.rows(), 0.0));
+}
+
+}  // namespace braid::cpu

@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <cstring>
+
+#include "megatron_core/backend/cpu/kernels.h"
+#include "megatron_core/support/error.h"
+
+namespace braid::cpu {
+namespace {
+
+constexpr int64_t kRunLength = 2048;  // a few such buffers fit in L1
+
+void require_same_shape(const char* operation, const Tensor& a, const Tensor& b) {
+  if (a.rows() != b.rows() || a.columns() != b.columns()) {
+    defect("{}: {} and {} differ in shape", operation, a.describe(), b.describe());
+  }
+}
+
+// Calls body(worker, row, views...) on runs of a useful length, whatever the shape: contiguous tensors, flat
+// buckets above all, are viewed as rows of kRunLength and a last, shorter row.
+template <class Body, class... Others>
+void for_runs(Team& team, Body body, const Tensor& first, const Others&... others) {
+  const auto loop = [&](const Tensor& head, const Others&... rest) {
+    team.for_each(rows_of(head, 2),
+                  [&](const Worker& worker, int64_t row) { body(worker, row, head, rest...); });
+  };
+  if (!(first.contiguous() && ... && others.contiguous())) return loop(first, others...);
+  const auto loop_over = [&](Range elements, int64_t width) {
+    if (elements.size() == 0) return;
+    const auto view = [&](const Tensor& tensor) {
+      return tensor.flat().slice_rows(elements).reshape(elements.size() / width, width);
+    };
+    loop(view(first), view(others)...);
+  };
+  const int64_t whole = first.size() / kRunLength * kRunLength;
+  loop_over({0, whole}, kRunLength);
+  loop_over({whole, first.size()}, first.size() - whole);
+}
+
+}  // namespace
+
+void run(Team& team, const op::Fill& op) {
+  const auto fill = [&](const Worker& worker, int64_t row, const Tensor& out) {
+    float* values = Worker::target(out, row, worker.buffer(0));
+    std::fill_n(values, out.columns(), op.value);
+    worker.store(values, out, row);
+  };
+  for_runs(team, fill, op.out);
+}
+
+void run(Team& team, const op::Copy& op) {
+  require_same_shape("copy", op.in, op.out);
+  const auto copy = [&](const Worker& worker, int64_t row, const Tensor& in, const Tensor& out) {
+    float* target = Worker::target(out, row, worker.buffer(0));
+    const float* values = worker.load(in, row, target);
+    if (op.scale != 1) {
+      worker.kernels.scale(values, op.scale, target, in.columns());
+      values = target;
+    }
+    worker.store(values, out, row);
+  };
+  for_runs(team, copy, op.in, op.out);
+}
+
+void run(Team& team, const op::Add& op) {
+  require_same_shape("add", op.a, op.b);
+  require_same_shape("add", op.a, op.out);
+  const auto add = [&](const Worker& worker, int64_t row, const Tensor& a, const Tensor& b,
+                       const Tensor& out) {
+    float* sum = Worker::target(out, row, worker.buffer(0));
+    worker.kernels.add_scaled(worker.load(a, row, worker.buffer(0)), worker.load(b, row, worker.buffer(1)), 1,
+                              sum, a.columns());
+    worker.store(sum, out, row);
+  };
+  for_runs(team, add, op.a, op.b, op.out);
+}
+
+void run(Team& team, const op::Activation& op) {
+  const int64_t width = op.out.columns();
+  const bool gated = op.in.columns() != width;
+  team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
+    const float* in = worker.load(op.in, row, worker.buffer(0));
+    float* out = Worker::target(op.out, row, worker.buffer(1));
+    worker.kernels.activate(op.kind, in, out, width);
+    if (gated) worker.kernels.multiply(out, in + width, out, width);
+    worker.store(out, op.out, row);
+  });
+}
+
+void run(Team& team, const op::ActivationBackward& op) {
+  const int64_t width = op.out_gradient.columns();
+  const bool gated = op.in.columns() != width;
+  team.for_each(rows_of(op.in, 3), [&](const Worker& worker, int64_t row) {
+    const VectorKernels& kernels = worker.kernels;
+    const float* in = worker.load(op.in, row, worker.buffer(0));
+    const float* out_gradient = worker.load(op.out_gradient, row, worker.buffer(1));
+    float* in_gradient = Worker::target(op.in_gradient, row, worker.buffer(2));
+    kernels.activate_backward(op.kind, in, out_gradient, in_gradient, width);
+    if (gated) {
+      float* up_gradient = in_gradient + width;
+      kernels.multiply(in_gradient, in + width, in_gradient, width);
+      kernels.activate(op.kind, in, up_gradient, width);
+      kernels.multiply(up_gradient, out_gradient, up_gradient, width);
+    }
+    worker.store(in_gradient, op.in_gradient, row);
+  });
+}
+
+void run(Team& team, const op::Rotate& op) {
+  team.for_each(rows_of(op.in, 1), [&](const Worker& worker, int64_t row) {
+    float* values = Worker::target(op.out, row, worker.buffer(0));
+    worker.load_block(op.in, {row, row + 1}, {0, op.in.columns()}, values);
+    const float* angles = op.table.row<float>(*op.positions.row<int32_t>(row));
+    for (float* head = values; head < values + op.heads * op.head_size; head += op.head_size) {
+      worker.kernels.rotate(head, angles, op.inverse ? -1 : 1, head, op.table.columns() / 2);
+    }
+    worker.store(values, op.out, row);
+  });
+}
+
+void run(Team& team, const op::Dropout& op) {
+  const int64_t width = op.in.columns();
+  team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
+    const int32_t* place = op.mask.coordinates.row<int32_t>(row);
+    float* mask = worker.buffer(0);
+    fill_dropout_mask(op.mask.key, {.sample = place[0], .row = place[1], .column = op.mask.first},
+                      op.mask.probability, {mask, mask + width});
+    float* out = Worker::target(op.out, row, worker.buffer(1));
+    worker.kernels.multiply(worker.load(op.in, row, worker.buffer(1)), mask, out, width);
+    worker.store(out, op.out, row);
+  });
+}
+
+}  // namespace braid::cpu

@@ -1,0 +1,177 @@
+#include "megatron_core/backend/cpu/gemm.h"
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include <array>
+#include <map>
+
+#include "megatron_core/backend/cpu/kernels.h"
+#include "megatron_core/support/error.h"
+
+namespace braid::cpu {
+namespace {
+
+constexpr int64_t kWidenedTile = 2048;    // 16 MB an operand, and a conversion for each 2048 multiplications
+constexpr size_t kMostPrimitives = 2048;  // batches of varying length would otherwise fill the cache for ever
+
+int64_t rows_after(const Tensor& tensor, bool transpose) {
+  return transpose ? tensor.columns() : tensor.rows();
+}
+int64_t columns_after(const Tensor& tensor, bool transpose) { return rows_after(tensor, !transpose); }
+
+Tensor tile_of(const Tensor& tensor, bool transpose, Range rows, Range columns) {
+  if (transpose) std::swap(rows, columns);
+  return tensor.slice_rows(rows).slice_columns(columns);
+}
+
+Tensor scratch_tensor(Scratch& scratch, int64_t rows, int64_t columns) {
+  auto* memory = reinterpret_cast<std::byte*>(scratch.reserve(rows * columns));
+  return {{std::shared_ptr<std::byte>(), memory}, DType::Float32, rows, columns};
+}
+
+dnnl::memory::desc describe(const Tensor& tensor, bool transpose) {
+  using Dims = dnnl::memory::dims;
+  const auto type =
+      tensor.dtype() == DType::Float32 ? dnnl::memory::data_type::f32 : dnnl::memory::data_type::bf16;
+  return {Dims{rows_after(tensor, transpose), columns_after(tensor, transpose)}, type,
+          transpose ? Dims{1, tensor.stride()} : Dims{tensor.stride(), 1}};
+}
+
+void check_shapes(const op::Gemm& op) {
+  if (columns_after(op.a, op.transpose_a) == rows_after(op.b, op.transpose_b) &&
+      rows_after(op.a, op.transpose_a) == op.out.rows() &&
+      columns_after(op.b, op.transpose_b) == op.out.columns() && op.a.dtype() == op.b.dtype() &&
+      op.a.size() > 0 && op.b.size() > 0) {
+    return;
+  }
+  defect("gemm: {}{} times {}{} does not give {}", op.a.describe(), op.transpose_a ? " transposed" : "",
+         op.b.describe(), op.transpose_b ? " transposed" : "", op.out.describe());
+}
+
+}  // namespace
+
+bool has_bf16_gemm() {
+  constexpr auto kNeeded = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & kNeeded) == kNeeded;
+}
+
+// oneDNN's matmul, with a primitive kept for each shape.
+class Gemm::Library {
+ public:
+  void run(const op::Gemm& op) {
+    Primitive& primitive = primitive_for(op);
+    auto& arguments = primitive.arguments;
+    arguments[DNNL_ARG_SRC].set_data_handle(op.a.address());
+    arguments[DNNL_ARG_WEIGHTS].set_data_handle(op.b.address());
+    arguments[DNNL_ARG_DST].set_data_handle(op.out.address());
+    if (op.bias) arguments[DNNL_ARG_BIAS].set_data_handle(op.bias.address());
+    arguments[DNNL_ARG_SCRATCHPAD].set_data_handle(scratchpad_.reserve(primitive.scratchpad_floats));
+    primitive.matmul.execute(stream_, arguments);
+    stream_.wait();
+  }
+
+ private:
+  using Key = std::array<int64_t, 12>;
+
+  struct Primitive {
+    dnnl::matmul matmul;
+    std::unordered_map<int, dnnl::memory> arguments;
+    int64_t scratchpad_floats = 0;
+  };
+
+  Primitive& primitive_for(const op::Gemm& op) {
+    const auto code = [](auto value) { return static_cast<int64_t>(value); };
+    const Key key{op.out.rows(),        op.out.columns(),     columns_after(op.a, op.transpose_a),
+                  op.a.stride(),        op.b.stride(),        op.out.stride(),
+                  code(op.a.dtype()),   code(op.out.dtype()), op.bias ? code(op.bias.dtype()) : -1,
+                  code(op.transpose_a), code(op.transpose_b), code(op.accumulate)};
+    if (const auto found = primitives_.find(key); found != primitives_.end()) return found->second;
+    if (primitives_.size() == kMostPrimitives) primitives_.clear();
+    return primitives_.emplace(key, create(op)).first->second;
+  }
+
+  Primitive create(const op::Gemm& op) const {
+    const auto a = describe(op.a, op.transpose_a);
+    const auto b = describe(op.b, op.transpose_b);
+    const auto out = describe(op.out, false);
+    const auto bias = op.bias ? describe(op.bias.reshape(1, op.bias.size()), false) : dnnl::memory::desc();
+    dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    if (op.accumulate) {
+      dnnl::post_ops after;
+      after.append_sum();
+      attributes.set_post_ops(after);
+    }
+#if DNNL_VERSION_MAJOR >= 3
+    const dnnl::matmul::primitive_desc plan(engine_, a, b, bias, out, attributes);
+#else
+    const dnnl::matmul::primitive_desc plan(dnnl::matmul::desc(a, b, bias, out), attributes, engine_);
+#endif
+    Primitive primitive{
+        .matmul = dnnl::matmul(plan),
+        .scratchpad_floats = ceil_div(static_cast<int64_t>(plan.scratchpad_desc().get_size()), 4)};
+    const auto bind = [&](int argument, const dnnl::memory::desc& layout) {
+      primitive.arguments.emplace(argument, dnnl::memory(layout, engine_, DNNL_MEMORY_NONE));
+    };
+    bind(DNNL_ARG_SRC, a);
+    bind(DNNL_ARG_WEIGHTS, b);
+    bind(DNNL_ARG_DST, out);
+    bind(DNNL_ARG_SCRATCHPAD, plan.scratchpad_desc());
+    if (op.bias) bind(DNNL_ARG_BIAS, bias);
+    return primitive;
+  }
+
+  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream_{engine_};
+  std::map<Key, Primitive> primitives_;
+  Scratch scratchpad_;
+};
+
+Gemm::Gemm(Team& team) : team_(team), native_bf16_(has_bf16_gemm()), library_(std::make_unique<Library>()) {}
+
+Gemm::~Gemm() = default;
+
+void Gemm::run(const op::Gemm& op) {
+  check_shapes(op);
+  if (op.a.dtype() == DType::Float32 || native_bf16_) {
+    library_->run(op);
+  } else {
+    run_widened(op);
+  }
+}
+
+// Sums stay in fp32 across the tiles of k, so the result is what bf16 hardware gives, up to summation order.
+void Gemm::run_widened(const op::Gemm& op) {
+  const auto for_tiles = [](int64_t extent, auto body) {
+    const int64_t tiles = ceil_div(extent, kWidenedTile);
+    for (int64_t tile = 0; tile < tiles; ++tile) body(even_part(extent, tiles, tile));
+  };
+  for_tiles(op.out.rows(), [&](Range m) {
+    for_tiles(op.out.columns(), [&](Range n) {
+      const Tensor out = tile_of(op.out, false, m, n);
+      const bool narrow = out.dtype() != DType::Float32;
+      const Tensor sum = !narrow         ? out
+                         : op.accumulate ? widen(out, out_)
+                                         : scratch_tensor(out_, m.size(), n.size());
+      for_tiles(columns_after(op.a, op.transpose_a), [&](Range k) {
+        library_->run(
+            {.a = widen(tile_of(op.a, op.transpose_a, m, k), a_),
+             .b = widen(tile_of(op.b, op.transpose_b, k, n), b_),
+             .out = sum,
+             .bias = op.bias && k.begin == 0 ? widen(op.bias.flat().slice_rows(n), bias_) : Tensor(),
+             .transpose_a = op.transpose_a,
+             .transpose_b = op.transpose_b,
+             .accumulate = op.accumulate || k.begin > 0});
+      });
+      if (narrow) cpu::run(team_, op::Copy{.in = sum, .out = out});
+    });
+  });
+}
+
+Tensor Gemm::widen(const Tensor& tile, Scratch& scratch) {
+  Tensor wide = scratch_tensor(scratch, tile.rows(), tile.columns());
+  cpu::run(team_, op::Copy{.in = tile, .out = wide});
+  return wide;
+}
+
+}  // namespace braid::cpu

@@ -1,0 +1,70 @@
+#include "megatron_core/backend/cpu/kernels.h"
+
+namespace braid::cpu {
+namespace {
+
+// A parameter vector as floats, or null if it is absent.
+const float* load_vector(const Worker& worker, const Tensor& vector, float* spare) {
+  return vector ? worker.load(vector.reshape(1, vector.size()), 0, spare) : nullptr;
+}
+
+}  // namespace
+
+void run(Team& team, const op::Norm& op) {
+  const int64_t width = op.weight.size();
+  const int64_t columns = op.in.columns();
+  team.split(rows_of(op.in, 4), [&](const Worker& worker, Range rows) {
+    const float* weight = load_vector(worker, op.weight, worker.buffer(2));
+    const float* bias = load_vector(worker, op.bias, worker.buffer(3));
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const float* in = worker.load(op.in, row, worker.buffer(0));
+      if (op.addend) {
+        float* sum = Worker::target(op.sum, row, worker.buffer(0));
+        worker.kernels.add_scaled(in, worker.load(op.addend, row, worker.buffer(1)), 1, sum, columns);
+        worker.store(sum, op.sum, row);
+        in = worker.load(op.sum, row, sum);  // rounded, as the backward pass will find it
+      }
+      float* out = Worker::target(op.out, row, worker.buffer(1));
+      auto* statistics = op.statistics.row<float>(row);
+      for (int64_t at = 0; at < columns; at += width, statistics += 2) {
+        worker.kernels.norm({in + at, weight, width, op.kind == NormKind::Layer}, bias, op.epsilon, out + at,
+                            statistics);
+      }
+      worker.store(out, op.out, row);
+    }
+  });
+}
+
+void run(Team& team, const op::NormBackward& op) {
+  const int64_t width = op.weight.size();
+  const int64_t columns = op.in.columns();
+  float* partial = team.partial_sums(2 * width);
+  team.split(rows_of(op.in, 4), [&](const Worker& worker, Range rows) {
+    const VectorKernels& kernels = worker.kernels;
+    const float* weight = load_vector(worker, op.weight, worker.buffer(3));
+    float* weight_sum = partial + 2 * width * worker.index;
+    float* bias_sum = weight_sum + width;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const float* in = worker.load(op.in, row, worker.buffer(0));
+      const float* out_gradient = worker.load(op.out_gradient, row, worker.buffer(1));
+      float* in_gradient =
+          op.in_gradient ? Worker::target(op.in_gradient, row, worker.buffer(2)) : worker.buffer(2);
+      const auto* statistics = op.statistics.row<float>(row);
+      for (int64_t at = 0; at < columns; at += width, statistics += 2) {
+        if (op.bias_gradient) kernels.add_scaled(bias_sum, out_gradient + at, 1, bias_sum, width);
+        kernels.norm_backward({in + at, weight, width, op.kind == NormKind::Layer}, statistics,
+                              out_gradient + at, in_gradient + at, op.weight_gradient ? weight_sum : nullptr);
+      }
+      if (!op.in_gradient) continue;
+      if (op.addend) {
+        kernels.add_scaled(in_gradient, worker.load(op.addend, row, worker.buffer(0)), 1, in_gradient,
+                           columns);
+      }
+      worker.store(in_gradient, op.in_gradient, row);
+    }
+  });
+  if (op.weight_gradient) team.add_partial_sums(partial, 2 * width, op.weight_gradient);
+  if (op.bias_gradient) team.add_partial_sums(partial + width, 2 * width, op.bias_gradient);
+}
+
+}  // namespace braid::cpu

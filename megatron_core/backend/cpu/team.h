@@ -1,0 +1,91 @@
+// A rank's OpenMP threads, each with scratch memory of its own, and their view of tensors as rows of floats.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "megatron_core/backend/cpu/vector_kernels.h"
+
+namespace braid::cpu {
+
+// Grow-only memory for the inside of one operation, aligned to a cache line.
+class Scratch {
+ public:
+  // Earlier contents are lost.
+  float* reserve(int64_t floats);
+
+ private:
+  std::vector<float> memory_;
+};
+
+// One thread's tools during a loop. Kernels are written for fp32; a bf16 run passes through a buffer in L1.
+class Worker {
+ public:
+  Worker(const VectorKernels& vector_kernels, int thread, float* buffers, int64_t buffer_size)
+      : kernels(vector_kernels), index(thread), buffers_(buffers), buffer_size_(buffer_size) {}
+
+  float* buffer(int number) const { return buffers_ + number * buffer_size_; }
+
+  // A row as floats: the tensor's own memory, or a copy in `spare`.
+  const float* load(const Tensor& tensor, int64_t row, float* spare) const;
+  // Where to compute a row that is then passed to `store`: the tensor's own memory, or `spare`.
+  static float* target(const Tensor& tensor, int64_t row, float* spare);
+  void store(const float* values, const Tensor& tensor, int64_t row) const;
+
+  // A block of a tensor to or from densely packed floats.
+  void load_block(const Tensor& tensor, Range rows, Range columns, float* packed) const;
+  void store_block(const float* packed, const Tensor& tensor, Range rows, Range columns) const;
+
+  const VectorKernels& kernels;
+  const int index;
+
+ private:
+  float* buffers_;
+  int64_t buffer_size_;
+};
+
+struct Loop {
+  int64_t count = 0;
+  int64_t cost = 0;  // elements that an iteration touches: a small loop stays on one thread
+  int buffers = 0;
+  int64_t buffer_size = 0;  // floats
+};
+
+// A loop over the rows of a tensor, with buffers that each hold one.
+inline Loop rows_of(const Tensor& tensor, int buffers) {
+  return {
+      .count = tensor.rows(), .cost = tensor.columns(), .buffers = buffers, .buffer_size = tensor.columns()};
+}
+
+class Team {
+ public:
+  Team(const VectorKernels& kernels, int threads) : kernels_(kernels), threads_(threads) {}
+
+  const VectorKernels& kernels() const { return kernels_; }
+  int threads() const { return threads_; }
+
+  // Gives each thread one consecutive part of the loop, the same part each time.
+  void split(const Loop& loop, const std::function<void(const Worker&, Range)>& body);
+  // Hands out iterations as threads fall idle, for independent iterations of unequal cost.
+  void share(const Loop& loop, const std::function<void(const Worker&, int64_t)>& body);
+
+  template <class Body>
+  void for_each(const Loop& loop, Body body) {
+    split(loop, [&](const Worker& worker, Range part) {
+      for (int64_t i = part.begin; i < part.end; ++i) body(worker, i);
+    });
+  }
+
+  // Zeroed room for `floats` partial sums per thread, which outlasts the next loop.
+  float* partial_sums(int64_t floats);
+  // total += each thread's sums, in thread order. They start at `sums` and lie `floats` apart.
+  void add_partial_sums(const float* sums, int64_t floats, const Tensor& total) const;
+
+ private:
+  const VectorKernels& kernels_;
+  int threads_;
+  Scratch buffers_;
+  Scratch partial_sums_;
+};
+
+}  // namespace braid::cpu

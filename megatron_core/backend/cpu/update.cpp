@@ -1,0 +1,95 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "megatron_core/backend/cpu/kernels.h"
+
+namespace braid::cpu {
+namespace {
+
+// Short enough that a run's masters are still in L1 when they are rounded.
+constexpr int64_t kRunLength = 1024;
+// A longer fp32 sum of squares comes out measurably small where vectors are narrow.
+constexpr int64_t kTermsInFloat = 128;
+
+Loop runs_of(const Tensor& tensor) {
+  return {.count = ceil_div(tensor.size(), kRunLength),
+          .cost = kRunLength,
+          .buffers = 1,
+          .buffer_size = kRunLength};
+}
+
+float* at(const Tensor& tensor, Range run) { return tensor.row<float>(0) + run.begin; }
+
+// Calls rule(worker, run, clip factor) over the masters, and rounds each run after it.
+template <class Rule>
+void update_runs(Team& team, const op::Update& update, Rule rule) {
+  const float norm = std::sqrt(*update.squared_norm.row<float>(0));
+  if (!std::isfinite(norm)) return;
+  const float clip = update.max_norm > 0 ? std::min(1.F, update.max_norm / (norm + 1e-6F)) : 1;
+  team.for_each(runs_of(update.master), [&](const Worker& worker, int64_t index) {
+    const Range run = block_at(index * kRunLength, kRunLength, update.master.size());
+    rule(worker, run, clip);
+    if (update.rounded) {
+      worker.kernels.narrow(at(update.master, run), update.rounded.row<BFloat16>(0) + run.begin, run.size());
+    }
+  });
+}
+
+}  // namespace
+
+void run(Team& team, const op::SumOfSquares& op) {
+  const Loop runs = runs_of(op.in);
+  float* sums = team.partial_sums(runs.count);
+  team.for_each(runs, [&](const Worker& worker, int64_t index) {
+    const Range run = block_at(index * kRunLength, kRunLength, op.in.size());
+    double sum = 0;
+    for (int64_t first = run.begin; first < run.end; first += kTermsInFloat) {
+      const Range terms = block_at(first, kTermsInFloat, run.end);
+      sum += worker.kernels.dot(at(op.in, terms), at(op.in, terms), terms.size());
+    }
+    sums[index] = static_cast<float>(sum);
+  });
+  *op.sum.row<float>(0) += static_cast<float>(std::accumulate(sums, sums + runs.count, 0.0));
+}
+
+void run(Team& team, const op::AdamW& op) {
+  const op::Update& update = op.update;
+  const auto step_size = static_cast<float>(update.learning_rate / (1 - std::pow(op.beta1, op.step)));
+  const auto second_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(op.beta2, op.step)));
+  update_runs(team, update, [&](const Worker& worker, Range run, float clip) {
+    worker.kernels.adamw({.master = at(update.master, run),
+                          .first_moment = at(op.first_moment, run),
+                          .second_moment = at(op.second_moment, run),
+                          .gradient = at(update.gradient, run),
+                          .n = run.size(),
+                          .gradient_scale = clip,
+                          .beta1 = static_cast<float>(op.beta1),
+                          .beta2 = static_cast<float>(op.beta2),
+                          .one_minus_beta1 = static_cast<float>(1 - op.beta1),
+                          .one_minus_beta2 = static_cast<float>(1 - op.beta2),
+                          .epsilon = op.epsilon,
+                          .decay_factor = 1 - update.learning_rate * update.weight_decay,
+                          .step_size = step_size,
+                          .second_correction = second_correction});
+  });
+}
+
+void run(Team& team, const op::Sgd& op) {
+  const op::Update& update = op.update;
+  update_runs(team, update, [&](const Worker& worker, Range run, float clip) {
+    const VectorKernels& kernels = worker.kernels;
+    float* master = at(update.master, run);
+    float* direction = worker.buffer(0);
+    kernels.scale(at(update.gradient, run), clip, direction, run.size());
+    kernels.add_scaled(direction, master, update.weight_decay, direction, run.size());
+    if (op.velocity) {
+      float* velocity = at(op.velocity, run);
+      kernels.add_scaled(direction, velocity, op.momentum, velocity, run.size());
+      direction = velocity;
+    }
+    kernels.add_scaled(master, direction, -update.learning_rate, master, run.size());
+  });
+}
+
+}  // namespace braid::cpu

@@ -1,0 +1,223 @@
+#include "megatron_core/backend/cpu/vector_kernels.h"
+
+#include <cmath>
+#include <limits>
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "megatron_core/backend/cpu/vector_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include "megatron_core/backend/cpu/vector_math-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::cpu::HWY_NAMESPACE {
+namespace {
+
+void widen(const BFloat16* in, float* out, int64_t n) {
+  for_steps(n, [&](auto step) HWY_ATTR {
+    const auto bits = hn::PromoteTo(TagOf<uint32_t>(), step.load(reinterpret_cast<const uint16_t*>(in)));
+    step.store(hn::BitCast(FloatTag(), hn::ShiftLeft<16>(bits)), out);
+  });
+}
+
+// Highway's own conversion truncates in some versions. This is BFloat16::from on vectors.
+void narrow(const float* in, BFloat16* out, int64_t n) {
+  for_steps(n, [&](auto step) HWY_ATTR {
+    const TagOf<uint32_t> words;
+    const Floats value = step.load(in);
+    const auto bits = hn::BitCast(words, value);
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+    const auto rounded =
+        hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(value)), hn::Or(bits, hn::Set(words, 0x400000)),
+                       hn::Add(hn::Add(bits, odd), hn::Set(words, 0x7fff)));
+    step.store(hn::DemoteTo(TagOf<uint16_t>(), hn::BitCast(TagOf<int32_t>(), hn::ShiftRight<16>(rounded))),
+               reinterpret_cast<uint16_t*>(out));
+  });
+}
+
+void scale(const float* in, float factor, float* out, int64_t n) {
+  for_steps(n, [&](auto step) HWY_ATTR { step.store(hn::Mul(step.load(in), splat(factor)), out); });
+}
+
+void add_scaled(const float* a, const float* b, float b_factor, float* out, int64_t n) {
+  for_steps(n, [&](auto step)
+                   HWY_ATTR { step.store(hn::MulAdd(step.load(b), splat(b_factor), step.load(a)), out); });
+}
+
+void multiply(const float* a, const float* b, float* out, int64_t n) {
+  for_steps(n, [&](auto step) HWY_ATTR { step.store(hn::Mul(step.load(a), step.load(b)), out); });
+}
+
+float dot(const float* a, const float* b, int64_t n) {
+  return sum_steps(n, [&](auto step) HWY_ATTR { return hn::Mul(step.load(a), step.load(b)); });
+}
+
+float maximum(const float* in, int64_t n) {
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
+  Floats most = splat(kLowest);
+  for_steps(n, [&](auto step) HWY_ATTR { most = hn::Max(most, step.or_else(step.load(in), kLowest)); });
+  return hn::GetLane(hn::MaxOfLanes(FloatTag(), most));
+}
+
+float exponentiate(const float* in, float shift, float factor, float* out, int64_t n) {
+  return sum_steps(n, [&](auto step) HWY_ATTR {
+    const Floats term = exp(hn::Sub(step.load(in), splat(shift)));
+    if (out != nullptr) step.store(hn::Mul(term, splat(factor)), out);
+    return term;
+  });
+}
+
+void softmax_backward(const float* probability, float expected, float* gradient, int64_t n) {
+  for_steps(n, [&](auto step) HWY_ATTR {
+    step.store(hn::Mul(step.load(probability), hn::Sub(step.load(gradient), splat(expected))), gradient);
+  });
+}
+
+void norm(NormRun run, const float* bias, float epsilon, float* out, float* statistics) {
+  const auto count = static_cast<float>(run.n);
+  const float mean =
+      run.centered ? sum_steps(run.n, [&](auto step) HWY_ATTR { return step.load(run.in); }) / count : 0;
+  const auto centered = [&](auto step) HWY_ATTR { return hn::Sub(step.load(run.in), splat(mean)); };
+  const float squares =
+      sum_steps(run.n, [&](auto step) HWY_ATTR { return hn::Mul(centered(step), centered(step)); });
+  const float inverse_deviation = 1 / std::sqrt(squares / count + epsilon);
+  for_steps(run.n, [&](auto step) HWY_ATTR {
+    const Floats normalized = hn::Mul(centered(step), splat(inverse_deviation));
+    step.store(hn::MulAdd(normalized, step.load(run.weight), bias != nullptr ? step.load(bias) : splat(0)),
+               out);
+  });
+  statistics[0] = mean;
+  statistics[1] = inverse_deviation;
+}
+
+void norm_backward(NormRun run, const float* statistics, const float* out_gradient, float* in_gradient,
+                   float* weight_gradient) {
+  const float mean = statistics[0];
+  const float inverse_deviation = statistics[1];
+  const auto normalized = [&](auto step) HWY_ATTR {
+    return hn::Mul(hn::Sub(step.load(run.in), splat(mean)), splat(inverse_deviation));
+  };
+  const auto weighted = [&](auto step)
+                            HWY_ATTR { return hn::Mul(step.load(out_gradient), step.load(run.weight)); };
+
+  const auto count = static_cast<float>(run.n);
+  const float along_mean = run.centered ? sum_steps(run.n, weighted) / count : 0;
+  const float along_input =
+      sum_steps(run.n, [&](auto step) HWY_ATTR { return hn::Mul(weighted(step), normalized(step)); }) / count;
+  for_steps(run.n, [&](auto step) HWY_ATTR {
+    const Floats x = normalized(step);
+    const Floats projected = hn::NegMulAdd(x, splat(along_input), hn::Sub(weighted(step), splat(along_mean)));
+    if (weight_gradient != nullptr) {
+      step.store(hn::MulAdd(step.load(out_gradient), x, step.load(weight_gradient)), weight_gradient);
+    }
+    step.store(hn::Mul(projected, splat(inverse_deviation)), in_gradient);
+  });
+}
+
+// Calls body(step, x, gate, slope) over a run, with the choice of gate lifted out of the loop.
+template <class Body>
+HWY_INLINE void for_gates(ActivationKind kind, const float* in, int64_t n, Body body) {
+  const auto loop = [&](auto constant) HWY_ATTR {
+    for_steps(n, [&](auto step) HWY_ATTR {
+      const Floats x = step.load(in);
+      Floats slope = splat(0);
+      const Floats value = gate<decltype(constant)::value>(x, slope);
+      body(step, x, value, slope);
+    });
+  };
+  switch (kind) {
+    case ActivationKind::Gelu: return loop(std::integral_constant<ActivationKind, ActivationKind::Gelu>());
+    case ActivationKind::GeluTanh:
+      return loop(std::integral_constant<ActivationKind, ActivationKind::GeluTanh>());
+    case ActivationKind::Silu: return loop(std::integral_constant<ActivationKind, ActivationKind::Silu>());
+  }
+}
+
+void activate(ActivationKind kind, const float* in, float* out, int64_t n) {
+  for_gates(kind, in, n, [&](auto step, Floats x, Floats value, Floats /*slope*/) HWY_ATTR {
+    step.store(hn::Mul(x, value), out);
+  });
+}
+
+void activate_backward(ActivationKind kind, const float* in, const float* out_gradient, float* in_gradient,
+                       int64_t n) {
+  for_gates(kind, in, n, [&](auto step, Floats x, Floats value, Floats slope) HWY_ATTR {
+    step.store(hn::Mul(step.load(out_gradient), hn::MulAdd(x, slope, value)), in_gradient);
+  });
+}
+
+void rotate(const float* in, const float* table, float direction, float* out, int64_t pairs) {
+  for_steps(pairs, [&](auto step) HWY_ATTR {
+    const Floats x = step.load(in);
+    const Floats y = step.load(in + pairs);
+    const Floats cosine = step.load(table);
+    const Floats sine = hn::Mul(step.load(table + pairs), splat(direction));
+    step.store(hn::NegMulAdd(y, sine, hn::Mul(x, cosine)), out);
+    step.store(hn::MulAdd(x, sine, hn::Mul(y, cosine)), out + pairs);
+  });
+}
+
+void adamw(const AdamWRun& shared) {
+  const AdamWRun run = shared;  // a copy that the stores below cannot alias
+  for_steps(run.n, [&](auto step) HWY_ATTR {
+    const Floats gradient = hn::Mul(step.load(run.gradient), splat(run.gradient_scale));
+    const Floats first = hn::MulAdd(step.load(run.first_moment), splat(run.beta1),
+                                    hn::Mul(gradient, splat(run.one_minus_beta1)));
+    const Floats second = hn::MulAdd(step.load(run.second_moment), splat(run.beta2),
+                                     hn::Mul(hn::Mul(gradient, gradient), splat(run.one_minus_beta2)));
+    const Floats denominator = hn::MulAdd(hn::Sqrt(second), splat(run.second_correction), splat(run.epsilon));
+    const Floats decayed = hn::Mul(step.load(run.master), splat(run.decay_factor));
+    step.store(first, run.first_moment);
+    step.store(second, run.second_moment);
+    step.store(hn::NegMulAdd(splat(run.step_size), hn::Div(first, denominator), decayed), run.master);
+  });
+}
+
+const VectorKernels* this_build() {
+  static const VectorKernels kernels{.instruction_set = hwy::TargetName(HWY_TARGET),
+                                     .widen = widen,
+                                     .narrow = narrow,
+                                     .scale = scale,
+                                     .add_scaled = add_scaled,
+                                     .multiply = multiply,
+                                     .dot = dot,
+                                     .maximum = maximum,
+                                     .exponentiate = exponentiate,
+                                     .softmax_backward = softmax_backward,
+                                     .norm = norm,
+                                     .norm_backward = norm_backward,
+                                     .activate = activate,
+                                     .activate_backward = activate_backward,
+                                     .rotate = rotate,
+                                     .adamw = adamw};
+  return &kernels;
+}
+
+}  // namespace
+}  // namespace braid::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace braid::cpu {
+
+HWY_EXPORT(this_build);
+
+// Highway dispatches on a process-wide choice. Each build is looked up through it once, so that after this
+// every backend holds its own table and the choice no longer matters.
+std::vector<const VectorKernels*> supported_vector_kernels() {
+  static const std::vector<const VectorKernels*> builds = [] {
+    std::vector<const VectorKernels*> found;
+    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+      hwy::GetChosenTarget().Update(target);
+      found.push_back(HWY_DYNAMIC_DISPATCH(this_build)());
+    }
+    hwy::GetChosenTarget().Update(hwy::SupportedTargets());
+    return found;
+  }();
+  return builds;
+}
+
+}  // namespace braid::cpu
+#endif

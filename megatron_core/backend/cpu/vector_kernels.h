@@ -1,0 +1,65 @@
+// The innermost loops of the CPU backend, on runs of `n` floats. One source is built for each instruction
+// set. An output may be one of the inputs, and an element's result does not depend on its place in the run.
+#pragma once
+
+#include <vector>
+
+#include "megatron_core/backend/operations.h"
+
+namespace braid::cpu {
+
+struct NormRun {
+  const float* in = nullptr;
+  const float* weight = nullptr;
+  int64_t n = 0;
+  bool centered = false;
+};
+
+struct AdamWRun {
+  float* master;
+  float* first_moment;
+  float* second_moment;
+  const float* gradient;
+  int64_t n;
+  float gradient_scale, beta1, beta2, one_minus_beta1, one_minus_beta2, epsilon;
+  float decay_factor;       // 1 - learning rate * weight decay
+  float step_size;          // learning rate / (1 - beta1^step)
+  float second_correction;  // 1 / sqrt(1 - beta2^step)
+};
+
+struct VectorKernels {
+  const char* instruction_set;
+
+  void (*widen)(const BFloat16* in, float* out, int64_t n);
+  void (*narrow)(const float* in, BFloat16* out, int64_t n);
+
+  void (*scale)(const float* in, float factor, float* out, int64_t n);
+  void (*add_scaled)(const float* a, const float* b, float b_factor, float* out, int64_t n);
+  void (*multiply)(const float* a, const float* b, float* out, int64_t n);
+  float (*dot)(const float* a, const float* b, int64_t n);
+  float (*maximum)(const float* in, int64_t n);
+
+  // Returns the sum of exp(in - shift), and stores those terms times `factor` unless `out` is null.
+  float (*exponentiate)(const float* in, float shift, float factor, float* out, int64_t n);
+  // gradient = probability * (gradient - expected).
+  void (*softmax_backward)(const float* probability, float expected, float* gradient, int64_t n);
+
+  // `statistics` is the mean and the inverse deviation. `bias` and `weight_gradient` (+=) may be null.
+  void (*norm)(NormRun run, const float* bias, float epsilon, float* out, float* statistics);
+  void (*norm_backward)(NormRun run, const float* statistics, const float* out_gradient, float* in_gradient,
+                        float* weight_gradient);
+
+  void (*activate)(ActivationKind kind, const float* in, float* out, int64_t n);
+  void (*activate_backward)(ActivationKind kind, const float* in, const float* out_gradient,
+                            float* in_gradient, int64_t n);
+
+  // Turns the pairs (in[i], in[pairs + i]) by the angles in `table`: `pairs` cosines, then the sines.
+  void (*rotate)(const float* in, const float* table, float direction, float* out, int64_t pairs);
+
+  void (*adamw)(const AdamWRun& run);
+};
+
+// The builds that this machine can run, best first.
+std::vector<const VectorKernels*> supported_vector_kernels();
+
+}  // namespace braid::cpu

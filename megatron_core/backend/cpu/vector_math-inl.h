@@ -1,0 +1,135 @@
+// Loop helpers and elementary functions for vector_kernels.cpp. Highway includes this file once for each
+// instruction set, so its guard toggles.
+#if defined(BRAID_VECTOR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BRAID_VECTOR_MATH_INL_H
+#undef BRAID_VECTOR_MATH_INL_H
+#else
+#define BRAID_VECTOR_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <array>
+#include <cstring>
+
+#include "megatron_core/backend/operations.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr size_t kMostLanes = 16;
+using FloatTag = hn::CappedTag<float, kMostLanes>;
+using Floats = hn::Vec<FloatTag>;
+template <class T>
+using TagOf = hn::Rebind<T, FloatTag>;
+
+HWY_INLINE Floats splat(float value) { return hn::Set(FloatTag(), value); }
+HWY_INLINE float sum_of_lanes(Floats lanes) { return hn::GetLane(hn::SumOfLanes(FloatTag(), lanes)); }
+
+// One step of a loop over a run: a whole vector of it.
+struct WholeStep {
+  int64_t at;
+
+  template <class T>
+  HWY_INLINE auto load(const T* run) const {
+    return hn::LoadU(TagOf<T>(), run + at);
+  }
+  template <class T>
+  HWY_INLINE void store(hn::Vec<TagOf<T>> lanes, T* run) const {
+    hn::StoreU(lanes, TagOf<T>(), run + at);
+  }
+  HWY_INLINE static Floats or_else(Floats lanes, float /*filler*/) { return lanes; }
+};
+
+// The last, partial step. It goes through a buffer, so that it runs the same arithmetic as the others.
+struct PartialStep {
+  int64_t at;
+  size_t count;
+
+  template <class T>
+  HWY_INLINE auto load(const T* run) const {
+    std::array<T, kMostLanes> buffer{};
+    std::memcpy(buffer.data(), run + at, count * sizeof(T));
+    return hn::LoadU(TagOf<T>(), buffer.data());
+  }
+  template <class T>
+  HWY_INLINE void store(hn::Vec<TagOf<T>> lanes, T* run) const {
+    std::array<T, kMostLanes> buffer{};
+    hn::StoreU(lanes, TagOf<T>(), buffer.data());
+    std::memcpy(run + at, buffer.data(), count * sizeof(T));
+  }
+  // Replaces the lanes past the end of the run, for reductions.
+  HWY_INLINE Floats or_else(Floats lanes, float filler) const {
+    return hn::IfThenElse(hn::FirstN(FloatTag(), count), lanes, splat(filler));
+  }
+};
+
+template <class Body>
+HWY_INLINE void for_steps(int64_t n, Body body) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(FloatTag()));
+  int64_t at = 0;
+  for (; at + lanes <= n; at += lanes) body(WholeStep{at});
+  if (at < n) body(PartialStep{at, static_cast<size_t>(n - at)});
+}
+
+// The sum over a run of what `term` returns for each step.
+template <class Term>
+HWY_INLINE float sum_steps(int64_t n, Term term) {
+  Floats sum = splat(0);
+  for_steps(n, [&](auto step) HWY_ATTR { sum = hn::Add(sum, step.or_else(term(step), 0)); });
+  return sum_of_lanes(sum);
+}
+
+// Horner's rule, highest power first.
+template <class... Lower>
+HWY_INLINE Floats polynomial(Floats x, float highest, Lower... lower) {
+  Floats sum = splat(highest);
+  ((sum = hn::MulAdd(sum, x, splat(lower))), ...);
+  return sum;
+}
+
+// e^x as 2^n e^r, with |r| <= ln(2) / 2. Unlike Highway's own it passes a NaN on, so a broken run cannot look
+// healthy, and it gives 0 in place of subnormal results, which would slow the GEMM that reads them.
+HWY_INLINE Floats exp(Floats x) {
+  constexpr float kRounder = 0x1.8p23F + 127;  // adding this leaves n + 127 in the low bits
+  const auto too_small = hn::Lt(x, splat(-87));
+  x = hn::IfThenElse(hn::Gt(x, splat(88)), splat(88), x);
+  const Floats shifted = hn::MulAdd(x, splat(1.44269504F), splat(kRounder));
+  const Floats n = hn::Sub(shifted, splat(kRounder));
+  const Floats r = hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
+  const Floats series = polynomial(r, 1.F / 5040, 1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 0.5F, 1.F, 1.F);
+  const Floats power = hn::BitCast(FloatTag(), hn::ShiftLeft<23>(hn::BitCast(TagOf<uint32_t>(), shifted)));
+  return hn::IfThenZeroElse(too_small, hn::Mul(series, power));
+}
+
+HWY_INLINE Floats sigmoid(Floats x) { return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x)))); }
+
+// Every activation is x * gate(x). Returns the gate, and sets `slope` to its derivative.
+template <ActivationKind Kind>
+HWY_INLINE Floats gate(Floats x, Floats& slope) {
+  if constexpr (Kind == ActivationKind::Gelu) {
+    // The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun: within 1e-7.
+    const Floats bell = exp(hn::Mul(hn::Mul(x, x), splat(-0.5F)));
+    const Floats t = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.3275911F * 0.70710678F), splat(1)));
+    const Floats series =
+        polynomial(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.F);
+    const Floats tail = hn::Mul(hn::Mul(series, bell), splat(0.5F));
+    slope = hn::Mul(bell, splat(0.39894228F));
+    return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
+  } else {
+    // GELU's (1 + tanh(u)) / 2 is sigmoid(2u), so both of the others are a sigmoid of a cubic.
+    constexpr float kLinear = Kind == ActivationKind::Silu ? 1 : 2 * 0.79788456F;
+    constexpr float kCubic = Kind == ActivationKind::Silu ? 0 : kLinear * 0.044715F;
+    const Floats square = hn::Mul(x, x);
+    const Floats value = sigmoid(hn::Mul(x, polynomial(square, kCubic, kLinear)));
+    slope = hn::Mul(hn::NegMulAdd(value, value, value), polynomial(square, 3 * kCubic, kLinear));
+    return value;
+  }
+}
+
+}  // namespace braid::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

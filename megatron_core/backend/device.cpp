@@ -1,0 +1,49 @@
+#include "megatron_core/backend/device.h"
+
+namespace braid {
+
+Tensor Device::empty(DType dtype, int64_t rows, int64_t columns) {
+  return {pool_.allocate(rows * columns * size_of(dtype)), dtype, rows, columns};
+}
+
+Tensor Device::zeros(DType dtype, int64_t rows, int64_t columns) {
+  Tensor tensor = empty(dtype, rows, columns);
+  run(op::Fill{.out = tensor});
+  return tensor;
+}
+
+Tensor Device::cast(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  Tensor converted = empty(dtype, tensor.rows(), tensor.columns());
+  run(op::Copy{.in = tensor, .out = converted});
+  return converted;
+}
+
+void Device::scale(const Tensor& tensor, float factor) {
+  if (factor != 1) run(op::Copy{.in = tensor, .out = tensor, .scale = factor});
+}
+
+Tensor Device::upload(std::span<const int32_t> values, int64_t columns) {
+  Tensor tensor = empty(DType::Int32, std::ssize(values) / columns, columns);
+  backend_->write(values.data(), tensor);
+  return tensor;
+}
+
+Tensor Device::upload(std::span<const float> values, int64_t columns) {
+  Tensor tensor = empty(DType::Float32, std::ssize(values) / columns, columns);
+  backend_->write(values.data(), tensor);
+  return tensor;
+}
+
+std::vector<float> Device::download(const Tensor& tensor) {
+  Tensor packed = tensor;
+  if (tensor.dtype() != DType::Float32 || !tensor.contiguous()) {
+    packed = empty(DType::Float32, tensor.rows(), tensor.columns());
+    run(op::Copy{.in = tensor, .out = packed});
+  }
+  std::vector<float> values(tensor.size());
+  backend_->read(packed, values.data());
+  return values;
+}
+
+}  // namespace braid

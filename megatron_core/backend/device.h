@@ -1,0 +1,44 @@
+// A backend with its pool: everything that a rank needs to make tensors and compute on them.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "megatron_core/backend/backend.h"
+
+namespace braid {
+
+// Outlives every tensor that it makes.
+class Device : Pinned {
+ public:
+  explicit Device(std::unique_ptr<Backend> backend) : backend_(std::move(backend)), pool_(*backend_) {}
+  ~Device() { backend_->synchronize(); }
+
+  Backend& backend() { return *backend_; }
+  const Pool& pool() const { return pool_; }
+
+  template <class Operation>
+  void run(const Operation& operation) {
+    backend_->run(operation);
+  }
+
+  Tensor empty(DType dtype, int64_t rows, int64_t columns = 1);
+  Tensor empty_like(const Tensor& model) { return empty(model.dtype(), model.rows(), model.columns()); }
+  Tensor zeros(DType dtype, int64_t rows, int64_t columns = 1);
+  // The tensor itself if it has that type already.
+  Tensor cast(const Tensor& tensor, DType dtype);
+  // In place. A factor of 1 costs nothing.
+  void scale(const Tensor& tensor, float factor);
+
+  Tensor upload(std::span<const int32_t> values, int64_t columns = 1);
+  Tensor upload(std::span<const float> values, int64_t columns = 1);
+  // Waits for all earlier work.
+  std::vector<float> download(const Tensor& tensor);
+
+ private:
+  std::unique_ptr<Backend> backend_;
+  Pool pool_;
+};
+
+}  // namespace braid

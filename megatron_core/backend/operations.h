@@ -1,0 +1,187 @@
+// The arguments of every backend operation. Floating operands are fp32 or bf16 unless a comment says fp32,
+// and arithmetic is always fp32. Matrices may be column slices. "+=" marks an output that is added to.
+#pragma once
+
+#include "megatron_core/tensor/random.h"
+#include "megatron_core/tensor/tensor.h"
+
+namespace braid {
+
+enum class NormKind { Layer, RootMeanSquare };
+enum class ActivationKind { Gelu, GeluTanh, Silu };
+
+}  // namespace braid
+
+namespace braid::op {
+
+struct Fill {
+  Tensor out;
+  float value = 0;
+};
+
+// out = scale * in, converted to the type of `out`, which may be `in`.
+struct Copy {
+  Tensor in, out;
+  float scale = 1;
+};
+
+// out = a + b. `out` may be either input.
+struct Add {
+  Tensor a, b, out;
+};
+
+// out (+)= a b + bias, for a [m, k] and b [k, n] after their transposes. `out` has their type or is fp32.
+struct Gemm {
+  Tensor a, b, out;
+  Tensor bias;  // optional [n]
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool accumulate = false;
+};
+
+// sum += the rows of `in`.
+struct SumRows {
+  Tensor in;
+  Tensor sum;  // fp32 [columns]
+};
+
+// out[i] = table[indices[i] - first_index], or zeros where the table has no such row.
+struct GatherRows {
+  Tensor table, indices, out;
+  int64_t first_index = 0;
+};
+
+// table[indices[i] - first_index] += rows[i], in the order of i, where the table has such a row.
+struct ScatterRows {
+  Tensor rows, indices, table;
+  int64_t first_index = 0;
+};
+
+// Normalizes each run of weight.size() columns: a whole row, or each attention head in it.
+struct Norm {
+  NormKind kind = NormKind::Layer;
+  float epsilon = 0;
+  Tensor in;
+  Tensor addend, sum;  // optional: sum = in + addend is stored, and normalized in place of `in`
+  Tensor weight;
+  Tensor bias;  // optional
+  Tensor out;
+  Tensor statistics;  // fp32 [rows, 2 * runs]: each run's mean and inverse deviation
+};
+
+struct NormBackward {
+  NormKind kind = NormKind::Layer;
+  Tensor in, weight, statistics, out_gradient;
+  Tensor addend;                          // optional: a gradient that reached `in` by another path
+  Tensor in_gradient;                     // optional
+  Tensor weight_gradient, bias_gradient;  // optional, fp32, +=
+};
+
+// out = f(in); or, when `in` is [gate | up] and twice as wide as `out`, f(gate) * up.
+struct Activation {
+  ActivationKind kind = ActivationKind::Gelu;
+  Tensor in, out;
+};
+
+struct ActivationBackward {
+  ActivationKind kind = ActivationKind::Gelu;
+  Tensor in, out_gradient, in_gradient;
+};
+
+// RoPE on the first `heads` heads of each row. Feature i pairs with feature i + width / 2; the rest is
+// copied.
+struct Rotate {
+  Tensor in, out;
+  Tensor table;      // fp32 [positions, width]: width / 2 cosines, then as many sines
+  Tensor positions;  // int32 [rows]
+  int64_t heads = 0;
+  int64_t head_size = 0;
+  bool inverse = false;  // the rotation's own backward
+};
+
+// Which elements a dropout site drops. See fill_dropout_mask.
+struct DropoutMask {
+  float probability = 0;
+  RandomKey key;
+  Tensor coordinates;  // int32 [rows, 2]: each row's sample, and its place in that sample
+  int64_t first = 0;   // the logical number of this rank's first column, or in attention of its first head
+};
+
+// out = mask * in, which is also its own backward.
+struct Dropout {
+  Tensor in, out;
+  DropoutMask mask;
+};
+
+// Causal attention within each segment of rows. Consecutive query heads share a key and value head.
+struct Attention {
+  Tensor query, key, value;  // [rows, heads * head_size]
+  Tensor segment_offsets;    // int32 [segments + 1]
+  int64_t head_size = 0;
+  DropoutMask dropout;
+  Tensor out;
+  Tensor log_sum_exp;  // fp32 [rows, query heads]
+};
+
+struct AttentionBackward {
+  Attention forward;
+  Tensor out_gradient;
+  Tensor query_gradient, key_gradient, value_gradient;
+};
+
+// A run of the vocabulary's logits, and each row's label.
+struct LogitShard {
+  Tensor logits;  // fp32 [rows, tokens from first_token]
+  Tensor labels;  // int32 [rows]
+  int64_t first_token = 0;
+};
+
+// What one shard knows of each row: its maximum, its sum of exp(logit - maximum), and the label's logit or 0.
+struct LogitStatistics {
+  static constexpr int64_t kColumns = 3;
+  LogitShard shard;
+  Tensor statistics;  // fp32 [rows, kColumns]
+};
+
+// loss += the rows' cross-entropy, and gradient = gradient_scale * (softmax - one-hot) over this shard.
+struct CrossEntropy {
+  LogitShard shard;
+  Tensor statistics;  // every shard's LogitStatistics, one after another
+  Tensor loss;        // fp32 [1]
+  Tensor gradient;    // optional; may be the logits
+  float gradient_scale = 1;
+};
+
+struct SumOfSquares {
+  Tensor in;   // fp32, contiguous
+  Tensor sum;  // fp32 [1], +=
+};
+
+// What the update rules share. The gradient counts times min(1, max_norm / (norm + 1e-6)), which is worked
+// out on the device. Nothing changes if the norm is not finite.
+struct Update {
+  Tensor master, gradient;  // fp32, contiguous
+  Tensor rounded;           // optional: receives the new masters in 16 bits
+  Tensor squared_norm;      // fp32 [1]
+  float max_norm = 0;       // 0: no clipping
+  float learning_rate = 0;
+  float weight_decay = 0;
+};
+
+struct AdamW {
+  Update update;
+  Tensor first_moment, second_moment;  // fp32
+  double beta1 = 0;
+  double beta2 = 0;
+  float epsilon = 0;
+  int64_t step = 1;  // from 1
+};
+
+// As in PyTorch, the decay joins the gradient before the momentum does.
+struct Sgd {
+  Update update;
+  Tensor velocity;  // fp32, optional
+  float momentum = 0;
+};
+
+}  // namespace braid::op

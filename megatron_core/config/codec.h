@@ -1,0 +1,61 @@
+// How each C++ type of setting is named, read from a config and written back to one.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "megatron_core/config/value.h"
+
+namespace braid::config {
+
+// Lightning's convention: a whole number is a count, and one written with a point is a fraction of the whole.
+struct CountOrFraction {
+  double amount = 0;
+  bool is_fraction = false;
+
+  // A fraction above zero gives at least one.
+  std::int64_t of(std::int64_t whole) const;
+};
+
+// `read` returns false if the value is not of the type.
+template <class T>
+struct Codec {
+  static std::string type();
+  static bool read(const Value& value, T& field);
+  static Value write(const T& field);
+};
+
+// `null` and `auto` both leave the choice to braid.
+template <class T>
+struct Codec<std::optional<T>> {
+  static std::string type() { return Codec<T>::type(); }
+  static bool read(const Value& value, std::optional<T>& field) {
+    if (!std::is_same_v<T, std::string> && value.text == "auto") {
+      field.reset();
+      return true;
+    }
+    return Codec<T>::read(value, field.emplace());
+  }
+  static Value write(const std::optional<T>& field) { return field ? Codec<T>::write(*field) : Value(); }
+};
+
+// A single value stands for a list of one.
+template <class T>
+struct Codec<std::vector<T>> {
+  static std::string type() { return "list of " + Codec<T>::type(); }
+  static bool read(const Value& value, std::vector<T>& field) {
+    field.clear();
+    if (value.kind != Value::Kind::List) return Codec<T>::read(value, field.emplace_back());
+    for (const Value& item : value.items) {
+      if (!Codec<T>::read(item, field.emplace_back())) return false;
+    }
+    return true;
+  }
+  static Value write(const std::vector<T>& field) {
+    Value list{.kind = Value::Kind::List};
+    for (const T& item : field) list.items.push_back(Codec<T>::write(item));
+    return list;
+  }
+};
+
+}  // namespace braid::config

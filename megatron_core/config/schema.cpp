@@ -1,0 +1,158 @@
+#include "megatron_core/config/schema.h"
+
+#include <algorithm>
+
+#include "megatron_core/support/text.h"
+
+namespace braid::config {
+namespace {
+
+std::string_view last_name(std::string_view path) { return path.substr(path.rfind('.') + 1); }
+
+void check_bounds(const Key& key, const Value& value) {
+  for (const Value& item : value.items) check_bounds(key, item);
+  const auto number = parse_number(value.text);
+  if (!number) return;
+  if (key.least && *number < *key.least) {
+    refuse("{}: {} is {}, and must be at least {}", value.origin, key.path, value.text, *key.least);
+  }
+  if (key.limit && *number >= *key.limit) {
+    refuse("{}: {} is {}, and must be below {}", value.origin, key.path, value.text, *key.limit);
+  }
+}
+
+}  // namespace
+
+Key& Key::at_least(double bound) {
+  least = bound;
+  return *this;
+}
+
+Key& Key::below(double bound) {
+  limit = bound;
+  return *this;
+}
+
+Key& Key::derived() {
+  default_value = {};
+  read = [given = std::move(read)](const Value& value) { return value.text == "auto" || given(value); };
+  return *this;
+}
+
+Key& Schema::add(Key key) {
+  require(find(key.path) == nullptr, "the key {} is declared twice", key.path);
+  return keys_.emplace_back(std::move(key));
+}
+
+void Schema::read(const Value& root) { read_section(root, ""); }
+
+void Schema::read_section(const Value& section, const std::string& path) {
+  for (const Value& item : section.items) {
+    const std::string item_path = join_path(path, item.key);
+    if (item.text == "???") {
+      refuse("{}: {} is ???, so it must be supplied: add {}=VALUE to the command", item.origin, item_path,
+             item_path);
+    }
+    if (const Key* key = find(item_path)) {
+      read_key(*key, item);
+    } else if (!is_section(item_path)) {
+      refuse_unknown(item, item_path);
+    } else if (item.kind == Value::Kind::Map || item.kind == Value::Kind::Null) {
+      read_section(item, item_path);
+    } else {
+      refuse("{}: {} is a section of keys, and cannot be '{}'", item.origin, item_path, item.describe());
+    }
+  }
+}
+
+void Schema::read_key(const Key& key, const Value& value) {
+  if (value.kind == Value::Kind::Null) return;
+  if (const auto [first, is_new] = given_.emplace(key.path, value.origin); !is_new) {
+    refuse("{}: {} was set already at {}; keep one of them", value.origin, key.path, first->second);
+  }
+  if (key.read(value)) return check_bounds(key, value);
+  if (key.choices.empty()) {
+    refuse("{}: {} is '{}', and its type is: {}", value.origin, key.path, value.describe(), key.type);
+  }
+  refuse("{}: {} is '{}', and must be one of {}; the nearest is '{}'", value.origin, key.path,
+         value.describe(), join(key.choices, ", "), nearest(value.describe(), key.choices));
+}
+
+// The likeliest key has a similar name, or failing that a similar path: the right name in the wrong section
+// wins.
+void Schema::refuse_unknown(const Value& value, const std::string& path) const {
+  if (value.kind == Value::Kind::Map && !value.items.empty()) {
+    refuse_unknown(value.items.front(), join_path(path, value.items.front().key));
+  }
+  const Key& closest = *std::ranges::min_element(keys_, {}, [&](const Key& key) {
+    return 2 * edit_distance(last_name(path), last_name(key.path)) + edit_distance(path, key.path);
+  });
+  refuse("{}: there is no key {}; the nearest is {}", value.origin, path, closest.path);
+}
+
+Value Schema::write() const {
+  Value root;
+  for (const Key& key : keys_) {
+    Value* place = &root;
+    for (const std::string& name : split(key.path, '.')) place = &place->entry(name);
+    *place = key.write();
+    place->key = last_name(key.path);
+  }
+  return root;
+}
+
+bool Schema::is_changed(const std::string& path) const {
+  const Key* key = find(path);
+  require(key != nullptr, "there is no key {}", path);
+  return is_set(path) && key->write().describe() != key->default_value.describe();
+}
+
+std::string Schema::explain(const Conflict& conflict) const {
+  std::string message = conflict.what();
+  for (const std::string& path : conflict.paths) {
+    const Key* key = find(path);
+    require(key != nullptr, "there is no key {}", path);
+    message += fmt::format("\n  {} = {} ({})", path, key->write().describe(),
+                           is_set(path) ? given_.at(path) : "not set");
+  }
+  return message;
+}
+
+const Key* Schema::find(const std::string& path) const {
+  const auto found = std::ranges::find(keys_, path, &Key::path);
+  return found == keys_.end() ? nullptr : &*found;
+}
+
+bool Schema::is_section(const std::string& path) const {
+  return std::ranges::any_of(keys_,
+                             [prefix = path + "."](const Key& key) { return key.path.starts_with(prefix); });
+}
+
+Key& Section::add(std::string_view name, std::string type, std::string_view help,
+                  std::function<bool(const Value&)> read, std::function<Value()> write) const {
+  Value default_value = write();
+  return schema_->add({.path = join_path(path_, name),
+                       .type = std::move(type),
+                       .help = std::string(help),
+                       .default_value = std::move(default_value),
+                       .read = std::move(read),
+                       .write = std::move(write)});
+}
+
+Key& Section::add_choice(std::string_view name, const std::vector<std::string>& names, std::string_view help,
+                         const std::function<void(size_t)>& select,
+                         const std::function<size_t()>& current) const {
+  const auto read = [names, select](const Value& value) {
+    const auto found = std::ranges::find(names, lowercase(trim(value.text)), lowercase);
+    if (found != names.end()) select(found - names.begin());
+    return found != names.end();
+  };
+  const auto write = [names, current] {
+    return current() < names.size() ? Value::scalar(names[current()]) : Value();
+  };
+  Key& key = add(name, join(names, ", "), help, read, write);
+  key.choices = names;
+  return key;
+}
+
+}  // namespace braid::config

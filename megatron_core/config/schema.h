@@ -1,0 +1,115 @@
+// The config's keys. Each is declared once, beside the code that it configures, and bound to a field whose
+// initial value is its default. Parsing, the resolved config, `--help` and the reference page all come from
+// that.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <utility>
+
+#include "megatron_core/config/codec.h"
+#include "megatron_core/support/error.h"
+
+namespace braid::config {
+
+struct Key {
+  std::string path, type, help;
+  Value default_value;
+  std::vector<std::string> choices;
+  std::function<bool(const Value&)> read;
+  std::function<Value()> write;
+  std::optional<double> least, limit;
+
+  // Bounds on a number, or on each number of a list.
+  Key& at_least(double bound);
+  Key& below(double bound);
+  // For a field that starts at 0 and is worked out from other settings unless the config sets it.
+  Key& derived();
+};
+
+// Settings that are each valid, but not together. Schema::explain adds where they were written.
+class Conflict : public InputError {
+ public:
+  Conflict(std::vector<std::string> involved, const std::string& message)
+      : InputError(message), paths(std::move(involved)) {}
+
+  std::vector<std::string> paths;
+};
+
+template <class... Args>
+[[noreturn]] void conflict(std::vector<std::string> paths, fmt::format_string<Args...> format,
+                           Args&&... args) {
+  throw Conflict(std::move(paths), fmt::format(format, std::forward<Args>(args)...));
+}
+
+// It refers to the fields that were declared to it, and must not outlive them.
+class Schema {
+ public:
+  Key& add(Key key);
+  const std::deque<Key>& keys() const { return keys_; }
+
+  // Sets the fields from a tree. A null leaves the default.
+  void read(const Value& root);
+  // The fields as they are now.
+  Value write() const;
+
+  // Whether the tree that was read set this key, and whether to something other than its default.
+  bool is_set(const std::string& path) const { return given_.contains(path); }
+  bool is_changed(const std::string& path) const;
+  // The conflict's message, and a line for each key with its value and origin.
+  std::string explain(const Conflict& conflict) const;
+
+ private:
+  void read_section(const Value& section, const std::string& path);
+  void read_key(const Key& key, const Value& value);
+  [[noreturn]] void refuse_unknown(const Value& value, const std::string& path) const;
+  const Key* find(const std::string& path) const;
+  bool is_section(const std::string& path) const;
+
+  std::deque<Key> keys_;
+  std::map<std::string, std::string> given_;  // each key's origin
+};
+
+// Declares keys under one path.
+class Section {
+ public:
+  explicit Section(Schema& schema, std::string path = {}) : schema_(&schema), path_(std::move(path)) {}
+
+  Section section(std::string_view name) const { return Section(*schema_, join_path(path_, name)); }
+
+  template <class T>
+  Key& key(std::string_view name, T& field, std::string_view help) const {
+    return add(
+        name, Codec<T>::type(), help, [&field](const Value& value) { return Codec<T>::read(value, field); },
+        [&field] { return Codec<T>::write(field); });
+  }
+
+  // One of some named values, in any letter case. Of several names for a value, the first is written back.
+  template <class T>
+  Key& choice(std::string_view name, T& field,
+              std::vector<std::pair<std::string, std::type_identity_t<T>>> options,
+              std::string_view help) const {
+    std::vector<std::string> names;
+    names.reserve(options.size());
+    for (const auto& option : options) names.push_back(option.first);
+    const auto current = [&field, options] {
+      size_t index = 0;
+      while (index < options.size() && options[index].second != field) ++index;
+      return index;
+    };
+    return add_choice(
+        name, names, help, [&field, options](size_t index) { field = options[index].second; }, current);
+  }
+
+ private:
+  Key& add(std::string_view name, std::string type, std::string_view help,
+           std::function<bool(const Value&)> read, std::function<Value()> write) const;
+  Key& add_choice(std::string_view name, const std::vector<std::string>& names, std::string_view help,
+                  const std::function<void(size_t)>& select, const std::function<size_t()>& current) const;
+
+  Schema* schema_;
+  std::string path_;
+};
+
+}  // namespace braid::config

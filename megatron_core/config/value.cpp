@@ -1,0 +1,53 @@
+#include "megatron_core/config/value.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "megatron_core/support/text.h"
+
+namespace braid::config {
+
+Value Value::scalar(std::string text, std::string origin) {
+  return {.kind = Kind::Scalar, .text = std::move(text), .origin = std::move(origin)};
+}
+
+Value* Value::child(std::string_view name) { return const_cast<Value*>(std::as_const(*this).child(name)); }
+
+const Value* Value::child(std::string_view name) const {
+  if (kind == Kind::List) {
+    const auto index = parse_integer(name);
+    return index && *index >= 0 && *index < std::ssize(items) ? &items[*index] : nullptr;
+  }
+  const auto found = std::ranges::find(items, name, &Value::key);
+  return found == items.end() ? nullptr : &*found;
+}
+
+const Value* Value::find(std::string_view path) const {
+  const Value* value = this;
+  for (const std::string& name : split(path, '.')) {
+    if (value != nullptr) value = value->child(name);
+  }
+  return value;
+}
+
+Value& Value::entry(std::string_view name) {
+  if (Value* existing = child(name)) return *existing;
+  kind = Kind::Map;
+  return items.emplace_back(Value{.key = std::string(name)});
+}
+
+std::string Value::describe() const {
+  if (kind == Kind::Null) return "null";
+  if (kind == Kind::Scalar) return text;
+  std::vector<std::string> parts;
+  parts.reserve(items.size());
+  for (const Value& item : items)
+    parts.push_back((kind == Kind::Map ? item.key + ": " : "") + item.describe());
+  return kind == Kind::Map ? "{" + join(parts, ", ") + "}" : "[" + join(parts, ", ") + "]";
+}
+
+std::string join_path(std::string_view parent, std::string_view name) {
+  return parent.empty() ? std::string(name) : std::string(parent) + "." + std::string(name);
+}
+
+}  // namespace braid::config

@@ -1,0 +1,33 @@
+// Samples by number.
+#pragma once
+
+#include <memory>
+
+#include "megatron_core/data/micro_batch.h"
+#include "megatron_core/support/pinned.h"
+
+namespace braid {
+
+struct TokenCounts {
+  int64_t tokens = 0;
+  int64_t scored = 0;
+};
+
+// Sample i depends only on the data, the seed and i. Ranks share a dataset and call it at the same time.
+class Dataset : Pinned {
+ public:
+  virtual ~Dataset() = default;
+
+  // The samples of one epoch. A training set goes on past them, into the next epoch.
+  virtual int64_t size() const = 0;
+  virtual Sample sample(int64_t index) const = 0;
+  // Every rank asks this of every sample in a global batch, so it is worth a shortcut.
+  virtual TokenCounts count(int64_t index) const {
+    const Sample counted = sample(index);
+    return {std::ssize(counted.ids), counted.scored_tokens()};
+  }
+};
+
+using DatasetPointer = std::shared_ptr<const Dataset>;
+
+}  // namespace braid

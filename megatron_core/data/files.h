@@ -1,0 +1,16 @@
+// From what a user calls a source to the files that it stands for.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace braid {
+
+// A file, a folder with all below it but hidden names, or a glob (`*`, `?`, `[ab]`, `{a,b}`, `~`). The result
+// is sorted, and never empty.
+std::vector<std::string> find_files(const std::string& source);
+
+// By name: .jsonl, .ndjson or .json, perhaps followed by .gz or .zst.
+bool is_json_lines(const std::string& path);
+
+}  // namespace braid

@@ -1,0 +1,41 @@
+// Samples, and the micro-batches that they are laid out in. Both are host data, known on every stage.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "megatron_core/support/range.h"
+
+namespace braid {
+
+inline constexpr int32_t kUnscored = -100;
+
+struct Sample {
+  std::vector<int32_t> ids;
+  std::vector<int32_t> labels;  // what each position should predict, or kUnscored
+  std::vector<int32_t> positions;
+  std::vector<int32_t> segment_starts{0};  // attention does not reach back across a start
+
+  // One segment, with positions from 0.
+  static Sample of(std::vector<int32_t> ids, std::vector<int32_t> labels);
+  int64_t scored_tokens() const;
+};
+
+// Samples laid end to end, one row for each token, so that they need not be equally long.
+struct MicroBatch {
+  std::vector<int32_t> ids;
+  std::vector<int32_t> positions;
+  std::vector<int32_t>
+      coordinates;  // for each row: its sample's number in the global batch, its place in that
+  std::vector<int32_t> segment_offsets;
+  std::vector<int32_t> scored_rows;
+  std::vector<int32_t> labels;  // of the scored rows
+  int64_t tokens = 0;           // the rows that are not padding
+
+  int64_t rows() const { return std::ssize(ids); }
+};
+
+// Pads to a multiple of `row_multiple` with unscored rows, in a segment of their own.
+MicroBatch make_micro_batch(std::span<const Sample> samples, int64_t first_sample, int64_t row_multiple);
+
+}  // namespace braid

@@ -1,0 +1,26 @@
+// The `model.data` settings for pretraining, and the datasets that they describe.
+#pragma once
+
+#include "megatron_core/config/schema.h"
+#include "megatron_core/data/run_data.h"
+
+namespace braid {
+
+struct PretrainingDataConfig {
+  std::vector<std::string> data_prefix;
+  std::string json_key = "text";
+  bool append_eod = true;
+  std::optional<std::string> index_mapping_dir;
+  std::vector<std::string> splits_string{"90,10,0"};
+  bool reset_attention_mask = false;
+  bool reset_position_ids = false;
+  bool eod_mask_loss = false;
+
+  void declare(const config::Section& data);
+  void check() const;
+};
+
+// Tokenizes any raw text that is not in the cache yet.
+RunData load_pretraining_data(const PretrainingDataConfig& config, const DataContext& context);
+
+}  // namespace braid

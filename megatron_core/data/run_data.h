@@ -1,0 +1,37 @@
+// The data of a run, ready to train on.
+#pragma once
+
+#include <string>
+
+#include "megatron_core/data/dataset.h"
+#include "megatron_core/io/console.h"
+#include "megatron_core/tokenizer/tokenizer.h"
+
+namespace braid {
+
+// What reading data needs to know of the run.
+struct DataContext {
+  const Tokenizer& tokenizer;
+  Console& console;
+  int64_t sequence_length = 0;
+  int64_t vocabulary_size = 0;  // the model's
+  uint64_t seed = 0;
+  int workers = 1;
+};
+
+struct DataSource {
+  std::string name;
+  double weight = 1;
+  DatasetPointer training, validation;
+};
+
+struct RunData {
+  // Scales the weights to add up to 1.
+  explicit RunData(std::vector<DataSource> from);
+
+  std::vector<DataSource> sources;
+  DatasetPointer training;
+  DatasetPointer validation;  // it may have no samples
+};
+
+}  // namespace braid

@@ -1,0 +1,58 @@
+#include "megatron_core/io/console.h"
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+constexpr auto kProgressInterval = std::chrono::milliseconds(100);
+constexpr int kBarWidth = 24;
+
+// A live line that wrapped could not be erased.
+size_t usable_width(std::FILE* stream) {
+  winsize size{};
+  return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 79;
+}
+
+}  // namespace
+
+Console::Console(std::FILE* stream) : stream_(stream), is_terminal_(isatty(fileno(stream)) != 0) {}
+
+Console::~Console() {
+  if (has_live_line_) show("", true);
+}
+
+void Console::line(std::string_view text) {
+  const std::scoped_lock lock(mutex_);
+  show(text, false);
+}
+
+void Console::progress(std::string_view text) {
+  if (!is_terminal_) return;
+  const std::scoped_lock lock(mutex_);
+  const auto now = std::chrono::steady_clock::now();
+  if (has_live_line_ && now - last_progress_ < kProgressInterval) return;
+  last_progress_ = now;
+  show(text.substr(0, usable_width(stream_)), true);
+}
+
+void Console::progress_bar(std::string_view label, double fraction) {
+  fraction = std::clamp(fraction, 0.0, 1.0);
+  const std::string filled(static_cast<size_t>(fraction * kBarWidth), '#');
+  progress(fmt::format("{} [{:<{}}] {:3.0f}%", label, filled, kBarWidth, 100 * fraction));
+}
+
+// A closed pipe or a full disk under the console is no reason to end a run, so write errors are ignored.
+void Console::show(std::string_view text, bool live) {
+  if (has_live_line_) std::fputs("\r\x1b[K", stream_);
+  std::fwrite(text.data(), 1, text.size(), stream_);
+  if (!live) std::fputc('\n', stream_);
+  std::fflush(stream_);
+  has_live_line_ = live;
+}
+
+}  // namespace braid

@@ -1,0 +1,34 @@
+// What a person watching a command sees: lines of news, and one live line of progress below them.
+#pragma once
+
+#include <chrono>
+#include <cstdio>
+#include <mutex>
+#include <string_view>
+
+namespace braid {
+
+class Console {
+ public:
+  explicit Console(std::FILE* stream);
+  ~Console();
+
+  bool is_terminal() const { return is_terminal_; }
+
+  void line(std::string_view text);
+  // Replaces the live line, at most a few times a second. It shows nothing unless the stream is a terminal.
+  void progress(std::string_view text);
+  // "label [#####     ]  50%" as the live line.
+  void progress_bar(std::string_view label, double fraction);
+
+ private:
+  void show(std::string_view text, bool live);
+
+  std::FILE* stream_;
+  bool is_terminal_;
+  std::mutex mutex_;
+  bool has_live_line_ = false;
+  std::chrono::steady_clock::time_point last_progress_;
+};
+
+}  // namespace braid

@@ -1,0 +1,131 @@
+#include "megatron_core/io/file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <random>
+
+#include "megatron_core/support/error.h"
+#include "megatron_core/support/text.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string reason() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+File::File(std::string path, Mode mode)
+    : path_(std::move(path)),
+      descriptor_(open(path_.c_str(),
+                       O_CLOEXEC | (mode == Mode::Read ? O_RDONLY : O_WRONLY | O_CREAT | O_TRUNC), 0666)) {
+  if (descriptor_ >= 0) return;
+  if (mode == Mode::Read) refuse("cannot read {}: {}", path_, reason());
+  fail("cannot write {}: {}", path_, reason());
+}
+
+File::~File() { close(descriptor_); }
+
+int64_t File::size() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) refuse("cannot read {}: {}", path_, reason());
+  return status.st_size;
+}
+
+std::string File::read(size_t most) {
+  std::string bytes(most, '\0');
+  size_t filled = 0;
+  while (filled < most) {
+    const ssize_t count = ::read(descriptor_, bytes.data() + filled, most - filled);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) refuse("cannot read {}: {}", path_, reason());
+    if (count > 0) filled += count;
+  }
+  bytes.resize(filled);
+  return bytes;
+}
+
+void File::append(std::string_view bytes) {
+  write_at(appended_, bytes);
+  appended_ += std::ssize(bytes);
+}
+
+void File::write_at(int64_t offset, std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("cannot write {}: {}", path_, reason());
+    bytes.remove_prefix(count);
+    offset += count;
+  }
+}
+
+void File::sync() const {
+  // Some file systems cannot sync a folder, and say so with EINVAL.
+  if (fsync(descriptor_) != 0 && errno != EINVAL) fail("cannot write {}: {}", path_, reason());
+}
+
+// A file system without locks gives another error, and is no reason to refuse to run.
+bool File::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
+MappedFile::MappedFile(const std::string& path) {
+  const File file(path, File::Mode::Read);
+  size_ = file.size();
+  if (size_ == 0) return;
+  address_ = mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  if (address_ == MAP_FAILED) refuse("cannot read {}: {}", path, reason());
+}
+
+MappedFile::~MappedFile() {
+  if (address_ != nullptr) munmap(address_, size_);
+}
+
+bool path_exists(const std::string& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+bool is_folder(const std::string& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+void make_folders(const std::string& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) refuse("cannot make the folder {}: {}", path, error.message());
+}
+
+std::string user_cache_folder() {
+  if (const auto cache = environment_variable("XDG_CACHE_HOME")) return *cache;
+  return environment_variable("HOME").value_or(".") + "/.cache";
+}
+
+void publish(const std::string& from, const std::string& to) {
+  File(from, File::Mode::Read).sync();
+  if (rename(from.c_str(), to.c_str()) != 0) fail("cannot write {}: {}", to, reason());
+  File(fs::absolute(to).parent_path(), File::Mode::Read).sync();
+}
+
+std::string temporary_name(const std::string& path) {
+  return fmt::format("{}.partial-{:08x}", path, std::random_device()());
+}
+
+void write_file(const std::string& path, std::string_view contents) {
+  const RemoveOnExit temporary(temporary_name(path));
+  File(temporary.path(), File::Mode::Create).append(contents);
+  publish(temporary.path(), path);
+}
+
+RemoveOnExit::~RemoveOnExit() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+}  // namespace braid

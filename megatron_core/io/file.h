@@ -1,0 +1,82 @@
+// Files, with errors that name the path and the system's reason.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "megatron_core/support/pinned.h"
+#include "megatron_core/support/range.h"
+
+namespace braid {
+
+template <class T>
+std::string_view bytes_of(std::span<const T> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+// An open file. One that cannot be read is bad input; one that cannot be written is a failure of the run.
+class File : Pinned {
+ public:
+  enum class Mode { Read, Create };
+
+  File(std::string path, Mode mode);
+  ~File();
+
+  const std::string& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  int64_t size() const;
+
+  // The next bytes; fewer than `most` only at the end.
+  std::string read(size_t most);
+  void append(std::string_view bytes);
+  // Threads may write different places at once.
+  void write_at(int64_t offset, std::string_view bytes) const;
+  void sync() const;
+  // False if another open file has the lock. The system drops it when its holder ends, however that happens.
+  bool try_lock() const;
+
+ private:
+  std::string path_;
+  int descriptor_;
+  int64_t appended_ = 0;
+};
+
+// A whole file in memory, read on demand.
+class MappedFile : Pinned {
+ public:
+  explicit MappedFile(const std::string& path);
+  ~MappedFile();
+
+  std::string_view bytes() const { return {static_cast<const char*>(address_), size_}; }
+
+ private:
+  void* address_ = nullptr;
+  size_t size_ = 0;
+};
+
+bool path_exists(const std::string& path);
+bool is_folder(const std::string& path);
+void make_folders(const std::string& path);
+// $XDG_CACHE_HOME, else ~/.cache.
+std::string user_cache_folder();
+// Replaces `to` in one step, which survives a crash once this returns.
+void publish(const std::string& from, const std::string& to);
+// A name beside `path` that no other writer uses, to write to and then publish.
+std::string temporary_name(const std::string& path);
+// A reader sees the old contents or the new, never a part.
+void write_file(const std::string& path, std::string_view contents);
+
+// Removes a file or folder, if it is still there, when it goes out of scope.
+class RemoveOnExit : Pinned {
+ public:
+  explicit RemoveOnExit(std::string path) : path_(std::move(path)) {}
+  ~RemoveOnExit();
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+}  // namespace braid

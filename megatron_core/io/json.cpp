@@ -1,0 +1,48 @@
+#include "megatron_core/io/json.h"
+
+#include "megatron_core/io/text_reader.h"
+#include "megatron_core/support/error.h"
+#include "megatron_core/support/text.h"
+
+namespace braid {
+namespace {
+
+constexpr size_t kLargestFile = size_t{256} << 20;
+constexpr int kMostDepth = 100;  // copying and printing a value recurse
+
+void check_depth(const Json& value, int depth, std::string_view place) {
+  if (!value.is_structured()) return;
+  if (depth > kMostDepth) refuse("{}: the JSON nests more than {} levels deep", place, kMostDepth);
+  for (const Json& item : value) check_depth(item, depth + 1, place);
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view place) {
+  try {
+    Json value = Json::parse(text);
+    check_depth(value, 0, place);
+    return value;
+  } catch (const Json::exception& error) {
+    std::string_view reason = error.what();
+    reason.remove_prefix(reason.find("] ") + 2);
+    // In a one-line text the library's "line 1" would contradict the line in `place`.
+    if (const size_t column = reason.find("column ");
+        text.find('\n') == std::string_view::npos && column < 32) {
+      reason.remove_prefix(column);
+    }
+    refuse("{}: this is not valid JSON: {}", place, reason.substr(0, reason.find("; last read")));
+  }
+}
+
+Json load_json(const std::string& path) { return parse_json(read_text(path, kLargestFile), path); }
+
+void save_json(const std::string& path, const Json& value) { write_file(path, value.dump(2) + "\n"); }
+
+std::string list_keys(const Json& object) {
+  std::vector<std::string> keys;
+  for (const auto& item : object.items()) keys.push_back(item.key());
+  return keys.empty() ? "no fields" : join(keys, ", ");
+}
+
+}  // namespace braid

@@ -1,0 +1,185 @@
+#include "megatron_core/io/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "megatron_core/io/json.h"
+#include "megatron_core/support/error.h"
+#include "megatron_core/tensor/dtype.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kLengthBytes = sizeof(uint64_t);
+constexpr uint64_t kLongestHeader = 100'000'000;  // the format's own limit
+
+static_assert(std::endian::native == std::endian::little, "braid's file formats are little-endian");
+
+struct TypeName {
+  std::string_view name;
+  int64_t bytes;
+};
+
+// The first three are in StoredType's order.
+constexpr auto kTypes = std::to_array<TypeName>({{"F32", 4},
+                                                 {"BF16", 2},
+                                                 {"F16", 2},
+                                                 {"F64", 8},
+                                                 {"F8_E4M3", 1},
+                                                 {"F8_E5M2", 1},
+                                                 {"BOOL", 1},
+                                                 {"U8", 1},
+                                                 {"I8", 1},
+                                                 {"U16", 2},
+                                                 {"I16", 2},
+                                                 {"U32", 4},
+                                                 {"I32", 4},
+                                                 {"U64", 8},
+                                                 {"I64", 8}});
+
+const TypeName& type_name(StoredType type) { return kTypes[static_cast<size_t>(type)]; }
+
+// Calls body(byte offset in the file, offset in the block, count) for each contiguous run of a block.
+template <class Body>
+void for_runs(const StoredTensor& tensor, int64_t element_bytes, Block block, Body body) {
+  const int64_t rows = tensor.shape.empty() ? 1 : tensor.shape[0];
+  const int64_t columns = tensor.bytes.size() / element_bytes / std::max<int64_t>(rows, 1);
+  require(block.rows.end <= rows && block.columns.end <= columns, "a block lies outside its stored tensor");
+  const int64_t rows_per_run = block.columns.size() == columns ? block.rows.size() : 1;
+  for (int64_t row = 0; row < block.rows.size(); row += rows_per_run) {
+    body(tensor.bytes.begin + ((block.rows.begin + row) * columns + block.columns.begin) * element_bytes,
+         row * block.columns.size(), rows_per_run * block.columns.size());
+  }
+}
+
+template <class Half>
+void widen(const char* bytes, std::span<float> values) {
+  for (float& value : values) {
+    Half half;
+    std::memcpy(&half.bits, bytes, sizeof half.bits);
+    bytes += sizeof half.bits;
+    value = static_cast<float>(half);
+  }
+}
+
+StoredTensor parse_entry(const Json& entry, Range data, const std::string& place) {
+  const auto counts = [&](const char* field) {
+    const auto is_count = [](const Json& item) {
+      return item.is_number_unsigned() && item.get<int64_t>() >= 0;
+    };
+    const auto found = entry.find(field);
+    if (found == entry.end() || !found->is_array() || !std::all_of(found->begin(), found->end(), is_count)) {
+      refuse("{}: '{}' must be a list of whole numbers", place, field);
+    }
+    return found->get<std::vector<int64_t>>();
+  };
+  StoredTensor tensor{.shape = counts("shape")};
+  const std::vector<int64_t> offsets = counts("data_offsets");
+  if (offsets.size() != 2 || offsets[0] > offsets[1] || offsets[1] > data.size()) {
+    refuse("{}: its offsets {} do not lie within the {} bytes of data; the file is cut short or damaged",
+           place, describe_shape(offsets), data.size());
+  }
+  tensor.bytes = Range{offsets[0], offsets[1]}.shifted(data.begin);
+
+  const Json type = entry.value("dtype", Json());
+  if (type.is_string()) tensor.type = type.get<std::string>();
+  const auto* known = std::ranges::find(kTypes, tensor.type, &TypeName::name);
+  if (known == kTypes.end()) refuse("{}: its type {} is not one that braid knows", place, type.dump());
+  int64_t bytes = known->bytes;
+  bool overflows = false;
+  for (const int64_t extent : tensor.shape) overflows |= __builtin_mul_overflow(bytes, extent, &bytes);
+  if (overflows || bytes != tensor.bytes.size()) {
+    refuse("{}: {} {} does not take the {} bytes that it has", place, tensor.type,
+           describe_shape(tensor.shape), tensor.bytes.size());
+  }
+  return tensor;
+}
+
+}  // namespace
+
+std::string describe_shape(const std::vector<int64_t>& shape) {
+  std::string text;
+  for (const int64_t extent : shape) text += fmt::format("{}{}", text.empty() ? "" : ", ", extent);
+  return "[" + text + "]";
+}
+
+SafetensorsReader::SafetensorsReader(std::string path) : path_(std::move(path)), file_(path_) {
+  const std::string_view bytes = file_.bytes();
+  uint64_t length = kLongestHeader + 1;
+  if (std::ssize(bytes) >= kLengthBytes) std::memcpy(&length, bytes.data(), kLengthBytes);
+  if (length > kLongestHeader || length > bytes.size() - kLengthBytes) {
+    refuse("{}: this is not a safetensors file, or it is cut short: its header does not fit in its {} bytes",
+           path_, bytes.size());
+  }
+  const Json header = parse_json(bytes.substr(kLengthBytes, length), path_);
+  if (!header.is_object()) refuse("{}: the safetensors header is not a JSON object", path_);
+  const Range data{kLengthBytes + static_cast<int64_t>(length), std::ssize(bytes)};
+  std::multimap<int64_t, std::string> by_offset;
+  for (const auto& item : header.items()) {
+    if (item.key() == "__metadata__") continue;
+    const StoredTensor& tensor = tensors_[item.key()] =
+        parse_entry(item.value(), data, path_ + ": " + item.key());
+    if (tensor.bytes.size() > 0) by_offset.emplace(tensor.bytes.begin, item.key());
+  }
+  int64_t used = 0;
+  for (const auto& [offset, name] : by_offset) {
+    if (offset < used) refuse("{}: {}: its bytes overlap another tensor's", path_, name);
+    used = tensors_[name].bytes.end;
+  }
+}
+
+void SafetensorsReader::read(const std::string& name, Block block, std::span<float> values) const {
+  const StoredTensor& tensor = tensors_.at(name);
+  const auto is = [&](StoredType type) { return tensor.type == type_name(type).name; };
+  if (!is(StoredType::Float32) && !is(StoredType::BFloat16) && !is(StoredType::Float16)) {
+    refuse("{}: {} is stored as {}; braid reads F32, BF16 and F16", path_, name, tensor.type);
+  }
+  for_runs(tensor, is(StoredType::Float32) ? 4 : 2, block, [&](int64_t offset, int64_t first, int64_t count) {
+    const char* bytes = file_.bytes().data() + offset;
+    if (is(StoredType::Float32)) std::memcpy(&values[first], bytes, count * sizeof(float));
+    if (is(StoredType::BFloat16)) widen<BFloat16>(bytes, values.subspan(first, count));
+    if (is(StoredType::Float16)) widen<Float16>(bytes, values.subspan(first, count));
+  });
+}
+
+SafetensorsWriter::SafetensorsWriter(const std::string& path,
+                                     const std::map<std::string, std::vector<int64_t>>& shapes,
+                                     StoredType type)
+    : file_(path, File::Mode::Create), type_(type) {
+  Json header{{"__metadata__", {{"format", "pt"}}}};
+  int64_t end = 0;
+  for (const auto& [name, shape] : shapes) {
+    int64_t bytes = type_name(type).bytes;
+    for (const int64_t extent : shape) bytes *= extent;
+    tensors_[name] = {std::string(type_name(type).name), shape, {end, end + bytes}};
+    header[name] = {{"dtype", tensors_[name].type}, {"shape", shape}, {"data_offsets", {end, end + bytes}}};
+    end += bytes;
+  }
+  std::string text = header.dump();
+  text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
+  const uint64_t length = text.size();
+  file_.append(bytes_of(std::span(&length, 1)));
+  file_.append(text);
+  const int64_t data_start = kLengthBytes + std::ssize(text);
+  for (auto& [name, tensor] : tensors_) tensor.bytes = tensor.bytes.shifted(data_start);
+  if (end > 0) file_.write_at(data_start + end - 1, std::string(1, '\0'));
+}
+
+void SafetensorsWriter::write(const std::string& name, Block block, std::span<const float> values) const {
+  std::vector<uint16_t> halves;
+  if (type_ != StoredType::Float32) {
+    halves.reserve(values.size());
+    for (const float value : values) {
+      halves.push_back(type_ == StoredType::BFloat16 ? BFloat16::from(value).bits
+                                                     : Float16::from(value).bits);
+    }
+  }
+  const std::string_view bytes = halves.empty() ? bytes_of(values) : bytes_of<uint16_t>(halves);
+  const int64_t size = type_name(type_).bytes;
+  for_runs(tensors_.at(name), size, block, [&](int64_t offset, int64_t first, int64_t count) {
+    file_.write_at(offset, bytes.substr(first * size, count * size));
+  });
+}
+
+}  // namespace braid

@@ -1,0 +1,57 @@
+// The safetensors format: the length of a JSON header, that header, and the tensors' bytes.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "megatron_core/io/file.h"
+
+namespace braid {
+
+enum class StoredType { Float32, BFloat16, Float16 };
+
+// A block of a stored tensor. A vector counts as one column.
+struct Block {
+  Range rows, columns;
+};
+
+struct StoredTensor {
+  std::string type;  // the format's name for it: "F32"
+  std::vector<int64_t> shape;
+  Range bytes;  // in the file
+};
+
+// The file is untrusted: every size and offset is checked when it is opened.
+class SafetensorsReader {
+ public:
+  explicit SafetensorsReader(std::string path);
+
+  const std::string& path() const { return path_; }
+  const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
+  // Touches no other part of the file. Refuses a tensor that is not of a StoredType.
+  void read(const std::string& name, Block block, std::span<float> values) const;
+
+ private:
+  std::string path_;
+  MappedFile file_;
+  std::map<std::string, StoredTensor> tensors_;
+};
+
+// The layout is fixed first, so that each rank can write its own blocks in any order. The rest reads as zero.
+class SafetensorsWriter {
+ public:
+  SafetensorsWriter(const std::string& path, const std::map<std::string, std::vector<int64_t>>& shapes,
+                    StoredType type);
+
+  void write(const std::string& name, Block block, std::span<const float> values) const;
+  void sync() const { file_.sync(); }
+
+ private:
+  File file_;
+  StoredType type_;
+  std::map<std::string, StoredTensor> tensors_;
+};
+
+std::string describe_shape(const std::vector<int64_t>& shape);  // "[3, 4]"
+
+}  // namespace braid

@@ -1,0 +1,142 @@
+#include "megatron_core/io/text_reader.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "megatron_core/support/error.h"
+
+namespace braid {
+namespace {
+
+constexpr size_t kLongestCharacter = 4;
+constexpr std::string_view kBinary =
+    "it has a zero byte, so it is a binary file, or UTF-16 with no byte-order mark";
+
+}  // namespace
+
+TextReader::TextReader(std::string path)
+    : path_(std::move(path)), stream_(path_), undecoded_(stream_.next()) {
+  const auto skip = [&](std::string_view mark) {
+    const bool found = undecoded_.starts_with(mark);
+    if (found) undecoded_.erase(0, mark.size());
+    return found;
+  };
+  if (skip("\xef\xbb\xbf")) return;
+  if (skip("\xff\xfe")) {
+    encoding_ = Encoding::Utf16Little;
+  } else if (skip("\xfe\xff")) {
+    encoding_ = Encoding::Utf16Big;
+  }
+}
+
+std::string TextReader::next() {
+  while (true) {
+    std::string text = encoding_ == Encoding::Utf8 ? take_utf8() : take_utf16();
+    normalize_line_ends(text);
+    if (!text.empty()) return text;
+    const std::string more = stream_.next();
+    if (more.empty() && !undecoded_.empty()) reject("", "it ends in a broken character; save it as UTF-8");
+    if (more.empty()) return {};
+    undecoded_ += more;
+  }
+}
+
+// Leaves a character that the block cuts through for the next call.
+std::string TextReader::take_utf8() {
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(undecoded_.data());
+  size_t valid = 0;
+  while (valid < undecoded_.size()) {
+    if (bytes[valid] == 0) reject(undecoded_.substr(0, valid), kBinary);
+    if (bytes[valid] < 0x80) {
+      ++valid;
+      continue;
+    }
+    const size_t left = undecoded_.size() - valid;
+    utf8proc_int32_t code = 0;
+    const auto length = utf8proc_iterate(bytes + valid, static_cast<utf8proc_ssize_t>(left), &code);
+    if (length < 0 && left < kLongestCharacter) break;
+    if (length < 0) {
+      reject(undecoded_.substr(0, valid),
+             fmt::format("the byte 0x{:02x} is not UTF-8; save it as UTF-8", bytes[valid]));
+    }
+    valid += length;
+  }
+  std::string text = undecoded_.substr(0, valid);
+  undecoded_.erase(0, valid);
+  return text;
+}
+
+std::string TextReader::take_utf16() {
+  const size_t high = encoding_ == Encoding::Utf16Big ? 0 : 1;
+  const auto unit = [&](size_t at) {
+    return static_cast<unsigned char>(undecoded_[at + high]) << 8 |
+           static_cast<unsigned char>(undecoded_[at + 1 - high]);
+  };
+  std::string text;
+  size_t used = 0;
+  while (used + 2 <= undecoded_.size()) {
+    int code = unit(used);
+    const bool is_pair = (code & 0xfc00) == 0xd800;
+    if (is_pair && used + 4 > undecoded_.size()) break;
+    if (is_pair && (unit(used + 2) & 0xfc00) == 0xdc00)
+      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(used + 2) & 0x3ff));
+    if (code == 0 || !utf8proc_codepoint_valid(code))
+      reject(text, "it is not valid UTF-16; save it as UTF-8");
+    std::array<utf8proc_uint8_t, kLongestCharacter> encoded{};
+    text.append(reinterpret_cast<const char*>(encoded.data()), utf8proc_encode_char(code, encoded.data()));
+    used += is_pair ? 4 : 2;
+  }
+  undecoded_.erase(0, used);
+  return text;
+}
+
+void TextReader::normalize_line_ends(std::string& text) {
+  if (after_carriage_return_ || text.find('\r') != std::string::npos) {
+    size_t kept = 0;
+    for (const char letter : text) {
+      if (letter != '\n' || !after_carriage_return_) text[kept++] = letter == '\r' ? '\n' : letter;
+      after_carriage_return_ = letter == '\r';
+    }
+    text.resize(kept);
+  }
+  lines_decoded_ += std::ranges::count(text, '\n');
+}
+
+void TextReader::reject(std::string text_before, std::string_view reason) {
+  normalize_line_ends(text_before);
+  refuse("{}:{}: this is not text that braid can read: {}", path_, lines_decoded_ + 1, reason);
+}
+
+std::optional<std::string> TextReader::next_line() {
+  ++line_number_;
+  size_t end = lines_.find('\n', line_start_);
+  while (end == std::string::npos) {
+    lines_.erase(0, std::exchange(line_start_, 0));
+    const size_t searched = lines_.size();
+    if (searched > kLongestLine) refuse("{}: the line is longer than {} MB", place(), kLongestLine >> 20);
+    const std::string more = next();
+    if (more.empty() && lines_.empty()) return std::nullopt;
+    lines_ += more.empty() ? "\n" : more;
+    end = lines_.find('\n', searched);
+  }
+  const size_t start = std::exchange(line_start_, end + 1);
+  return lines_.substr(start, end - start);
+}
+
+std::string TextReader::place() const { return fmt::format("{}:{}", path_, line_number_); }
+
+std::string read_text(const std::string& path, size_t most_bytes) {
+  TextReader reader(path);
+  std::string text;
+  for (std::string more = reader.next(); !more.empty(); more = reader.next()) {
+    text += more;
+    if (text.size() > most_bytes)
+      refuse("{} is larger than the {} MB that such a file may be", path, most_bytes >> 20);
+  }
+  return text;
+}
+
+}  // namespace braid

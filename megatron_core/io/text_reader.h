@@ -1,0 +1,49 @@
+// The one way in for text that people write: configs, corpora and examples.
+#pragma once
+
+#include <optional>
+
+#include "megatron_core/io/byte_stream.h"
+
+namespace braid {
+
+// Gives valid UTF-8 with "\n" line ends, whether the file is compressed, has a byte-order mark, is UTF-16, or
+// ends its lines with "\r\n" or "\r". Anything else is refused with its line number.
+class TextReader {
+ public:
+  static constexpr size_t kLongestLine = size_t{256} << 20;
+
+  explicit TextReader(std::string path);
+
+  // The next whole characters; empty only at the end. Use this or next_line, not both.
+  std::string next();
+  // Without its "\n".
+  std::optional<std::string> next_line();
+
+  // "corpus.jsonl:12", for the line that next_line returned last.
+  std::string place() const;
+  int64_t consumed() const { return stream_.consumed(); }
+
+ private:
+  enum class Encoding { Utf8, Utf16Little, Utf16Big };
+
+  std::string take_utf8();
+  std::string take_utf16();
+  void normalize_line_ends(std::string& text);
+  [[noreturn]] void reject(std::string text_before, std::string_view reason);
+
+  std::string path_;
+  ByteStream stream_;
+  Encoding encoding_ = Encoding::Utf8;
+  std::string undecoded_;
+  bool after_carriage_return_ = false;
+  int64_t lines_decoded_ = 0;
+
+  std::string lines_;
+  size_t line_start_ = 0;
+  int64_t line_number_ = 0;
+};
+
+std::string read_text(const std::string& path, size_t most_bytes);
+
+}  // namespace braid

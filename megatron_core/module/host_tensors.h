@@ -1,0 +1,32 @@
+// Logical tensors in host memory, which the ranks of one process fill together or load from.
+#pragma once
+
+#include <map>
+
+#include "megatron_core/module/logical.h"
+
+namespace braid {
+
+class HostTensors final : public WeightSource, public TensorSink {
+ public:
+  // Every value starts as NaN, so one that no rank writes cannot go unnoticed.
+  explicit HostTensors(std::vector<LogicalTensor> tensors);
+
+  const std::vector<LogicalTensor>& tensors() const { return tensors_; }
+  std::span<float> values(const std::string& name) { return entries_.at(name).values; }
+  std::span<const float> values(const std::string& name) const { return entries_.at(name).values; }
+
+  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
+  void write(const Piece& piece, std::span<const float> values) override;
+
+ private:
+  struct Entry {
+    int64_t columns = 0;
+    std::vector<float> values;
+  };
+
+  std::vector<LogicalTensor> tensors_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace braid

@@ -1,0 +1,47 @@
+#include "megatron_core/module/logical.h"
+
+#include <algorithm>
+
+namespace braid {
+
+std::vector<LogicalTensor> logical_tensors(const Parameters& parameters) {
+  std::vector<LogicalTensor> tensors;
+  for (const Parameter* parameter : parameters) {
+    const ParameterSpec& spec = parameter->spec();
+    for (const Segment& segment : spec.segments) {
+      tensors.push_back({segment.name, segment.rows, spec.columns, spec.is_vector});
+    }
+  }
+  return tensors;
+}
+
+void RandomWeights::read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const {
+  const Initializer initializer = spec.initializer;
+  if (initializer.deviation == 0) {
+    std::ranges::fill(values, initializer.mean);
+    return;
+  }
+  const RandomKey key = key_.derive(piece.name);
+  const int64_t width = piece.columns.size();
+#pragma omp parallel for
+  for (int64_t row = 0; row < piece.rows.size(); ++row) {
+    const std::span<float> run = values.subspan(row * width, width);
+    fill_normal(key, {.row = piece.rows.begin + row, .column = piece.columns.begin}, initializer.deviation,
+                run);
+    for (float& value : run) value += initializer.mean;
+  }
+}
+
+std::vector<float> read_share(const WeightSource& source, const Parameter& parameter) {
+  std::vector<float> values(parameter.size());
+  for (const Piece& piece : parameter.pieces()) {
+    source.read(parameter.spec(), piece, std::span(values).subspan(piece.offset, piece.size()));
+  }
+  return values;
+}
+
+void write_share(TensorSink& sink, const Parameter& parameter, std::span<const float> values) {
+  for (const Piece& piece : parameter.pieces()) sink.write(piece, values.subspan(piece.offset, piece.size()));
+}
+
+}  // namespace braid

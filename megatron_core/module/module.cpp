@@ -1,0 +1,24 @@
+#include "megatron_core/module/module.h"
+
+namespace braid {
+
+Module::Module() = default;
+Module::~Module() = default;
+
+Parameters Module::parameters() {
+  Parameters all;
+  for (const Child& child : children_) {
+    const Parameters below = child.module().parameters();
+    all.insert(all.end(), below.begin(), below.end());
+  }
+  for (Parameter& parameter : parameters_) all.push_back(&parameter);
+  return all;
+}
+
+Parameter& Module::add_parameter(ParameterSpec spec, Share share) {
+  return parameters_.emplace_back(std::move(spec), share);
+}
+
+Child& Module::add_child(std::unique_ptr<Module> module) { return children_.emplace_back(std::move(module)); }
+
+}  // namespace braid

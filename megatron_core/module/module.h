@@ -1,0 +1,79 @@
+// A part of a model: its parameters, its children and a forward pass. The tape supplies the backward pass.
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "megatron_core/autograd/pass.h"
+
+namespace braid {
+
+class Child;
+
+class Module : Pinned {
+ public:
+  Module();
+  virtual ~Module();
+
+  virtual Variable forward(Pass& pass, const Variable& input) = 0;
+
+  // Whether this is a model's first stage, which reads the batch, and whether its last, which gives the loss.
+  virtual bool pre_process() const { return true; }
+  virtual bool post_process() const { return true; }
+
+  // Its children's, then its own.
+  Parameters parameters();
+
+ protected:
+  Parameter& add_parameter(ParameterSpec spec, Share share);
+  Child& add_child(std::unique_ptr<Module> module);
+
+  // A child that is called through its slot, so that a wrapper can take its place later.
+  template <class M, class... Args>
+  Child& add_child(Args&&... args) {
+    return add_child(std::make_unique<M>(std::forward<Args>(args)...));
+  }
+  // A child that is called through its own type, and is never wrapped.
+  template <class M, class... Args>
+  M& add_module(Args&&... args);
+
+ private:
+  std::list<Parameter> parameters_;
+  std::list<Child> children_;
+};
+
+// The slot that holds a child module.
+class Child {
+ public:
+  explicit Child(std::unique_ptr<Module> module) : module_(std::move(module)) {}
+
+  Variable operator()(Pass& pass, const Variable& input) const { return module_->forward(pass, input); }
+  Module& module() const { return *module_; }
+
+  template <class W, class... Args>
+  void wrap(Args&&... args) {
+    module_ = std::make_unique<W>(std::move(module_), std::forward<Args>(args)...);
+  }
+
+ private:
+  std::unique_ptr<Module> module_;
+};
+
+template <class M, class... Args>
+M& Module::add_module(Args&&... args) {
+  return static_cast<M&>(add_child<M>(std::forward<Args>(args)...).module());
+}
+
+// A module around another. It answers the stage queries as that one does, and no wrapper can do otherwise.
+class Wrapper : public Module {
+ public:
+  explicit Wrapper(std::unique_ptr<Module> inner) : inner_(add_child(std::move(inner))) {}
+
+  bool pre_process() const final { return inner_.module().pre_process(); }
+  bool post_process() const final { return inner_.module().post_process(); }
+
+ protected:
+  Child& inner_;
+};
+
+}  // namespace braid

@@ -1,0 +1,51 @@
+#include "megatron_core/module/parameter.h"
+
+#include "megatron_core/support/error.h"
+
+namespace braid {
+
+Lease::Lease(const Parameter& parameter, ParameterStore::Part part)
+    : tensor_(parameter.store().acquire(parameter, part)), parameter_(&parameter), part_(part) {}
+
+Lease::~Lease() {
+  if (parameter_ != nullptr) parameter_->store().release(*parameter_, part_);
+}
+
+Parameter::Parameter(ParameterSpec spec, Share share) : spec_(std::move(spec)) {
+  const auto held = [&](int64_t extent, Split axis) {
+    return spec_.split == axis ? even_part(extent, share.count, share.index) : Range{0, extent};
+  };
+  int64_t offset = 0;
+  for (const Segment& segment : spec_.segments) {
+    pieces_.push_back(
+        {segment.name, held(segment.rows, Split::Rows), held(spec_.columns, Split::Columns), offset});
+    require(pieces_.back().size() > 0, "{} is too small to split {} ways", segment.name, share.count);
+    offset += pieces_.back().size();
+  }
+}
+
+void Parameter::set_dtype(DType dtype) {
+  require(store_ == nullptr, "{} cannot change type once it has storage", name());
+  dtype_ = dtype;
+}
+
+void Parameter::freeze() {
+  require(store_ == nullptr, "{} cannot be frozen once it has storage", name());
+  spec_.trainable = false;
+}
+
+ParameterStore& Parameter::store() const {
+  require(store_ != nullptr, "{} has no storage yet", name());
+  return *store_;
+}
+
+void Parameter::contribution_landed() {
+  if (--expected_ == 0) store().gradient_complete(*this);
+}
+
+Lease gradient_of(const Parameter* parameter) {
+  if (!is_trainable(parameter)) return {};
+  return {*parameter, ParameterStore::Part::Gradient};
+}
+
+}  // namespace braid

@@ -1,0 +1,127 @@
+// A parameter: the one record that describes it, this rank's share of it, and access to its storage.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "megatron_core/support/pinned.h"
+#include "megatron_core/tensor/tensor.h"
+
+namespace braid {
+
+// How a parameter is divided over tensor ranks. Shares are as equal as the size allows; nothing is padded.
+enum class Split { None, Rows, Columns };
+
+// One logical tensor. A fused parameter (QKV, gate and up) stacks several, and each is split on its own.
+struct Segment {
+  std::string name;
+  int64_t rows = 0;
+};
+
+// Normal around `mean`; a constant when `deviation` is 0.
+struct Initializer {
+  float mean = 0;
+  float deviation = 0;
+};
+
+// Initialization, gradient reduction, the gradient norm and every file read this record and nothing else.
+struct ParameterSpec {
+  std::vector<Segment> segments;
+  int64_t columns = 1;
+  bool is_vector = false;  // one column here, one dimension in files
+  Split split = Split::None;
+  bool partial_gradient = false;  // each tensor rank computes one term of the gradient
+  std::string tie_group;          // not empty if the first and last stages each hold a copy
+  bool trainable = true;
+  bool decayed = true;
+  Initializer initializer;
+};
+
+// Which share of a split parameter a rank holds.
+struct Share {
+  int64_t index = 0;
+  int64_t count = 1;
+};
+
+// A block of a logical tensor, and where it lies in a rank's parameter.
+struct Piece {
+  std::string name;
+  Range rows, columns;
+  int64_t offset = 0;  // in elements
+
+  int64_t size() const { return rows.size() * columns.size(); }
+};
+
+class Parameter;
+
+// Keeps parameters' weights and gradients. A tensor from it is valid until the matching release.
+class ParameterStore : Pinned {
+ public:
+  enum class Part { Weight, Gradient };
+
+  virtual ~ParameterStore() = default;
+  virtual Tensor acquire(const Parameter& parameter, Part part) = 0;
+  virtual void release(const Parameter& parameter, Part part) noexcept = 0;
+  // This rank's last contribution of the step has been submitted.
+  virtual void gradient_complete(const Parameter& parameter) = 0;
+};
+
+// Access to a weight or a gradient for as long as the lease lives. It is empty for what does not exist.
+class Lease : Pinned {
+ public:
+  Lease() = default;
+  Lease(const Parameter& parameter, ParameterStore::Part part);
+  ~Lease();
+
+  const Tensor& operator*() const { return tensor_; }
+
+ protected:
+  Tensor tensor_;
+
+ private:
+  const Parameter* parameter_ = nullptr;
+  ParameterStore::Part part_{};
+};
+
+// Holds no memory itself, so a model of any size can be built and inspected for nothing.
+class Parameter : Pinned {
+ public:
+  Parameter(ParameterSpec spec, Share share);
+
+  const ParameterSpec& spec() const { return spec_; }
+  const std::string& name() const { return spec_.segments.front().name; }
+  const std::vector<Piece>& pieces() const { return pieces_; }
+  int64_t rows() const { return size() / columns(); }
+  int64_t columns() const { return pieces_.front().columns.size(); }
+  int64_t size() const { return pieces_.back().offset + pieces_.back().size(); }
+  DType dtype() const { return dtype_; }
+
+  // Both only before a store is attached.
+  void set_dtype(DType dtype);
+  void freeze();
+
+  void attach(ParameterStore& store) { store_ = &store; }
+  ParameterStore& store() const;
+
+  // Counts the gradient contributions that are still to come, and tells the store when none is left.
+  void expect_contribution() { ++expected_; }
+  void contribution_landed();
+
+ private:
+  ParameterSpec spec_;
+  std::vector<Piece> pieces_;
+  DType dtype_ = DType::Float32;
+  ParameterStore* store_ = nullptr;
+  int64_t expected_ = 0;
+};
+
+using Parameters = std::vector<Parameter*>;
+
+inline bool is_trainable(const Parameter* parameter) {
+  return parameter != nullptr && parameter->spec().trainable;
+}
+
+// The fp32 gradient; empty if the parameter is null or frozen.
+Lease gradient_of(const Parameter* parameter);
+
+}  // namespace braid

@@ -1,0 +1,77 @@
+#include "megatron_core/tensor/pool.h"
+
+#include <sanitizer/asan_interface.h>
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+constexpr int64_t kAlignment = 256;
+constexpr int64_t kHugePage = int64_t{2} << 20;
+constexpr int64_t kLargestSharedSegment = int64_t{256} << 20;
+
+}  // namespace
+
+Pool::~Pool() {
+  for (const auto& [segment, bytes] : segments_) {
+    ASAN_UNPOISON_MEMORY_REGION(segment, bytes);
+    system_.unreserve(segment, bytes);
+  }
+}
+
+std::shared_ptr<std::byte> Pool::allocate(int64_t bytes) {
+  const int64_t rounded = round_up(std::max<int64_t>(bytes, 1), kAlignment);
+  if (free_by_size_.empty() || free_by_size_.rbegin()->first < rounded) grow(rounded);
+  const auto [available, block] = *free_by_size_.lower_bound({rounded, nullptr});
+  remove_free(free_by_address_.find(block));
+  if (available > rounded) add_free(block + rounded, available - rounded);
+
+  usage_.in_use += rounded;
+  usage_.peak = std::max(usage_.peak, usage_.in_use);
+  ASAN_UNPOISON_MEMORY_REGION(block, bytes);
+  return {block, [this, rounded](std::byte* freed) { release(freed, rounded); }};
+}
+
+// Segments double with the pool, so that a small rank stays small and a large one has few segment ends to
+// waste.
+void Pool::grow(int64_t bytes) {
+  const int64_t size = round_up(std::max(bytes, std::min(usage_.reserved, kLargestSharedSegment)), kHugePage);
+  std::byte* segment = system_.reserve(size);
+  ASAN_POISON_MEMORY_REGION(segment, size);
+  segments_.emplace(segment, size);
+  usage_.reserved += size;
+  add_free(segment, size);
+}
+
+void Pool::release(std::byte* block, int64_t bytes) {
+  ASAN_POISON_MEMORY_REGION(block, bytes);
+  usage_.in_use -= bytes;
+  if (const auto next = free_by_address_.find(block + bytes);
+      next != free_by_address_.end() && !segments_.contains(next->first)) {
+    bytes += next->second;
+    remove_free(next);
+  }
+  if (auto previous = free_by_address_.lower_bound(block);
+      previous != free_by_address_.begin() && !segments_.contains(block)) {
+    --previous;
+    if (previous->first + previous->second == block) {
+      block = previous->first;
+      bytes += previous->second;
+      remove_free(previous);
+    }
+  }
+  add_free(block, bytes);
+}
+
+void Pool::add_free(std::byte* block, int64_t bytes) {
+  free_by_address_.emplace(block, bytes);
+  free_by_size_.emplace(bytes, block);
+}
+
+void Pool::remove_free(FreeBlocks::iterator block) {
+  free_by_size_.erase({block->second, block->first});
+  free_by_address_.erase(block);
+}
+
+}  // namespace braid

@@ -1,0 +1,54 @@
+// One rank's tensor memory: large segments from the system, handed out best-fit and merged again when freed.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <set>
+#include <utility>
+
+#include "megatron_core/support/pinned.h"
+#include "megatron_core/support/range.h"
+
+namespace braid {
+
+// Where a pool gets its segments.
+class SystemMemory : Pinned {
+ public:
+  virtual ~SystemMemory() = default;
+  virtual std::byte* reserve(int64_t bytes) = 0;
+  virtual void unreserve(std::byte* segment, int64_t bytes) noexcept = 0;
+};
+
+// A freed block may be handed out again at once, because a backend runs its work in submission order.
+// A pool belongs to one thread and outlives its blocks.
+class Pool : Pinned {
+ public:
+  struct Usage {
+    int64_t in_use = 0;
+    int64_t peak = 0;
+    int64_t reserved = 0;  // taken from the system
+  };
+
+  explicit Pool(SystemMemory& system) : system_(system) {}
+  ~Pool();
+
+  std::shared_ptr<std::byte> allocate(int64_t bytes);
+  const Usage& usage() const { return usage_; }
+
+ private:
+  using FreeBlocks = std::map<std::byte*, int64_t>;
+
+  void grow(int64_t bytes);
+  void release(std::byte* block, int64_t bytes);
+  void add_free(std::byte* block, int64_t bytes);
+  void remove_free(FreeBlocks::iterator block);
+
+  SystemMemory& system_;
+  std::map<std::byte*, int64_t> segments_;
+  FreeBlocks free_by_address_;
+  std::set<std::pair<int64_t, std::byte*>> free_by_size_;
+  Usage usage_;
+};
+
+}  // namespace braid

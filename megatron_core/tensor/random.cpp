@@ -1,0 +1,90 @@
+#include "megatron_core/tensor/random.h"
+
+#include <Random123/philox.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+namespace braid {
+namespace {
+
+using Words = r123::Philox4x32::ctr_type;
+constexpr int64_t kWords = 4;
+
+uint32_t low_word(uint64_t value) { return static_cast<uint32_t>(value); }
+
+Words philox(RandomKey key, Words counter) {
+  return r123::Philox4x32()(counter, {{low_word(key.bits), low_word(key.bits >> 32)}});
+}
+
+// One Philox call serves four neighbouring columns. `convert` turns its words into their four values.
+template <class Convert>
+void fill(RandomKey key, RandomPosition start, std::span<float> out, Convert convert) {
+  const int64_t end = start.column + std::ssize(out);
+  for (int64_t first = start.column / kWords * kWords; first < end; first += kWords) {
+    const std::array<float, kWords> values = convert(philox(
+        key,
+        {{low_word(first / kWords), low_word(start.row), low_word(start.head), low_word(start.sample)}}));
+    for (int64_t column = std::max(first, start.column); column < std::min(first + kWords, end); ++column) {
+      out[column - start.column] = values[column - first];
+    }
+  }
+}
+
+// In (0, 1].
+float uniform(uint32_t word) { return static_cast<float>((word >> 8) + 1) * 0x1p-24F; }
+
+}  // namespace
+
+RandomKey RandomKey::derive(std::string_view label) const {
+  return {XXH64(label.data(), label.size(), bits)};
+}
+
+RandomKey RandomKey::derive(int64_t number) const { return {XXH64(&number, sizeof number, bits)}; }
+
+void fill_normal(RandomKey key, RandomPosition start, float deviation, std::span<float> out) {
+  fill(key, start, out, [&](Words words) {
+    std::array<float, kWords> values{};
+    for (int pair = 0; pair < kWords; pair += 2) {  // Box-Muller
+      const float radius = deviation * std::sqrt(-2 * std::log(uniform(words[pair])));
+      const float angle = 2 * std::numbers::pi_v<float> * uniform(words[pair + 1]);
+      values[pair] = radius * std::cos(angle);
+      values[pair + 1] = radius * std::sin(angle);
+    }
+    return values;
+  });
+}
+
+void fill_dropout_mask(RandomKey key, RandomPosition start, float probability, std::span<float> out) {
+  const auto threshold = static_cast<uint64_t>(static_cast<double>(probability) * 0x1p32);
+  const std::array<float, 2> factors{0, 1 / (1 - probability)};
+  fill(key, start, out, [&](Words words) {
+    std::array<float, kWords> values{};
+    for (int i = 0; i < kWords; ++i) values[i] = factors[words[i] >= threshold ? 1 : 0];
+    return values;
+  });
+}
+
+// A Feistel network permutes the next power of four; walking on from a value past `count` stays a
+// permutation.
+int64_t permuted_index(RandomKey key, int64_t index, int64_t count) {
+  constexpr uint32_t kRounds = 6;
+  const auto half_bits = std::max<uint64_t>(1, (std::bit_width(static_cast<uint64_t>(count - 1)) + 1) / 2);
+  const uint64_t mask = (uint64_t{1} << half_bits) - 1;
+  do {
+    uint64_t left = static_cast<uint64_t>(index) >> half_bits;
+    uint64_t right = static_cast<uint64_t>(index) & mask;
+    for (uint32_t round = 0; round < kRounds; ++round) {
+      left ^= philox(key, {{low_word(right), round, 0, 0}})[0] & mask;
+      std::swap(left, right);
+    }
+    index = static_cast<int64_t>(left << half_bits | right);
+  } while (index >= count);
+  return index;
+}
+
+}  // namespace braid
