@@ -9,6 +9,7 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(megatron_core)
+add_subdirectory(parallel)
 
 if(BRAID_TESTS)
   enable_testing()

@@ -1,0 +1,19 @@
+braid_library(parallel
+  comm/thread_group.cpp
+  comm/thread_transport.cpp
+  gradient_plan.cpp
+  layers/dropout.cpp
+  layers/embedding.cpp
+  layers/linear.cpp
+  layers/norm.cpp
+  layers/output_loss.cpp
+  layers/regions.cpp
+  layout.cpp
+  pipeline/checker.cpp
+  pipeline/executor.cpp
+  pipeline/partition.cpp
+  pipeline/schedule.cpp
+  rank_context.cpp
+  rank_grid.cpp
+)
+target_link_libraries(braid_parallel PUBLIC braid::megatron_core)

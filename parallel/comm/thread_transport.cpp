@@ -1,0 +1,164 @@
+#include "parallel/comm/thread_transport.h"
+
+#include <algorithm>
+#include <numeric>
+#include <thread>
+
+#include "megatron_core/support/error.h"
+#include "parallel/comm/thread_group.h"
+
+namespace braid {
+namespace {
+
+using threads::Group;
+using threads::Operation;
+
+class ThreadTransfer final : public Transfer::State {
+ public:
+  ThreadTransfer(Group& group, const std::vector<int>& members, int rank, Operation operation, Tensor in,
+                 Tensor out)
+      : group_(group), rank_(rank), in_(std::move(in)), out_(std::move(out)) {
+    require(in_.contiguous() && out_.contiguous(), "only contiguous tensors can be transferred");
+    meeting_ = group.post(members, rank,
+                          {.operation = operation,
+                           .dtype = (in_ ? in_ : out_).dtype(),
+                           .elements = std::max(in_.size(), out_.size()),
+                           .in = in_.address(),
+                           .out = out_.address()});
+  }
+  ~ThreadTransfer() override {
+    if (meeting_) group_.abandon(*meeting_);
+  }
+
+  void wait() override {
+    group_.wait(*meeting_, rank_);
+    meeting_.reset();
+  }
+
+ private:
+  Group& group_;
+  int rank_;
+  Tensor in_, out_;
+  std::shared_ptr<Group::Meeting> meeting_;
+};
+
+class ThreadCommunicator final : public Communicator {
+ public:
+  ThreadCommunicator(Group& group, int rank) : group_(group), rank_(rank), everyone_(group.size()) {
+    std::iota(everyone_.begin(), everyone_.end(), 0);
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return group_.size(); }
+
+  Transfer all_reduce(const Tensor& buffer) override {
+    return start(everyone_, Operation::AllReduce, buffer, buffer);
+  }
+  Transfer reduce_scatter(const Tensor& whole, const Tensor& part) override {
+    check_share(whole, part);
+    return start(everyone_, Operation::ReduceScatter, whole, part);
+  }
+  Transfer all_gather(const Tensor& part, const Tensor& whole) override {
+    check_share(whole, part);
+    return start(everyone_, Operation::AllGather, part, whole);
+  }
+  Transfer send(const Tensor& message, int peer) override {
+    return start({rank_, checked(peer)}, Operation::Message, message, {});
+  }
+  Transfer receive(const Tensor& message, int peer) override {
+    return start({checked(peer), rank_}, Operation::Message, {}, message);
+  }
+
+ private:
+  Transfer start(const std::vector<int>& members, Operation operation, const Tensor& in, const Tensor& out) {
+    return Transfer(std::make_unique<ThreadTransfer>(group_, members, rank_, operation, in, out));
+  }
+  void check_share(const Tensor& whole, const Tensor& part) const {
+    if (whole.dtype() == part.dtype() && whole.size() == part.size() * size()) return;
+    defect("{} is not one of {} equal parts of {}", part.describe(), size(), whole.describe());
+  }
+  int checked(int peer) const {
+    require(0 <= peer && peer < size() && peer != rank_, "rank {} of {} has no peer {}", rank_, size(), peer);
+    return peer;
+  }
+
+  Group& group_;
+  int rank_;
+  std::vector<int> everyone_;
+};
+
+// What the threads share: their groups, and the first failure.
+class World {
+ public:
+  explicit World(const ThreadWorld& options) : options_(options) {}
+
+  int size() const { return options_.ranks; }
+
+  Group& group(const std::string& name, const std::vector<int>& ranks) {
+    const std::scoped_lock lock(mutex_);
+    if (failure_) throw threads::Aborted();
+    const threads::Waiting waiting{std::chrono::duration<double>(options_.timeout_s), options_.spin};
+    return groups_.try_emplace({name, ranks}, name, ranks, waiting).first->second;
+  }
+
+  void record_failure() {
+    const std::scoped_lock lock(mutex_);
+    if (!failure_) failure_ = std::current_exception();
+    for (auto& [members, group] : groups_) group.abort();
+  }
+
+  void rethrow_failure() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  ThreadWorld options_;
+  std::mutex mutex_;
+  std::map<std::pair<std::string, std::vector<int>>, Group> groups_;
+  std::exception_ptr failure_;
+};
+
+class ThreadTransport final : public Transport {
+ public:
+  ThreadTransport(World& world, int rank) : world_(world), rank_(rank) {}
+
+  int rank() const override { return rank_; }
+  int size() const override { return world_.size(); }
+
+  std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) override {
+    const auto place = std::ranges::find(ranks, rank_);
+    require(place != ranks.end(), "rank {} is not a member of the {} group", rank_, name);
+    return std::make_unique<ThreadCommunicator>(world_.group(name, ranks),
+                                                static_cast<int>(place - ranks.begin()));
+  }
+
+ private:
+  World& world_;
+  int rank_;
+};
+
+}  // namespace
+
+void run_on_threads(const ThreadWorld& world, const std::function<void(Transport&)>& body) {
+  World shared(world);
+  const auto guarded = [&](auto work) {
+    try {
+      work();
+    } catch (...) {
+      shared.record_failure();
+    }
+  };
+  std::vector<std::jthread> threads;
+  guarded([&] {
+    for (int rank = 0; rank < world.ranks; ++rank) {
+      threads.emplace_back(guarded, [&, rank] {
+        ThreadTransport transport(shared, rank);
+        body(transport);
+      });
+    }
+  });
+  threads.clear();
+  shared.rethrow_failure();
+}
+
+}  // namespace braid

@@ -1,0 +1,20 @@
+// Ranks as threads of this process: no launcher, copies at memory speed, and any layout inside a unit test.
+#pragma once
+
+#include <functional>
+
+#include "parallel/comm/communicator.h"
+
+namespace braid {
+
+struct ThreadWorld {
+  int ranks = 1;
+  double timeout_s = 600;  // the longest wait for another rank
+  bool spin = false;       // poll briefly before sleeping; for when every rank has a core
+};
+
+// Runs `body` on a thread for each rank. If one throws, the others stop at their next transfer, and that
+// first exception is rethrown here. Tensors must be in host memory, and complete when a transfer starts.
+void run_on_threads(const ThreadWorld& world, const std::function<void(Transport&)>& body);
+
+}  // namespace braid

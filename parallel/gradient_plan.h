@@ -1,0 +1,36 @@
+// The gradient plan: every reduction that a rank's raw gradients need, each with exactly one owner.
+// The model layer and the optimizer each run the entries that they own, and neither asks about the other.
+#pragma once
+
+#include "parallel/rank_context.h"
+
+namespace braid {
+
+struct Reduction {
+  enum class Group { Tensor, Embedding, Data };
+  enum class Owner { Model, DistOpt };
+
+  Group group;
+  Owner owner;
+  Parameters parameters;
+  // The sum is over gradients times `prescale`, and is then multiplied by `postscale`.
+  float prescale = 1;
+  float postscale = 1;
+
+  bool covers(const Parameter* parameter) const;
+  Communicator& communicator(const RankGroups& groups) const;
+};
+
+using GradientPlan = std::vector<Reduction>;
+
+struct GradientPlanOptions {
+  float predivide_factor = 1;
+  bool prescale = false;
+
+  void declare(const config::Section& model);
+};
+
+GradientPlan make_gradient_plan(const Parameters& parameters, const RankGroups& groups,
+                                const GradientPlanOptions& options, bool distributed_optimizer);
+
+}  // namespace braid

@@ -1,0 +1,17 @@
+#include "parallel/layers/dropout.h"
+
+#include "megatron_core/autograd/ops.h"
+
+namespace braid {
+
+Variable Dropout::forward(Pass& pass, const Variable& input) {
+  const Share share = groups_.tensor_share();
+  const int64_t first_column = even_part(site_.region_width, share.count, share.index).begin;
+  op::DropoutMask mask = ops::dropout_mask(pass, site_.name, site_.probability, first_column);
+  if (site_.region_width == 0) {
+    mask.coordinates = mask.coordinates.slice_rows(groups_.resident_rows(pass.host_batch().rows()));
+  }
+  return ops::dropout(pass, input, mask);
+}
+
+}  // namespace braid

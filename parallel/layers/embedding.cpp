@@ -1,0 +1,51 @@
+#include "parallel/layers/embedding.h"
+
+#include <algorithm>
+
+#include "megatron_core/autograd/ops.h"
+#include "parallel/layers/regions.h"
+
+namespace braid {
+namespace {
+
+// A lookup gives zeros for a row that the rank lacks, so an index that all ranks lack has to be caught here.
+void require_indices(const std::vector<int32_t>& indices, const Parameter& table) {
+  const auto [least, most] = std::ranges::minmax(indices);
+  const int64_t rows = table.spec().segments.front().rows;
+  require(least >= 0 && most < rows, "{} has {} rows, and the batch asks for {} to {}", table.name(), rows,
+          least, most);
+}
+
+}  // namespace
+
+ParameterSpec vocabulary_table(const TableShape& shape) {
+  return {.segments = {{shape.name, shape.rows}},
+          .columns = shape.width,
+          .split = Split::Rows,
+          .tie_group = shape.tie_group,
+          .initializer = {.deviation = shape.deviation}};
+}
+
+VocabParallelEmbedding::VocabParallelEmbedding(const TableShape& shape, const RankGroups& groups)
+    : groups_(groups), table_(add_parameter(vocabulary_table(shape), groups.tensor_share())) {}
+
+Variable VocabParallelEmbedding::forward(Pass& pass, const Variable& /*input*/) {
+  require_indices(pass.host_batch().ids, table_);
+  return leave_region(pass, ops::embedding(pass, table_, pass.batch().ids), groups_);
+}
+
+PositionEmbedding::PositionEmbedding(const TableShape& shape, const RankGroups& groups)
+    : groups_(groups),
+      table_(add_parameter({.segments = {{shape.name, shape.rows}},
+                            .columns = shape.width,
+                            .partial_gradient = groups.sequence_parallel(),
+                            .initializer = {.deviation = shape.deviation}},
+                           groups.tensor_share())) {}
+
+Variable PositionEmbedding::forward(Pass& pass, const Variable& /*input*/) {
+  require_indices(pass.host_batch().positions, table_);
+  const Tensor& positions = pass.batch().positions;
+  return ops::embedding(pass, table_, positions.slice_rows(groups_.resident_rows(positions.rows())));
+}
+
+}  // namespace braid

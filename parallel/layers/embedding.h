@@ -1,0 +1,41 @@
+// Embeddings. They read the pass's batch, and ignore their input.
+#pragma once
+
+#include "megatron_core/module/module.h"
+#include "parallel/rank_context.h"
+
+namespace braid {
+
+struct TableShape {
+  std::string name;
+  int64_t rows = 0;
+  int64_t width = 0;
+  float deviation = 0;
+  std::string tie_group;
+};
+
+// The record of a table with one row for each token, divided by token over the tensor ranks.
+ParameterSpec vocabulary_table(const TableShape& shape);
+
+class VocabParallelEmbedding final : public Module {
+ public:
+  VocabParallelEmbedding(const TableShape& shape, const RankGroups& groups);
+  Variable forward(Pass& pass, const Variable& input) override;
+
+ private:
+  const RankGroups& groups_;
+  Parameter& table_;
+};
+
+// Replicated: each rank looks up its resident rows.
+class PositionEmbedding final : public Module {
+ public:
+  PositionEmbedding(const TableShape& shape, const RankGroups& groups);
+  Variable forward(Pass& pass, const Variable& input) override;
+
+ private:
+  const RankGroups& groups_;
+  Parameter& table_;
+};
+
+}  // namespace braid

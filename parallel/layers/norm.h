@@ -1,0 +1,31 @@
+// Norms. Their weights are replicated over tensor ranks.
+#pragma once
+
+#include "megatron_core/autograd/ops.h"
+#include "megatron_core/module/module.h"
+#include "parallel/rank_context.h"
+
+namespace braid {
+
+struct NormShape {
+  std::string name;
+  int64_t width = 0;
+  NormKind kind = NormKind::Layer;
+  float epsilon = 0;
+  bool bias = false;
+  bool per_head = false;  // it is used inside a tensor-parallel region, on this rank's heads
+};
+
+class Norm final : public Module {
+ public:
+  Norm(const NormShape& shape, const RankGroups& groups);
+
+  Variable forward(Pass& pass, const Variable& input) override { return ops::norm(pass, input, weights_); }
+  // For the operations that fuse a norm with something else.
+  const ops::NormWeights& weights() const { return weights_; }
+
+ private:
+  ops::NormWeights weights_;
+};
+
+}  // namespace braid

@@ -1,0 +1,15 @@
+// The borders of a tensor-parallel region. Inside one, each rank has all rows and some features. Outside, it
+// has all features, and under sequence parallelism only its resident rows.
+#pragma once
+
+#include "megatron_core/autograd/pass.h"
+#include "parallel/rank_context.h"
+
+namespace braid {
+
+// Forward: gathers the rows, if they are split. Backward: sums the ranks' gradients.
+Variable enter_region(Pass& pass, const Variable& input, const RankGroups& groups);
+// Forward: sums the ranks' partial results, whose memory it may reuse. Backward: gathers the rows.
+Variable leave_region(Pass& pass, const Variable& partial, const RankGroups& groups);
+
+}  // namespace braid
