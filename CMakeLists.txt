@@ -10,6 +10,8 @@ include(cmake/Dependencies.cmake)
 
 add_subdirectory(megatron_core)
 add_subdirectory(parallel)
+add_subdirectory(models)
+add_subdirectory(distopt)
 
 if(BRAID_TESTS)
   enable_testing()

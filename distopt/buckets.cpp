@@ -1,0 +1,35 @@
+#include "distopt/buckets.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace braid {
+namespace {
+
+constexpr int64_t kAlignment = 32;  // elements: a cache line in 16 bits
+
+auto kind_of(const Parameter& parameter) {
+  const ParameterSpec& spec = parameter.spec();
+  return std::tuple(spec.tie_group, spec.partial_gradient, spec.split == Split::None, spec.decayed,
+                    parameter.dtype());
+}
+
+}  // namespace
+
+std::vector<BucketLayout> make_buckets(const Parameters& parameters, int shards, int64_t elements) {
+  std::vector<BucketLayout> buckets;
+  for (Parameter* parameter : parameters) {
+    if (!is_trainable(parameter)) continue;
+    const auto open = std::ranges::find_if(buckets, [&](const BucketLayout& bucket) {
+      return bucket.size < elements && kind_of(*bucket.parameters.front()) == kind_of(*parameter);
+    });
+    BucketLayout& bucket = open != buckets.end() ? *open : buckets.emplace_back();
+    bucket.parameters.push_back(parameter);
+    bucket.places.push_back({bucket.size, bucket.size + parameter->size()});
+    bucket.size += round_up(parameter->size(), kAlignment);
+  }
+  for (BucketLayout& bucket : buckets) bucket.size = round_up(bucket.size, shards * kAlignment);
+  return buckets;
+}
+
+}  // namespace braid

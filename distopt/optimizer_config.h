@@ -1,0 +1,34 @@
+// The `model.optim` settings.
+#pragma once
+
+#include "distopt/learning_rate.h"
+
+namespace braid {
+
+struct OptimizerConfig {
+  enum class Rule { AdamW, Sgd };
+
+  struct Name {
+    Rule rule = Rule::AdamW;
+    bool implies_distributed = false;
+
+    bool operator==(const Name&) const = default;
+  };
+
+  Name name;
+  bool distributed = false;
+  LearningRateConfig learning_rate;
+  float weight_decay = 0.01F;
+  bool decay_norms_and_biases = false;
+  std::vector<double> betas{0.9, 0.999};
+  float epsilon = 1e-8F;
+  float momentum = 0;
+  float max_gradient_norm = 1;
+
+  void declare(const config::Section& root);
+  void check() const;
+
+  bool is_distributed() const { return distributed || name.implies_distributed; }
+};
+
+}  // namespace braid

@@ -1,0 +1,32 @@
+// One pre-norm transformer layer. Logical tensors carry the names that Hugging Face's Llama gives them.
+#pragma once
+
+#include "models/gpt/rotary.h"
+#include "parallel/layers/norm.h"
+
+namespace braid {
+
+// What every part of a stage is built from. All three outlive the part.
+struct GptParts {
+  const GptConfig& config;
+  const RankGroups& groups;
+  RotaryTable& rotary;
+
+  NormShape norm(std::string name) const;
+};
+
+class TransformerLayer final : public Module {
+ public:
+  TransformerLayer(const std::string& name, const GptParts& parts);
+  Variable forward(Pass& pass, const Variable& input) override;
+
+ private:
+  Norm& attention_norm_;
+  Child& attention_;
+  Child& attention_dropout_;
+  Norm& mlp_norm_;
+  Child& mlp_;
+  Child& mlp_dropout_;
+};
+
+}  // namespace braid

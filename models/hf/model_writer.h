@@ -1,0 +1,25 @@
+// Writes a Hugging Face model folder from the pieces that ranks hand in.
+#pragma once
+
+#include "megatron_core/module/logical.h"
+#include "megatron_core/tokenizer/tokenizer.h"
+#include "models/hf/tensor_names.h"
+
+namespace braid::hf {
+
+// The folder appears under its name, whole, in `finish`. Without that call nothing is left behind.
+class ModelWriter final : public TensorSink {
+ public:
+  ModelWriter(std::string folder, const GptConfig& config, const Tokenizer& tokenizer, StoredType type);
+
+  void write(const Piece& piece, std::span<const float> values) override;
+  void finish();
+
+ private:
+  std::string folder_;
+  RemoveOnExit temporary_;
+  TensorMap map_;
+  std::unique_ptr<SafetensorsWriter> weights_;
+};
+
+}  // namespace braid::hf

@@ -1,0 +1,31 @@
+// Where each logical tensor lies in a family's files.
+#pragma once
+
+#include <map>
+
+#include "megatron_core/io/safetensors.h"
+#include "megatron_core/module/parameter.h"
+#include "models/hf/family.h"
+
+namespace braid::hf {
+
+// GPT-2 stacks Q, K and V in one tensor, and stores linear layers as [in, out].
+struct StoredPlace {
+  std::string name;
+  int64_t first_row = 0;  // before any transpose
+  bool transposed = false;
+
+  Block block_of(const Piece& piece) const;
+};
+
+struct TensorMap {
+  explicit TensorMap(const StoredModel& model);
+
+  std::map<std::string, StoredPlace> places;           // by logical name
+  std::map<std::string, std::vector<int64_t>> shapes;  // by stored name
+};
+
+// `from` is [rows, columns], and `to` becomes [columns, rows].
+void transpose(std::span<const float> from, int64_t rows, std::span<float> to);
+
+}  // namespace braid::hf
