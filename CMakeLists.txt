@@ -12,6 +12,8 @@ add_subdirectory(megatron_core)
 add_subdirectory(parallel)
 add_subdirectory(models)
 add_subdirectory(distopt)
+add_subdirectory(training)
+add_subdirectory(tools)
 
 if(BRAID_TESTS)
   enable_testing()

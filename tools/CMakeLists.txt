@@ -1,0 +1,9 @@
+add_executable(braid
+  cli/keys.cpp
+  cli/main.cpp
+  cli/train.cpp
+  cli/verify.cpp
+)
+target_link_libraries(braid PRIVATE braid::training CLI11::CLI11)
+set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
+set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,48 @@
+// A command of the `braid` program, described as data so that only main.cpp compiles the argument parser.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace braid::cli {
+
+struct Argument {
+  std::string name;  // "CONFIG" is positional, and "--steps" is not
+  std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*> target;
+  std::string help;
+  bool required = false;
+  std::optional<double> least;
+};
+
+class Command {
+ public:
+  virtual ~Command() = default;
+  virtual void run() = 0;
+
+  std::string name, summary;
+  std::vector<Argument> arguments;
+  bool takes_config = false;  // its help then lists the config keys
+};
+
+// A command of the form `braid NAME CONFIG [key=value ...]`.
+class ConfigCommand : public Command {
+ protected:
+  ConfigCommand() {
+    takes_config = true;
+    arguments = {{"CONFIG", &config_path_, "A YAML file", true},
+                 {"OVERRIDES", &overrides_, "key=value, +key=value, ++key=value or ~key"}};
+  }
+
+  std::string config_path_;
+  std::vector<std::string> overrides_;
+};
+
+std::unique_ptr<Command> train_command();
+std::unique_ptr<Command> verify_command();
+std::unique_ptr<Command> keys_command();
+
+}  // namespace braid::cli

@@ -1,0 +1,32 @@
+#include "training/verify.h"
+
+#include "tools/cli/command.h"
+
+namespace braid::cli {
+namespace {
+
+class Verify final : public ConfigCommand {
+ public:
+  Verify() {
+    name = "verify";
+    summary = "Check that a config's layout computes the same loss and gradients as one rank";
+    arguments.push_back(
+        {.name = "--steps", .target = &options_.steps, .help = "Steps to compare", .least = 1});
+  }
+
+  void run() override {
+    Console console(stdout);
+    const Run run = prepare_run(config_path_, overrides_, console);
+    describe_run(run, console);
+    verify(run, options_, console);
+  }
+
+ private:
+  VerifyOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> verify_command() { return std::make_unique<Verify>(); }
+
+}  // namespace braid::cli

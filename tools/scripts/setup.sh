@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# What tools/run, tools/test and tools/lint share: installing what is missing, and building.
+# Everything here prints to stderr, so that stdout belongs to the command that the user asked for.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/braid
+
+build_packages=(
+  g++ cmake ninja-build ccache
+  libdnnl-dev libhwy-dev librandom123-dev libxxhash-dev
+  libyaml-cpp-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+  libutf8proc-dev zlib1g-dev libzstd-dev
+)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev)
+
+# install_packages NAME...: installs those that are missing. Without dpkg, CMake reports what it cannot find.
+install_packages() {
+  command -v dpkg-query >/dev/null || return 0
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "installing: ${missing[*]}" >&2
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "that takes root, and there is no sudo; have them installed with apt-get, then try again" >&2
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  # One unreachable package source should not stop an install from the others.
+  "${as_root[@]}" apt-get update -qq >&2 || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# configure FOLDER [-DNAME=VALUE...]: runs CMake, unless the folder has these settings already.
+configure() {
+  local folder=$root/$1 setting generator=() stale=
+  shift
+  local settings=("$@")
+  [[ ${CI:-} != true ]] || settings+=(-DBRAID_WERROR=ON)
+  [[ -f $folder/build.ninja || -f $folder/Makefile ]] || stale=yes
+  for setting in "${settings[@]}"; do
+    setting=${setting#-D}
+    grep -qsx "${setting%%=*}:[A-Z]*=${setting#*=}" "$folder/CMakeCache.txt" || stale=yes
+  done
+  [[ $stale ]] || return 0
+  if [[ ! -f $folder/CMakeCache.txt ]] && command -v ninja >/dev/null; then generator=(-G Ninja); fi
+  cmake -S "$root" -B "$folder" "${generator[@]}" --log-level=WARNING "${settings[@]}" >&2
+}
+
+# build FOLDER TARGET...: says nothing if they are up to date.
+build() {
+  local folder=$root/$1
+  shift
+  if [[ -f $folder/build.ninja && $(ninja -C "$folder" -n "$@" 2>&1) == *"no work to do"* ]]; then return 0; fi
+  cmake --build "$folder" --parallel "$(nproc)" --target "$@" >&2
+}
+
+# python_environment NAME: prints the folder of an environment with tools/scripts/NAME-requirements.txt in it.
+python_environment() {
+  local requirements=$root/tools/scripts/$1-requirements.txt folder=$cache/python-$1
+  if ! cmp -s "$requirements" "$folder/requirements.txt"; then
+    echo "installing the Python packages of $requirements into $folder" >&2
+    if [[ ! -x $folder/bin/python ]]; then
+      if [[ $1 == reference ]] && command -v micromamba >/dev/null; then
+        # conda-forge has a PyTorch without the CUDA libraries, which is gigabytes smaller than pip's.
+        micromamba create -q -y -p "$folder" -c conda-forge python=3.12 pip pytorch-cpu >&2 || return
+      else
+        install_packages python3-venv && python3 -m venv "$folder" || return
+      fi
+    fi
+    "$folder/bin/python" -m pip install -q -r "$requirements" >&2 || return
+    cp "$requirements" "$folder/requirements.txt"
+  fi
+  echo "$folder"
+}

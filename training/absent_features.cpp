@@ -1,0 +1,59 @@
+#include "training/absent_features.h"
+
+#include <array>
+
+#include "megatron_core/support/text.h"
+
+namespace braid {
+namespace {
+
+struct Absent {
+  const char* path;
+  const char* feature;
+  const char* off;  // the value that turns it off; null if the key can be ignored whatever its value
+  const char* advice;
+};
+
+constexpr auto kAbsent = std::to_array<Absent>({
+    {"trainer.num_nodes", "training on several machines", "1", "put all ranks on one with trainer.devices"},
+    {"model.restore_from_path", "loading models", "null", "train from scratch"},
+    {"model.virtual_pipeline_model_parallel_size", "interleaved pipelines", "1", "remove the key"},
+    {"model.pipeline_schedule", "other pipeline schedules", "1f1b", "use 1f1b"},
+    {"model.fsdp", "FSDP", "false", "model.optim.distributed=true shards the optimizer's state"},
+    {"model.fsdp_sharding_strategy", "FSDP", nullptr, nullptr},
+    {"model.sparse_gradients", "sparse gradients", "false", "dense ones give the same result"},
+    {"model.peft.peft_scheme", "adapters and prompt tuning", "none", "train all weights"},
+    {"exp_manager.checkpoint_callback_params.every_n_train_steps", "checkpoints", nullptr, nullptr},
+    {"exp_manager.checkpoint_callback_params.save_top_k", "checkpoints", nullptr, nullptr},
+    {"exp_manager.checkpoint_callback_params.save_best_model", "checkpoints", "false",
+     "final/ holds the last step"},
+});
+
+}  // namespace
+
+void AbsentFeatures::declare(const config::Section& root) {
+  for (const Absent& key : kAbsent) {
+    const std::string effect =
+        key.off == nullptr ? "It has no effect" : fmt::format("Only {} is accepted", key.off);
+    root.key(key.path, values_[key.path], fmt::format("{}: this version lacks {}.", effect, key.feature));
+  }
+}
+
+void AbsentFeatures::check() const {
+  for (const Absent& key : kAbsent) {
+    const std::optional<std::string>& value = values_.at(key.path);
+    if (!value || key.off == nullptr || lowercase(*value) == key.off) continue;
+    config::conflict({key.path}, "this version of braid lacks {}; {}", key.feature, key.advice);
+  }
+}
+
+std::vector<std::string> AbsentFeatures::ignored() const {
+  std::vector<std::string> notes;
+  for (const Absent& key : kAbsent) {
+    if (key.off != nullptr || !values_.at(key.path)) continue;
+    notes.push_back(fmt::format("{} has no effect: this version lacks {}", key.path, key.feature));
+  }
+  return notes;
+}
+
+}  // namespace braid

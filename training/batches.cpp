@@ -1,0 +1,24 @@
+#include "training/batches.h"
+
+namespace braid {
+
+GlobalBatch load_batch(const Dataset& dataset, Range samples, int64_t micro_batch_size,
+                       const RankGroups& groups) {
+  GlobalBatch batch;
+  for (int64_t index = samples.begin; index < samples.end; ++index) {
+    const TokenCounts counts = dataset.count(index);
+    batch.counts.tokens += counts.tokens;
+    batch.counts.scored += counts.scored;
+  }
+  const Range own = even_part(samples.size(), groups.data().size(), groups.data().rank());
+  for (int64_t first = own.begin; first < own.end; first += micro_batch_size) {
+    std::vector<Sample> loaded;
+    for (int64_t number = first; number < block_at(first, micro_batch_size, own.end).end; ++number) {
+      loaded.push_back(dataset.sample(samples.begin + number));
+    }
+    batch.micro_batches.push_back(make_micro_batch(loaded, first, groups.tensor().size()));
+  }
+  return batch;
+}
+
+}  // namespace braid

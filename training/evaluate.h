@@ -1,0 +1,18 @@
+// Loss on held-out data.
+#pragma once
+
+#include "training/engine.h"
+#include "training/run.h"
+
+namespace braid {
+
+struct Evaluation {
+  double loss = 0;  // the mean over scored tokens
+  int64_t samples = 0;
+  int64_t scored_tokens = 0;
+};
+
+// Each of the budget's validation samples counts once, in any layout. Rank 0 shows progress on the console.
+Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console);
+
+}  // namespace braid

@@ -1,0 +1,22 @@
+// Starts a run's ranks, each with its device and its groups.
+#pragma once
+
+#include <functional>
+
+#include "training/run_config.h"
+
+namespace braid {
+
+// Ways to put something else under a rank, for tests and tools. Each is called on that rank's thread.
+struct RankHooks {
+  std::function<std::unique_ptr<Backend>(std::unique_ptr<Backend>)> wrap_backend;
+  std::function<std::unique_ptr<Transport>(Transport&, Device&)> wrap_transport;
+};
+
+int threads_per_rank(const RunConfig& config);
+
+// Returns when all ranks have. If one fails, all stop, and its exception is rethrown.
+void launch(const RunConfig& config, const std::function<void(const RankContext&)>& body,
+            const RankHooks& hooks = {});
+
+}  // namespace braid

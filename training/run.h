@@ -1,0 +1,33 @@
+// Everything that a run's ranks share, made ready and checked before any of them starts.
+#pragma once
+
+#include "megatron_core/module/logical.h"
+#include "training/batches.h"
+#include "training/budget.h"
+#include "training/run_config.h"
+
+namespace braid {
+
+struct Run {
+  RunConfig config;
+  std::string resolved_yaml;
+  std::shared_ptr<const Tokenizer> tokenizer;
+  std::shared_ptr<const WeightSource> initial_weights;
+  RunData data;
+  Budget budget;
+
+  GlobalBatch training_batch(int64_t step, const RankGroups& groups) const {
+    return load_batch(*data.training, budget.samples_of(step), config.trainer.micro_batch_size, groups);
+  }
+  double learning_rate(int64_t step) const {
+    return config.optimizer.learning_rate.at(step - 1, budget.steps());
+  }
+};
+
+// Reads the config, refuses what cannot run, and opens the data. Settings with no effect go to the console.
+Run prepare_run(const std::string& config_path, const std::vector<std::string>& overrides, Console& console);
+
+// A few lines on the model, the layout and the data.
+void describe_run(const Run& run, Console& console);
+
+}  // namespace braid

@@ -1,0 +1,44 @@
+// All settings of a run, and reading them from a file and a command line.
+#pragma once
+
+#include "distopt/optimizer_config.h"
+#include "megatron_core/data/pretraining_data.h"
+#include "megatron_core/tokenizer/tokenizer_config.h"
+#include "models/gpt/gpt_config.h"
+#include "parallel/gradient_plan.h"
+#include "training/absent_features.h"
+#include "training/trainer_config.h"
+
+namespace braid {
+
+struct RunConfig {
+  OutputConfig output;
+  TrainerConfig trainer;
+  Layout layout;
+  GradientPlanOptions gradients;
+  GptConfig model;
+  TokenizerConfig tokenizer;
+  PretrainingDataConfig data;
+  OptimizerConfig optimizer;
+  AbsentFeatures absent;
+
+  void declare(config::Schema& schema);
+  // Derives what was left open, and throws config::Conflict for settings that do not go together.
+  void resolve(int64_t tokenizer_size);
+};
+
+// A config with the schema that is bound to it.
+class Settings : Pinned {
+ public:
+  // All defaults.
+  Settings() { config.declare(schema); }
+  Settings(const std::string& path, const std::vector<std::string>& overrides);
+
+  // A line for each setting that was given and has no effect in this run.
+  std::vector<std::string> notes() const;
+
+  RunConfig config;
+  config::Schema schema;
+};
+
+}  // namespace braid

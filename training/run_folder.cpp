@@ -1,0 +1,53 @@
+#include "training/run_folder.h"
+
+#include "megatron_core/config/yaml.h"
+
+namespace braid {
+namespace {
+
+constexpr std::string_view kAdvice =
+    "Give this run a folder of its own, with name=NAME or exp_manager.explicit_log_dir=DIR";
+
+void list_differences(const config::Value& before, const config::Value& now, const std::string& path,
+                      std::string& lines) {
+  for (const config::Value& item : now.items) {
+    const config::Value* earlier = before.child(item.key);
+    const std::string item_path = config::join_path(path, item.key);
+    if (earlier == nullptr || item_path == "name" || item_path == "exp_manager") continue;
+    if (item.kind == config::Value::Kind::Map) {
+      list_differences(*earlier, item, item_path, lines);
+    } else if (earlier->describe() != item.describe()) {
+      lines += fmt::format("\n  {} was {}, and is now {}", item_path, earlier->describe(), item.describe());
+    }
+  }
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const Run& run) : path_(run.config.output.folder()) {
+  make_folders(path_);
+  lock_ = std::make_unique<File>(path_, File::Mode::Read);
+  if (!lock_->try_lock()) refuse("another run is writing to {}. {}", path_, kAdvice);
+  if (is_finished()) {
+    require_same_settings(run);
+    return;
+  }
+  // Every run writes both files at its start, so a lone config.yaml is someone's own.
+  if (path_exists(config_path()) && !path_exists(metrics_path())) {
+    refuse("{} was not written by a run, and would be overwritten. {}", config_path(), kAdvice);
+  }
+  const File metrics(metrics_path(), File::Mode::Create);
+  write_file(config_path(), run.resolved_yaml);
+}
+
+void RunFolder::require_same_settings(const Run& run) const {
+  if (!path_exists(config_path()))
+    refuse("{} is there already, from something else. {}", final_path(), kAdvice);
+  std::string differences;
+  list_differences(config::load_yaml(config_path()), config::parse_yaml(run.resolved_yaml, ""), "",
+                   differences);
+  if (!differences.empty())
+    refuse("{} holds a finished run with other settings. {}.{}", path_, kAdvice, differences);
+}
+
+}  // namespace braid

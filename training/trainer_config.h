@@ -1,0 +1,52 @@
+// The settings of the training loop itself: hardware, precision, batches, length and where the results go.
+#pragma once
+
+#include "megatron_core/config/schema.h"
+#include "megatron_core/support/range.h"
+#include "megatron_core/tensor/dtype.h"
+
+namespace braid {
+
+enum class Precision { Auto, Float32, BFloat16, Float16 };
+enum class RecomputeMode { None, Selective, Full };
+
+// Numbers that start at 0 are derived by `resolve`.
+struct TrainerConfig {
+  enum class Accelerator { Auto, Cpu, Gpu };
+
+  Accelerator accelerator = Accelerator::Auto;
+  std::optional<int> threads;
+  double timeout_s = 600;
+
+  Precision precision = Precision::Auto;
+  std::optional<bool> o2;
+  RecomputeMode recompute = RecomputeMode::None;
+
+  int64_t seed = 1234;
+  int64_t sequence_length = 0;
+  int64_t global_batch_size = 0;
+  int64_t micro_batch_size = 0;
+
+  int64_t max_steps = -1;
+  double max_epochs = -1;
+  int64_t max_tokens = -1;
+  int64_t log_interval = 10;
+  config::CountOrFraction validation_interval{1, true};
+  config::CountOrFraction validation_batches{1, true};
+
+  void declare(const config::Section& root);
+  void resolve(int data_ranks, int stages);
+
+  DType compute_type() const { return precision == Precision::BFloat16 ? DType::BFloat16 : DType::Float32; }
+  bool uses_o2() const { return precision != Precision::Float32 && o2.value_or(true); }
+};
+
+struct OutputConfig {
+  std::string name;
+  std::optional<std::string> experiment_name, parent_folder, explicit_folder;
+
+  void declare(const config::Section& root);
+  std::string folder() const;
+};
+
+}  // namespace braid
