@@ -17,4 +17,5 @@ add_subdirectory(tools)
 
 if(BRAID_TESTS)
   enable_testing()
+  add_subdirectory(tests)
 endif()

@@ -1,0 +1,55 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+add_compile_options(-O1)
+
+# braid_test_suite(NAME LIBRARY SOURCE...): the program NAME_tests, whose tests carry the label NAME.
+function(braid_test_suite name library)
+  add_executable(${name}_tests ${ARGN})
+  target_link_libraries(${name}_tests PRIVATE ${library} test_support GTest::gtest_main)
+  # Tests run side by side, so idle OpenMP threads must not spin.
+  gtest_discover_tests(${name}_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
+    PROPERTIES LABELS ${name} TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive)
+endfunction()
+
+add_library(test_support STATIC
+  support/deferred_backend.cpp
+  support/helpers.cpp
+  support/matrix.cpp
+  support/reference.cpp
+)
+target_link_libraries(test_support PUBLIC braid::megatron_core GTest::gtest)
+
+add_library(test_transport STATIC support/strict_transport.cpp)
+target_link_libraries(test_transport PUBLIC braid::parallel test_support)
+
+braid_test_suite(megatron_core ZLIB::ZLIB
+  megatron_core/autograd_test.cpp
+  megatron_core/backend_test.cpp
+  megatron_core/config_test.cpp
+  megatron_core/data_test.cpp
+  megatron_core/io_test.cpp
+  megatron_core/tensor_test.cpp
+)
+target_link_libraries(megatron_core_tests PRIVATE external::zstd)
+
+braid_test_suite(parallel test_transport
+  parallel/communicator_test.cpp
+  parallel/output_loss_test.cpp
+  parallel/schedule_test.cpp
+)
+
+braid_test_suite(training braid::training
+  distopt/optimizer_test.cpp
+  models/gpt_test.cpp
+  support/program.cpp
+  support/tiny_run.cpp
+  tools/train_test.cpp
+  training/faults_test.cpp
+  training/layout_property_test.cpp
+)
+target_link_libraries(training_tests PRIVATE test_transport rapidcheck)
+set_source_files_properties(support/program.cpp PROPERTIES COMPILE_DEFINITIONS
+  "BRAID_PROGRAM=\"$<TARGET_FILE:braid>\";BRAID_ROOT=\"${PROJECT_SOURCE_DIR}\"")
+add_dependencies(training_tests braid)

@@ -1,0 +1,35 @@
+"""Runs the built braid program, for comparisons with PyTorch and transformers."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+PROGRAM = Path(__file__).parents[2] / "build/braid"
+
+
+class Braid:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, *arguments, status=0):
+        environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
+        result = subprocess.run(
+            [PROGRAM, *map(str, arguments)], cwd=self.folder, env=environment, capture_output=True, text=True
+        )
+        assert result.returncode == status, result.stderr
+        return result
+
+    def train(self, name, config, *overrides):
+        """Returns the final/ folder and the lines of metrics.jsonl."""
+        (self.folder / f"{name}.yaml").write_text(json.dumps(config))
+        self("train", f"{name}.yaml", "model.data.index_mapping_dir=cache", *overrides)
+        run = self.folder / "runs" / name
+        return run / "final", [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture
+def braid(tmp_path):
+    return Braid(tmp_path)

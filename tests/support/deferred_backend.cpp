@@ -1,0 +1,85 @@
+#include "tests/support/deferred_backend.h"
+
+#include <sys/mman.h>
+
+#include <functional>
+#include <map>
+#include <utility>
+#include <vector>
+
+namespace braid::test {
+namespace {
+
+class DeferredBackend final : public Backend {
+ public:
+  explicit DeferredBackend(std::unique_ptr<Backend> inner) : inner_(std::move(inner)) {}
+
+  std::byte* reserve(int64_t bytes) override {
+    std::byte* segment = inner_->reserve(bytes);
+    segments_[segment] = bytes;
+    protect(PROT_NONE);
+    return segment;
+  }
+  void unreserve(std::byte* segment, int64_t bytes) noexcept override {
+    segments_.erase(segment);
+    inner_->unreserve(segment, bytes);
+  }
+
+  void read(const Tensor& tensor, void* host) override {
+    queue_.emplace_back([&] { inner_->read(tensor, host); });
+    synchronize();
+  }
+  void write(const void* host, const Tensor& tensor) override {
+    const auto* bytes = static_cast<const char*>(host);
+    queue_.emplace_back([this, tensor, copy = std::vector(bytes, bytes + tensor.bytes())] {
+      inner_->write(copy.data(), tensor);
+    });
+  }
+  void synchronize() override {
+    protect(PROT_READ | PROT_WRITE);
+    for (const auto& work : std::exchange(queue_, {})) work();
+    protect(PROT_NONE);
+  }
+
+  void run(const op::Fill& op) override { defer(op); }
+  void run(const op::Copy& op) override { defer(op); }
+  void run(const op::Add& op) override { defer(op); }
+  void run(const op::Gemm& op) override { defer(op); }
+  void run(const op::SumRows& op) override { defer(op); }
+  void run(const op::GatherRows& op) override { defer(op); }
+  void run(const op::ScatterRows& op) override { defer(op); }
+  void run(const op::Norm& op) override { defer(op); }
+  void run(const op::NormBackward& op) override { defer(op); }
+  void run(const op::Activation& op) override { defer(op); }
+  void run(const op::ActivationBackward& op) override { defer(op); }
+  void run(const op::Rotate& op) override { defer(op); }
+  void run(const op::Dropout& op) override { defer(op); }
+  void run(const op::Attention& op) override { defer(op); }
+  void run(const op::AttentionBackward& op) override { defer(op); }
+  void run(const op::LogitStatistics& op) override { defer(op); }
+  void run(const op::CrossEntropy& op) override { defer(op); }
+  void run(const op::SumOfSquares& op) override { defer(op); }
+  void run(const op::AdamW& op) override { defer(op); }
+  void run(const op::Sgd& op) override { defer(op); }
+
+ private:
+  template <class Operation>
+  void defer(const Operation& op) {
+    queue_.emplace_back([this, op] { inner_->run(op); });
+  }
+  void protect(int access) const {
+    for (const auto& [segment, bytes] : segments_) mprotect(segment, bytes, access);
+  }
+
+  std::unique_ptr<Backend> inner_;
+  std::map<std::byte*, int64_t> segments_;
+  std::vector<std::function<void()>> queue_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_deferred(std::unique_ptr<Backend> host_backend) {
+  return std::make_unique<DeferredBackend>(std::move(host_backend));
+}
+
+}  // namespace braid::test

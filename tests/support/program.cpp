@@ -1,0 +1,45 @@
+#include "tests/support/program.h"
+
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include <cstdlib>
+
+#include "megatron_core/io/text_reader.h"
+
+namespace braid::test {
+
+std::string source_path(const std::string& relative) { return BRAID_ROOT "/" + relative; }
+
+Outcome ProgramTest::braid(const std::string& arguments, const std::string& environment) const {
+  const std::string command =
+      fmt::format("cd '{0}' && XDG_CACHE_HOME='{0}/cache' {1} '{2}' {3} >stdout 2>stderr", folder.path(),
+                  environment, BRAID_PROGRAM, arguments);
+  const int status = std::system(command.c_str());
+  return {WEXITSTATUS(status), read_bytes(folder / "stdout"), read_bytes(folder / "stderr")};
+}
+
+testing::AssertionResult ProgramTest::succeeds(const std::string& arguments) const {
+  const Outcome outcome = braid(arguments);
+  if (outcome.status == 0) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "status " << outcome.status << ": " << outcome.err;
+}
+
+testing::AssertionResult ProgramTest::is_refused(const std::string& arguments,
+                                                 const std::vector<std::string>& parts) const {
+  const Outcome outcome = braid(arguments);
+  if (outcome.status == 2 && outcome.err.rfind("braid: ") == 0) return mentions(outcome.err, parts);
+  return testing::AssertionFailure() << "status " << outcome.status << ": " << outcome.err;
+}
+
+std::vector<double> ProgramTest::metric(const std::string& run, const std::string& field) const {
+  std::vector<double> values;
+  TextReader reader(folder / ("runs/" + run + "/metrics.jsonl"));
+  while (const auto line = reader.next_line()) {
+    const Json record = parse_json(*line, reader.place());
+    if (record.contains(field)) values.push_back(record[field]);
+  }
+  return values;
+}
+
+}  // namespace braid::test

@@ -1,0 +1,32 @@
+// Runs the built `braid` program as a user would, in a folder of its own.
+#pragma once
+
+#include "megatron_core/io/json.h"
+#include "tests/support/helpers.h"
+
+namespace braid::test {
+
+struct Outcome {
+  int status = 0;
+  std::string out, err;
+};
+
+// A path in the checkout.
+std::string source_path(const std::string& relative);
+
+class ProgramTest : public testing::Test {
+ protected:
+  // `arguments` go through the shell, after any `NAME=value` settings in `environment`.
+  Outcome braid(const std::string& arguments, const std::string& environment = "") const;
+  testing::AssertionResult succeeds(const std::string& arguments) const;
+  // Whether it exits with status 2 and one message, which has all these parts.
+  testing::AssertionResult is_refused(const std::string& arguments,
+                                      const std::vector<std::string>& parts) const;
+
+  // One field of a run's metrics, from the lines that have it.
+  std::vector<double> metric(const std::string& run, const std::string& field) const;
+
+  TemporaryFolder folder;
+};
+
+}  // namespace braid::test

@@ -1,0 +1,122 @@
+#include "tests/support/tiny_run.h"
+
+#include <cmath>
+
+#include "megatron_core/config/overrides.h"
+#include "megatron_core/config/yaml.h"
+#include "tests/support/deferred_backend.h"
+
+namespace braid::test {
+namespace {
+
+constexpr const char* kBase = R"(
+trainer: {precision: 32, max_steps: 100, threads: 1, timeout_s: 60}
+model:
+  num_layers: 3
+  hidden_size: 24
+  num_attention_heads: 4
+  ffn_hidden_size: 37
+  override_vocab_size: 29
+  encoder_seq_length: 13
+  global_batch_size: 12
+  micro_batch_size: 1
+  optim: {lr: 1e-2}
+)";
+
+class RaggedData final : public Dataset {
+ public:
+  explicit RaggedData(const RunConfig& config) : config_(config) {}
+
+  int64_t size() const override { return 1000; }
+
+  Sample sample(int64_t index) const override {
+    RandomKey key = RandomKey{static_cast<uint64_t>(config_.trainer.seed)}.derive(index);
+    const auto draw = [&](int64_t limit) {
+      key = key.derive("next");
+      return static_cast<int32_t>(key.bits % limit);
+    };
+    const int32_t length = 1 + draw(config_.trainer.sequence_length);
+    const int32_t scored_in_four = draw(5);
+    Sample sample = Sample::of(std::vector<int32_t>(length), std::vector<int32_t>(length));
+    for (int32_t place = 0; place < length; ++place) {
+      sample.ids[place] = draw(config_.model.vocabulary_size);
+      sample.labels[place] = draw(4) < scored_in_four ? draw(config_.model.vocabulary_size) : kUnscored;
+      if (place > 0 && draw(12) == 0) sample.segment_starts.push_back(place);
+    }
+    return sample;
+  }
+
+ private:
+  RunConfig config_;
+};
+
+// Biases and norm weights are spread around their usual values. In fp32 the matrices are enlarged too, so
+// that attention is sharp and every path matters. In bf16 they keep their usual size: on so small and sharp a
+// model, rounding alone takes even one rank's gradients further from the fp32 ones than the tolerance allows.
+class SpreadWeights final : public WeightSource {
+ public:
+  explicit SpreadWeights(const TrainerConfig& trainer)
+      : random_(trainer.seed), sharp_(trainer.precision == Precision::Float32) {}
+
+  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
+    ParameterSpec spread = spec;
+    Initializer& initializer = spread.initializer;
+    if (spec.is_vector) {
+      initializer.deviation = sharp_ || initializer.mean != 0 ? 0.2F : 0.02F;
+    } else if (sharp_) {
+      initializer.deviation = 0.7F / std::sqrt(static_cast<float>(spec.columns));
+    }
+    random_.read(spread, piece, values);
+  }
+
+ private:
+  RandomWeights random_;
+  bool sharp_;
+};
+
+}  // namespace
+
+Run tiny_run(const std::vector<std::string>& overrides) {
+  Settings settings;
+  config::Value root = config::parse_yaml(kBase, "base");
+  for (const std::string& override_text : overrides) config::apply_override(root, override_text);
+  settings.schema.read(root);
+  RunConfig& config = settings.config;
+  config.resolve(1);
+  const auto dataset = std::make_shared<RaggedData>(config);
+  const RunData data({{.name = "ragged", .training = dataset, .validation = dataset}});
+  return {.config = config,
+          .initial_weights = std::make_shared<SpreadWeights>(config.trainer),
+          .data = data,
+          .budget = Budget(config.trainer, data)};
+}
+
+std::vector<std::string> layout(int tensor, int data, int pipeline, const std::vector<std::string>& others) {
+  std::vector<std::string> overrides{fmt::format("trainer.devices={}", tensor * data * pipeline),
+                                     fmt::format("model.tensor_model_parallel_size={}", tensor),
+                                     fmt::format("model.pipeline_model_parallel_size={}", pipeline)};
+  overrides.insert(overrides.end(), others.begin(), others.end());
+  return overrides;
+}
+
+RankHooks strict_hooks(const Observer& observer) {
+  return {.wrap_backend = make_deferred, .wrap_transport = [observer](Transport& inner, Device& device) {
+            return make_strict(inner, device, observer);
+          }};
+}
+
+void with_engines(const Run& run, const std::function<void(Engine&, const RankContext&)>& body,
+                  const VerifyOptions& options) {
+  const auto rank = [&](const RankContext& context) {
+    Engine engine(run.config, options.model(run.config, context.groups), context);
+    engine.optimizer().load(*run.initial_weights);
+    body(engine, context);
+  };
+  launch(run.config, rank, options.hooks);
+}
+
+StepResult take_step(Engine& engine, const Run& run, const RankContext& context, int64_t step) {
+  return engine.train_step(run.training_batch(step, context.groups), step, run.learning_rate(step));
+}
+
+}  // namespace braid::test

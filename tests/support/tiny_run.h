@@ -1,0 +1,25 @@
+// Runs that are small enough for a unit test, and awkward on purpose.
+#pragma once
+
+#include "tests/support/strict_transport.h"
+#include "training/verify.h"
+
+namespace braid::test {
+
+// Three layers with an odd vocabulary, changed by `overrides`. Samples differ in length, in their segments
+// and in which tokens are scored. No weight starts at zero or one.
+Run tiny_run(const std::vector<std::string>& overrides);
+
+// The overrides for a layout, with any others after them.
+std::vector<std::string> layout(int tensor, int data, int pipeline,
+                                const std::vector<std::string>& others = {});
+
+// The deferred backend under the strict transport.
+RankHooks strict_hooks(const Observer& observer = {});
+
+// Calls `body` on each rank, with an engine that holds the run's initial weights.
+void with_engines(const Run& run, const std::function<void(Engine&, const RankContext&)>& body,
+                  const VerifyOptions& options = {});
+StepResult take_step(Engine& engine, const Run& run, const RankContext& context, int64_t step);
+
+}  // namespace braid::test

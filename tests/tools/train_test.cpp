@@ -1,0 +1,175 @@
+// `braid train` and `braid verify`, from the command line.
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+
+#include "megatron_core/io/safetensors.h"
+#include "tests/support/program.h"
+
+namespace braid::test {
+namespace {
+
+using Numbers = std::vector<double>;
+
+constexpr const char* kEightRanks =
+    " trainer.devices=8 model.tensor_model_parallel_size=2 model.pipeline_model_parallel_size=2"
+    " model.sequence_parallel=true model.optim.distributed=true";
+
+class Train : public ProgramTest {
+ protected:
+  Train() {
+    std::string text;
+    for (int line = 0; line < 120; ++line) text += std::to_string(line) + " bottles of milk on the wall\n";
+    folder.write("text.txt", text);
+    folder.write("tiny.yaml", R"(trainer:
+  precision: 32
+  max_steps: 12
+  val_check_interval: 5
+model:
+  num_layers: 2
+  hidden_size: 32
+  num_attention_heads: 4
+  encoder_seq_length: 16
+  global_batch_size: 8
+  hidden_dropout: 0.1
+  data: {data_prefix: text.txt}
+  optim: {lr: 1e-2, sched: {name: CosineAnnealing, warmup_steps: 1}}
+)");
+  }
+
+  std::string weights(const std::string& run) const {
+    return read_bytes(folder / ("runs/" + run + "/final/model.safetensors"));
+  }
+};
+
+TEST_F(Train, FillsTheRunFolder) {
+  const Outcome outcome = braid("train tiny.yaml");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_TRUE(mentions(outcome.out, {"step 10/12", "tokens/s", "left", "runs/tiny/final"}));
+  EXPECT_EQ(metric("tiny", "step"), (Numbers{1, 2, 3, 4, 5, 5, 6, 7, 8, 9, 10, 10, 11, 12, 12}));
+  EXPECT_EQ(metric("tiny", "tokens"), Numbers(12, 128));
+  for (const char* field : {"loss", "grad_norm", "lr", "step_s", "tokens_per_s"})
+    EXPECT_EQ(metric("tiny", field).size(), 12);
+  EXPECT_EQ(metric("tiny", "lr")[0], 0.005);
+  EXPECT_NEAR(metric("tiny", "loss")[0], std::log(257), 0.1);
+  EXPECT_LT(metric("tiny", "val_loss").back(), 3.5);
+
+  const SafetensorsReader model(folder / "runs/tiny/final/model.safetensors");
+  EXPECT_EQ(model.tensors().at("transformer.wte.weight").shape, (std::vector<int64_t>{257, 32}));
+  EXPECT_EQ(model.tensors().at("transformer.h.1.attn.c_attn.weight").shape, (std::vector<int64_t>{32, 96}));
+  EXPECT_EQ(load_json(folder / "runs/tiny/final/config.json")["model_type"], "gpt2");
+  EXPECT_TRUE(path_exists(folder / "runs/tiny/final/tokenizer.json"));
+}
+
+TEST_F(Train, GivesTheSameBitsTwiceAndFromItsOwnResolvedConfig) {
+  for (const std::string setting :
+       {kEightRanks, " trainer.threads=3 trainer.precision=bf16 model.hidden_size=160"}) {
+    std::filesystem::remove_all(folder / "runs");
+    ASSERT_TRUE(succeeds("train tiny.yaml name=first" + setting));
+    ASSERT_TRUE(succeeds("train tiny.yaml name=second" + setting));
+    ASSERT_TRUE(succeeds("train runs/first/config.yaml name=third"));
+    EXPECT_TRUE(weights("first") == weights("second"));
+    EXPECT_TRUE(weights("first") == weights("third"));
+    EXPECT_EQ(metric("first", "loss"), metric("third", "loss"));
+  }
+}
+
+TEST_F(Train, FollowsOneRankInAnotherLayoutAndWritesTheSameFile) {
+  ASSERT_TRUE(succeeds("train tiny.yaml"));
+  ASSERT_TRUE(succeeds(std::string("train tiny.yaml name=eight") + kEightRanks));
+  for (const char* field : {"loss", "val_loss"}) {
+    const Numbers expected = metric("tiny", field);
+    for (size_t i = 0; i < expected.size(); ++i) EXPECT_NEAR(metric("eight", field)[i], expected[i], 1e-4);
+  }
+  ASSERT_TRUE(succeeds("train tiny.yaml name=still model.optim.lr=0 trainer.max_steps=1"));
+  ASSERT_TRUE(succeeds(std::string("train tiny.yaml name=still8 model.optim.lr=0 trainer.max_steps=1") +
+                       kEightRanks));
+  EXPECT_TRUE(weights("still") == weights("still8"));
+}
+
+TEST_F(Train, EndsAtTheFirstLimitReached) {
+  ASSERT_TRUE(succeeds("train tiny.yaml name=tokens trainer.max_tokens=300"));
+  EXPECT_EQ(metric("tokens", "tokens"), Numbers(3, 128));
+  // The 3,358 training tokens make 209 samples, and 0.12 of them round up to 26.
+  ASSERT_TRUE(succeeds(
+      std::string("train tiny.yaml name=epochs trainer.max_steps=-1 trainer.max_epochs=0.12") + kEightRanks));
+  EXPECT_EQ(metric("epochs", "tokens"), (Numbers{128, 128, 128, 32}));
+}
+
+TEST_F(Train, LeavesAFinishedRunAsItIs) {
+  ASSERT_TRUE(succeeds("train tiny.yaml"));
+  const std::string metrics = read_bytes(folder / "runs/tiny/metrics.jsonl");
+  EXPECT_TRUE(succeeds("train tiny.yaml"));
+  EXPECT_TRUE(is_refused("train tiny.yaml model.num_layers=3",
+                         {"runs/tiny", "model.num_layers was 2, and is now 3"}));
+  EXPECT_EQ(read_bytes(folder / "runs/tiny/metrics.jsonl"), metrics);
+}
+
+TEST_F(Train, OverwritesNeitherAUsersConfigNorAnotherRun) {
+  folder.write("mine/config.yaml", "# mine");
+  EXPECT_TRUE(
+      is_refused("train tiny.yaml exp_manager.explicit_log_dir=mine", {"mine/config.yaml", "overwritten"}));
+  const File held(folder / "mine", File::Mode::Read);
+  ASSERT_TRUE(held.try_lock());
+  EXPECT_TRUE(is_refused("train tiny.yaml exp_manager.explicit_log_dir=mine", {"another run"}));
+}
+
+TEST_F(Train, RefusesWhatCannotRunBeforeWritingAnything) {
+  const auto refused = [&](const std::string& overrides, const std::vector<std::string>& parts) {
+    return is_refused("train tiny.yaml " + overrides, parts);
+  };
+  EXPECT_TRUE(refused("model.hiden_size=3", {"model.hiden_size", "nearest is model.hidden_size"}));
+  EXPECT_TRUE(refused("model.tensor_model_parallel_size=2", {"does not divide 1", "trainer.devices=2"}));
+  EXPECT_TRUE(refused("trainer.devices=3 model.tensor_model_parallel_size=3",
+                      {"4 key and value heads", "1, 2, 4", "tiny.yaml:8"}));
+  EXPECT_TRUE(refused("trainer.devices=4 model.tensor_model_parallel_size=4 model.num_query_groups=2",
+                      {"sizes are 1, 2\n"}));
+  EXPECT_TRUE(refused("trainer.devices=3 model.pipeline_model_parallel_size=3",
+                      {"3 pipeline stages", "2 layers", "tiny.yaml:6"}));
+  EXPECT_TRUE(refused("trainer.devices=3", {"global batch of 8", "3 data ranks", "is 9"}));
+  EXPECT_TRUE(refused("model.hidden_size=30", {"4 heads", "30"}));
+  EXPECT_TRUE(refused("model.max_position_embeddings=8", {"16 tokens", "8 positions"}));
+  EXPECT_TRUE(refused("model.position_embedding_type=rope model.kv_channels=7", {"pairs"}));
+  EXPECT_TRUE(refused("model.data.data_prefix=typo.txt", {"typo.txt"}));
+  EXPECT_TRUE(refused("model.data.splits_string=90/10", {"90,10,0"}));
+  EXPECT_TRUE(refused("model.fsdp=true", {"lacks FSDP"}));
+  EXPECT_TRUE(refused("trainer.accelerator=gpu", {"no GPU backend"}));
+  EXPECT_TRUE(is_refused("train absent.yaml", {"absent.yaml"}));
+  EXPECT_TRUE(is_refused("trian tiny.yaml", {"nearest is 'train'"}));
+  EXPECT_TRUE(is_refused("train", {"CONFIG"}));
+  EXPECT_FALSE(path_exists(folder / "runs"));
+}
+
+TEST_F(Train, ReportsSettingsThatHaveNoEffect) {
+  EXPECT_TRUE(mentions(
+      braid("train tiny.yaml model.megatron_amp_O2=true model.rotary_base=5 model.optim.momentum=0.9").out,
+      {"megatron_amp_O2 has no effect", "rotary_base has no effect", "momentum has no effect"}));
+}
+
+TEST_F(Train, StopsWithOneMessageWhenItDiverges) {
+  const Outcome outcome = braid(std::string("train tiny.yaml model.optim.lr=1e30") + kEightRanks);
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1);
+  EXPECT_TRUE(mentions(outcome.err, {"at step 2"}));
+  EXPECT_FALSE(path_exists(folder / "runs/tiny/final"));
+}
+
+TEST_F(Train, TheShippedConfigsVerifyWithoutWritingARun) {
+  for (const std::string name : {"quickstart", "small_recipe"}) {
+    const Outcome outcome = braid("verify '" + source_path("configs/" + name + ".yaml") +
+                                  "' model.data.data_prefix=text.txt --steps 2");
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_TRUE(mentions(outcome.out, {"step 2:", "verified"}));
+  }
+  EXPECT_FALSE(path_exists(folder / "runs"));
+}
+
+TEST_F(Train, HelpAndTheReferencePageComeFromTheSchema) {
+  EXPECT_TRUE(
+      mentions(braid("train --help").out, {"model.optim.sched.warmup_steps = 0", "Steps of linear warm-up"}));
+  EXPECT_TRUE(braid("keys --markdown").out == read_bytes(source_path("docs/keys.md")))
+      << "run: braid keys --markdown > docs/keys.md";
+}
+
+}  // namespace
+}  // namespace braid::test

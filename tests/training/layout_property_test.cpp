@@ -1,0 +1,76 @@
+// braid's promise, on drawn models, batches and layouts. Set RC_PARAMS for other seeds or more cases.
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <cstdlib>
+
+#include "megatron_core/support/text.h"
+#include "tests/support/helpers.h"
+#include "tests/support/tiny_run.h"
+
+namespace braid::test {
+namespace {
+
+int draw(int least, int most) {
+  return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(least, most + 1));
+}
+
+std::string pick(const std::vector<std::string>& options) {
+  return options[draw(0, static_cast<int>(options.size()) - 1)];
+}
+
+std::vector<std::string> draw_config() {
+  const int tensor = draw(1, 4);
+  const int data = draw(1, 4);
+  const int pipeline = draw(1, 4);
+  const int key_heads = tensor * draw(1, 2);
+  const int micro_batch = draw(1, 3);
+  std::vector<std::string> overrides = layout(tensor, data, pipeline);
+  const auto set = [&](const char* key, const auto& value) {
+    overrides.push_back(fmt::format("model.{}={}", key, value));
+  };
+
+  set("seed", draw(0, 1'000'000));
+  set("num_layers", pipeline + draw(0, 2));
+  set("hidden_size", draw(16, 41));
+  set("num_query_groups", key_heads);
+  set("num_attention_heads", key_heads * draw(1, 2));
+  set("kv_channels", 4 * draw(2, 3));
+  set("ffn_hidden_size", draw(17, 50));
+  set("override_vocab_size", draw(5, 300));
+  set("normalization", pick({"layernorm", "rmsnorm"}));
+  set("activation", pick({"gelu", "openai_gelu", "swiglu", "geglu"}));
+  set("position_embedding_type", pick({"learned_absolute", "rope"}));
+  set("rotary_percentage", pick({"1", "0.5"}));
+  for (const char* site : {"hidden_dropout", "attention_dropout", "ffn_dropout"})
+    set(site, pick({"0.1", "0.3"}));
+
+  set("encoder_seq_length", draw(8, 24));
+  set("micro_batch_size", micro_batch);
+  set("global_batch_size", micro_batch * data * draw(1, 5));
+  set("activations_checkpoint_granularity", pick({"null", "selective", "full"}));
+  set("gradient_predivide_factor", draw(1, 3));
+  for (const char* flag :
+       {"bias", "qkv_bias", "qk_layernorm", "share_embeddings_and_output_weights", "sequence_parallel",
+        "optim.distributed", "megatron_amp_O2", "prescale_gradients"}) {
+    set(flag, pick({"false", "true"}));
+  }
+  overrides.push_back("trainer.precision=" + pick({"32", "bf16"}));
+  return overrides;
+}
+
+bool holds_for_drawn_configs(const RankHooks& hooks) {
+  setenv("RC_PARAMS", "seed=1 max_success=100 noshrink=1", 0);
+  return rc::check([&] {
+    const std::vector<std::string> overrides = draw_config();
+    RC_LOG() << join(overrides, " ") << "\n";
+    verify(tiny_run(overrides), {.steps = 2, .hooks = hooks}, silent_console());
+  });
+}
+
+TEST(AnyLayout, ComputesWhatOneRankComputes) { EXPECT_TRUE(holds_for_drawn_configs({})); }
+
+TEST(AnyLayout, DoesSoOnTheTestBackendAndTransport) { EXPECT_TRUE(holds_for_drawn_configs(strict_hooks())); }
+
+}  // namespace
+}  // namespace braid::test
