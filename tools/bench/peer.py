@@ -1,0 +1,36 @@
+"""Trains a workload with PyTorch and transformers, and prints each step's seconds as JSON.
+
+Usage: peer.py WORKLOAD 32|bf16 eager|compile STEPS
+"""
+
+import json
+import sys
+import time
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+from workloads import WORKLOADS
+
+
+def main() -> None:
+    name, precision, mode, steps = sys.argv[1:]
+    workload = WORKLOADS[name]
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**workload.transformers_config())).train()
+    forward = torch.compile(model) if mode == "compile" else model
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, fused=True)
+    seconds = []
+    for _ in range(int(steps)):
+        start = time.perf_counter()
+        ids = torch.randint(workload.vocabulary, (workload.batch, workload.length))
+        with torch.autocast("cpu", dtype=torch.bfloat16, enabled=precision == "bf16"):
+            loss = forward(input_ids=ids, labels=ids).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        seconds.append(time.perf_counter() - start)
+    print(json.dumps(seconds))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""The shapes that the training benchmark runs, as braid and transformers each spell them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Workload:
+    layers: int
+    width: int
+    heads: int
+    vocabulary: int
+    llama: tuple[int, int] | None = None  # key heads and MLP width
+    batch: int = 4
+    length: int = 512
+
+    @property
+    def tokens(self) -> int:
+        return self.batch * self.length
+
+    def braid_model(self) -> dict[str, object]:
+        common: dict[str, object] = {
+            "num_layers": self.layers,
+            "hidden_size": self.width,
+            "num_attention_heads": self.heads,
+            "override_vocab_size": self.vocabulary,
+            "encoder_seq_length": self.length,
+            "max_position_embeddings": 1024,
+            "global_batch_size": self.batch,
+            "micro_batch_size": self.batch,
+        }
+        if self.llama is None:
+            return common | {"activation": "openai_gelu"}
+        return common | {
+            "num_query_groups": self.llama[0],
+            "ffn_hidden_size": self.llama[1],
+            "normalization": "rmsnorm",
+            "activation": "swiglu",
+            "position_embedding_type": "rope",
+            "bias": False,
+        }
+
+    def transformers_config(self) -> dict[str, object]:
+        common: dict[str, object] = {
+            "num_hidden_layers": self.layers,
+            "hidden_size": self.width,
+            "num_attention_heads": self.heads,
+            "vocab_size": self.vocabulary,
+            "tie_word_embeddings": True,
+            "use_cache": False,
+            "bos_token_id": 0,
+            "eos_token_id": 0,
+        }
+        if self.llama is None:
+            no_dropout = {"embd_pdrop": 0.0, "resid_pdrop": 0.0, "attn_pdrop": 0.0}
+            # The same function as gelu_new, in one fused kernel.
+            return common | no_dropout | {"model_type": "gpt2", "activation_function": "gelu_pytorch_tanh"}
+        return common | {"model_type": "llama", "num_key_value_heads": self.llama[0], "intermediate_size": self.llama[1]}
+
+
+WORKLOADS = {
+    "gpt2-124m": Workload(layers=12, width=768, heads=12, vocabulary=50257),
+    "llama-135m": Workload(layers=30, width=576, heads=9, vocabulary=49152, llama=(3, 1536)),
+    "gpt-11m": Workload(layers=6, width=384, heads=6, vocabulary=257),
+}

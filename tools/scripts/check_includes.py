@@ -1,0 +1,44 @@
+"""Checks that includes follow the architecture's arrows. Usage: check_includes.py FILE..."""
+
+import re
+import sys
+from pathlib import Path
+
+BELOW = {
+    "megatron_core": [],
+    "parallel": ["megatron_core"],
+    "models": ["parallel", "megatron_core"],
+    "distopt": ["parallel", "megatron_core"],
+    "training": ["models", "distopt", "parallel", "megatron_core"],
+    "tools": ["training", "models", "distopt", "parallel", "megatron_core"],
+}
+FOLDERS = [*BELOW, "tests"]
+INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)[">]')
+
+
+def faults(path: Path) -> list[str]:
+    folder = path.parts[0]
+    allowed = FOLDERS if folder == "tests" else [folder, *BELOW[folder]]
+    found = []
+    for number, line in enumerate(path.read_text().splitlines(), start=1):
+        match = INCLUDE.match(line)
+        if not match:
+            continue
+        bracket, header = match.groups()
+        target = header.split("/")[0]
+        if (bracket == '"' and target not in FOLDERS) or ".." in header:
+            found.append(f"{path}:{number}: write {header} from the repository root")
+        elif target in FOLDERS and target not in allowed:
+            found.append(f"{path}:{number}: {folder}/ must not include {target}/")
+    return found
+
+
+def main() -> int:
+    found = [fault for name in sys.argv[1:] for fault in faults(Path(name))]
+    for fault in found:
+        print(fault, file=sys.stderr)
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

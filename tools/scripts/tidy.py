@@ -1,0 +1,62 @@
+"""Runs clang-tidy on each source that has changed since it was last found clean.
+
+Usage, from the repository root: tidy.py BUILD_FOLDER CACHE_FOLDER
+"""
+
+import functools
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+TIDY = "clang-tidy-19"
+ROOT = Path.cwd().resolve()
+PROJECT_INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
+
+
+@functools.cache
+def included_by(path: Path) -> frozenset[Path]:
+    """The file and every project header that it reaches."""
+    headers = PROJECT_INCLUDE.findall(path.read_text())
+    return frozenset({path}).union(*(included_by(ROOT / header) for header in headers))
+
+
+def fingerprint(source: Path, command: str, version: str) -> str:
+    """Covers all that the verdict depends on, except where the checkout lies and whether warnings are errors."""
+    settings = [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
+    digest = hashlib.sha256((version + command.replace(str(ROOT), "").replace(" -Werror", "")).encode())
+    for path in sorted(included_by(source)) + [path for path in settings if path.exists()]:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def main() -> int:
+    build, cache = Path(sys.argv[1]), Path(sys.argv[2])
+    cache.mkdir(parents=True, exist_ok=True)
+    version = subprocess.run([TIDY, "--version"], capture_output=True, text=True, check=True).stdout.splitlines()[0]
+    entries = json.loads((build / "compile_commands.json").read_text())
+    markers = {
+        entry["file"]: cache / fingerprint(Path(entry["file"]).resolve(), entry["command"], version)
+        for entry in entries
+    }
+    changed = [source for source, marker in markers.items() if not marker.exists()]
+    print(f"clang-tidy: {len(changed)} of {len(markers)} sources to check", flush=True)
+
+    def is_clean(source: str) -> bool:
+        result = subprocess.run([TIDY, "--quiet", "-p", build, source], capture_output=True, text=True, check=False)
+        if result.returncode == 0:
+            markers[source].touch()
+        else:
+            print(result.stdout or result.stderr, flush=True)
+        return result.returncode == 0
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return 0 if all(list(pool.map(is_clean, changed))) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
