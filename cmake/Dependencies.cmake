@@ -7,6 +7,7 @@ find_package(hwy REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(CURL 7.85 REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 # For libraries whose CMake package is absent, differs between distributions, or (oneDNN's) demands OpenCL.
@@ -20,6 +21,8 @@ function(braid_find_library name header)
 endfunction()
 
 braid_find_library(dnnl oneapi/dnnl/dnnl.hpp)
+braid_find_library(pcre2-8 pcre2.h)
+braid_find_library(sentencepiece sentencepiece_processor.h)
 braid_find_library(utf8proc utf8proc.h)
 braid_find_library(xxhash xxhash.h)
 braid_find_library(yaml-cpp yaml-cpp/yaml.h)

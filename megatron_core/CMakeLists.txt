@@ -1,5 +1,6 @@
 braid_library(megatron_core
   autograd/attention.cpp
+  autograd/key_value_cache.cpp
   autograd/linear.cpp
   autograd/norm.cpp
   autograd/pass.cpp
@@ -17,6 +18,12 @@ braid_library(megatron_core
   backend/cpu/update.cpp
   backend/cpu/vector_kernels.cpp
   backend/device.cpp
+  chat/chat_template.cpp
+  chat/jinja.cpp
+  chat/jinja_builtins.cpp
+  chat/jinja_expression.cpp
+  chat/jinja_lexer.cpp
+  chat/jinja_value.cpp
   config/codec.cpp
   config/interpolation.cpp
   config/overrides.cpp
@@ -25,17 +32,24 @@ braid_library(megatron_core
   config/yaml.cpp
   data/blend.cpp
   data/corpus.cpp
+  data/example_dataset.cpp
+  data/example_encoder.cpp
   data/files.cpp
+  data/finetuning_data.cpp
   data/indexed_dataset.cpp
+  data/json_lines.cpp
   data/micro_batch.cpp
   data/preprocess.cpp
   data/pretraining_data.cpp
+  data/prompt_template.cpp
   data/run_data.cpp
   data/token_windows.cpp
   io/byte_stream.cpp
   io/console.cpp
   io/file.cpp
+  io/http.cpp
   io/json.cpp
+  io/model_files.cpp
   io/safetensors.cpp
   io/text_reader.cpp
   module/host_tensors.cpp
@@ -44,14 +58,22 @@ braid_library(megatron_core
   module/parameter.cpp
   module/recompute.cpp
   support/text.cpp
+  support/unicode.cpp
   tensor/pool.cpp
   tensor/random.cpp
   tensor/tensor.cpp
-  tokenizer/byte_tokenizer.cpp
+  tokenizer/added_tokens.cpp
+  tokenizer/bpe.cpp
+  tokenizer/load.cpp
+  tokenizer/regex.cpp
+  tokenizer/sentencepiece.cpp
+  tokenizer/tokenizer.cpp
   tokenizer/tokenizer_config.cpp
+  tokenizer/tokenizer_json.cpp
+  tokenizer/vocabulary.cpp
 )
 target_include_directories(braid_megatron_core SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 target_link_libraries(braid_megatron_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE OpenMP::OpenMP_CXX hwy::hwy ZLIB::ZLIB
+  PRIVATE OpenMP::OpenMP_CXX hwy::hwy ZLIB::ZLIB CURL::libcurl external::pcre2-8 external::sentencepiece
           external::dnnl external::utf8proc external::xxhash external::yaml-cpp external::zstd)

@@ -6,6 +6,9 @@ braid_library(models
   gpt/transformer_layer.cpp
   hf/family.cpp
   hf/model_writer.cpp
+  hf/pretrained.cpp
+  hf/read_config.cpp
+  hf/stored_weights.cpp
   hf/tensor_names.cpp
   hf/write_config.cpp
 )

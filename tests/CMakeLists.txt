@@ -29,8 +29,14 @@ braid_test_suite(megatron_core ZLIB::ZLIB
   megatron_core/backend_test.cpp
   megatron_core/config_test.cpp
   megatron_core/data_test.cpp
+  megatron_core/examples_test.cpp
+  megatron_core/hub_test.cpp
   megatron_core/io_test.cpp
+  megatron_core/jinja_test.cpp
   megatron_core/tensor_test.cpp
+  megatron_core/tokenizer_test.cpp
+  support/mock_server.cpp
+  support/tokenizers.cpp
 )
 target_link_libraries(megatron_core_tests PRIVATE external::zstd)
 
@@ -45,9 +51,11 @@ braid_test_suite(training braid::training
   models/gpt_test.cpp
   support/program.cpp
   support/tiny_run.cpp
+  tools/pretrained_test.cpp
   tools/train_test.cpp
   training/faults_test.cpp
   training/layout_property_test.cpp
+  training/sampling_test.cpp
 )
 target_link_libraries(training_tests PRIVATE test_transport rapidcheck)
 set_source_files_properties(support/program.cpp PROPERTIES COMPILE_DEFINITIONS

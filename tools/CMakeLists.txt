@@ -1,6 +1,10 @@
 add_executable(braid
+  cli/eval.cpp
+  cli/export.cpp
+  cli/generate.cpp
   cli/keys.cpp
   cli/main.cpp
+  cli/preprocess.cpp
   cli/train.cpp
   cli/verify.cpp
 )

@@ -3,14 +3,18 @@ braid_library(training
   agreement.cpp
   batches.cpp
   budget.cpp
+  describe.cpp
   engine.cpp
   evaluate.cpp
+  export.cpp
+  generate.cpp
   key_reference.cpp
   launch.cpp
   reporter.cpp
   run.cpp
   run_config.cpp
   run_folder.cpp
+  sampling.cpp
   trainer.cpp
   trainer_config.cpp
   verify.cpp

@@ -16,7 +16,6 @@ struct Absent {
 
 constexpr auto kAbsent = std::to_array<Absent>({
     {"trainer.num_nodes", "training on several machines", "1", "put all ranks on one with trainer.devices"},
-    {"model.restore_from_path", "loading models", "null", "train from scratch"},
     {"model.virtual_pipeline_model_parallel_size", "interleaved pipelines", "1", "remove the key"},
     {"model.pipeline_schedule", "other pipeline schedules", "1f1b", "use 1f1b"},
     {"model.fsdp", "FSDP", "false", "model.optim.distributed=true shards the optimizer's state"},

@@ -2,20 +2,31 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 namespace braid {
 namespace {
 
+// The fewest samples that hold `tokens`, or `most` if that is fewer.
+int64_t samples_holding(int64_t tokens, const RunData& data, int64_t most) {
+  if (data.uniform_length > 0) return std::min(most, ceil_div(tokens, data.uniform_length));
+  int64_t samples = 0;
+  while (tokens > 0 && samples < most) tokens -= data.training->count(samples++).tokens;
+  return samples;
+}
+
 int64_t training_samples(const TrainerConfig& trainer, const RunData& data) {
+  constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
   const int64_t batch = trainer.global_batch_size;
   const int64_t epoch = data.training->size();
-  std::vector<int64_t> limits;
-  if (trainer.max_steps > 0) limits.push_back(trainer.max_steps * batch);
+  if (epoch == 0) return 0;
+  int64_t samples = trainer.max_steps > 0 ? trainer.max_steps * batch : kUnlimited;
   if (trainer.max_epochs > 0)
-    limits.push_back(std::llround(std::ceil(trainer.max_epochs * static_cast<double>(epoch))));
+    samples =
+        std::min<int64_t>(samples, std::llround(std::ceil(trainer.max_epochs * static_cast<double>(epoch))));
   if (trainer.max_tokens > 0)
-    limits.push_back(round_up(ceil_div(trainer.max_tokens, trainer.sequence_length), batch));
-  return limits.empty() ? epoch : std::ranges::min(limits);
+    samples = std::min(samples, round_up(samples_holding(trainer.max_tokens, data, samples), batch));
+  return samples == kUnlimited ? epoch : samples;
 }
 
 }  // namespace

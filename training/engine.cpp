@@ -22,6 +22,11 @@ std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& gr
   return std::make_unique<Float16Module>(std::move(gpt), config.trainer.compute_type());
 }
 
+std::unique_ptr<Module> frozen(std::unique_ptr<Module> model) {
+  for (Parameter* parameter : model->parameters()) parameter->freeze();
+  return model;
+}
+
 Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const RankContext& context)
     : config_(config),
       context_(context),

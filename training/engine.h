@@ -11,6 +11,8 @@ namespace braid {
 
 // This rank's stage of the config's GPT, inside the wrappers that the config asks for.
 std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& groups);
+// For a model that is only evaluated: it then has no gradients and no optimizer state.
+std::unique_ptr<Module> frozen(std::unique_ptr<Module> model);
 
 struct StepResult {
   double loss = 0;           // the mean over the global batch's scored tokens

@@ -1,8 +1,34 @@
 #include "training/evaluate.h"
 
 #include <algorithm>
+#include <cmath>
+
+#include "models/hf/pretrained.h"
+#include "models/hf/write_config.h"
+#include "training/launch.h"
+#include "training/run_folder.h"
 
 namespace braid {
+namespace {
+
+std::shared_ptr<const WeightSource> saved_weights(const Run& run, Console& console) {
+  const std::string final_model = RunPaths{run.config.output.folder()}.final_model();
+  if (path_exists(final_model)) {
+    hf::Pretrained trained(final_model, console);
+    if (const auto difference = hf::first_difference(trained.model(), run.stored_as)) {
+      refuse("{} holds another model than this config describes: its {}", final_model, *difference);
+    }
+    console.line(fmt::format("evaluating the run's final model, {}", final_model));
+    return trained.open_weights();
+  }
+  if (!run.config.restore_from_path)
+    refuse("there is no {} and no model.restore_from_path, so nothing to evaluate", final_model);
+  console.line(fmt::format("evaluating the base model, {}, as there is no {}", *run.config.restore_from_path,
+                           final_model));
+  return run.initial_weights;
+}
+
+}  // namespace
 
 Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console) {
   const TrainerConfig& trainer = run.config.trainer;
@@ -16,7 +42,26 @@ Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Co
     result.loss += engine.evaluate(batch);
     result.scored_tokens += batch.counts.scored;
   }
-  result.loss /= static_cast<double>(std::max<int64_t>(result.scored_tokens, 1));
+  if (result.scored_tokens == 0) refuse("the validation data has no token to score");
+  result.loss /= static_cast<double>(result.scored_tokens);
+  return result;
+}
+
+Evaluation evaluate_saved_model(const Run& run, Console& console) {
+  if (run.budget.validation_samples() == 0) {
+    refuse(
+        "there is no validation data: set model.data.validation_ds, or a share in model.data.splits_string, "
+        "and leave trainer.limit_val_batches above 0");
+  }
+  const auto weights = saved_weights(run, console);
+  Evaluation result;
+  launch(run.config, [&](const RankContext& context) {
+    Engine engine(run.config, frozen(make_model(run.config, context.groups)), context);
+    engine.optimizer().load(*weights);
+    const Evaluation own = evaluate(engine, run, context.groups, console);
+    if (context.groups.world().rank() == 0) result = own;
+  });
+  if (!std::isfinite(result.loss)) fail("the validation loss is {}", result.loss);
   return result;
 }
 

@@ -2,27 +2,47 @@
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/config/yaml.h"
-#include "megatron_core/support/text.h"
-#include "models/gpt/gpt_model.h"
-#include "training/launch.h"
+#include "models/hf/pretrained.h"
 
 namespace braid {
 namespace {
 
+// The model's architecture and tokenizer take the place of the config's. Returns the tokenizer to use.
+TokenizerPointer adopt(const hf::Pretrained& base, Settings& settings, Console& console) {
+  RunConfig& config = settings.config;
+  const config::Value given = settings.schema.write();
+  static_cast<GptArchitecture&>(config.model) = base.model().config;
+  for (const config::Key& key : settings.schema.keys()) {
+    const std::string adopted = key.write().describe();
+    if (!settings.schema.is_set(key.path) || given.find(key.path)->describe() == adopted) continue;
+    console.line(fmt::format("note: {} has no effect: the restored model has {}", key.path, adopted));
+  }
+  if (config.tokenizer.library == TokenizerConfig::Library::Unset) return base.tokenizer();
+  if (!base.tokenizer()->parts().vocabulary) return make_tokenizer(config.tokenizer, console);
+  console.line("note: model.tokenizer has no effect: the restored model has its own");
+  return base.tokenizer();
+}
+
 Run assemble(Settings& settings, Console& console) {
   RunConfig& config = settings.config;
-  const auto tokenizer = make_tokenizer(config.tokenizer);
+  config.absent.check();
+  std::optional<hf::Pretrained> base;
+  if (config.restore_from_path) base.emplace(*config.restore_from_path, console);
+  const TokenizerPointer tokenizer =
+      base ? adopt(*base, settings, console) : make_tokenizer(config.tokenizer, console);
   config.resolve(tokenizer->vocabulary_size());
-  config.data.check();
+  config.check_data();
+  if (base) base->model().check_window(config.longest_sequence());
   for (const std::string& note : settings.notes()) console.line("note: " + note);
 
-  const auto seed = static_cast<uint64_t>(config.trainer.seed);
-  const RunData data = load_pretraining_data(config.data, {.tokenizer = *tokenizer,
-                                                           .console = console,
-                                                           .sequence_length = config.trainer.sequence_length,
-                                                           .vocabulary_size = config.model.vocabulary_size,
-                                                           .seed = seed,
-                                                           .workers = cpu_cores()});
+  const DataContext context{.tokenizer = *tokenizer,
+                            .console = console,
+                            .sequence_length = config.trainer.sequence_length,
+                            .vocabulary_size = config.model.vocabulary_size,
+                            .seed = static_cast<uint64_t>(config.trainer.seed),
+                            .workers = cpu_cores()};
+  const RunData data = config.examples.is_used() ? load_finetuning_data(config.examples, context)
+                                                 : load_pretraining_data(config.data, context);
   const Budget budget(config.trainer, data);
   const LearningRateConfig& rate = config.optimizer.learning_rate;
   if (rate.shape == LearningRateConfig::Shape::Cosine && rate.decay_length(budget.steps()) <= 0) {
@@ -30,25 +50,16 @@ Run assemble(Settings& settings, Console& console) {
         fmt::format("note: {} warm-up steps and {} constant steps leave none of the {} for the cosine",
                     rate.warmup_length(budget.steps()), rate.constant_steps, budget.steps()));
   }
-  return {.config = config,
+  Run run{.config = config,
           .resolved_yaml = config::emit_yaml(settings.schema.write()),
           .tokenizer = tokenizer,
-          .initial_weights = std::make_shared<RandomWeights>(seed),
+          .stored_as = base ? base->model() : hf::stored_as(config.model),
+          .initial_weights = std::make_shared<RandomWeights>(context.seed),
           .data = data,
           .budget = budget};
-}
-
-std::string describe_layout(const RunConfig& config) {
-  std::string text = config.layout.grid().describe();
-  if (config.layout.sequence_parallel) text += ", sequence parallel";
-  text += config.optimizer.is_distributed() ? ", distributed optimizer" : ", replicated optimizer";
-  if (config.layout.pipeline_size == 1) return text;
-  text += ", layers per stage";
-  for (const Range layers :
-       config.model.stage_layers(config.layout.pipeline_size, config.trainer.sequence_length)) {
-    text += fmt::format(" {}", layers.size());
-  }
-  return text;
+  run.stored_as.chat_template = config.examples.chat_template;
+  if (base) run.initial_weights = base->open_weights();
+  return run;
 }
 
 }  // namespace
@@ -62,31 +73,8 @@ Run prepare_run(const std::string& config_path, const std::vector<std::string>& 
   }
 }
 
-void describe_run(const Run& run, Console& console) {
-  const RunConfig& config = run.config;
-  const TrainerConfig& trainer = config.trainer;
-  double parameters = 0;
-  for (const LogicalTensor& tensor : logical_tensors(config.model))
-    parameters += static_cast<double>(tensor.rows * tensor.columns);
-  const char* precision = trainer.precision == Precision::Float32 ? "fp32"
-                          : cpu_has_bf16()                        ? "bf16"
-                                           : "bf16, which this processor multiplies in fp32";
-
-  console.line(fmt::format("model   {} parameters: {} of width {}, vocabulary {}", format_count(parameters),
-                           count_of(config.model.layers, "layer"), config.model.hidden_size,
-                           config.model.vocabulary_size));
-  console.line(fmt::format("ranks   {} on the CPU ({}), {} each, in {}", config.layout.devices,
-                           cpu_instruction_sets().front(), count_of(threads_per_rank(config), "thread"),
-                           precision));
-  console.line("layout  " + describe_layout(config));
-  console.line(fmt::format("steps   {} of {} x {} tokens, in micro-batches of {}", run.budget.steps(),
-                           trainer.global_batch_size, trainer.sequence_length, trainer.micro_batch_size));
-  for (const DataSource& source : run.data.sources) {
-    const double epochs = static_cast<double>(run.budget.samples()) * source.weight /
-                          static_cast<double>(source.training->size());
-    console.line(fmt::format("data    {}: {:.3g} epochs of {}, and {} for validation", source.name, epochs,
-                             count_of(source.training->size(), "sample"), source.validation->size()));
-  }
+void Run::require_training_data() const {
+  if (data.training->size() == 0) refuse("there is nothing to train on: set model.data.train_ds.file_names");
 }
 
 }  // namespace braid

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "megatron_core/module/logical.h"
+#include "models/hf/family.h"
 #include "training/batches.h"
 #include "training/budget.h"
 #include "training/run_config.h"
@@ -12,10 +13,13 @@ struct Run {
   RunConfig config;
   std::string resolved_yaml;
   std::shared_ptr<const Tokenizer> tokenizer;
+  hf::StoredModel stored_as;
   std::shared_ptr<const WeightSource> initial_weights;
   RunData data;
   Budget budget;
 
+  // A config that is only evaluated needs none.
+  void require_training_data() const;
   GlobalBatch training_batch(int64_t step, const RankGroups& groups) const {
     return load_batch(*data.training, budget.samples_of(step), config.trainer.micro_batch_size, groups);
   }
@@ -26,8 +30,5 @@ struct Run {
 
 // Reads the config, refuses what cannot run, and opens the data. Settings with no effect go to the console.
 Run prepare_run(const std::string& config_path, const std::vector<std::string>& overrides, Console& console);
-
-// A few lines on the model, the layout and the data.
-void describe_run(const Run& run, Console& console);
 
 }  // namespace braid

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "distopt/optimizer_config.h"
+#include "megatron_core/data/finetuning_data.h"
 #include "megatron_core/data/pretraining_data.h"
 #include "megatron_core/tokenizer/tokenizer_config.h"
 #include "models/gpt/gpt_config.h"
@@ -16,15 +17,20 @@ struct RunConfig {
   TrainerConfig trainer;
   Layout layout;
   GradientPlanOptions gradients;
+  std::optional<std::string> restore_from_path;
   GptConfig model;
   TokenizerConfig tokenizer;
   PretrainingDataConfig data;
+  FinetuningDataConfig examples;
   OptimizerConfig optimizer;
   AbsentFeatures absent;
 
   void declare(config::Schema& schema);
   // Derives what was left open, and throws config::Conflict for settings that do not go together.
   void resolve(int64_t tokenizer_size);
+  void check_data() const;
+
+  int64_t longest_sequence() const;
 };
 
 // A config with the schema that is bound to it.

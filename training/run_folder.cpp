@@ -24,30 +24,30 @@ void list_differences(const config::Value& before, const config::Value& now, con
 
 }  // namespace
 
-RunFolder::RunFolder(const Run& run) : path_(run.config.output.folder()) {
-  make_folders(path_);
-  lock_ = std::make_unique<File>(path_, File::Mode::Read);
-  if (!lock_->try_lock()) refuse("another run is writing to {}. {}", path_, kAdvice);
+RunFolder::RunFolder(const Run& run) : paths_{run.config.output.folder()} {
+  make_folders(paths_.folder);
+  lock_ = std::make_unique<File>(paths_.folder, File::Mode::Read);
+  if (!lock_->try_lock()) refuse("another run is writing to {}. {}", paths_.folder, kAdvice);
   if (is_finished()) {
     require_same_settings(run);
     return;
   }
   // Every run writes both files at its start, so a lone config.yaml is someone's own.
-  if (path_exists(config_path()) && !path_exists(metrics_path())) {
-    refuse("{} was not written by a run, and would be overwritten. {}", config_path(), kAdvice);
+  if (path_exists(paths_.config()) && !path_exists(paths_.metrics())) {
+    refuse("{} was not written by a run, and would be overwritten. {}", paths_.config(), kAdvice);
   }
-  const File metrics(metrics_path(), File::Mode::Create);
-  write_file(config_path(), run.resolved_yaml);
+  const File metrics(paths_.metrics(), File::Mode::Create);
+  write_file(paths_.config(), run.resolved_yaml);
 }
 
 void RunFolder::require_same_settings(const Run& run) const {
-  if (!path_exists(config_path()))
-    refuse("{} is there already, from something else. {}", final_path(), kAdvice);
+  if (!path_exists(paths_.config()))
+    refuse("{} is there already, from something else. {}", paths_.final_model(), kAdvice);
   std::string differences;
-  list_differences(config::load_yaml(config_path()), config::parse_yaml(run.resolved_yaml, ""), "",
+  list_differences(config::load_yaml(paths_.config()), config::parse_yaml(run.resolved_yaml, ""), "",
                    differences);
   if (!differences.empty())
-    refuse("{} holds a finished run with other settings. {}.{}", path_, kAdvice, differences);
+    refuse("{} holds a finished run with other settings. {}.{}", paths_.folder, kAdvice, differences);
 }
 
 }  // namespace braid

@@ -5,6 +5,7 @@
 
 #include "megatron_core/support/text.h"
 #include "models/hf/model_writer.h"
+#include "training/describe.h"
 #include "training/evaluate.h"
 #include "training/launch.h"
 #include "training/reporter.h"
@@ -47,21 +48,23 @@ void run_steps(Engine& engine, const Run& run, const RankGroups& groups, Reporte
 }  // namespace
 
 void train(const Run& run, Console& console) {
+  run.require_training_data();
   const RunFolder folder(run);
   if (folder.is_finished()) {
-    console.line(fmt::format("this run has finished already; its model is in {}", folder.final_path()));
+    console.line(
+        fmt::format("this run has finished already; its model is in {}", folder.paths().final_model()));
     return;
   }
   describe_run(run, console);
   const auto start = Clock::now();
-  Reporter reporter(folder.metrics_path(), run, console);
+  Reporter reporter(folder.paths().metrics(), run, console);
   std::unique_ptr<hf::ModelWriter> writer;
   launch(run.config, [&](const RankContext& context) {
     Engine engine(run.config, make_model(run.config, context.groups), context);
     engine.optimizer().load(*run.initial_weights);
     run_steps(engine, run, context.groups, reporter, console);
     if (context.groups.world().rank() == 0) {
-      writer = std::make_unique<hf::ModelWriter>(folder.final_path(), run.config.model, *run.tokenizer,
+      writer = std::make_unique<hf::ModelWriter>(folder.paths().final_model(), run.stored_as, *run.tokenizer,
                                                  StoredType::Float32);
     }
     context.barrier();
@@ -69,7 +72,7 @@ void train(const Run& run, Console& console) {
   });
   writer->finish();
   console.line(fmt::format("finished in {}; the model is in {}", format_duration(seconds_since(start)),
-                           folder.final_path()));
+                           folder.paths().final_model()));
 }
 
 }  // namespace braid

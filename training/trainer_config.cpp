@@ -11,7 +11,6 @@ namespace {
 
 using config::conflict;
 
-constexpr int64_t kDefaultSequenceLength = 1024;
 constexpr int64_t kDefaultGlobalBatch = 16;
 constexpr int64_t kGoodMicroBatchTokens = 2048;  // enough for GEMMs to run at full speed
 constexpr double kCountLimit = 1 << 24;
@@ -74,7 +73,8 @@ void TrainerConfig::declare(const config::Section& root) {
     model.key(name, field, help).at_least(1).below(kCountLimit).derived();
   };
   model.key("seed", seed, "Decides the initial weights, the data order and dropout.");
-  count("encoder_seq_length", sequence_length, "Tokens in a sample. Default: 1024.");
+  count("encoder_seq_length", sequence_length,
+        "Tokens in a sample. Default: 1024, or the model's positions if they are fewer.");
   count("global_batch_size", global_batch_size, "Samples in a step, over all ranks. Default: 16.");
   count("micro_batch_size", micro_batch_size,
         "Samples in one pass on one rank. Default: up to 2048 tokens' worth.");
@@ -104,7 +104,6 @@ void TrainerConfig::resolve(int data_ranks, int stages) {
              "the interval must be above 0; trainer.limit_val_batches=0 turns validation off");
   }
   if (precision == Precision::Auto) precision = cpu_has_bf16() ? Precision::BFloat16 : Precision::Float32;
-  if (sequence_length == 0) sequence_length = kDefaultSequenceLength;
   if (global_batch_size == 0) global_batch_size = kDefaultGlobalBatch;
   if (micro_batch_size == 0)
     micro_batch_size = choose_micro_batch(ceil_div(global_batch_size, data_ranks), sequence_length, stages);

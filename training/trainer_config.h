@@ -35,6 +35,7 @@ struct TrainerConfig {
   config::CountOrFraction validation_batches{1, true};
 
   void declare(const config::Section& root);
+  // The sequence length must be known.
   void resolve(int data_ranks, int stages);
 
   DType compute_type() const { return precision == Precision::BFloat16 ? DType::BFloat16 : DType::Float32; }

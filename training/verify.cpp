@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "megatron_core/backend/cpu/cpu_backend.h"
 #include "training/agreement.h"
 
 namespace braid {
@@ -12,7 +13,7 @@ namespace {
 RunConfig on_one_rank(RunConfig config) {
   config.layout = {};
   config.gradients = {};
-  config.trainer.threads.reset();
+  config.trainer.threads = cpu_cores();  // the layout's ranks are waiting meanwhile
   config.trainer.recompute = RecomputeMode::None;
   config.optimizer.name = {
       .rule = OptimizerConfig::Rule::Sgd};  // its update is thrown away, and SGD keeps no state

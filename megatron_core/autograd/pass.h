@@ -10,12 +10,16 @@
 
 namespace braid {
 
+class KeyValueCache;
+
 struct PassOptions {
   DType dtype = DType::Float32;  // of activations, their gradients, and weights as operations see them
   bool training = true;          // false: no dropout and no tape
   bool selective_recompute = false;
   RandomKey dropout_key;  // the step's
   float loss_seed = 1;    // the gradient of each scored token's loss
+  // Set when generating. A model then gives the scored rows' logits in place of a loss.
+  KeyValueCache* cache = nullptr;
 };
 
 // A MicroBatch's arrays in the backend's memory.

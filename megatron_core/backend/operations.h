@@ -113,7 +113,8 @@ struct Dropout {
   DropoutMask mask;
 };
 
-// Causal attention within each segment of rows. Consecutive query heads share a key and value head.
+// Causal attention within each segment of rows. Consecutive query heads share a key and value head. For a
+// single segment, forward only, `key` and `value` may begin with more rows: the past, which every query sees.
 struct Attention {
   Tensor query, key, value;  // [rows, heads * head_size]
   Tensor segment_offsets;    // int32 [segments + 1]

@@ -14,11 +14,11 @@ namespace {
 namespace fs = std::filesystem;
 
 // Part of every cache name. Raise it when the same input would be tokenized differently.
-constexpr uint64_t kCacheVersion = 1;
+constexpr int64_t kCacheVersion = 1;
 
 std::string cache_name(const PreprocessJob& job, const Tokenizer& tokenizer) {
-  RandomKey hash = RandomKey{kCacheVersion}
-                       .derive(tokenizer.fingerprint())
+  RandomKey hash = RandomKey{tokenizer.fingerprint()}
+                       .derive(kCacheVersion)
                        .derive(job.json_key)
                        .derive(job.append_eod ? 1 : 0);
   for (const std::string& path : job.files) {
@@ -56,7 +56,8 @@ Corpus open_corpus(const std::string& source, const RawTextOptions& options, con
     const PreprocessResult result = preprocess(job, context.tokenizer, context.console);
     context.console.line(fmt::format("tokenized {}: {}", source, result.describe()));
   }
-  return {std::make_shared<IndexedDataset>(job.prefix), std::ranges::none_of(job.files, is_json_lines)};
+  const auto has_lines = [&](const std::string& path) { return is_json_lines(path, job.json_key); };
+  return {std::make_shared<IndexedDataset>(job.prefix), std::ranges::none_of(job.files, has_lines)};
 }
 
 }  // namespace braid

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <set>
 
-#include "megatron_core/io/file.h"
+#include "megatron_core/data/json_lines.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 
@@ -49,11 +49,18 @@ std::vector<std::string> find_files(const std::string& source) {
   return {files.begin(), files.end()};
 }
 
-bool is_json_lines(const std::string& path) {
+bool is_json_lines(const std::string& path, const std::string& key) {
   fs::path name = lowercase(path);
   if (name.extension() == ".gz" || name.extension() == ".zst" || name.extension() == ".zstd")
     name = name.stem();
-  return name.extension() == ".jsonl" || name.extension() == ".ndjson" || name.extension() == ".json";
+  if (name.extension() == ".jsonl" || name.extension() == ".ndjson" || name.extension() == ".json")
+    return true;
+  if (!fs::is_regular_file(path))
+    refuse("{} is not a regular file; braid cannot read a corpus from a pipe or a device", path);
+  if (!trim(TextReader(path).next()).starts_with('{')) return false;
+  TextReader reader(path);
+  const auto line = next_json_line(reader);
+  return line && Json::parse(line->text, nullptr, false).contains(key);
 }
 
 }  // namespace braid

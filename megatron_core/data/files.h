@@ -10,7 +10,8 @@ namespace braid {
 // is sorted, and never empty.
 std::vector<std::string> find_files(const std::string& source);
 
-// By name: .jsonl, .ndjson or .json, perhaps followed by .gz or .zst.
-bool is_json_lines(const std::string& path);
+// By name: .jsonl, .ndjson or .json, perhaps followed by .gz or .zst. Under any other name, a file whose
+// first line is a JSON object with this key.
+bool is_json_lines(const std::string& path, const std::string& key);
 
 }  // namespace braid

@@ -1,144 +1,122 @@
 #include "megatron_core/data/preprocess.h"
 
-#include <deque>
-#include <future>
-
 #include "megatron_core/data/files.h"
 #include "megatron_core/data/indexed_dataset.h"
-#include "megatron_core/io/json.h"
-#include "megatron_core/io/text_reader.h"
-#include "megatron_core/support/error.h"
+#include "megatron_core/data/json_lines.h"
+#include "megatron_core/support/ordered_workers.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
 namespace {
 
-constexpr size_t kBatchBytes = 256 << 10;
+constexpr size_t kLongestPassage = size_t{64} << 20;
 
-// A document, or a part of a long one.
+// A JSON line that holds a document, or (with no place) a part of a text file.
 struct Passage {
-  std::string text;
-  std::string json_place;  // not empty if `text` is a JSON line that is still to be parsed
+  JsonLine source;
+  bool starts_document = true;
   bool ends_document = true;
-  std::vector<int32_t> ids;
 };
 
-using Batch = std::vector<Passage>;
+struct Tokenized {
+  std::vector<int32_t> ids;
+  bool ends_document = true;
+};
 
-std::string document_text(const Passage& line, const std::string& key) {
-  const Json record = parse_json(line.text, line.json_place);
-  if (!record.is_object()) {
-    refuse(R"({}: each line must be a JSON object such as {{"{}": "..."}}, and this is a JSON {})",
-           line.json_place, key, record.type_name());
-  }
-  const auto field = record.find(key);
-  if (field == record.end()) {
-    refuse("{}: there is no field '{}'; the line has {}. Name the right one as the JSON key", line.json_place,
-           key, list_keys(record));
-  }
-  if (!field->is_string()) {
-    refuse("{}: the field '{}' must be a string, and is a JSON {}", line.json_place, key, field->type_name());
-  }
-  return field->get<std::string>();
+std::string document_text(const JsonLine& line, const std::string& key) {
+  const Json record = line.parse();
+  std::string text;
+  reading(line.place, [&] {
+    const Json& field = field_of(record, key, "Name the right one as the JSON key");
+    if (!field.is_string())
+      refuse("the field '{}' must be a string, and is a JSON {}", key, field.type_name());
+    text = field;
+  });
+  return text;
 }
 
-// Reads on this thread, tokenizes batches on others, and writes them here in their original order.
-class Pipeline {
+// An empty document gets no ids at all.
+Tokenized tokenize(const Passage& passage, const PreprocessJob& job, const Tokenizer& tokenizer) {
+  const std::string text =
+      passage.source.place.empty() ? passage.source.text : document_text(passage.source, job.json_key);
+  if (text.empty() && passage.starts_document) return {};
+  std::vector<int32_t> ids =
+      passage.starts_document ? tokenizer.encode(text) : tokenizer.encode_following(text);
+  const TokenizerParts& parts = tokenizer.parts();
+  if (passage.starts_document) ids.insert(ids.begin(), parts.prefix.begin(), parts.prefix.end());
+  if (passage.ends_document) ids.insert(ids.end(), parts.suffix.begin(), parts.suffix.end());
+  if (passage.ends_document && job.append_eod) ids.push_back(tokenizer.end_of_document());
+  return {std::move(ids), passage.ends_document};
+}
+
+// Cuts a text file into passages where that changes no id.
+class TextCutter {
  public:
-  Pipeline(const PreprocessJob& job, const Tokenizer& tokenizer)
-      : job_(job), tokenizer_(tokenizer), writer_(job.prefix, tokenizer.vocabulary_size()) {}
+  explicit TextCutter(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
-  void add(Passage passage) {
-    batch_bytes_ += passage.text.size() + sizeof passage;
-    batch_.push_back(std::move(passage));
-    if (batch_bytes_ >= kBatchBytes) submit();
-  }
-
-  PreprocessResult finish() {
-    submit();
-    while (!running_.empty()) write_oldest();
-    writer_.finish();
-    return {writer_.documents(), writer_.tokens(), empty_documents_};
+  std::optional<Passage> next(TextReader& reader) {
+    while (!ended_) {
+      const std::string more = reader.next();
+      pending_ += more;
+      ended_ = more.empty();
+      const size_t cut = ended_ ? pending_.size() : tokenizer_.late_cut(pending_);
+      if (cut == 0 && pending_.size() > kLongestPassage) {
+        refuse(
+            "{}: {} MB of text have no space at which this tokenizer can start afresh; give it as JSONL "
+            "documents",
+            reader.path(), kLongestPassage >> 20);
+      }
+      if (cut == 0 && !ended_) continue;
+      Passage passage{{pending_.substr(0, cut)}, std::exchange(at_start_, false), ended_};
+      pending_.erase(0, cut);
+      return passage;
+    }
+    return std::nullopt;
   }
 
  private:
-  void submit() {
-    if (std::ssize(running_) >= job_.workers) write_oldest();
-    running_.push_back(std::async(std::launch::async, &Pipeline::tokenize, this, std::exchange(batch_, {})));
-    batch_bytes_ = 0;
-  }
-
-  Batch tokenize(Batch batch) const {
-    for (Passage& passage : batch) {
-      if (!passage.json_place.empty()) passage.text = document_text(passage, job_.json_key);
-      tokenizer_.encode(passage.text, passage.ids);
-    }
-    return batch;
-  }
-
-  void write_oldest() {
-    for (const Passage& passage : running_.front().get()) {
-      writer_.append(passage.ids);
-      document_has_text_ |= !passage.text.empty();
-      if (passage.ends_document) end_document();
-    }
-    running_.pop_front();
-  }
-
-  void end_document() {
-    if (!std::exchange(document_has_text_, false)) {
-      ++empty_documents_;
-      return;
-    }
-    if (job_.append_eod) writer_.append(std::vector{tokenizer_.end_of_document()});
-    writer_.end_document();
-  }
-
-  const PreprocessJob& job_;
   const Tokenizer& tokenizer_;
-  IndexedDatasetWriter writer_;
-  Batch batch_;
-  size_t batch_bytes_ = 0;
-  bool document_has_text_ = false;
-  int64_t empty_documents_ = 0;
-  std::deque<std::future<Batch>> running_;
+  std::string pending_;
+  bool at_start_ = true;
+  bool ended_ = false;
 };
 
 }  // namespace
 
 std::string PreprocessResult::describe() const {
   const std::string skipped =
-      empty_documents > 0 ? fmt::format("; {} empty ones left out", empty_documents) : "";
+      empty_documents > 0 ? fmt::format("; {} left out", count_of(empty_documents, "empty one")) : "";
   return fmt::format("{} in {}{}", count_of(tokens, "token"), count_of(documents, "document"), skipped);
 }
 
 PreprocessResult preprocess(const PreprocessJob& job, const Tokenizer& tokenizer, Console& console) {
-  int64_t total_bytes = 1;
-  for (const std::string& path : job.files) total_bytes += File(path, File::Mode::Read).size();
-  int64_t finished_bytes = 0;
-  Pipeline pipeline(job, tokenizer);
+  FileProgress progress(job.files, console);
+  IndexedDatasetWriter writer(job.prefix, tokenizer.vocabulary_size());
+  int64_t documents_read = 0;
+  const auto write = [&](const Tokenized& passage) {
+    writer.append(passage.ids);
+    if (!passage.ends_document) return;
+    writer.end_document();
+    ++documents_read;
+  };
+  OrderedWorkers<Passage, Tokenized> workers(
+      job.workers, [&](const Passage& passage) { return tokenize(passage, job, tokenizer); }, write);
   for (const std::string& path : job.files) {
-    TextReader reader(path);
-    int64_t shown = 0;
-    const auto add = [&](Passage passage) {
-      pipeline.add(std::move(passage));
-      if (std::exchange(shown, reader.consumed()) == reader.consumed()) return;
-      console.progress_bar("tokenizing",
-                           static_cast<double>(finished_bytes + shown) / static_cast<double>(total_bytes));
-    };
-    if (is_json_lines(path)) {
-      while (auto line = reader.next_line()) {
-        if (!trim(*line).empty()) add({.text = std::move(*line), .json_place = reader.place()});
+    TextCutter cutter(tokenizer);
+    progress.read(path, [&, has_lines = is_json_lines(path, job.json_key)](TextReader& reader) {
+      std::optional<Passage> passage;
+      if (!has_lines) {
+        passage = cutter.next(reader);
+      } else if (auto line = next_json_line(reader)) {
+        passage = Passage{std::move(*line)};
       }
-    } else {
-      for (std::string text = reader.next(); !text.empty(); text = reader.next()) {
-        add({.text = text, .ends_document = false});
-      }
-      add({});
-    }
-    finished_bytes += reader.consumed();
+      if (passage) workers.add(*passage, passage->source.text.size());
+      return passage.has_value();
+    });
   }
-  return pipeline.finish();
+  workers.finish();
+  writer.finish();
+  return {writer.documents(), writer.tokens(), documents_read - writer.documents()};
 }
 
 }  // namespace braid

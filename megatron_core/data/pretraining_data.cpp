@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "megatron_core/data/blend.h"
 #include "megatron_core/data/corpus.h"
 #include "megatron_core/data/token_windows.h"
 #include "megatron_core/support/text.h"
@@ -21,7 +22,8 @@ struct WeightedName {
 std::vector<WeightedName> parse_sources(const std::vector<std::string>& items) {
   if (items.empty())
     conflict({"model.data.data_prefix"},
-             "there is no data: name a text file, a folder or a .bin/.idx prefix");
+             "there is no data: name a text file, a folder or a .bin/.idx prefix, or for fine-tuning set "
+             "model.data.train_ds.file_names");
   std::vector<WeightedName> sources;
   const bool weighted = items.size() > 1 && parse_number(items.front());
   for (size_t at = 0; at < items.size(); ++at) {
@@ -87,13 +89,16 @@ void PretrainingDataConfig::check() const {
 
 RunData load_pretraining_data(const PretrainingDataConfig& config, const DataContext& context) {
   const auto [training_end, validation_end] = parse_splits(config.splits_string);
+  const bool marks_documents =
+      config.reset_attention_mask || config.reset_position_ids || config.eod_mask_loss;
   const WindowOptions options{.length = context.sequence_length,
                               .vocabulary_size = context.vocabulary_size,
-                              .end_of_document = context.tokenizer.end_of_document(),
+                              .end_of_document = marks_documents ? context.tokenizer.end_of_document() : -1,
                               .reset_attention_mask = config.reset_attention_mask,
                               .reset_position_ids = config.reset_position_ids,
                               .eod_mask_loss = config.eod_mask_loss};
   std::vector<DataSource> sources;
+  std::vector<DatasetPointer> validation_sets;
   for (const auto& [weight, name] : parse_sources(config.data_prefix)) {
     const Corpus corpus = open_corpus(name,
                                       {.json_key = config.json_key,
@@ -101,8 +106,9 @@ RunData load_pretraining_data(const PretrainingDataConfig& config, const DataCon
                                        .cache_folder = config.index_mapping_dir},
                                       context);
     const CorpusSplit training_split = split_corpus(corpus, 0, training_end);
-    const RandomKey shuffle = RandomKey{context.seed}.derive("data").derive(std::ssize(sources));
-    const auto training = std::make_shared<TokenWindows>(training_split, options, shuffle);
+
+    const auto training =
+        std::make_shared<TokenWindows>(training_split, options, context.shuffle_key(std::ssize(sources)));
     const auto validation = std::make_shared<TokenWindows>(split_corpus(corpus, training_end, validation_end),
                                                            options, std::nullopt);
     if (training->size() == 0) {
@@ -114,9 +120,12 @@ RunData load_pretraining_data(const PretrainingDataConfig& config, const DataCon
       context.console.line(
           fmt::format("note: {} is too small for its validation share to hold anything", name));
     }
-    sources.push_back({name, weight.value_or(static_cast<double>(training->size())), training, validation});
+    sources.push_back({name, weight.value_or(static_cast<double>(training->size())), training});
+    validation_sets.push_back(validation);
   }
-  return RunData(std::move(sources));
+  RunData data(std::move(sources), mix(validation_sets));
+  data.uniform_length = options.length;
+  return data;
 }
 
 }  // namespace braid

@@ -4,20 +4,18 @@
 
 namespace braid {
 
-RunData::RunData(std::vector<DataSource> from) : sources(std::move(from)) {
+RunData::RunData(std::vector<DataSource> from, DatasetPointer held_out)
+    : sources(std::move(from)), validation(std::move(held_out)) {
   double total_weight = 0;
   for (const DataSource& source : sources) total_weight += source.weight;
   std::vector<DatasetPointer> training_sets;
-  std::vector<DatasetPointer> validation_sets;
   std::vector<double> weights;
   for (DataSource& source : sources) {
     source.weight /= total_weight;
     weights.push_back(source.weight);
     training_sets.push_back(source.training);
-    validation_sets.push_back(source.validation);
   }
   training = sources.size() == 1 ? training_sets.front() : std::make_shared<Blend>(training_sets, weights);
-  validation = mix(validation_sets);
 }
 
 }  // namespace braid

@@ -5,6 +5,7 @@
 
 #include "megatron_core/data/dataset.h"
 #include "megatron_core/io/console.h"
+#include "megatron_core/tensor/random.h"
 #include "megatron_core/tokenizer/tokenizer.h"
 
 namespace braid {
@@ -17,21 +18,24 @@ struct DataContext {
   int64_t vocabulary_size = 0;  // the model's
   uint64_t seed = 0;
   int workers = 1;
+
+  RandomKey shuffle_key(int64_t source) const { return RandomKey{seed}.derive("data").derive(source); }
 };
 
 struct DataSource {
   std::string name;
   double weight = 1;
-  DatasetPointer training, validation;
+  DatasetPointer training;
 };
 
 struct RunData {
   // Scales the weights to add up to 1.
-  explicit RunData(std::vector<DataSource> from);
+  RunData(std::vector<DataSource> from, DatasetPointer held_out);
 
   std::vector<DataSource> sources;
   DatasetPointer training;
-  DatasetPointer validation;  // it may have no samples
+  DatasetPointer validation;   // it may have no samples
+  int64_t uniform_length = 0;  // of every training sample; 0 if they differ
 };
 
 }  // namespace braid

@@ -8,6 +8,7 @@
 
 #include <filesystem>
 #include <random>
+#include <vector>
 
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
@@ -111,6 +112,12 @@ void publish(const std::string& from, const std::string& to) {
   File(from, File::Mode::Read).sync();
   if (rename(from.c_str(), to.c_str()) != 0) fail("cannot write {}: {}", to, reason());
   File(fs::absolute(to).parent_path(), File::Mode::Read).sync();
+}
+
+void publish_folder(const std::string& from, const std::string& to) {
+  if (!is_folder(to)) return publish(from, to);
+  for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(from), {}))
+    publish(file, to / file.filename());
 }
 
 std::string temporary_name(const std::string& path) {

@@ -62,6 +62,9 @@ void make_folders(const std::string& path);
 std::string user_cache_folder();
 // Replaces `to` in one step, which survives a crash once this returns.
 void publish(const std::string& from, const std::string& to);
+// The same for a folder. If `to` is an existing folder, which may be a mount point or a link, the files move
+// into it.
+void publish_folder(const std::string& from, const std::string& to);
 // A name beside `path` that no other writer uses, to write to and then publish.
 std::string temporary_name(const std::string& path);
 // A reader sees the old contents or the new, never a part.

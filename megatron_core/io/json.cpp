@@ -10,6 +10,12 @@ namespace {
 constexpr size_t kLargestFile = size_t{256} << 20;
 constexpr int kMostDepth = 100;  // copying and printing a value recurse
 
+// Without the library's "[json.exception...]".
+std::string_view reason_of(const Json::exception& error) {
+  const std::string_view text = error.what();
+  return text.substr(text.find("] ") + 2);
+}
+
 void check_depth(const Json& value, int depth, std::string_view place) {
   if (!value.is_structured()) return;
   if (depth > kMostDepth) refuse("{}: the JSON nests more than {} levels deep", place, kMostDepth);
@@ -24,8 +30,7 @@ Json parse_json(std::string_view text, std::string_view place) {
     check_depth(value, 0, place);
     return value;
   } catch (const Json::exception& error) {
-    std::string_view reason = error.what();
-    reason.remove_prefix(reason.find("] ") + 2);
+    std::string_view reason = reason_of(error);
     // In a one-line text the library's "line 1" would contradict the line in `place`.
     if (const size_t column = reason.find("column ");
         text.find('\n') == std::string_view::npos && column < 32) {
@@ -38,6 +43,16 @@ Json parse_json(std::string_view text, std::string_view place) {
 Json load_json(const std::string& path) { return parse_json(read_text(path, kLargestFile), path); }
 
 void save_json(const std::string& path, const Json& value) { write_file(path, value.dump(2) + "\n"); }
+
+void reading(std::string_view place, const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const InputError& error) {
+    refuse("{}: {}", place, error.what());
+  } catch (const Json::exception& error) {
+    refuse("{}: {}", place, reason_of(error));
+  }
+}
 
 std::string list_keys(const Json& object) {
   std::vector<std::string> keys;

@@ -3,8 +3,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "megatron_core/support/error.h"
 
 namespace braid {
 
@@ -14,6 +18,29 @@ using Json = nlohmann::json;
 Json parse_json(std::string_view text, std::string_view place);
 Json load_json(const std::string& path);
 void save_json(const std::string& path, const Json& value);
+
+// Runs code that reads parsed JSON. Whatever it refuses, or finds missing or mistyped, is reported under
+// `place`.
+void reading(std::string_view place, const std::function<void()>& body);
+
+// A field that is absent or null gives nothing. One of another type is refused by name.
+template <class T>
+std::optional<T> get_optional(const Json& object, const char* key) {
+  const auto found = object.find(key);
+  if (found == object.end() || found->is_null()) return std::nullopt;
+  constexpr bool kWhole = std::is_integral_v<T> && !std::is_same_v<T, bool>;
+  if (std::string_view(found->type_name()) != Json(T{}).type_name() ||
+      (kWhole && !found->is_number_integer())) {
+    refuse("{} is {:.80}, and must be a JSON {}", key, found->dump(),
+           kWhole ? "integer" : Json(T{}).type_name());
+  }
+  return found->get<T>();
+}
+
+template <class T>
+T get_or(const Json& object, const char* key, T fallback) {
+  return get_optional<T>(object, key).value_or(std::move(fallback));
+}
 
 // "a, b, c": an object's keys, for a message about a missing one.
 std::string list_keys(const Json& object);

@@ -129,18 +129,23 @@ SafetensorsReader::SafetensorsReader(std::string path) : path_(std::move(path)),
   }
 }
 
-void SafetensorsReader::read(const std::string& name, Block block, std::span<float> values) const {
-  const StoredTensor& tensor = tensors_.at(name);
-  const auto is = [&](StoredType type) { return tensor.type == type_name(type).name; };
-  if (!is(StoredType::Float32) && !is(StoredType::BFloat16) && !is(StoredType::Float16)) {
-    refuse("{}: {} is stored as {}; braid reads F32, BF16 and F16", path_, name, tensor.type);
+StoredType SafetensorsReader::type_of(const std::string& name) const {
+  const std::string& stored = tensors_.at(name).type;
+  for (const StoredType type : {StoredType::Float32, StoredType::BFloat16, StoredType::Float16}) {
+    if (stored == type_name(type).name) return type;
   }
-  for_runs(tensor, is(StoredType::Float32) ? 4 : 2, block, [&](int64_t offset, int64_t first, int64_t count) {
-    const char* bytes = file_.bytes().data() + offset;
-    if (is(StoredType::Float32)) std::memcpy(&values[first], bytes, count * sizeof(float));
-    if (is(StoredType::BFloat16)) widen<BFloat16>(bytes, values.subspan(first, count));
-    if (is(StoredType::Float16)) widen<Float16>(bytes, values.subspan(first, count));
-  });
+  refuse("{}: {} is stored as {}; braid reads F32, BF16 and F16", path_, name, stored);
+}
+
+void SafetensorsReader::read(const std::string& name, Block block, std::span<float> values) const {
+  const StoredType type = type_of(name);
+  for_runs(tensors_.at(name), type_name(type).bytes, block,
+           [&](int64_t offset, int64_t first, int64_t count) {
+             const char* bytes = file_.bytes().data() + offset;
+             if (type == StoredType::Float32) std::memcpy(&values[first], bytes, count * sizeof(float));
+             if (type == StoredType::BFloat16) widen<BFloat16>(bytes, values.subspan(first, count));
+             if (type == StoredType::Float16) widen<Float16>(bytes, values.subspan(first, count));
+           });
 }
 
 SafetensorsWriter::SafetensorsWriter(const std::string& path,

@@ -28,7 +28,9 @@ class SafetensorsReader {
 
   const std::string& path() const { return path_; }
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
-  // Touches no other part of the file. Refuses a tensor that is not of a StoredType.
+  // Refuses a tensor of any other type.
+  StoredType type_of(const std::string& name) const;
+  // Touches no other part of the file.
   void read(const std::string& name, Block block, std::span<float> values) const;
 
  private:

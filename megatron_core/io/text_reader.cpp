@@ -1,12 +1,10 @@
 #include "megatron_core/io/text_reader.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "megatron_core/support/error.h"
+#include "megatron_core/support/unicode.h"
 
 namespace braid {
 namespace {
@@ -46,7 +44,7 @@ std::string TextReader::next() {
 
 // Leaves a character that the block cuts through for the next call.
 std::string TextReader::take_utf8() {
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(undecoded_.data());
+  const auto* bytes = reinterpret_cast<const unsigned char*>(undecoded_.data());
   size_t valid = 0;
   while (valid < undecoded_.size()) {
     if (bytes[valid] == 0) reject(undecoded_.substr(0, valid), kBinary);
@@ -54,11 +52,9 @@ std::string TextReader::take_utf8() {
       ++valid;
       continue;
     }
-    const size_t left = undecoded_.size() - valid;
-    utf8proc_int32_t code = 0;
-    const auto length = utf8proc_iterate(bytes + valid, static_cast<utf8proc_ssize_t>(left), &code);
-    if (length < 0 && left < kLongestCharacter) break;
-    if (length < 0) {
+    const size_t length = first_character(std::string_view(undecoded_).substr(valid)).size;
+    if (length == 0 && undecoded_.size() - valid < kLongestCharacter) break;
+    if (length == 0) {
       reject(undecoded_.substr(0, valid),
              fmt::format("the byte 0x{:02x} is not UTF-8; save it as UTF-8", bytes[valid]));
     }
@@ -83,10 +79,8 @@ std::string TextReader::take_utf16() {
     if (is_pair && used + 4 > undecoded_.size()) break;
     if (is_pair && (unit(used + 2) & 0xfc00) == 0xdc00)
       code = 0x10000 + ((code & 0x3ff) << 10 | (unit(used + 2) & 0x3ff));
-    if (code == 0 || !utf8proc_codepoint_valid(code))
-      reject(text, "it is not valid UTF-16; save it as UTF-8");
-    std::array<utf8proc_uint8_t, kLongestCharacter> encoded{};
-    text.append(reinterpret_cast<const char*>(encoded.data()), utf8proc_encode_char(code, encoded.data()));
+    if (code == 0 || (code & ~0x7ff) == 0xd800) reject(text, "it is not valid UTF-16; save it as UTF-8");
+    text += to_utf8(code);
     used += is_pair ? 4 : 2;
   }
   undecoded_.erase(0, used);

@@ -22,6 +22,7 @@ class TextReader {
 
   // "corpus.jsonl:12", for the line that next_line returned last.
   std::string place() const;
+  const std::string& path() const { return path_; }
   int64_t consumed() const { return stream_.consumed(); }
 
  private:

@@ -11,6 +11,8 @@ namespace braid {
 
 std::string lowercase(std::string_view text);
 std::string_view trim(std::string_view text);
+// An empty `from` changes nothing.
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& items, std::string_view separator);
 

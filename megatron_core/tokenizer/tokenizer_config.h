@@ -1,21 +1,21 @@
 // The `model.tokenizer` settings.
 #pragma once
 
-#include <memory>
-
 #include "megatron_core/config/schema.h"
-#include "megatron_core/tokenizer/tokenizer.h"
+#include "megatron_core/tokenizer/load.h"
 
 namespace braid {
 
 struct TokenizerConfig {
-  enum class Library { Bytes };
+  enum class Library { Unset, Bytes, HuggingFace, SentencePiece, Megatron };
 
-  Library library = Library::Bytes;
+  Library library = Library::Unset;
+  std::optional<std::string> type, model, vocabulary_file, merges_file;
 
   void declare(const config::Section& tokenizer);
 };
 
-std::shared_ptr<const Tokenizer> make_tokenizer(const TokenizerConfig& config);
+// An unset library means bytes.
+TokenizerPointer make_tokenizer(const TokenizerConfig& config, Console& console);
 
 }  // namespace braid

@@ -12,7 +12,7 @@ constexpr double kSizeLimit = 1 << 24;  // keeps every product of two sizes well
 
 }  // namespace
 
-void GptConfig::declare_architecture(const config::Section& model) {
+void GptArchitecture::declare(const config::Section& model) {
   const auto size = [&](const char* name, int64_t& field, const char* help) -> config::Key& {
     return model.key(name, field, help).at_least(1).below(kSizeLimit);
   };
@@ -37,7 +37,9 @@ void GptConfig::declare_architecture(const config::Section& model) {
                 {"swiglu", {ActivationKind::Silu, true}},
                 {"fast-swiglu", {ActivationKind::Silu, true}},
                 {"geglu", {ActivationKind::Gelu, true}},
-                {"fast-geglu", {ActivationKind::Gelu, true}}},
+                {"fast-geglu", {ActivationKind::Gelu, true}},
+                {"openai_geglu", {ActivationKind::GeluTanh, true}},
+                {"silu", {ActivationKind::Silu, false}}},
                "The MLP's activation. gelu is the exact form, and openai_gelu GPT-2's tanh form.");
   model.key("openai_gelu", openai_gelu, "Turn activation gelu into openai_gelu.");
   model.choice("position_embedding_type", positions,
@@ -45,13 +47,31 @@ void GptConfig::declare_architecture(const config::Section& model) {
                "How the model knows positions.");
   model.key("rotary_base", rotary.base, "RoPE's base, theta.").at_least(1);
   model.key("rotary_percentage", rotary.percentage, "The fraction of each head that RoPE turns.").at_least(0);
+  model
+      .key("seq_len_interpolation_factor", rotary.linear_factor,
+           "Linear RoPE scaling: positions are divided by this.")
+      .at_least(1e-3)
+      .below(1e6);
+  model.key("scale_positional_embedding", rotary.llama3.on,
+            "Llama 3's RoPE scaling, with the next four keys.");
+  model.key("scale_factor", rotary.llama3.factor, "How much the long waves are slowed.").at_least(1e-3);
+  model
+      .key("low_freq_factor", rotary.llama3.low_frequency_factor,
+           "Waves with fewer turns in the old context are slowed fully.")
+      .at_least(0);
+  model
+      .key("high_freq_factor", rotary.llama3.high_frequency_factor,
+           "Waves with more turns in it are left alone.")
+      .at_least(0);
+  size("old_context_len", rotary.llama3.original_length, "That context's length.");
   model.key("share_embeddings_and_output_weights", tied_output, "Use the embedding as the output layer.");
   model.key("bias", bias, "Biases in linear layers and LayerNorms.");
   model.key("qkv_bias", qkv_bias, "Biases on the Q, K and V projections. Default: as bias.");
   model.key("mlp_bias", mlp_bias, "Biases in the MLP. Default: as bias.");
 }
 
-void GptConfig::declare_training(const config::Section& model) {
+void GptConfig::declare(const config::Section& model) {
+  GptArchitecture::declare(model);
   const auto dropout = [&](const char* name, float& field, const char* help) {
     model.key(name, field, help).at_least(0).below(1);
   };
@@ -64,7 +84,7 @@ void GptConfig::declare_training(const config::Section& model) {
             "Divide that by sqrt(2 num_layers) for each layer's two output projections.");
 }
 
-void GptConfig::resolve(int64_t sequence_length, int64_t tokenizer_size) {
+void GptArchitecture::resolve(int64_t sequence_length, int64_t tokenizer_size) {
   if (head_size == 0 && hidden_size % heads != 0) {
     conflict({"model.hidden_size", "model.num_attention_heads"},
              "{} heads do not divide a hidden size of {}; use {} heads, or set model.kv_channels", heads,
@@ -87,10 +107,9 @@ void GptConfig::resolve(int64_t sequence_length, int64_t tokenizer_size) {
     conflict({"model.override_vocab_size"}, "a vocabulary of {} cannot hold the tokenizer's {} tokens",
              vocabulary_size, tokenizer_size);
   }
-  if (sequence_length > max_positions) {
-    conflict({"model.encoder_seq_length", "model.max_position_embeddings"},
-             "sequences of {} tokens are longer than the model's {} positions", sequence_length,
-             max_positions);
+  if (rotary.llama3.on && rotary.llama3.high_frequency_factor <= rotary.llama3.low_frequency_factor) {
+    conflict({"model.low_freq_factor", "model.high_freq_factor"},
+             "high_freq_factor must be above low_freq_factor");
   }
   if (positions == PositionKind::Rotary &&
       (rotary.percentage > 1 || rotary_width() < 2 || rotary_width() % 2 != 0)) {
@@ -99,7 +118,7 @@ void GptConfig::resolve(int64_t sequence_length, int64_t tokenizer_size) {
   }
 }
 
-void GptConfig::check_layout(int tensor_size, int pipeline_size) const {
+void GptArchitecture::check_layout(int tensor_size, int pipeline_size) const {
   if (key_heads % tensor_size != 0) {
     conflict({"model.tensor_model_parallel_size", "model.num_attention_heads", "model.num_query_groups"},
              "{} tensor ranks cannot share {} key and value heads equally; the valid tensor sizes are {}",
@@ -117,7 +136,12 @@ void GptConfig::check_layout(int tensor_size, int pipeline_size) const {
   }
 }
 
-std::vector<Range> GptConfig::stage_layers(int stages, int64_t sequence_length) const {
+int64_t GptArchitecture::longest_sequence() const {
+  const double stretch = positions == PositionKind::Rotary ? std::max(1.0, rotary.linear_factor) : 1;
+  return static_cast<int64_t>(static_cast<double>(max_positions) * stretch);
+}
+
+std::vector<Range> GptArchitecture::stage_layers(int stages, int64_t sequence_length) const {
   const auto width = static_cast<double>(hidden_size);
   const double projections = width * static_cast<double>(2 * (heads + key_heads) * head_size);
   const double mlp = width * static_cast<double>((activation.gated ? 3 : 2) * ffn_size);

@@ -15,13 +15,24 @@ struct ActivationChoice {
   bool operator==(const ActivationChoice&) const = default;
 };
 
+// Llama 3 slows the waves that are long beside its original context, and leaves the short ones alone.
+struct Llama3Scaling {
+  bool on = false;
+  double factor = 8;
+  double low_frequency_factor = 1;
+  double high_frequency_factor = 4;
+  int64_t original_length = 8192;
+};
+
 struct RotaryConfig {
   double base = 10000;
   double percentage = 1;
+  double linear_factor = 1;
+  Llama3Scaling llama3;
 };
 
-// Sizes that start at 0 are derived by `resolve`.
-struct GptConfig {
+// What a model's files fix. Sizes that start at 0 are derived by `resolve`.
+struct GptArchitecture {
   int64_t layers = 12;
   int64_t hidden_size = 768;
   int64_t heads = 12;
@@ -43,17 +54,7 @@ struct GptConfig {
   bool bias = true;
   std::optional<bool> qkv_bias, mlp_bias;
 
-  float hidden_dropout = 0;
-  float attention_dropout = 0;
-  float ffn_dropout = 0;
-
-  float init_deviation = 0.02F;
-  bool scaled_init = true;
-
-  // What a model's files fix, and what a run is free to choose.
-  void declare_architecture(const config::Section& model);
-  void declare_training(const config::Section& model);
-
+  void declare(const config::Section& model);
   void resolve(int64_t sequence_length, int64_t tokenizer_size);
   void check_layout(int tensor_size, int pipeline_size) const;
 
@@ -62,8 +63,20 @@ struct GptConfig {
   int64_t rotary_width() const {
     return static_cast<int64_t>(static_cast<double>(head_size) * rotary.percentage);
   }
+  int64_t longest_sequence() const;
   // Each stage's layers, balanced by multiplications per token.
   std::vector<Range> stage_layers(int stages, int64_t sequence_length) const;
+};
+
+// With what a run is free to choose.
+struct GptConfig : GptArchitecture {
+  float hidden_dropout = 0;
+  float attention_dropout = 0;
+  float ffn_dropout = 0;
+  float init_deviation = 0.02F;
+  bool scaled_init = true;
+
+  void declare(const config::Section& model);
 };
 
 }  // namespace braid

@@ -43,7 +43,9 @@ Variable GptModel::forward(Pass& pass, const Variable& input) {
   Variable hidden = pre_process() ? embed(pass) : input;
   for (const Child* layer : layers_) hidden = (*layer)(pass, hidden);
   if (!post_process()) return hidden;
-  return output_loss(pass, final_norm_->forward(pass, hidden), *output_weight_, groups_);
+  hidden = final_norm_->forward(pass, hidden);
+  if (pass.options().cache != nullptr) return output_logits(pass, hidden, *output_weight_, groups_);
+  return output_loss(pass, hidden, *output_weight_, groups_);
 }
 
 Variable GptModel::embed(Pass& pass) {

@@ -3,14 +3,30 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 namespace braid {
+
+namespace {
+
+double scaled(double frequency, const Llama3Scaling& scaling) {
+  if (!scaling.on) return frequency;
+  const double turns = static_cast<double>(scaling.original_length) * frequency / (2 * std::numbers::pi);
+  const double kept = std::clamp(
+      (turns - scaling.low_frequency_factor) / (scaling.high_frequency_factor - scaling.low_frequency_factor),
+      0.0, 1.0);
+  return frequency * (kept + (1 - kept) / scaling.factor);
+}
+
+}  // namespace
 
 RotaryTable::RotaryTable(const GptConfig& config) {
   const int64_t pairs = config.rotary_width() / 2;
   for (int64_t pair = 0; pair < pairs; ++pair) {
-    frequencies_.push_back(static_cast<float>(
-        std::pow(config.rotary.base, -static_cast<double>(pair) / static_cast<double>(pairs))));
+    const double frequency =
+        std::pow(config.rotary.base, -static_cast<double>(pair) / static_cast<double>(pairs));
+    frequencies_.push_back(
+        static_cast<float>(scaled(frequency, config.rotary.llama3) / config.rotary.linear_factor));
   }
 }
 

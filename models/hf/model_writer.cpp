@@ -4,12 +4,15 @@
 
 namespace braid::hf {
 
-ModelWriter::ModelWriter(std::string folder, const GptConfig& config, const Tokenizer& tokenizer,
+ModelWriter::ModelWriter(std::string folder, const StoredModel& model, const Tokenizer& tokenizer,
                          StoredType type)
-    : folder_(std::move(folder)), temporary_(temporary_name(folder_)), map_(stored_as(config)) {
+    : folder_(std::move(folder)),
+      temporary_(temporary_name(is_folder(folder_) ? folder_ + "/model" : folder_)),
+      map_(model) {
   make_folders(temporary_.path());
-  write_config(temporary_.path(), stored_as(config), type, tokenizer.end_of_document());
+  write_config(temporary_.path(), model, type, tokenizer);
   tokenizer.save(temporary_.path());
+  if (model.chat_template) write_file(temporary_.path() + "/chat_template.jinja", *model.chat_template);
   weights_ = std::make_unique<SafetensorsWriter>(temporary_.path() + "/model.safetensors", map_.shapes, type);
 }
 
@@ -22,7 +25,7 @@ void ModelWriter::write(const Piece& piece, std::span<const float> values) {
 
 void ModelWriter::finish() {
   weights_->sync();
-  publish(temporary_.path(), folder_);
+  publish_folder(temporary_.path(), folder_);
 }
 
 }  // namespace braid::hf

@@ -7,10 +7,10 @@
 
 namespace braid::hf {
 
-// The folder appears under its name, whole, in `finish`. Without that call nothing is left behind.
+// A new folder appears under its name, whole, in `finish`. Without that call nothing is left behind.
 class ModelWriter final : public TensorSink {
  public:
-  ModelWriter(std::string folder, const GptConfig& config, const Tokenizer& tokenizer, StoredType type);
+  ModelWriter(std::string folder, const StoredModel& model, const Tokenizer& tokenizer, StoredType type);
 
   void write(const Piece& piece, std::span<const float> values) override;
   void finish();

@@ -27,6 +27,19 @@ Json gpt2_settings(const GptConfig& config) {
           {"attn_pdrop", as_written(config.attention_dropout)}};
 }
 
+// Version 5's form. Version 4 has the same object, without theta, as rope_scaling.
+Json rope_settings(const RotaryConfig& rotary) {
+  Json rope{{"rope_type", "default"}, {"rope_theta", rotary.base}};
+  if (rotary.linear_factor != 1) rope.update({{"rope_type", "linear"}, {"factor", rotary.linear_factor}});
+  if (!rotary.llama3.on) return rope;
+  rope.update({{"rope_type", "llama3"},
+               {"factor", rotary.llama3.factor},
+               {"low_freq_factor", rotary.llama3.low_frequency_factor},
+               {"high_freq_factor", rotary.llama3.high_frequency_factor},
+               {"original_max_position_embeddings", rotary.llama3.original_length}});
+  return rope;
+}
+
 Json llama_settings(const StoredModel& model) {
   const GptConfig& config = model.config;
   Json settings{{"num_hidden_layers", config.layers},
@@ -40,16 +53,21 @@ Json llama_settings(const StoredModel& model) {
                 {"rms_norm_eps", as_written(config.norm_epsilon)},
                 {"attention_dropout", as_written(config.attention_dropout)},
                 {"rope_theta", config.rotary.base},
-                {"rope_parameters", {{"rope_type", "default"}, {"rope_theta", config.rotary.base}}}};
-  if (model.family != Family::Qwen2) settings["attention_bias"] = config.bias;
+                {"rope_parameters", rope_settings(config.rotary)}};
+  if (Json scaling = settings["rope_parameters"]; scaling["rope_type"] != "default") {
+    scaling.erase("rope_theta");
+    settings["rope_scaling"] = scaling;
+  }
+  if (model.family == Family::Llama || model.family == Family::Qwen3)
+    settings["attention_bias"] = config.bias;
   if (model.family == Family::Llama) settings["mlp_bias"] = config.has_mlp_bias();
   return settings;
 }
 
 // braid's own type lists its architecture under the keys of a braid config.
-Json braid_settings(GptConfig config) {
+Json braid_settings(GptArchitecture config) {
   config::Schema schema;
-  config.declare_architecture(config::Section(schema));
+  config.declare(config::Section(schema));
   Json architecture;
   for (const config::Key& key : schema.keys()) {
     const std::string text = key.write().describe();
@@ -58,11 +76,7 @@ Json braid_settings(GptConfig config) {
   return {{"architecture", architecture}};
 }
 
-}  // namespace
-
-void write_config(const std::string& folder, const StoredModel& model, StoredType type,
-                  int32_t end_of_document) {
-  constexpr std::array kTypeNames{"float32", "bfloat16", "float16"};
+Json settings_of(const StoredModel& model) {
   Json settings = model.family == Family::Gpt2    ? gpt2_settings(model.config)
                   : model.family == Family::Braid ? braid_settings(model.config)
                                                   : llama_settings(model);
@@ -70,9 +84,45 @@ void write_config(const std::string& folder, const StoredModel& model, StoredTyp
   settings["architectures"] = Json::array({names_of(model.family).architecture});
   settings["vocab_size"] = model.config.vocabulary_size;
   settings["tie_word_embeddings"] = model.config.tied_output;
+  return settings;
+}
+
+}  // namespace
+
+void write_config(const std::string& folder, const StoredModel& model, StoredType type,
+                  const Tokenizer& tokenizer) {
+  constexpr std::array kTypeNames{"float32", "bfloat16", "float16"};
+  const auto id = [](std::optional<int32_t> token) { return token ? Json(*token) : Json(); };
+  Json settings = settings_of(model);
+  settings["bos_token_id"] = id(tokenizer.parts().bos);
+  settings["eos_token_id"] = id(tokenizer.parts().eos);
+  Json original = Json::parse(model.original_config.value_or("{}"));
+  for (const char* stale :
+       {"architectures", "rope_scaling", "rope_parameters", "transformers_version", "_name_or_path"})
+    original.erase(stale);
+  settings.update(original);
   settings["dtype"] = settings["torch_dtype"] = kTypeNames[static_cast<size_t>(type)];
-  settings["bos_token_id"] = settings["eos_token_id"] = end_of_document;
   save_json(folder + "/config.json", settings);
+
+  const Json tokens{{"bos_token_id", settings["bos_token_id"]}, {"eos_token_id", settings["eos_token_id"]}};
+  save_json(folder + "/generation_config.json",
+            model.generation_config ? Json::parse(*model.generation_config) : tokens);
+}
+
+std::optional<std::string> first_difference(const StoredModel& a, const StoredModel& b) {
+  const auto architecture = [](const StoredModel& model) {
+    GptConfig config{static_cast<const GptArchitecture&>(model.config)};
+    if (config.positions == PositionKind::Rotary) config.max_positions = 1;  // it then shapes no tensor
+    return settings_of({model.family, config}).flatten();
+  };
+  const Json first = architecture(a);
+  const Json second = architecture(b);
+  for (const auto& item : first.items()) {
+    const Json other = second.value(item.key(), Json());
+    if (item.value() != other)
+      return fmt::format("{} is {}, not {}", item.key().substr(1), item.value().dump(), other.dump());
+  }
+  return std::nullopt;
 }
 
 }  // namespace braid::hf

@@ -101,4 +101,14 @@ Variable output_loss(Pass& pass, const Variable& hidden, Parameter& weight, cons
   return {.value = chunks.loss()};
 }
 
+Variable output_logits(Pass& pass, const Variable& hidden, const Parameter& weight,
+                       const RankGroups& groups) {
+  const Tensor& rows = pass.batch().scored_rows;
+  const Tensor inputs = pass.empty(rows.size(), weight.columns());
+  const Tensor logits = pass.device().empty(DType::Float32, rows.size(), weight.rows());
+  pass.run(op::GatherRows{.table = enter_region(pass, hidden, groups).value, .indices = rows, .out = inputs});
+  pass.run(op::Gemm{.a = inputs, .b = *pass.weight(&weight), .out = logits, .transpose_b = true});
+  return {.value = logits};
+}
+
 }  // namespace braid

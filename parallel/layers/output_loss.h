@@ -14,4 +14,7 @@ inline constexpr int64_t kLogitsPerChunk = int64_t{1} << 25;  // 128 MB
 Variable output_loss(Pass& pass, const Variable& hidden, Parameter& weight, const RankGroups& groups,
                      int64_t logits_per_chunk = kLogitsPerChunk);
 
+// The scored rows' fp32 logits over this rank's share of the vocabulary, with no backward pass.
+Variable output_logits(Pass& pass, const Variable& hidden, const Parameter& weight, const RankGroups& groups);
+
 }  // namespace braid

@@ -37,9 +37,12 @@ class CpuKernels : public testing::TestWithParam<std::string> {
     const Matrix b = random_matrix(k, n, 2);
     const Matrix before = random_matrix(m, n, 3);
     const Matrix bias = random_matrix(n, 1, 4);
-    const Tensor out = strided(before, out_type);
-    device.run(op::Gemm{.a = strided(transpose_a ? a.transposed() : a, in_type),
-                        .b = strided(transpose_b ? b.transposed() : b, in_type),
+    const auto operand = [&](const Matrix& matrix, DType dtype) {
+      return (variant & 16) != 0 ? strided(matrix, dtype) : to_tensor(device, matrix, dtype);
+    };
+    const Tensor out = operand(before, out_type);
+    device.run(op::Gemm{.a = operand(transpose_a ? a.transposed() : a, in_type),
+                        .b = operand(transpose_b ? b.transposed() : b, in_type),
                         .out = out,
                         .bias = has_bias ? to_tensor(device, bias, in_type) : Tensor(),
                         .transpose_a = transpose_a,
@@ -57,7 +60,7 @@ class CpuKernels : public testing::TestWithParam<std::string> {
 TEST_P(CpuKernels, GemmTakesEveryTransposeStrideAndType) {
   for (const auto [m, n, k] :
        {std::array{13, 17, 19}, {1, 7, 5}, {7, 1, 5}, {7, 5, 1}, {2051, 3, 5}, {3, 2051, 5}, {3, 5, 2051}}) {
-    for (int variant = 0; variant < 16; ++variant) {
+    for (int variant = 0; variant < 32; ++variant) {
       check_gemm(m, n, k, kFloat, kFloat, variant);
       check_gemm(m, n, k, kHalf, kFloat, variant);
       check_gemm(m, n, k, kHalf, kHalf, variant);
@@ -126,6 +129,15 @@ TEST_P(CpuKernels, CrossEntropyJoinsShardsOfLargeLogits) {
     }
   }
   EXPECT_TRUE(is_near(to_matrix(device, on_device), expected, 2e-6));
+}
+
+TEST_P(CpuKernels, SoftmaxKeepsTheSmallTermsOfALargeVocabulary) {
+  std::vector<float> logits(50'001, -18);
+  logits[0] = 0;
+  const Tensor statistics = device.empty(kFloat, 1, op::LogitStatistics::kColumns);
+  device.run(op::LogitStatistics{{device.upload(logits, 50'001), device.upload(std::vector<int32_t>{0})},
+                                 statistics});
+  EXPECT_NEAR(device.download(statistics)[1], 1 + 50'000 * std::exp(-18.0), 3e-6);
 }
 
 // The operation tests are too small to be split over threads.

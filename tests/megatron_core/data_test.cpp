@@ -5,7 +5,7 @@
 #include "megatron_core/data/files.h"
 #include "megatron_core/data/indexed_dataset.h"
 #include "megatron_core/data/pretraining_data.h"
-#include "megatron_core/tokenizer/byte_tokenizer.h"
+#include "megatron_core/tokenizer/load.h"
 #include "tests/support/helpers.h"
 
 namespace braid::test {
@@ -45,11 +45,11 @@ class Data : public testing::Test {
   RunData load(const std::vector<std::string>& sources, int64_t length, uint64_t seed = 1) {
     config.data_prefix = sources;
     config.index_mapping_dir = folder / "cache";
-    return load_pretraining_data(config, {tokenizer, silent_console(), length, 257, seed, 3});
+    return load_pretraining_data(config, {*tokenizer, silent_console(), length, 257, seed, 3});
   }
 
   TemporaryFolder folder;
-  ByteTokenizer tokenizer;
+  TokenizerPointer tokenizer = byte_tokenizer();
   PretrainingDataConfig config;
 };
 
@@ -82,7 +82,7 @@ TEST_F(Data, JsonLinesSplitByDocumentAndEachEpochHasItsOwnOrder) {
   for (char letter = 'a'; letter <= 'z'; ++letter)
     lines += R"({"text": ")" + std::string(letter % 5 + 1, letter) + "\"}\n\n";
   config.splits_string = {"24", "2"};
-  const std::string file = folder.write("lines.jsonl", lines + R"({"text": ""})");
+  const std::string file = folder.write("shard_00", lines + R"({"text": ""})");
   const RunData data = load({file}, 1);
   EXPECT_EQ(inputs_of(*data.validation, {0, data.validation->size()}), "yy|zzz");
 

@@ -125,7 +125,7 @@ TEST(Gpt, ExportsAsTheArchitectureThatMatches) {
   };
   EXPECT_EQ(type({"model.bias=false"}), "gpt2");
   EXPECT_EQ(type({kLlama}), "llama");
-  EXPECT_EQ(type({kLlama, "model.qkv_bias=true"}), "qwen2");
+  EXPECT_EQ(type({kLlama, "model.qkv_bias=true"}), "llama");
   EXPECT_EQ(type({kLlama, "model.qk_layernorm=true"}), "qwen3");
   EXPECT_EQ(type({kLlama, "model.rotary_percentage=0.7"}), "braid_gpt");
   EXPECT_EQ(type({"model.position_embedding_type=rope"}), "braid_gpt");

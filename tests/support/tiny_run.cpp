@@ -84,7 +84,7 @@ Run tiny_run(const std::vector<std::string>& overrides) {
   RunConfig& config = settings.config;
   config.resolve(1);
   const auto dataset = std::make_shared<RaggedData>(config);
-  const RunData data({{.name = "ragged", .training = dataset, .validation = dataset}});
+  const RunData data({{.name = "ragged", .training = dataset}}, dataset);
   return {.config = config,
           .initial_weights = std::make_shared<SpreadWeights>(config.trainer),
           .data = data,

@@ -155,9 +155,11 @@ TEST_F(Train, StopsWithOneMessageWhenItDiverges) {
 }
 
 TEST_F(Train, TheShippedConfigsVerifyWithoutWritingARun) {
-  for (const std::string name : {"quickstart", "small_recipe"}) {
-    const Outcome outcome = braid("verify '" + source_path("configs/" + name + ".yaml") +
-                                  "' model.data.data_prefix=text.txt --steps 2");
+  for (const auto& [name, precision] :
+       {std::pair{"quickstart", "32"}, {"quickstart", "bf16"}, {"small_recipe", "32"}}) {
+    const Outcome outcome = braid(
+        fmt::format("verify '{}/{}.yaml' model.data.data_prefix=text.txt trainer.precision={} --steps 2",
+                    source_path("configs"), name, precision));
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     EXPECT_TRUE(mentions(outcome.out, {"step 2:", "verified"}));
   }

@@ -12,7 +12,9 @@ namespace braid::cli {
 
 struct Argument {
   std::string name;  // "CONFIG" is positional, and "--steps" is not
-  std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*> target;
+  std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*, std::optional<double>*,
+               std::optional<std::string>*>
+      target;
   std::string help;
   bool required = false;
   std::optional<double> least;
@@ -43,6 +45,10 @@ class ConfigCommand : public Command {
 
 std::unique_ptr<Command> train_command();
 std::unique_ptr<Command> verify_command();
+std::unique_ptr<Command> eval_command();
+std::unique_ptr<Command> generate_command();
+std::unique_ptr<Command> export_command();
+std::unique_ptr<Command> preprocess_command();
 std::unique_ptr<Command> keys_command();
 
 }  // namespace braid::cli

@@ -18,6 +18,10 @@ void add_argument(CLI::App& parser, const Argument& argument) {
   const auto add = [&]<class T>(T* target) {
     if constexpr (std::is_same_v<T, bool>) {
       return parser.add_flag(argument.name, *target, argument.help);
+    } else if constexpr (requires { target->has_value(); }) {  // CLI11 would take empty text for no value
+      using Given = typename T::value_type;
+      return parser.add_option_function<Given>(
+          argument.name, [target](const Given& value) { *target = value; }, argument.help);
     } else {
       CLI::Option* option = parser.add_option(argument.name, *target, argument.help);
       return std::is_arithmetic_v<T> ? option->capture_default_str() : option;
@@ -31,7 +35,8 @@ void add_argument(CLI::App& parser, const Argument& argument) {
 }
 
 int run(int argc, char** argv) {
-  const std::array commands{train_command(), verify_command(), keys_command()};
+  const std::array commands{train_command(),  verify_command(),     eval_command(), generate_command(),
+                            export_command(), preprocess_command(), keys_command()};
   CLI::App parser("braid trains language models with tensor, sequence, pipeline and data parallelism.",
                   "braid");
   parser.set_version_flag("--version", "braid " BRAID_VERSION);

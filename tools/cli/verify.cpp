@@ -1,6 +1,7 @@
 #include "training/verify.h"
 
 #include "tools/cli/command.h"
+#include "training/describe.h"
 
 namespace braid::cli {
 namespace {
@@ -17,6 +18,7 @@ class Verify final : public ConfigCommand {
   void run() override {
     Console console(stdout);
     const Run run = prepare_run(config_path_, overrides_, console);
+    run.require_training_data();
     describe_run(run, console);
     verify(run, options_, console);
   }

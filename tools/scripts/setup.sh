@@ -9,8 +9,12 @@ build_packages=(
   g++ cmake ninja-build ccache
   libdnnl-dev libhwy-dev librandom123-dev libxxhash-dev
   libyaml-cpp-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libutf8proc-dev zlib1g-dev libzstd-dev
+  libpcre2-dev libsentencepiece-dev libutf8proc-dev zlib1g-dev libzstd-dev
+  ca-certificates
 )
+# libcurl's development packages conflict with each other, and any of them will do.
+[[ -x /usr/bin/curl-config ]] || build_packages+=(libcurl4-openssl-dev)
+# shellcheck disable=SC2034 # for the scripts that source this one
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev)
 
 # install_packages NAME...: installs those that are missing. Without dpkg, CMake reports what it cannot find.
@@ -21,6 +25,10 @@ install_packages() {
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
+  if grep -qsE '^VERSION_CODENAME=(buster|bullseye|bionic|focal|jammy)$' /etc/os-release; then
+    echo "braid needs the libraries of Debian 12 or Ubuntu 24.04, or newer; this system is older" >&2
+    return 1
+  fi
   echo "installing: ${missing[*]}" >&2
   if ((EUID != 0)); then
     if ! command -v sudo >/dev/null; then
@@ -31,7 +39,8 @@ install_packages() {
   fi
   # One unreachable package source should not stop an install from the others.
   "${as_root[@]}" apt-get update -qq >&2 || true
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-remove --no-install-recommends \
+    "${missing[@]}" >&2
 }
 
 # configure FOLDER [-DNAME=VALUE...]: runs CMake, unless the folder has these settings already.
@@ -55,7 +64,9 @@ build() {
   local folder=$root/$1
   shift
   if [[ -f $folder/build.ninja && $(ninja -C "$folder" -n "$@" 2>&1) == *"no work to do"* ]]; then return 0; fi
-  cmake --build "$folder" --parallel "$(nproc)" --target "$@" >&2
+  local jobs
+  jobs=$(awk -v cores="$(nproc)" '/^MemAvailable/ { fit = int($2 / 1e6) + 1; print (fit < cores ? fit : cores) }' /proc/meminfo)
+  cmake --build "$folder" --parallel "$jobs" --target "$@" >&2
 }
 
 # python_environment NAME: prints the folder of an environment with tools/scripts/NAME-requirements.txt in it.

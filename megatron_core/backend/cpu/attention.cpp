@@ -35,6 +35,8 @@ void multiply(Matrix a, Matrix b, Matrix out, Product product) {
              out.stride);
 }
 
+int64_t past_rows(const op::Attention& op) { return op.key.rows() - op.query.rows(); }
+
 int64_t longest_segment(const op::Attention& op) {
   const auto* offsets = op.segment_offsets.row<int32_t>(0);
   int64_t longest = 0;
@@ -46,7 +48,7 @@ int64_t longest_segment(const op::Attention& op) {
 
 // One iteration for each key head of each segment. A buffer holds a head's keys, or a strip of scores.
 Loop key_head_loop(const op::Attention& op, int buffers) {
-  const int64_t length = round_up(longest_segment(op), kRowPadding);
+  const int64_t length = round_up(past_rows(op) + longest_segment(op), kRowPadding);
   return {.count = (op.segment_offsets.size() - 1) * (op.key.columns() / op.head_size),
           .cost = length * length,
           .buffers = buffers,
@@ -69,8 +71,9 @@ class KeyHead {
     keys = {worker.buffer(0), op.head_size};
     values = {worker.buffer(1), op.head_size};
     queries = {worker.buffer(2), op.head_size};
-    worker.load_block(op.key, rows, columns, keys.values);
-    worker.load_block(op.value, rows, columns, values.values);
+    const Range key_rows{rows.begin, rows.end + past_rows(op)};
+    worker.load_block(op.key, key_rows, columns, keys.values);
+    worker.load_block(op.value, key_rows, columns, values.values);
   }
 
   Range columns_of(int64_t head) const { return {head * op_.head_size, (head + 1) * op_.head_size}; }
@@ -82,14 +85,14 @@ class KeyHead {
     for (int64_t head = query_heads_.begin; head < query_heads_.end; ++head) {
       for (int64_t first = rows.begin; first < rows.end; first += kQueryBlock) {
         const Range block = block_at(first, kQueryBlock, rows.end);
-        const int64_t visible = block.end - rows.begin;
+        const int64_t visible = visible_to(block.end - 1);
         scores = {worker_.buffer(3), round_up(visible, kRowPadding)};
         worker_.load_block(op_.query, block, columns_of(head), queries.values);
         multiply(queries, keys.transpose(), scores, {block.size(), visible, op_.head_size, scale()});
         for (int64_t i = 0; i < block.size(); ++i) {
           float* row = scores.row(i);
           const int64_t length = padded_length(block.begin + i);
-          std::fill(row + (block.begin + i - rows.begin + 1), row + length, -INFINITY);
+          std::fill(row + visible_to(block.begin + i), row + length, -INFINITY);
           std::fill(row + length, row + scores.stride, 0.F);
         }
         body(head, block, visible);
@@ -97,8 +100,9 @@ class KeyHead {
     }
   }
 
+  int64_t visible_to(int64_t row) const { return past_rows(op_) + row - rows.begin + 1; }
   // How many scores of a tensor row go through the softmax. Those after them are zero already.
-  int64_t padded_length(int64_t row) const { return round_up(row - rows.begin + 1, kRowPadding); }
+  int64_t padded_length(int64_t row) const { return round_up(visible_to(row), kRowPadding); }
 
   // The dropout factors for those scores, or null without dropout.
   const float* dropout_mask(int64_t head, int64_t row) const {
@@ -166,7 +170,7 @@ void run(Team& team, const op::AttentionBackward& op) {
         float* gradient = score_gradient.row(row - block.begin);
         const int64_t length = tile.padded_length(row);
         const float* mask = tile.dropout_mask(head, row);
-        std::fill(gradient + (row - tile.rows.begin + 1), gradient + score_gradient.stride, 0.F);
+        std::fill(gradient + tile.visible_to(row), gradient + score_gradient.stride, 0.F);
         kernels.exponentiate(probability, forward.log_sum_exp.row<float>(row)[head], 1, probability, length);
         if (mask != nullptr) kernels.multiply(gradient, mask, gradient, length);
         kernels.softmax_backward(probability, kernels.dot(probability, gradient, length), gradient, length);

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "megatron_core/backend/cpu/gemm.h"
 #include "megatron_core/backend/cpu/kernels.h"
@@ -27,6 +28,15 @@ const cpu::VectorKernels& find_kernels(const std::string& instruction_set) {
   }
   refuse("this machine has no instruction set '{}'; it has {}", instruction_set,
          join(cpu_instruction_sets(), ", "));
+}
+
+// A container may be allowed less time than all the cores that it sees.
+int quota_cores() {
+  std::ifstream limit("/sys/fs/cgroup/cpu.max");
+  int64_t quota = 0;
+  int64_t period = 0;
+  return limit >> quota >> period && period > 0 ? static_cast<int>(ceil_div(quota, period))
+                                                : omp_get_num_procs();
 }
 
 class CpuBackend final : public Backend {
@@ -104,6 +114,6 @@ std::vector<std::string> cpu_instruction_sets() {
 
 bool cpu_has_bf16() { return cpu::has_bf16_gemm(); }
 
-int cpu_cores() { return std::min(omp_get_num_procs(), omp_get_max_threads()); }
+int cpu_cores() { return std::min({omp_get_num_procs(), omp_get_max_threads(), quota_cores()}); }
 
 }  // namespace braid

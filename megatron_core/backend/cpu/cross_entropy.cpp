@@ -42,7 +42,10 @@ void run(Team& team, const op::LogitStatistics& op) {
     const int64_t label = label_column(op.shard, row);
     auto* statistics = op.statistics.row<float>(row);
     statistics[kMaximum] = worker.kernels.maximum(logits, columns.end);
-    statistics[kSum] = worker.kernels.exponentiate(logits, statistics[kMaximum], 1, nullptr, columns.end);
+    statistics[kSum] = accurate_sum(columns, [&](Range terms) {
+      return worker.kernels.exponentiate(logits + terms.begin, statistics[kMaximum], 1, nullptr,
+                                         terms.size());
+    });
     statistics[kLabelLogit] = columns.contains(label) ? logits[label] : 0;
   });
 }

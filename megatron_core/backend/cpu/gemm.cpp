@@ -133,7 +133,8 @@ Gemm::~Gemm() = default;
 
 void Gemm::run(const op::Gemm& op) {
   check_shapes(op);
-  if (op.a.dtype() == DType::Float32 || native_bf16_) {
+  // Some versions of oneDNN misread 16-bit operands whose rows have gaps between them.
+  if (op.a.dtype() == DType::Float32 || (native_bf16_ && op.a.contiguous() && op.b.contiguous())) {
     library_->run(op);
   } else {
     run_widened(op);

@@ -57,6 +57,17 @@ inline Loop rows_of(const Tensor& tensor, int buffers) {
       .count = tensor.rows(), .cost = tensor.columns(), .buffers = buffers, .buffer_size = tensor.columns()};
 }
 
+// The sum of `partial_sum` over short pieces of a run. One long fp32 sum drops its small terms and comes out
+// low, which in a softmax over a real vocabulary is enough to spoil the fourth digit of every gradient.
+template <class PartialSum>
+float accurate_sum(Range run, PartialSum partial_sum) {
+  constexpr int64_t kTermsInFloat = 128;
+  double sum = 0;
+  for (int64_t first = run.begin; first < run.end; first += kTermsInFloat)
+    sum += partial_sum(block_at(first, kTermsInFloat, run.end));
+  return static_cast<float>(sum);
+}
+
 class Team {
  public:
   Team(const VectorKernels& kernels, int threads) : kernels_(kernels), threads_(threads) {}

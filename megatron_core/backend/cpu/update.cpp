@@ -9,8 +9,6 @@ namespace {
 
 // Short enough that a run's masters are still in L1 when they are rounded.
 constexpr int64_t kRunLength = 1024;
-// A longer fp32 sum of squares comes out measurably small where vectors are narrow.
-constexpr int64_t kTermsInFloat = 128;
 
 Loop runs_of(const Tensor& tensor) {
   return {.count = ceil_div(tensor.size(), kRunLength),
@@ -43,12 +41,9 @@ void run(Team& team, const op::SumOfSquares& op) {
   float* sums = team.partial_sums(runs.count);
   team.for_each(runs, [&](const Worker& worker, int64_t index) {
     const Range run = block_at(index * kRunLength, kRunLength, op.in.size());
-    double sum = 0;
-    for (int64_t first = run.begin; first < run.end; first += kTermsInFloat) {
-      const Range terms = block_at(first, kTermsInFloat, run.end);
-      sum += worker.kernels.dot(at(op.in, terms), at(op.in, terms), terms.size());
-    }
-    sums[index] = static_cast<float>(sum);
+    sums[index] = accurate_sum(run, [&](Range terms) {
+      return worker.kernels.dot(at(op.in, terms), at(op.in, terms), terms.size());
+    });
   });
   *op.sum.row<float>(0) += static_cast<float>(std::accumulate(sums, sums + runs.count, 0.0));
 }

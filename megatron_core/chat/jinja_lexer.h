@@ -1,0 +1,42 @@
+// A Jinja template as tokens, with white space trimmed as transformers has it (trim_blocks and
+// lstrip_blocks).
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braid::jinja {
+
+struct Token {
+  // A tag's brackets are symbols: "{{", "}}", "{%", "%}".
+  enum class Kind { Text, Name, String, Integer, Symbol, End };
+
+  Kind kind = Kind::End;
+  std::string text;
+};
+
+class Tokens {
+ public:
+  explicit Tokens(std::string_view source);
+
+  const Token& peek(size_t ahead = 0) const { return tokens_[std::min(next_ + ahead, tokens_.size() - 1)]; }
+  // Whether that token is this name or symbol.
+  bool at(std::string_view text, size_t ahead = 0) const;
+  Token take();
+  bool skip(std::string_view text);
+  void expect(std::string_view text);
+  std::string take_name();
+
+  // Parsers call this for each construct. The count bounds how deeply they, and then rendering, can recurse.
+  void count_construct();
+  // Each tag starts afresh, from its depth among blocks.
+  void restart_count(int depth) { constructs_ = depth; }
+
+ private:
+  std::vector<Token> tokens_;
+  size_t next_ = 0;
+  int constructs_ = 0;
+};
+
+}  // namespace braid::jinja

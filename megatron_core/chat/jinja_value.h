@@ -1,0 +1,44 @@
+// The values of a chat template, which behave as Python's do.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "megatron_core/io/json.h"
+
+namespace braid::jinja {
+
+// Keys keep their order, because `tojson` shows it.
+using Data = nlohmann::ordered_json;
+// Null is Jinja's "undefined". A part of a value shares its owner, so looking inside copies nothing.
+using Value = std::shared_ptr<const Data>;
+
+// Far above any real conversation. They bound what a template can make braid do.
+inline constexpr size_t kLongestText = size_t{256} << 20;
+inline constexpr int64_t kMostItems = 100'000;
+
+Value make(Data data);
+// Refuses an undefined value.
+const Data& defined(const Value& value);
+const std::string& text_of(const Value& value);
+int64_t integer_of(const Value& value);
+
+bool is_true(const Value& value);
+bool equal(const Value& a, const Value& b);
+bool contains(const Value& container, const Value& item);
+// `value[key]` and `value.key`.
+Value item_of(const Value& value, const Value& key);
+// Undefined or none bounds are left open.
+Value slice_of(const Value& value, const Value& start, const Value& stop, const Value& step);
+// What a `for` loop sees: a list's items, a map's keys, a text's characters.
+std::vector<Value> items_of(const Value& value);
+Value list_of(const std::vector<Value>& items);
+// One of + - * / // % ~ == != < <= > >=.
+Value apply_operator(std::string_view symbol, const Value& a, const Value& b);
+
+// As `{{ value }}` prints it.
+std::string to_text(const Value& value);
+// As Python's json.dumps does; on one line if `indent` is negative.
+std::string to_json(const Data& data, int indent);
+
+}  // namespace braid::jinja

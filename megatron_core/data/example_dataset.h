@@ -1,0 +1,31 @@
+// Tokenized examples as samples.
+#pragma once
+
+#include <optional>
+
+#include "megatron_core/data/dataset.h"
+#include "megatron_core/tensor/random.h"
+
+namespace braid {
+
+class ExampleDataset final : public Dataset {
+ public:
+  // With `shuffle`, each epoch has an order of its own.
+  explicit ExampleDataset(std::optional<RandomKey> shuffle) : shuffle_(shuffle) {}
+
+  // Labels are not shifted. The example is a sample by itself.
+  void add(std::span<const int32_t> ids, std::span<const int32_t> labels);
+  // Regroups the examples into samples of at most `length` tokens, best fit and longest first. Each example
+  // keeps its own attention and positions.
+  void pack(int64_t length);
+
+  int64_t size() const override { return std::ssize(samples_); }
+  Sample sample(int64_t index) const override;
+
+ private:
+  std::optional<RandomKey> shuffle_;
+  std::vector<int32_t> inputs_, targets_;
+  std::vector<std::vector<Range>> samples_;  // each one's examples, as places in those
+};
+
+}  // namespace braid

@@ -1,0 +1,50 @@
+// One fine-tuning example, in any of its three forms, as tokens.
+#pragma once
+
+#include <mutex>
+
+#include "megatron_core/chat/chat_template.h"
+#include "megatron_core/data/json_lines.h"
+#include "megatron_core/data/prompt_template.h"
+
+namespace braid {
+
+struct ExampleFormat {
+  std::vector<TemplatePiece> pieces;
+  std::optional<std::string> chat_template;
+  int64_t max_length = 0;
+  int64_t vocabulary_size = 0;
+  std::optional<bool> add_bos;  // unset: as the tokenizer's own rule has it
+  bool add_eos = true;
+  bool answer_only = true;
+  std::vector<std::string> truncation_fields;  // empty: any but the answer
+  bool truncates_left = false;
+};
+
+struct Example {
+  ScoredTokens tokens;  // empty if the example is skipped: it leaves nothing to predict
+  bool truncated = false;
+};
+
+// Any number of threads may use one at once.
+class ExampleEncoder {
+ public:
+  ExampleEncoder(ExampleFormat format, const Tokenizer& tokenizer)
+      : format_(std::move(format)), tokenizer_(tokenizer) {}
+
+  Example encode(const JsonLine& line) const;
+
+ private:
+  ScoredTokens from_ids(const Json& record) const;
+  Example from_template(const Json& record) const;
+  bool shorten_fields(std::vector<std::vector<int32_t>>& pieces, int64_t excess) const;
+  const ChatTemplate& chat() const;
+
+  ExampleFormat format_;
+  const Tokenizer& tokenizer_;
+  // Made on first use: data that has no conversations needs no chat template.
+  mutable std::mutex mutex_;
+  mutable std::unique_ptr<ChatTemplate> chat_;
+};
+
+}  // namespace braid

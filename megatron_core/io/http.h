@@ -1,0 +1,29 @@
+// Downloading one file over HTTP, through libcurl.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "megatron_core/support/range.h"
+
+namespace braid {
+
+struct Download {
+  std::string url;
+  std::optional<std::string> token;  // sent to the URL's own host alone, never after a redirect to another
+  std::string path;                  // it and its folders are made only if the server has the file
+  std::function<void(double fraction)> progress;
+};
+
+struct HttpOutcome {
+  int status = 0;     // 200 when the file is whole; 0 if there was no complete answer
+  std::string error;  // why not
+  std::map<std::string, std::string> headers;  // by lowercase name; across redirects, the first of each
+};
+
+// Follows redirects. After a lost connection or a busy server it tries again, from where it had got to.
+HttpOutcome download(const Download& request);
+
+}  // namespace braid

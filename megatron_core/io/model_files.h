@@ -1,0 +1,39 @@
+// A model's files, in a folder or on the Hugging Face hub.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "megatron_core/io/console.h"
+
+namespace braid {
+
+// A hub model's files come from the standard cache, and are downloaded into it when they are missing. They
+// are all of one commit: the one that the cache has, or else the newest.
+class ModelFiles {
+ public:
+  // A folder of that name wins over a hub model.
+  ModelFiles(std::string name, Console& console);
+
+  const std::string& name() const { return name_; }
+  // The file's path, or nothing if the model has no such file.
+  std::optional<std::string> find(const std::string& file);
+  std::string require(const std::string& file);
+  // Whether it is on this machine already. It is never downloaded.
+  bool has_locally(const std::string& file) const;
+  // Explains that the model lacks something, or is not there at all.
+  [[noreturn]] void refuse_missing(const std::string& what) const;
+
+ private:
+  std::string local_path(const std::string& file) const;
+  std::string absence_marker(const std::string& file) const;
+  void fetch(const std::string& file);
+
+  std::string name_;
+  Console& console_;
+  std::string repository_;  // the model's folder in the cache; empty for a plain folder
+  std::string commit_;
+  std::string offline_reason_;
+};
+
+}  // namespace braid

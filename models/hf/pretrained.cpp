@@ -1,0 +1,27 @@
+#include "models/hf/pretrained.h"
+
+#include "megatron_core/io/json.h"
+#include "models/hf/read_config.h"
+
+namespace braid::hf {
+
+Pretrained::Pretrained(const std::string& name, Console& console)
+    : files_(name, console),
+      model_(read_config(files_.require("config.json"))),
+      tokenizer_(model_tokenizer(files_)) {
+  if (const auto path = files_.find("generation_config.json"))
+    model_.generation_config = load_json(*path).dump();
+}
+
+std::vector<int32_t> Pretrained::stop_tokens() const {
+  std::vector<int32_t> tokens;
+  if (const auto eos = tokenizer_->parts().eos) tokens.push_back(*eos);
+  reading(files_.name() + ": eos_token_id", [&] {
+    const Json settings =
+        Json::parse(model_.generation_config.value_or(model_.original_config.value_or("{}")));
+    for (const Json& id : settings.value("eos_token_id", Json())) tokens.push_back(id);  // one id, or a list
+  });
+  return tokens;
+}
+
+}  // namespace braid::hf

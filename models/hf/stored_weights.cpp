@@ -1,0 +1,107 @@
+#include "models/hf/stored_weights.h"
+
+#include <algorithm>
+#include <set>
+
+#include "megatron_core/io/json.h"
+
+namespace braid::hf {
+namespace {
+
+constexpr const char* kSingleFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+constexpr const char* kOutput = "lm_head.weight";
+
+std::set<std::string> weight_files(ModelFiles& files) {
+  if (files.has_locally(kSingleFile) || !files.has_locally(kIndexFile)) {
+    if (const auto single = files.find(kSingleFile)) return {*single};
+  }
+  const auto index = files.find(kIndexFile);
+  if (!index)
+    files.refuse_missing("model.safetensors (braid never reads pickles, such as pytorch_model.bin)");
+  const Json listing = load_json(*index);
+  std::set<std::string> names;
+  reading(*index, [&] {
+    for (const Json& name : listing.at("weight_map")) names.insert(name.get<std::string>());
+  });
+  std::set<std::string> paths;
+  for (const std::string& name : names) paths.insert(files.require(name));
+  return paths;
+}
+
+// Masks and frequencies that older versions of transformers saved, and that the config determines.
+bool is_buffer(std::string_view name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+         name.ends_with("rotary_emb.inv_freq");
+}
+
+}  // namespace
+
+StoredWeights::StoredWeights(ModelFiles& files, const StoredModel& model) : map_(model) {
+  for (const std::string& path : weight_files(files)) index(files_.emplace_back(path), model);
+  if (model.config.tied_output) settle_tied_output(map_.places.at("model.embed_tokens.weight").name);
+  for (const auto& [name, shape] : map_.shapes) {
+    const auto found = locations_.find(name);
+    if (found == locations_.end()) refuse("{}: the tensor {} is missing", files.name(), name);
+    const Location& location = found->second;
+    if (location.tensor().shape != shape) {
+      refuse("{}: the tensor {} is {}, where config.json makes it {}", location.file->path(), location.name,
+             describe_shape(location.tensor().shape), describe_shape(shape));
+    }
+    location.file->type_of(location.name);
+  }
+}
+
+// A model that was saved without its head has no prefix on its names.
+void StoredWeights::index(const SafetensorsReader& file, const StoredModel& model) {
+  const std::string prefix = model.family == Family::Gpt2 ? "transformer." : "model.";
+  for (const auto& [name, tensor] : file.tensors()) {
+    if (is_buffer(name)) continue;
+    const std::string full_name = name == kOutput || map_.shapes.contains(name) ? name : prefix + name;
+    if (name != kOutput && !map_.shapes.contains(full_name)) {
+      refuse("{}: the tensor {} is unknown: the model of config.json has no place for it", file.path(), name);
+    }
+    if (!locations_.emplace(full_name, Location{&file, name}).second)
+      refuse("{}: the tensor {} is stored twice", file.path(), name);
+  }
+}
+
+// Tied weights may be stored under either name, or as two identical copies.
+void StoredWeights::settle_tied_output(const std::string& embedding) {
+  const auto stored = locations_.extract(kOutput);
+  if (stored.empty()) return;
+  const Location& copy = stored.mapped();
+  const auto [original, was_missing] = locations_.emplace(embedding, copy);
+  const std::vector<int64_t>& shape = map_.shapes.at(embedding);
+  if (was_missing || original->second.tensor().shape != shape) return;
+  bool same = copy.tensor().shape == shape;
+  std::vector<float> first(shape[1]);
+  std::vector<float> second(shape[1]);
+  for (int64_t row = 0; same && row < shape[0]; ++row) {
+    const Block block{{row, row + 1}, {0, shape[1]}};
+    original->second.file->read(original->second.name, block, first);
+    copy.file->read(copy.name, block, second);
+    same = first == second;
+  }
+  if (!same) {
+    refuse("{}: {} differs from {}, though config.json ties them; set tie_word_embeddings to false",
+           copy.file->path(), kOutput, embedding);
+  }
+}
+
+StoredType StoredWeights::type() const {
+  std::set<StoredType> types;
+  for (const auto& [name, location] : locations_) types.insert(location.file->type_of(location.name));
+  return types.size() == 1 ? *types.begin() : StoredType::Float32;
+}
+
+void StoredWeights::read(const ParameterSpec& /*spec*/, const Piece& piece, std::span<float> values) const {
+  const StoredPlace& place = map_.places.at(piece.name);
+  const Location& location = locations_.at(place.name);
+  std::vector<float> transposed(place.transposed ? values.size() : 0);
+  location.file->read(location.name, place.block_of(piece),
+                      place.transposed ? std::span(transposed) : values);
+  if (place.transposed) transpose(transposed, piece.columns.size(), values);
+}
+
+}  // namespace braid::hf

@@ -1,0 +1,38 @@
+// A model's safetensors files, as a source of logical tensors.
+#pragma once
+
+#include <deque>
+
+#include "megatron_core/io/model_files.h"
+#include "megatron_core/module/logical.h"
+#include "models/hf/tensor_names.h"
+
+namespace braid::hf {
+
+// A rank touches only the bytes of its own slices.
+class StoredWeights final : public WeightSource {
+ public:
+  // Refuses a tensor that is missing, unknown or misshapen, by name.
+  StoredWeights(ModelFiles& files, const StoredModel& model);
+
+  // The narrowest type that holds every tensor exactly.
+  StoredType type() const;
+  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
+
+ private:
+  struct Location {
+    const SafetensorsReader* file;
+    std::string name;  // as that file spells it
+
+    const StoredTensor& tensor() const { return file->tensors().at(name); }
+  };
+
+  void index(const SafetensorsReader& file, const StoredModel& model);
+  void settle_tied_output(const std::string& embedding);
+
+  TensorMap map_;
+  std::deque<SafetensorsReader> files_;
+  std::map<std::string, Location> locations_;
+};
+
+}  // namespace braid::hf

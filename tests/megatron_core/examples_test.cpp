@@ -1,0 +1,152 @@
+// Fine-tuning examples, from JSON lines to samples.
+#include <algorithm>
+
+#include "megatron_core/data/finetuning_data.h"
+#include "tests/support/tokenizers.h"
+
+namespace braid::test {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+constexpr const char* kChat =
+    "{% for m in messages %}{{ m.role }}:{{ m.content if loop.last else m.content.split('/')[-1] "
+    "}}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}";
+
+class Examples : public testing::Test {
+ protected:
+  RunData load(const std::string& lines, int64_t length = 100) {
+    if (!lines.empty()) config.training.file_names = {folder.write("train.jsonl", lines)};
+    FinetuningDataConfig resolved = config;
+    resolved.resolve(length);
+    return load_finetuning_data(resolved, {*tokenizer, silent_console(), length, 263, 1, 2});
+  }
+
+  // The inputs, then '>' and the scored labels, with a '_' for each run of unscored ones.
+  std::string spelled(const Sample& sample) const {
+    std::string text;
+    for (const int32_t id : sample.ids) text += tokenizer->bytes_of(id);
+    text += ">";
+    for (const int32_t label : sample.labels)
+      text += label != kUnscored ? tokenizer->bytes_of(label) : text.ends_with('_') ? "" : "_";
+    return text;
+  }
+  std::string first(const std::string& lines, int64_t length = 100) {
+    return spelled(load(lines, length).training->sample(0));
+  }
+
+  TemporaryFolder folder;
+  TokenizerPointer tokenizer = load_tokenizer(byte_level_example());
+  FinetuningDataConfig config{.shuffle = false};
+};
+
+TEST_F(Examples, TheAnswerAndItsEosAreScored) {
+  EXPECT_EQ(first(R"({"input": "x {y} ${z}", "output": 42})"), "x {y} ${z} 42>_ 42<|endoftext|>");
+  config.training.prompt_template = R"({{Q}}: {q}\nA: {a})";
+  EXPECT_EQ(first(R"({"q": "x", "a": "b"})"), "{Q}: x\nA: b>_ b<|endoftext|>");
+  config.answer_only_loss = false;
+  config.training.add_eos = false;
+  EXPECT_EQ(first(R"({"q": "x", "a": "y"})"), "{Q}: x\nA: >Q}: x\nA: y");
+}
+
+TEST_F(Examples, EachPieceIsTokenizedAloneAndThereIsNeverASecondBos) {
+  config.training.prompt_template = "{input}{output}";
+  EXPECT_EQ(load(R"({"input": "a", "output": "b"})").training->sample(0).ids,
+            (std::vector<int32_t>{'a', 'b'}));
+  config.training.prompt_template.reset();
+  tokenizer = load_tokenizer(byte_fallback_example());
+  EXPECT_EQ(first(R"({"input": "a", "output": "ab"})"), "<s> a ab>_ ab</s>");
+  EXPECT_EQ(first(R"({"input": "<s>a", "output": "ab</s>"})"), "<s> a ab>_ ab</s>");
+  config.training.add_bos = false;
+  EXPECT_EQ(first(R"({"input": "a", "output": "ab"})"), " a ab> ab</s>");
+}
+
+TEST_F(Examples, ExcessComesOffTheTruncationFieldAndNeverLeavesNoTarget) {
+  const std::string line = R"({"input": "123456", "output": "xy"})";
+  EXPECT_EQ(first(line, 7), "123 xy>_ xy<|endoftext|>");
+  config.training.truncation_side = ExampleFilesConfig::Side::Left;
+  EXPECT_EQ(first(line, 7), "456 xy>_ xy<|endoftext|>");
+  const RunData data = load(line + "\n" + R"({"input": "1", "output": "wxyz"})", 4);
+  ASSERT_EQ(data.training->size(), 1);
+  EXPECT_EQ(spelled(data.training->sample(0)), "1 w> wx");
+  EXPECT_TRUE(refuses([&] { load(line, 4); }, {"1 skipped", "max_seq_length"}));
+}
+
+TEST_F(Examples, OnlyTheAssistantsTurnsAndTheirStopTokensAreScored) {
+  config.chat_template = kChat;
+  EXPECT_EQ(
+      first(
+          R"({"messages": [{"role": "system", "content": "s"}, {"role": "user", "content": "u"}, )"
+          R"({"role": "assistant", "content": "hidden/x"}, {"role": "user", "content": "dropped/v"}, {"role": "assistant", "content": "shown/y"}]})"),
+      "system:s<|end|>\nuser:u<|end|>\nassistant:x<|end|>\nuser:v<|end|>\nassistant:shown/"
+      "y<|end|>>_x<|end|>_shown/y<|end|>_");
+}
+
+TEST_F(Examples, IdsAndLabelsAreUsedAsTheyAre) {
+  EXPECT_EQ(first(R"({"input_ids": [49, 50, 51, 259], "labels": [49, -100, 57, 259]})"),
+            "123>_9<|endoftext|>");
+  EXPECT_EQ(first(R"({"input_ids": [49, 50], "labels": [-100, -100]})"), "1>_");
+}
+
+TEST_F(Examples, PackedExamplesKeepTheirOwnAttentionAndPositions) {
+  config.packed = true;
+  const RunData data = load(R"({"input": "1", "output": "x"})"
+                            "\n"
+                            R"({"input": "1234", "output": "x"})"
+                            "\n"
+                            R"({"input": "12", "output": "y"})",
+                            8);
+  ASSERT_EQ(data.training->size(), 2);
+  const Sample pair = data.training->sample(1);
+  EXPECT_EQ(spelled(pair), "12 y1 x>_ y<|endoftext|> x<|endoftext|>");
+  EXPECT_EQ(pair.segment_starts, (std::vector<int32_t>{0, 4}));
+  EXPECT_EQ(pair.positions, (std::vector<int32_t>{0, 1, 2, 3, 0, 1, 2}));
+}
+
+TEST_F(Examples, FilesAreWeightedAndValidationInheritsTheFormat) {
+  config.training.prompt_template = "{a}={b}";
+  config.training.file_names = {folder.write("1.jsonl", R"({"a": 1, "b": 1})"),
+                                folder.write("2.jsonl", R"({"a": 2, "b": 2})")};
+  config.validation.file_names = {folder / "2.jsonl"};
+  config.weights = {0.25, 0.75};
+  const RunData data = load("");
+  int ones = 0;
+  for (int index = 0; index < 40; ++index) ones += data.training->sample(index).ids[0] == '1' ? 1 : 0;
+  EXPECT_EQ(ones, 10);
+  EXPECT_EQ(spelled(data.validation->sample(0)), "2=2>_2<|endoftext|>");
+}
+
+TEST_F(Examples, AMalformedLineGetsItsFileLineAndCause) {
+  const auto refused = [&](const std::string& line, const std::string& reason) {
+    return refuses(
+        [&] {
+          load(R"({"input": "a", "output": "b"})"
+               "\n\n" +
+               line);
+        },
+        {"train.jsonl:3", reason});
+  };
+  EXPECT_TRUE(refused(R"({"input": "a")", "not valid JSON"));
+  EXPECT_TRUE(refused(R"({"input": "a", "answer": "b"})", "no field 'output'; the line has answer, input"));
+  EXPECT_TRUE(refused(R"({"input": null, "output": "b"})", "'input' must be text"));
+  EXPECT_TRUE(refused(R"({"input_ids": [1, 263], "labels": [1, 2]})", "263, which is not an id"));
+  EXPECT_TRUE(refused(R"({"input_ids": [1, 2], "labels": [-1, 2]})", "'labels' has -1"));
+  EXPECT_TRUE(refused(R"({"input_ids": [1, 2], "labels": [2]})", "2 input_ids and 1 labels"));
+  EXPECT_TRUE(refused(R"({"input_ids": [0, 1, 2], "labels": [-100, 1, 2], "attention_mask": [0, 1, 1]})",
+                      "without padding"));
+  const std::string chat = R"({"messages": [{"role": "human", "content": "u"}]})";
+  EXPECT_TRUE(refused(chat, "no chat template"));
+  config.chat_template = "{% macro turn() %}{% endmacro %}";
+  EXPECT_TRUE(refused(chat, "give input_ids and labels"));
+  config.chat_template =
+      "{% for m in messages %}{{ m.content }}{% endfor %}<|end|>";  // it would score later questions
+  EXPECT_TRUE(refused(chat, "no special token"));
+  config.chat_template = kChat;
+  EXPECT_TRUE(refused(chat, "role \"human\""));
+  config.training.prompt_template = "{output} trailing";
+  EXPECT_TRUE(refuses([&] { load("{}"); }, {"must end with"}));
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,56 @@
+#include "megatron_core/chat/jinja.h"
+
+#include "tests/support/helpers.h"
+
+namespace braid::test {
+namespace {
+
+std::string render(const std::string& source) {
+  const auto messages =
+      jinja::Data::parse(R"([{"role": "user", "content": " hé "}, {"z": 1, "a": [true, null, "it's"]}])");
+  return jinja::Template(source).render({{"messages", jinja::make(messages)}});
+}
+
+TEST(Jinja, TrimsWhiteSpaceAsTransformersHasIt) {
+  EXPECT_EQ(render("a\n  {% if true %}\n  b {{ 1 }}\n  {% endif %}\nc\n"), "a\n  b 1\nc");
+  EXPECT_EQ(render("a \n {{- 1 -}} \n b {# gone #}\nc {#- gone -#} d"), "a1b cd");
+}
+
+TEST(Jinja, EvaluatesAsPythonDoes) {
+  EXPECT_EQ(render("{{ 'a' + messages[0].content | trim + 'b' }}|{{ messages[0]['content'][::-1] }}|{{ -7 // "
+                   "2 }} {{ -7 % 2 }}"),
+            "ahéb| éh |-4 1");
+  EXPECT_EQ(render("{{ messages[-1] }} {{ messages[1] | tojson }}"),
+            R"({'z': 1, 'a': [True, None, "it's"]} {"z": 1, "a": [true, null, "it's"]})");
+  EXPECT_EQ(render("{{ nothing }}{{ '' or 'x' }} {{ not nothing is defined }} {{ 'z' not in messages[1] }} "
+                   "{{ 1 if [] else 2 }}"),
+            "x True False 2");
+  EXPECT_EQ(
+      render(
+          R"({{ 'a<b>\nc<b>'.split('<b>')[1].lstrip('\n') ~ messages | selectattr('role', 'eq', 'user') | list | length }})"),
+      "c1");
+}
+
+TEST(Jinja, LoopsHaveTheirOwnScopeWhichOnlyANamespaceOutlives) {
+  EXPECT_EQ(render("{% set n = 0 %}{% set ns = namespace(n=0) %}{% for i in range(9) if i is odd %}{% if i > "
+                   "5 %}{% break %}{% endif %}"
+                   "{% set n = i %}{% set ns.n = ns.n + i %}{{ loop.index }}{% endfor %} {{ n }} {{ ns.n }}"),
+            "123 0 9");
+}
+
+TEST(Jinja, RefusesWhatItLacksAndWhatNeverEnds) {
+  const auto refused = [](const std::string& source, const std::string& reason) {
+    return refuses([&] { render(source); }, {reason});
+  };
+  EXPECT_TRUE(refused("{% macro m() %}{% endmacro %}", "'macro'"));
+  EXPECT_TRUE(refused("{{ 1 | wordwrap }}", "'wordwrap'"));
+  EXPECT_TRUE(refused("{{ 'a' + nothing }}", "not defined"));
+  EXPECT_TRUE(refused("{{ raise_exception('no system') }}", "no system"));
+  EXPECT_TRUE(refused("{% if true %}", "endif"));
+  EXPECT_TRUE(refused("{{ 'open", "never closed"));
+  EXPECT_TRUE(refused("{{ " + std::string(100'000, '(') + " }}", "levels"));
+  EXPECT_TRUE(refused("{{ range(99999999999) }}", "too large"));
+}
+
+}  // namespace
+}  // namespace braid::test

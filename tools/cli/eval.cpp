@@ -1,0 +1,32 @@
+#include <cmath>
+
+#include "megatron_core/io/json.h"
+#include "tools/cli/command.h"
+#include "training/evaluate.h"
+
+namespace braid::cli {
+namespace {
+
+class Eval final : public ConfigCommand {
+ public:
+  Eval() {
+    name = "eval";
+    summary = "Report the loss on the validation data, of the run's final model or else its base";
+  }
+
+  void run() override {
+    Console console(stdout);
+    const Evaluation result = evaluate_saved_model(prepare_run(config_path_, overrides_, console), console);
+    console.line(Json{{"val_loss", result.loss},
+                      {"perplexity", std::exp(result.loss)},
+                      {"samples", result.samples},
+                      {"scored_tokens", result.scored_tokens}}
+                     .dump());
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Command> eval_command() { return std::make_unique<Eval>(); }
+
+}  // namespace braid::cli

@@ -1,0 +1,52 @@
+#include "training/generate.h"
+
+#include <unistd.h>
+
+#include "megatron_core/support/error.h"
+#include "tools/cli/command.h"
+
+namespace braid::cli {
+namespace {
+
+class Generate final : public Command {
+ public:
+  Generate() {
+    name = "generate";
+    summary = "Continue a prompt, or answer it as a chat message";
+    arguments = {
+        {"MODEL", &options_.model, "A Hugging Face folder or hub name", true},
+        {"--prompt", &options_.prompt, "The text to continue", true},
+        {"--chat", &options_.chat, "Send the prompt as a user's message, through the model's chat template"},
+        {"--system", &options_.system, "A system message, with --chat"},
+        {"--max-new-tokens", &options_.max_new_tokens, "The most tokens to generate", false, 0},
+        {"--temperature", &temperature_, "0 is greedy. Default: 0, or 1 with --top-k or --top-p", false, 0},
+        {"--top-k", &options_.sampling.top_k, "Sample among this many likeliest tokens; 0 is all", false, 0},
+        {"--top-p", &options_.sampling.top_p, "Sample among the likeliest tokens that reach this probability",
+         false, 0},
+        {"--seed", &options_.seed, "Decides what is sampled"}};
+  }
+
+  void run() override {
+    Sampling& sampling = options_.sampling;
+    if (options_.system && !options_.chat) refuse("--system needs --chat");
+    if (sampling.top_p > 1) refuse("--top-p is {}, and must be at most 1", sampling.top_p);
+    sampling.temperature = temperature_.value_or(sampling.top_k > 0 || sampling.top_p < 1 ? 1 : 0);
+    Console console(stderr);
+    const auto print = [](std::string_view text) {
+      if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+        fail("cannot write the output");
+    };
+    generate(options_, print, console);
+    if (isatty(STDOUT_FILENO) != 0) print("\n");
+  }
+
+ private:
+  GenerateOptions options_;
+  std::optional<double> temperature_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> generate_command() { return std::make_unique<Generate>(); }
+
+}  // namespace braid::cli

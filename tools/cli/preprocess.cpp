@@ -1,0 +1,58 @@
+#include "megatron_core/data/preprocess.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "megatron_core/backend/cpu/cpu_backend.h"
+#include "megatron_core/data/files.h"
+#include "megatron_core/io/file.h"
+#include "megatron_core/tokenizer/load.h"
+#include "tools/cli/command.h"
+
+namespace braid::cli {
+namespace {
+
+class Preprocess final : public Command {
+ public:
+  Preprocess() {
+    name = "preprocess";
+    summary = "Tokenize text and JSONL into Megatron's .bin and .idx";
+    arguments = {{"--input", &inputs_, "Files, folders or globs; plain, gzip or zstd", true},
+                 {"--tokenizer", &tokenizer_,
+                  "A model's folder or hub name, a tokenizer.json, a SentencePiece model, or bytes", true},
+                 {"--output-prefix", &prefix_, "P gives P_text_document.bin and .idx", true},
+                 {"--json-keys", &keys_, "The fields to tokenize, each into files of its own. Default: text"},
+                 {"--append-eod", &append_eod_, "End each document with the end-of-text token"},
+                 {"--workers", &workers_, "Tokenizing threads", false, 1}};
+  }
+
+  void run() override {
+    constexpr int64_t kMostWorkers = 1024;
+    Console console(stdout);
+    PreprocessJob job{.append_eod = append_eod_,
+                      .workers = static_cast<int>(std::min(workers_, kMostWorkers))};
+    for (const std::string& input : inputs_)
+      std::ranges::copy(find_files(input), std::back_inserter(job.files));
+    const TokenizerPointer tokenizer = named_tokenizer(tokenizer_, console);
+    make_folders(std::filesystem::absolute(prefix_).parent_path());
+    for (const std::string& key : keys_) {
+      job.json_key = key;
+      job.prefix = prefix_ + "_" + key + "_document";
+      const PreprocessResult result = preprocess(job, *tokenizer, console);
+      console.line(job.prefix + ".bin and .idx: " + result.describe());
+    }
+  }
+
+ private:
+  std::vector<std::string> inputs_;
+  std::string tokenizer_, prefix_;
+  std::vector<std::string> keys_{"text"};
+  bool append_eod_ = false;
+  int64_t workers_ = cpu_cores();
+};
+
+}  // namespace
+
+std::unique_ptr<Command> preprocess_command() { return std::make_unique<Preprocess>(); }
+
+}  // namespace braid::cli

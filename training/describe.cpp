@@ -1,0 +1,62 @@
+#include "training/describe.h"
+
+#include "megatron_core/backend/cpu/cpu_backend.h"
+#include "megatron_core/support/text.h"
+#include "models/gpt/gpt_model.h"
+#include "training/launch.h"
+
+namespace braid {
+namespace {
+
+std::string describe_layout(const RunConfig& config) {
+  std::string text = config.layout.grid().describe();
+  if (config.layout.sequence_parallel) text += ", sequence parallel";
+  text += config.optimizer.is_distributed() ? ", distributed optimizer" : ", replicated optimizer";
+  if (config.layout.pipeline_size == 1) return text;
+  text += ", layers per stage";
+  for (const Range layers :
+       config.model.stage_layers(config.layout.pipeline_size, config.trainer.sequence_length)) {
+    text += fmt::format(" {}", layers.size());
+  }
+  return text;
+}
+
+}  // namespace
+
+void describe_run(const Run& run, Console& console) {
+  const RunConfig& config = run.config;
+  const TrainerConfig& trainer = config.trainer;
+  double parameters = 0;
+  for (const LogicalTensor& tensor : logical_tensors(config.model))
+    parameters += static_cast<double>(tensor.rows * tensor.columns);
+  const char* precision = trainer.precision == Precision::Float32 ? "fp32"
+                          : cpu_has_bf16()                        ? "bf16"
+                                           : "bf16, which this processor multiplies in fp32";
+
+  console.line(fmt::format("model   {} parameters: {} of width {}, vocabulary {}, from {}",
+                           format_count(parameters), count_of(config.model.layers, "layer"),
+                           config.model.hidden_size, config.model.vocabulary_size,
+                           config.restore_from_path.value_or("scratch")));
+  console.line(fmt::format("ranks   {} on the CPU ({}), {} each, in {}", config.layout.devices,
+                           cpu_instruction_sets().front(), count_of(threads_per_rank(config), "thread"),
+                           precision));
+  const bool binds_threads =
+      lowercase(environment_variable("OMP_PROC_BIND")
+                    .value_or(environment_variable("OMP_PLACES").value_or("false"))) != "false";
+  if (binds_threads && config.layout.devices > 1)
+    console.line("note: OMP_PROC_BIND or OMP_PLACES puts all ranks on the same cores; unset it");
+  console.line("layout  " + describe_layout(config));
+  console.line(fmt::format("steps   {} of {} x {}{} tokens, in micro-batches of {}", run.budget.steps(),
+                           trainer.global_batch_size, run.data.uniform_length > 0 ? "" : "up to ",
+                           config.longest_sequence(), trainer.micro_batch_size));
+  for (const DataSource& source : run.data.sources) {
+    const double epochs = static_cast<double>(run.budget.samples()) * source.weight /
+                          static_cast<double>(source.training->size());
+    console.line(fmt::format("data    {}: {:.3g} epochs of {}", source.name, epochs,
+                             count_of(source.training->size(), "sample")));
+  }
+  console.line(fmt::format("        validation on {} of {}", run.budget.validation_samples(),
+                           count_of(run.data.validation->size(), "sample")));
+}
+
+}  // namespace braid

@@ -1,0 +1,11 @@
+// What a run says of itself before it starts.
+#pragma once
+
+#include "training/run.h"
+
+namespace braid {
+
+// A few lines on the model, the layout and the data.
+void describe_run(const Run& run, Console& console);
+
+}  // namespace braid
