@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from agreement import ONE_RAW_STEP, THREE_AXES, assert_gradients_agree
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from agreement import ONE_RAW_STEP, THREE_AXES, assert_gradients_agree, load
+from transformers import AutoTokenizer
 
-TEXT = "Größe zählt nicht: 所有布局都算出同样的结果。\n\tThe layout changes how fast a run goes, and never what it computes."
+TEXT = "Größe zählt nicht: 所有布局都算出同样的结果。\n\tThe layout changes how fast a run goes."
 LENGTH = 16
 SAMPLES = 8
 LLAMA = {
@@ -21,15 +21,10 @@ ARCHITECTURES = {
     "gpt2 without biases": ("gpt2", {"bias": False, "share_embeddings_and_output_weights": False}),
     "llama": ("llama", LLAMA | {"share_embeddings_and_output_weights": False}),
     "llama with biases": ("llama", LLAMA | {"bias": True, "activation": "geglu"}),
-    "qwen2": ("qwen2", LLAMA | {"qkv_bias": True}),
+    "llama 3": ("llama", LLAMA | {"scale_positional_embedding": True, "old_context_len": 32}),
+    "llama with QKV biases": ("llama", LLAMA | {"qkv_bias": True}),
     "qwen3": ("qwen3", LLAMA | {"qk_layernorm": True, "kv_channels": 12}),
 }
-
-
-def load(folder):
-    model, report = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
-    assert not any(report.values()), report
-    return model
 
 
 @pytest.mark.parametrize("layout", [[], THREE_AXES], ids=["one rank", "three axes"])
@@ -54,7 +49,8 @@ def test_loss_and_gradients_equal_pytorchs(braid, architecture, layout):
     assert metrics[0]["loss"] == pytest.approx(loss.item(), abs=1e-5)
 
     def is_placeholder(name):
-        return architecture == "gpt2 without biases" and name.endswith(".bias")
+        suffix = {"gpt2 without biases": ".bias", "llama with QKV biases": "o_proj.bias"}.get(architecture)
+        return suffix is not None and name.endswith(suffix)
 
     norm = assert_gradients_agree(model, load(stepped), is_placeholder)
     assert metrics[0]["grad_norm"] == pytest.approx(norm, rel=1e-4)
@@ -63,7 +59,9 @@ def test_loss_and_gradients_equal_pytorchs(braid, architecture, layout):
 def test_the_byte_tokenizer_loads_with_the_same_ids(braid):
     (braid.folder / "text.txt").write_text(TEXT * 9)
     sizes = {"num_layers": 1, "hidden_size": 8, "num_attention_heads": 1, "encoder_seq_length": 8}
-    final, _ = braid.train("bytes", {"model": sizes | {"data": {"data_prefix": "text.txt"}}}, "trainer.max_steps=1")
+    final, _ = braid.train(
+        "bytes", {"model": sizes | {"data": {"data_prefix": "text.txt"}}}, "trainer.max_steps=1"
+    )
     tokenizer = AutoTokenizer.from_pretrained(final)
     text = TEXT + "".join(map(chr, range(1, 0x900)))
     assert tokenizer(text).input_ids == list(text.encode())

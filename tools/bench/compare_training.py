@@ -15,7 +15,11 @@ from pathlib import Path
 from workloads import WORKLOADS
 
 # Fresh pages are costly. With these PyTorch's allocator keeps its memory, and gets it in huge pages.
-PEER_ALLOCATOR = {"THP_MEM_ALLOC_ENABLE": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(32 << 30)}
+PEER_ALLOCATOR = {
+    "THP_MEM_ALLOC_ENABLE": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 30),
+}
 
 
 @dataclass
@@ -45,8 +49,14 @@ def time_braid(side: Side, program: str, name: str, steps: int) -> list[float]:
     workload = WORKLOADS[name]
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        (folder / "text.txt").write_text("".join(random.choices(string.ascii_letters, k=(steps + 1) * workload.tokens)))
-        data = {"data_prefix": str(folder / "text.txt"), "index_mapping_dir": temporary, "splits_string": "1,0,0"}
+        (folder / "text.txt").write_text(
+            "".join(random.choices(string.ascii_letters, k=(steps + 1) * workload.tokens))
+        )
+        data = {
+            "data_prefix": str(folder / "text.txt"),
+            "index_mapping_dir": temporary,
+            "splits_string": "1,0,0",
+        }
         config = {
             "trainer": {"accelerator": "cpu", "precision": side.precision, "max_steps": steps},
             "exp_manager": {"explicit_log_dir": str(folder / "run")},
@@ -54,12 +64,16 @@ def time_braid(side: Side, program: str, name: str, steps: int) -> list[float]:
         }
         (folder / "bench.yaml").write_text(json.dumps(config))
         side.run([program, "train", str(folder / "bench.yaml")], {})
-        return [json.loads(line)["step_s"] for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
+        return [
+            json.loads(line)["step_s"] for line in (folder / "run/metrics.jsonl").read_text().splitlines()
+        ]
 
 
 def time_peer(side: Side, name: str, steps: int) -> list[float]:
     script = str(Path(__file__).with_name("peer.py"))
-    output = side.run([sys.executable, script, name, side.precision, str(side.mode), str(steps)], PEER_ALLOCATOR)
+    output = side.run(
+        [sys.executable, script, name, side.precision, str(side.mode), str(steps)], PEER_ALLOCATOR
+    )
     seconds: list[float] = json.loads(output.splitlines()[-1])
     return seconds
 
@@ -94,7 +108,8 @@ def main() -> None:
             print(f"{side.label}: " + ", ".join(f"{value:.2f} s" for value in seconds), file=sys.stderr)
 
     best = min(peers, key=lambda side: statistics.median(side.seconds))
-    print(f"{options.workload} on {len(os.sched_getaffinity(0))} cores {'with' if has_bf16 else 'without'} bf16\n")
+    cores = len(os.sched_getaffinity(0))
+    print(f"{options.workload} on {cores} cores {'with' if has_bf16 else 'without'} bf16\n")
     print("| | Tokens/s | Times the faster peer's | Peak memory | Times that peer's |\n|---|---|---|---|---|")
     for side in sides:
         step = statistics.median(side.seconds)

@@ -26,7 +26,7 @@ def included_by(path: Path) -> frozenset[Path]:
 
 
 def fingerprint(source: Path, command: str, version: str) -> str:
-    """Covers all that the verdict depends on, except where the checkout lies and whether warnings are errors."""
+    """Covers the source, its headers, flags and settings; not the checkout's place, nor -Werror."""
     settings = [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
     digest = hashlib.sha256((version + command.replace(str(ROOT), "").replace(" -Werror", "")).encode())
     for path in sorted(included_by(source)) + [path for path in settings if path.exists()]:
@@ -37,7 +37,9 @@ def fingerprint(source: Path, command: str, version: str) -> str:
 def main() -> int:
     build, cache = Path(sys.argv[1]), Path(sys.argv[2])
     cache.mkdir(parents=True, exist_ok=True)
-    version = subprocess.run([TIDY, "--version"], capture_output=True, text=True, check=True).stdout.splitlines()[0]
+    version = subprocess.run(
+        [TIDY, "--version"], capture_output=True, text=True, check=True
+    ).stdout.splitlines()[0]
     entries = json.loads((build / "compile_commands.json").read_text())
     markers = {
         entry["file"]: cache / fingerprint(Path(entry["file"]).resolve(), entry["command"], version)
@@ -47,7 +49,9 @@ def main() -> int:
     print(f"clang-tidy: {len(changed)} of {len(markers)} sources to check", flush=True)
 
     def is_clean(source: str) -> bool:
-        result = subprocess.run([TIDY, "--quiet", "-p", build, source], capture_output=True, text=True, check=False)
+        result = subprocess.run(
+            [TIDY, "--quiet", "-p", build, source], capture_output=True, text=True, check=False
+        )
         if result.returncode == 0:
             markers[source].touch()
         else:

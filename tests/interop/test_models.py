@@ -1,0 +1,180 @@
+"""Models that transformers wrote go in, train as they do there, and come out again."""
+
+import json
+import random
+
+import pytest
+import torch
+from agreement import ONE_RAW_STEP, THREE_AXES, assert_gradients_agree, load
+from safetensors.torch import load_file, save_file
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+VOCABULARY = 97
+LLAMA = {"model_type": "llama", "num_key_value_heads": 2, "intermediate_size": 45}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+FAMILIES = {
+    "gpt2": {"model_type": "gpt2", "embd_pdrop": 0.0, "resid_pdrop": 0.0, "attn_pdrop": 0.0},
+    "llama": LLAMA | {"attention_bias": True, "tie_word_embeddings": True},
+    "llama3": LLAMA | {"rope_parameters": LLAMA3_ROPE, "mlp_bias": True},
+    "linear": LLAMA | {"rope_parameters": {"rope_type": "linear", "rope_theta": 100.0, "factor": 3.0}},
+    "mistral": LLAMA | {"model_type": "mistral", "head_dim": 12},
+    "qwen2": LLAMA | {"model_type": "qwen2"},
+    "qwen3": LLAMA | {"model_type": "qwen3", "head_dim": 16},
+}
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+
+
+def tiny_model(family):
+    torch.manual_seed(0)
+    sizes = {
+        "num_hidden_layers": 3,
+        "hidden_size": 32,
+        "num_attention_heads": 4,
+        "max_position_embeddings": 64,
+    }
+    tokens = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**FAMILIES[family], **sizes, **tokens))
+    for weight in model.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    return model
+
+
+def ragged_examples():
+    draw = random.Random(0)
+    rows = [[draw.randrange(VOCABULARY) for _ in range(draw.randint(2, 40))] for _ in range(8)]
+    return [
+        {"input_ids": ids, "labels": [draw.choice([token, token, -100]) for token in ids]} for ids in rows
+    ]
+
+
+def mean_loss(model, examples):
+    logits = torch.cat([model(torch.tensor([example["input_ids"]])).logits[0, :-1] for example in examples])
+    return torch.nn.functional.cross_entropy(
+        logits, torch.tensor(sum((e["labels"][1:] for e in examples), []))
+    )
+
+
+def config_for(braid, base, examples):
+    files = {"file_names": [braid.write_lines("examples.jsonl", examples)]}
+    data = {"train_ds": files, "validation_ds": files}
+    return {
+        "trainer": {"precision": 32},
+        "model": {"restore_from_path": base, "global_batch_size": 8, "data": data},
+    }
+
+
+@pytest.mark.parametrize("layout", [[], THREE_AXES], ids=["one rank", "three axes"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_loss_and_gradients_equal_transformers(braid, family, layout):
+    model = tiny_model(family)
+    model.save_pretrained(braid.folder / "base")
+    examples = ragged_examples()
+    final, metrics = braid.train("run", config_for(braid, "base", examples), *ONE_RAW_STEP, *layout)
+    loss = mean_loss(model, examples)
+    loss.backward()
+    assert metrics[0]["loss"] == pytest.approx(loss.item(), abs=1e-5)
+    stepped = load(final)
+    assert type(stepped) is type(model)
+    assert_gradients_agree(model, stepped)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_import_and_export_keep_every_bit(braid, family, dtype):
+    tiny_model(family).to(dtype).save_pretrained(braid.folder / "base", max_shard_size="20KB")
+    shards = list((braid.folder / "base").glob("*.safetensors"))
+    assert len(shards) > 1
+    braid("export", "base", "--out", "out")
+    stored = {name: tensor for shard in shards for name, tensor in load_file(shard).items()}
+    exported = load_file(braid.folder / "out/model.safetensors")
+    assert exported.keys() == stored.keys()
+    for name, tensor in stored.items():
+        assert exported[name].dtype == dtype
+        assert torch.equal(exported[name].view(torch.uint8), tensor.view(torch.uint8)), name
+    examples = ragged_examples()[:2]
+    assert mean_loss(load(braid.folder / "out"), examples) == mean_loss(load(braid.folder / "base"), examples)
+
+
+@pytest.mark.parametrize("family", ["llama3", "linear"])
+def test_reads_and_writes_version_4_configs_and_their_extra_tensors(braid, family):
+    model = tiny_model(family)
+    base = braid.folder / "base"
+    model.save_pretrained(base)
+    config = json.loads((base / "config.json").read_text())
+    scaling = config.pop("rope_parameters")
+    config |= {
+        "rope_theta": scaling.pop("rope_theta"),
+        "rope_scaling": scaling,
+        "torch_dtype": config.pop("dtype"),
+    }
+    (base / "config.json").write_text(json.dumps(config))
+    extra = {"model.layers.0.self_attn.rotary_emb.inv_freq": torch.ones(4)}
+    save_file(load_file(base / "model.safetensors") | extra, base / "model.safetensors")
+
+    examples = ragged_examples()
+    result = braid.evaluate(config_for(braid, "base", examples))
+    assert result["val_loss"] == pytest.approx(mean_loss(model, examples).item(), abs=1e-5)
+    braid("export", "base", "--out", "out")
+    written = json.loads((braid.folder / "out/config.json").read_text())
+    for key in ("rope_theta", "rope_scaling", "torch_dtype"):
+        assert written[key] == config[key]
+
+
+@pytest.mark.parametrize(("name", "chat"), [(GPT2, False), (SMOLLM, False), (SMOLLM, True)])
+def test_real_models_give_the_same_greedy_text(braid, name, chat):
+    prompt = "Name the largest planet." if chat else "In 1969, the first people to walk on the"
+    options = ["--chat", "--system", "Be brief."] if chat else []
+    ours = braid("generate", name, "--prompt", prompt, "--max-new-tokens", 24, *options).stdout
+
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    if chat:
+        messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": prompt}]
+        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+    inputs = tokenizer(prompt, return_tensors="pt")
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    continuation = model.generate(**inputs, max_new_tokens=24, do_sample=False)[
+        0, inputs.input_ids.shape[1] :
+    ]
+    assert ours == tokenizer.decode(continuation, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize(("name", "tensor"), [(GPT2, 2), (SMOLLM, 3)])
+def test_real_models_train_in_a_layout_and_load_again(braid, name, tensor):
+    pairs = [
+        {"input": "Why is the sky blue?", "output": "Air scatters short waves of light more than long ones."},
+        {
+            "input": "A tip for bread:",
+            "output": "let the dough rest overnight in a cold place, and bake it hot.",
+        },
+    ]
+    layout = [f"trainer.devices={2 * tensor}", f"model.tensor_model_parallel_size={tensor}"]
+    layout += [
+        "model.pipeline_model_parallel_size=2",
+        "model.sequence_parallel=true",
+        "model.global_batch_size=2",
+    ]
+    final, metrics = braid.train("run", config_for(braid, name, pairs), *ONE_RAW_STEP, *layout)
+
+    tokenizer = AutoTokenizer.from_pretrained(final)
+    assert tokenizer.chat_template == AutoTokenizer.from_pretrained(name).chat_template
+    examples = []
+    for pair in pairs:
+        question = tokenizer(pair["input"]).input_ids
+        answer = [*tokenizer(" " + pair["output"]).input_ids, tokenizer.eos_token_id]
+        examples.append({"input_ids": question + answer, "labels": [-100] * len(question) + answer})
+    # A few gradients of these trained models are too ill-conditioned for fp32 to meet the tolerance.
+    rival = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    mean_loss(rival, examples).backward()
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float64)
+    loss = mean_loss(model, examples)
+    loss.backward()
+    assert metrics[0]["loss"] == pytest.approx(loss.item(), rel=1e-5)
+    assert_gradients_agree(model, load(final), rival=rival)
