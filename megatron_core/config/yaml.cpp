@@ -62,6 +62,14 @@ class Converter {
   size_t bytes_ = 0;
 };
 
+// The parser's own messages do not point at these.
+const char* invisible_cause(const std::string& text) {
+  if (text.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
+  return text.find(":\u00a0") != std::string::npos
+             ? "; a colon is followed by a no-break space, not a plain one"
+             : "";
+}
+
 void emit(YAML::Emitter& out, const Value& value) {
   switch (value.kind) {
     case Value::Kind::Null: out << YAML::Null; break;
@@ -92,7 +100,8 @@ Value parse_yaml(const std::string& text, const std::string& file_name) {
       if (!document.IsNull()) documents.push_back(document);
     }
   } catch (const YAML::Exception& error) {
-    refuse("{}: this is not valid YAML: {}", converter.origin_of(error.mark), error.msg);
+    refuse("{}: this is not valid YAML: {}{}", converter.origin_of(error.mark), error.msg,
+           invisible_cause(text));
   }
   if (documents.empty()) return {.kind = Value::Kind::Map, .origin = file_name};
   if (documents.size() > 1) {

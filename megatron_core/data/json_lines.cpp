@@ -5,6 +5,9 @@
 namespace braid {
 
 Json JsonLine::parse() const {
+  if (trim(text).starts_with('['))
+    refuse("{}: this begins a JSON array; give one JSON object on each line, as `jq -c '.[]'` writes them",
+           place);
   Json record = parse_json(text, place);
   if (!record.is_object())
     refuse("{}: each line must be a JSON object, and this is a JSON {}", place, record.type_name());

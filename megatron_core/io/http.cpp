@@ -26,6 +26,7 @@ class Transfer : Pinned {
     set(CURLOPT_FOLLOWLOCATION, 1L);
     set(CURLOPT_MAXREDIRS, 10L);
     set(CURLOPT_FAILONERROR, 1L);
+    set(CURLOPT_NOBODY, request.path.empty() ? 1L : 0L);
     set(CURLOPT_CONNECTTIMEOUT, kPatienceSeconds);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     set(CURLOPT_LOW_SPEED_TIME, 10 * kPatienceSeconds);
@@ -56,7 +57,7 @@ class Transfer : Pinned {
     if (code != CURLE_OK && code != CURLE_HTTP_RETURNED_ERROR) return {0, curl_easy_strerror(code), headers_};
     if (status != 200 && status != 206)
       return {static_cast<int>(status), fmt::format("HTTP status {}", status), headers_};
-    append("");
+    if (!request_.path.empty()) append("");  // an empty file is a file too
     return {200, "", headers_};
   }
 

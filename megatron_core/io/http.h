@@ -13,7 +13,8 @@ namespace braid {
 struct Download {
   std::string url;
   std::optional<std::string> token;  // sent to the URL's own host alone, never after a redirect to another
-  std::string path;                  // it and its folders are made only if the server has the file
+  std::string
+      path;  // made, with its folders, only if the server has the file; empty asks for the headers alone
   std::function<void(double fraction)> progress;
 };
 

@@ -103,12 +103,11 @@ void ModelFiles::refuse_missing(const std::string& what) const {
 void ModelFiles::fetch(const std::string& file) {
   std::string endpoint = environment_variable("HF_ENDPOINT").value_or("https://huggingface.co");
   if (endpoint.ends_with('/')) endpoint.pop_back();
-  const RemoveOnExit partial(temporary_name(repository_ + "/blobs/" + file));
-  HttpOutcome outcome = download(
-      {.url = fmt::format("{}/{}/resolve/{}/{}", endpoint, name_, commit_.empty() ? "main" : commit_, file),
-       .token = hub_token(),
-       .path = partial.path(),
-       .progress = [&](double fraction) { console_.progress_bar("downloading " + file, fraction); }});
+  const auto url = [&](const std::string& revision) {
+    return fmt::format("{}/{}/resolve/{}/{}", endpoint, name_, revision, file);
+  };
+  // Some mirrors name the commit and the contents only in answer to HEAD.
+  HttpOutcome outcome = download({.url = url(commit_.empty() ? "main" : commit_), .token = hub_token()});
   if (outcome.status == 404) {
     if (commit_.empty()) return;
     make_folders(fs::path(absence_marker(file)).parent_path());
@@ -120,7 +119,7 @@ void ModelFiles::fetch(const std::string& file) {
             ? fmt::format(
                   "the hub denies access ({}): check the name, and for a private or gated model set HF_TOKEN",
                   outcome.error)
-            : fmt::format("downloading {} failed: {}", file, outcome.error);
+            : fmt::format("asking the hub for {} failed: {}", file, outcome.error);
     if (!commit_.empty())
       console_.line(fmt::format("note: only the cached files of {} are used, as {}", name_, offline_reason_));
     return;
@@ -130,7 +129,13 @@ void ModelFiles::fetch(const std::string& file) {
   const std::string commit = commit_.empty() ? outcome.headers["x-repo-commit"] : commit_;
   if (!is_plain_name(blob) || !is_plain_name(commit))
     refuse("{} does not answer as a Hugging Face hub does: it gave no ETag or commit", endpoint);
-  publish(partial.path(), repository_ + "/blobs/" + blob);
+  if (const std::string path = repository_ + "/blobs/" + blob; !path_exists(path)) {
+    const RemoveOnExit partial(temporary_name(path));
+    const auto show = [&](double fraction) { console_.progress_bar("downloading " + file, fraction); };
+    outcome = download({.url = url(commit), .token = hub_token(), .path = partial.path(), .progress = show});
+    if (outcome.status != 200) fail("downloading {} of {} failed: {}", file, name_, outcome.error);
+    publish(partial.path(), path);
+  }
   if (commit_.empty()) {
     commit_ = commit;
     make_folders(repository_ + "/refs");

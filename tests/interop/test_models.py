@@ -2,10 +2,12 @@
 
 import json
 import random
+from pathlib import Path
 
 import pytest
 import torch
 from agreement import ONE_RAW_STEP, THREE_AXES, assert_gradients_agree, load
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
@@ -30,6 +32,15 @@ FAMILIES = {
 }
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
+
+
+def test_a_download_lands_where_huggingface_hub_looks_for_it(braid, monkeypatch):
+    cache = braid.folder / "hub"
+    monkeypatch.setenv("HF_HUB_CACHE", str(cache))
+    (braid.folder / "text.txt").write_text("Hello")
+    braid("preprocess", "--input", "text.txt", "--tokenizer", GPT2, "--output-prefix", "out")
+    ours = hf_hub_download(GPT2, "tokenizer.json", cache_dir=cache, local_files_only=True)
+    assert Path(ours).read_bytes() == Path(hf_hub_download(GPT2, "tokenizer.json")).read_bytes()
 
 
 def tiny_model(family):

@@ -55,6 +55,7 @@ TEST(Yaml, RefusesWhatIsBrokenOrAmbiguous) {
   EXPECT_TRUE(is_refused("a: 1\nb: 2\na: 3", {}, {"run.yaml:3", "'a'", "run.yaml:1"}));
   EXPECT_TRUE(is_refused("a: 1\nb: [1, 2\nc: 3", {}, {"run.yaml:", "not valid YAML"}));
   EXPECT_TRUE(is_refused("a: 1\n---\nb: 2", {}, {"run.yaml:3", "second"}));
+  EXPECT_TRUE(is_refused("a:\n\tb: 1", {}, {"run.yaml:2", "not tabs"}));
   EXPECT_TRUE(is_refused("- a", {}, {"map of keys"}));
 }
 

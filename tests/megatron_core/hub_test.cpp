@@ -33,17 +33,18 @@ class Hub : public testing::Test {
 
 TEST_F(Hub, DownloadsOnceIntoTheStandardCache) {
   MockServer hub([](const std::string& request) {
-    return request.starts_with("GET /org/model/resolve/main/config.json ")
-               ? http_response(200, kIdentity, "{}")
-               : http_response(404);
+    if (request.starts_with("HEAD /org/model/resolve/main/config.json "))
+      return http_response(200, kIdentity);
+    return request.starts_with("GET /org/model/resolve/c0ffee/config.json ") ? http_response(200, "", "{}")
+                                                                             : http_response(404);
   });
   point_at(hub);
   for (int turn = 0; turn < 2; ++turn) {
     EXPECT_EQ(find("config.json"), home / "hub/models--org--model/snapshots/c0ffee/config.json");
     EXPECT_EQ(find("absent.json"), std::nullopt);
   }
-  ASSERT_EQ(hub.requests().size(), 2);
-  EXPECT_TRUE(mentions(hub.requests()[1], {"/resolve/c0ffee/absent.json", "Authorization: Bearer secret"}));
+  ASSERT_EQ(hub.requests().size(), 3);
+  EXPECT_TRUE(mentions(hub.requests()[2], {"/resolve/c0ffee/absent.json", "Authorization: Bearer secret"}));
   EXPECT_EQ(read_bytes(home / "hub/models--org--model/refs/main"), "c0ffee");
   EXPECT_EQ(std::filesystem::read_symlink(home / "hub/models--org--model/snapshots/c0ffee/config.json"),
             "../../blobs/abc");
@@ -51,7 +52,7 @@ TEST_F(Hub, DownloadsOnceIntoTheStandardCache) {
   setenv("HF_HUB_OFFLINE", "1", 1);
   EXPECT_EQ(contents("config.json"), "{}");
   EXPECT_TRUE(refuses([] { contents("other.json"); }, {"other.json", "HF_HUB_OFFLINE"}));
-  EXPECT_EQ(hub.requests().size(), 2);
+  EXPECT_EQ(hub.requests().size(), 3);
 }
 
 TEST_F(Hub, TheTokenNeverFollowsARedirectToAnotherHost) {
@@ -65,17 +66,19 @@ TEST_F(Hub, TheTokenNeverFollowsARedirectToAnotherHost) {
   EXPECT_EQ(contents("model.safetensors"), "weights");
   EXPECT_TRUE(path_exists(home / "hub/models--org--model/blobs/abc"));
   EXPECT_TRUE(mentions(hub.requests().at(0), {"secret"}));
-  EXPECT_FALSE(mentions(store.requests().at(0), {"secret"}));
+  ASSERT_EQ(store.requests().size(), 2);
+  for (const std::string& request : store.requests()) EXPECT_FALSE(mentions(request, {"secret"}));
 }
 
 TEST_F(Hub, TriesAgainFromWhereItGotTo) {
-  const std::string whole = http_response(200, kIdentity, "0123456789");
-  const std::vector<std::string> answers{http_response(503), whole.substr(0, whole.size() - 6),
+  const std::string whole = http_response(200, "", "0123456789");
+  const std::vector<std::string> answers{http_response(503), http_response(200, kIdentity),
+                                         whole.substr(0, whole.size() - 6),
                                          http_response(206, "Content-Range: bytes 4-9/10\r\n", "456789")};
   MockServer hub([&, turn = 0](const std::string&) mutable { return answers.at(turn++); });
   point_at(hub);
   EXPECT_EQ(contents("file"), "0123456789");
-  EXPECT_TRUE(mentions(hub.requests().at(2), {"Range: bytes=4-"}));
+  EXPECT_TRUE(mentions(hub.requests().at(3), {"Range: bytes=4-"}));
 }
 
 TEST_F(Hub, AMistypedNameIsAnErrorAndLeavesNothingBehind) {
