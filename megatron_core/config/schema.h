@@ -88,7 +88,7 @@ class Section {
   // One of some named values, in any letter case. Of several names for a value, the first is written back.
   template <class T>
   Key& choice(std::string_view name, T& field,
-              std::vector<std::pair<std::string, std::type_identity_t<T>>> options,
+              const std::vector<std::pair<std::string, std::type_identity_t<T>>>& options,
               std::string_view help) const {
     std::vector<std::string> names;
     names.reserve(options.size());
