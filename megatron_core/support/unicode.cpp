@@ -63,8 +63,9 @@ std::string normalize_unicode(std::string_view text, std::string_view form) {
   const int options = UTF8PROC_STABLE | (form.ends_with('C') ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
                       (form.starts_with("NFK") ? UTF8PROC_COMPAT : 0);
   utf8proc_uint8_t* mapped = nullptr;
-  const auto size =
-      utf8proc_map(bytes_of(text), std::ssize(text), &mapped, static_cast<utf8proc_option_t>(options));
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the enumeration is a set of flags
+  const auto flags = static_cast<utf8proc_option_t>(options);
+  const auto size = utf8proc_map(bytes_of(text), std::ssize(text), &mapped, flags);
   const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(mapped, std::free);
   if (size < 0) refuse("cannot normalize text: {}", utf8proc_errmsg(size));
   return {mapped, mapped + size};

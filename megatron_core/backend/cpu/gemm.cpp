@@ -4,6 +4,7 @@
 
 #include <array>
 #include <map>
+#include <mutex>
 
 #include "megatron_core/backend/cpu/kernels.h"
 #include "megatron_core/support/error.h"
@@ -58,6 +59,12 @@ bool has_bf16_gemm() {
 // oneDNN's matmul, with a primitive kept for each shape.
 class Gemm::Library {
  public:
+  // Rank threads share nothing through oneDNN's own cache, whose locking ThreadSanitizer cannot follow.
+  Library() {
+    static std::once_flag once;
+    std::call_once(once, dnnl::set_primitive_cache_capacity, 0);
+  }
+
   void run(const op::Gemm& op) {
     Primitive& primitive = primitive_for(op);
     auto& arguments = primitive.arguments;
