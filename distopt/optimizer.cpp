@@ -112,8 +112,10 @@ void Optimizer::write_weights(TensorSink& sink) {
   for (const Parameter* parameter : buffers_.frozen()) {
     write(sink, *parameter, *Lease(*parameter, ParameterStore::Part::Weight));
   }
-  write(sink, &Shard::masters);
+  write_trainable_weights(sink);
 }
+
+void Optimizer::write_trainable_weights(TensorSink& sink) { write(sink, &Shard::masters); }
 
 void Optimizer::write_gradients(TensorSink& sink) { write(sink, &Shard::gradients); }
 

@@ -35,6 +35,7 @@ class Optimizer : Pinned {
 
   // Over all ranks, each logical element reaches the sink once, in fp32.
   void write_weights(TensorSink& sink);
+  void write_trainable_weights(TensorSink& sink);
   void write_gradients(TensorSink& sink);
 
  protected:

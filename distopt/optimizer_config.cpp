@@ -8,7 +8,8 @@ void OptimizerConfig::declare(const config::Section& root) {
            "The largest gradient norm that an update uses. 0: no clipping.")
       .at_least(0);
   const config::Section model = root.section("model");
-  model.key("do_layer_norm_weight_decay", decay_norms_and_biases, "Also decay norm weights and biases.");
+  model.key("do_layer_norm_weight_decay", decay_norms_and_biases,
+            "Also decay norm weights and biases. On a frozen base, all that trains is decayed anyway.");
 
   const config::Section optim = model.section("optim");
   optim.choice("name", name,

@@ -1,5 +1,7 @@
 braid_library(megatron_core
   autograd/attention.cpp
+  autograd/blocks.cpp
+  autograd/columns.cpp
   autograd/key_value_cache.cpp
   autograd/linear.cpp
   autograd/norm.cpp
@@ -43,6 +45,7 @@ braid_library(megatron_core
   data/pretraining_data.cpp
   data/prompt_template.cpp
   data/run_data.cpp
+  data/task.cpp
   data/token_windows.cpp
   io/byte_stream.cpp
   io/console.cpp
@@ -52,6 +55,7 @@ braid_library(megatron_core
   io/model_files.cpp
   io/safetensors.cpp
   io/text_reader.cpp
+  module/fixed_weights.cpp
   module/host_tensors.cpp
   module/logical.cpp
   module/module.cpp

@@ -1,4 +1,5 @@
 braid_library(models
+  adapter.cpp
   finalize_gradients.cpp
   gpt/gpt_config.cpp
   gpt/gpt_model.cpp
@@ -11,5 +12,25 @@ braid_library(models
   hf/stored_weights.cpp
   hf/tensor_names.cpp
   hf/write_config.cpp
+  peft/base_model.cpp
+  peft/bottleneck.cpp
+  peft/dora.cpp
+  peft/ia3.cpp
+  peft/lora.cpp
+  peft/lora_files.cpp
+  peft/low_rank.cpp
+  peft/method.cpp
+  peft/module_patterns.cpp
+  peft/selective.cpp
+  peft/stored_adapter.cpp
+  peft/stored_settings.cpp
+  prompt/encoder.cpp
+  prompt/lstm.cpp
+  prompt/new_prompts.cpp
+  prompt/prompt_config.cpp
+  prompt/prompt_files.cpp
+  prompt/prompt_method.cpp
+  prompt/virtual_tokens.cpp
+  tuning_config.cpp
 )
 target_link_libraries(braid_models PUBLIC braid::parallel)

@@ -49,11 +49,14 @@ braid_test_suite(parallel test_transport
 braid_test_suite(training braid::training
   distopt/optimizer_test.cpp
   models/gpt_test.cpp
+  models/tuning_formula_test.cpp
   support/program.cpp
   support/tiny_run.cpp
+  tools/adapter_test.cpp
   tools/pretrained_test.cpp
   tools/train_test.cpp
   training/faults_test.cpp
+  training/frozen_base_test.cpp
   training/layout_property_test.cpp
   training/sampling_test.cpp
 )

@@ -3,10 +3,13 @@ braid_library(training
   agreement.cpp
   batches.cpp
   budget.cpp
+  continuation.cpp
   describe.cpp
   engine.cpp
   evaluate.cpp
+  exact_match.cpp
   export.cpp
+  final_model.cpp
   generate.cpp
   key_reference.cpp
   launch.cpp
@@ -15,6 +18,7 @@ braid_library(training
   run_config.cpp
   run_folder.cpp
   sampling.cpp
+  saved_model.cpp
   trainer.cpp
   trainer_config.cpp
   verify.cpp

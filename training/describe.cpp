@@ -21,14 +21,29 @@ std::string describe_layout(const RunConfig& config) {
   return text;
 }
 
+int64_t count_elements(const std::vector<LogicalTensor>& tensors) {
+  int64_t count = 0;
+  for (const LogicalTensor& tensor : tensors) count += tensor.rows * tensor.columns;
+  return count;
+}
+
+std::string describe_tuning(const peft::Method& method) {
+  const int64_t trainable = count_elements(peft::trainable_tensors(method));
+  int64_t total = 0;
+  inspect_model(method.base().stored.config, [&](Module& model, const RankGroups& groups) {
+    method.attach(model, groups);
+    total = count_elements(logical_tensors(model.parameters()));
+  });
+  return fmt::format("{}: {} trainable of {} parameters in total ({:.3g}%)", name_of(method.scheme()),
+                     trainable, total, 100 * static_cast<double>(trainable) / static_cast<double>(total));
+}
+
 }  // namespace
 
 void describe_run(const Run& run, Console& console) {
   const RunConfig& config = run.config;
   const TrainerConfig& trainer = config.trainer;
-  double parameters = 0;
-  for (const LogicalTensor& tensor : logical_tensors(config.model))
-    parameters += static_cast<double>(tensor.rows * tensor.columns);
+  const auto parameters = static_cast<double>(count_elements(logical_tensors(config.model)));
   const char* precision = trainer.precision == Precision::Float32 ? "fp32"
                           : cpu_has_bf16()                        ? "bf16"
                                            : "bf16, which this processor multiplies in fp32";
@@ -37,6 +52,9 @@ void describe_run(const Run& run, Console& console) {
                            format_count(parameters), count_of(config.model.layers, "layer"),
                            config.model.hidden_size, config.model.vocabulary_size,
                            config.restore_from_path.value_or("scratch")));
+  if (config.method) console.line("tuning  " + describe_tuning(*config.method));
+  if (const auto& path = config.tuning.restore_from_path)
+    console.line(fmt::format("        from {}, with its sizes and targets, whatever the config has", *path));
   console.line(fmt::format("ranks   {} on the CPU ({}), {} each, in {}", config.layout.devices,
                            cpu_instruction_sets().front(), count_of(threads_per_rank(config), "thread"),
                            precision));

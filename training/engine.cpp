@@ -11,6 +11,27 @@
 #include "parallel/pipeline/executor.h"
 
 namespace braid {
+namespace {
+
+// The stages before the first that has something to train.
+int count_frozen_stages(Module& stage, const RankContext& context) {
+  Communicator& pipeline = context.groups.pipeline();
+  std::vector<float> trains(pipeline.size());
+  trains[pipeline.rank()] = std::ranges::any_of(stage.parameters(), is_trainable) ? 1 : 0;
+  const Tensor flags = context.device.upload(trains);
+  pipeline.all_reduce(flags).wait();
+  trains = context.device.download(flags);
+  return static_cast<int>(std::ranges::find(trains, 1) - trains.begin());
+}
+
+// As in NeMo, a method's vectors are decayed like its matrices.
+OptimizerConfig optimizer_settings(const RunConfig& config) {
+  OptimizerConfig settings = config.optimizer;
+  settings.decay_norms_and_biases |= config.method != nullptr;
+  return settings;
+}
+
+}  // namespace
 
 std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& groups) {
   const auto stages = config.model.stage_layers(groups.pipeline().size(), config.trainer.sequence_length);
@@ -18,8 +39,11 @@ std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& gr
   if (config.trainer.recompute == RecomputeMode::Full) {
     for (Child* layer : gpt->layers()) layer->wrap<Recompute>();
   }
-  if (!config.trainer.uses_o2()) return gpt;
-  return std::make_unique<Float16Module>(std::move(gpt), config.trainer.compute_type());
+  std::unique_ptr<Module> model = std::move(gpt);
+  const DType type = config.trainer.compute_type();
+  if (config.trainer.uses_o2()) model = std::make_unique<Float16Module>(std::move(model), type);
+  if (config.method) peft::tune(*model, *config.method, groups, config.tuning.o2 ? type : DType::Float32);
+  return model;
 }
 
 std::unique_ptr<Module> frozen(std::unique_ptr<Module> model) {
@@ -31,9 +55,10 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
     : config_(config),
       context_(context),
       model_(std::move(model)),
+      frozen_stages_(count_frozen_stages(*model_, context)),
       plan_(make_gradient_plan(model_->parameters(), context.groups, config.gradients,
                                config.optimizer.is_distributed())),
-      optimizer_(make_optimizer({model_->parameters(), plan_, config.optimizer, context})),
+      optimizer_(make_optimizer({model_->parameters(), plan_, optimizer_settings(config), context})),
       pass_options_{.dtype = config.trainer.compute_type(),
                     .training = false,
                     .selective_recompute = config.trainer.recompute == RecomputeMode::Selective},
@@ -85,9 +110,9 @@ const Actions& Engine::actions_for(int micro_batches, bool training) {
   const auto [entry, is_new] = checked_schedules_.try_emplace({micro_batches, training});
   if (is_new) {
     const Communicator& pipeline = context_.groups.pipeline();
-    const Schedule schedule =
-        (training ? one_forward_one_backward : forward_only)(pipeline.size(), micro_batches);
-    check_schedule(schedule, micro_batches, training);
+    const int forward_only = training ? frozen_stages_ : pipeline.size();
+    const Schedule schedule = one_forward_one_backward(pipeline.size(), micro_batches, forward_only);
+    check_schedule(schedule, micro_batches, forward_only);
     entry->second = schedule[pipeline.rank()];
   }
   return entry->second;

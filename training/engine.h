@@ -9,7 +9,7 @@
 
 namespace braid {
 
-// This rank's stage of the config's GPT, inside the wrappers that the config asks for.
+// This rank's stage of the config's GPT, inside the wrappers that the config asks for, and with its method.
 std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& groups);
 // For a model that is only evaluated: it then has no gradients and no optimizer state.
 std::unique_ptr<Module> frozen(std::unique_ptr<Module> model);
@@ -40,6 +40,7 @@ class Engine : Pinned {
   const RunConfig& config_;
   RankContext context_;
   std::unique_ptr<Module> model_;
+  int frozen_stages_;
   GradientPlan plan_;
   std::unique_ptr<Optimizer> optimizer_;
   PassOptions pass_options_;

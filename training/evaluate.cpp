@@ -5,15 +5,39 @@
 
 #include "models/hf/pretrained.h"
 #include "models/hf/write_config.h"
+#include "models/peft/stored_adapter.h"
 #include "training/launch.h"
 #include "training/run_folder.h"
 
 namespace braid {
 namespace {
 
-std::shared_ptr<const WeightSource> saved_weights(const Run& run, Console& console) {
+// The data has been laid out for the config's virtual tokens already.
+bool same_places(const VirtualPrompts& a, const VirtualPrompts& b) {
+  return a.leading == b.leading && std::ranges::equal(a.tasks, b.tasks, {}, &Task::settings, &Task::settings);
+}
+
+// The stored method takes the place of the config's: it may have the same result in another form.
+std::shared_ptr<const WeightSource> adopt_adapter(Run& run, const std::string& folder, Console& console) {
+  if (!run.config.method) refuse("{} holds an adapter, and this config describes none", folder);
+  Adapter trained(peft::read_adapter(folder, console), run.config.method->base(), console);
+  const peft::Scheme found = trained.method()->scheme();
+  const peft::Scheme described = run.config.method->scheme();
+  if (found != (described == peft::Scheme::PTuning ? peft::Scheme::Prompt : described))
+    refuse("{} holds the method {}, and this config describes {}", folder, name_of(found),
+           name_of(described));
+  if (!same_places(trained.method()->prompts(), run.config.method->prompts()))
+    refuse("{} holds other prompts than this config describes", folder);
+  console.line(fmt::format("evaluating the run's final adapter, {}", folder));
+  run.config.method = trained.method();
+  return trained.on_top_of(run.base_weights);
+}
+
+std::shared_ptr<const WeightSource> saved_weights(Run& run, Console& console) {
   const std::string final_model = RunPaths{run.config.output.folder()}.final_model();
+  if (peft::is_adapter_folder(final_model)) return adopt_adapter(run, final_model, console);
   if (path_exists(final_model)) {
+    if (run.adapter) refuse("{} holds a whole model, and this config describes an adapter", final_model);
     hf::Pretrained trained(final_model, console);
     if (const auto difference = hf::first_difference(trained.model(), run.stored_as)) {
       refuse("{} holds another model than this config describes: its {}", final_model, *difference);
@@ -23,8 +47,9 @@ std::shared_ptr<const WeightSource> saved_weights(const Run& run, Console& conso
   }
   if (!run.config.restore_from_path)
     refuse("there is no {} and no model.restore_from_path, so nothing to evaluate", final_model);
-  console.line(fmt::format("evaluating the base model, {}, as there is no {}", *run.config.restore_from_path,
-                           final_model));
+  console.line(fmt::format("evaluating the base model, {}{}, as there is no {}",
+                           *run.config.restore_from_path,
+                           run.adapter ? ", with the adapter as the run starts it" : "", final_model));
   return run.initial_weights;
 }
 
@@ -47,7 +72,7 @@ Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Co
   return result;
 }
 
-Evaluation evaluate_saved_model(const Run& run, Console& console) {
+Evaluation evaluate_saved_model(Run run, Console& console) {
   if (run.budget.validation_samples() == 0) {
     refuse(
         "there is no validation data: set model.data.validation_ds, or a share in model.data.splits_string, "
@@ -62,6 +87,8 @@ Evaluation evaluate_saved_model(const Run& run, Console& console) {
     if (context.groups.world().rank() == 0) result = own;
   });
   if (!std::isfinite(result.loss)) fail("the validation loss is {}", result.loss);
+  if (run.config.examples.is_used() && run.config.examples.wants_exact_match())
+    result.matches = count_exact_matches(run, *weights, console);
   return result;
 }
 

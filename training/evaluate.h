@@ -2,7 +2,7 @@
 #pragma once
 
 #include "training/engine.h"
-#include "training/run.h"
+#include "training/exact_match.h"
 
 namespace braid {
 
@@ -10,12 +10,13 @@ struct Evaluation {
   double loss = 0;  // the mean over scored tokens
   int64_t samples = 0;
   int64_t scored_tokens = 0;
+  std::optional<ExactMatches> matches;  // of a saved model, if the config asks
 };
 
 // Each of the budget's validation samples counts once, in any layout. Rank 0 shows progress on the console.
 Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console);
 
 // Of the run's final model, or else of the model that it starts from. It says which on the console.
-Evaluation evaluate_saved_model(const Run& run, Console& console);
+Evaluation evaluate_saved_model(Run run, Console& console);
 
 }  // namespace braid

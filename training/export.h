@@ -1,4 +1,4 @@
-// Writing a model out as a Hugging Face folder.
+// Writing a model out as a Hugging Face folder, or an adapter as a peft folder.
 #pragma once
 
 #include <optional>
@@ -9,9 +9,14 @@
 
 namespace braid {
 
-// `source` is a run folder, a model folder or a hub name. Without a type, the tensors keep their own, and
-// their bits.
-void export_model(const std::string& source, const std::string& folder, std::optional<StoredType> type,
-                  Console& console);
+struct ExportOptions {
+  std::string source;  // a run folder, a model's or an adapter's folder, or a hub name
+  std::optional<std::string> adapter;
+  std::string folder;
+  std::optional<StoredType> type;  // without one, the tensors keep their own, and a merged model's are fp32
+  bool merge = false;
+};
+
+void export_model(const ExportOptions& options, Console& console);
 
 }  // namespace braid

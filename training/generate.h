@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -12,7 +13,10 @@ namespace braid {
 
 struct GenerateOptions {
   std::string model;  // a folder or a hub name
-  std::string prompt;
+  std::optional<std::string> adapter;
+  std::optional<std::string> prompt;
+  std::optional<std::string> task;  // of a table of prompts
+  std::map<std::string, std::string> fields;
   bool chat = false;
   std::optional<std::string> system;
   int64_t max_new_tokens = 100;

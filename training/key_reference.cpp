@@ -19,7 +19,12 @@ std::string default_of(const config::Key& key) {
 }
 
 std::vector<config::Key> keys_by_section(const Settings& settings) {
-  std::vector<config::Key> keys(settings.schema.keys().begin(), settings.schema.keys().end());
+  std::vector<config::Key> keys;
+  for (config::Key key : settings.schema.keys()) {
+    for (const std::string& alias : key.aliases) key.help += fmt::format(" Also set by {}.", alias);
+    keys.push_back(key);
+    keys.insert(keys.end(), key.fields.begin(), key.fields.end());
+  }
   std::ranges::stable_sort(keys, {}, [](const config::Key& key) {
     return std::pair(!section_of(key).empty() && !key.path.starts_with("trainer."), section_of(key));
   });

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "megatron_core/module/logical.h"
-#include "models/hf/family.h"
+#include "models/adapter.h"
 #include "training/batches.h"
 #include "training/budget.h"
 #include "training/run_config.h"
@@ -14,7 +14,9 @@ struct Run {
   std::string resolved_yaml;
   std::shared_ptr<const Tokenizer> tokenizer;
   hf::StoredModel stored_as;
-  std::shared_ptr<const WeightSource> initial_weights;
+  std::shared_ptr<const WeightSource> base_weights;
+  std::optional<Adapter> adapter;                       // as it starts
+  std::shared_ptr<const WeightSource> initial_weights;  // the base's, with any adapter's
   RunData data;
   Budget budget;
 

@@ -19,6 +19,8 @@ void RunConfig::declare(config::Schema& schema) {
   model_section.key(
       "restore_from_path", restore_from_path,
       "A Hugging Face folder or hub name to start from. The architecture and the tokenizer come from it.");
+  model_section.alias("language_model_path", "restore_from_path");
+  tuning.declare(model_section);
   model.declare(model_section);
   tokenizer.declare(model_section.section("tokenizer"));
   data.declare(model_section.section("data"));
@@ -49,6 +51,16 @@ void RunConfig::resolve(int64_t tokenizer_size) {
 }
 
 void RunConfig::check_data() const {
+  const VirtualPrompts prompts = method ? method->prompts() : VirtualPrompts();
+  if (!examples.is_used() && (prompts.leading > 0 || !prompts.tasks.empty())) {
+    config::conflict({"model.data.data_prefix", "model.data.train_ds.file_names"},
+                     "a prompt is tuned on examples, not on running text; give train_ds");
+  }
+  if (prompts.leading >= longest_sequence()) {
+    config::conflict({"model.data.train_ds.max_seq_length"},
+                     "{} virtual tokens leave no room for text in an example of {}", prompts.leading,
+                     longest_sequence());
+  }
   if (!examples.is_used()) return data.check();
   if (data.data_prefix.empty()) return;
   config::conflict(
@@ -84,6 +96,8 @@ std::vector<std::string> Settings::notes() const {
   const bool is_sgd = config.optimizer.name.rule == OptimizerConfig::Rule::Sgd;
   unused_if(config.trainer.precision == Precision::Float32 && config.trainer.o2 == true,
             "the precision is 32", {"model.megatron_amp_O2"});
+  unused_if(config.trainer.precision == Precision::Float32, "the precision is 32",
+            {"model.peft.megatron_amp_O2"});
   unused_if(config.layout.tensor_size == 1, "there is one tensor rank", {"model.sequence_parallel"});
   unused_if(config.gradients.prescale, "prescale_gradients divides fully",
             {"model.gradient_predivide_factor"});
@@ -108,9 +122,13 @@ std::vector<std::string> Settings::notes() const {
   unused_if(library != TokenizerConfig::Library::Megatron && library != TokenizerConfig::Library::HuggingFace,
             "it is for huggingface", {"model.tokenizer.type"});
   for (const config::Key& key : schema.keys()) {
-    const bool for_examples = key.path.starts_with("model.data.train_ds.") ||
-                              key.path.starts_with("model.data.validation_ds.") ||
-                              key.path == "model.data.chat_template" || key.path == "model.answer_only_loss";
+    const char* reason =
+        config.tuning.why_unused(key.path, config.method ? config.method->scheme() : peft::Scheme::None);
+    unused_if(reason != nullptr, reason, {key.path.c_str()});
+    const bool for_examples =
+        key.path.starts_with("model.data.train_ds.") || key.path.starts_with("model.data.validation_ds.") ||
+        key.path == "model.data.chat_template" || key.path == "model.answer_only_loss" ||
+        key.path == "model.report_validation_metric";
     unused_if(for_examples && !config.examples.is_used(), "the data is text, not examples",
               {key.path.c_str()});
     unused_if(!for_examples && key.path.starts_with("model.data.") && config.examples.is_used(),
@@ -122,6 +140,8 @@ std::vector<std::string> Settings::notes() const {
   }
   unused_if(config.model.activation != ActivationChoice{ActivationKind::GeluTanh},
             "the activation is not gelu", {"model.openai_gelu"});
+  unused_if(config.examples.is_used() && !config.examples.wants_exact_match(),
+            "no metric needs generated answers", {"model.data.validation_ds.tokens_to_generate"});
   unused_if(is_sgd, "the optimizer is SGD", {"model.optim.betas", "model.optim.eps"});
   unused_if(!is_sgd, "the optimizer is AdamW", {"model.optim.momentum"});
   unused_if(config.optimizer.learning_rate.shape == LearningRateConfig::Shape::Constant,

@@ -6,6 +6,7 @@
 #include "megatron_core/data/pretraining_data.h"
 #include "megatron_core/tokenizer/tokenizer_config.h"
 #include "models/gpt/gpt_config.h"
+#include "models/tuning_config.h"
 #include "parallel/gradient_plan.h"
 #include "training/absent_features.h"
 #include "training/trainer_config.h"
@@ -23,7 +24,9 @@ struct RunConfig {
   PretrainingDataConfig data;
   FinetuningDataConfig examples;
   OptimizerConfig optimizer;
+  TuningConfig tuning;
   AbsentFeatures absent;
+  peft::MethodPointer method;  // what `tuning` comes to on the base model; null if every weight trains
 
   void declare(config::Schema& schema);
   // Derives what was left open, and throws config::Conflict for settings that do not go together.

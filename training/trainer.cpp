@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "megatron_core/support/text.h"
-#include "models/hf/model_writer.h"
 #include "training/describe.h"
 #include "training/evaluate.h"
+#include "training/final_model.h"
 #include "training/launch.h"
 #include "training/reporter.h"
 #include "training/run_folder.h"
@@ -58,21 +58,21 @@ void train(const Run& run, Console& console) {
   describe_run(run, console);
   const auto start = Clock::now();
   Reporter reporter(folder.paths().metrics(), run, console);
-  std::unique_ptr<hf::ModelWriter> writer;
+  std::unique_ptr<FinalModel> result;
   launch(run.config, [&](const RankContext& context) {
     Engine engine(run.config, make_model(run.config, context.groups), context);
     engine.optimizer().load(*run.initial_weights);
     run_steps(engine, run, context.groups, reporter, console);
-    if (context.groups.world().rank() == 0) {
-      writer = std::make_unique<hf::ModelWriter>(folder.paths().final_model(), run.stored_as, *run.tokenizer,
-                                                 StoredType::Float32);
-    }
+    if (context.groups.world().rank() == 0)
+      result = std::make_unique<FinalModel>(run, folder.paths().final_model());
     context.barrier();
-    engine.optimizer().write_weights(*writer);
+    result->collect(engine.optimizer());
   });
-  writer->finish();
-  console.line(fmt::format("finished in {}; the model is in {}", format_duration(seconds_since(start)),
-                           folder.paths().final_model()));
+  result->finish();
+  if (run.config.examples.wants_exact_match())
+    console.line("note: training validates by loss alone; braid eval also reports exact matches");
+  console.line(fmt::format("finished in {}; the {} is in {}", format_duration(seconds_since(start)),
+                           run.adapter ? "adapter" : "model", folder.paths().final_model()));
 }
 
 }  // namespace braid

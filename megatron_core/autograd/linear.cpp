@@ -21,26 +21,31 @@ Variable embedding(Pass& pass, Parameter& table, const Tensor& indices) {
 Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights) {
   Parameter* weight = weights.weight;
   Parameter* bias = weights.bias;
-  const Tensor out = pass.empty(input.value.rows(), weight->rows());
+  const Range rows = weights.rows.value_or(Range{0, weight->rows()});
+  const Tensor out = pass.device().empty(weights.fp32_output ? DType::Float32 : pass.options().dtype,
+                                         input.value.rows(), rows.size());
   pass.run(op::Gemm{.a = input.value,
-                    .b = *pass.weight(weight),
+                    .b = pass.weight(weight)->slice_rows(rows),
                     .out = out,
                     .bias = *pass.weight(weights.add_bias ? bias : nullptr),
                     .transpose_b = true});
 
   const Saved saved = is_trainable(weight) ? input.save() : nullptr;
-  const auto backward = [&pass, weight, bias, saved, in_gradient = input.gradient](const Tensor& gradient) {
+  const auto backward = [=, &pass, in_gradient = input.gradient](const Tensor& gradient) {
     if (in_gradient) {
       const Tensor product = pass.empty(gradient.rows(), weight->columns());
-      pass.run(op::Gemm{.a = gradient, .b = *pass.weight(weight), .out = product});
+      pass.run(op::Gemm{.a = gradient, .b = pass.weight(weight)->slice_rows(rows), .out = product});
       in_gradient.add(pass.device(), product);
     }
     pass.tape().hand_over({bias}, [&pass, bias, gradient] {
       pass.run(op::SumRows{.in = gradient, .sum = *gradient_of(bias)});
     });
-    pass.tape().hand_over({weight}, [&pass, weight, saved, gradient] {
-      pass.run(op::Gemm{
-          .a = gradient, .b = saved(), .out = *gradient_of(weight), .transpose_a = true, .accumulate = true});
+    pass.tape().hand_over({weight}, [&pass, weight, rows, saved, gradient] {
+      pass.run(op::Gemm{.a = gradient,
+                        .b = saved(),
+                        .out = gradient_of(weight)->slice_rows(rows),
+                        .transpose_a = true,
+                        .accumulate = true});
     });
   };
   return pass.result(out, {input.gradient}, {weight, bias}, backward);

@@ -2,6 +2,8 @@
 // Under selective recompute the outputs of norms and activations are not kept: they are large and cheap.
 #pragma once
 
+#include <optional>
+
 #include "megatron_core/autograd/pass.h"
 
 namespace braid::ops {
@@ -9,6 +11,27 @@ namespace braid::ops {
 Variable add(Pass& pass, const Variable& a, const Variable& b);
 // Records a + b, where a fused kernel has computed it already.
 Variable as_sum(Pass& pass, const Tensor& sum, const Variable& a, const Variable& b);
+Variable multiply(Pass& pass, const Variable& a, const Variable& b);
+
+// A vector of factors for as many neighbouring columns.
+struct ColumnFactors {
+  Parameter* vector = nullptr;
+  int64_t first_column = 0;
+  Tensor constants;  // optional, fp32, as long as the vector: further factors, which have no gradient
+};
+
+// Other columns pass unchanged. The factors are used as they are stored, not rounded to the pass's type: near
+// 1, bf16 could not show what training does to them.
+Variable scale_columns(Pass& pass, const Variable& input, const std::vector<ColumnFactors>& factors);
+// Adds factor * term to as many columns of `sum`, in place: nothing else may use the value of `sum`.
+Variable add_to_columns(Pass& pass, const Variable& sum, int64_t first_column, const Variable& term,
+                        float factor);
+
+Variable slice(Pass& pass, const Variable& input, Range rows, Range columns);
+// A matrix from its blocks, which are given row by row and all have one shape.
+Variable assemble(Pass& pass, const std::vector<Variable>& blocks, int64_t blocks_per_row);
+// An index that `input` has no row for gives zeros.
+Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices);
 
 // A gated activation takes [gate | up], and returns half as many columns.
 Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool gated);
@@ -24,6 +47,8 @@ struct LinearWeights {
   Parameter* weight = nullptr;  // [out, in]
   Parameter* bias = nullptr;
   bool add_bias = true;  // false: another rank adds it, and it only gets its gradient here
+  bool fp32_output = false;
+  std::optional<Range> rows;  // only these of the weight, for a layer without a bias
 };
 
 Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights);

@@ -16,6 +16,19 @@ Variable as_sum(Pass& pass, const Tensor& sum, const Variable& a, const Variable
                      });
 }
 
+Variable multiply(Pass& pass, const Variable& a, const Variable& b) {
+  const auto product = [&pass](const Tensor& first, const Tensor& second) {
+    Tensor out = pass.device().empty_like(first);
+    pass.run(op::Multiply{.a = first, .b = second, .out = out});
+    return out;
+  };
+  return pass.result(product(a.value, b.value), {a.gradient, b.gradient}, {},
+                     [&pass, product, a, b](const Tensor& gradient) {
+                       if (a.gradient) a.gradient.add(pass.device(), product(gradient, b.value));
+                       if (b.gradient) b.gradient.add(pass.device(), product(gradient, a.value));
+                     });
+}
+
 Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool gated) {
   const auto compute = [&pass, in = input.value, kind, gated] {
     Tensor out = pass.empty(in.rows(), in.columns() / (gated ? 2 : 1));

@@ -19,8 +19,11 @@ class Backend : public SystemMemory {
   virtual void run(const op::Fill&) = 0;
   virtual void run(const op::Copy&) = 0;
   virtual void run(const op::Add&) = 0;
+  virtual void run(const op::Multiply&) = 0;
+  virtual void run(const op::InverseRoot&) = 0;
   virtual void run(const op::Gemm&) = 0;
   virtual void run(const op::SumRows&) = 0;
+  virtual void run(const op::RowSquares&) = 0;
   virtual void run(const op::GatherRows&) = 0;
   virtual void run(const op::ScatterRows&) = 0;
   virtual void run(const op::Norm&) = 0;

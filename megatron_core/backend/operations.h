@@ -8,7 +8,7 @@
 namespace braid {
 
 enum class NormKind { Layer, RootMeanSquare };
-enum class ActivationKind { Gelu, GeluTanh, Silu };
+enum class ActivationKind { Gelu, GeluTanh, Silu, Relu, Sigmoid, Tanh };
 
 }  // namespace braid
 
@@ -25,9 +25,20 @@ struct Copy {
   float scale = 1;
 };
 
-// out = a + b. `out` may be either input.
+// out = a + b_factor * b. `out` may be either input. If `b` has one row, that row serves for all.
 struct Add {
   Tensor a, b, out;
+  float b_factor = 1;
+};
+
+// out = a * b, element by element. `out` may be either input. If `b` has one row, that row serves for all.
+struct Multiply {
+  Tensor a, b, out;
+};
+
+// values = 1 / sqrt(values), or 0 where that would be infinite.
+struct InverseRoot {
+  Tensor values;  // fp32, contiguous
 };
 
 // out (+)= a b + bias, for a [m, k] and b [k, n] after their transposes. `out` has their type or is fp32.
@@ -42,7 +53,14 @@ struct Gemm {
 // sum += the rows of `in`.
 struct SumRows {
   Tensor in;
-  Tensor sum;  // fp32 [columns]
+  Tensor sum;    // fp32 [columns]
+  Tensor times;  // optional: `in` is first multiplied by this, element by element
+};
+
+// Each row's sum of squares.
+struct RowSquares {
+  Tensor in;    // fp32
+  Tensor sums;  // fp32 [rows]
 };
 
 // out[i] = table[indices[i] - first_index], or zeros where the table has no such row.

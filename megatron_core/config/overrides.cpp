@@ -40,7 +40,7 @@ class ValueParser {
   std::optional<Value> collection(Value::Kind kind, char closer, int depth) {
     Value value{.kind = kind, .origin = origin_};
     while (!skip(closer)) {
-      const std::string key = kind == Value::Kind::Map ? bare(":,}") : "";
+      const std::string key = kind == Value::Kind::Map ? map_key() : "";
       if (rest_.empty() || (kind == Value::Kind::Map && !skip(':'))) return std::nullopt;
       auto item = any(std::string{',', closer}, depth + 1);
       if (!item || !(skip(',') || rest_.starts_with(closer))) return std::nullopt;
@@ -49,6 +49,9 @@ class ValueParser {
     }
     return value;
   }
+
+  // It may be quoted, as in JSON.
+  std::string map_key() { return skip('"') ? quoted('"').value_or(Value()).text : bare(":,}"); }
 
   std::optional<Value> quoted(char quote) {
     std::string text;

@@ -44,21 +44,25 @@ Key& Schema::add(Key key) {
   return keys_.emplace_back(std::move(key));
 }
 
-void Schema::read(const Value& root) { read_section(root, ""); }
+void Schema::add_alias(std::string alias, const std::string& path) {
+  const auto key = std::ranges::find(keys_, path, &Key::path);
+  require(key != keys_.end(), "there is no key {}", path);
+  key->aliases.push_back(std::move(alias));
+}
 
-void Schema::read_section(const Value& section, const std::string& path) {
+void Schema::read(const Value& section, const std::string& path) {
   for (const Value& item : section.items) {
     const std::string item_path = join_path(path, item.key);
     if (item.text == "???") {
       refuse("{}: {} is ???, so it must be supplied: add {}=VALUE to the command", item.origin, item_path,
              item_path);
     }
-    if (const Key* key = find(item_path)) {
+    if (is_section(item_path) && (item.kind == Value::Kind::Map || item.kind == Value::Kind::Null)) {
+      read(item, item_path);
+    } else if (const Key* key = find(item_path)) {
       read_key(*key, item);
     } else if (!is_section(item_path)) {
       refuse_unknown(item, item_path);
-    } else if (item.kind == Value::Kind::Map || item.kind == Value::Kind::Null) {
-      read_section(item, item_path);
     } else {
       refuse("{}: {} is a section of keys, and cannot be '{}'", item.origin, item_path, item.describe());
     }
@@ -119,7 +123,8 @@ std::string Schema::explain(const Conflict& conflict) const {
 }
 
 const Key* Schema::find(const std::string& path) const {
-  const auto found = std::ranges::find(keys_, path, &Key::path);
+  const auto found = std::ranges::find_if(
+      keys_, [&](const Key& key) { return key.path == path || std::ranges::count(key.aliases, path) > 0; });
   return found == keys_.end() ? nullptr : &*found;
 }
 
@@ -137,6 +142,40 @@ Key& Section::add(std::string_view name, std::string type, std::string_view help
                        .default_value = std::move(default_value),
                        .read = std::move(read),
                        .write = std::move(write)});
+}
+
+Key& Section::add_records(std::string_view name, std::string_view help, const std::function<size_t()>& size,
+                          const std::function<void(size_t)>& reset,
+                          const std::function<void(size_t, const Section&)>& declare) const {
+  const auto schema_of = [declare](size_t index, const std::string& path) {
+    Schema schema;
+    declare(index, Section(schema, path));
+    return schema;
+  };
+  const auto read = [=, path = join_path(path_, name)](const Value& list) {
+    if (list.kind != Value::Kind::List) return false;
+    reset(list.items.size());
+    for (size_t index = 0; index < list.items.size(); ++index) {
+      if (list.items[index].kind != Value::Kind::Map) return false;
+      const std::string item_path = join_path(path, std::to_string(index));
+      schema_of(index, item_path).read(list.items[index], item_path);
+    }
+    return true;
+  };
+  const auto write = [=] {
+    Value list{.kind = Value::Kind::List};
+    for (size_t index = 0; index < size(); ++index) list.items.push_back(schema_of(index, "").write());
+    return list;
+  };
+  Key& key = add(name, "list of maps", help, read, write);
+  reset(1);
+  for (const Schema item = schema_of(0, key.path + ".N"); Key field : item.keys()) {
+    field.read = nullptr;
+    field.write = nullptr;
+    key.fields.push_back(std::move(field));
+  }
+  reset(0);
+  return key;
 }
 
 Key& Section::add_choice(std::string_view name, const std::vector<std::string>& names, std::string_view help,

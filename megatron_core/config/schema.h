@@ -20,6 +20,8 @@ struct Key {
   std::function<bool(const Value&)> read;
   std::function<Value()> write;
   std::optional<double> least, limit;
+  std::vector<std::string> aliases;
+  std::vector<Key> fields;  // of each item in a list of maps, as descriptions only
 
   // Bounds on a number, or on each number of a list.
   Key& at_least(double bound);
@@ -47,10 +49,11 @@ template <class... Args>
 class Schema {
  public:
   Key& add(Key key);
+  void add_alias(std::string alias, const std::string& path);
   const std::deque<Key>& keys() const { return keys_; }
 
-  // Sets the fields from a tree. A null leaves the default.
-  void read(const Value& root);
+  // Sets the fields from a tree, or from the part of one that lies at `path`. A null leaves the default.
+  void read(const Value& section, const std::string& path = "");
   // The fields as they are now.
   Value write() const;
 
@@ -61,7 +64,6 @@ class Schema {
   std::string explain(const Conflict& conflict) const;
 
  private:
-  void read_section(const Value& section, const std::string& path);
   void read_key(const Key& key, const Value& value);
   [[noreturn]] void refuse_unknown(const Value& value, const std::string& path) const;
   const Key* find(const std::string& path) const;
@@ -85,6 +87,19 @@ class Section {
         [&field] { return Codec<T>::write(field); });
   }
 
+  // Another name for a key. It may also be a section's name, and then means the key unless it holds a map.
+  void alias(std::string_view name, std::string_view key) const {
+    schema_->add_alias(join_path(path_, name), join_path(path_, key));
+  }
+
+  // A list of maps. Each becomes a T, which declares its own keys.
+  template <class T>
+  Key& records(std::string_view name, std::vector<T>& field, std::string_view help) const {
+    return add_records(
+        name, help, [&field] { return field.size(); }, [&field](size_t size) { field.assign(size, {}); },
+        [&field](size_t index, const Section& keys) { field[index].declare(keys); });
+  }
+
   // One of some named values, in any letter case. Of several names for a value, the first is written back.
   template <class T>
   Key& choice(std::string_view name, T& field,
@@ -105,6 +120,9 @@ class Section {
  private:
   Key& add(std::string_view name, std::string type, std::string_view help,
            std::function<bool(const Value&)> read, std::function<Value()> write) const;
+  Key& add_records(std::string_view name, std::string_view help, const std::function<size_t()>& size,
+                   const std::function<void(size_t)>& reset,
+                   const std::function<void(size_t, const Section&)>& declare) const;
   Key& add_choice(std::string_view name, const std::vector<std::string>& names, std::string_view help,
                   const std::function<void(size_t)>& select, const std::function<size_t()>& current) const;
 

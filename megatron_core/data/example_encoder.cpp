@@ -3,13 +3,16 @@
 #include <algorithm>
 
 #include "megatron_core/data/micro_batch.h"
+#include "megatron_core/support/unicode.h"
 
 namespace braid {
 namespace {
 
-std::string field_text(const Json& record, const std::string& name) {
-  const Json& field = field_of(
-      record, name, "Name its fields in prompt_template, or give 'messages', or 'input_ids' and 'labels'");
+constexpr std::string_view kOtherForms =
+    "Name its fields in prompt_template, or give 'messages', or 'input_ids' and 'labels'";
+
+std::string field_text(const Json& record, const std::string& name, std::string_view advice) {
+  const Json& field = field_of(record, name, advice);
   if (field.is_string()) return field;
   if (field.is_number() || field.is_boolean()) return field.dump();
   refuse("the field '{}' must be text or a number, and is a JSON {}", name, field.type_name());
@@ -31,38 +34,74 @@ std::vector<int32_t> id_list(const Json& record, const char* name, int64_t vocab
   return ids;
 }
 
+// A virtual token is never predicted.
+int32_t as_label(int32_t id) { return id < 0 ? kUnscored : id; }
+
 bool has_target(const ScoredTokens& tokens) {
   return tokens.labels.size() > 1 && std::any_of(tokens.labels.begin() + 1, tokens.labels.end(),
                                                  [](int32_t label) { return label != kUnscored; });
+}
+
+// The first token is never predicted, so it is no part of an answer.
+Range last_scored_run(const std::vector<int32_t>& labels) {
+  Range run{0, std::ssize(labels)};
+  while (run.end > 0 && labels[run.end - 1] == kUnscored) --run.end;
+  for (run.begin = run.end; run.begin > 1 && labels[run.begin - 1] != kUnscored;) --run.begin;
+  return run;
+}
+
+// Less its last `count` tokens, in whole characters; empty if it has no more than those.
+std::string without_last_tokens(const std::string& text, int64_t count, const Tokenizer& tokenizer) {
+  const std::vector<int32_t> ids = tokenizer.encode_following(text);
+  if (count >= std::ssize(ids)) return "";
+  size_t size = text.size();
+  for (const int32_t id : std::span(ids).last(count))
+    size -= std::min(size, std::max<size_t>(1, tokenizer.bytes_of(id).size()));
+  while (size > 0 && continues_character(text[size])) --size;
+  return text.substr(0, size);
 }
 
 }  // namespace
 
 Example ExampleEncoder::encode(const JsonLine& line) const {
   const Json record = line.parse();
-  const bool is_tokenized = record.contains("input_ids");
+  const bool has_task = !format_.prompts.tasks.empty();
+  const bool is_tokenized = !has_task && record.contains("input_ids");
   Example example;
-  ScoredTokens& tokens = example.tokens;
+  const std::vector<int32_t>& ids = example.tokens.ids;
   reading(line.place, [&] {
-    if (is_tokenized) {
-      tokens = from_ids(record);
-      return;
-    }
-    example = record.contains("messages") ? Example{chat().example(line.text)} : from_template(record);
-    if (!format_.answer_only) tokens.labels = tokens.ids;
-    const auto outside =
-        std::ranges::find_if(tokens.ids, [&](int32_t id) { return id >= format_.vocabulary_size; });
-    if (outside != tokens.ids.end())
+    example = has_task                      ? from_task(record)
+              : is_tokenized                ? Example{from_ids(record)}
+              : record.contains("messages") ? Example{chat().example(line.text)}
+                                            : from_template(record);
+    const auto outside = std::ranges::find_if(ids, [&](int32_t id) { return id >= format_.vocabulary_size; });
+    if (outside != ids.end())
       refuse("the tokenizer gives the id {}, outside the model's vocabulary of {}", *outside,
              format_.vocabulary_size);
   });
-  if (std::ssize(tokens.ids) > format_.max_length) {
-    tokens.ids.resize(format_.max_length);
-    tokens.labels.resize(format_.max_length);
+  finish(example, has_task ? format_.prompts.task(example.task).settings().answer_only_loss
+                           : is_tokenized || format_.answer_only);
+  const bool as_given = is_tokenized && !example.truncated && ids.size() > 1;
+  if (std::ssize(ids) < format_.min_length) return {};
+  return as_given || has_target(example.tokens) ? example : Example{.question = example.question};
+}
+
+// Takes an example whose answers alone are scored.
+void ExampleEncoder::finish(Example& example, bool answer_only) const {
+  auto& [ids, labels] = example.tokens;
+  ids = format_.prompts.with_leading(ids);
+  labels.insert(labels.begin(), format_.prompts.leading, kUnscored);
+  if (const Range answer = last_scored_run(labels); format_.makes_questions && answer.size() > 0) {
+    const auto start = ids.begin() + answer.begin;
+    example.question = {{ids.begin(), start}, {start, start + answer.size()}, example.task};
+  }
+  if (std::ssize(ids) > format_.max_length) {
+    ids.resize(format_.max_length);
+    labels.resize(format_.max_length);
     example.truncated = true;
   }
-  const bool as_given = is_tokenized && !example.truncated && tokens.ids.size() > 1;
-  return as_given || has_target(tokens) ? example : Example{};
+  if (answer_only) return;
+  std::ranges::transform(ids, labels.begin(), as_label);
 }
 
 ScoredTokens ExampleEncoder::from_ids(const Json& record) const {
@@ -89,12 +128,11 @@ Example ExampleEncoder::from_template(const Json& record) const {
   int64_t length = 0;
   for (const TemplatePiece& piece : format_.pieces) {
     pieces.push_back(tokenizer_.encode_following(
-        piece.text + (piece.field.empty() ? "" : field_text(record, piece.field))));
+        piece.text + (piece.field.empty() ? "" : field_text(record, piece.field, kOtherForms))));
     length += std::ssize(pieces.back());
   }
   // Text that has its own BOS or EOS does not get a second.
-  std::vector<int32_t> ids = format_.add_bos.has_value() ? std::vector<int32_t>() : tokenizer_.parts().prefix;
-  if (format_.add_bos == true) ids = {tokenizer_.parts().bos.value_or(tokenizer_.end_of_document())};
+  std::vector<int32_t> ids = opening();
   if (std::ranges::mismatch(ids, pieces.front()).in1 == ids.end()) ids.clear();
   if (std::vector<int32_t>& answer = pieces.back();
       format_.add_eos && (answer.empty() || answer.back() != tokenizer_.end_of_document())) {
@@ -102,11 +140,49 @@ Example ExampleEncoder::from_template(const Json& record) const {
     ++length;
   }
 
-  const bool shortened = shorten_fields(pieces, std::ssize(ids) + length - format_.max_length);
+  const bool shortened =
+      shorten_fields(pieces, format_.prompts.leading + std::ssize(ids) + length - format_.max_length);
   for (const std::vector<int32_t>& piece : pieces) ids.insert(ids.end(), piece.begin(), piece.end());
   std::vector<int32_t> labels = ids;
   std::fill(labels.begin(), labels.end() - std::ssize(pieces.back()), kUnscored);
   return {{std::move(ids), std::move(labels)}, shortened};
+}
+
+Example ExampleEncoder::from_task(const Json& record) const {
+  const Task& task = format_.prompts.task(field_text(record, "taskname", "It chooses among task_templates"));
+  const std::string advice = fmt::format("The template of '{}' uses it", task.name());
+  TaskFields fields{{task.answer_field(), field_text(record, task.answer_field(), advice)}};
+  for (const std::string& name : task.question_fields()) fields[name] = field_text(record, name, advice);
+
+  Example example{.task = task.name()};
+  auto& [ids, labels] = example.tokens;
+  const auto excess = [&] {
+    ids = task.encode(fields, tokenizer_, opening());
+    if (format_.add_eos && ids.back() != tokenizer_.end_of_document())
+      ids.push_back(tokenizer_.end_of_document());
+    return std::ssize(ids) - format_.max_length;
+  };
+  // A cut can change how the tokens beside it merge, so the length is checked again.
+  const std::optional<std::string>& shrinking = task.settings().truncate_field;
+  for (int64_t over = excess(); over > 0 && shrinking; over = excess()) {
+    const std::string shorter = without_last_tokens(fields[*shrinking], over, tokenizer_);
+    if (shorter.empty()) break;
+    fields[*shrinking] = shorter;
+    example.truncated = true;
+  }
+
+  // A token that joins the question's end to the answer's start belongs to the answer.
+  fields.erase(task.answer_field());
+  const auto answer = std::ranges::mismatch(ids, task.encode(fields, tokenizer_, opening())).in1;
+  labels.assign(answer - ids.begin(), kUnscored);
+  std::transform(answer, ids.end(), std::back_inserter(labels), as_label);
+  return example;
+}
+
+std::vector<int32_t> ExampleEncoder::opening() const {
+  if (!format_.add_bos.has_value()) return tokenizer_.parts().prefix;
+  if (!*format_.add_bos) return {};
+  return {tokenizer_.parts().bos.value_or(tokenizer_.end_of_document())};
 }
 
 // Takes the excess off the truncation fields, always from the longest. If they cannot bear it and keep a

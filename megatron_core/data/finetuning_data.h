@@ -3,6 +3,7 @@
 
 #include "megatron_core/config/schema.h"
 #include "megatron_core/data/run_data.h"
+#include "megatron_core/data/task.h"
 
 namespace braid {
 
@@ -13,7 +14,7 @@ struct ExampleFilesConfig {
   std::vector<std::string> file_names;
   std::optional<std::string> prompt_template, label_key, truncation_field;
   Side truncation_side = Side::Unset;
-  std::optional<int64_t> max_length;
+  std::optional<int64_t> min_length, max_length;
   std::optional<bool> add_bos, add_eos;
 
   void declare(const config::Section& files);
@@ -21,20 +22,27 @@ struct ExampleFilesConfig {
 };
 
 struct FinetuningDataConfig {
+  enum class Metric { Loss, ExactMatch };
+
   ExampleFilesConfig training, validation;
   std::vector<double> weights;
   bool shuffle = true;
   bool packed = false;
   bool answer_only_loss = true;
   std::optional<std::string> chat_template;
+  Metric metric = Metric::Loss;
+  bool report_metric = false;
+  std::optional<int64_t> tokens_to_generate;
 
   void declare(const config::Section& model);
   void resolve(int64_t default_length);
 
   bool is_used() const { return !training.file_names.empty() || !validation.file_names.empty(); }
+  bool wants_exact_match() const { return metric == Metric::ExactMatch || report_metric; }
 };
 
 // Prints the first example with its scored tokens marked, and how many were truncated and skipped.
-RunData load_finetuning_data(const FinetuningDataConfig& config, const DataContext& context);
+RunData load_finetuning_data(const FinetuningDataConfig& config, const VirtualPrompts& prompts,
+                             const DataContext& context);
 
 }  // namespace braid

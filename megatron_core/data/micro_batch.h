@@ -10,6 +10,11 @@ namespace braid {
 
 inline constexpr int32_t kUnscored = -100;
 
+// A virtual token takes its vector from a prompt, not from the vocabulary. Its id is negative, and stands for
+// a slot among those of all the run's prompts. The slot of any other id comes out negative.
+constexpr int32_t virtual_token(int64_t slot) { return static_cast<int32_t>(-1 - slot); }
+constexpr int32_t slot_of(int32_t id) { return -1 - id; }
+
 struct Sample {
   std::vector<int32_t> ids;
   std::vector<int32_t> labels;  // what each position should predict, or kUnscored

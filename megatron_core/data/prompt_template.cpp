@@ -4,7 +4,7 @@
 
 namespace braid {
 
-std::vector<TemplatePiece> parse_prompt_template(std::string_view source) {
+std::vector<TemplatePiece> cut_at_fields(std::string_view source) {
   std::vector<TemplatePiece> pieces;
   std::string literal;
   while (!source.empty()) {
@@ -29,7 +29,13 @@ std::vector<TemplatePiece> parse_prompt_template(std::string_view source) {
     }
     source.remove_prefix(used);
   }
-  if (pieces.empty() || !literal.empty())
+  if (!literal.empty()) pieces.push_back({.text = literal});
+  return pieces;
+}
+
+std::vector<TemplatePiece> parse_prompt_template(std::string_view source) {
+  std::vector<TemplatePiece> pieces = cut_at_fields(source);
+  if (pieces.empty() || pieces.back().field.empty())
     refuse("the template must end with the answer's field, as in '{{input}} {{output}}'");
   return pieces;
 }

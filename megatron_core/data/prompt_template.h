@@ -14,6 +14,8 @@ struct TemplatePiece {
 };
 
 // "{{" and "}}" are braces, and the two characters \n and \t are a line end and a tab.
+std::vector<TemplatePiece> cut_at_fields(std::string_view source);
+// The same for a whole template, which must end with a field.
 std::vector<TemplatePiece> parse_prompt_template(std::string_view source);
 
 }  // namespace braid

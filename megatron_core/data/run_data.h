@@ -1,6 +1,7 @@
 // The data of a run, ready to train on.
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "megatron_core/data/dataset.h"
@@ -28,14 +29,22 @@ struct DataSource {
   DatasetPointer training;
 };
 
+// A validation example, as something to answer.
+struct Question {
+  std::vector<int32_t> prompt, answer;
+  std::string task;
+};
+
 struct RunData {
   // Scales the weights to add up to 1.
   RunData(std::vector<DataSource> from, DatasetPointer held_out);
 
   std::vector<DataSource> sources;
   DatasetPointer training;
-  DatasetPointer validation;   // it may have no samples
-  int64_t uniform_length = 0;  // of every training sample; 0 if they differ
+  DatasetPointer validation;        // it may have no samples
+  int64_t uniform_length = 0;       // of every training sample; 0 if they differ
+  std::set<std::string> tasks;      // those that have training examples
+  std::vector<Question> questions;  // only if a metric needs them
 };
 
 }  // namespace braid

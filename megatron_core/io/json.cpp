@@ -54,6 +54,8 @@ void reading(std::string_view place, const std::function<void()>& body) {
   }
 }
 
+double as_written(float value) { return std::stod(fmt::format("{}", value)); }
+
 std::string list_keys(const Json& object) {
   std::vector<std::string> keys;
   for (const auto& item : object.items()) keys.push_back(item.key());

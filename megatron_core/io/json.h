@@ -42,6 +42,9 @@ T get_or(const Json& object, const char* key, T fallback) {
   return get_optional<T>(object, key).value_or(std::move(fallback));
 }
 
+// 1e-5F as the double 1e-5, not 9.99999974e-6.
+double as_written(float value);
+
 // "a, b, c": an object's keys, for a message about a missing one.
 std::string list_keys(const Json& object);
 

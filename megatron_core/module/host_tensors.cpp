@@ -3,11 +3,30 @@
 #include <algorithm>
 #include <cmath>
 
+#include "megatron_core/support/error.h"
+
 namespace braid {
 
-HostTensors::HostTensors(std::vector<LogicalTensor> tensors) : tensors_(std::move(tensors)) {
-  for (const LogicalTensor& tensor : tensors_) {
-    entries_[tensor.name] = {tensor.columns, std::vector<float>(tensor.rows * tensor.columns, NAN)};
+HostTensors::HostTensors(const std::vector<LogicalTensor>& tensors) {
+  for (const LogicalTensor& tensor : tensors) add(tensor);
+}
+
+std::span<float> HostTensors::add(const LogicalTensor& tensor) {
+  require(!contains(tensor.name), "there are two tensors called {}", tensor.name);
+  tensors_.push_back(tensor);
+  entries_[tensor.name] = {tensor.columns, std::vector<float>(tensor.rows * tensor.columns, NAN)};
+  return values(tensor.name);
+}
+
+void HostTensors::add(const LogicalTensor& tensor, std::span<const float> values) {
+  require(std::ssize(values) == tensor.rows * tensor.columns, "{} cannot hold {} values", tensor.name,
+          values.size());
+  std::ranges::copy(values, add(tensor).begin());
+}
+
+void HostTensors::complete_from(const HostTensors& other) {
+  for (const LogicalTensor& tensor : other.tensors()) {
+    if (!contains(tensor.name)) add(tensor, other.values(tensor.name));
   }
 }
 

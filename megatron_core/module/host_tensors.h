@@ -9,8 +9,14 @@ namespace braid {
 
 class HostTensors final : public WeightSource, public TensorSink {
  public:
+  explicit HostTensors(const std::vector<LogicalTensor>& tensors = {});
+
   // Every value starts as NaN, so one that no rank writes cannot go unnoticed.
-  explicit HostTensors(std::vector<LogicalTensor> tensors);
+  std::span<float> add(const LogicalTensor& tensor);
+  void add(const LogicalTensor& tensor, std::span<const float> values);
+  // Adds a copy of each of the other's tensors that this lacks.
+  void complete_from(const HostTensors& other);
+  bool contains(const std::string& name) const { return entries_.contains(name); }
 
   const std::vector<LogicalTensor>& tensors() const { return tensors_; }
   std::span<float> values(const std::string& name) { return entries_.at(name).values; }

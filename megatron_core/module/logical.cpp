@@ -4,14 +4,18 @@
 
 namespace braid {
 
+std::vector<LogicalTensor> logical_tensors(const ParameterSpec& spec) {
+  std::vector<LogicalTensor> tensors;
+  tensors.reserve(spec.segments.size());
+  for (const Segment& segment : spec.segments)
+    tensors.push_back({segment.name, segment.rows, spec.columns, spec.is_vector});
+  return tensors;
+}
+
 std::vector<LogicalTensor> logical_tensors(const Parameters& parameters) {
   std::vector<LogicalTensor> tensors;
-  for (const Parameter* parameter : parameters) {
-    const ParameterSpec& spec = parameter->spec();
-    for (const Segment& segment : spec.segments) {
-      tensors.push_back({segment.name, segment.rows, spec.columns, spec.is_vector});
-    }
-  }
+  for (const Parameter* parameter : parameters)
+    std::ranges::move(logical_tensors(parameter->spec()), std::back_inserter(tensors));
   return tensors;
 }
 
@@ -30,6 +34,19 @@ void RandomWeights::read(const ParameterSpec& spec, const Piece& piece, std::spa
                 run);
     for (float& value : run) value += initializer.mean;
   }
+}
+
+std::vector<float> read_piece(const WeightSource& source, const Piece& piece) {
+  std::vector<float> values(piece.size());
+  source.read({}, piece, values);
+  return values;
+}
+
+void for_each_band(const LogicalTensor& tensor, const std::function<void(const Piece&)>& visit) {
+  constexpr int64_t kElements = 1 << 22;
+  const int64_t rows = ceil_div(kElements, tensor.columns);
+  for (int64_t first = 0; first < tensor.rows; first += rows)
+    visit({tensor.name, block_at(first, rows, tensor.rows), {0, tensor.columns}});
 }
 
 std::vector<float> read_share(const WeightSource& source, const Parameter& parameter) {

@@ -1,6 +1,7 @@
 // Moving values between a rank's parameters and logical tensors: whole, unfused, unpadded and known by name.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "megatron_core/module/parameter.h"
@@ -13,9 +14,12 @@ struct LogicalTensor {
   int64_t rows = 0;
   int64_t columns = 1;
   bool is_vector = false;
+
+  Piece whole() const { return {name, {0, rows}, {0, columns}}; }
 };
 
 // The logical tensors of which these parameters hold a part.
+std::vector<LogicalTensor> logical_tensors(const ParameterSpec& spec);
 std::vector<LogicalTensor> logical_tensors(const Parameters& parameters);
 
 // Ranks call a source or a sink at the same time. `values` is the piece's block, row by row.
@@ -40,6 +44,11 @@ class RandomWeights final : public WeightSource {
  private:
   RandomKey key_;
 };
+
+// From a source that needs no parameter's record, as stored weights do not.
+std::vector<float> read_piece(const WeightSource& source, const Piece& piece);
+// Calls `visit` with each of a few runs of whole rows that make up the tensor, none larger than 16 MB or so.
+void for_each_band(const LogicalTensor& tensor, const std::function<void(const Piece&)>& visit);
 
 // This rank's share of a parameter.
 std::vector<float> read_share(const WeightSource& source, const Parameter& parameter);

@@ -15,6 +15,16 @@ Parameters Module::parameters() {
   return all;
 }
 
+std::vector<Child*> Module::slots() {
+  std::vector<Child*> all;
+  for (Child& child : children_) {
+    const std::vector<Child*> below = child.module().slots();
+    all.push_back(&child);
+    all.insert(all.end(), below.begin(), below.end());
+  }
+  return all;
+}
+
 Parameter& Module::add_parameter(ParameterSpec spec, Share share) {
   return parameters_.emplace_back(std::move(spec), share);
 }

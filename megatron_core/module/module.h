@@ -23,6 +23,11 @@ class Module : Pinned {
 
   // Its children's, then its own.
   Parameters parameters();
+  // Every slot below this module, in forward order. Through them a model is extended without being edited.
+  std::vector<Child*> slots();
+  // Those that hold an M, each with its module.
+  template <class M>
+  std::vector<std::pair<Child*, M*>> slots_of();
 
  protected:
   Parameter& add_parameter(ParameterSpec spec, Share share);
@@ -62,6 +67,15 @@ class Child {
 template <class M, class... Args>
 M& Module::add_module(Args&&... args) {
   return static_cast<M&>(add_child<M>(std::forward<Args>(args)...).module());
+}
+
+template <class M>
+std::vector<std::pair<Child*, M*>> Module::slots_of() {
+  std::vector<std::pair<Child*, M*>> found;
+  for (Child* slot : slots()) {
+    if (auto* module = dynamic_cast<M*>(&slot->module())) found.emplace_back(slot, module);
+  }
+  return found;
 }
 
 // A module around another. It answers the stage queries as that one does, and no wrapper can do otherwise.

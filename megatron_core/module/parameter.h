@@ -74,6 +74,7 @@ class Lease : Pinned {
   ~Lease();
 
   const Tensor& operator*() const { return tensor_; }
+  const Tensor* operator->() const { return &tensor_; }
 
  protected:
   Tensor tensor_;

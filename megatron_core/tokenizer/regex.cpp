@@ -51,6 +51,12 @@ Regex Regex::literal(std::string_view text) {
   return Regex(pattern);
 }
 
+bool Regex::is_found_in(std::string_view text) const {
+  bool found = false;
+  split(text, [&](std::string_view /*piece*/, bool is_match) { found |= is_match; });
+  return found;
+}
+
 void Regex::split(std::string_view text, const std::function<void(std::string_view, bool)>& piece) const {
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);

@@ -1,4 +1,4 @@
-// The regular expressions of tokenizer files, run by PCRE2.
+// The regular expressions of tokenizer and adapter files, run by PCRE2.
 #pragma once
 
 #include <functional>
@@ -15,6 +15,7 @@ class Regex {
   explicit Regex(std::string_view pattern);
   static Regex literal(std::string_view text);
 
+  bool is_found_in(std::string_view text) const;
   // Calls `piece` with each match and each stretch between matches, in order, leaving out empty ones.
   void split(std::string_view text, const std::function<void(std::string_view, bool is_match)>& piece) const;
 

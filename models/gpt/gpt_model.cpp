@@ -3,7 +3,6 @@
 #include "parallel/comm/thread_transport.h"
 #include "parallel/layers/dropout.h"
 #include "parallel/layers/embedding.h"
-#include "parallel/layers/output_loss.h"
 
 namespace braid {
 
@@ -33,9 +32,10 @@ GptModel::GptModel(const GptConfig& config, Range layers, const RankGroups& grou
     // On another stage a tied output layer is a copy with the embedding's record, and so with its values.
     const TableShape output =
         config.tied_output ? embedding : table("lm_head.weight", config.vocabulary_size);
-    output_weight_ = config.tied_output && pre_process()
-                         ? tokens_->module().parameters().front()
-                         : &add_parameter(vocabulary_table(output), groups.tensor_share());
+    Parameter& weight = config.tied_output && pre_process()
+                            ? *tokens_->module().parameters().front()
+                            : add_parameter(vocabulary_table(output), groups.tensor_share());
+    output_ = &add_module<OutputLoss>("lm_head", weight, groups);
   }
 }
 
@@ -44,8 +44,7 @@ Variable GptModel::forward(Pass& pass, const Variable& input) {
   for (const Child* layer : layers_) hidden = (*layer)(pass, hidden);
   if (!post_process()) return hidden;
   hidden = final_norm_->forward(pass, hidden);
-  if (pass.options().cache != nullptr) return output_logits(pass, hidden, *output_weight_, groups_);
-  return output_loss(pass, hidden, *output_weight_, groups_);
+  return pass.options().cache != nullptr ? output_->logits(pass, hidden) : output_->forward(pass, hidden);
 }
 
 Variable GptModel::embed(Pass& pass) {
@@ -54,11 +53,18 @@ Variable GptModel::embed(Pass& pass) {
   return (*embedding_dropout_)(pass, embedded);
 }
 
-std::vector<LogicalTensor> logical_tensors(const GptConfig& config) {
-  std::vector<LogicalTensor> tensors;
+void inspect_model(const GptConfig& config, const std::function<void(Module&, const RankGroups&)>& body) {
   run_on_threads({}, [&](Transport& alone) {
     const RankGroups groups(alone, {});
-    tensors = logical_tensors(GptModel(config, {0, config.layers}, groups).parameters());
+    GptModel model(config, {0, config.layers}, groups);
+    body(model, groups);
+  });
+}
+
+std::vector<LogicalTensor> logical_tensors(const GptConfig& config) {
+  std::vector<LogicalTensor> tensors;
+  inspect_model(config, [&](Module& model, const RankGroups& /*groups*/) {
+    tensors = logical_tensors(model.parameters());
   });
   return tensors;
 }

@@ -4,6 +4,7 @@
 
 #include "megatron_core/module/logical.h"
 #include "models/gpt/transformer_layer.h"
+#include "parallel/layers/output_loss.h"
 
 namespace braid {
 
@@ -29,9 +30,11 @@ class GptModel final : public Module {
   Child* embedding_dropout_ = nullptr;
   std::vector<Child*> layers_;
   Norm* final_norm_ = nullptr;
-  Parameter* output_weight_ = nullptr;
+  OutputLoss* output_ = nullptr;
 };
 
+// Builds the whole model on one rank, without storage, for `body` to look at or extend.
+void inspect_model(const GptConfig& config, const std::function<void(Module&, const RankGroups&)>& body);
 // Every tensor of the whole model, in forward order.
 std::vector<LogicalTensor> logical_tensors(const GptConfig& config);
 

@@ -7,9 +7,6 @@
 namespace braid::hf {
 namespace {
 
-// 1e-5F as the double 1e-5, not 9.99999974e-6.
-double as_written(float value) { return std::stod(fmt::format("{}", value)); }
-
 const char* activation_name(ActivationKind kind) {
   return kind == ActivationKind::Silu ? "silu" : kind == ActivationKind::Gelu ? "gelu" : "gelu_new";
 }
@@ -101,6 +98,7 @@ void write_config(const std::string& folder, const StoredModel& model, StoredTyp
        {"architectures", "rope_scaling", "rope_parameters", "transformers_version", "_name_or_path"})
     original.erase(stale);
   settings.update(original);
+  settings["tie_word_embeddings"] = model.config.tied_output;  // merging an adapter may have untied them
   settings["dtype"] = settings["torch_dtype"] = kTypeNames[static_cast<size_t>(type)];
   save_json(folder + "/config.json", settings);
 

@@ -8,12 +8,12 @@
 namespace braid {
 namespace {
 
-// A lookup gives zeros for a row that the rank lacks, so an index that all ranks lack has to be caught here.
+// A lookup gives zeros for a row that the rank lacks, so an index past every rank's rows has to be caught
+// here. For a virtual token those zeros are what a prompt is added to.
 void require_indices(const std::vector<int32_t>& indices, const Parameter& table) {
-  const auto [least, most] = std::ranges::minmax(indices);
   const int64_t rows = table.spec().segments.front().rows;
-  require(least >= 0 && most < rows, "{} has {} rows, and the batch asks for {} to {}", table.name(), rows,
-          least, most);
+  const int32_t most = std::ranges::max(indices);
+  require(most < rows, "{} has {} rows, and the batch asks for row {}", table.name(), rows, most);
 }
 
 }  // namespace

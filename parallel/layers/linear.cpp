@@ -1,5 +1,7 @@
 #include "parallel/layers/linear.h"
 
+#include <algorithm>
+
 #include "parallel/layers/regions.h"
 
 namespace braid {
@@ -24,27 +26,56 @@ ParameterSpec bias_spec(const LinearShape& shape, Split split) {
 
 }  // namespace
 
+int64_t LinearShard::first_column_of(const std::string& output) const {
+  const auto found = std::ranges::find(shape_.outputs, output, &Segment::name);
+  require(found != shape_.outputs.end(), "{} has no output {}", weights_.weight->name(), output);
+  return weights_.weight->pieces()[found - shape_.outputs.begin()].offset / weights_.weight->columns();
+}
+
+ParameterSpec LinearShard::along_outputs(ParameterSpec spec) const {
+  spec.split = splits_outputs() ? Split::Rows : Split::None;
+  spec.partial_gradient = !splits_outputs();
+  return spec;
+}
+
+ParameterSpec LinearShard::along_inputs(ParameterSpec spec) const {
+  spec.split = splits_outputs() ? Split::None : spec.is_vector ? Split::Rows : Split::Columns;
+  spec.partial_gradient = splits_outputs();
+  return spec;
+}
+
 ColumnParallelLinear::ColumnParallelLinear(const LinearShape& shape, const RankGroups& groups)
     : groups_(groups) {
-  weights_.weight = &add_parameter(weight_spec(shape, Split::Rows), groups.tensor_share());
-  if (shape.bias) weights_.bias = &add_parameter(bias_spec(shape, Split::Rows), groups.tensor_share());
+  ops::LinearWeights weights{&add_parameter(weight_spec(shape, Split::Rows), groups.tensor_share())};
+  if (shape.bias) weights.bias = &add_parameter(bias_spec(shape, Split::Rows), groups.tensor_share());
+  shard_ = &add_child<LinearShard>(shape, weights);
 }
 
 Variable ColumnParallelLinear::forward(Pass& pass, const Variable& input) {
-  return ops::linear(pass, enter_region(pass, input, groups_), weights_);
+  return (*shard_)(pass, enter_region(pass, input, groups_));
 }
 
 // The bias rides in rank 0's GEMM and reaches the others through the sum. Every rank sees the whole output
 // gradient, with or without sequence parallelism, so the bias gradient is complete on each and needs no
 // reduction.
 RowParallelLinear::RowParallelLinear(const LinearShape& shape, const RankGroups& groups) : groups_(groups) {
-  weights_.weight = &add_parameter(weight_spec(shape, Split::Columns), groups.tensor_share());
-  if (shape.bias) weights_.bias = &add_parameter(bias_spec(shape, Split::None), groups.tensor_share());
-  weights_.add_bias = groups.tensor().rank() == 0;
+  ops::LinearWeights weights{&add_parameter(weight_spec(shape, Split::Columns), groups.tensor_share())};
+  if (shape.bias) weights.bias = &add_parameter(bias_spec(shape, Split::None), groups.tensor_share());
+  weights.add_bias = groups.tensor().rank() == 0;
+  shard_ = &add_child<LinearShard>(shape, weights);
 }
 
 Variable RowParallelLinear::forward(Pass& pass, const Variable& input) {
-  return leave_region(pass, ops::linear(pass, input, weights_), groups_);
+  return leave_region(pass, (*shard_)(pass, input), groups_);
+}
+
+ReplicatedLinear::ReplicatedLinear(const LinearShape& shape, const RankGroups& groups) {
+  const auto add = [&](ParameterSpec spec) {
+    spec.partial_gradient = groups.sequence_parallel();
+    return &add_parameter(std::move(spec), groups.tensor_share());
+  };
+  weights_.weight = add(weight_spec(shape, Split::None));
+  if (shape.bias) weights_.bias = add(bias_spec(shape, Split::None));
 }
 
 }  // namespace braid

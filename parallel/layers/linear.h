@@ -15,6 +15,33 @@ struct LinearShape {
   float deviation = 0;
 };
 
+// One rank's GEMM of a split layer, inside the region. An adapter takes this module's slot, and so shares the
+// layer's collectives and needs none of its own.
+class LinearShard final : public Module {
+ public:
+  // The weights belong to another module.
+  LinearShard(LinearShape shape, const ops::LinearWeights& weights)
+      : shape_(std::move(shape)), weights_(weights) {}
+
+  Variable forward(Pass& pass, const Variable& input) override { return ops::linear(pass, input, weights_); }
+
+  const LinearShape& shape() const { return shape_; }
+  const ops::LinearWeights& weights() const { return weights_; }
+  // Otherwise the inputs are split, and the output is this rank's term of a sum.
+  bool splits_outputs() const { return weights_.weight->spec().split == Split::Rows; }
+  // Where this rank's part of the output with this name begins among its columns.
+  int64_t first_column_of(const std::string& output) const;
+
+  // Complete the record of an adapter's parameter that runs along the layer's outputs, or its inputs. It is
+  // split where they are. Otherwise it is replicated, and each rank finds one term of its gradient.
+  ParameterSpec along_outputs(ParameterSpec spec) const;
+  ParameterSpec along_inputs(ParameterSpec spec) const;
+
+ private:
+  LinearShape shape_;
+  ops::LinearWeights weights_;
+};
+
 // Each rank computes its share of every output.
 class ColumnParallelLinear final : public Module {
  public:
@@ -23,7 +50,7 @@ class ColumnParallelLinear final : public Module {
 
  private:
   const RankGroups& groups_;
-  ops::LinearWeights weights_;
+  Child* shard_;
 };
 
 // Each rank takes its share of the inputs.
@@ -34,6 +61,16 @@ class RowParallelLinear final : public Module {
 
  private:
   const RankGroups& groups_;
+  Child* shard_;
+};
+
+// A small layer that every tensor rank holds whole, for use between the regions.
+class ReplicatedLinear final : public Module {
+ public:
+  ReplicatedLinear(const LinearShape& shape, const RankGroups& groups);
+  Variable forward(Pass& pass, const Variable& input) override { return ops::linear(pass, input, weights_); }
+
+ private:
   ops::LinearWeights weights_;
 };
 

@@ -1,20 +1,34 @@
 // The output projection and the cross-entropy as one operation, over a vocabulary split across tensor ranks.
 #pragma once
 
-#include "megatron_core/autograd/pass.h"
+#include "megatron_core/module/module.h"
 #include "parallel/rank_context.h"
 
 namespace braid {
 
 inline constexpr int64_t kLogitsPerChunk = int64_t{1} << 25;  // 128 MB
 
-// Returns the sum of the scored rows' losses, an fp32 scalar that is the same on every tensor rank.
-// Logits exist for a chunk of rows at a time. The backward seed is known beforehand (PassOptions::loss_seed),
-// so each chunk gives both of its gradients at once; the weight's is therefore never deferred.
-Variable output_loss(Pass& pass, const Variable& hidden, Parameter& weight, const RankGroups& groups,
-                     int64_t logits_per_chunk = kLogitsPerChunk);
+class OutputLoss final : public Module {
+ public:
+  // `weight` is a vocabulary table of another module. `name` is this layer's, also if that is the embedding.
+  OutputLoss(const std::string& name, Parameter& weight, const RankGroups& groups,
+             int64_t logits_per_chunk = kLogitsPerChunk);
 
-// The scored rows' fp32 logits over this rank's share of the vocabulary, with no backward pass.
-Variable output_logits(Pass& pass, const Variable& hidden, const Parameter& weight, const RankGroups& groups);
+  // Returns the sum of the scored rows' losses, an fp32 scalar that is the same on every tensor rank.
+  // Logits exist for a chunk of rows at a time. The backward seed is known beforehand
+  // (PassOptions::loss_seed), so each chunk's backward pass runs at once, and no weight gradient is deferred.
+  Variable forward(Pass& pass, const Variable& input) override;
+  // The scored rows' fp32 logits over this rank's share of the vocabulary, with no backward pass.
+  Variable logits(Pass& pass, const Variable& input);
+
+ private:
+  void add_loss(Pass& chunk, const Variable& logits, const Tensor& loss) const;
+
+  const RankGroups& groups_;
+  int64_t vocabulary_size_;
+  int64_t first_token_;
+  int64_t rows_per_chunk_;
+  Child& projection_;
+};
 
 }  // namespace braid

@@ -14,23 +14,24 @@ using Kind = Action::Kind;
 
 // For each kind of action that a stage needs, the kinds that must have ended before it for the same
 // micro-batch.
-std::vector<std::pair<Kind, std::vector<Kind>>> needs_of(bool has_previous, bool has_next,
-                                                         bool with_backward) {
+std::vector<std::pair<Kind, std::vector<Kind>>> needs_of(int stage, int stages, int frozen_stages) {
+  const bool has_previous = stage > 0;
+  const bool has_next = stage + 1 < stages;
   std::vector<std::pair<Kind, std::vector<Kind>>> needs;
   if (has_previous) needs.push_back({Kind::ReceiveActivation, {}});
   needs.emplace_back(Kind::Forward,
                      has_previous ? std::vector{Kind::ReceiveActivation} : std::vector<Kind>{});
   if (has_next) needs.push_back({Kind::SendActivation, {Kind::Forward}});
-  if (!with_backward) return needs;
+  if (stage < frozen_stages) return needs;
   if (has_next) needs.push_back({Kind::ReceiveGradient, {Kind::Forward}});
   needs.push_back({Kind::InputBackward, {has_next ? Kind::ReceiveGradient : Kind::Forward}});
   needs.push_back({Kind::WeightBackward, {Kind::InputBackward}});
-  if (has_previous) needs.push_back({Kind::SendGradient, {Kind::InputBackward}});
+  if (stage > frozen_stages) needs.push_back({Kind::SendGradient, {Kind::InputBackward}});
   return needs;
 }
 
-void check_order(const Schedule& schedule, int stage, int micro_batches, bool with_backward) {
-  const auto needs = needs_of(stage > 0, stage + 1 < std::ssize(schedule), with_backward);
+void check_order(const Schedule& schedule, int stage, int micro_batches, int frozen_stages) {
+  const auto needs = needs_of(stage, static_cast<int>(schedule.size()), frozen_stages);
   std::set<std::pair<Kind, int>> done;
   for (const Action& action : schedule[stage]) {
     const auto need = std::ranges::find(needs, action.kind, [](const auto& entry) { return entry.first; });
@@ -82,10 +83,10 @@ bool deliver(Player& sender, Kind send, Player& receiver, Kind receive) {
 
 }  // namespace
 
-void check_schedule(const Schedule& schedule, int micro_batches, bool with_backward) {
+void check_schedule(const Schedule& schedule, int micro_batches, int frozen_stages) {
   std::vector<Player> players;
   for (int stage = 0; stage < std::ssize(schedule); ++stage) {
-    check_order(schedule, stage, micro_batches, with_backward);
+    check_order(schedule, stage, micro_batches, frozen_stages);
     players.push_back({.remaining = schedule[stage]});
   }
   for (bool moved = true; moved;) {

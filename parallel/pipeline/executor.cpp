@@ -1,5 +1,6 @@
 #include "parallel/pipeline/executor.h"
 
+#include <algorithm>
 #include <map>
 
 namespace braid {
@@ -9,10 +10,12 @@ using Kind = Action::Kind;
 
 class Executor {
  public:
-  Executor(const StageWork& work, const RankContext& context)
+  Executor(const Actions& actions, const StageWork& work, const RankContext& context)
       : work_(work),
         device_(context.device),
         groups_(context.groups),
+        has_backward_(std::ranges::count(actions, Kind::InputBackward, &Action::kind) > 0),
+        sends_gradients_(std::ranges::count(actions, Kind::SendGradient, &Action::kind) > 0),
         forwards_left_(std::ssize(work.micro_batches)) {
     // Until the last forward pass has run, more contributions may come to any parameter.
     if (work.options.training) held_ = work.stage.parameters();
@@ -61,7 +64,7 @@ class Executor {
     } else {
       flight.output = {output.value, output.gradient};
     }
-    if (!work_.options.training) flight.pass.reset();
+    if (!has_backward_) flight.pass.reset();
     --forwards_left_;
     release_after_last_forward();
   }
@@ -93,7 +96,7 @@ class Executor {
     const int64_t rows = groups_.resident_rows(work_.micro_batches[action.micro_batch].rows()).size();
     Tensor buffer = device_.empty(work_.options.dtype, rows, work_.boundary_width);
     if (action.kind == Kind::ReceiveActivation) {
-      flight.input = {buffer, work_.options.training ? Gradient::wanted() : Gradient()};
+      flight.input = {buffer, sends_gradients_ ? Gradient::wanted() : Gradient()};
     } else {
       flight.output.gradient.add(device_, buffer);  // the first term is only kept, not read
     }
@@ -103,6 +106,8 @@ class Executor {
   const StageWork& work_;
   Device& device_;
   const RankGroups& groups_;
+  bool has_backward_;
+  bool sends_gradients_;
   Parameters held_;
   int64_t forwards_left_;
   std::map<int, InFlight> in_flight_;
@@ -111,7 +116,7 @@ class Executor {
 }  // namespace
 
 void run_schedule(const Actions& actions, const StageWork& work, const RankContext& context) {
-  Executor(work, context).run(actions);
+  Executor(actions, work, context).run(actions);
 }
 
 }  // namespace braid

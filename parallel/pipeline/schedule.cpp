@@ -11,7 +11,7 @@ namespace {
 using Kind = Action::Kind;
 
 // Puts around each computation the transfers that feed it and pass its result on.
-Actions with_transfers(const Actions& computations, int stage, int stages) {
+Actions with_transfers(const Actions& computations, int stage, int stages, int frozen_stages) {
   const bool has_previous = stage > 0;
   const bool has_next = stage < stages - 1;
   Actions actions;
@@ -23,7 +23,7 @@ Actions with_transfers(const Actions& computations, int stage, int stages) {
     add_if(kind == Kind::InputBackward && has_next, Kind::ReceiveGradient, micro_batch);
     actions.push_back({kind, micro_batch});
     add_if(kind == Kind::Forward && has_next, Kind::SendActivation, micro_batch);
-    add_if(kind == Kind::WeightBackward && has_previous, Kind::SendGradient, micro_batch);
+    add_if(kind == Kind::WeightBackward && stage > frozen_stages, Kind::SendGradient, micro_batch);
   }
   return actions;
 }
@@ -49,28 +49,19 @@ std::string describe(const Actions& actions) {
   return join(names, " ");
 }
 
-Schedule one_forward_one_backward(int stages, int micro_batches) {
+Schedule one_forward_one_backward(int stages, int micro_batches, int frozen_stages) {
   Schedule schedule;
   for (int stage = 0; stage < stages; ++stage) {
     const int warm_up = stages - stage - 1;
     Actions computations;
     for (int turn = 0; turn < micro_batches + warm_up; ++turn) {
       if (turn < micro_batches) computations.push_back({Kind::Forward, turn});
-      if (turn < warm_up) continue;
+      if (turn < warm_up || stage < frozen_stages) continue;
       computations.push_back({Kind::InputBackward, turn - warm_up});
       computations.push_back({Kind::WeightBackward, turn - warm_up});
     }
-    schedule.push_back(with_transfers(computations, stage, stages));
+    schedule.push_back(with_transfers(computations, stage, stages, frozen_stages));
   }
-  return schedule;
-}
-
-Schedule forward_only(int stages, int micro_batches) {
-  Actions computations;
-  for (int turn = 0; turn < micro_batches; ++turn) computations.push_back({Kind::Forward, turn});
-  Schedule schedule;
-  for (int stage = 0; stage < stages; ++stage)
-    schedule.push_back(with_transfers(computations, stage, stages));
   return schedule;
 }
 

@@ -38,8 +38,8 @@ std::span<const Action> leading_transfers(std::span<const Action> actions);
 std::string describe(const Actions& actions);
 
 // After a warm-up, each stage alternates one forward with one backward pass, and so holds at most as many
-// micro-batches as there are stages from it to the last.
-Schedule one_forward_one_backward(int stages, int micro_batches);
-Schedule forward_only(int stages, int micro_batches);
+// micro-batches as there are stages from it to the last. The first `frozen_stages` have nothing to train, so
+// they only run forward, and no gradient is sent to them. In an evaluation that is all of them.
+Schedule one_forward_one_backward(int stages, int micro_batches, int frozen_stages = 0);
 
 }  // namespace braid

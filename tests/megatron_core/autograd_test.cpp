@@ -122,10 +122,73 @@ std::vector<Case> norm_cases() {
            }}};
 }
 
+Matrix columns_of(const Matrix& matrix, Range columns) { return matrix.block({0, matrix.rows}, columns); }
+
+std::vector<Case> column_cases() {
+  const Matrix constants = random_matrix(19, 1, 55);
+  return {
+      {"Multiply",
+       {37, 37},
+       {},
+       [](Pass& pass, const Variables& x, const Parameters&) { return ops::multiply(pass, x[0], x[1]); },
+       [](const Matrices& m) { return reference::multiply(m[0], m[1]); }},
+      {"ScaleSomeColumns",
+       {29},
+       {{7, 1}, {19, 1}},
+       [=](Pass& pass, const Variables& x, const Parameters& p) {
+         return ops::scale_columns(pass, x[0], {{p[0], 3}, {p[1], 10, to_tensor(pass.device(), constants)}});
+       },
+       [=](const Matrices& m) {
+         const Matrix last =
+             reference::multiply(columns_of(m[0], {10, 29}), reference::multiply(m[2], constants));
+         return reference::side_by_side(
+             reference::side_by_side(columns_of(m[0], {0, 3}),
+                                     reference::multiply(columns_of(m[0], {3, 10}), m[1])),
+             last);
+       }},
+      {"AddSomeRowsOfALinearLayerToColumns",
+       {23, 5},
+       {{25, 5}},
+       [](Pass& pass, const Variables& x, const Parameters& p) {
+         const Variable term = ops::linear(pass, x[1], {.weight = p[0], .rows = Range{2, 21}});
+         return ops::add_to_columns(pass, x[0], 4, term, -0.75F);
+       },
+       [](const Matrices& m) {
+         const Matrix term = reference::product(m[1], m[2].block({2, 21}, {0, 5}).transposed());
+         return reference::side_by_side(columns_of(m[0], {0, 4}),
+                                        reference::add(columns_of(m[0], {4, 23}), term, -0.75));
+       }},
+      {"SliceAndAssemble",
+       {19, 19},
+       {},
+       [](Pass& pass, const Variables& x, const Parameters&) {
+         const auto block = [&](int input, Range rows) { return ops::slice(pass, x[input], rows, {1, 18}); };
+         return ops::assemble(pass,
+                              {block(0, {3, 8}), block(1, {0, 5}), block(0, {8, 13}), block(1, {5, 10})}, 2);
+       },
+       [](const Matrices& m) {
+         return reference::side_by_side(m[0].block({3, 13}, {1, 18}), m[1].block({0, 10}, {1, 18}));
+       }},
+      {"TakeRowsTwiceAndRowsItLacks",
+       {19},
+       {},
+       [](Pass& pass, const Variables& x, const Parameters&) {
+         return ops::take_rows(pass, x[0], pass.device().upload(std::vector{5, -1, 77, 5, 78}));
+       },
+       [](const Matrices& m) {
+         Matrix one_hot(5, kRows);
+         one_hot(0, 5) = one_hot(2, 77) = one_hot(3, 5) = 1;
+         return reference::product(one_hot, m[0]);
+       }}};
+}
+
 std::vector<Case> all_cases() {
   std::vector<Case> cases{
       activation_case("Gelu", ActivationKind::Gelu, false),
       activation_case("GeluTanh", ActivationKind::GeluTanh, false),
+      activation_case("Relu", ActivationKind::Relu, false),
+      activation_case("Sigmoid", ActivationKind::Sigmoid, false),
+      activation_case("Tanh", ActivationKind::Tanh, false),
       activation_case("SwiGlu", ActivationKind::Silu, true),
       activation_case("GeGlu", ActivationKind::Gelu, true),
       attention_case("Attention", kWideHeads, 0),
@@ -164,6 +227,7 @@ std::vector<Case> all_cases() {
          return reference::product(one_hot.block({0, kRows}, {0, 9}), m[0]);
        }}};
   std::ranges::move(norm_cases(), std::back_inserter(cases));
+  std::ranges::move(column_cases(), std::back_inserter(cases));
   return cases;
 }
 

@@ -100,6 +100,28 @@ TEST_P(CpuKernels, ActivationsSurviveExtremesAndPassNanOn) {
   }
 }
 
+TEST_P(CpuKernels, TanhKeepsItsDigitsNearZeroAndSaturates) {
+  const std::vector<float> points{-1e4, -3, -0.31F, -0.29F, 1e-6F, 1e-3F, 0.1F, 20};
+  const Tensor values = device.upload(points, std::ssize(points));
+  device.run(op::Activation{.kind = ActivationKind::Tanh, .in = values, .out = values});
+  const std::vector<float> found = device.download(values);
+  for (size_t i = 0; i < points.size(); ++i)
+    EXPECT_NEAR(found[i] / std::tanh(double{points[i]}), 1, 1e-6) << points[i];
+}
+
+TEST_P(CpuKernels, InverseRowNormsAreZeroForAZeroRow) {
+  Matrix rows = random_matrix(301, 259, 1);
+  std::fill_n(rows.values.begin(), rows.columns, 0);
+  const Tensor norms = device.empty(kFloat, rows.rows);
+  device.run(op::RowSquares{.in = strided(rows, kFloat), .sums = norms});
+  device.run(op::InverseRoot{norms});
+  Matrix expected(rows.rows, 1);
+  for (int64_t row = 1; row < rows.rows; ++row)
+    expected(row, 0) =
+        1 / std::sqrt(std::inner_product(&rows(row, 0), &rows(row, 0) + rows.columns, &rows(row, 0), 0.0));
+  EXPECT_TRUE(is_near(to_matrix(device, norms), expected, 2e-7));
+}
+
 TEST_P(CpuKernels, CrossEntropyJoinsShardsOfLargeLogits) {
   constexpr int64_t kCount = 331;
   Sample sample = Sample::of(std::vector<int32_t>(kCount), {});

@@ -45,6 +45,48 @@ struct Example {
   config::Schema schema;
 };
 
+struct Lists {
+  struct Item {
+    std::string name;
+    int64_t size = 7;
+
+    void declare(const config::Section& item) {
+      item.key("name", name, "");
+      item.key("size", size, "").at_least(1);
+    }
+  };
+
+  explicit Lists(const std::string& yaml) {
+    const config::Section root(schema);
+    root.records("items", items, "");
+    root.section("data").key("files", files, "");
+    root.alias("data", "data.files");
+    root.alias("sources", "data.files");
+    schema.read(config::parse_yaml(yaml, "run.yaml"));
+  }
+
+  std::vector<Item> items;
+  Texts files;
+  config::Schema schema;
+};
+
+TEST(Schema, ChecksEachMapOfAListAndWritesItBack) {
+  const std::string written =
+      config::emit_yaml(Lists("items:\n- {name: a}\n- {name: b, size: 2}").schema.write());
+  EXPECT_EQ(Lists(written).schema.write().child("items")->describe(),
+            "[{name: a, size: 7}, {name: b, size: 2}]");
+  EXPECT_TRUE(
+      refuses([] { Lists("items:\n- {name: a}\n- {sise: 2}"); }, {"run.yaml:3", "nearest is items.1.size"}));
+  EXPECT_TRUE(refuses([] { Lists("items: [{size: 0}]"); }, {"items.0.size", "at least 1"}));
+  EXPECT_TRUE(refuses([] { Lists("items: [a]"); }, {"list of maps"}));
+}
+
+TEST(Schema, TakesAKeyUnderEachOfItsNamesButOnlyOnce) {
+  for (const char* yaml : {"data: {files: [a, b]}", "data: [a, b]", "sources: [a, b]"})
+    EXPECT_EQ(Lists(yaml).files, (Texts{"a", "b"})) << yaml;
+  EXPECT_TRUE(refuses([] { Lists("data: [a]\nsources: [b]"); }, {"run.yaml:2", "set already at run.yaml:1"}));
+}
+
 TEST(Yaml, ExpandsAliasesAndMerges) {
   EXPECT_EQ(resolved("a: &base {x: 1, y: 2}\nb: {<<: *base, y: 3}\nc: [1, 2,]"),
             "{a: {x: 1, y: 2}, b: {y: 3, x: 1}, c: [1, 2]}");
@@ -73,6 +115,7 @@ TEST(Yaml, BoundsAliasesAndInterpolations) {
 TEST(Overrides, FollowHydra) {
   const std::string base = "a: {b: 1, c: [1, 2]}";
   EXPECT_EQ(resolved(base, {"a.b=2", "+d.e=x", "++a.c.1=5"}), "{a: {b: 2, c: [1, 5]}, d: {e: x}}");
+  EXPECT_EQ(resolved(base, {R"(a={"b": "x", "d": {"e": 3}})"}), "{a: {b: x, c: [1, 2], d: {e: 3}}}");
   EXPECT_EQ(resolved(base, {"~a.c", "a={d:[1, 'x,y'], e: null}"}), "{a: {b: 1, d: [1, x,y], e: null}}");
   EXPECT_EQ(
       resolved("", {"a=90,10,0", "b=Classify: this # too", "c={x,y}/*.txt", "d=[${a},${sum:1,2}]", "e=k=v"}),

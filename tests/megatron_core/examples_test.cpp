@@ -20,13 +20,15 @@ class Examples : public testing::Test {
     if (!lines.empty()) config.training.file_names = {folder.write("train.jsonl", lines)};
     FinetuningDataConfig resolved = config;
     resolved.resolve(length);
-    return load_finetuning_data(resolved, {*tokenizer, silent_console(), length, 263, 1, 2});
+    return load_finetuning_data(resolved, prompts, {*tokenizer, silent_console(), length, 263, 1, 2});
   }
 
-  // The inputs, then '>' and the scored labels, with a '_' for each run of unscored ones.
+  // The inputs, with each virtual token's slot in brackets, then '>' and the scored labels, with a '_' for
+  // each run of unscored ones.
   std::string spelled(const Sample& sample) const {
     std::string text;
-    for (const int32_t id : sample.ids) text += tokenizer->bytes_of(id);
+    for (const int32_t id : sample.ids)
+      text += id < 0 ? fmt::format("({})", slot_of(id)) : tokenizer->bytes_of(id);
     text += ">";
     for (const int32_t label : sample.labels)
       text += label != kUnscored ? tokenizer->bytes_of(label) : text.ends_with('_') ? "" : "_";
@@ -39,6 +41,7 @@ class Examples : public testing::Test {
   TemporaryFolder folder;
   TokenizerPointer tokenizer = load_tokenizer(byte_level_example());
   FinetuningDataConfig config{.shuffle = false};
+  VirtualPrompts prompts;
 };
 
 TEST_F(Examples, TheAnswerAndItsEosAreScored) {
@@ -48,6 +51,69 @@ TEST_F(Examples, TheAnswerAndItsEosAreScored) {
   config.answer_only_loss = false;
   config.training.add_eos = false;
   EXPECT_EQ(first(R"({"q": "x", "a": "y"})"), "{Q}: x\nA: >Q}: x\nA: y");
+}
+
+TEST_F(Examples, ALeadingPromptTouchesItsTextAndCountsInTheLength) {
+  prompts.leading = 2;
+  EXPECT_EQ(first(R"({"input": "wxyz", "output": "c"})", 7), "(0)(1)wx c>_ c<|endoftext|>");
+  // As in peft, the last virtual token predicts the first label.
+  EXPECT_EQ(first(R"({"input_ids": [120, 121], "labels": [120, 121]})"), "(0)(1)x>_xy");
+  config.training.min_length = 7;
+  EXPECT_EQ(first(R"({"input": "x", "output": "c"})"
+                  "\n"
+                  R"({"input": "yz", "output": "c"})"),
+            "(0)(1)yz c>_ c<|endoftext|>");
+}
+
+TEST_F(Examples, EachTaskFillsItsOwnTemplateAndIsTokenizedWhole) {
+  prompts.tasks = {Task({.name = "qa",
+                         .text = "<|VIRTUAL_PROMPT_1|>{q}?<|VIRTUAL_PROMPT_0|>a{a}",
+                         .splits = {1, 2},
+                         .truncate_field = "q",
+                         .answer_only_loss = true},
+                        0),
+                   Task({.name = "all", .text = "x<|VIRTUAL_PROMPT_0|>{t}!", .total = 1}, 3)};
+  EXPECT_EQ(first(R"({"taskname": "qa", "q": "{a}<|VIRTUAL_PROMPT_0|>", "a": "c"})"),
+            "(1)(2){a}<|VIRTUAL_PROMPT_0|>?(0)ac>_c<|endoftext|>");
+  // "ab" is one token, which begins in the template and ends in the answer.
+  EXPECT_EQ(first(R"({"taskname": "qa", "q": "x", "a": "b"})"), "(1)(2)x?(0)ab>_ab<|endoftext|>");
+  EXPECT_EQ(first(R"({"taskname": "qa", "q": "xyéé", "a": "c"})", 12), "(1)(2)xyé?(0)ac>_c<|endoftext|>");
+  EXPECT_EQ(first(R"({"taskname": "all", "t": "yz"})"), "x(3)yz!>_yz!<|endoftext|>");
+  EXPECT_TRUE(refuses([&] { load(R"({"taskname": "qq"})"); }, {"train.jsonl:1", "no task 'qq'", "qa, all"}));
+  EXPECT_TRUE(refuses([&] { load(R"({"taskname": "qa", "a": 1})"); }, {"train.jsonl:1", "'q'"}));
+
+  tokenizer = load_tokenizer(byte_fallback_example());
+  prompts.tasks = {
+      Task({.name = "t", .text = "<|VIRTUAL_PROMPT_0|>{q} {a}", .total = 1, .answer_only_loss = true}, 0)};
+  EXPECT_EQ(first(R"({"taskname": "t", "q": "a", "a": "ab"})"), "(0)<s> a ab>_ ab</s>");
+}
+
+TEST(Tasks, AreRefusedWhenTheirPartsDoNotGoTogether) {
+  const auto is_refused = [](const TaskTemplate& task, const std::string& reason) {
+    return refuses([&] { Task(task, 0); }, {task.name, reason});
+  };
+  const std::string text = "<|VIRTUAL_PROMPT_0|>{q}: {a}";
+  EXPECT_TRUE(is_refused({"t", text}, "total_virtual_tokens or"));
+  EXPECT_TRUE(is_refused({"t", text, 5, {4}}, "add up to 4"));
+  EXPECT_TRUE(is_refused({"t", text, 5, {4, 1}}, "<|VIRTUAL_PROMPT_1|> once"));
+  EXPECT_TRUE(is_refused({"t", "<|VIRTUAL_PROMPT_1|>" + text, 5}, "numbers 0 to 0"));
+  EXPECT_TRUE(is_refused({"t", text, 5, {}, "a"}, "truncate_field is 'a'"));
+  EXPECT_TRUE(is_refused({"t", text, 5, {}, {}, "q"}, "must end with the answer, {q}"));
+  EXPECT_TRUE(is_refused({"t", "{a}" + text, 5}, "gives away"));
+  EXPECT_TRUE(is_refused({"../t", text, 5}, "cannot be a taskname"));
+}
+
+TEST_F(Examples, AQuestionEndsWhereTheLastAnswerBeginsWhateverIsScored) {
+  config.report_metric = true;
+  config.answer_only_loss = false;
+  config.chat_template = kChat;
+  config.validation.file_names = {
+      folder.write("valid.jsonl",
+                   R"({"messages": [{"role": "user", "content": "w"}, {"role": "assistant", "content": "x"},)"
+                   R"({"role": "user", "content": "y"}, {"role": "assistant", "content": "z"}]})")};
+  const Question question = load(R"({"input": "x", "output": "y"})").questions.at(0);
+  EXPECT_EQ(spelled({question.prompt, question.answer}),
+            "user:w<|end|>\nassistant:x<|end|>\nuser:y<|end|>\nassistant:>z<|end|>");
 }
 
 TEST_F(Examples, EachPieceIsTokenizedAloneAndThereIsNeverASecondBos) {

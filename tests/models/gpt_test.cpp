@@ -27,14 +27,15 @@ double squares(std::span<const float> values) {
 // Along a tensor's own gradient g, the loss must change at the rate |g|.
 void expect_gradients_match_finite_differences(const Texts& overrides) {
   const Run run = tiny_run(overrides);
-  HostTensors weights(logical_tensors(run.config.model));
-  HostTensors gradients(weights.tensors());
+  HostTensors gradients(run.config.method ? peft::trainable_tensors(*run.config.method)
+                                          : logical_tensors(run.config.model));
   with_engines(run, [&](Engine& engine, const RankContext& context) {
+    HostTensors weights(logical_tensors(engine.model().parameters()));
     const auto loss = [&] { return engine.train_step(run.training_batch(1, context.groups), 1, 0).loss; };
     engine.optimizer().write_weights(weights);
     loss();
     engine.optimizer().write_gradients(gradients);
-    for (const LogicalTensor& tensor : weights.tensors()) {
+    for (const LogicalTensor& tensor : gradients.tensors()) {
       const std::span<float> values = weights.values(tensor.name);
       const std::vector<float> centre(values.begin(), values.end());
       const double norm = std::sqrt(squares(gradients.values(tensor.name)));
@@ -58,6 +59,17 @@ TEST(Gpt, Gpt2GradientsMatchFiniteDifferences) { expect_gradients_match_finite_d
 TEST(Gpt, LlamaGradientsMatchFiniteDifferences) {
   expect_gradients_match_finite_differences(
       {kLlama, kDropout, "model={qk_layernorm: true, share_embeddings_and_output_weights: false}"});
+}
+
+TEST(Gpt, AdapterAndPromptGradientsMatchFiniteDifferences) {
+  for (const std::string method :
+       {"lora, lora_tuning: {target_modules: [all, lm_head], adapter_dim: 3, adapter_dropout: 0.2, variant: "
+        "nemo}",
+        "adapter, adapter_tuning: {adapter_dim: 5, adapter_dropout: 0.2}", "ia3",
+        "ptuning, p_tuning: {virtual_tokens: 4, embedding_dim: 9, bottleneck_dim: 7}"}) {
+    SCOPED_TRACE(method);
+    expect_gradients_match_finite_differences({kLlama, kDropout, "model.peft={peft_scheme: " + method + "}"});
+  }
 }
 
 TEST(Gpt, StageQueriesAnswerAlikeThroughEveryWrapper) {

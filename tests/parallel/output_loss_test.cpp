@@ -35,8 +35,8 @@ TEST(OutputLoss, MatchesItsFormulaAndFiniteDifferencesInChunksOverRanks) {
     Pass pass(device, batch, {.dtype = dtype, .loss_seed = 0.25});
     const Variable input{to_tensor(device, hidden.block(rows, {0, kWidth}), dtype), Gradient::wanted()};
 
-    EXPECT_NEAR(device.download(output_loss(pass, input, table, groups, logits_per_chunk).value)[0] / loss, 1,
-                1e-6);
+    OutputLoss output("head", table, groups, logits_per_chunk);
+    EXPECT_NEAR(device.download(output.forward(pass, input).value)[0] / loss, 1, 1e-6);
     pass.tape().backward(Tape::WeightGradients::Deferred);
     const double tolerance = dtype == DType::Float32 ? 2e-6 : 6e-3;
     EXPECT_TRUE(is_near(to_matrix(device, input.gradient.take()), hidden_gradient.block(rows, {0, kWidth}),
@@ -69,7 +69,7 @@ TEST(OutputLoss, HoldsOneChunkOfLogitsAtATime) {
     PlainStore store(device);
     store.add(table, Matrix(1000, 2));
     Pass pass(device, batch, {});
-    output_loss(pass, {device.zeros(DType::Float32, 512, 2)}, table, groups, 16'000);
+    OutputLoss("head", table, groups, 16'000).forward(pass, {device.zeros(DType::Float32, 512, 2)});
     EXPECT_LT(device.pool().usage().peak, 512 * 1000 * 4 / 16);
   });
 }

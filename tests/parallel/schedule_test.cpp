@@ -15,12 +15,19 @@ TEST(Schedule, OneForwardOneBackwardReadsAsInThePaper) {
   EXPECT_EQ(describe(schedule[1]), "rF0 F0 B0 W0 sB0 rF1 F1 B1 W1 sB1 rF2 F2 B2 W2 sB2");
 }
 
+TEST(Schedule, HasNoBackwardPassBelowTheFirstStageThatTrains) {
+  const Schedule schedule = one_forward_one_backward(3, 2, 1);
+  EXPECT_EQ(describe(schedule[0]), "F0 sF0 F1 sF1");
+  EXPECT_EQ(describe(schedule[1]), "rF0 F0 sF0 rF1 F1 sF1 rB0 B0 W0 rB1 B1 W1");
+  EXPECT_EQ(describe(schedule[2]), "rF0 F0 B0 W0 sB0 rF1 F1 B1 W1 sB1");
+}
+
 TEST(Schedule, EverySizePassesTheCheckerAndBoundsWhatIsInFlight) {
   for (int stages = 1; stages <= 8; ++stages) {
     for (int micro_batches = 0; micro_batches <= 17; ++micro_batches) {
       const Schedule schedule = one_forward_one_backward(stages, micro_batches);
-      check_schedule(schedule, micro_batches, true);
-      check_schedule(forward_only(stages, micro_batches), micro_batches, false);
+      for (int frozen = 0; frozen <= stages; ++frozen)
+        check_schedule(one_forward_one_backward(stages, micro_batches, frozen), micro_batches, frozen);
       for (int stage = 0; stage < stages; ++stage) {
         int in_flight = 0;
         for (const Action& action : schedule[stage]) {
@@ -42,7 +49,7 @@ Schedule with_move(int stage, Action moved, Action before) {
 
 TEST(Checker, NamesWhatWouldGoWrong) {
   const auto rejected = [](const Schedule& schedule, const std::string& reason) {
-    return fails([&] { check_schedule(schedule, 3, true); }, {reason});
+    return fails([&] { check_schedule(schedule, 3); }, {reason});
   };
   EXPECT_TRUE(
       rejected(with_move(1, {Kind::InputBackward, 0}, {Kind::Forward, 0}), "stage 1 has B0 before F0"));

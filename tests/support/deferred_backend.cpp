@@ -12,7 +12,8 @@ namespace {
 
 class DeferredBackend final : public Backend {
  public:
-  explicit DeferredBackend(std::unique_ptr<Backend> inner) : inner_(std::move(inner)) {}
+  DeferredBackend(std::unique_ptr<Backend> inner, std::function<void(const op::Gemm&)> watch)
+      : inner_(std::move(inner)), watch_(std::move(watch)) {}
 
   std::byte* reserve(int64_t bytes) override {
     std::byte* segment = inner_->reserve(bytes);
@@ -44,8 +45,14 @@ class DeferredBackend final : public Backend {
   void run(const op::Fill& op) override { defer(op); }
   void run(const op::Copy& op) override { defer(op); }
   void run(const op::Add& op) override { defer(op); }
-  void run(const op::Gemm& op) override { defer(op); }
+  void run(const op::Multiply& op) override { defer(op); }
+  void run(const op::InverseRoot& op) override { defer(op); }
+  void run(const op::Gemm& op) override {
+    if (watch_) watch_(op);
+    defer(op);
+  }
   void run(const op::SumRows& op) override { defer(op); }
+  void run(const op::RowSquares& op) override { defer(op); }
   void run(const op::GatherRows& op) override { defer(op); }
   void run(const op::ScatterRows& op) override { defer(op); }
   void run(const op::Norm& op) override { defer(op); }
@@ -72,14 +79,16 @@ class DeferredBackend final : public Backend {
   }
 
   std::unique_ptr<Backend> inner_;
+  std::function<void(const op::Gemm&)> watch_;
   std::map<std::byte*, int64_t> segments_;
   std::vector<std::function<void()>> queue_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_deferred(std::unique_ptr<Backend> host_backend) {
-  return std::make_unique<DeferredBackend>(std::move(host_backend));
+std::unique_ptr<Backend> make_deferred(std::unique_ptr<Backend> host_backend,
+                                       const std::function<void(const op::Gemm&)>& watch) {
+  return std::make_unique<DeferredBackend>(std::move(host_backend), watch);
 }
 
 }  // namespace braid::test

@@ -1,6 +1,7 @@
 // A backend that behaves as a GPU does, so that code above it cannot come to rely on the CPU.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "megatron_core/backend/backend.h"
@@ -8,6 +9,8 @@
 namespace braid::test {
 
 // Work waits in a queue until the host reads a value, and the host crashes if it touches a tensor's memory.
-std::unique_ptr<Backend> make_deferred(std::unique_ptr<Backend> host_backend);
+// `watch` sees each GEMM as it is submitted.
+std::unique_ptr<Backend> make_deferred(std::unique_ptr<Backend> host_backend,
+                                       const std::function<void(const op::Gemm&)>& watch = {});
 
 }  // namespace braid::test

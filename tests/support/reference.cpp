@@ -8,6 +8,9 @@ namespace braid::test::reference {
 namespace {
 
 double activate(double x, ActivationKind kind) {
+  if (kind == ActivationKind::Relu) return std::max(x, 0.0);
+  if (kind == ActivationKind::Sigmoid) return 1 / (1 + std::exp(-x));
+  if (kind == ActivationKind::Tanh) return std::tanh(x);
   if (kind == ActivationKind::Silu) return x / (1 + std::exp(-x));
   if (kind == ActivationKind::Gelu) return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2;
   return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
@@ -23,10 +26,14 @@ double mask_factor(const op::DropoutMask& mask, const MicroBatch& batch, int64_t
 
 }  // namespace
 
-Matrix add(const Matrix& a, const Matrix& b) {
-  Matrix sum = a;
-  std::ranges::transform(a.values, b.values, sum.values.begin(), std::plus<>());
-  return sum;
+Matrix add(Matrix a, const Matrix& b, double b_factor) {
+  for (size_t i = 0; i < a.values.size(); ++i) a.values[i] += b_factor * b.values[i];
+  return a;
+}
+
+Matrix multiply(Matrix a, const Matrix& b) {
+  for (size_t i = 0; i < a.values.size(); ++i) a.values[i] *= b.values[i % b.values.size()];
+  return a;
 }
 
 Matrix add_to_rows(Matrix in, const Matrix& bias) {

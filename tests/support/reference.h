@@ -6,7 +6,9 @@
 
 namespace braid::test::reference {
 
-Matrix add(const Matrix& a, const Matrix& b);
+Matrix add(Matrix a, const Matrix& b, double b_factor = 1);
+// Element by element. `b` may be a column, with a factor for each column of `a`.
+Matrix multiply(Matrix a, const Matrix& b);
 // `bias` is a column, added to every row.
 Matrix add_to_rows(Matrix in, const Matrix& bias);
 Matrix product(const Matrix& a, const Matrix& b);

@@ -5,6 +5,7 @@
 #include "megatron_core/config/overrides.h"
 #include "megatron_core/config/yaml.h"
 #include "tests/support/deferred_backend.h"
+#include "tests/support/helpers.h"
 
 namespace braid::test {
 namespace {
@@ -25,7 +26,11 @@ model:
 
 class RaggedData final : public Dataset {
  public:
-  explicit RaggedData(const RunConfig& config) : config_(config) {}
+  explicit RaggedData(const RunConfig& config) : config_(config) {
+    const VirtualPrompts prompts = config.method ? config.method->prompts() : VirtualPrompts();
+    if (prompts.leading > 0) slots_.push_back({0, prompts.leading});
+    for (const Task& task : prompts.tasks) slots_.push_back(task.slots());
+  }
 
   int64_t size() const override { return 1000; }
 
@@ -43,11 +48,15 @@ class RaggedData final : public Dataset {
       sample.labels[place] = draw(4) < scored_in_four ? draw(config_.model.vocabulary_size) : kUnscored;
       if (place > 0 && draw(12) == 0) sample.segment_starts.push_back(place);
     }
+    if (slots_.empty()) return sample;
+    const Range slots = slots_[draw(std::ssize(slots_))];
+    for (int64_t slot = slots.begin; slot < slots.end; ++slot) sample.ids[draw(length)] = virtual_token(slot);
     return sample;
   }
 
  private:
   RunConfig config_;
+  std::vector<Range> slots_;  // of each prompt
 };
 
 // Biases and norm weights are spread around their usual values. In fp32 the matrices are enlarged too, so
@@ -61,10 +70,14 @@ class SpreadWeights final : public WeightSource {
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
     ParameterSpec spread = spec;
     Initializer& initializer = spread.initializer;
-    if (spec.is_vector) {
+    if (!sharp_ && piece.name.ends_with("magnitude_vector")) {
+      initializer = {.mean = 0.1F, .deviation = 0.02F};  // about the norm of a usual row
+    } else if (spec.is_vector) {
       initializer.deviation = sharp_ || initializer.mean != 0 ? 0.2F : 0.02F;
     } else if (sharp_) {
       initializer.deviation = 0.7F / std::sqrt(static_cast<float>(spec.columns));
+    } else if (initializer.deviation == 0) {
+      initializer.deviation = 0.02F;
     }
     random_.read(spread, piece, values);
   }
@@ -83,6 +96,10 @@ Run tiny_run(const std::vector<std::string>& overrides) {
   settings.schema.read(root);
   RunConfig& config = settings.config;
   config.resolve(1);
+  if (config.tuning.is_used()) {
+    const peft::BaseModel base("tiny", hf::stored_as(config.model));
+    config.method = Adapter(config.tuning, base, *byte_tokenizer(), silent_console()).method();
+  }
   const auto dataset = std::make_shared<RaggedData>(config);
   const RunData data({{.name = "ragged", .training = dataset}}, dataset);
   return {.config = config,
@@ -100,9 +117,9 @@ std::vector<std::string> layout(int tensor, int data, int pipeline, const std::v
 }
 
 RankHooks strict_hooks(const Observer& observer) {
-  return {.wrap_backend = make_deferred, .wrap_transport = [observer](Transport& inner, Device& device) {
-            return make_strict(inner, device, observer);
-          }};
+  return {.wrap_backend = [](std::unique_ptr<Backend> inner) { return make_deferred(std::move(inner)); },
+          .wrap_transport = [observer](Transport& inner,
+                                       Device& device) { return make_strict(inner, device, observer); }};
 }
 
 void with_engines(const Run& run, const std::function<void(Engine&, const RankContext&)>& body,
@@ -113,6 +130,15 @@ void with_engines(const Run& run, const std::function<void(Engine&, const RankCo
     body(engine, context);
   };
   launch(run.config, rank, options.hooks);
+}
+
+testing::AssertionResult verifies(const std::vector<std::string>& overrides, const VerifyOptions& options) {
+  try {
+    verify(tiny_run(overrides), options, silent_console());
+  } catch (const std::exception& error) {
+    return testing::AssertionFailure() << error.what();
+  }
+  return testing::AssertionSuccess();
 }
 
 StepResult take_step(Engine& engine, const Run& run, const RankContext& context, int64_t step) {

@@ -166,6 +166,21 @@ TEST_F(Train, TheShippedConfigsVerifyWithoutWritingARun) {
   EXPECT_FALSE(path_exists(folder / "runs"));
 }
 
+TEST_F(Train, TheShippedTuningConfigsVerifyOnASmallBase) {
+  ASSERT_TRUE(succeeds("train tiny.yaml trainer.max_steps=1 model.max_position_embeddings=512"));
+  const std::string fields = R"("input": "a", "output": "b", "text": "c", "label": "d")";
+  folder.write("lines.jsonl",
+               fmt::format("{{{0}, \"taskname\": \"sst2\"}}\n{{{0}, \"taskname\": \"trec\"}}", fields));
+  for (const std::string name : {"finetune", "lora", "prompt", "prompt_tasks"}) {
+    const char* keys = name == "prompt_tasks"
+                           ? "language_model_path=runs/tiny/final model.data.train_ds"
+                           : "restore_from_path=runs/tiny/final model.data.train_ds.file_names";
+    EXPECT_TRUE(
+        succeeds(fmt::format("verify '{}/{}.yaml' trainer.precision=32 model.{}=[lines.jsonl] --steps 1",
+                             source_path("configs"), name, keys)));
+  }
+}
+
 TEST_F(Train, HelpAndTheReferencePageComeFromTheSchema) {
   EXPECT_TRUE(
       mentions(braid("train --help").out, {"model.optim.sched.warmup_steps = 0", "Steps of linear warm-up"}));

@@ -16,16 +16,6 @@ namespace {
 
 using Texts = std::vector<std::string>;
 
-testing::AssertionResult verifies(const Texts& overrides,
-                                  const VerifyOptions& options = {.hooks = strict_hooks()}) {
-  try {
-    verify(tiny_run(overrides), options, silent_console());
-  } catch (const std::exception& error) {
-    return testing::AssertionFailure() << error.what();
-  }
-  return testing::AssertionSuccess();
-}
-
 std::string distributed(bool on) { return fmt::format("model.optim.distributed={}", on); }
 
 std::vector<float> weights_after(const Texts& overrides, int steps) {
@@ -139,7 +129,7 @@ TEST(Pipelines, GiveTheSameGradientsWithWeightWorkDeferredToTheEnd) {
       std::ranges::stable_partition(
           actions, [](Action action) { return action.kind != Action::Kind::WeightBackward; });
     }
-    check_schedule(schedule, 12, true);
+    check_schedule(schedule, 12);
     HostTensors expected(logical_tensors(run.config.model));
     HostTensors deferred(expected.tensors());
     with_engines(run, [&](Engine& engine, const RankContext& context) {

@@ -1,7 +1,9 @@
-// braid's promise, on drawn models, batches and layouts. Set RC_PARAMS for other seeds or more cases.
+// braid's promise, on drawn models, methods, batches and layouts. Set RC_PARAMS for other seeds or more
+// cases.
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "megatron_core/support/text.h"
@@ -19,6 +21,47 @@ std::string pick(const std::vector<std::string>& options) {
   return options[draw(0, static_cast<int>(options.size()) - 1)];
 }
 
+std::string draw_encoder() {
+  return fmt::format("encoder_type: {}, num_layers: {}, dropout: 0.2",
+                     pick({"embedding", "mlp", "tpmlp", "lstm"}), draw(2, 3));
+}
+
+// In a third of the cases, every weight trains.
+std::vector<std::string> draw_method(int layers) {
+  const std::string scheme = pick({"none", "none", "none", "none", "lora", "lora", "adapter", "ia3",
+                                   "selective", "prompt", "ptuning", "tasks"});
+  if (scheme == "none") return {};
+  std::vector<std::string> overrides{"model.peft.megatron_amp_O2=" + pick({"false", "true"})};
+  const auto set = [&](const std::string& key, const std::string& value) {
+    overrides.push_back(fmt::format("model.{}={}", key, value));
+  };
+  if (scheme == "tasks") {
+    overrides.emplace_back(kTwoTasks);
+    set("virtual_prompt_style", "p-tuning");
+    set("p_tuning", "{" + draw_encoder() + "}");
+    return overrides;
+  }
+  set("peft.peft_scheme", scheme);
+  const std::string selection = pick({"null", fmt::format("[{}]", draw(1, layers))});
+  for (const std::string method : {"lora", "adapter"}) {
+    set("peft." + method + "_tuning",
+        fmt::format("{{adapter_dim: {}, adapter_dropout: {}, layer_selection: {}}}", draw(1, 9),
+                    pick({"0", "0.2"}), selection));
+  }
+  set("peft.lora_tuning.target_modules",
+      pick({"[all]", "[attention_qkv]", "[attention_dense, mlp_fc1]", "[mlp_fc2, lm_head]", "[lm_head]"}));
+  set("peft.lora_tuning.variant", pick({"nemo", "canonical"}));
+  set("peft.lora_tuning.use_rslora", pick({"false", "true"}));
+  set("peft.lora_tuning.use_dora", pick({"false", "true"}));
+  set("peft.adapter_tuning.norm_position", pick({"pre", "post"}));
+  set("peft.ia3_tuning.layer_selection", selection);
+  set("peft.selective_tuning.tunable_base_param_names",
+      pick({"[self_attention, word_embeddings]", "[input_layernorm, linear_fc2]", "[final_layernorm]"}));
+  set("peft.prompt_tuning.virtual_tokens", std::to_string(draw(1, 7)));
+  set("peft.p_tuning", "{virtual_tokens: 4, embedding_dim: 19, bottleneck_dim: 17, " + draw_encoder() + "}");
+  return overrides;
+}
+
 std::vector<std::string> draw_config() {
   const int tensor = draw(1, 4);
   const int data = draw(1, 4);
@@ -31,7 +74,8 @@ std::vector<std::string> draw_config() {
   };
 
   set("seed", draw(0, 1'000'000));
-  set("num_layers", pipeline + draw(0, 2));
+  const int layers = pipeline + draw(0, 2);
+  set("num_layers", layers);
   set("hidden_size", draw(16, 41));
   set("num_query_groups", key_heads);
   set("num_attention_heads", key_heads * draw(1, 2));
@@ -56,11 +100,12 @@ std::vector<std::string> draw_config() {
     set(flag, pick({"false", "true"}));
   }
   overrides.push_back("trainer.precision=" + pick({"32", "bf16"}));
+  std::ranges::move(draw_method(layers), std::back_inserter(overrides));
   return overrides;
 }
 
 bool holds_for_drawn_configs(const RankHooks& hooks) {
-  setenv("RC_PARAMS", "seed=1 max_success=100 noshrink=1", 0);
+  setenv("RC_PARAMS", "seed=1 max_success=200 noshrink=1", 0);
   return rc::check([&] {
     const std::vector<std::string> overrides = draw_config();
     RC_LOG() << join(overrides, " ") << "\n";

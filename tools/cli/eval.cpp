@@ -17,11 +17,17 @@ class Eval final : public ConfigCommand {
   void run() override {
     Console console(stdout);
     const Evaluation result = evaluate_saved_model(prepare_run(config_path_, overrides_, console), console);
-    console.line(Json{{"val_loss", result.loss},
-                      {"perplexity", std::exp(result.loss)},
-                      {"samples", result.samples},
-                      {"scored_tokens", result.scored_tokens}}
-                     .dump());
+    Json report{{"val_loss", result.loss},
+                {"perplexity", std::exp(result.loss)},
+                {"samples", result.samples},
+                {"scored_tokens", result.scored_tokens}};
+    if (const auto& matches = result.matches) {
+      report["questions"] = matches->overall.asked;
+      report["exact_string_match"] = matches->overall.share();
+      for (const auto& [task, accuracy] : matches->by_task)
+        report["exact_string_match_by_task"][task] = accuracy.share();
+    }
+    console.line(report.dump());
   }
 };
 

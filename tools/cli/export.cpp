@@ -19,23 +19,24 @@ class Export final : public Command {
  public:
   Export() {
     name = "export";
-    summary = "Write a run's model, or any other, as a Hugging Face folder";
-    arguments = {{"SOURCE", &source_, "A run folder, a model folder or a hub name", true},
-                 {"--out", &folder_, "A new or empty folder", true},
-                 {"--dtype", &type_, "fp32, bf16 or fp16. Default: as it is stored"},
-                 {"--merge", &merge_, "Fold adapters into the base. This version has none"}};
+    summary = "Write a run's result, or any other model or adapter, as a Hugging Face folder";
+    arguments = {
+        {"SOURCE", &options_.source, "A run folder, a model's or adapter's folder, or a hub name", true},
+        {"--out", &options_.folder, "A new or empty folder", true},
+        {"--adapter", &options_.adapter, "An adapter to export, with SOURCE as its base"},
+        {"--dtype", &type_, "fp32, bf16 or fp16. Default: as it is stored, and fp32 after a merge"},
+        {"--merge", &options_.merge, "Fold the adapter into its base, and write the whole model"}};
   }
 
   void run() override {
     Console console(stdout);
-    if (merge_) console.line("note: --merge has no effect: the source has no adapter");
-    export_model(source_, folder_, type_ ? std::optional(parse_type(*type_)) : std::nullopt, console);
+    if (type_) options_.type = parse_type(*type_);
+    export_model(options_, console);
   }
 
  private:
-  std::string source_, folder_;
+  ExportOptions options_;
   std::optional<std::string> type_;
-  bool merge_ = false;
 };
 
 }  // namespace

@@ -14,8 +14,11 @@ class Generate final : public Command {
     name = "generate";
     summary = "Continue a prompt, or answer it as a chat message";
     arguments = {
-        {"MODEL", &options_.model, "A Hugging Face folder or hub name", true},
-        {"--prompt", &options_.prompt, "The text to continue", true},
+        {"MODEL", &options_.model, "A Hugging Face folder or hub name, or a run's or adapter's folder", true},
+        {"--prompt", &options_.prompt, "The text to continue, or a task's one remaining field"},
+        {"--adapter", &options_.adapter, "An adapter or prompt to put on MODEL: a folder or hub name"},
+        {"--task", &options_.task, "One of the tasks of a multi-task adapter"},
+        {"--field", &fields_, "NAME=TEXT, for a field of the task's template"},
         {"--chat", &options_.chat, "Send the prompt as a user's message, through the model's chat template"},
         {"--system", &options_.system, "A system message, with --chat"},
         {"--max-new-tokens", &options_.max_new_tokens, "The most tokens to generate", false, 0},
@@ -31,6 +34,12 @@ class Generate final : public Command {
     if (options_.system && !options_.chat) refuse("--system needs --chat");
     if (sampling.top_p > 1) refuse("--top-p is {}, and must be at most 1", sampling.top_p);
     sampling.temperature = temperature_.value_or(sampling.top_k > 0 || sampling.top_p < 1 ? 1 : 0);
+    for (const std::string& field : fields_) {
+      const size_t equals = field.find('=');
+      if (equals == std::string::npos) refuse("--field is '{}', and must be NAME=TEXT", field);
+      if (!options_.fields.emplace(field.substr(0, equals), field.substr(equals + 1)).second)
+        refuse("--field {} is given twice", field.substr(0, equals));
+    }
     Console console(stderr);
     const auto print = [](std::string_view text) {
       if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
@@ -42,6 +51,7 @@ class Generate final : public Command {
 
  private:
   GenerateOptions options_;
+  std::vector<std::string> fields_;
   std::optional<double> temperature_;
 };
 

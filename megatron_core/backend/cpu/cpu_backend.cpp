@@ -76,7 +76,10 @@ class CpuBackend final : public Backend {
   void run(const op::Fill& op) override { cpu::run(team_, op); }
   void run(const op::Copy& op) override { cpu::run(team_, op); }
   void run(const op::Add& op) override { cpu::run(team_, op); }
+  void run(const op::Multiply& op) override { cpu::run(team_, op); }
+  void run(const op::InverseRoot& op) override { cpu::run(team_, op); }
   void run(const op::SumRows& op) override { cpu::run(team_, op); }
+  void run(const op::RowSquares& op) override { cpu::run(team_, op); }
   void run(const op::GatherRows& op) override { cpu::run(team_, op); }
   void run(const op::ScatterRows& op) override { cpu::run(team_, op); }
   void run(const op::Norm& op) override { cpu::run(team_, op); }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "megatron_core/backend/cpu/kernels.h"
@@ -36,6 +37,26 @@ void for_runs(Team& team, Body body, const Tensor& first, const Others&... other
   loop_over({whole, first.size()}, first.size() - whole);
 }
 
+// Calls kernel(kernels, a, b, out, length) on runs of an operation with two inputs.
+template <class Operation, class Kernel>
+void combine(Team& team, const char* name, const Operation& op, Kernel kernel) {
+  require_same_shape(name, op.a, op.out);
+  const auto body = [&](const Worker& worker, int64_t row, const Tensor& a, const Tensor& b,
+                        const Tensor& out) {
+    float* result = Worker::target(out, row, worker.buffer(0));
+    kernel(worker.kernels, worker.load(a, row, worker.buffer(0)),
+           worker.load(b, b.rows() == 1 ? 0 : row, worker.buffer(1)), result, a.columns());
+    worker.store(result, out, row);
+  };
+  if (op.b.rows() == 1 && op.b.columns() == op.a.columns()) {
+    team.for_each(rows_of(op.a, 2),
+                  [&](const Worker& worker, int64_t row) { body(worker, row, op.a, op.b, op.out); });
+  } else {
+    require_same_shape(name, op.a, op.b);
+    for_runs(team, body, op.a, op.b, op.out);
+  }
+}
+
 }  // namespace
 
 void run(Team& team, const op::Fill& op) {
@@ -62,16 +83,20 @@ void run(Team& team, const op::Copy& op) {
 }
 
 void run(Team& team, const op::Add& op) {
-  require_same_shape("add", op.a, op.b);
-  require_same_shape("add", op.a, op.out);
-  const auto add = [&](const Worker& worker, int64_t row, const Tensor& a, const Tensor& b,
-                       const Tensor& out) {
-    float* sum = Worker::target(out, row, worker.buffer(0));
-    worker.kernels.add_scaled(worker.load(a, row, worker.buffer(0)), worker.load(b, row, worker.buffer(1)), 1,
-                              sum, a.columns());
-    worker.store(sum, out, row);
-  };
-  for_runs(team, add, op.a, op.b, op.out);
+  combine(team, "add", op,
+          [&](const VectorKernels& kernels, const float* a, const float* b, float* out, int64_t length) {
+            kernels.add_scaled(a, b, op.b_factor, out, length);
+          });
+}
+
+void run(Team& team, const op::Multiply& op) {
+  combine(team, "multiply", op,
+          [](const VectorKernels& kernels, auto... arguments) { kernels.multiply(arguments...); });
+}
+
+void run(Team& /*team*/, const op::InverseRoot& op) {
+  for (float& value : std::span(op.values.row<float>(0), op.values.size()))
+    value = value == 0 ? 0 : 1 / std::sqrt(value);
 }
 
 void run(Team& team, const op::Activation& op) {

@@ -9,6 +9,8 @@ namespace braid::cpu {
 void run(Team& team, const op::Fill& op);
 void run(Team& team, const op::Copy& op);
 void run(Team& team, const op::Add& op);
+void run(Team& team, const op::Multiply& op);
+void run(Team& team, const op::InverseRoot& op);
 void run(Team& team, const op::Activation& op);
 void run(Team& team, const op::ActivationBackward& op);
 void run(Team& team, const op::Rotate& op);
@@ -16,6 +18,7 @@ void run(Team& team, const op::Dropout& op);
 
 // rows.cpp
 void run(Team& team, const op::SumRows& op);
+void run(Team& team, const op::RowSquares& op);
 void run(Team& team, const op::GatherRows& op);
 void run(Team& team, const op::ScatterRows& op);
 

@@ -7,11 +7,25 @@ namespace braid::cpu {
 void run(Team& team, const op::SumRows& op) {
   const int64_t width = op.in.columns();
   float* partial = team.partial_sums(width);
-  team.for_each(rows_of(op.in, 1), [&](const Worker& worker, int64_t row) {
+  team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
+    const float* terms = worker.load(op.in, row, worker.buffer(0));
+    if (op.times) {
+      worker.kernels.multiply(terms, worker.load(op.times, row, worker.buffer(1)), worker.buffer(0), width);
+      terms = worker.buffer(0);
+    }
     float* sum = partial + worker.index * width;
-    worker.kernels.add_scaled(sum, worker.load(op.in, row, worker.buffer(0)), 1, sum, width);
+    worker.kernels.add_scaled(sum, terms, 1, sum, width);
   });
   team.add_partial_sums(partial, width, op.sum);
+}
+
+void run(Team& team, const op::RowSquares& op) {
+  team.for_each(rows_of(op.in, 0), [&](const Worker& worker, int64_t row) {
+    const float* values = op.in.row<float>(row);
+    *op.sums.row<float>(row) = accurate_sum({0, op.in.columns()}, [&](Range terms) {
+      return worker.kernels.dot(values + terms.begin, values + terms.begin, terms.size());
+    });
+  });
 }
 
 void run(Team& team, const op::GatherRows& op) {

@@ -116,35 +116,37 @@ void norm_backward(NormRun run, const float* statistics, const float* out_gradie
   });
 }
 
-// Calls body(step, x, gate, slope) over a run, with the choice of gate lifted out of the loop.
+template <ActivationKind Kind, class Body>
+HWY_INLINE void for_activated(const float* in, int64_t n, Body body) {
+  for_steps(n, [&](auto step) HWY_ATTR {
+    Floats slope = splat(0);
+    const Floats value = activated<Kind>(step.load(in), slope);
+    body(step, value, slope);
+  });
+}
+
+// Calls body(step, value, slope) over a run, with the choice of function lifted out of the loop.
 template <class Body>
-HWY_INLINE void for_gates(ActivationKind kind, const float* in, int64_t n, Body body) {
-  const auto loop = [&](auto constant) HWY_ATTR {
-    for_steps(n, [&](auto step) HWY_ATTR {
-      const Floats x = step.load(in);
-      Floats slope = splat(0);
-      const Floats value = gate<decltype(constant)::value>(x, slope);
-      body(step, x, value, slope);
-    });
-  };
+HWY_INLINE void for_activated(ActivationKind kind, const float* in, int64_t n, Body body) {
   switch (kind) {
-    case ActivationKind::Gelu: return loop(std::integral_constant<ActivationKind, ActivationKind::Gelu>());
-    case ActivationKind::GeluTanh:
-      return loop(std::integral_constant<ActivationKind, ActivationKind::GeluTanh>());
-    case ActivationKind::Silu: return loop(std::integral_constant<ActivationKind, ActivationKind::Silu>());
+    case ActivationKind::Gelu: return for_activated<ActivationKind::Gelu>(in, n, body);
+    case ActivationKind::GeluTanh: return for_activated<ActivationKind::GeluTanh>(in, n, body);
+    case ActivationKind::Silu: return for_activated<ActivationKind::Silu>(in, n, body);
+    case ActivationKind::Relu: return for_activated<ActivationKind::Relu>(in, n, body);
+    case ActivationKind::Sigmoid: return for_activated<ActivationKind::Sigmoid>(in, n, body);
+    case ActivationKind::Tanh: return for_activated<ActivationKind::Tanh>(in, n, body);
   }
 }
 
 void activate(ActivationKind kind, const float* in, float* out, int64_t n) {
-  for_gates(kind, in, n, [&](auto step, Floats x, Floats value, Floats /*slope*/) HWY_ATTR {
-    step.store(hn::Mul(x, value), out);
-  });
+  for_activated(kind, in, n,
+                [&](auto step, Floats value, Floats /*slope*/) HWY_ATTR { step.store(value, out); });
 }
 
 void activate_backward(ActivationKind kind, const float* in, const float* out_gradient, float* in_gradient,
                        int64_t n) {
-  for_gates(kind, in, n, [&](auto step, Floats x, Floats value, Floats slope) HWY_ATTR {
-    step.store(hn::Mul(step.load(out_gradient), hn::MulAdd(x, slope, value)), in_gradient);
+  for_activated(kind, in, n, [&](auto step, Floats /*value*/, Floats slope) HWY_ATTR {
+    step.store(hn::Mul(step.load(out_gradient), slope), in_gradient);
   });
 }
 

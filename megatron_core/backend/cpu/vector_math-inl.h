@@ -106,7 +106,14 @@ HWY_INLINE Floats exp(Floats x) {
 
 HWY_INLINE Floats sigmoid(Floats x) { return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x)))); }
 
-// Every activation is x * gate(x). Returns the gate, and sets `slope` to its derivative.
+// Near zero, where 2 sigmoid(2x) - 1 would lose digits, it is the Taylor series.
+HWY_INLINE Floats tanh(Floats x) {
+  const Floats series = polynomial(hn::Mul(x, x), 62.F / 2835, -17.F / 315, 2.F / 15, -1.F / 3, 1.F);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.3F)), hn::Mul(x, series),
+                        hn::MulAdd(sigmoid(hn::Add(x, x)), splat(2), splat(-1)));
+}
+
+// GELU and SiLU are x * gate(x). Returns the gate, and sets `slope` to its derivative.
 template <ActivationKind Kind>
 HWY_INLINE Floats gate(Floats x, Floats& slope) {
   if constexpr (Kind == ActivationKind::Gelu) {
@@ -126,6 +133,27 @@ HWY_INLINE Floats gate(Floats x, Floats& slope) {
     const Floats value = sigmoid(hn::Mul(x, polynomial(square, kCubic, kLinear)));
     slope = hn::Mul(hn::NegMulAdd(value, value, value), polynomial(square, 3 * kCubic, kLinear));
     return value;
+  }
+}
+
+// Returns the activation of x, and sets `slope` to its derivative.
+template <ActivationKind Kind>
+HWY_INLINE Floats activated(Floats x, Floats& slope) {
+  if constexpr (Kind == ActivationKind::Relu) {
+    slope = hn::IfThenElseZero(hn::Gt(x, splat(0)), splat(1));
+    return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
+  } else if constexpr (Kind == ActivationKind::Sigmoid) {
+    const Floats value = sigmoid(x);
+    slope = hn::NegMulAdd(value, value, value);
+    return value;
+  } else if constexpr (Kind == ActivationKind::Tanh) {
+    const Floats value = tanh(x);
+    slope = hn::NegMulAdd(value, value, splat(1));
+    return value;
+  } else {
+    const Floats value = gate<Kind>(x, slope);
+    slope = hn::MulAdd(x, slope, value);
+    return hn::Mul(x, value);
   }
 }
 

@@ -1,0 +1,22 @@
+# One prompt on a frozen GPT-2, to tell the sentiment of a film review.
+# Supply examples, {"text": ..., "label": ...} on each line: model.data.train_ds.file_names=[sst2-train.jsonl]
+trainer:
+  max_steps: 250
+model:
+  restore_from_path: openai-community/gpt2
+  global_batch_size: 8
+  peft:
+    peft_scheme: prompt
+    prompt_tuning:
+      init_text: Is the sentiment of this film review positive or negative?
+  data:
+    train_ds:
+      file_names: ???
+      prompt_template: "{text} Sentiment: {label}"
+      max_seq_length: 128
+    validation_ds:
+      metric: {name: exact_string_match}
+  optim:
+    lr: 1e-2
+    weight_decay: 0.01
+    sched: {name: CosineAnnealing}

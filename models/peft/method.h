@@ -1,0 +1,72 @@
+// A way of tuning a frozen base. It describes the whole model, so all ranks share one.
+#pragma once
+
+#include "megatron_core/data/task.h"
+#include "megatron_core/module/host_tensors.h"
+#include "models/peft/base_model.h"
+
+namespace braid {
+class Module;
+class RankGroups;
+}  // namespace braid
+
+namespace braid::peft {
+
+struct StoredAdapter;
+
+enum class Scheme { None, Lora, Adapter, Ia3, Prompt, PTuning, Selective, Tasks };
+
+// Its own tensors are those that it adds, and those of the base that it trains.
+class Method : Pinned {
+ public:
+  explicit Method(BaseModel base) : base_(std::move(base)) {}
+  virtual ~Method() = default;
+
+  const BaseModel& base() const { return base_; }
+  virtual Scheme scheme() const = 0;
+
+  // Adds its modules to one rank's stage, which may be inside any wrappers.
+  virtual void attach(Module& stage, const RankGroups& groups) const = 0;
+  virtual bool trains(const ParameterSpec& /*of_the_base*/) const { return false; }
+  virtual VirtualPrompts prompts() const { return {}; }
+
+  // `fresh` has random values for the tensors that were not restored. Sets those that start otherwise.
+  virtual void initialize(const WeightSource& /*base*/, HostTensors& /*fresh*/) const {}
+  virtual StoredAdapter store(const HostTensors& own) const = 0;
+
+ private:
+  BaseModel base_;
+};
+
+using MethodPointer = std::shared_ptr<const Method>;
+
+// A method that amounts to other weights for the base.
+class Mergeable : public Method {
+ public:
+  using Method::Method;
+
+  // `values` are the base's for some whole rows of a logical tensor, and become the merged model's.
+  virtual void merge(const HostTensors& own, const Piece& rows, std::span<float> values) const = 0;
+  // Whether it changes the output layer and not the embedding, so that the two can no longer be tied.
+  virtual bool unties_output() const = 0;
+};
+
+// Freezes the stage, but for what the method trains, and attaches the method. Added matrices get that type.
+void tune(Module& stage, const Method& method, const RankGroups& groups, DType matrix_type = DType::Float32);
+// The records of the method's own tensors, over the whole model.
+std::vector<ParameterSpec> own_parameters(const Method& method);
+std::vector<LogicalTensor> trainable_tensors(const Method& method);
+
+// NeMo's `column_init_method` and `row_init_method`, for the two matrices of a narrow path.
+struct NarrowPathInit {
+  enum class Kind { Xavier, Kaiming, Normal, Zero };
+
+  Kind down = Kind::Xavier;
+  Kind up = Kind::Zero;
+
+  void declare(const config::Section& method);
+  void check() const;
+  static float deviation(Kind kind, int64_t outputs, int64_t inputs);
+};
+
+}  // namespace braid::peft

@@ -1,0 +1,64 @@
+#include "models/peft/module_patterns.h"
+
+#include <algorithm>
+
+#include "megatron_core/support/text.h"
+#include "megatron_core/tokenizer/regex.h"
+
+namespace braid::peft {
+namespace {
+
+bool is_targeted(const Json& config, const Projection& first) {
+  const Json targets = config.value("target_modules", Json());
+  if (names_module(config.value("exclude_modules", Json()), first.module)) return false;
+  if (targets == "all-linear") return first.layer != Projection::kNoLayer;
+  if (!names_module(targets, first.module)) return false;
+  // peft does not hold a module that is named by its whole path to the layers.
+  const Json layers = config.value("layers_to_transform", Json());
+  return layers.empty() || std::count(layers.begin(), layers.end(), first.layer) > 0 ||
+         std::count(targets.begin(), targets.end(), first.module) > 0;
+}
+
+}  // namespace
+
+bool names_module(const Json& names, const std::string& path) {
+  if (names.is_string()) return Regex("^(?:" + names.get<std::string>() + ")$").is_found_in(path);
+  return std::any_of(names.begin(), names.end(),
+                     [&](const Json& ending) { return path_ends_with(path, ending.get<std::string>()); });
+}
+
+std::vector<Projections> targeted_modules(const Json& config, const BaseModel& base) {
+  std::vector<Projections> modules = base.modules();
+  std::erase_if(modules, [&](const Projections& module) { return !is_targeted(config, module.front()); });
+  if (modules.empty()) {
+    refuse("target_modules = {:.200} matches no linear layer of {}. Is this adapter for another base model?",
+           config.value("target_modules", Json()).dump(), base.name);
+  }
+  return modules;
+}
+
+Json setting_for(const Json& config, const char* setting, const char* patterns, const std::string& path) {
+  const Json entries = config.value(patterns, Json());
+  for (const auto& item : entries.items()) {
+    if (Regex("^(.*\\.)?(" + item.key() + ")$").is_found_in(path)) return item.value();
+  }
+  return config.value(setting, Json(8));  // peft's default for both
+}
+
+std::set<std::string> endings_of(const std::set<std::string>& paths, const BaseModel& base) {
+  const auto names_no_other = [&](const std::string& ending) {
+    return std::ranges::none_of(base.projections, [&](const Projection& other) {
+      return path_ends_with(other.module, ending) && !paths.contains(other.module);
+    });
+  };
+  std::set<std::string> endings;
+  for (const std::string& path : paths) {
+    std::vector<std::string> names = split(path, '.');
+    std::string ending = names.back();
+    for (names.pop_back(); !names_no_other(ending); names.pop_back()) ending.insert(0, names.back() + ".");
+    endings.insert(ending);
+  }
+  return endings;
+}
+
+}  // namespace braid::peft

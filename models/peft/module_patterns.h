@@ -1,0 +1,21 @@
+// How an adapter_config.json names modules: reading peft's patterns, and writing short ones.
+#pragma once
+
+#include <set>
+
+#include "megatron_core/io/json.h"
+#include "models/peft/base_model.h"
+
+namespace braid::peft {
+
+// `names` is a list of endings, or a regular expression for the whole path, or null.
+bool names_module(const Json& names, const std::string& path);
+// By target_modules, exclude_modules and layers_to_transform. Refuses a config that targets nothing.
+std::vector<Projections> targeted_modules(const Json& config, const BaseModel& base);
+// A module's entry in rank_pattern or alpha_pattern, or else the setting for all.
+Json setting_for(const Json& config, const char* setting, const char* patterns, const std::string& path);
+
+// The shortest endings that name these modules and no other.
+std::set<std::string> endings_of(const std::set<std::string>& paths, const BaseModel& base);
+
+}  // namespace braid::peft

@@ -1,0 +1,132 @@
+#include "models/peft/stored_adapter.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+
+#include "megatron_core/io/model_files.h"
+#include "megatron_core/tokenizer/tokenizer.h"
+
+namespace braid::peft {
+namespace {
+
+constexpr const char* kConfigFile = "adapter_config.json";
+constexpr const char* kWeightsFile = "adapter_model.safetensors";
+constexpr const char* kChatFile = "chat_template.jinja";
+
+constexpr auto kCommonSettings =
+    std::to_array<std::string_view>({"peft_type", "task_type", "base_model_name_or_path", "revision",
+                                     "inference_mode", "auto_mapping", "peft_version"});
+
+bool is_off(const Json& value) { return value.empty() || value == false || value == "none"; }
+
+std::vector<int64_t> shape_of(const LogicalTensor& tensor) {
+  return tensor.is_vector ? std::vector{tensor.rows} : std::vector{tensor.rows, tensor.columns};
+}
+
+Block whole(const std::vector<int64_t>& shape) {
+  return {{0, shape.front()}, {0, shape.size() == 1 ? 1 : shape.back()}};
+}
+
+void write_files(const std::string& folder, const StoredAdapter& adapter, StoredType type) {
+  make_folders(folder);
+  save_json(folder + "/" + kConfigFile, adapter.config);
+  std::map<std::string, std::vector<int64_t>> shapes;
+  for (const auto& [name, array] : adapter.tensors) shapes[name] = array.shape;
+  const SafetensorsWriter weights(folder + "/" + kWeightsFile, shapes, type);
+  for (const auto& [name, array] : adapter.tensors) weights.write(name, whole(array.shape), array.values);
+  weights.sync();
+  for (const StoredAdapter& part : adapter.parts) write_files(folder + "/" + part.path, part, type);
+}
+
+}  // namespace
+
+StoredAdapter StoredAdapter::of(const char* type, const BaseModel& base) {
+  return {.config = {{"peft_type", type},
+                     {"task_type", "CAUSAL_LM"},
+                     {"base_model_name_or_path", base.name},
+                     {"inference_mode", true}}};
+}
+
+std::string StoredAdapter::base_name() const {
+  const Json name = config.value("base_model_name_or_path", Json());
+  return name.is_string() ? name.get<std::string>() : "";
+}
+
+std::vector<float> StoredAdapter::take(const std::string& name, const std::vector<int64_t>& shape) {
+  auto taken = tensors.extract(name);
+  if (taken.empty()) refuse("the tensor {} is missing. Is this adapter for another base model?", name);
+  Array& array = taken.mapped();
+  if (array.shape != shape) {
+    refuse("the tensor {} is {}, where {} and the base model make it {}", name, describe_shape(array.shape),
+           kConfigFile, describe_shape(shape));
+  }
+  if (!std::ranges::all_of(array.values, [](float value) { return std::isfinite(value); }))
+    refuse("the tensor {} has a value that is not finite", name);
+  return std::move(array.values);
+}
+
+// peft gains settings with each version. One that braid has never heard of may well change the result.
+void StoredAdapter::allow_only(const std::vector<std::string_view>& settings) const {
+  for (const auto& item : config.items()) {
+    const std::string& name = item.key();
+    const bool is_known = std::ranges::count(settings, name) + std::ranges::count(kCommonSettings, name) > 0;
+    if (!is_known && !is_off(item.value()))
+      refuse("braid cannot honour {} = {:.80}", name, item.value().dump());
+  }
+  if (const auto task = get_or<std::string>(config, "task_type", "CAUSAL_LM"); task != "CAUSAL_LM")
+    refuse("braid cannot honour task_type = \"{}\"; it trains CAUSAL_LM", task);
+}
+
+void StoredAdapter::put_as_they_are(const HostTensors& own) {
+  for (const LogicalTensor& tensor : own.tensors())
+    tensors[key(tensor.name)] = {shape_of(tensor), read_piece(own, tensor.whole())};
+}
+
+void StoredAdapter::take_as_they_are(const Method& method, HostTensors& own) {
+  for (const ParameterSpec& spec : own_parameters(method)) {
+    for (const LogicalTensor& tensor : logical_tensors(spec))
+      own.add(tensor, take(key(tensor.name), shape_of(tensor)));
+  }
+}
+
+bool is_adapter_folder(const std::string& path) {
+  return path_exists(path + "/" + kConfigFile) && !path_exists(path + "/config.json");
+}
+
+StoredAdapter read_adapter(const std::string& name, Console& console) {
+  if (is_adapter_folder(name + "/final")) return read_adapter(name + "/final", console);
+  ModelFiles files(name, console);
+  StoredAdapter adapter{.config = load_json(files.require(kConfigFile)), .path = name};
+  if (!adapter.config.is_object()) refuse("{}: {} is not a JSON object", name, kConfigFile);
+  if (const auto chat = files.find(kChatFile)) adapter.chat_template = MappedFile(*chat).bytes();
+  const auto path = files.find(kWeightsFile);
+  if (!path)
+    files.refuse_missing("adapter_model.safetensors (braid never reads pickles, such as adapter_model.bin)");
+  const SafetensorsReader weights(*path);
+  std::set<StoredType> types;
+  for (const auto& [key, tensor] : weights.tensors()) {
+    if (tensor.shape.empty() || tensor.shape.size() > 2 || tensor.bytes.size() == 0)
+      refuse("{}: the tensor {} is {}, which no adapter of braid's has", *path, key,
+             describe_shape(tensor.shape));
+    types.insert(weights.type_of(key));
+    const Block block = whole(tensor.shape);
+    StoredAdapter::Array& array = adapter.tensors[key];
+    array = {tensor.shape, std::vector<float>(block.rows.size() * block.columns.size())};
+    weights.read(key, block, array.values);
+  }
+  if (types.size() == 1) adapter.type = *types.begin();
+  return adapter;
+}
+
+void write_adapter(const std::string& folder, const StoredAdapter& adapter, StoredType type,
+                   const Tokenizer& tokenizer) {
+  const RemoveOnExit temporary(temporary_name(is_folder(folder) ? folder + "/adapter" : folder));
+  write_files(temporary.path(), adapter, type);
+  tokenizer.save(temporary.path());
+  if (adapter.chat_template) write_file(temporary.path() + "/" + kChatFile, *adapter.chat_template);
+  publish_folder(temporary.path(), folder);
+}
+
+}  // namespace braid::peft

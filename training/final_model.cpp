@@ -1,0 +1,30 @@
+#include "training/final_model.h"
+
+#include "models/peft/stored_adapter.h"
+
+namespace braid {
+
+FinalModel::FinalModel(const Run& run, std::string folder) : run_(run), folder_(std::move(folder)) {
+  if (run.adapter) {
+    for (const LogicalTensor& tensor : peft::trainable_tensors(*run.adapter->method())) adapter_.add(tensor);
+  } else {
+    model_.emplace(folder_, run.stored_as, *run.tokenizer, StoredType::Float32);
+  }
+}
+
+void FinalModel::collect(Optimizer& optimizer) {
+  if (model_) return optimizer.write_weights(*model_);
+  optimizer.write_trainable_weights(adapter_);
+}
+
+void FinalModel::finish() {
+  if (model_) model_->finish();
+  if (!run_.adapter) return;
+  // What did not train comes from where it was read, not from a rank that may have rounded it.
+  adapter_.complete_from(run_.adapter->values());
+  peft::StoredAdapter stored = run_.adapter->method()->store(adapter_);
+  stored.chat_template = run_.stored_as.chat_template;
+  peft::write_adapter(folder_, stored, StoredType::Float32, *run_.tokenizer);
+}
+
+}  // namespace braid
