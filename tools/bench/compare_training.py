@@ -63,7 +63,20 @@ def time_braid(side: Side, program: str, name: str, steps: int) -> list[float]:
             "model": workload.braid_model() | {"data": data},
         }
         (folder / "bench.yaml").write_text(json.dumps(config))
-        side.run([program, "train", str(folder / "bench.yaml")], {})
+        command = [program, "train", str(folder / "bench.yaml")]
+        if workload.lora_rank:  # an adapter needs a base in files, which one short step leaves behind
+            base = [
+                f"exp_manager.explicit_log_dir={folder}/base",
+                "trainer.max_steps=1",
+                "model.encoder_seq_length=8",
+            ]
+            subprocess.run(command + base, stdout=subprocess.DEVNULL, check=True)
+            lora = f"{{adapter_dim: {workload.lora_rank}, target_modules: [all]}}"
+            command += [
+                f"model.restore_from_path={folder}/base/final",
+                f"model.peft={{peft_scheme: lora, lora_tuning: {lora}}}",
+            ]
+        side.run(command, {})
         return [
             json.loads(line)["step_s"] for line in (folder / "run/metrics.jsonl").read_text().splitlines()
         ]

@@ -1,4 +1,4 @@
-"""Trains a workload with PyTorch and transformers, and prints each step's seconds as JSON.
+"""Trains a workload with PyTorch, transformers and peft, and prints each step's seconds as JSON.
 
 Usage: peer.py WORKLOAD 32|bf16 eager|compile STEPS
 """
@@ -16,8 +16,13 @@ def main() -> None:
     name, precision, mode, steps = sys.argv[1:]
     workload = WORKLOADS[name]
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**workload.transformers_config())).train()
+    if workload.lora_rank:
+        from peft import LoraConfig, get_peft_model  # here, so that it adds nothing to the others' memory
+
+        model = get_peft_model(model, LoraConfig(r=workload.lora_rank, target_modules="all-linear"))
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
     forward = torch.compile(model) if mode == "compile" else model
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, fused=True)
+    optimizer = torch.optim.AdamW(weights, lr=3e-4, fused=True)
     seconds = []
     for _ in range(int(steps)):
         start = time.perf_counter()
@@ -25,7 +30,7 @@ def main() -> None:
         with torch.autocast("cpu", dtype=torch.bfloat16, enabled=precision == "bf16"):
             loss = forward(input_ids=ids, labels=ids).loss
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
         optimizer.zero_grad()
         seconds.append(time.perf_counter() - start)

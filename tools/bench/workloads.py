@@ -10,6 +10,7 @@ class Workload:
     heads: int
     vocabulary: int
     llama: tuple[int, int] | None = None  # key heads and MLP width
+    lora_rank: int | None = None  # on every linear layer but the output layer
     batch: int = 4
     length: int = 512
 
@@ -64,5 +65,8 @@ class Workload:
 WORKLOADS = {
     "gpt2-124m": Workload(layers=12, width=768, heads=12, vocabulary=50257),
     "llama-135m": Workload(layers=30, width=576, heads=9, vocabulary=49152, llama=(3, 1536)),
+    "llama-135m-lora": Workload(
+        layers=30, width=576, heads=9, vocabulary=49152, llama=(3, 1536), lora_rank=16
+    ),
     "gpt-11m": Workload(layers=6, width=384, heads=6, vocabulary=257),
 }
