@@ -1,4 +1,4 @@
-# The libraries that braid uses. tools/scripts/packages.sh names their Debian packages.
+# The libraries that braid uses. tools/scripts/setup.sh names their Debian packages.
 
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED)

@@ -1,6 +1,8 @@
 // Trainable parameters, packed into flat buckets that are reduced and updated as a whole.
 #pragma once
 
+#include <algorithm>
+
 #include "megatron_core/module/parameter.h"
 
 namespace braid {
@@ -17,6 +19,9 @@ struct BucketLayout {
   const ParameterSpec& traits() const { return parameters.front()->spec(); }
   DType dtype() const { return parameters.front()->dtype(); }
 };
+
+// Its size is not above zero if they have nothing in common.
+inline Range overlap(Range a, Range b) { return {std::max(a.begin, b.begin), std::min(a.end, b.end)}; }
 
 // A bucket is closed once it holds `elements` or more.
 std::vector<BucketLayout> make_buckets(const Parameters& parameters, int shards,

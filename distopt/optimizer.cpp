@@ -6,6 +6,27 @@
 #include "distopt/replicated_optimizer.h"
 
 namespace braid {
+namespace {
+
+// Some consecutive elements of a parameter, as blocks: of each piece a row's end, whole rows, and a row's
+// start.
+std::vector<Piece> blocks_of(const Parameter& parameter, Range elements) {
+  std::vector<Piece> blocks;
+  for (const Piece& piece : parameter.pieces()) {
+    const int64_t width = piece.columns.size();
+    for (Range rest = overlap(elements.shifted(-piece.offset), {0, piece.size()}); rest.size() > 0;) {
+      const int64_t row = piece.rows.begin + rest.begin / width;
+      const Range columns = block_at(rest.begin % width, rest.size(), width);
+      const int64_t rows = columns.size() == width ? rest.size() / width : 1;
+      blocks.push_back(
+          {piece.name, {row, row + rows}, columns.shifted(piece.columns.begin), piece.offset + rest.begin});
+      rest.begin += blocks.back().size();
+    }
+  }
+  return blocks;
+}
+
+}  // namespace
 
 Optimizer::Optimizer(const OptimizerSetup& setup, Share owned)
     : plan_(setup.plan),
@@ -33,16 +54,55 @@ void Optimizer::load(const WeightSource& source) {
   };
   for (const Parameter* parameter : buffers_.frozen()) load_weight(*parameter);
   for (const Shard& shard : shards_) {
+    const Parameters& parameters = shard.bucket.layout.parameters;
+    for (size_t i = 0; i < parameters.size(); ++i)
+      copy_owned(shard, i, load_weight(*parameters[i]), shard.masters);
+  }
+}
+
+void Optimizer::load_moments(const std::vector<const WeightSource*>& moments, int64_t updates) {
+  updates_ = updates;
+  for (const Shard& shard : shards_) {
     const BucketLayout& layout = shard.bucket.layout;
     for (size_t i = 0; i < layout.parameters.size(); ++i) {
-      const Tensor values = load_weight(*layout.parameters[i]);
-      const Range place = layout.places[i];
-      const Range common{std::max(place.begin, shard.range.begin), std::min(place.end, shard.range.end)};
-      if (common.size() <= 0) continue;
-      device.run(op::Copy{.in = values.slice_rows(common.shifted(-place.begin)),
-                          .out = shard.masters.slice_rows(common.shifted(-shard.range.begin))});
+      if (overlap(layout.places[i], shard.range).size() <= 0) continue;
+      for (size_t kind = 0; kind < shard.rule.moments().size(); ++kind) {
+        const Tensor values = context_.device.upload(read_share(*moments.at(kind), *layout.parameters[i]));
+        copy_owned(shard, i, values, shard.rule.moments()[kind]);
+      }
     }
   }
+}
+
+// From all of one parameter's values, those that lie in the shard.
+void Optimizer::copy_owned(const Shard& shard, size_t parameter, const Tensor& values,
+                           const Tensor& owned) const {
+  const Range place = shard.bucket.layout.places[parameter];
+  const Range common = overlap(place, shard.range);
+  if (common.size() <= 0) return;
+  context_.device.run(op::Copy{.in = values.slice_rows(common.shifted(-place.begin)),
+                               .out = owned.slice_rows(common.shifted(-shard.range.begin))});
+}
+
+// Each data rank takes its equal part of a bucket, which it owns under either optimizer.
+std::vector<StateBlock> Optimizer::state() const {
+  std::vector<StateBlock> state;
+  for (const Shard& shard : shards_) {
+    const BucketLayout& layout = shard.bucket.layout;
+    if (!context_.groups.is_primary_for(layout.traits())) continue;
+    const Range part = even_part(layout.size, data_group().size(), data_group().rank());
+    std::vector<Tensor> kinds = shard.rule.moments();
+    kinds.insert(kinds.begin(), shard.masters);
+    for (size_t i = 0; i < layout.parameters.size(); ++i) {
+      const int64_t start = layout.places[i].begin;
+      for (const Piece& block : blocks_of(*layout.parameters[i], part.shifted(-start))) {
+        const Range place = Range{0, block.size()}.shifted(start + block.offset - shard.range.begin);
+        for (int kind = 0; kind < std::ssize(kinds); ++kind)
+          state.push_back({kind, block, kinds[kind].slice_rows(place)});
+      }
+    }
+  }
+  return state;
 }
 
 // The data reduction goes first, so that the others move only what this rank owns. Sums commute, and the

@@ -16,6 +16,13 @@ struct OptimizerSetup {
   RankContext context;
 };
 
+// A block of a logical tensor's optimizer state, as a contiguous view of a rank's memory.
+struct StateBlock {
+  int kind = 0;  // 0 for the masters, and from 1 for the update rule's moments
+  Piece piece;
+  Tensor values;
+};
+
 // It gives the parameters their storage. Every rank makes every call, in the same order.
 class Optimizer : Pinned {
  public:
@@ -23,6 +30,12 @@ class Optimizer : Pinned {
 
   // Sets the weights and their masters.
   void load(const WeightSource& source);
+  // With that, all that the next update depends on.
+  void load_moments(const std::vector<const WeightSource*>& moments, int64_t updates);
+  int64_t updates() const { return updates_; }
+  // This rank's part of the state. Over all ranks each logical element is there once, and no message is
+  // needed.
+  std::vector<StateBlock> state() const;
 
   void zero_gradients() { buffers_.zero_gradients(); }
   // Runs the plan's entries that the optimizer owns. After it, what a rank owns of a gradient is final.
@@ -59,6 +72,7 @@ class Optimizer : Pinned {
   // Gives every data rank the `whole` that their `owned` parts make up.
   virtual Transfer gather(const Tensor& owned, const Tensor& whole) = 0;
 
+  void copy_owned(const Shard& shard, size_t parameter, const Tensor& values, const Tensor& owned) const;
   void run(const Reduction& reduction);
   void write(TensorSink& sink, Tensor Shard::* values);
   void write(TensorSink& sink, const Parameter& parameter, const Tensor& values) const;

@@ -29,6 +29,8 @@ struct OptimizerConfig {
   void check() const;
 
   bool is_distributed() const { return distributed || name.implies_distributed; }
+  // Values of state for each master.
+  int moments() const { return name.rule == Rule::AdamW ? 2 : momentum > 0 ? 1 : 0; }
 };
 
 }  // namespace braid

@@ -12,11 +12,13 @@ class UpdateRule {
 
   // `step` counts updates from 1.
   void apply(const op::Update& update, int64_t step) const;
+  // AdamW's two, or SGD's velocity, or none.
+  const std::vector<Tensor>& moments() const { return moments_; }
 
  private:
   const OptimizerConfig& config_;
   Device& device_;
-  Tensor first_moment_, second_moment_;  // SGD's velocity is a first moment
+  std::vector<Tensor> moments_;
 };
 
 }  // namespace braid

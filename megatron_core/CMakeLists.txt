@@ -48,7 +48,9 @@ braid_library(megatron_core
   data/task.cpp
   data/token_windows.cpp
   io/byte_stream.cpp
+  io/checksums.cpp
   io/console.cpp
+  io/event_file.cpp
   io/file.cpp
   io/http.cpp
   io/json.cpp
@@ -61,6 +63,7 @@ braid_library(megatron_core
   module/module.cpp
   module/parameter.cpp
   module/recompute.cpp
+  support/memory.cpp
   support/text.cpp
   support/unicode.cpp
   tensor/pool.cpp

@@ -1,6 +1,7 @@
 braid_library(parallel
   comm/thread_group.cpp
   comm/thread_transport.cpp
+  gather_numbers.cpp
   gradient_plan.cpp
   layers/dropout.cpp
   layers/embedding.cpp

@@ -46,6 +46,9 @@ braid_test_suite(parallel test_transport
   parallel/schedule_test.cpp
 )
 
+add_library(file_faults MODULE support/file_faults.cpp)
+target_link_libraries(file_faults PRIVATE ${CMAKE_DL_LIBS})
+
 braid_test_suite(training braid::training
   distopt/optimizer_test.cpp
   models/gpt_test.cpp
@@ -53,8 +56,10 @@ braid_test_suite(training braid::training
   support/program.cpp
   support/tiny_run.cpp
   tools/adapter_test.cpp
+  tools/checkpoint_test.cpp
   tools/pretrained_test.cpp
   tools/train_test.cpp
+  training/failures_test.cpp
   training/faults_test.cpp
   training/frozen_base_test.cpp
   training/layout_property_test.cpp
@@ -62,5 +67,5 @@ braid_test_suite(training braid::training
 )
 target_link_libraries(training_tests PRIVATE test_transport rapidcheck)
 set_source_files_properties(support/program.cpp PROPERTIES COMPILE_DEFINITIONS
-  "BRAID_PROGRAM=\"$<TARGET_FILE:braid>\";BRAID_ROOT=\"${PROJECT_SOURCE_DIR}\"")
-add_dependencies(training_tests braid)
+  "BRAID_PROGRAM=\"$<TARGET_FILE:braid>\";BRAID_FILE_FAULTS=\"$<TARGET_FILE:file_faults>\";BRAID_ROOT=\"${PROJECT_SOURCE_DIR}\"")
+add_dependencies(training_tests braid file_faults)

@@ -3,24 +3,35 @@ braid_library(training
   agreement.cpp
   batches.cpp
   budget.cpp
+  checkpoint/checkpoint.cpp
+  checkpoint/checkpoint_config.cpp
+  checkpoint/compatibility.cpp
+  checkpoint/manifest.cpp
+  checkpoint/replicas.cpp
+  checkpoint/saver.cpp
+  checkpoint/shelf.cpp
   continuation.cpp
   describe.cpp
   engine.cpp
   evaluate.cpp
   exact_match.cpp
+  explain_failure.cpp
   export.cpp
   final_model.cpp
   generate.cpp
   key_reference.cpp
   launch.cpp
+  metrics_file.cpp
   reporter.cpp
   run.cpp
   run_config.cpp
   run_folder.cpp
   sampling.cpp
   saved_model.cpp
+  trace.cpp
   trainer.cpp
   trainer_config.cpp
+  unused_settings.cpp
   verify.cpp
 )
 target_link_libraries(braid_training PUBLIC braid::models braid::distopt)

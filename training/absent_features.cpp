@@ -29,11 +29,14 @@ constexpr auto kAbsent = std::to_array<Absent>({
      "parallel_adapter computes what linear_adapter does"},
     {"model.peft.adapter_tuning.norm_type", "other norms in adapters", "mixedfusedlayernorm",
      "mixedfusedlayernorm is LayerNorm"},
+    {"exp_manager.checkpoint_callback_params.save_last", "runs that do not keep their latest checkpoint",
+     "true", "remove the key"},
+    {"exp_manager.checkpoint_callback_params.filename", "other names for checkpoints", nullptr, nullptr},
+    {"exp_manager.checkpoint_callback_params.model_parallel_size", "checkpoints tied to a layout", nullptr,
+     nullptr},
+    {"exp_manager.checkpoint_callback_params.always_save_nemo", ".nemo archives", nullptr, nullptr},
+    {"exp_manager.checkpoint_callback_params.save_nemo_on_train_end", ".nemo archives", nullptr, nullptr},
     {"model.validation_metric", "other metrics", "accuracy", "accuracy counts exact matches"},
-    {"exp_manager.checkpoint_callback_params.every_n_train_steps", "checkpoints", nullptr, nullptr},
-    {"exp_manager.checkpoint_callback_params.save_top_k", "checkpoints", nullptr, nullptr},
-    {"exp_manager.checkpoint_callback_params.save_best_model", "checkpoints", "false",
-     "final/ holds the last step"},
 });
 
 }  // namespace

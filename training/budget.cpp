@@ -15,12 +15,14 @@ int64_t samples_holding(int64_t tokens, const RunData& data, int64_t most) {
   return samples;
 }
 
-int64_t training_samples(const TrainerConfig& trainer, const RunData& data) {
+int64_t training_samples(const TrainerConfig& trainer, const RunData& data, int64_t steps_done,
+                         int64_t samples_done) {
   constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
   const int64_t batch = trainer.global_batch_size;
   const int64_t epoch = data.training->size();
   if (epoch == 0) return 0;
-  int64_t samples = trainer.max_steps > 0 ? trainer.max_steps * batch : kUnlimited;
+  int64_t samples =
+      trainer.max_steps > 0 ? samples_done + (trainer.max_steps - steps_done) * batch : kUnlimited;
   if (trainer.max_epochs > 0)
     samples =
         std::min<int64_t>(samples, std::llround(std::ceil(trainer.max_epochs * static_cast<double>(epoch))));
@@ -31,18 +33,16 @@ int64_t training_samples(const TrainerConfig& trainer, const RunData& data) {
 
 }  // namespace
 
-Budget::Budget(const TrainerConfig& trainer, const RunData& data)
+Budget::Budget(const TrainerConfig& trainer, const RunData& data, int64_t steps_done, int64_t samples_done)
     : batch_size_(trainer.global_batch_size),
-      samples_(training_samples(trainer, data)),
+      steps_done_(steps_done),
+      samples_done_(samples_done),
+      samples_(training_samples(trainer, data, steps_done, samples_done)),
       validation_samples_(data.validation->size()),
       validation_interval_(trainer.validation_interval.of(ceil_div(data.training->size(), batch_size_))) {
   const int64_t batches = ceil_div(validation_samples_, batch_size_);
   validation_samples_ =
       std::min(validation_samples_, std::min(batches, trainer.validation_batches.of(batches)) * batch_size_);
-}
-
-bool Budget::validates_after(int64_t step) const {
-  return validation_samples_ > 0 && (step % validation_interval_ == 0 || step == steps());
 }
 
 }  // namespace braid

@@ -8,18 +8,26 @@ namespace braid {
 
 class Budget {
  public:
-  Budget(const TrainerConfig& trainer, const RunData& data);
+  // A run that resumes has made some steps, and read some samples in them, not always in batches of today's
+  // size.
+  Budget(const TrainerConfig& trainer, const RunData& data, int64_t steps_done = 0, int64_t samples_done = 0);
 
-  int64_t steps() const { return ceil_div(samples_, batch_size_); }
+  int64_t steps() const { return steps_done_ + ceil_div(samples_ - samples_done_, batch_size_); }
   int64_t samples() const { return samples_; }
+  bool is_overspent() const { return samples_ < samples_done_; }
   // Steps count from 1. A run that is measured in epochs may end with a short batch.
-  Range samples_of(int64_t step) const { return block_at((step - 1) * batch_size_, batch_size_, samples_); }
+  Range samples_of(int64_t step) const {
+    return block_at(samples_done_ + (step - 1 - steps_done_) * batch_size_, batch_size_, samples_);
+  }
 
   int64_t validation_samples() const { return validation_samples_; }
-  bool validates_after(int64_t step) const;
+  // Whether there is anything to validate on or not.
+  bool ends_interval(int64_t step) const { return step % validation_interval_ == 0 || step == steps(); }
+  bool validates_after(int64_t step) const { return validation_samples_ > 0 && ends_interval(step); }
 
  private:
   int64_t batch_size_;
+  int64_t steps_done_, samples_done_;
   int64_t samples_;
   int64_t validation_samples_;
   int64_t validation_interval_;

@@ -75,12 +75,16 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   options.dropout_key = RandomKey{static_cast<uint64_t>(config_.trainer.seed)}.derive("dropout").derive(step);
   options.loss_seed = static_cast<float>(context_.groups.data().size() / scored);
 
-  optimizer_->zero_gradients();
-  run_pipeline(batch, options);
-  finalize_model_gradients(plan_, context_);
-  optimizer_->reduce_gradients();
-  optimizer_->measure_gradients(squared_norm_);
-  if (batch.counts.scored > 0) optimizer_->update(squared_norm_, learning_rate);
+  const auto timed = [&](const char* name, auto work) {
+    const Timed span(timeline_, name);
+    work();
+  };
+  timed("zero gradients", [&] { optimizer_->zero_gradients(); });
+  timed("schedule", [&] { run_pipeline(batch, options); });
+  timed("model reductions", [&] { finalize_model_gradients(plan_, context_); });
+  timed("optimizer reductions", [&] { optimizer_->reduce_gradients(); });
+  timed("gradient norm", [&] { optimizer_->measure_gradients(squared_norm_); });
+  if (batch.counts.scored > 0) timed("update", [&] { optimizer_->update(squared_norm_, learning_rate); });
 
   const std::vector<float> report = context_.device.download(report_);
   return {.loss = report[0] / scored, .gradient_norm = std::sqrt(report[1])};
@@ -99,7 +103,8 @@ void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options) 
                 .micro_batches = batch.micro_batches,
                 .options = options,
                 .boundary_width = config_.model.hidden_size,
-                .loss = loss_},
+                .loss = loss_,
+                .timeline = timeline_},
                context_);
   if (context_.groups.tensor().rank() != 0)
     context_.device.run(op::Fill{.out = loss_});  // a copy of rank 0's

@@ -3,6 +3,7 @@
 
 #include "distopt/optimizer.h"
 #include "megatron_core/module/module.h"
+#include "megatron_core/support/timeline.h"
 #include "parallel/pipeline/schedule.h"
 #include "training/batches.h"
 #include "training/run_config.h"
@@ -28,6 +29,9 @@ class Engine : Pinned {
   const GradientPlan& plan() const { return plan_; }
   Optimizer& optimizer() { return *optimizer_; }
 
+  // The parts of each step go on this timeline, until it is set to null again.
+  void record_on(Timeline* timeline) { timeline_ = timeline; }
+
   // `step` counts from 1. The reduced gradients stay in place until the next call.
   StepResult train_step(const GlobalBatch& batch, int64_t step, double learning_rate);
   // The summed loss of the batch's scored tokens, without dropout.
@@ -44,6 +48,7 @@ class Engine : Pinned {
   GradientPlan plan_;
   std::unique_ptr<Optimizer> optimizer_;
   PassOptions pass_options_;
+  Timeline* timeline_ = nullptr;
   std::map<std::pair<int, bool>, Actions> checked_schedules_;
   Tensor report_;  // all that the host reads of a step: the two scalars below
   Tensor loss_, squared_norm_;

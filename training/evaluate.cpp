@@ -34,7 +34,8 @@ std::shared_ptr<const WeightSource> adopt_adapter(Run& run, const std::string& f
 }
 
 std::shared_ptr<const WeightSource> saved_weights(Run& run, Console& console) {
-  const std::string final_model = RunPaths{run.config.output.folder()}.final_model();
+  const RunPaths paths{run.config.output.folder()};
+  const std::string final_model = paths.final_model();
   if (peft::is_adapter_folder(final_model)) return adopt_adapter(run, final_model, console);
   if (path_exists(final_model)) {
     if (run.adapter) refuse("{} holds a whole model, and this config describes an adapter", final_model);
@@ -45,8 +46,15 @@ std::shared_ptr<const WeightSource> saved_weights(Run& run, Console& console) {
     console.line(fmt::format("evaluating the run's final model, {}", final_model));
     return trained.open_weights();
   }
+  const checkpoint::Shelf shelf(paths.checkpoints(), console);
+  if (const auto newest = shelf.open_newest(checkpoint::Shelf::Damaged::PassOver)) {
+    require_same_model(*newest, run);
+    console.line(fmt::format("evaluating the run's newest checkpoint, {}", newest->folder()));
+    return std::make_shared<checkpoint::SavedState>(newest, 0, run.initial_weights);
+  }
   if (!run.config.restore_from_path)
-    refuse("there is no {} and no model.restore_from_path, so nothing to evaluate", final_model);
+    refuse("there is no {}, no checkpoint and no model.restore_from_path, so nothing to evaluate",
+           final_model);
   console.line(fmt::format("evaluating the base model, {}{}, as there is no {}",
                            *run.config.restore_from_path,
                            run.adapter ? ", with the adapter as the run starts it" : "", final_model));

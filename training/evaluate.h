@@ -16,7 +16,8 @@ struct Evaluation {
 // Each of the budget's validation samples counts once, in any layout. Rank 0 shows progress on the console.
 Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console);
 
-// Of the run's final model, or else of the model that it starts from. It says which on the console.
+// Of the run's final model, or its newest checkpoint, or else the model that it starts from. It says which on
+// the console.
 Evaluation evaluate_saved_model(Run run, Console& console);
 
 }  // namespace braid

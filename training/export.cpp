@@ -23,18 +23,18 @@ void write_model(SavedModel& model, const std::string& folder, std::optional<Sto
           name_of(model.adapter->method()->scheme()));
     }
   }
-  const auto base = model.base->open_weights();
+  const SavedModel::Weights base = model.open_weights();
   hf::StoredModel stored = model.stored_as;
   const bool unties =
       method != nullptr && method->unties_output() && std::exchange(stored.config.tied_output, false);
 
   hf::ModelWriter writer(folder, stored, *model.tokenizer,
-                         type.value_or(method != nullptr ? StoredType::Float32 : base->type()));
+                         type.value_or(method != nullptr ? StoredType::Float32 : base.type));
   for (const LogicalTensor& tensor : logical_tensors(stored.config)) {
     for_each_band(tensor, [&](const Piece& band) {
       Piece source = band;
       if (unties && band.name == "lm_head.weight") source.name = method->base().projections.back().weight;
-      std::vector<float> values = read_piece(*base, source);
+      std::vector<float> values = read_piece(*base.source, source);
       if (method != nullptr) method->merge(*own, band, values);
       writer.write(band, values);
     });
@@ -51,7 +51,7 @@ void export_model(const ExportOptions& options, Console& console) {
   }
   SavedModel model(options.source, options.adapter, console);
   if (model.adapter && model.adapter->has_base_copy())
-    model.adapter->check_base_copy(*model.base->open_weights());
+    model.adapter->check_base_copy(*model.open_weights().source);
   if (options.merge && !model.adapter) console.line("note: --merge has no effect: the source has no adapter");
   if (model.adapter && !options.merge) {
     peft::StoredAdapter stored = model.adapter->method()->store(model.adapter->values());

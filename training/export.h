@@ -10,7 +10,7 @@
 namespace braid {
 
 struct ExportOptions {
-  std::string source;  // a run folder, a model's or an adapter's folder, or a hub name
+  std::string source;  // as SavedModel takes it
   std::optional<std::string> adapter;
   std::string folder;
   std::optional<StoredType> type;  // without one, the tensors keep their own, and a merged model's are fp32

@@ -17,6 +17,12 @@ void FinalModel::collect(Optimizer& optimizer) {
   optimizer.write_trainable_weights(adapter_);
 }
 
+void FinalModel::copy_from(const WeightSource& weights) {
+  TensorSink& sink = model_ ? static_cast<TensorSink&>(*model_) : adapter_;
+  for (const LogicalTensor& tensor : run_.config.trainable_tensors())
+    for_each_band(tensor, [&](const Piece& band) { sink.write(band, read_piece(weights, band)); });
+}
+
 void FinalModel::finish() {
   if (model_) model_->finish();
   if (!run_.adapter) return;

@@ -14,6 +14,8 @@ class FinalModel {
 
   // Every rank calls this.
   void collect(Optimizer& optimizer);
+  // In place of that: the weights of the whole model, from files.
+  void copy_from(const WeightSource& weights);
   void finish();
 
  private:

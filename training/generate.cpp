@@ -5,6 +5,7 @@
 #include "megatron_core/chat/chat_template.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
+#include "models/hf/pretrained.h"
 #include "training/continuation.h"
 #include "training/saved_model.h"
 
@@ -45,8 +46,7 @@ TaskFields fields_for(const Task& task, const GenerateOptions& options) {
 Prompt encode_prompt(const GenerateOptions& options, const SavedModel& model) {
   const Tokenizer& tokenizer = *model.tokenizer;
   const VirtualPrompts prompts = model.adapter ? model.adapter->method()->prompts() : VirtualPrompts();
-  Prompt prompt{.stop_tokens = model.base->stop_tokens()};
-  if (const auto eos = tokenizer.parts().eos) prompt.stop_tokens.push_back(*eos);
+  Prompt prompt{.stop_tokens = stop_tokens(model.stored_as, tokenizer)};
   if (!prompts.tasks.empty()) {
     const Task& task = chosen_task(options, prompts);
     prompt.ids = task.encode(fields_for(task, options), tokenizer, tokenizer.parts().prefix);
@@ -94,7 +94,7 @@ void generate(const GenerateOptions& options, const std::function<void(std::stri
 
   RunConfig config{.model = model.stored_as.config};
   config.trainer.precision = Precision::Float32;
-  std::shared_ptr<const WeightSource> weights = model.base->open_weights();
+  std::shared_ptr<const WeightSource> weights = model.open_weights().source;
   if (model.adapter) {
     config.method = model.adapter->method();
     weights = model.adapter->on_top_of(weights);

@@ -18,8 +18,11 @@ std::string real(Real value) {
 
 }  // namespace
 
-Reporter::Reporter(const std::string& metrics_path, const Run& run, Console& console)
-    : metrics_(metrics_path, File::Mode::Create), run_(run), console_(console) {}
+Reporter::Reporter(const RunPaths& paths, const Run& run, int64_t steps_done, Console& console)
+    : metrics_(paths.metrics(), File::Mode::Append),
+      events_(paths.events(), steps_done + 1),
+      run_(run),
+      console_(console) {}
 
 void Reporter::step(const StepReport& report) {
   const auto tokens = static_cast<double>(report.tokens);
@@ -28,6 +31,12 @@ void Reporter::step(const StepReport& report) {
       "\n",
       report.step, real(report.loss), real(report.gradient_norm), real(report.learning_rate), report.tokens,
       real(static_cast<float>(report.seconds)), real(static_cast<float>(tokens / report.seconds))));
+  events_.add(report.step, {{"loss", report.loss},
+                            {"grad_norm", report.gradient_norm},
+                            {"lr", report.learning_rate},
+                            {"tokens", tokens},
+                            {"step_s", report.seconds},
+                            {"tokens_per_s", tokens / report.seconds}});
 
   recent_tokens_ = kMemory * recent_tokens_ + tokens;
   recent_seconds_ = kMemory * recent_seconds_ + report.seconds;
@@ -47,6 +56,7 @@ void Reporter::step(const StepReport& report) {
 
 void Reporter::validation(int64_t step, double loss) {
   metrics_.append(fmt::format("{{\"step\": {}, \"val_loss\": {}}}\n", step, real(loss)));
+  events_.add(step, {{"val_loss", loss}});
   console_.line(
       fmt::format("validation at step {}: loss {:.4f}, perplexity {:.2f}", step, loss, std::exp(loss)));
 }

@@ -1,8 +1,8 @@
-// A run's progress, on the console and in metrics.jsonl.
+// A run's progress, on the console, in metrics.jsonl and for TensorBoard.
 #pragma once
 
-#include "megatron_core/io/file.h"
-#include "training/run.h"
+#include "megatron_core/io/event_file.h"
+#include "training/run_folder.h"
 
 namespace braid {
 
@@ -17,13 +17,16 @@ struct StepReport {
 
 class Reporter {
  public:
-  Reporter(const std::string& metrics_path, const Run& run, Console& console);
+  Reporter(const RunPaths& paths, const Run& run, int64_t steps_done, Console& console);
 
   void step(const StepReport& report);
   void validation(int64_t step, double loss);
+  // Before a checkpoint, so that no power cut leaves one without its metrics.
+  void sync() const { metrics_.sync(); }
 
  private:
   File metrics_;
+  EventFile events_;
   const Run& run_;
   Console& console_;
   double recent_tokens_ = 0;  // these three decay together, and their ratios give the recent speed

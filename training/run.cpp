@@ -2,8 +2,10 @@
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/config/yaml.h"
+#include "megatron_core/data/example_dataset.h"
 #include "models/hf/pretrained.h"
 #include "models/peft/stored_adapter.h"
+#include "training/checkpoint/manifest.h"
 
 namespace braid {
 namespace {
@@ -30,6 +32,11 @@ void check_base(const RunConfig& config) {
         {"model.restore_from_path", "model.peft.peft_scheme", "model.new_tasks"},
         "adapters and prompts need a trained model to freeze; name one in model.restore_from_path");
   }
+  if (config.restore_from_path && path_exists(*config.restore_from_path + "/" + checkpoint::kManifestFile) &&
+      !path_exists(*config.restore_from_path + "/config.json")) {
+    config::conflict({"model.restore_from_path"},
+                     "that folder holds a checkpoint; braid export makes a model of it");
+  }
   if (config.restore_from_path && peft::is_adapter_folder(*config.restore_from_path)) {
     config::conflict(
         {"model.restore_from_path", "model.peft.restore_from_path"},
@@ -37,7 +44,42 @@ void check_base(const RunConfig& config) {
   }
 }
 
-Run assemble(Settings& settings, Console& console) {
+RunData load_data(const RunConfig& config, const Tokenizer& tokenizer, Console& console) {
+  const DataContext context{.tokenizer = tokenizer,
+                            .console = console,
+                            .sequence_length = config.trainer.sequence_length,
+                            .vocabulary_size = config.model.vocabulary_size,
+                            .seed = static_cast<uint64_t>(config.trainer.seed),
+                            .workers = cpu_cores()};
+  const VirtualPrompts prompts = config.method ? config.method->prompts() : VirtualPrompts();
+  return config.examples.is_used() ? load_finetuning_data(config.examples, prompts, context)
+                                   : load_pretraining_data(config.data, context);
+}
+
+RunData no_data(const RunConfig& /*config*/, const Tokenizer& /*tokenizer*/, Console& /*console*/) {
+  const auto nothing = std::make_shared<ExampleDataset>(std::nullopt);
+  return {{{.training = nothing}}, nothing};
+}
+
+void check_idle_settings(const Run& run, Console& console) {
+  const int64_t steps = run.budget.steps();
+  const LearningRateConfig& rate = run.config.optimizer.learning_rate;
+  if (rate.shape == LearningRateConfig::Shape::Cosine && rate.decay_length(steps) <= 0) {
+    console.line(
+        fmt::format("note: {} warm-up steps and {} constant steps leave none of the {} for the cosine",
+                    rate.warmup_length(steps), rate.constant_steps, steps));
+  }
+  if (run.budget.validation_samples() == 0 && run.config.stopping.early && run.config.stopping.strict)
+    refuse("early stopping is strict, and there is nothing to validate on");
+  if (run.budget.validation_samples() == 0 &&
+      (run.config.stopping.early || run.config.checkpoints.final_is_best))
+    console.line("note: early stopping and save_best_model have no effect: nothing is validated");
+  for (const int64_t step : run.config.trainer.traced_steps) {
+    if (step > steps) console.line(fmt::format("note: step {} is not traced: the run has {}", step, steps));
+  }
+}
+
+Run assemble(Settings& settings, decltype(load_data) get_data, Console& console) {
   RunConfig& config = settings.config;
   config.absent.check();
   std::optional<hf::Pretrained> base;
@@ -57,45 +99,46 @@ Run assemble(Settings& settings, Console& console) {
   if (base) base->model().check_window(config.longest_sequence());
   for (const std::string& note : settings.notes()) console.line("note: " + note);
 
-  const DataContext context{.tokenizer = *tokenizer,
-                            .console = console,
-                            .sequence_length = config.trainer.sequence_length,
-                            .vocabulary_size = config.model.vocabulary_size,
-                            .seed = static_cast<uint64_t>(config.trainer.seed),
-                            .workers = cpu_cores()};
-  const VirtualPrompts prompts = config.method ? config.method->prompts() : VirtualPrompts();
-  const RunData data = config.examples.is_used() ? load_finetuning_data(config.examples, prompts, context)
-                                                 : load_pretraining_data(config.data, context);
-  const Budget budget(config.trainer, data);
-  const LearningRateConfig& rate = config.optimizer.learning_rate;
-  if (rate.shape == LearningRateConfig::Shape::Cosine && rate.decay_length(budget.steps()) <= 0) {
-    console.line(
-        fmt::format("note: {} warm-up steps and {} constant steps leave none of the {} for the cosine",
-                    rate.warmup_length(budget.steps()), rate.constant_steps, budget.steps()));
-  }
+  const RunData data = get_data(config, *tokenizer, console);
   Run run{.config = config,
           .resolved_yaml = config::emit_yaml(settings.schema.write()),
           .tokenizer = tokenizer,
           .stored_as = base ? base->model() : hf::stored_as(config.model),
-          .base_weights = std::make_shared<RandomWeights>(context.seed),
           .adapter = adapter,
           .data = data,
-          .budget = budget};
+          .budget = Budget(config.trainer, data)};
   run.stored_as.chat_template = config.examples.chat_template;
-  if (base) run.base_weights = base->open_weights();
-  run.initial_weights =
-      run.adapter ? run.adapter->on_top_of(run.base_weights, context.seed) : run.base_weights;
+  const auto seed = static_cast<uint64_t>(config.trainer.seed);
+  run.initial_weights = std::make_shared<RandomWeights>(seed);
+  if (base) run.initial_weights = run.base_weights = base->open_weights();
+  if (run.adapter) run.initial_weights = run.adapter->on_top_of(run.base_weights, seed);
   return run;
+}
+
+Run prepare(Settings& settings, decltype(load_data) get_data, Console& console) {
+  try {
+    return assemble(settings, get_data, console);
+  } catch (const config::Conflict& conflict) {
+    throw InputError(settings.schema.explain(conflict));
+  }
 }
 
 }  // namespace
 
 Run prepare_run(const std::string& config_path, const std::vector<std::string>& overrides, Console& console) {
   Settings settings(config_path, overrides);
+  Run run = prepare(settings, load_data, console);
+  check_idle_settings(run, console);
+  return run;
+}
+
+Run prepare_model(const std::string& config_path, Console& console) {
+  Settings settings(config_path, {});
   try {
-    return assemble(settings, console);
-  } catch (const config::Conflict& conflict) {
-    throw InputError(settings.schema.explain(conflict));
+    return prepare(settings, no_data, console);
+  } catch (const InputError& error) {
+    refuse("{} names a base, adapter or tokenizer that cannot be opened from here: {}", config_path,
+           error.what());
   }
 }
 

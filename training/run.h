@@ -3,6 +3,7 @@
 
 #include "megatron_core/module/logical.h"
 #include "models/adapter.h"
+#include "models/hf/stored_weights.h"
 #include "training/batches.h"
 #include "training/budget.h"
 #include "training/run_config.h"
@@ -14,9 +15,9 @@ struct Run {
   std::string resolved_yaml;
   std::shared_ptr<const Tokenizer> tokenizer;
   hf::StoredModel stored_as;
-  std::shared_ptr<const WeightSource> base_weights;
-  std::optional<Adapter> adapter;                       // as it starts
-  std::shared_ptr<const WeightSource> initial_weights;  // the base's, with any adapter's
+  std::shared_ptr<const hf::StoredWeights> base_weights;  // null from scratch
+  std::optional<Adapter> adapter;                         // as it starts
+  std::shared_ptr<const WeightSource> initial_weights;    // the base's, with any adapter's
   RunData data;
   Budget budget;
 
@@ -32,5 +33,7 @@ struct Run {
 
 // Reads the config, refuses what cannot run, and opens the data. Settings with no effect go to the console.
 Run prepare_run(const std::string& config_path, const std::vector<std::string>& overrides, Console& console);
+// The same without any data, for a run's own config.yaml.
+Run prepare_model(const std::string& config_path, Console& console);
 
 }  // namespace braid

@@ -9,6 +9,7 @@
 #include "models/tuning_config.h"
 #include "parallel/gradient_plan.h"
 #include "training/absent_features.h"
+#include "training/checkpoint/checkpoint_config.h"
 #include "training/trainer_config.h"
 
 namespace braid {
@@ -16,6 +17,8 @@ namespace braid {
 struct RunConfig {
   OutputConfig output;
   TrainerConfig trainer;
+  CheckpointConfig checkpoints;
+  StoppingConfig stopping;
   Layout layout;
   GradientPlanOptions gradients;
   std::optional<std::string> restore_from_path;
@@ -34,6 +37,7 @@ struct RunConfig {
   void check_data() const;
 
   int64_t longest_sequence() const;
+  std::vector<LogicalTensor> trainable_tensors() const;
 };
 
 // A config with the schema that is bound to it.

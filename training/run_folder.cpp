@@ -1,53 +1,103 @@
 #include "training/run_folder.h"
 
-#include "megatron_core/config/yaml.h"
+#include <filesystem>
+
+#include "megatron_core/io/checksums.h"
+#include "training/metrics_file.h"
 
 namespace braid {
-namespace {
 
-constexpr std::string_view kAdvice =
-    "Give this run a folder of its own, with name=NAME or exp_manager.explicit_log_dir=DIR";
+using checkpoint::kUseAnotherFolder;
 
-void list_differences(const config::Value& before, const config::Value& now, const std::string& path,
-                      std::string& lines) {
-  for (const config::Value& item : now.items) {
-    const config::Value* earlier = before.child(item.key);
-    const std::string item_path = config::join_path(path, item.key);
-    if (earlier == nullptr || item_path == "name" || item_path == "exp_manager") continue;
-    if (item.kind == config::Value::Kind::Map) {
-      list_differences(*earlier, item, item_path, lines);
-    } else if (earlier->describe() != item.describe()) {
-      lines += fmt::format("\n  {} was {}, and is now {}", item_path, earlier->describe(), item.describe());
-    }
-  }
-}
-
-}  // namespace
-
-RunFolder::RunFolder(const Run& run) : paths_{run.config.output.folder()} {
+RunFolder::RunFolder(const Run& run, Console& console)
+    : run_(run),
+      console_(console),
+      paths_{run.config.output.folder()},
+      shelf_(paths_.checkpoints(), console) {
   make_folders(paths_.folder);
   lock_ = std::make_unique<File>(paths_.folder, File::Mode::Read);
-  if (!lock_->try_lock()) refuse("another run is writing to {}. {}", paths_.folder, kAdvice);
-  if (is_finished()) {
-    require_same_settings(run);
-    return;
+  if (!lock_->try_lock()) refuse("another run is writing to {}. {}", paths_.folder, kUseAnotherFolder);
+  // Every run has its metrics before its config, so a lone config.yaml is someone's own.
+  if (path_exists(paths_.config()) && !path_exists(paths_.metrics()) && !path_exists(paths_.final_model()) &&
+      shelf_.is_empty()) {
+    refuse("{} was not written by a run, and would be overwritten. {}", paths_.config(), kUseAnotherFolder);
   }
-  // Every run writes both files at its start, so a lone config.yaml is someone's own.
-  if (path_exists(paths_.config()) && !path_exists(paths_.metrics())) {
-    refuse("{} was not written by a run, and would be overwritten. {}", paths_.config(), kAdvice);
-  }
-  const File metrics(paths_.metrics(), File::Mode::Create);
-  write_file(paths_.config(), run.resolved_yaml);
+  remove_leftovers();
 }
 
-void RunFolder::require_same_settings(const Run& run) const {
+bool RunFolder::is_finished(const checkpoint::Fingerprints& fingerprints) const {
+  if (!path_exists(paths_.final_model())) return false;
   if (!path_exists(paths_.config()))
-    refuse("{} is there already, from something else. {}", paths_.final_model(), kAdvice);
-  std::string differences;
-  list_differences(config::load_yaml(paths_.config()), config::parse_yaml(run.resolved_yaml, ""), "",
-                   differences);
-  if (!differences.empty())
-    refuse("{} holds a finished run with other settings. {}.{}", paths_.folder, kAdvice, differences);
+    refuse("{} is there already, from something else. {}", paths_.final_model(), kUseAnotherFolder);
+  const std::vector<checkpoint::Manifest> saved = shelf_.list();
+  const auto newest = saved.empty() ? std::nullopt : std::optional(saved.front());
+  const std::string changes = changes_since(paths_.config(), newest, run_, fingerprints);
+  if (changes.empty()) {
+    require_whole_result();
+    return true;
+  }
+  if (newest && budget_from(newest->progress).steps() > last_reported_step(paths_.metrics()) &&
+      !newest->progress.stops_early(run_.config.stopping)) {
+    return false;
+  }
+  refuse("{} holds a finished run with other settings. {}.{}", paths_.folder, kUseAnotherFolder, changes);
+}
+
+void RunFolder::require_whole_result() const {
+  try {
+    for (const char* name : {"/model.safetensors", "/adapter_model.safetensors"})
+      check_weights(paths_.final_model() + name);
+  } catch (const InputError& error) {
+    refuse("{}. Or move {} away, and this command writes it again", error.what(), paths_.final_model());
+  }
+}
+
+Budget RunFolder::budget_from(const checkpoint::Progress& progress) const {
+  return {run_.config.trainer, run_.data, progress.step, progress.samples};
+}
+
+checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& fingerprints) const {
+  const CheckpointConfig& config = run_.config.checkpoints;
+  const bool had_checkpoints = !shelf_.is_empty();
+  if (!config.resume && had_checkpoints)
+    refuse("{} has checkpoints, and exp_manager.resume_if_exists is false. {}", paths_.folder,
+           kUseAnotherFolder);
+  auto newest = shelf_.open_newest(checkpoint::Shelf::Damaged::SetAside);
+  const bool has_result = path_exists(paths_.final_model());
+  if (newest) {
+    require_resumable(*newest, run_, fingerprints, console_);
+    if (budget_from(newest->manifest().progress).is_overspent())
+      refuse("{} is past trainer.max_steps, max_epochs or max_tokens. {}", newest->folder(),
+             kUseAnotherFolder);
+  } else if (has_result || (config.resume && !config.may_start_afresh)) {
+    refuse("{} has no whole checkpoint to go on from", paths_.folder);
+  } else if (had_checkpoints && path_exists(paths_.metrics())) {
+    write_file(paths_.metrics() + ".damaged", MappedFile(paths_.metrics()).bytes());
+    console_.line("warning: no whole checkpoint is left, so the run starts again");
+  }
+  // A final/ always means that the config beside it has been run to its end, so it goes before that changes.
+  if (has_result) {
+    const std::string name =
+        fmt::format("{}-step-{:08}", paths_.final_model(), last_reported_step(paths_.metrics()));
+    console_.line("the earlier result is kept as " + checkpoint::set_aside(paths_.final_model(), name));
+  }
+  drop_steps_after(paths_.metrics(), newest ? newest->manifest().progress.step : 0);
+  write_file(paths_.config(), run_.resolved_yaml);
+  return newest;
+}
+
+void RunFolder::remove_leftovers() const {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  for (const std::string& folder : {paths_.folder, paths_.checkpoints()}) {
+    for (const fs::path& path : std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
+      const std::string name = path.filename();
+      const std::string stem = name.substr(0, name.find(".partial-"));
+      const bool is_ours =
+          stem == "final" || stem == "config.yaml" || stem == "metrics.jsonl" || stem.starts_with("step-");
+      if (stem != name && is_ours) fs::remove_all(path, ignored);
+    }
+  }
 }
 
 }  // namespace braid

@@ -1,8 +1,8 @@
-// The folder that holds a run's results.
+// The folder that holds a run's results, and where a launch finds the run.
 #pragma once
 
-#include "megatron_core/io/file.h"
-#include "training/run.h"
+#include "training/checkpoint/compatibility.h"
+#include "training/checkpoint/shelf.h"
 
 namespace braid {
 
@@ -11,22 +11,39 @@ struct RunPaths {
 
   std::string config() const { return folder + "/config.yaml"; }
   std::string metrics() const { return folder + "/metrics.jsonl"; }
+  std::string events() const { return folder + "/tensorboard"; }
+  std::string traces() const { return folder + "/traces"; }
+  std::string checkpoints() const { return folder + "/checkpoints"; }
   std::string final_model() const { return folder + "/final"; }
 };
 
-// Holds the folder against other runs for as long as it lives.
-class RunFolder {
+// Holds the folder against other runs for as long as it lives. What a writer has left half done is cleared
+// away at both ends.
+class RunFolder : Pinned {
  public:
-  // Refuses a folder whose finished run had other settings. Otherwise the run is finished, or starts afresh.
-  explicit RunFolder(const Run& run);
+  RunFolder(const Run& run, Console& console);
+  ~RunFolder() { remove_leftovers(); }
 
   const RunPaths& paths() const { return paths_; }
-  bool is_finished() const { return path_exists(paths_.final_model()); }
+  const checkpoint::Shelf& shelf() const { return shelf_; }
+
+  // Whether final/ is this run's result. Refuses one from other settings, unless they go on from where it
+  // ended.
+  bool is_finished(const checkpoint::Fingerprints& fingerprints) const;
+  // Makes the folder this run's, and returns the checkpoint to go on from, or null. Refuses one that does not
+  // fit.
+  // What was reported after it is dropped, so that each step stands once.
+  checkpoint::CheckpointPointer begin(const checkpoint::Fingerprints& fingerprints) const;
 
  private:
-  void require_same_settings(const Run& run) const;
+  Budget budget_from(const checkpoint::Progress& progress) const;
+  void require_whole_result() const;
+  void remove_leftovers() const;
 
+  const Run& run_;
+  Console& console_;
   RunPaths paths_;
+  checkpoint::Shelf shelf_;
   std::unique_ptr<File> lock_;
 };
 

@@ -60,6 +60,8 @@ void TrainerConfig::declare(const config::Section& root) {
   trainer
       .key("log_every_n_steps", log_interval, "Steps between console lines. metrics.jsonl gets every step.")
       .at_least(1);
+  trainer.key("trace_steps", traced_steps, "Steps to write a Chrome or Perfetto trace of, under traces/.")
+      .at_least(1);
   trainer.key("val_check_interval", validation_interval,
               "Steps between validations, or a fraction of an epoch. The last step is always validated.");
   trainer.key("limit_val_batches", validation_batches,

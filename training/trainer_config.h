@@ -31,6 +31,7 @@ struct TrainerConfig {
   double max_epochs = -1;
   int64_t max_tokens = -1;
   int64_t log_interval = 10;
+  std::vector<int64_t> traced_steps;
   config::CountOrFraction validation_interval{1, true};
   config::CountOrFraction validation_batches{1, true};
 

@@ -1,9 +1,20 @@
 #include "megatron_core/backend/device.h"
 
+#include <fmt/core.h>
+
+#include "megatron_core/support/memory.h"
+
 namespace braid {
 
 Tensor Device::empty(DType dtype, int64_t rows, int64_t columns) {
-  return {pool_.allocate(rows * columns * size_of(dtype)), dtype, rows, columns};
+  const int64_t bytes = rows * columns * size_of(dtype);
+  try {
+    return {pool_.allocate(bytes), dtype, rows, columns};
+  } catch (const OutOfMemory& reason) {
+    throw OutOfMemory(fmt::format("a tensor {}[{}, {}] needs {} MB beside this rank's {} MB, and {}",
+                                  name_of(dtype), rows, columns, ceil_div(bytes, 1 << 20),
+                                  pool_.usage().in_use >> 20, reason.what()));
+  }
 }
 
 Tensor Device::zeros(DType dtype, int64_t rows, int64_t columns) {

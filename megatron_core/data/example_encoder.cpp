@@ -91,9 +91,13 @@ void ExampleEncoder::finish(Example& example, bool answer_only) const {
   auto& [ids, labels] = example.tokens;
   ids = format_.prompts.with_leading(ids);
   labels.insert(labels.begin(), format_.prompts.leading, kUnscored);
+  // A template has given its answer already, from before any field was shortened.
+  const std::optional<Question> given = std::exchange(example.question, std::nullopt);
   if (const Range answer = last_scored_run(labels); format_.makes_questions && answer.size() > 0) {
     const auto start = ids.begin() + answer.begin;
-    example.question = {{ids.begin(), start}, {start, start + answer.size()}, example.task};
+    example.question = {{ids.begin(), start},
+                        given ? given->answer : std::vector(start, start + answer.size()),
+                        example.task};
   }
   if (std::ssize(ids) > format_.max_length) {
     ids.resize(format_.max_length);
@@ -140,12 +144,15 @@ Example ExampleEncoder::from_template(const Json& record) const {
     ++length;
   }
 
+  const Question whole{.answer = pieces.back()};
   const bool shortened =
       shorten_fields(pieces, format_.prompts.leading + std::ssize(ids) + length - format_.max_length);
   for (const std::vector<int32_t>& piece : pieces) ids.insert(ids.end(), piece.begin(), piece.end());
   std::vector<int32_t> labels = ids;
   std::fill(labels.begin(), labels.end() - std::ssize(pieces.back()), kUnscored);
-  return {{std::move(ids), std::move(labels)}, shortened};
+  return {.tokens = {std::move(ids), std::move(labels)},
+          .truncated = shortened,
+          .question = format_.makes_questions ? std::optional(whole) : std::nullopt};
 }
 
 Example ExampleEncoder::from_task(const Json& record) const {

@@ -10,6 +10,7 @@ namespace braid {
 namespace {
 
 constexpr auto kProgressInterval = std::chrono::milliseconds(100);
+constexpr auto kQuietInterval = std::chrono::seconds(30);
 constexpr int kBarWidth = 24;
 
 // A live line that wrapped could not be erased.
@@ -20,7 +21,10 @@ size_t usable_width(std::FILE* stream) {
 
 }  // namespace
 
-Console::Console(std::FILE* stream) : stream_(stream), is_terminal_(isatty(fileno(stream)) != 0) {}
+Console::Console(std::FILE* stream)
+    : stream_(stream),
+      is_terminal_(isatty(fileno(stream)) != 0),
+      last_progress_(std::chrono::steady_clock::now()) {}
 
 Console::~Console() {
   if (has_live_line_) show("", true);
@@ -32,18 +36,22 @@ void Console::line(std::string_view text) {
 }
 
 void Console::progress(std::string_view text) {
-  if (!is_terminal_) return;
   const std::scoped_lock lock(mutex_);
   const auto now = std::chrono::steady_clock::now();
+  // In a log, it is a plain line, and only after a long silence.
+  if (!is_terminal_) {
+    if (now - last_progress_ >= kQuietInterval) show(text, false);
+    return;
+  }
   if (has_live_line_ && now - last_progress_ < kProgressInterval) return;
-  last_progress_ = now;
   show(text.substr(0, usable_width(stream_)), true);
 }
 
 void Console::progress_bar(std::string_view label, double fraction) {
   fraction = std::clamp(fraction, 0.0, 1.0);
   const std::string filled(static_cast<size_t>(fraction * kBarWidth), '#');
-  progress(fmt::format("{} [{:<{}}] {:3.0f}%", label, filled, kBarWidth, 100 * fraction));
+  const std::string bar = is_terminal_ ? fmt::format(" [{:<{}}]", filled, kBarWidth) : "";
+  progress(fmt::format("{}{} {:3.0f}%", label, bar, 100 * fraction));
 }
 
 // A closed pipe or a full disk under the console is no reason to end a run, so write errors are ignored.
@@ -53,6 +61,7 @@ void Console::show(std::string_view text, bool live) {
   if (!live) std::fputc('\n', stream_);
   std::fflush(stream_);
   has_live_line_ = live;
+  last_progress_ = std::chrono::steady_clock::now();
 }
 
 }  // namespace braid

@@ -16,7 +16,8 @@ class Console {
   bool is_terminal() const { return is_terminal_; }
 
   void line(std::string_view text);
-  // Replaces the live line, at most a few times a second. It shows nothing unless the stream is a terminal.
+  // Replaces the live line, at most a few times a second. Where the stream is no terminal, it is a plain
+  // line after each half minute of silence.
   void progress(std::string_view text);
   // "label [#####     ]  50%" as the live line.
   void progress_bar(std::string_view label, double fraction);

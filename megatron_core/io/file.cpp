@@ -10,7 +10,7 @@
 #include <random>
 #include <vector>
 
-#include "megatron_core/support/error.h"
+#include "megatron_core/io/read_error.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
@@ -20,14 +20,24 @@ namespace fs = std::filesystem;
 
 std::string reason() { return std::generic_category().message(errno); }
 
+[[noreturn]] void refuse_to_read(const std::string& path) {
+  const bool is_missing = errno == ENOENT;
+  const std::string message = fmt::format("cannot read {}: {}", path, reason());
+  if (is_missing) throw InputError(message);
+  throw ReadError(message);
+}
+
 }  // namespace
 
 File::File(std::string path, Mode mode)
     : path_(std::move(path)),
       descriptor_(open(path_.c_str(),
-                       O_CLOEXEC | (mode == Mode::Read ? O_RDONLY : O_WRONLY | O_CREAT | O_TRUNC), 0666)) {
+                       O_CLOEXEC | (mode == Mode::Read ? O_RDONLY : O_WRONLY | O_CREAT) |
+                           (mode == Mode::Create ? O_TRUNC : 0),
+                       0666)) {
+  if (descriptor_ >= 0 && mode == Mode::Append) appended_ = size();
   if (descriptor_ >= 0) return;
-  if (mode == Mode::Read) refuse("cannot read {}: {}", path_, reason());
+  if (mode == Mode::Read) refuse_to_read(path_);
   fail("cannot write {}: {}", path_, reason());
 }
 
@@ -35,7 +45,7 @@ File::~File() { close(descriptor_); }
 
 int64_t File::size() const {
   struct stat status{};
-  if (fstat(descriptor_, &status) != 0) refuse("cannot read {}: {}", path_, reason());
+  if (fstat(descriptor_, &status) != 0) refuse_to_read(path_);
   return status.st_size;
 }
 
@@ -45,7 +55,7 @@ std::string File::read(size_t most) {
   while (filled < most) {
     const ssize_t count = ::read(descriptor_, bytes.data() + filled, most - filled);
     if (count == 0) break;
-    if (count < 0 && errno != EINTR) refuse("cannot read {}: {}", path_, reason());
+    if (count < 0 && errno != EINTR) refuse_to_read(path_);
     if (count > 0) filled += count;
   }
   bytes.resize(filled);
@@ -80,7 +90,7 @@ MappedFile::MappedFile(const std::string& path) {
   size_ = file.size();
   if (size_ == 0) return;
   address_ = mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.descriptor(), 0);
-  if (address_ == MAP_FAILED) refuse("cannot read {}: {}", path, reason());
+  if (address_ == MAP_FAILED) refuse_to_read(path);
 }
 
 MappedFile::~MappedFile() {
@@ -100,6 +110,8 @@ bool is_folder(const std::string& path) {
 void make_folders(const std::string& path) {
   std::error_code error;
   fs::create_directories(path, error);
+  if (error.value() == ENOSPC || error.value() == EDQUOT)
+    fail("cannot make the folder {}: {}", path, error.message());
   if (error) refuse("cannot make the folder {}: {}", path, error.message());
 }
 

@@ -18,7 +18,7 @@ std::string_view bytes_of(std::span<const T> values) {
 // An open file. One that cannot be read is bad input; one that cannot be written is a failure of the run.
 class File : Pinned {
  public:
-  enum class Mode { Read, Create };
+  enum class Mode { Read, Create, Append };
 
   File(std::string path, Mode mode);
   ~File();

@@ -1,5 +1,6 @@
 #include "models/hf/model_writer.h"
 
+#include "megatron_core/io/checksums.h"
 #include "models/hf/write_config.h"
 
 namespace braid::hf {
@@ -25,6 +26,7 @@ void ModelWriter::write(const Piece& piece, std::span<const float> values) {
 
 void ModelWriter::finish() {
   weights_->sync();
+  seal_weights(temporary_.path() + "/model.safetensors");
   publish_folder(temporary_.path(), folder_);
 }
 

@@ -13,12 +13,11 @@ Pretrained::Pretrained(const std::string& name, Console& console)
     model_.generation_config = load_json(*path).dump();
 }
 
-std::vector<int32_t> Pretrained::stop_tokens() const {
+std::vector<int32_t> stop_tokens(const StoredModel& model, const Tokenizer& tokenizer) {
   std::vector<int32_t> tokens;
-  if (const auto eos = tokenizer_->parts().eos) tokens.push_back(*eos);
-  reading(files_.name() + ": eos_token_id", [&] {
-    const Json settings =
-        Json::parse(model_.generation_config.value_or(model_.original_config.value_or("{}")));
+  if (const auto eos = tokenizer.parts().eos) tokens.push_back(*eos);
+  reading("the model's eos_token_id", [&] {
+    const Json settings = Json::parse(model.generation_config.value_or(model.original_config.value_or("{}")));
     for (const Json& id : settings.value("eos_token_id", Json())) tokens.push_back(id);  // one id, or a list
   });
   return tokens;

@@ -19,13 +19,13 @@ class Pretrained {
     return std::make_shared<StoredWeights>(files_, model_);
   }
 
-  // The tokens at which generation ends.
-  std::vector<int32_t> stop_tokens() const;
-
  private:
   ModelFiles files_;
   StoredModel model_;
   TokenizerPointer tokenizer_;
 };
+
+// The tokens at which generation ends.
+std::vector<int32_t> stop_tokens(const StoredModel& model, const Tokenizer& tokenizer);
 
 }  // namespace braid::hf

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "megatron_core/io/checksums.h"
 #include "megatron_core/io/json.h"
 
 namespace braid::hf {
@@ -38,7 +39,10 @@ bool is_buffer(std::string_view name) {
 }  // namespace
 
 StoredWeights::StoredWeights(ModelFiles& files, const StoredModel& model) : map_(model) {
-  for (const std::string& path : weight_files(files)) index(files_.emplace_back(path), model);
+  for (const std::string& path : weight_files(files)) {
+    check_weights(path);
+    index(files_.emplace_back(path), model);
+  }
   if (model.config.tied_output) settle_tied_output(map_.places.at("model.embed_tokens.weight").name);
   for (const auto& [name, shape] : map_.shapes) {
     const auto found = locations_.find(name);
@@ -93,6 +97,16 @@ StoredType StoredWeights::type() const {
   std::set<StoredType> types;
   for (const auto& [name, location] : locations_) types.insert(location.file->type_of(location.name));
   return types.size() == 1 ? *types.begin() : StoredType::Float32;
+}
+
+uint64_t StoredWeights::fingerprint() const {
+  RandomKey hash;
+  for (const auto& [name, location] : locations_) {
+    const Range bytes = location.tensor().bytes;
+    hash =
+        hash.derive(name).derive(MappedFile(location.file->path()).bytes().substr(bytes.begin, bytes.size()));
+  }
+  return hash.bits;
 }
 
 void StoredWeights::read(const ParameterSpec& /*spec*/, const Piece& piece, std::span<float> values) const {

@@ -17,6 +17,8 @@ class StoredWeights final : public WeightSource {
 
   // The narrowest type that holds every tensor exactly.
   StoredType type() const;
+  // Of every tensor's name and stored bytes, however they are spread over files. It reads them all.
+  uint64_t fingerprint() const;
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
 
  private:

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "megatron_core/io/checksums.h"
 #include "megatron_core/io/model_files.h"
 #include "megatron_core/tokenizer/tokenizer.h"
 
@@ -37,6 +38,7 @@ void write_files(const std::string& folder, const StoredAdapter& adapter, Stored
   const SafetensorsWriter weights(folder + "/" + kWeightsFile, shapes, type);
   for (const auto& [name, array] : adapter.tensors) weights.write(name, whole(array.shape), array.values);
   weights.sync();
+  seal_weights(folder + "/" + kWeightsFile);
   for (const StoredAdapter& part : adapter.parts) write_files(folder + "/" + part.path, part, type);
 }
 
@@ -104,6 +106,7 @@ StoredAdapter read_adapter(const std::string& name, Console& console) {
   const auto path = files.find(kWeightsFile);
   if (!path)
     files.refuse_missing("adapter_model.safetensors (braid never reads pickles, such as adapter_model.bin)");
+  check_weights(*path);
   const SafetensorsReader weights(*path);
   std::set<StoredType> types;
   for (const auto& [key, tensor] : weights.tensors()) {

@@ -1,6 +1,7 @@
 #include "parallel/comm/thread_transport.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <numeric>
 #include <thread>
 
@@ -105,10 +106,28 @@ class World {
     const std::scoped_lock lock(mutex_);
     if (!failure_) failure_ = std::current_exception();
     for (auto& [members, group] : groups_) group.abort();
+    changed_.notify_all();
   }
 
-  void rethrow_failure() const {
-    if (failure_) std::rethrow_exception(failure_);
+  void record_end() {
+    const std::scoped_lock lock(mutex_);
+    ++ended_;
+    changed_.notify_all();
+  }
+
+  // Returns, or rethrows the first failure, once that many threads have ended.
+  void await(int threads) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return ended_ == threads || failure_; });
+    if (!failure_) return;
+    const std::chrono::duration<double> grace(options_.grace_s);
+    if (changed_.wait_for(lock, grace, [&] { return ended_ == threads; })) std::rethrow_exception(failure_);
+    try {
+      std::rethrow_exception(failure_);
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "braid: %s\n", error.what());
+      std::_Exit(1);
+    }
   }
 
  private:
@@ -116,6 +135,8 @@ class World {
   std::mutex mutex_;
   std::map<std::pair<std::string, std::vector<int>>, Group> groups_;
   std::exception_ptr failure_;
+  int ended_ = 0;
+  std::condition_variable changed_;
 };
 
 class ThreadTransport final : public Transport {
@@ -151,14 +172,14 @@ void run_on_threads(const ThreadWorld& world, const std::function<void(Transport
   std::vector<std::jthread> threads;
   guarded([&] {
     for (int rank = 0; rank < world.ranks; ++rank) {
-      threads.emplace_back(guarded, [&, rank] {
+      threads.emplace_back([&, rank] {
         ThreadTransport transport(shared, rank);
-        body(transport);
+        guarded([&] { body(transport); });
+        shared.record_end();
       });
     }
   });
-  threads.clear();
-  shared.rethrow_failure();
+  shared.await(static_cast<int>(threads.size()));
 }
 
 }  // namespace braid

@@ -11,10 +11,13 @@ struct ThreadWorld {
   int ranks = 1;
   double timeout_s = 600;  // the longest wait for another rank
   bool spin = false;       // poll briefly before sleeping; for when every rank has a core
+  double grace_s = 10;     // for the others to stop in, once a rank has failed
 };
 
 // Runs `body` on a thread for each rank. If one throws, the others stop at their next transfer, and that
-// first exception is rethrown here. Tensors must be in host memory, and complete when a transfer starts.
+// first exception is rethrown here. A thread cannot be taken back, so if one has not stopped after the grace
+// time, the process prints that exception and exits with status 1. Tensors must be in host memory, and
+// complete when a transfer starts.
 void run_on_threads(const ThreadWorld& world, const std::function<void(Transport&)>& body);
 
 }  // namespace braid

@@ -27,9 +27,12 @@ class Executor {
   void run(std::span<const Action> actions) {
     while (!actions.empty()) {
       const auto transfers = leading_transfers(actions);
+      const auto next = actions.first(std::max<size_t>(transfers.size(), 1));
+      const Timed timed(work_.timeline,
+                        work_.timeline != nullptr ? describe({next.begin(), next.end()}) : "");
       if (transfers.empty()) compute(actions);
       exchange(transfers);
-      actions = actions.subspan(std::max<size_t>(transfers.size(), 1));
+      actions = actions.subspan(next.size());
     }
   }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <thread>
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "parallel/comm/thread_transport.h"
@@ -117,6 +118,16 @@ TEST(ThreadTransport, AWaitEndsAtItsDeadlineAndNamesTheMissingRank) {
   };
   EXPECT_TRUE(fails([&] { run_group(3, Flavor::Sleeping, body, 0.05); },
                     {"rank 0 waited", "for rank 2", "a message of 3", "test group"}));
+}
+
+TEST(ThreadTransport, ARankThatNeverComesBackCannotKeepTheProcessAlive) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto body = [](Transport& transport) {
+    while (transport.rank() == 1) std::this_thread::sleep_for(std::chrono::hours(1));
+    fail("rank 0 gave up");
+  };
+  const ThreadWorld world{.ranks = 2, .grace_s = 0.05};
+  EXPECT_EXIT(run_on_threads(world, body), testing::ExitedWithCode(1), "braid: rank 0 gave up");
 }
 
 TEST(ThreadTransport, RanksThatDisagreeAreCaught) {

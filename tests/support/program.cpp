@@ -11,12 +11,17 @@ namespace braid::test {
 
 std::string source_path(const std::string& relative) { return BRAID_ROOT "/" + relative; }
 
+std::string file_fault(int nth, int signal) {
+  return fmt::format("LD_PRELOAD='{}' FILE_FAULT='{} {}'", BRAID_FILE_FAULTS, nth, signal);
+}
+
 Outcome ProgramTest::braid(const std::string& arguments, const std::string& environment) const {
   const std::string command =
       fmt::format("cd '{0}' && XDG_CACHE_HOME='{0}/cache' {1} '{2}' {3} >stdout 2>stderr", folder.path(),
                   environment, BRAID_PROGRAM, arguments);
   const int status = std::system(command.c_str());
-  return {WEXITSTATUS(status), read_bytes(folder / "stdout"), read_bytes(folder / "stderr")};
+  return {WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status), read_bytes(folder / "stdout"),
+          read_bytes(folder / "stderr")};
 }
 
 testing::AssertionResult ProgramTest::succeeds(const std::string& arguments) const {

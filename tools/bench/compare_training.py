@@ -3,15 +3,14 @@
 import argparse
 import json
 import os
-import random
 import statistics
-import string
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from braid_run import step_seconds, training_command
 from workloads import WORKLOADS
 
 # Fresh pages are costly. With these PyTorch's allocator keeps its memory, and gets it in huge pages.
@@ -49,21 +48,8 @@ def time_braid(side: Side, program: str, name: str, steps: int) -> list[float]:
     workload = WORKLOADS[name]
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        (folder / "text.txt").write_text(
-            "".join(random.choices(string.ascii_letters, k=(steps + 1) * workload.tokens))
-        )
-        data = {
-            "data_prefix": str(folder / "text.txt"),
-            "index_mapping_dir": temporary,
-            "splits_string": "1,0,0",
-        }
-        config = {
-            "trainer": {"accelerator": "cpu", "precision": side.precision, "max_steps": steps},
-            "exp_manager": {"explicit_log_dir": str(folder / "run")},
-            "model": workload.braid_model() | {"data": data},
-        }
-        (folder / "bench.yaml").write_text(json.dumps(config))
-        command = [program, "train", str(folder / "bench.yaml")]
+        command = training_command(program, workload, folder, side.precision, steps)
+        command.append("exp_manager.create_checkpoint_callback=false")
         if workload.lora_rank:  # an adapter needs a base in files, which one short step leaves behind
             base = [
                 f"exp_manager.explicit_log_dir={folder}/base",
@@ -77,9 +63,7 @@ def time_braid(side: Side, program: str, name: str, steps: int) -> list[float]:
                 f"model.peft={{peft_scheme: lora, lora_tuning: {lora}}}",
             ]
         side.run(command, {})
-        return [
-            json.loads(line)["step_s"] for line in (folder / "run/metrics.jsonl").read_text().splitlines()
-        ]
+        return step_seconds(folder)
 
 
 def time_peer(side: Side, name: str, steps: int) -> list[float]:

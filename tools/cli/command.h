@@ -27,7 +27,8 @@ class Command {
 
   std::string name, summary;
   std::vector<Argument> arguments;
-  bool takes_config = false;  // its help then lists the config keys
+  bool takes_config = false;   // its help then lists the config keys
+  bool stopped_early = false;  // set by `run`, if its work is left for another launch to finish
 };
 
 // A command of the form `braid NAME CONFIG [key=value ...]`.

@@ -11,7 +11,7 @@ class Eval final : public ConfigCommand {
  public:
   Eval() {
     name = "eval";
-    summary = "Report the loss on the validation data, of the run's final model or else its base";
+    summary = "Report the loss on the validation data, of the run's final model, newest checkpoint or base";
   }
 
   void run() override {

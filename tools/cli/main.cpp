@@ -1,6 +1,7 @@
 // The `braid` program: parses the command line, runs a command, and turns its outcome into an exit status.
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 
@@ -12,7 +13,7 @@
 namespace braid::cli {
 namespace {
 
-enum ExitStatus { kDone = 0, kFailed = 1, kBadInput = 2 };
+enum ExitStatus { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedEarly = 143 };
 
 void add_argument(CLI::App& parser, const Argument& argument) {
   const auto add = [&]<class T>(T* target) {
@@ -61,7 +62,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     refuse("{}; --help shows the usage", error.what());
   }
-  return kDone;
+  return std::ranges::any_of(commands, &Command::stopped_early) ? kStoppedEarly : kDone;
 }
 
 int report(const char* message, ExitStatus status) {

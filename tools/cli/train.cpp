@@ -1,19 +1,40 @@
+#include <csignal>
+
 #include "tools/cli/command.h"
 #include "training/trainer.h"
 
 namespace braid::cli {
 namespace {
 
+std::atomic<bool> stop_requested;  // a signal's handler can reach nothing but a global
+
+// Schedulers and launchers may send SIGTERM more than once. A second Ctrl-C is a person who will not wait.
+void catch_stop_signals() {
+  for (const int signal : {SIGTERM, SIGINT}) {
+    struct sigaction action{};
+    action.sa_handler = [](int /*signal*/) { stop_requested = true; };
+    action.sa_flags = SA_RESTART | (signal == SIGINT ? static_cast<int>(SA_RESETHAND) : 0);
+    sigaction(signal, &action, nullptr);
+  }
+  // Ctrl-C also ends a `tee` that reads the output, and a quota may be a limit on file size. Neither should
+  // kill the run before it has saved, or said why it cannot.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
 class Train final : public ConfigCommand {
  public:
   Train() {
     name = "train";
-    summary = "Train a model";
+    summary = "Train a model, or go on from the run's newest checkpoint";
   }
 
   void run() override {
+    const TrainOptions options{.stop = &stop_requested};
     Console console(stdout);
-    train(prepare_run(config_path_, overrides_, console), console);
+    Run prepared = prepare_run(config_path_, overrides_, console);
+    catch_stop_signals();
+    stopped_early = train(std::move(prepared), options, console) == Ending::Stopped;
   }
 };
 

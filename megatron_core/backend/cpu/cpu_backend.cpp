@@ -9,6 +9,7 @@
 #include "megatron_core/backend/cpu/gemm.h"
 #include "megatron_core/backend/cpu/kernels.h"
 #include "megatron_core/support/error.h"
+#include "megatron_core/support/memory.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
@@ -49,10 +50,11 @@ class CpuBackend final : public Backend {
   // Fresh pages are costly, and huge ones far less so. They need an aligned address, so the mapping is
   // trimmed.
   std::byte* reserve(int64_t bytes) override {
+    if (const int64_t available = available_host_memory(); bytes > available)
+      throw OutOfMemory(fmt::format("{} MB are free", available >> 20));
     void* mapping =
         mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED)
-      fail("out of memory: the system refused another {} MB of tensors", bytes >> 20);
+    if (mapping == MAP_FAILED) throw OutOfMemory("the system refuses it");
     const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(mapping));
     const int64_t lead = round_up(address, kHugePage) - address;
     std::byte* segment = static_cast<std::byte*>(mapping) + lead;

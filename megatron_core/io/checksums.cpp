@@ -1,0 +1,75 @@
+#include "megatron_core/io/checksums.h"
+
+#include <xxhash.h>
+
+#include <charconv>
+#include <filesystem>
+#include <memory>
+
+#include "megatron_core/io/file.h"
+#include "megatron_core/support/error.h"
+#include "megatron_core/support/text.h"
+
+namespace braid {
+namespace {
+
+constexpr size_t kDigits = 16;
+constexpr size_t kBlockBytes = 1 << 20;
+constexpr size_t kLongestList = 16 << 20;
+
+}  // namespace
+
+uint64_t checksum_of(const std::string& path) {
+  const std::unique_ptr<XXH64_state_t, XXH_errorcode (*)(XXH64_state_t*)> state(XXH64_createState(),
+                                                                                XXH64_freeState);
+  XXH64_reset(state.get(), 0);
+  File file(path, File::Mode::Read);
+  for (std::string block; !(block = file.read(kBlockBytes)).empty();)
+    XXH64_update(state.get(), block.data(), block.size());
+  return XXH64_digest(state.get());
+}
+
+void write_checksums(const std::string& folder, const Checksums& sums) {
+  std::string text;
+  for (const auto& [name, sum] : sums) text += fmt::format("{:016x}  {}\n", sum, name);
+  write_file(folder + "/" + kChecksumsFile, text);
+}
+
+Checksums read_checksums(const std::string& folder) {
+  File file(folder + "/" + kChecksumsFile, File::Mode::Read);
+  Checksums sums;
+  for (const std::string& line : split(file.read(std::min<size_t>(file.size(), kLongestList)), '\n')) {
+    if (line.empty()) continue;
+    uint64_t sum = 0;
+    const char* digits = line.data();
+    if (line.size() <= kDigits + 2 ||
+        std::from_chars(digits, digits + kDigits, sum, 16).ptr != digits + kDigits ||
+        line.find('/') != std::string::npos) {
+      refuse("{} is not a list of checksums", file.path());
+    }
+    sums[std::string(trim(line.substr(kDigits)))] = sum;
+  }
+  return sums;
+}
+
+void seal_weights(const std::string& path) {
+  const std::filesystem::path file(path);
+  write_checksums(file.parent_path(), {{file.filename(), checksum_of(path)}});
+}
+
+void check_weights(const std::string& path) {
+  const std::filesystem::path file(path);
+  const std::string list = file.parent_path() / kChecksumsFile;
+  if (!path_exists(list)) return;
+  Checksums sums;
+  try {
+    sums = read_checksums(file.parent_path());
+  } catch (const InputError&) {
+    return;  // someone else's file of that name
+  }
+  if (const auto sum = sums.find(file.filename()); sum != sums.end() && sum->second != checksum_of(path))
+    refuse("{} is damaged: it differs from its checksum. If you changed it on purpose, delete {}", path,
+           list);
+}
+
+}  // namespace braid

@@ -1,0 +1,18 @@
+// Running out of memory with an explanation, rather than being killed for it.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+
+namespace braid {
+
+class OutOfMemory : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// The bytes that this process can still take: what the machine has free, within its container's limit. Linux
+// would promise more, and end the process when it came to use them.
+std::int64_t available_host_memory();
+
+}  // namespace braid

@@ -1,0 +1,41 @@
+// What one rank did and when, by the host's clock.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "megatron_core/support/pinned.h"
+
+namespace braid {
+
+using Clock = std::chrono::steady_clock;
+
+inline double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+struct TimeSpan {
+  std::string name;
+  Clock::time_point begin, end;
+};
+
+using Timeline = std::vector<TimeSpan>;
+
+// Puts its own lifetime on a timeline, unless that is null.
+class Timed : Pinned {
+ public:
+  Timed(Timeline* timeline, std::string name)
+      : timeline_(timeline), index_(timeline != nullptr ? timeline->size() : 0) {
+    if (timeline_ != nullptr) timeline_->push_back({std::move(name), Clock::now()});
+  }
+  ~Timed() {
+    if (timeline_ != nullptr) (*timeline_)[index_].end = Clock::now();
+  }
+
+ private:
+  Timeline* timeline_;
+  size_t index_;
+};
+
+}  // namespace braid

@@ -1,0 +1,157 @@
+// When a rank stalls, drifts or runs out of memory, the run ends, says why, and saves nothing wrong.
+#include <algorithm>
+#include <cmath>
+#include <thread>
+
+#include "megatron_core/io/json.h"
+#include "tests/support/helpers.h"
+#include "tests/support/tiny_run.h"
+#include "training/checkpoint/replicas.h"
+#include "training/trainer.h"
+
+namespace braid::test {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+class Failures : public testing::Test {
+ protected:
+  Ending train_with(Texts overrides, const TrainOptions& options = {}) const {
+    overrides.push_back("exp_manager.explicit_log_dir=" + folder / "run");
+    overrides.push_back("model.data.index_mapping_dir=" + folder / "cache");
+    overrides.push_back("model.data.data_prefix=" + folder.write("text.txt", std::string(300, 'x')));
+    const std::string config =
+        folder.write("run.yaml",
+                     "trainer: {precision: 32, max_steps: 4, val_check_interval: 1, threads: 1}\n"
+                     "model: {num_layers: 4, hidden_size: 8, num_attention_heads: 2, encoder_seq_length: 8, "
+                     "global_batch_size: 4}");
+    return train(prepare_run(config, overrides, silent_console()), options, silent_console());
+  }
+
+  bool has_saved(int step) const {
+    return path_exists(folder / fmt::format("run/checkpoints/step-{:08}", step));
+  }
+
+  // Calls `action` on one rank's thread at the first message of that kind after step 1 has been saved.
+  RankHooks after_first_save(int rank, const std::string& operation,
+                             const std::function<void(Device&, const Message&)>& action) const {
+    return {.wrap_transport = [=, this](Transport& inner, Device& device) {
+      return make_strict(inner, device,
+                         [=, this, &device, done = inner.rank() != rank](const Message& message) mutable {
+                           if (done || message.operation != operation || !has_saved(1)) return;
+                           done = true;
+                           action(device, message);
+                         });
+    }};
+  }
+
+  TemporaryFolder folder;
+};
+
+TEST_F(Failures, AWaitNamesTheMissingRankTheOperationAndTheStep) {
+  const RankHooks stall =
+      after_first_save(1, "reduce_scatter", [](Device& /*device*/, const Message& /*message*/) {
+        std::this_thread::sleep_for(std::chrono::seconds(5));
+      });
+  const Texts overrides = layout(1, 2, 1, {"trainer.timeout_s=3", "model.optim.distributed=true"});
+  EXPECT_TRUE(fails([&] { train_with(overrides, {.hooks = stall}); },
+                    {"at step 2", "rank 0 waited 3 s for rank 1", "reduce-scatter", "data group"}));
+}
+
+TEST_F(Failures, ANonFiniteGradientOnOneStageStopsAllAndIsNeverSaved) {
+  const RankHooks spoil = after_first_save(2, "send", [](Device& device, const Message& message) {
+    device.run(op::Fill{.out = message.in, .value = NAN});
+  });
+  EXPECT_TRUE(fails([&] { train_with(layout(1, 1, 4), {.hooks = spoil}); }, {"at step 2", "nan"}));
+  EXPECT_FALSE(has_saved(2));
+  EXPECT_EQ(train_with(layout(1, 1, 4)), Ending::Finished);
+}
+
+TEST_F(Failures, WeightsThatAnUpdateHasOverflowedAreNeverSaved) {
+  EXPECT_TRUE(
+      fails([&] { train_with({"model.optim={lr: 3e38, weight_decay: 10}", "trainer.limit_val_batches=0"}); },
+            {"at step 1", "is not finite"}));
+  EXPECT_FALSE(has_saved(1));
+}
+
+TEST_F(Failures, AStopThatRanksHearOfAtDifferentTimesIsOneDecision) {
+  std::atomic<bool> stop;
+  const RankHooks request =
+      after_first_save(3, "all_reduce", [&](Device& /*device*/, const Message& /*message*/) { stop = true; });
+  EXPECT_EQ(train_with(layout(1, 2, 3, {"exp_manager.checkpoint_callback_params.save_top_k=-1"}),
+                       {.stop = &stop, .hooks = request}),
+            Ending::Stopped);
+  EXPECT_TRUE(has_saved(2));
+  EXPECT_FALSE(has_saved(3));
+}
+
+TEST_F(Failures, ALongStretchWithoutValidationIsSavedAllTheSame) {
+  const Texts overrides = layout(1, 2, 1, {"trainer.val_check_interval=1000"});
+  train_with(overrides, {.longest_unsaved_s = 0});
+  EXPECT_TRUE(has_saved(3));
+}
+
+TEST_F(Failures, RunningOutOfMemorySaysWhatNeededHowMuchAndWhatWouldHelp) {
+  EXPECT_TRUE(fails(
+      [&] { train_with(layout(1, 2, 1, {"model={hidden_size: 1048576, override_vocab_size: 16000000}"})); },
+      {"out of memory for the weights", "MB", "model.optim.distributed=true"}));
+  EXPECT_TRUE(fails(
+      [&] {
+        train_with(
+            {"model={num_layers: 1, hidden_size: 2, ffn_hidden_size: 2000000, global_batch_size: 131072, "
+             "micro_batch_size: 131072}"});
+      },
+      {"out of memory for the work of step 1", "fp32[1048576, 2000000] needs 8000000 MB",
+       "model.micro_batch_size"}));
+}
+
+TEST_F(Failures, ATraceHasATrackForEachRankWithItsActions) {
+  train_with(layout(1, 2, 2, {"trainer.trace_steps=[2]", "model.micro_batch_size=1"}),
+             {.hooks = strict_hooks()});
+  EXPECT_FALSE(path_exists(folder / "run/traces/step-00000001.json"));
+  std::map<int, std::string> tracks;
+  const Json trace = load_json(folder / "run/traces/step-00000002.json");
+  for (const Json& event : trace.at("traceEvents")) {
+    if (event["ph"] == "X") {
+      EXPECT_GE(event["dur"], 0);
+    }
+    tracks[event["tid"]] += event.value("args", event)["name"].get<std::string>() + "|";
+  }
+  ASSERT_EQ(tracks.size(), 4);
+  EXPECT_TRUE(mentions(
+      tracks[1], {"rank 1, stage 0|step 2|", "|F0|sF0|F1|sF1 rB0|B0|W0|", "|update|validation|checkpoint|"}));
+  EXPECT_TRUE(mentions(tracks[2], {"rank 2, stage 1|", "|rF0|F0|B0|W0|sB0 rF1|"}));
+}
+
+TEST(Replicas, ThatDifferInOneValueAreNamed) {
+  struct Case {
+    Texts layout;
+    std::string parameter, group;
+  };
+  for (const Case& drift : {Case{layout(1, 3, 1), "model.layers.2.mlp.down_proj.weight", "data group"},
+                            Case{layout(2, 1, 1), "model.norm.bias", "tensor group"},
+                            Case{layout(1, 1, 3), "model.embed_tokens.weight", "embedding group"}}) {
+    const braid::Run run = tiny_run(drift.layout);
+    const auto rank = [&](Engine& engine, const RankContext& context) {
+      take_step(engine, run, context, 1);
+      const Parameters parameters = engine.model().parameters();
+      EXPECT_NO_THROW(checkpoint::require_equal_replicas(parameters, context));
+      context.barrier();
+      if (context.groups.world().rank() == context.groups.world().size() - 1) {
+        const Lease weight(**std::ranges::find(parameters, drift.parameter, &Parameter::name),
+                           ParameterStore::Part::Weight);
+        context.device.scale(weight->flat().slice_rows({5, 6}), 1.000001F);
+      }
+      checkpoint::require_equal_replicas(parameters, context);
+    };
+    EXPECT_TRUE(fails([&] { with_engines(run, rank); }, {drift.parameter, drift.group}));
+  }
+}
+
+TEST(Pipelines, TakeANewLengthInEachMicroBatchOverFourStages) {
+  EXPECT_TRUE(
+      verifies(layout(2, 1, 4, {"model={num_layers: 4, sequence_parallel: true, encoder_seq_length: 40}"})));
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,70 @@
+#include "training/checkpoint/checkpoint_config.h"
+
+#include <array>
+#include <cmath>
+
+#include "megatron_core/support/text.h"
+
+namespace braid {
+namespace {
+
+// Each has one meaning here. They are keys so that a config that asks for another is refused.
+void declare_monitor(const config::Section& callback, std::string& monitor, std::string& mode) {
+  callback.choice("monitor", monitor, {{"val_loss", "val_loss"}, {"validation_loss", "val_loss"}},
+                  "What is compared.");
+  callback.choice("mode", mode, {{"min", "min"}}, "Lower is better.");
+}
+
+}  // namespace
+
+void CheckpointConfig::declare(const config::Section& manager) {
+  manager.key("create_checkpoint_callback", enabled, "Write checkpoints.");
+  manager.key("resume_if_exists", resume,
+              "Go on from the run folder's newest checkpoint. If false, refuse such a folder.");
+  manager.key("resume_ignore_no_checkpoint", may_start_afresh,
+              "Start at step 1 if there is none. If false, refuse.");
+  const config::Section callback = manager.section("checkpoint_callback_params");
+  callback
+      .key("every_n_train_steps", interval,
+           "Steps between checkpoints. 0: at each val_check_interval, and after 30 minutes without one.")
+      .at_least(0);
+  callback
+      .key("save_top_k", keep_best,
+           "Keep this many of the best, or without validation the newest, and always the latest. -1: all.")
+      .at_least(-1);
+  callback.key("save_best_model", final_is_best,
+               "Make final/ the step with the lowest val_loss, not the last.");
+  callback.key("async_save", in_background, "Write from a copy in memory while training goes on.");
+  declare_monitor(callback, monitor, mode);
+}
+
+void StoppingConfig::declare(const config::Section& root) {
+  root.section("trainer").key("max_time", max_time,
+                              "Save and exit this long after each launch: DD:HH:MM:SS, HH:MM:SS or seconds.");
+  const config::Section manager = root.section("exp_manager");
+  manager.key("create_early_stopping_callback", early, "End the run when val_loss has stopped falling.");
+  const config::Section callback = manager.section("early_stopping_callback_params");
+  callback.key("min_delta", min_delta, "The least fall below the best so far that counts.").at_least(0);
+  callback.key("patience", patience, "Validations in a row without one, after which the run ends.")
+      .at_least(0);
+  callback.key("verbose", verbose, "Say so after each validation that uses up patience.");
+  callback.key("strict", strict, "Refuse a run that has nothing to validate on.");
+  declare_monitor(callback, monitor, mode);
+}
+
+double StoppingConfig::seconds_allowed() const {
+  if (!max_time) return INFINITY;
+  constexpr std::array<double, 4> kUnits{1, 60, 3600, 86400};
+  const std::vector<std::string> parts = split(*max_time, ':');
+  double seconds = 0;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const double count = parse_number(parts[parts.size() - 1 - i]).value_or(-1);
+    // Two parts could be hours and minutes, or minutes and seconds.
+    if (count < 0 || parts.size() == 2 || parts.size() > kUnits.size())
+      config::conflict({"trainer.max_time"}, "write the time as DD:HH:MM:SS, as HH:MM:SS, or in seconds");
+    seconds += count * kUnits[i];
+  }
+  return seconds;
+}
+
+}  // namespace braid

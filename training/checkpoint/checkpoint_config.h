@@ -1,0 +1,38 @@
+// The settings for saving and resuming, and for stopping before the budget is spent.
+#pragma once
+
+#include "megatron_core/config/schema.h"
+#include "megatron_core/support/range.h"
+
+namespace braid {
+
+struct CheckpointConfig {
+  bool enabled = true;
+  bool resume = true;
+  bool may_start_afresh = true;
+  int64_t interval = 0;
+  int64_t keep_best = 2;
+  bool final_is_best = false;
+  bool in_background = false;
+  std::string monitor = "val_loss";
+  std::string mode = "min";
+
+  void declare(const config::Section& manager);
+};
+
+struct StoppingConfig {
+  std::optional<std::string> max_time;
+  bool early = false;
+  double min_delta = 0.001;
+  int64_t patience = 10;
+  bool verbose = false;
+  bool strict = false;
+  std::string monitor = "val_loss";
+  std::string mode = "min";
+
+  void declare(const config::Section& root);
+  // Infinite without a max_time. Refuses one that is not a time.
+  double seconds_allowed() const;
+};
+
+}  // namespace braid

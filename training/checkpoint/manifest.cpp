@@ -1,0 +1,122 @@
+#include "training/checkpoint/manifest.h"
+
+#include <algorithm>
+#include <array>
+
+#include "megatron_core/io/json.h"
+#include "megatron_core/support/text.h"
+
+namespace braid::checkpoint {
+namespace {
+
+constexpr std::array<std::string_view, 3> kKinds{"master", "moment1", "moment2"};
+constexpr int64_t kLargestCount = int64_t{1} << 60;
+constexpr int64_t kLargestExtent = int64_t{1} << 30;
+
+Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+int64_t count_in(const Json& object, const char* key, int64_t most) {
+  const auto count = get_or<int64_t>(object, key, -1);
+  if (count < 0 || count > most) refuse("{} is missing or out of range", key);
+  return count;
+}
+
+Progress parse_progress(const Json& json) {
+  return {.step = count_in(json, "step", kLargestCount >> 24),
+          .samples = count_in(json, "samples", kLargestCount),
+          .updates = count_in(json, "updates", kLargestCount),
+          .loss_scale = json.at("loss_scale"),
+          .val_loss = get_optional<double>(json, "val_loss"),
+          .validation_samples = count_in(json, "validation_samples", kLargestCount),
+          .lowest_val_loss = get_optional<double>(json, "lowest_val_loss"),
+          .reference_val_loss = get_optional<double>(json, "reference_val_loss"),
+          .stale_validations = count_in(json, "stale_validations", kLargestCount)};
+}
+
+}  // namespace
+
+// Lightning's rule, which NeMo uses.
+void Progress::record_validation(double loss, int64_t samples_validated, const StoppingConfig& stopping) {
+  if (std::exchange(validation_samples, samples_validated) != samples_validated)
+    lowest_val_loss = reference_val_loss = std::nullopt;
+  val_loss = loss;
+  lowest_val_loss = std::min(loss, lowest_val_loss.value_or(loss));
+  const bool has_fallen = !reference_val_loss || loss < *reference_val_loss - stopping.min_delta;
+  if (has_fallen) reference_val_loss = loss;
+  stale_validations = has_fallen ? 0 : stale_validations + 1;
+}
+
+bool Progress::stops_early(const StoppingConfig& stopping) const {
+  return stopping.early && stale_validations >= std::max<int64_t>(stopping.patience, 1);
+}
+
+std::string manifest_text(const Manifest& manifest) {
+  const Progress& progress = manifest.progress;
+  // As text, because many JSON readers would round such numbers.
+  const auto hex = [](uint64_t value) { return fmt::format("{:016x}", value); };
+  Json json{{"format_version", kFormatVersion},
+            {"step", progress.step},
+            {"samples", progress.samples},
+            {"updates", progress.updates},
+            {"loss_scale", progress.loss_scale},
+            {"val_loss", or_null(progress.val_loss)},
+            {"validation_samples", progress.validation_samples},
+            {"lowest_val_loss", or_null(progress.lowest_val_loss)},
+            {"reference_val_loss", or_null(progress.reference_val_loss)},
+            {"stale_validations", progress.stale_validations},
+            {"fingerprints",
+             {{"base", hex(manifest.fingerprints.base)},
+              {"training_data", hex(manifest.fingerprints.training_data)},
+              {"validation_data", hex(manifest.fingerprints.validation_data)}}},
+            {"parts", manifest.parts},
+            {"moments", manifest.moments}};
+  for (const LogicalTensor& tensor : manifest.tensors)
+    json["tensors"][tensor.name] = {{"rows", tensor.rows}, {"columns", tensor.columns}};
+  return json.dump(1) + "\n";
+}
+
+Manifest read_manifest(const std::string& folder) {
+  const std::string path = folder + "/" + kManifestFile;
+  const Json json = load_json(path);
+  if (json.is_object() && json.value("format_version", Json()).is_number() &&
+      json["format_version"] > kFormatVersion) {
+    throw NewerFormat(fmt::format("{} has format version {}, and this braid reads up to {}; use a newer one",
+                                  folder, json["format_version"].dump(), kFormatVersion));
+  }
+  Manifest manifest;
+  reading(path, [&] {
+    count_in(json, "format_version", kFormatVersion);
+    const auto fingerprint = [&](const char* key) {
+      return std::strtoull(json.at("fingerprints").at(key).get<std::string>().c_str(), nullptr, 16);
+    };
+    manifest = {
+        .progress = parse_progress(json),
+        .fingerprints = {fingerprint("base"), fingerprint("training_data"), fingerprint("validation_data")},
+        .parts = static_cast<int>(count_in(json, "parts", 1 << 24)),
+        .moments = static_cast<int>(count_in(json, "moments", kKinds.size() - 1))};
+    for (const auto& item : json.at("tensors").items()) {
+      manifest.tensors.push_back({item.key(), count_in(item.value(), "rows", kLargestExtent),
+                                  count_in(item.value(), "columns", kLargestExtent)});
+    }
+  });
+  return manifest;
+}
+
+std::string part_name(int rank) { return fmt::format("part-{:05}.safetensors", rank); }
+
+std::string block_key(int kind, const Piece& block) {
+  return fmt::format("{}/{}/{}/{}", kKinds.at(kind), block.name, block.rows.begin, block.columns.begin);
+}
+
+BlockPlace parse_block_key(const std::string& key) {
+  if (const std::vector<std::string> names = split(key, '/'); names.size() == 4) {
+    const BlockPlace place{static_cast<int>(std::ranges::find(kKinds, names[0]) - kKinds.begin()), names[1],
+                           parse_integer(names[2]).value_or(-1), parse_integer(names[3]).value_or(-1)};
+    const Range extent{0, kLargestExtent};
+    if (place.kind < std::ssize(kKinds) && extent.contains(place.row) && extent.contains(place.column))
+      return place;
+  }
+  refuse("'{:.200}' is not the name of a block of a tensor", key);
+}
+
+}  // namespace braid::checkpoint

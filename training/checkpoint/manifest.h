@@ -1,0 +1,74 @@
+// What a checkpoint says of itself, and the names of its files and tensors. docs/checkpoints.md has the
+// format.
+#pragma once
+
+#include <optional>
+
+#include "megatron_core/module/logical.h"
+#include "megatron_core/support/error.h"
+#include "training/checkpoint/checkpoint_config.h"
+
+namespace braid::checkpoint {
+
+inline constexpr int kFormatVersion = 1;
+inline constexpr const char* kManifestFile = "manifest.json";
+inline constexpr const char* kConfigFile = "config.yaml";
+
+// Where a run stands after a step.
+struct Progress {
+  int64_t step = 0;
+  int64_t samples = 0;  // the data position
+  int64_t updates = 0;  // a step with nothing to score makes none
+  double loss_scale = 1;
+  std::optional<double> val_loss;  // this step's
+  int64_t validation_samples = 0;  // on which that and the following were measured
+  std::optional<double> lowest_val_loss;
+  // Early stopping's: the last loss that counted as a fall, and the validations since.
+  std::optional<double> reference_val_loss;
+  int64_t stale_validations = 0;
+
+  // A loss on another number of samples than the last starts all comparisons afresh.
+  void record_validation(double loss, int64_t samples_validated, const StoppingConfig& stopping);
+  bool is_best() const { return val_loss && val_loss == lowest_val_loss; }
+  bool stops_early(const StoppingConfig& stopping) const;
+};
+
+// Of what a checkpoint depends on and does not hold.
+struct Fingerprints {
+  uint64_t base = 0;
+  uint64_t training_data = 0;
+  uint64_t validation_data = 0;
+};
+
+struct Manifest {
+  Progress progress;
+  Fingerprints fingerprints;
+  int parts = 0;
+  int moments = 0;
+  std::vector<LogicalTensor> tensors;  // those that train
+};
+
+// A checkpoint from a later version of braid.
+class NewerFormat : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+std::string manifest_text(const Manifest& manifest);
+Manifest read_manifest(const std::string& folder);
+
+std::string part_name(int rank);
+// `kind` is a StateBlock's.
+std::string block_key(int kind, const Piece& block);
+
+struct BlockPlace {
+  int kind = 0;
+  std::string tensor;
+  int64_t row = 0;
+  int64_t column = 0;
+};
+
+// Refuses any other text.
+BlockPlace parse_block_key(const std::string& key);
+
+}  // namespace braid::checkpoint

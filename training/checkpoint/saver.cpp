@@ -1,0 +1,125 @@
+#include "training/checkpoint/saver.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "megatron_core/io/checksums.h"
+#include "parallel/gather_numbers.h"
+#include "training/checkpoint/replicas.h"
+
+namespace braid::checkpoint {
+namespace {
+
+using Values = std::function<std::vector<float>(size_t block)>;
+
+struct NamedBlock {
+  std::string key;
+  int64_t rows, columns;
+};
+
+// Returns the checksum of what the file then holds.
+uint64_t write_part(const std::string& folder, int rank, const std::vector<NamedBlock>& blocks,
+                    const Values& values_of) {
+  make_folders(folder);
+  const std::string path = folder + "/" + part_name(rank);
+  std::map<std::string, std::vector<int64_t>> shapes;
+  for (const NamedBlock& block : blocks) shapes[block.key] = {block.rows, block.columns};
+  const SafetensorsWriter file(path, shapes, StoredType::Float32);
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    const std::vector<float> values = values_of(i);
+    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+      fail("{} is not finite, so no checkpoint is written; a lower model.optim.lr may help", blocks[i].key);
+    file.write(blocks[i].key, {{0, blocks[i].rows}, {0, blocks[i].columns}}, values);
+  }
+  file.sync();
+  return checksum_of(path);
+}
+
+template <class T>
+bool is_ready(const std::future<T>& future) {
+  return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+}  // namespace
+
+Saver::Saver(const Run& run, const Fingerprints& fingerprints, const Shelf& shelf, const RankContext& context,
+             Console& console)
+    : run_(run),
+      shelf_(shelf),
+      context_(context),
+      console_(console),
+      manifest_{.fingerprints = fingerprints,
+                .parts = context.groups.world().size(),
+                .moments = run.config.optimizer.moments()} {
+  if (context.groups.world().rank() == 0) manifest_.tensors = run.config.trainable_tensors();
+}
+
+void Saver::save(Engine& engine, const Progress& progress) {
+  const auto start = Clock::now();
+  finish();
+  require_equal_replicas(engine.model().parameters(), context_);
+  manifest_.progress = progress;
+  const std::string folder = shelf_.partial_path_of(progress.step);
+  const int rank = context_.groups.world().rank();
+  const std::vector<StateBlock> state = engine.optimizer().state();
+  std::vector<NamedBlock> blocks;
+  blocks.reserve(state.size());
+  for (const auto& [kind, piece, values] : state)
+    blocks.push_back({block_key(kind, piece), piece.rows.size(), piece.columns.size()});
+  const Values download = [&](size_t block) { return context_.device.download(state[block].values); };
+
+  if (run_.config.checkpoints.in_background) {
+    std::vector<std::vector<float>> copy(state.size());
+    for (size_t block = 0; block < state.size(); ++block) copy[block] = download(block);
+    part_ = std::async(std::launch::async, [folder, rank, blocks, copy = std::move(copy)]() mutable {
+      return write_part(folder, rank, blocks, [&](size_t block) { return std::move(copy[block]); });
+    });
+    waited_ = seconds_since(start);
+    return;
+  }
+  std::promise<uint64_t> written;
+  written.set_value(write_part(folder, rank, blocks, download));
+  part_ = written.get_future();
+  waited_ = seconds_since(start);
+  finish();
+}
+
+void Saver::poll() {
+  if (publication_.valid() && is_ready(publication_)) publication_.get();
+  if (part_.valid() && !any_rank(context_.groups.world(), context_.device, {!is_ready(part_)})[0])
+    collect_parts();
+}
+
+void Saver::finish() {
+  if (part_.valid()) collect_parts();
+  if (publication_.valid()) publication_.get();
+}
+
+void Saver::collect_parts() {
+  std::vector<uint64_t> sums = gather_numbers(context_.groups.world(), context_.device, {part_.get()});
+  if (context_.groups.world().rank() != 0) return;
+  publication_ =
+      std::async(std::launch::async, &Saver::publish_parts, this, manifest_, std::move(sums), waited_);
+}
+
+// Until the rename nothing looks like a checkpoint, and after it all of one is on the disk.
+void Saver::publish_parts(const Manifest& manifest, const std::vector<uint64_t>& part_sums,
+                          double waited) const {
+  const int64_t step = manifest.progress.step;
+  const std::string folder = shelf_.partial_path_of(step);
+  Checksums sums;
+  for (int rank = 0; rank < manifest.parts; ++rank) sums[part_name(rank)] = part_sums[rank];
+  for (const auto& [name, text] :
+       {std::pair{kManifestFile, manifest_text(manifest)}, {kConfigFile, run_.resolved_yaml}}) {
+    write_file(folder + "/" + name, text);
+    sums[name] = checksum_of(folder + "/" + name);
+  }
+  write_checksums(folder, sums);
+  publish(folder, shelf_.path_of(step));
+  console_.line(fmt::format("saved {}; training waited {:.2f} s", shelf_.path_of(step), waited));
+
+  const CheckpointConfig& config = run_.config.checkpoints;
+  shelf_.prune(config.keep_best == 0 && config.final_is_best ? 1 : config.keep_best);
+}
+
+}  // namespace braid::checkpoint
