@@ -1,5 +1,7 @@
 #include "megatron_core/io/safetensors.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -61,6 +63,14 @@ void widen(const char* bytes, std::span<float> values) {
     bytes += sizeof half.bits;
     value = static_cast<float>(half);
   }
+}
+
+// Weights are read once. Left mapped, their pages would count towards the process's memory for the whole run.
+void release_pages(std::string_view file, Range bytes) {
+  constexpr int64_t kLargestPage = 1 << 16;
+  const int64_t begin = round_up(bytes.begin, kLargestPage);
+  const int64_t end = bytes.end / kLargestPage * kLargestPage;
+  if (begin < end) madvise(const_cast<char*>(file.data()) + begin, end - begin, MADV_DONTNEED);
 }
 
 StoredTensor parse_entry(const Json& entry, Range data, const std::string& place) {
@@ -139,13 +149,16 @@ StoredType SafetensorsReader::type_of(const std::string& name) const {
 
 void SafetensorsReader::read(const std::string& name, Block block, std::span<float> values) const {
   const StoredType type = type_of(name);
+  Range touched;
   for_runs(tensors_.at(name), type_name(type).bytes, block,
            [&](int64_t offset, int64_t first, int64_t count) {
              const char* bytes = file_.bytes().data() + offset;
              if (type == StoredType::Float32) std::memcpy(&values[first], bytes, count * sizeof(float));
              if (type == StoredType::BFloat16) widen<BFloat16>(bytes, values.subspan(first, count));
              if (type == StoredType::Float16) widen<Float16>(bytes, values.subspan(first, count));
+             touched = {first == 0 ? offset : touched.begin, offset + count * type_name(type).bytes};
            });
+  release_pages(file_.bytes(), touched);
 }
 
 SafetensorsWriter::SafetensorsWriter(const std::string& path,
