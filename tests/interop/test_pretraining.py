@@ -31,7 +31,8 @@ ARCHITECTURES = {
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_loss_and_gradients_equal_pytorchs(braid, architecture, layout):
     model_type, settings = ARCHITECTURES[architecture]
-    text = (TEXT * 2).encode()[: SAMPLES * LENGTH + 1]  # one global batch, so its order does not matter
+    # One global batch, so its order does not matter. The cut falls where each character is one byte.
+    text = (TEXT + " It never changes what the run computes.").encode()[: SAMPLES * LENGTH + 1]
     (braid.folder / "text.txt").write_bytes(text)
     sizes = {"num_layers": 3, "hidden_size": 32, "num_attention_heads": 4, "ffn_hidden_size": 45}
     batch = {"encoder_seq_length": LENGTH, "global_batch_size": SAMPLES, "init_method_std": 0.1}
