@@ -77,6 +77,9 @@ class RankLoop {
     engine_.optimizer().load(checkpoint::SavedState(saved, 0, run_.initial_weights));
     engine_.optimizer().load_moments({&first, &second}, saved->manifest().progress.updates);
     progress_ = saved->manifest().progress;
+    // Files that stay open keep their room on the disk, also once they are pruned.
+    context_.barrier();
+    if (leads_) launch_.resumed.reset();
   }
 
   // All ranks see the same numbers, so they stop here together, and can still publish what they are saving.
@@ -202,15 +205,21 @@ Ending train(Run run, const TrainOptions& options, Console& console) {
         fmt::format("this run has finished already; its model is in {}", folder.paths().final_model()));
     return Ending::Finished;
   }
-  const checkpoint::CheckpointPointer resumed = folder.begin(fingerprints);
+  checkpoint::CheckpointPointer resumed = folder.begin(fingerprints);
   const Progress start = resumed ? resumed->manifest().progress : Progress();
   run.budget = Budget(run.config.trainer, run.data, start.step, start.samples);
   describe_run(run, console);
   if (resumed) console.line("resuming from " + resumed->folder());
 
   Reporter reporter(folder.paths(), run, start.step, console);
-  Launch shared{run,          options, folder,   console,
-                fingerprints, resumed, reporter, std::vector<Timeline>(run.config.layout.devices)};
+  Launch shared{.run = run,
+                .options = options,
+                .folder = folder,
+                .console = console,
+                .fingerprints = fingerprints,
+                .resumed = std::move(resumed),
+                .reporter = reporter,
+                .timelines = std::vector<Timeline>(run.config.layout.devices)};
   const auto rank = [&](const RankContext& context) {
     Progress progress;
     try {

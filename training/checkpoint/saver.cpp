@@ -80,7 +80,6 @@ void Saver::save(Engine& engine, const Progress& progress) {
   std::promise<uint64_t> written;
   written.set_value(write_part(folder, rank, blocks, download));
   part_ = written.get_future();
-  waited_ = seconds_since(start);
   finish();
 }
 
@@ -116,9 +115,9 @@ void Saver::publish_parts(const Manifest& manifest, const std::vector<uint64_t>&
   }
   write_checksums(folder, sums);
   publish(folder, shelf_.path_of(step));
-  console_.line(fmt::format("saved {}; training waited {:.2f} s", shelf_.path_of(step), waited));
-
   const CheckpointConfig& config = run_.config.checkpoints;
+  const std::string cost = config.in_background ? fmt::format("; training waited {:.2f} s", waited) : "";
+  console_.line("saved " + shelf_.path_of(step) + cost);
   shelf_.prune(config.keep_best == 0 && config.final_is_best ? 1 : config.keep_best);
 }
 
