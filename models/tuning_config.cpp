@@ -50,9 +50,9 @@ const char* name_of(Scheme scheme) { return kSchemeNames[static_cast<size_t>(sch
 
 void TuningConfig::declare(const config::Section& model) {
   const config::Section peft = model.section("peft");
-  std::vector<std::pair<std::string, Scheme>> schemes;
-  for (size_t index = 0; index < static_cast<size_t>(Scheme::Tasks); ++index)
-    schemes.emplace_back(kSchemeNames[index], static_cast<Scheme>(index));
+  std::vector<std::pair<std::string, Scheme>> schemes(static_cast<size_t>(Scheme::Tasks));
+  for (size_t index = 0; index < schemes.size(); ++index)
+    schemes[index] = {kSchemeNames[index], static_cast<Scheme>(index)};
   peft.choice("peft_scheme", scheme, schemes,
               "What trains on a frozen base. With none, every weight trains.");
   peft.key("restore_from_path", restore_from_path,

@@ -65,12 +65,12 @@ TEST(Prompts, FindTheFirstStageForEveryO2SettingOfBaseAndEncoder) {
   std::vector<std::vector<double>> losses;
   for (const bool base : {false, true}) {
     for (const bool encoder : {false, true}) {
-      const Texts overrides = layout(1, 1, 3,
-                                     {"trainer.precision=bf16", "model.position_embedding_type=rope",
-                                      "model.peft={peft_scheme: ptuning, p_tuning: {virtual_tokens: 4, "
-                                      "embedding_dim: 9, bottleneck_dim: 7}}",
-                                      fmt::format("model.megatron_amp_O2={}", base),
-                                      fmt::format("model.peft.megatron_amp_O2={}", encoder)});
+      const Texts overrides = layout(
+          1, 1, 3,
+          {"trainer.precision=bf16", "model.position_embedding_type=rope", "model.peft.peft_scheme=ptuning",
+           "model.peft.p_tuning={virtual_tokens: 4, embedding_dim: 9, bottleneck_dim: 7}",
+           fmt::format("model.megatron_amp_O2={}", base),
+           fmt::format("model.peft.megatron_amp_O2={}", encoder)});
       EXPECT_TRUE(verifies(overrides));
       const braid::Run run = tiny_run(overrides);
       std::vector<double>& own = losses.emplace_back();
