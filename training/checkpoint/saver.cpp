@@ -10,7 +10,7 @@
 namespace braid::checkpoint {
 namespace {
 
-using Values = std::function<std::vector<float>(size_t block)>;
+using Values = std::function<std::span<const float>(size_t block)>;
 
 struct NamedBlock {
   std::string key;
@@ -26,7 +26,7 @@ uint64_t write_part(const std::string& folder, int rank, const std::vector<Named
   for (const NamedBlock& block : blocks) shapes[block.key] = {block.rows, block.columns};
   const SafetensorsWriter file(path, shapes, StoredType::Float32);
   for (size_t i = 0; i < blocks.size(); ++i) {
-    const std::vector<float> values = values_of(i);
+    const std::span<const float> values = values_of(i);
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
       fail("{} is not finite, so no checkpoint is written; a lower model.optim.lr may help", blocks[i].key);
     file.write(blocks[i].key, {{0, blocks[i].rows}, {0, blocks[i].columns}}, values);
@@ -66,19 +66,23 @@ void Saver::save(Engine& engine, const Progress& progress) {
   blocks.reserve(state.size());
   for (const auto& [kind, piece, values] : state)
     blocks.push_back({block_key(kind, piece), piece.rows.size(), piece.columns.size()});
-  const Values download = [&](size_t block) { return context_.device.download(state[block].values); };
+  const auto download = [&](size_t block, std::vector<float>& values) {
+    values.resize(state[block].values.size());
+    context_.device.backend().read(state[block].values, values.data());
+    return std::span(values);
+  };
 
   if (run_.config.checkpoints.in_background) {
-    std::vector<std::vector<float>> copy(state.size());
-    for (size_t block = 0; block < state.size(); ++block) copy[block] = download(block);
-    part_ = std::async(std::launch::async, [folder, rank, blocks, copy = std::move(copy)]() mutable {
-      return write_part(folder, rank, blocks, [&](size_t block) { return std::move(copy[block]); });
-    });
+    copy_.resize(state.size());
+    for (size_t block = 0; block < state.size(); ++block) download(block, copy_[block]);
+    part_ = std::async(std::launch::async, write_part, folder, rank, blocks,
+                       [this](size_t block) { return std::span(copy_[block]); });
     waited_ = seconds_since(start);
     return;
   }
   std::promise<uint64_t> written;
-  written.set_value(write_part(folder, rank, blocks, download));
+  std::vector<float> values;
+  written.set_value(write_part(folder, rank, blocks, [&](size_t block) { return download(block, values); }));
   part_ = written.get_future();
   finish();
 }

@@ -33,6 +33,8 @@ class Saver : Pinned {
   Console& console_;
   Manifest manifest_;  // of the checkpoint under way
   double waited_ = 0;  // seconds that training has lost to it
+  // Each block's values, for a save in the background. They are kept for the next: fresh pages are costly.
+  std::vector<std::vector<float>> copy_;
   // Last, so that their threads end before anything that they use.
   std::future<uint64_t> part_;  // its checksum
   std::future<void> publication_;
