@@ -7,6 +7,7 @@
 #include "megatron_core/module/recompute.h"
 #include "models/finalize_gradients.h"
 #include "models/gpt/gpt_model.h"
+#include "parallel/gather_numbers.h"
 #include "parallel/pipeline/checker.h"
 #include "parallel/pipeline/executor.h"
 
@@ -16,12 +17,10 @@ namespace {
 // The stages before the first that has something to train.
 int count_frozen_stages(Module& stage, const RankContext& context) {
   Communicator& pipeline = context.groups.pipeline();
-  std::vector<float> trains(pipeline.size());
-  trains[pipeline.rank()] = std::ranges::any_of(stage.parameters(), is_trainable) ? 1 : 0;
-  const Tensor flags = context.device.upload(trains);
-  pipeline.all_reduce(flags).wait();
-  trains = context.device.download(flags);
-  return static_cast<int>(std::ranges::find(trains, 1) - trains.begin());
+  std::vector<bool> own(pipeline.size());
+  own[pipeline.rank()] = std::ranges::any_of(stage.parameters(), is_trainable);
+  const std::vector<bool> trains = any_rank(pipeline, context.device, own);
+  return static_cast<int>(std::find(trains.begin(), trains.end(), true) - trains.begin());
 }
 
 // As in NeMo, a method's vectors are decayed like its matrices.

@@ -6,7 +6,7 @@ namespace braid {
 
 FinalModel::FinalModel(const Run& run, std::string folder) : run_(run), folder_(std::move(folder)) {
   if (run.adapter) {
-    for (const LogicalTensor& tensor : peft::trainable_tensors(*run.adapter->method())) adapter_.add(tensor);
+    for (const LogicalTensor& tensor : run.config.trainable_tensors()) adapter_.add(tensor);
   } else {
     model_.emplace(folder_, run.stored_as, *run.tokenizer, StoredType::Float32);
   }

@@ -140,9 +140,10 @@ TEST(FrozenBase, HasNoWeightGradientGemmAndNoBackwardBelowTheFirstAdapter) {
                 "adapter_dim: 5, layer_selection: [2]}}",
                 "model.micro_batch_size=12"});
   std::vector<op::Gemm> seen;
-  const RankHooks hooks{.wrap_backend = [&](std::unique_ptr<Backend> inner) {
+  RankHooks hooks = strict_hooks();  // no other transport can reach the deferred backend's memory
+  hooks.wrap_backend = [&](std::unique_ptr<Backend> inner) {
     return make_deferred(std::move(inner), [&](const op::Gemm& gemm) { seen.push_back(gemm); });
-  }};
+  };
   const auto rank = [&](Engine& engine, const RankContext& context) {
     take_step(engine, run, context, 1);
     const auto forward = std::ranges::count(seen, true, &op::Gemm::transpose_b);
