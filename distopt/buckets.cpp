@@ -11,7 +11,7 @@ constexpr int64_t kAlignment = 32;  // elements: a cache line in 16 bits
 auto kind_of(const Parameter& parameter) {
   const ParameterSpec& spec = parameter.spec();
   return std::tuple(spec.tie_group, spec.partial_gradient, spec.split == Split::None, spec.decayed,
-                    parameter.dtype());
+                    spec.trainable, spec.sparse, spec.read_in_backward, parameter.dtype());
 }
 
 }  // namespace
@@ -19,7 +19,6 @@ auto kind_of(const Parameter& parameter) {
 std::vector<BucketLayout> make_buckets(const Parameters& parameters, int shards, int64_t elements) {
   std::vector<BucketLayout> buckets;
   for (Parameter* parameter : parameters) {
-    if (!is_trainable(parameter)) continue;
     const auto open = std::ranges::find_if(buckets, [&](const BucketLayout& bucket) {
       return bucket.size < elements && kind_of(*bucket.parameters.front()) == kind_of(*parameter);
     });

@@ -1,145 +1,139 @@
 #include "distopt/optimizer.h"
 
-#include <algorithm>
-
 #include "distopt/distributed_optimizer.h"
 #include "distopt/replicated_optimizer.h"
 
 namespace braid {
 namespace {
 
-// Some consecutive elements of a parameter, as blocks: of each piece a row's end, whole rows, and a row's
-// start.
-std::vector<Piece> blocks_of(const Parameter& parameter, Range elements) {
-  std::vector<Piece> blocks;
-  for (const Piece& piece : parameter.pieces()) {
-    const int64_t width = piece.columns.size();
-    for (Range rest = overlap(elements.shifted(-piece.offset), {0, piece.size()}); rest.size() > 0;) {
-      const int64_t row = piece.rows.begin + rest.begin / width;
-      const Range columns = block_at(rest.begin % width, rest.size(), width);
-      const int64_t rows = columns.size() == width ? rest.size() / width : 1;
-      blocks.push_back(
-          {piece.name, {row, row + rows}, columns.shifted(piece.columns.begin), piece.offset + rest.begin});
-      rest.begin += blocks.back().size();
-    }
+// Calls visit(parameter, block, place) for some elements of a bucket. A place is among those that the rank
+// owns.
+template <class Visit>
+void for_blocks(const Bucket& bucket, Range elements, Visit visit) {
+  const BucketLayout& layout = bucket.layout;
+  for (size_t i = 0; i < layout.parameters.size(); ++i) {
+    const int64_t start = layout.places[i].begin;
+    for (const Piece& block : blocks_of(*layout.parameters[i], elements.shifted(-start)))
+      visit(*layout.parameters[i], block,
+            Range{0, block.size()}.shifted(start + block.offset - bucket.owned.begin));
   }
-  return blocks;
 }
 
 }  // namespace
 
-Optimizer::Optimizer(const OptimizerSetup& setup, Share owned)
-    : plan_(setup.plan),
-      config_(setup.config),
+// FSDP's messages are sent as the units work, and no other may come between them at a time that differs by
+// rank.
+Optimizer::Optimizer(const OptimizerSetup& setup)
+    : config_(setup.config),
       context_(setup.context),
-      buffers_(setup.parameters, context_.device, data_group().size()) {
+      buffers_(setup.model, config_, context_),
+      reducer_(buffers_, setup.plan, config_.overlap_gradients && !config_.fsdp, context_) {
   for (const Bucket& bucket : buffers_.buckets()) {
-    const Range range = even_part(bucket.layout.size, owned.count, owned.index);
-    const Tensor weights = bucket.weights.slice_rows(range);
-    shards_.push_back({.bucket = bucket,
-                       .range = range,
-                       .weights = weights,
-                       .gradients = bucket.gradients.slice_rows(range),
-                       .masters = context_.device.cast(weights, DType::Float32),
-                       .rule = UpdateRule(config_, context_.device, range.size())});
+    if (!bucket.is_trainable()) continue;
+    const int64_t size = bucket.owned.size();
+    shards_.push_back(
+        {.bucket = bucket,
+         .masters = bucket.layout.dtype() == DType::Float32
+                        ? bucket.owned_weights
+                        : context_.device.zeros(DType::Float32, size, 1, Purpose::OptimizerState),
+         .rule = UpdateRule(config_, context_.device, size)});
   }
 }
 
 void Optimizer::load(const WeightSource& source) {
-  Device& device = context_.device;
-  const auto load_weight = [&](const Parameter& parameter) {
-    const Tensor values = device.upload(read_share(source, parameter), parameter.columns());
-    device.run(op::Copy{.in = values, .out = *Lease(parameter, ParameterStore::Part::Weight)});
-    return values.flat();
-  };
-  for (const Parameter* parameter : buffers_.frozen()) load_weight(*parameter);
-  for (const Shard& shard : shards_) {
-    const Parameters& parameters = shard.bucket.layout.parameters;
-    for (size_t i = 0; i < parameters.size(); ++i)
-      copy_owned(shard, i, load_weight(*parameters[i]), shard.masters);
+  for (const Bucket& bucket : buffers_.buckets()) {
+    if (!bucket.is_trainable()) read(source, bucket, bucket.owned_weights);
   }
+  for (const Shard& shard : shards_) {
+    read(source, shard.bucket, shard.masters);
+    const Tensor& weights = shard.bucket.owned_weights;
+    if (weights.dtype() != DType::Float32) context_.device.run(op::Copy{.in = shard.masters, .out = weights});
+  }
+  weights_changed();
+  await_weights();
 }
 
 void Optimizer::load_moments(const std::vector<const WeightSource*>& moments, int64_t updates) {
   updates_ = updates;
   for (const Shard& shard : shards_) {
-    const BucketLayout& layout = shard.bucket.layout;
-    for (size_t i = 0; i < layout.parameters.size(); ++i) {
-      if (overlap(layout.places[i], shard.range).size() <= 0) continue;
-      for (size_t kind = 0; kind < shard.rule.moments().size(); ++kind) {
-        const Tensor values = context_.device.upload(read_share(*moments.at(kind), *layout.parameters[i]));
-        copy_owned(shard, i, values, shard.rule.moments()[kind]);
-      }
-    }
+    for (size_t kind = 0; kind < shard.rule.moments().size(); ++kind)
+      read(*moments.at(kind), shard.bucket, shard.rule.moments()[kind]);
   }
 }
 
-// From all of one parameter's values, those that lie in the shard.
-void Optimizer::copy_owned(const Shard& shard, size_t parameter, const Tensor& values,
-                           const Tensor& owned) const {
-  const Range place = shard.bucket.layout.places[parameter];
-  const Range common = overlap(place, shard.range);
-  if (common.size() <= 0) return;
-  context_.device.run(op::Copy{.in = values.slice_rows(common.shifted(-place.begin)),
-                               .out = owned.slice_rows(common.shifted(-shard.range.begin))});
+void Optimizer::read(const WeightSource& source, const Bucket& bucket, const Tensor& owned) const {
+  Device& device = context_.device;
+  std::vector<float> room;
+  for_blocks(bucket, bucket.owned, [&](const Parameter& parameter, const Piece& block, Range place) {
+    if (std::ssize(room) < block.size()) room.resize(block.size());
+    const std::span<float> values = std::span(room).first(block.size());
+    source.read(parameter.spec(), block, values);
+    if (owned.dtype() == DType::Float32)
+      return device.backend().write(values.data(), owned.slice_rows(place));
+    device.run(op::Copy{.in = device.upload(values), .out = owned.slice_rows(place)});
+  });
 }
 
-// Each data rank takes its equal part of a bucket, which it owns under either optimizer.
+// Each data rank lists its equal part of a bucket, which it owns under either optimizer.
+void Optimizer::list_blocks(const Bucket& bucket, const Tensor& owned, std::vector<HeldBlock>& blocks) const {
+  if (!context_.groups.is_primary_for(bucket.layout.traits())) return;
+  for_blocks(bucket, bucket.part, [&](const Parameter& /*parameter*/, const Piece& block, Range place) {
+    blocks.push_back({block, owned.slice_rows(place)});
+  });
+}
+
 std::vector<StateBlock> Optimizer::state() const {
   std::vector<StateBlock> state;
-  for (const Shard& shard : shards_) {
-    const BucketLayout& layout = shard.bucket.layout;
-    if (!context_.groups.is_primary_for(layout.traits())) continue;
-    const Range part = even_part(layout.size, data_group().size(), data_group().rank());
-    std::vector<Tensor> kinds = shard.rule.moments();
-    kinds.insert(kinds.begin(), shard.masters);
-    for (size_t i = 0; i < layout.parameters.size(); ++i) {
-      const int64_t start = layout.places[i].begin;
-      for (const Piece& block : blocks_of(*layout.parameters[i], part.shifted(-start))) {
-        const Range place = Range{0, block.size()}.shifted(start + block.offset - shard.range.begin);
-        for (int kind = 0; kind < std::ssize(kinds); ++kind)
-          state.push_back({kind, block, kinds[kind].slice_rows(place)});
-      }
-    }
+  for (int kind = 0; kind <= config_.moments(); ++kind) {
+    std::vector<HeldBlock> blocks;
+    for (const Shard& shard : shards_)
+      list_blocks(shard.bucket, kind == 0 ? shard.masters : shard.rule.moments()[kind - 1], blocks);
+    for (const HeldBlock& block : blocks) state.push_back({kind, block});
   }
   return state;
 }
 
-// The data reduction goes first, so that the others move only what this rank owns. Sums commute, and the
-// ranks of a tensor or embedding group own the same elements of those buckets.
-void Optimizer::reduce_gradients() {
-  buffers_.require_complete_gradients();
-  for (const auto group : {Reduction::Group::Data, Reduction::Group::Tensor, Reduction::Group::Embedding}) {
-    for (const Reduction& reduction : plan_) {
-      if (reduction.owner == Reduction::Owner::DistOpt && reduction.group == group) run(reduction);
+std::vector<HeldWeight> Optimizer::held_weights() {
+  await_weights();
+  std::vector<HeldWeight> held;
+  for (const Shard& shard : shards_) {
+    const Bucket& bucket = shard.bucket;
+    const bool is_shard = bucket.shards(Sharding::Weights);
+    const Range kept = is_shard ? bucket.owned : Range{0, bucket.layout.size};
+    for (size_t i = 0; i < bucket.layout.parameters.size(); ++i) {
+      const Range place = overlap(bucket.layout.places[i], kept).shifted(-kept.begin);
+      if (place.size() > 0)
+        held.push_back({bucket.layout.parameters[i],
+                        (is_shard ? bucket.owned_weights : bucket.weights).slice_rows(place), is_shard});
     }
   }
+  return held;
 }
 
-void Optimizer::run(const Reduction& reduction) {
-  const bool over_data = reduction.group == Reduction::Group::Data;
-  std::vector<std::pair<Tensor, Transfer>> running;
-  for (const Shard& shard : shards_) {
-    if (!reduction.covers(shard.bucket.layout.parameters.front())) continue;
-    const Tensor& terms = over_data ? shard.bucket.gradients : shard.gradients;
-    context_.device.scale(terms, reduction.prescale);
-    running.emplace_back(shard.gradients, over_data
-                                              ? sum_over_data_ranks(terms, shard.gradients)
-                                              : reduction.communicator(context_.groups).all_reduce(terms));
-  }
-  for (auto& [sum, transfer] : running) {
-    transfer.wait();
-    context_.device.scale(sum, reduction.postscale);
-  }
+void Optimizer::begin_step(std::span<const MicroBatch> micro_batches) {
+  reducer_.expect(micro_batches);
+  start_gathering();
+  buffers_.zero_gradients();
+}
+
+void Optimizer::await_weights() {
+  start_gathering();
+  for (Bucket& bucket : buffers_.buckets()) bucket.gathering.wait();
+}
+
+void Optimizer::reduce_gradients(float loss_scale) {
+  await_weights();  // those that no pass has used
+  reducer_.finish(1 / loss_scale);
 }
 
 // Each data rank takes its equal part of a bucket, which it owns under either optimizer.
 void Optimizer::measure_gradients(const Tensor& squared_norm) {
   const auto add_squares = [&](bool primary) {
-    for (const Bucket& bucket : buffers_.buckets()) {
+    for (const Shard& shard : shards_) {
+      const Bucket& bucket = shard.bucket;
       if (context_.groups.is_primary_for(bucket.layout.traits()) != primary) continue;
-      const Range part = even_part(bucket.layout.size, data_group().size(), data_group().rank());
-      context_.device.run(op::SumOfSquares{.in = bucket.gradients.slice_rows(part), .sum = squared_norm});
+      const Tensor part = bucket.owned_gradients.slice_rows(bucket.part.shifted(-bucket.owned.begin));
+      context_.device.run(op::SumOfSquares{.in = part, .sum = squared_norm});
     }
   };
   context_.device.run(op::Fill{.out = squared_norm});
@@ -152,47 +146,41 @@ void Optimizer::measure_gradients(const Tensor& squared_norm) {
 
 void Optimizer::update(const Tensor& squared_norm, double learning_rate) {
   ++updates_;
-  std::vector<Transfer> transfers;
   for (const Shard& shard : shards_) {
-    const bool decayed = shard.bucket.layout.traits().decayed || config_.decay_norms_and_biases;
+    const Bucket& bucket = shard.bucket;
+    const bool decayed = bucket.layout.traits().decayed || config_.decay_norms_and_biases;
     shard.rule.apply({.master = shard.masters,
-                      .gradient = shard.gradients,
-                      .rounded = shard.weights.dtype() == DType::Float32 ? Tensor() : shard.weights,
+                      .gradient = bucket.owned_gradients,
+                      .rounded = bucket.layout.dtype() == DType::Float32 ? Tensor() : bucket.owned_weights,
                       .squared_norm = squared_norm,
                       .max_norm = config_.max_gradient_norm,
                       .learning_rate = static_cast<float>(learning_rate),
                       .weight_decay = decayed ? config_.weight_decay : 0},
                      updates_);
-    transfers.push_back(gather(shard.weights, shard.bucket.weights));
   }
-  for (Transfer& transfer : transfers) transfer.wait();
+  weights_changed();
+  if (!config_.overlap_weights) await_weights();
 }
 
 void Optimizer::write_weights(TensorSink& sink) {
-  for (const Parameter* parameter : buffers_.frozen()) {
-    write(sink, *parameter, *Lease(*parameter, ParameterStore::Part::Weight));
+  std::vector<HeldBlock> blocks;
+  for (const Bucket& bucket : buffers_.buckets()) {
+    if (!bucket.is_trainable()) list_blocks(bucket, bucket.owned_weights, blocks);
   }
-  write_trainable_weights(sink);
+  for (const Shard& shard : shards_) list_blocks(shard.bucket, shard.masters, blocks);
+  collect(blocks, sink, context_);
 }
 
-void Optimizer::write_trainable_weights(TensorSink& sink) { write(sink, &Shard::masters); }
-
-void Optimizer::write_gradients(TensorSink& sink) { write(sink, &Shard::gradients); }
-
-void Optimizer::write(TensorSink& sink, Tensor Shard::* values) {
-  for (const Shard& shard : shards_) {
-    const BucketLayout& layout = shard.bucket.layout;
-    const Tensor whole = context_.device.empty(DType::Float32, layout.size);
-    gather(shard.*values, whole).wait();
-    for (size_t i = 0; i < layout.parameters.size(); ++i) {
-      write(sink, *layout.parameters[i], whole.slice_rows(layout.places[i]));
-    }
-  }
+void Optimizer::write_trainable_weights(TensorSink& sink) const {
+  std::vector<HeldBlock> blocks;
+  for (const Shard& shard : shards_) list_blocks(shard.bucket, shard.masters, blocks);
+  collect(blocks, sink, context_);
 }
 
-void Optimizer::write(TensorSink& sink, const Parameter& parameter, const Tensor& values) const {
-  if (data_group().rank() != 0 || !context_.groups.is_primary_for(parameter.spec())) return;
-  write_share(sink, parameter, context_.device.download(values));
+void Optimizer::write_gradients(TensorSink& sink) const {
+  std::vector<HeldBlock> blocks;
+  for (const Shard& shard : shards_) list_blocks(shard.bucket, shard.bucket.owned_gradients, blocks);
+  collect(blocks, sink, context_);
 }
 
 std::unique_ptr<Optimizer> make_optimizer(const OptimizerSetup& setup) {

@@ -1,26 +1,30 @@
-// From raw gradients to new weights. The two optimizers differ only in how much of each bucket a data rank
-// owns.
+// From raw gradients to new weights. The two optimizers differ in how much of each bucket a data rank owns.
 #pragma once
 
-#include "distopt/parameter_buffers.h"
+#include "distopt/gradient_reducer.h"
 #include "distopt/update_rule.h"
-#include "megatron_core/module/logical.h"
-#include "parallel/gradient_plan.h"
+#include "parallel/collect.h"
 
 namespace braid {
 
 struct OptimizerSetup {
-  Parameters parameters;
+  Module& model;
   GradientPlan plan;
   OptimizerConfig config;
   RankContext context;
 };
 
-// A block of a logical tensor's optimizer state, as a contiguous view of a rank's memory.
+// A block of a logical tensor's optimizer state.
 struct StateBlock {
   int kind = 0;  // 0 for the masters, and from 1 for the update rule's moments
-  Piece piece;
+  HeldBlock block;
+};
+
+// What a rank keeps of a trainable parameter's weight between steps.
+struct HeldWeight {
+  const Parameter* parameter = nullptr;
   Tensor values;
+  bool is_shard = false;  // the other data ranks hold other values
 };
 
 // It gives the parameters their storage. Every rank makes every call, in the same order.
@@ -28,7 +32,7 @@ class Optimizer : Pinned {
  public:
   virtual ~Optimizer() = default;
 
-  // Sets the weights and their masters.
+  // Sets the weights and their masters. A rank reads only what it owns.
   void load(const WeightSource& source);
   // With that, all that the next update depends on.
   void load_moments(const std::vector<const WeightSource*>& moments, int64_t updates);
@@ -36,51 +40,51 @@ class Optimizer : Pinned {
   // This rank's part of the state. Over all ranks each logical element is there once, and no message is
   // needed.
   std::vector<StateBlock> state() const;
+  std::vector<HeldWeight> held_weights();
 
-  void zero_gradients() { buffers_.zero_gradients(); }
-  // Runs the plan's entries that the optimizer owns. After it, what a rank owns of a gradient is final.
-  void reduce_gradients();
+  // Zeroes the gradients, and starts to gather what the last update has changed. Each weight is waited for
+  // where it is first used.
+  void begin_step(std::span<const MicroBatch> micro_batches);
+  // For any other use of the weights after an update.
+  void await_weights();
+  // Completes the plan's entries that the optimizer owns. After it, what a rank owns of a gradient is final.
+  void reduce_gradients(float loss_scale = 1);
   // Writes the squared norm of the whole model's gradient to an fp32 scalar, counting each logical element
   // once.
   void measure_gradients(const Tensor& squared_norm);
-  // Clips and updates. No weight changes if the norm is not finite.
+  // Clips and updates. No weight changes if the norm is not finite, which the host has yet to find out, and
+  // then says with `update_was_skipped`.
   void update(const Tensor& squared_norm, double learning_rate);
+  void update_was_skipped() { --updates_; }
 
-  // Over all ranks, each logical element reaches the sink once, in fp32.
+  // Each logical element reaches rank 0's sink once, in fp32.
   void write_weights(TensorSink& sink);
-  void write_trainable_weights(TensorSink& sink);
-  void write_gradients(TensorSink& sink);
+  void write_trainable_weights(TensorSink& sink) const;
+  void write_gradients(TensorSink& sink) const;
 
  protected:
-  // A data rank owns share `owned` of each bucket.
-  Optimizer(const OptimizerSetup& setup, Share owned);
+  explicit Optimizer(const OptimizerSetup& setup);
 
-  Communicator& data_group() const { return context_.groups.data(); }
+  OptimizerConfig config_;
+  RankContext context_;
+  ParameterBuffers buffers_;
+  GradientReducer reducer_;
 
  private:
-  // What this rank owns of one bucket.
+  // What this rank owns of a trainable bucket's state.
   struct Shard {
     const Bucket& bucket;
-    Range range;
-    Tensor weights, gradients;
     Tensor masters;  // the weights themselves, if they are fp32
     UpdateRule rule;
   };
 
-  // Leaves the sum over the data ranks in `owned`, which is a part of `whole`.
-  virtual Transfer sum_over_data_ranks(const Tensor& whole, const Tensor& owned) = 0;
-  // Gives every data rank the `whole` that their `owned` parts make up.
-  virtual Transfer gather(const Tensor& owned, const Tensor& whole) = 0;
+  // The owned parts of the weights have changed.
+  virtual void weights_changed() = 0;
+  virtual void start_gathering() = 0;
 
-  void copy_owned(const Shard& shard, size_t parameter, const Tensor& values, const Tensor& owned) const;
-  void run(const Reduction& reduction);
-  void write(TensorSink& sink, Tensor Shard::* values);
-  void write(TensorSink& sink, const Parameter& parameter, const Tensor& values) const;
+  void read(const WeightSource& source, const Bucket& bucket, const Tensor& owned) const;
+  void list_blocks(const Bucket& bucket, const Tensor& owned, std::vector<HeldBlock>& blocks) const;
 
-  GradientPlan plan_;
-  OptimizerConfig config_;
-  RankContext context_;
-  ParameterBuffers buffers_;
   std::vector<Shard> shards_;
   int64_t updates_ = 0;
 };

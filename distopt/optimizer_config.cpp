@@ -10,6 +10,12 @@ void OptimizerConfig::declare(const config::Section& root) {
   const config::Section model = root.section("model");
   model.key("do_layer_norm_weight_decay", decay_norms_and_biases,
             "Also decay norm weights and biases. On a frozen base, all that trains is decayed anyway.");
+  model.key("fsdp", fsdp,
+            "Shard gradients, and by default weights, over the data ranks. It implies optim.distributed.");
+  model.choice("fsdp_sharding_strategy", fsdp_sharding,
+               {{"full", Sharding::Weights}, {"grad", Sharding::Gradients}},
+               "grad shards the gradients (ZeRO-2), and full the weights too (ZeRO-3).");
+  loss_scale.declare(model);
 
   const config::Section optim = model.section("optim");
   optim.choice("name", name,
@@ -20,6 +26,12 @@ void OptimizerConfig::declare(const config::Section& root) {
                 {"sgd", {Rule::Sgd, false}}},
                "The update rule. All but sgd are AdamW, and the two that say so imply distributed.");
   optim.key("distributed", distributed, "Shard masters and moments over the data ranks (ZeRO-1).");
+  optim.key("bucket_cap_mb", bucket_megabytes, "A bucket of gradients is closed once it holds this many MiB.")
+      .at_least(1e-4)
+      .below(1e6);
+  optim.key("overlap_grad_sync", overlap_gradients,
+            "Reduce each bucket as the last backward pass completes it.");
+  optim.key("overlap_param_sync", overlap_weights, "Gather updated weights during the next forward pass.");
   optim.key("weight_decay", weight_decay, "Decoupled in AdamW, and added to the gradient in SGD.")
       .at_least(0);
   optim.key("betas", betas, "AdamW's two decay rates.").at_least(0).below(1);

@@ -2,8 +2,12 @@
 #pragma once
 
 #include "distopt/learning_rate.h"
+#include "distopt/loss_scale.h"
 
 namespace braid {
+
+// What is divided among the data ranks, each with all before it: ZeRO's stages.
+enum class Sharding { None, State, Gradients, Weights };
 
 struct OptimizerConfig {
   enum class Rule { AdamW, Sgd };
@@ -17,6 +21,12 @@ struct OptimizerConfig {
 
   Name name;
   bool distributed = false;
+  bool fsdp = false;
+  Sharding fsdp_sharding = Sharding::Weights;
+  double bucket_megabytes = 64;
+  bool overlap_gradients = true;
+  bool overlap_weights = true;
+  LossScaleConfig loss_scale;
   LearningRateConfig learning_rate;
   float weight_decay = 0.01F;
   bool decay_norms_and_biases = false;
@@ -28,7 +38,13 @@ struct OptimizerConfig {
   void declare(const config::Section& root);
   void check() const;
 
-  bool is_distributed() const { return distributed || name.implies_distributed; }
+  bool is_distributed() const { return distributed || name.implies_distributed || fsdp; }
+  Sharding sharding() const {
+    return fsdp ? fsdp_sharding : is_distributed() ? Sharding::State : Sharding::None;
+  }
+  int64_t bucket_elements() const {
+    return static_cast<int64_t>(bucket_megabytes * (1 << 20) / sizeof(float));
+  }
   // Values of state for each master.
   int moments() const { return name.rule == Rule::AdamW ? 2 : momentum > 0 ? 1 : 0; }
 };

@@ -1,49 +1,93 @@
 #include "distopt/parameter_buffers.h"
 
+#include <algorithm>
+
 #include "megatron_core/support/error.h"
 
 namespace braid {
 
-ParameterBuffers::ParameterBuffers(const Parameters& parameters, Device& device, int shards)
-    : device_(device) {
-  for (const BucketLayout& layout : make_buckets(parameters, shards)) {
-    const Bucket bucket{layout, device.zeros(layout.dtype(), layout.size),
-                        device.empty(DType::Float32, layout.size)};
-    for (size_t i = 0; i < layout.parameters.size(); ++i) {
-      const Parameter* parameter = layout.parameters[i];
-      const auto view = [&](const Tensor& flat) {
-        return flat.slice_rows(layout.places[i]).reshape(parameter->rows(), parameter->columns());
-      };
-      views_[parameter] = {view(bucket.weights), view(bucket.gradients)};
+// Under FSDP each unit's matrices have buckets of their own. Vectors are too small to be worth the messages,
+// and stay whole, as does anything outside a unit.
+ParameterBuffers::ParameterBuffers(Module& model, const OptimizerConfig& config, const RankContext& context)
+    : device_(context.device), data_ranks_(context.groups.data()) {
+  const Sharding sharding = config.sharding();
+  if (sharding >= Sharding::Gradients) {
+    for (const auto& [slot, unit] : model.slots_of<Unit>()) {
+      Parameters matrices = unit->parameters();
+      std::erase_if(matrices, [](const Parameter* parameter) { return parameter->spec().is_vector; });
+      add_buckets(matrices, INT64_MAX, sharding);
     }
-    buckets_.push_back(bucket);
   }
-  for (Parameter* parameter : parameters) {
-    parameter->attach(*this);
-    if (is_trainable(parameter)) continue;
-    frozen_.push_back(parameter);
-    views_[parameter].weight = device.empty(parameter->dtype(), parameter->rows(), parameter->columns());
+  Parameters rest = model.parameters();
+  std::erase_if(rest, [&](const Parameter* parameter) { return places_.contains(parameter); });
+  add_buckets(rest, config.bucket_elements(), std::min(sharding, Sharding::State));
+}
+
+void ParameterBuffers::add_buckets(const Parameters& parameters, int64_t elements, Sharding sharding) {
+  for (const BucketLayout& layout : make_buckets(parameters, data_ranks_.size(), elements)) {
+    Bucket& bucket = buckets_.emplace_back(Bucket{.layout = layout, .sharding = sharding});
+    // All that a frozen bucket has is weights.
+    if (!bucket.is_trainable() && sharding < Sharding::Weights) bucket.sharding = Sharding::None;
+    bucket.part = even_part(layout.size, data_ranks_.size(), data_ranks_.rank());
+    bucket.owned = bucket.shards(Sharding::State) ? bucket.part : Range{0, layout.size};
+    const auto allocate = [&](Sharding level, DType dtype, Purpose purpose, Tensor& whole) {
+      if (bucket.shards(level)) return device_.zeros(dtype, bucket.owned.size(), 1, purpose);
+      whole = device_.zeros(dtype, layout.size, 1, purpose);
+      return whole.slice_rows(bucket.owned);
+    };
+    bucket.owned_weights = allocate(Sharding::Weights, layout.dtype(), Purpose::Weights, bucket.weights);
+    if (bucket.is_trainable())
+      bucket.owned_gradients =
+          allocate(Sharding::Gradients, DType::Float32, Purpose::Gradients, bucket.gradients);
+    for (size_t i = 0; i < layout.parameters.size(); ++i) {
+      places_[layout.parameters[i]] = {&bucket, layout.places[i]};
+      layout.parameters[i]->attach(*this);
+    }
   }
 }
 
 void ParameterBuffers::zero_gradients() {
-  for (const Bucket& bucket : buckets_) device_.run(op::Fill{.out = bucket.gradients});
-  for (auto& [parameter, views] : views_) views.completions = 0;
+  for (Bucket& bucket : buckets_) {
+    if (bucket.is_trainable())
+      device_.run(
+          op::Fill{.out = bucket.shards(Sharding::Gradients) ? bucket.owned_gradients : bucket.gradients});
+    bucket.completions = 0;
+  }
+  for (auto& [parameter, place] : places_) place.completions = 0;
+}
+
+const Tensor& ParameterBuffers::whole_gradients(Bucket& bucket) {
+  if (!bucket.gradients)
+    bucket.gradients = device_.zeros(DType::Float32, bucket.layout.size, 1, Purpose::InUse);
+  return bucket.gradients;
 }
 
 void ParameterBuffers::require_complete_gradients() const {
-  for (const auto& [parameter, views] : views_) {
-    require(!is_trainable(parameter) || views.completions == 1,
-            "the gradient of {} was completed {} times in one step", parameter->name(), views.completions);
+  for (const auto& [parameter, place] : places_) {
+    require(!is_trainable(parameter) || place.completions == 1,
+            "the gradient of {} was completed {} times in one step", parameter->name(), place.completions);
   }
 }
 
 Tensor ParameterBuffers::acquire(const Parameter& parameter, Part part) {
-  const Views& views = views_.at(&parameter);
-  require(part == Part::Weight || views.gradient, "{} is frozen, and has no gradient", parameter.name());
-  return part == Part::Weight ? views.weight : views.gradient;
+  const Place& place = places_.at(&parameter);
+  Bucket& bucket = *place.bucket;
+  if (part == Part::Weight) {
+    require(bucket.weights && !bucket.is_stale, "{} was used before it was gathered", parameter.name());
+    bucket.gathering.wait();
+  } else {
+    require(bucket.is_trainable(), "{} is frozen, and has no gradient", parameter.name());
+    require(!bucket.is_reducing, "the gradient of {} was used during its reduction", parameter.name());
+  }
+  const Tensor& whole = part == Part::Weight ? bucket.weights : whole_gradients(bucket);
+  return whole.slice_rows(place.elements).reshape(parameter.rows(), parameter.columns());
 }
 
-void ParameterBuffers::gradient_complete(const Parameter& parameter) { ++views_.at(&parameter).completions; }
+void ParameterBuffers::gradient_complete(const Parameter& parameter) {
+  Place& place = places_.at(&parameter);
+  ++place.completions;
+  if (++place.bucket->completions == place.bucket->layout.parameters.size() && on_complete_bucket_)
+    on_complete_bucket_();
+}
 
 }  // namespace braid

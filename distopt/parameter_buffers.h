@@ -1,45 +1,68 @@
 // The memory behind one rank's parameters.
 #pragma once
 
+#include <deque>
+#include <functional>
 #include <unordered_map>
 
 #include "distopt/buckets.h"
-#include "megatron_core/backend/device.h"
+#include "distopt/optimizer_config.h"
+#include "megatron_core/module/unit.h"
+#include "parallel/rank_context.h"
 
 namespace braid {
 
 struct Bucket {
   BucketLayout layout;
-  Tensor weights;    // in the parameters' own type
-  Tensor gradients;  // fp32: their one home
+  Sharding sharding = Sharding::None;
+  Range part;   // this data rank's equal part
+  Range owned;  // what it loads and updates: that part, or without sharding all
+  // Weights have the parameters' own type. Gradients are fp32, and a frozen bucket has none.
+  Tensor owned_weights, owned_gradients;
+  // Whole. Where the bucket shards them, they exist only while a unit uses them.
+  Tensor weights, gradients;
+  Transfer gathering{nullptr};  // of the whole weights
+  bool is_stale = false;        // other ranks have updated their parts since the last gather
+  bool is_reducing = false;
+  size_t completions = 0;  // parameters whose gradient has had its last contribution
+
+  bool is_trainable() const { return layout.traits().trainable; }
+  bool shards(Sharding what) const { return sharding >= what; }
 };
 
-// A trainable parameter is a view into its bucket. A frozen one has a weight and nothing else.
+// Each parameter is a view into its bucket.
 class ParameterBuffers final : public ParameterStore {
  public:
-  ParameterBuffers(const Parameters& parameters, Device& device, int shards);
+  ParameterBuffers(Module& model, const OptimizerConfig& config, const RankContext& context);
 
-  const std::vector<Bucket>& buckets() const { return buckets_; }
-  const Parameters& frozen() const { return frozen_; }
+  std::deque<Bucket>& buckets() { return buckets_; }
+  Bucket& bucket_of(const Parameter& parameter) const { return *places_.at(&parameter).bucket; }
 
   void zero_gradients();
+  // Zeros, if nothing has asked for them since they were last sent away.
+  const Tensor& whole_gradients(Bucket& bucket);
   // Guards against reducing a gradient that a backward pass has yet to add to.
   void require_complete_gradients() const;
+  void on_complete_bucket(std::function<void()> action) { on_complete_bucket_ = std::move(action); }
 
   Tensor acquire(const Parameter& parameter, Part part) override;
   void release(const Parameter& /*parameter*/, Part /*part*/) noexcept override {}
   void gradient_complete(const Parameter& parameter) override;
 
  private:
-  struct Views {
-    Tensor weight, gradient;
+  struct Place {
+    Bucket* bucket = nullptr;
+    Range elements;
     int completions = 0;
   };
 
+  void add_buckets(const Parameters& parameters, int64_t elements, Sharding sharding);
+
   Device& device_;
-  std::vector<Bucket> buckets_;
-  Parameters frozen_;
-  std::unordered_map<const Parameter*, Views> views_;
+  const Communicator& data_ranks_;
+  std::deque<Bucket> buckets_;
+  std::unordered_map<const Parameter*, Place> places_;
+  std::function<void()> on_complete_bucket_;
 };
 
 }  // namespace braid

@@ -4,7 +4,8 @@ namespace braid {
 
 UpdateRule::UpdateRule(const OptimizerConfig& config, Device& device, int64_t elements)
     : config_(config), device_(device) {
-  for (int i = 0; i < config.moments(); ++i) moments_.push_back(device.zeros(DType::Float32, elements));
+  for (int i = 0; i < config.moments(); ++i)
+    moments_.push_back(device.zeros(DType::Float32, elements, 1, Purpose::OptimizerState));
 }
 
 void UpdateRule::apply(const op::Update& update, int64_t step) const {

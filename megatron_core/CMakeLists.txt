@@ -14,12 +14,14 @@ braid_library(megatron_core
   backend/cpu/cross_entropy.cpp
   backend/cpu/elementwise.cpp
   backend/cpu/gemm.cpp
+  backend/cpu/host_sum.cpp
   backend/cpu/norm.cpp
   backend/cpu/rows.cpp
   backend/cpu/team.cpp
   backend/cpu/update.cpp
   backend/cpu/vector_kernels.cpp
   backend/device.cpp
+  backend/dry/dry_backend.cpp
   chat/chat_template.cpp
   chat/jinja.cpp
   chat/jinja_builtins.cpp
@@ -63,6 +65,7 @@ braid_library(megatron_core
   module/module.cpp
   module/parameter.cpp
   module/recompute.cpp
+  module/unit.cpp
   support/memory.cpp
   support/text.cpp
   support/unicode.cpp

@@ -1,8 +1,15 @@
 braid_library(parallel
+  collect.cpp
+  comm/checked_communicator.cpp
+  comm/dry_transport.cpp
+  comm/job.cpp
+  comm/metered_communicator.cpp
+  comm/mpi/link.cpp
+  comm/mpi/mpi_transport.cpp
   comm/thread_group.cpp
   comm/thread_transport.cpp
-  gather_numbers.cpp
   gradient_plan.cpp
+  host_messages.cpp
   layers/dropout.cpp
   layers/embedding.cpp
   layers/linear.cpp
@@ -13,8 +20,9 @@ braid_library(parallel
   pipeline/checker.cpp
   pipeline/executor.cpp
   pipeline/partition.cpp
+  pipeline/play.cpp
   pipeline/schedule.cpp
   rank_context.cpp
   rank_grid.cpp
 )
-target_link_libraries(braid_parallel PUBLIC braid::megatron_core)
+target_link_libraries(braid_parallel PUBLIC braid::megatron_core PRIVATE MPI::MPI_CXX)

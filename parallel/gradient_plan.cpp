@@ -21,15 +21,17 @@ GradientPlan make_gradient_plan(const Parameters& parameters, const RankGroups& 
                  .owner = Owner::DistOpt,
                  .prescale = 1 / predivide,
                  .postscale = predivide / data_ranks};
+  Reduction sparse_mean = mean;
+  sparse_mean.sparse = true;
   for (Parameter* parameter : parameters) {
     const ParameterSpec& spec = parameter->spec();
     if (!spec.trainable) continue;
     if (spec.partial_gradient) partial.parameters.push_back(parameter);
     if (!spec.tie_group.empty()) tied.parameters.push_back(parameter);
-    mean.parameters.push_back(parameter);
+    (options.sparse && spec.sparse ? sparse_mean : mean).parameters.push_back(parameter);
   }
 
-  GradientPlan plan{partial, tied, mean};
+  GradientPlan plan{partial, tied, mean, sparse_mean};
   std::erase_if(plan, [](const Reduction& reduction) { return reduction.parameters.empty(); });
   return plan;
 }
@@ -51,6 +53,8 @@ void GradientPlanOptions::declare(const config::Section& model) {
       .below(1e6);
   model.key("prescale_gradients", prescale,
             "Divide gradients by the number of data ranks before their sum, not after.");
+  model.key("sparse_gradients", sparse,
+            "Send only the touched rows of the input embedding's gradient, if it is not tied to the output.");
 }
 
 }  // namespace braid

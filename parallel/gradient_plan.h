@@ -16,6 +16,7 @@ struct Reduction {
   // The sum is over gradients times `prescale`, and is then multiplied by `postscale`.
   float prescale = 1;
   float postscale = 1;
+  bool sparse = false;  // only the rows that the batch has touched are sent
 
   bool covers(const Parameter* parameter) const;
   Communicator& communicator(const RankGroups& groups) const;
@@ -26,6 +27,7 @@ using GradientPlan = std::vector<Reduction>;
 struct GradientPlanOptions {
   float predivide_factor = 1;
   bool prescale = false;
+  bool sparse = false;
 
   void declare(const config::Section& model);
 };

@@ -1,20 +1,27 @@
 #include "parallel/layout.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace braid {
 namespace {
 
 constexpr int kRankLimit = 4097;  // rank threads in one process
+constexpr int kNodeLimit = 16385;
 
 }  // namespace
 
 void Layout::declare(const config::Section& root) {
-  root.section("trainer")
+  const config::Section trainer = root.section("trainer");
+  trainer
       .key("devices", devices,
-           "Ranks. Those that tensor and pipeline parallelism leave over are data parallel.")
+           "Ranks on each node; under mpirun or srun, by default all that it starts. Those that tensor and "
+           "pipeline parallelism leave over are data parallel.")
       .at_least(1)
       .below(kRankLimit);
+  trainer.key("num_nodes", nodes, "Machines. More than one needs mpirun or srun.")
+      .at_least(1)
+      .below(kNodeLimit);
   const config::Section model = root.section("model");
   model.key("tensor_model_parallel_size", tensor_size, "Ranks that share each layer.")
       .at_least(1)
@@ -22,18 +29,30 @@ void Layout::declare(const config::Section& root) {
   model.key("pipeline_model_parallel_size", pipeline_size, "Stages that the layers are divided into.")
       .at_least(1)
       .below(kRankLimit);
+  model
+      .key(
+          "virtual_pipeline_model_parallel_size", virtual_size,
+          "Interleaving: each stage holds this many runs of layers, which shortens the pipeline's idle time.")
+      .at_least(1)
+      .below(kRankLimit);
+  model.choice(
+      "pipeline_schedule", schedule,
+      {{"1f1b", PipelineSchedule::OneForwardOneBackward}, {"zero_bubble", PipelineSchedule::ZeroBubble}},
+      "zero_bubble puts off weight gradients to fill the time in which a stage would be idle.");
   model.key("sequence_parallel", sequence_parallel,
             "Also split norms, dropout and residuals over the tensor ranks.");
 }
 
 void Layout::check() const {
   const int copy = tensor_size * pipeline_size;
-  if (devices % copy == 0) return;
+  if (ranks() % copy == 0) return;
+  const int step = copy / std::gcd(copy, nodes);
   config::conflict(
-      {"trainer.devices", "model.tensor_model_parallel_size", "model.pipeline_model_parallel_size"},
+      {"trainer.devices", "trainer.num_nodes", "model.tensor_model_parallel_size",
+       "model.pipeline_model_parallel_size"},
       "one copy of the model takes tensor {} x pipeline {} = {} ranks, which does not divide {}; "
       "the nearest valid choice is trainer.devices={}",
-      tensor_size, pipeline_size, copy, devices, std::max(1, (devices + copy / 2) / copy) * copy);
+      tensor_size, pipeline_size, copy, ranks(), std::max(1, (devices + step / 2) / step) * step);
 }
 
 }  // namespace braid

@@ -6,16 +6,24 @@
 
 namespace braid {
 
+enum class PipelineSchedule { OneForwardOneBackward, ZeroBubble };
+
 struct Layout {
-  int devices = 1;
+  int devices = 1;  // on each node
+  int nodes = 1;
   int tensor_size = 1;
   int pipeline_size = 1;
+  std::optional<int> virtual_size;
+  PipelineSchedule schedule = PipelineSchedule::OneForwardOneBackward;
   bool sequence_parallel = false;
 
   void declare(const config::Section& root);
   void check() const;
 
-  int data_size() const { return devices / (tensor_size * pipeline_size); }
+  int ranks() const { return devices * nodes; }
+  int data_size() const { return ranks() / (tensor_size * pipeline_size); }
+  // The runs of layers that each stage holds.
+  int chunks() const { return pipeline_size > 1 ? virtual_size.value_or(1) : 1; }
   RankGrid grid() const { return RankGrid({tensor_size, data_size(), pipeline_size}); }
 };
 

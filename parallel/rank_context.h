@@ -3,7 +3,7 @@
 
 #include "megatron_core/backend/device.h"
 #include "megatron_core/module/parameter.h"
-#include "parallel/comm/communicator.h"
+#include "parallel/comm/metered_communicator.h"
 #include "parallel/layout.h"
 
 namespace braid {
@@ -17,6 +17,8 @@ class RankGroups : Pinned {
   Communicator& tensor() const { return along(Axis::Tensor); }
   Communicator& data() const { return along(Axis::Data); }
   Communicator& pipeline() const { return along(Axis::Pipeline); }
+  // The same ranks. Gradients have a channel of their own, since two stages may send each other both kinds.
+  Communicator& pipeline_backward() const { return *pipeline_backward_; }
   // The first and the last stage, which share tied parameters. A stage between them is alone in its group.
   Communicator& embedding() const { return *embedding_; }
 
@@ -30,12 +32,17 @@ class RankGroups : Pinned {
   // that counts them in the norm and writes them to files.
   bool is_primary_for(const ParameterSpec& spec) const;
 
- private:
-  Communicator& along(Axis axis) const { return *axes_[static_cast<size_t>(axis)]; }
+  // So far, by this rank. The pipeline's include the sums of tied gradients.
+  int64_t bytes_sent(Axis axis) const;
+  void record_on(Timeline* timeline) const;
 
-  std::unique_ptr<Communicator> world_;
-  std::array<std::unique_ptr<Communicator>, kAxisNames.size()> axes_;
-  std::unique_ptr<Communicator> embedding_;
+ private:
+  using Group = std::unique_ptr<MeteredCommunicator>;
+
+  MeteredCommunicator& along(Axis axis) const { return *axes_[static_cast<size_t>(axis)]; }
+
+  Group world_, pipeline_backward_, embedding_;
+  std::array<Group, kAxisNames.size()> axes_;
   bool sequence_parallel_;
 };
 
@@ -45,6 +52,8 @@ struct RankContext {
 
   // Returns once every rank has called it.
   void barrier() const;
+  // Operations and transfers go on this timeline, until it is set to null again.
+  void record_on(Timeline* timeline) const;
 };
 
 }  // namespace braid

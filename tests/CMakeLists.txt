@@ -40,7 +40,12 @@ braid_test_suite(megatron_core ZLIB::ZLIB
 )
 target_link_libraries(megatron_core_tests PRIVATE external::zstd)
 
-braid_test_suite(parallel test_transport
+add_library(conformance OBJECT parallel/conformance.cpp)
+target_link_libraries(conformance PUBLIC test_transport)
+
+braid_test_suite(mpi conformance parallel/mpi_transport_test.cpp)
+
+braid_test_suite(parallel conformance
   parallel/communicator_test.cpp
   parallel/output_loss_test.cpp
   parallel/schedule_test.cpp
@@ -51,12 +56,15 @@ target_link_libraries(file_faults PRIVATE ${CMAKE_DL_LIBS})
 
 braid_test_suite(training braid::training
   distopt/optimizer_test.cpp
+  distopt/sharding_test.cpp
   models/gpt_test.cpp
   models/tuning_formula_test.cpp
   support/program.cpp
   support/tiny_run.cpp
   tools/adapter_test.cpp
   tools/checkpoint_test.cpp
+  tools/mpi_test.cpp
+  tools/plan_test.cpp
   tools/pretrained_test.cpp
   tools/train_test.cpp
   training/failures_test.cpp

@@ -4,6 +4,7 @@ add_executable(braid
   cli/generate.cpp
   cli/keys.cpp
   cli/main.cpp
+  cli/plan.cpp
   cli/preprocess.cpp
   cli/train.cpp
   cli/verify.cpp

@@ -19,9 +19,15 @@ braid_library(training
   export.cpp
   final_model.cpp
   generate.cpp
+  job_checks.cpp
   key_reference.cpp
   launch.cpp
   metrics_file.cpp
+  plan/dry_run.cpp
+  plan/planned_config.cpp
+  plan/report.cpp
+  plan/search.cpp
+  profile.cpp
   reporter.cpp
   run.cpp
   run_config.cpp

@@ -15,12 +15,6 @@ struct Absent {
 };
 
 constexpr auto kAbsent = std::to_array<Absent>({
-    {"trainer.num_nodes", "training on several machines", "1", "put all ranks on one with trainer.devices"},
-    {"model.virtual_pipeline_model_parallel_size", "interleaved pipelines", "1", "remove the key"},
-    {"model.pipeline_schedule", "other pipeline schedules", "1f1b", "use 1f1b"},
-    {"model.fsdp", "FSDP", "false", "model.optim.distributed=true shards the optimizer's state"},
-    {"model.fsdp_sharding_strategy", "FSDP", nullptr, nullptr},
-    {"model.sparse_gradients", "sparse gradients", "false", "dense ones give the same result"},
     {"model.peft.lora_tuning.weight_tying", "adapters that layers share", "false", "remove the key"},
     {"model.peft.adapter_tuning.weight_tying", "adapters that layers share", "false", "remove the key"},
     {"model.peft.lora_tuning.position_embedding_strategy", "adapters that layers share", nullptr, nullptr},

@@ -10,6 +10,7 @@ GlobalBatch load_batch(const Dataset& dataset, Range samples, int64_t micro_batc
     batch.counts.tokens += counts.tokens;
     batch.counts.scored += counts.scored;
   }
+  batch.most_micro_batches = ceil_div(ceil_div(samples.size(), groups.data().size()), micro_batch_size);
   const Range own = even_part(samples.size(), groups.data().size(), groups.data().rank());
   for (int64_t first = own.begin; first < own.end; first += micro_batch_size) {
     std::vector<Sample> loaded;

@@ -8,19 +8,6 @@
 namespace braid {
 namespace {
 
-std::string describe_layout(const RunConfig& config) {
-  std::string text = config.layout.grid().describe();
-  if (config.layout.sequence_parallel) text += ", sequence parallel";
-  text += config.optimizer.is_distributed() ? ", distributed optimizer" : ", replicated optimizer";
-  if (config.layout.pipeline_size == 1) return text;
-  text += ", layers per stage";
-  for (const Range layers :
-       config.model.stage_layers(config.layout.pipeline_size, config.trainer.sequence_length)) {
-    text += fmt::format(" {}", layers.size());
-  }
-  return text;
-}
-
 int64_t count_elements(const std::vector<LogicalTensor>& tensors) {
   int64_t count = 0;
   for (const LogicalTensor& tensor : tensors) count += tensor.rows * tensor.columns;
@@ -40,28 +27,53 @@ std::string describe_tuning(const peft::Method& method) {
 
 }  // namespace
 
-void describe_run(const Run& run, Console& console) {
-  const RunConfig& config = run.config;
-  const TrainerConfig& trainer = config.trainer;
-  const auto parameters = static_cast<double>(count_elements(logical_tensors(config.model)));
-  const char* precision = trainer.precision == Precision::Float32 ? "fp32"
-                          : cpu_has_bf16()                        ? "bf16"
-                                           : "bf16, which this processor multiplies in fp32";
+std::string describe_layout(const RunConfig& config) {
+  constexpr std::array kSharding{"replicated optimizer", "distributed optimizer", "FSDP of gradients",
+                                 "FSDP of gradients and weights"};
+  const Layout& layout = config.layout;
+  std::string text = layout.grid().describe();
+  if (layout.sequence_parallel) text += ", sequence parallel";
+  text += fmt::format(", {}", kSharding[static_cast<size_t>(config.optimizer.sharding())]);
+  if (layout.pipeline_size == 1) return text;
+  if (layout.schedule == PipelineSchedule::ZeroBubble) text += ", zero bubble";
+  text += ", layers per stage";
+  const auto pieces =
+      config.model.stage_layers(layout.pipeline_size * layout.chunks(), config.trainer.sequence_length);
+  for (int stage = 0; stage < layout.pipeline_size; ++stage) {
+    for (int chunk = 0; chunk < layout.chunks(); ++chunk)
+      text +=
+          fmt::format("{}{}", chunk == 0 ? " " : "+", pieces[chunk * layout.pipeline_size + stage].size());
+  }
+  return text;
+}
 
+void describe_model(const RunConfig& config, Console& console) {
+  const auto parameters = static_cast<double>(count_elements(logical_tensors(config.model)));
   console.line(fmt::format("model   {} parameters: {} of width {}, vocabulary {}, from {}",
                            format_count(parameters), count_of(config.model.layers, "layer"),
                            config.model.hidden_size, config.model.vocabulary_size,
                            config.restore_from_path.value_or("scratch")));
   if (config.method) console.line("tuning  " + describe_tuning(*config.method));
+}
+
+void describe_run(const Run& run, Console& console) {
+  const RunConfig& config = run.config;
+  const TrainerConfig& trainer = config.trainer;
+  const DType type = trainer.compute_type();
+  const bool is_native = type == DType::Float32 || (type == DType::BFloat16 && cpu_has_bf16());
+  const std::string precision =
+      name_of(type) + std::string(is_native ? "" : ", which this processor multiplies in fp32");
+
+  describe_model(config, console);
   if (const auto& path = config.tuning.restore_from_path)
     console.line(fmt::format("        from {}, with its sizes and targets, whatever the config has", *path));
-  console.line(fmt::format("ranks   {} on the CPU ({}), {} each, in {}", config.layout.devices,
-                           cpu_instruction_sets().front(), count_of(threads_per_rank(config), "thread"),
-                           precision));
+  console.line(fmt::format("ranks   {} on the CPU ({}){}, {} each, in {}", config.layout.ranks(),
+                           cpu_instruction_sets().front(), run.job.is_alone() ? "" : " over MPI",
+                           count_of(threads_per_rank(config, run.job), "thread"), precision));
   const bool binds_threads =
       lowercase(environment_variable("OMP_PROC_BIND")
                     .value_or(environment_variable("OMP_PLACES").value_or("false"))) != "false";
-  if (binds_threads && config.layout.devices > 1)
+  if (binds_threads && run.job.is_alone() && config.layout.devices > 1)
     console.line("note: OMP_PROC_BIND or OMP_PLACES puts all ranks on the same cores; unset it");
   console.line("layout  " + describe_layout(config));
   console.line(fmt::format("steps   {} of {} x {}{} tokens, in micro-batches of {}", run.budget.steps(),

@@ -4,24 +4,13 @@
 #include <cmath>
 
 #include "megatron_core/module/float16_module.h"
-#include "megatron_core/module/recompute.h"
 #include "models/finalize_gradients.h"
 #include "models/gpt/gpt_model.h"
-#include "parallel/gather_numbers.h"
+#include "parallel/host_messages.h"
 #include "parallel/pipeline/checker.h"
-#include "parallel/pipeline/executor.h"
 
 namespace braid {
 namespace {
-
-// The stages before the first that has something to train.
-int count_frozen_stages(Module& stage, const RankContext& context) {
-  Communicator& pipeline = context.groups.pipeline();
-  std::vector<bool> own(pipeline.size());
-  own[pipeline.rank()] = std::ranges::any_of(stage.parameters(), is_trainable);
-  const std::vector<bool> trains = any_rank(pipeline, context.device, own);
-  return static_cast<int>(std::find(trains.begin(), trains.end(), true) - trains.begin());
-}
 
 // As in NeMo, a method's vectors are decayed like its matrices.
 OptimizerConfig optimizer_settings(const RunConfig& config) {
@@ -33,12 +22,13 @@ OptimizerConfig optimizer_settings(const RunConfig& config) {
 }  // namespace
 
 std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& groups) {
-  const auto stages = config.model.stage_layers(groups.pipeline().size(), config.trainer.sequence_length);
-  auto gpt = std::make_unique<GptModel>(config.model, stages[groups.pipeline().rank()], groups);
-  if (config.trainer.recompute == RecomputeMode::Full) {
-    for (Child* layer : gpt->layers()) layer->wrap<Recompute>();
-  }
-  std::unique_ptr<Module> model = std::move(gpt);
+  const int stages = groups.pipeline().size();
+  const std::vector<Range> pieces =
+      config.model.stage_layers(stages * config.layout.chunks(), config.trainer.sequence_length);
+  StageLayers layers{.recompute = config.trainer.recompute == RecomputeMode::Full};
+  for (size_t piece = groups.pipeline().rank(); piece < pieces.size(); piece += stages)
+    layers.chunks.push_back(pieces[piece]);
+  std::unique_ptr<Module> model = std::make_unique<GptModel>(config.model, layers, groups);
   const DType type = config.trainer.compute_type();
   if (config.trainer.uses_o2()) model = std::make_unique<Float16Module>(std::move(model), type);
   if (config.method) peft::tune(*model, *config.method, groups, config.tuning.o2 ? type : DType::Float32);
@@ -50,20 +40,43 @@ std::unique_ptr<Module> frozen(std::unique_ptr<Module> model) {
   return model;
 }
 
-Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const RankContext& context)
+std::vector<bool> training_pieces(Module& stage, const Layout& layout, const RankGroups& groups) {
+  const Pipeline pipeline{.stages = layout.pipeline_size, .chunks = layout.chunks()};
+  std::vector<bool> trains(pipeline.pieces());
+  for (const auto& [slot, unit] : stage.slots_of<Unit>()) {
+    if (std::ranges::any_of(unit->parameters(), is_trainable))
+      trains[pipeline.piece_of(groups.pipeline().rank(), unit->chunk())] = true;
+  }
+  return trains;
+}
+
+Schedule schedule_for(const Layout& layout, const Pipeline& pipeline) {
+  Schedule schedule = layout.schedule == PipelineSchedule::ZeroBubble ? zero_bubble(pipeline)
+                                                                      : one_forward_one_backward(pipeline);
+  check_schedule(schedule, pipeline);
+  return schedule;
+}
+
+Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const RankContext& context,
+               std::vector<bool> trains)
     : config_(config),
       context_(context),
       model_(std::move(model)),
-      frozen_stages_(count_frozen_stages(*model_, context)),
-      plan_(make_gradient_plan(model_->parameters(), context.groups, config.gradients,
+      plan_(make_gradient_plan(model_->parameters(), context.groups, config.plan_options(),
                                config.optimizer.is_distributed())),
-      optimizer_(make_optimizer({model_->parameters(), plan_, optimizer_settings(config), context})),
+      optimizer_(make_optimizer({*model_, plan_, optimizer_settings(config), context})),
       pass_options_{.dtype = config.trainer.compute_type(),
                     .training = false,
                     .selective_recompute = config.trainer.recompute == RecomputeMode::Selective},
       report_(context.device.zeros(DType::Float32, 2)),
       loss_(report_.slice_rows({0, 1})),
-      squared_norm_(report_.slice_rows({1, 2})) {}
+      squared_norm_(report_.slice_rows({1, 2})) {
+  if (trains.empty())
+    trains = any_rank(context.groups.pipeline(), context.device,
+                      training_pieces(*model_, config.layout, context.groups));
+  frozen_pieces_ = static_cast<int>(std::find(trains.begin(), trains.end(), true) - trains.begin());
+  if (config.trainer.precision == Precision::Float16) loss_scale_ = {config.optimizer.loss_scale.initial};
+}
 
 StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double learning_rate) {
   // The loss is a sum over the global batch's scored tokens, divided by their count. The data reduction takes
@@ -72,24 +85,35 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   PassOptions options = pass_options_;
   options.training = true;
   options.dropout_key = RandomKey{static_cast<uint64_t>(config_.trainer.seed)}.derive("dropout").derive(step);
-  options.loss_seed = static_cast<float>(context_.groups.data().size() / scored);
+  const double scale = loss_scale_ ? loss_scale_->scale : 1;
+  options.loss_seed = static_cast<float>(scale * context_.groups.data().size() / scored);
+  const bool updates = batch.counts.scored > 0;
 
   const auto timed = [&](const char* name, auto work) {
-    const Timed span(timeline_, name);
+    const Timed span(context_.device.timeline(), name);
     work();
   };
-  timed("zero gradients", [&] { optimizer_->zero_gradients(); });
+  timed("zero gradients", [&] { optimizer_->begin_step(batch.micro_batches); });
   timed("schedule", [&] { run_pipeline(batch, options); });
   timed("model reductions", [&] { finalize_model_gradients(plan_, context_); });
-  timed("optimizer reductions", [&] { optimizer_->reduce_gradients(); });
+  timed("optimizer reductions", [&] { optimizer_->reduce_gradients(static_cast<float>(scale)); });
   timed("gradient norm", [&] { optimizer_->measure_gradients(squared_norm_); });
-  if (batch.counts.scored > 0) timed("update", [&] { optimizer_->update(squared_norm_, learning_rate); });
+  if (updates) timed("update", [&] { optimizer_->update(squared_norm_, learning_rate); });
 
+  // Every rank reads the same norm, so all skip together.
   const std::vector<float> report = context_.device.download(report_);
-  return {.loss = report[0] / scored, .gradient_norm = std::sqrt(report[1])};
+  StepResult result{.loss = report[0] / scored, .gradient_norm = std::sqrt(report[1])};
+  const bool overflowed = !std::isfinite(result.gradient_norm);
+  if (updates && overflowed) optimizer_->update_was_skipped();
+  if (loss_scale_) {
+    result.loss_scale = scale;
+    result.skipped = loss_scale_->record(overflowed, config_.optimizer.loss_scale) && overflowed;
+  }
+  return result;
 }
 
 double Engine::evaluate(const GlobalBatch& batch) {
+  optimizer_->await_weights();
   run_pipeline(batch, pass_options_);
   return context_.device.download(loss_).front();
 }
@@ -97,28 +121,31 @@ double Engine::evaluate(const GlobalBatch& batch) {
 // Leaves the global batch's summed loss in `loss_`, on every rank.
 void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options) {
   context_.device.run(op::Fill{.out = loss_});
-  run_schedule(actions_for(static_cast<int>(batch.micro_batches.size()), options.training),
+  const int64_t micro_batches = std::max(batch.most_micro_batches, std::ssize(batch.micro_batches));
+  run_schedule(actions_for(pipeline_for(micro_batches, options.training)),
                {.stage = *model_,
                 .micro_batches = batch.micro_batches,
                 .options = options,
                 .boundary_width = config_.model.hidden_size,
                 .loss = loss_,
-                .timeline = timeline_},
+                .wrapper = wrapper_},
                context_);
   if (context_.groups.tensor().rank() != 0)
     context_.device.run(op::Fill{.out = loss_});  // a copy of rank 0's
   context_.groups.world().all_reduce(loss_).wait();
 }
 
-const Actions& Engine::actions_for(int micro_batches, bool training) {
-  const auto [entry, is_new] = checked_schedules_.try_emplace({micro_batches, training});
-  if (is_new) {
-    const Communicator& pipeline = context_.groups.pipeline();
-    const int forward_only = training ? frozen_stages_ : pipeline.size();
-    const Schedule schedule = one_forward_one_backward(pipeline.size(), micro_batches, forward_only);
-    check_schedule(schedule, micro_batches, forward_only);
-    entry->second = schedule[pipeline.rank()];
-  }
+Pipeline Engine::pipeline_for(int64_t micro_batches, bool training) const {
+  Pipeline pipeline{.stages = config_.layout.pipeline_size, .chunks = config_.layout.chunks()};
+  pipeline.micro_batches = static_cast<int>(round_up(micro_batches, pipeline.round()));
+  pipeline.frozen_pieces = training ? frozen_pieces_ : pipeline.pieces();
+  return pipeline;
+}
+
+const Actions& Engine::actions_for(const Pipeline& pipeline) {
+  const auto [entry, is_new] =
+      checked_schedules_.try_emplace({pipeline.micro_batches, pipeline.frozen_pieces});
+  if (is_new) entry->second = schedule_for(config_.layout, pipeline)[context_.groups.pipeline().rank()];
   return entry->second;
 }
 

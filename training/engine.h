@@ -2,9 +2,7 @@
 #pragma once
 
 #include "distopt/optimizer.h"
-#include "megatron_core/module/module.h"
-#include "megatron_core/support/timeline.h"
-#include "parallel/pipeline/schedule.h"
+#include "parallel/pipeline/executor.h"
 #include "training/batches.h"
 #include "training/run_config.h"
 
@@ -15,22 +13,33 @@ std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& gr
 // For a model that is only evaluated: it then has no gradients and no optimizer state.
 std::unique_ptr<Module> frozen(std::unique_ptr<Module> model);
 
+// For each piece of the model, whether this stage holds it and it has something to train.
+std::vector<bool> training_pieces(Module& stage, const Layout& layout, const RankGroups& groups);
+// The layout's schedule, checked.
+Schedule schedule_for(const Layout& layout, const Pipeline& pipeline);
+
 struct StepResult {
-  double loss = 0;           // the mean over the global batch's scored tokens
-  double gradient_norm = 0;  // before clipping
+  double loss = 0;                   // the mean over the global batch's scored tokens
+  double gradient_norm = 0;          // before clipping
+  std::optional<double> loss_scale;  // in fp16
+  bool skipped = false;              // the gradients overflowed, and a lower scale may cure that
 };
 
 // Every rank makes every call, and every rank gets the same results.
 class Engine : Pinned {
  public:
-  Engine(const RunConfig& config, std::unique_ptr<Module> model, const RankContext& context);
+  // `trains` is `training_pieces` over all stages. Without it, they are asked.
+  Engine(const RunConfig& config, std::unique_ptr<Module> model, const RankContext& context,
+         std::vector<bool> trains = {});
 
   Module& model() { return *model_; }
   const GradientPlan& plan() const { return plan_; }
   Optimizer& optimizer() { return *optimizer_; }
-
-  // The parts of each step go on this timeline, until it is set to null again.
-  void record_on(Timeline* timeline) { timeline_ = timeline; }
+  // Only in fp16.
+  std::optional<LossScale>& loss_scale() { return loss_scale_; }
+  void wrap_actions(ActionWrapper wrapper) { wrapper_ = std::move(wrapper); }
+  // With as many fillers as its rounds need.
+  Pipeline pipeline_for(int64_t micro_batches, bool training) const;
 
   // `step` counts from 1. The reduced gradients stay in place until the next call.
   StepResult train_step(const GlobalBatch& batch, int64_t step, double learning_rate);
@@ -39,17 +48,18 @@ class Engine : Pinned {
 
  private:
   void run_pipeline(const GlobalBatch& batch, const PassOptions& options);
-  const Actions& actions_for(int micro_batches, bool training);
+  const Actions& actions_for(const Pipeline& pipeline);
 
   const RunConfig& config_;
   RankContext context_;
   std::unique_ptr<Module> model_;
-  int frozen_stages_;
+  int frozen_pieces_;
   GradientPlan plan_;
   std::unique_ptr<Optimizer> optimizer_;
   PassOptions pass_options_;
-  Timeline* timeline_ = nullptr;
-  std::map<std::pair<int, bool>, Actions> checked_schedules_;
+  std::optional<LossScale> loss_scale_;
+  ActionWrapper wrapper_;
+  std::map<std::pair<int, int>, Actions> checked_schedules_;
   Tensor report_;  // all that the host reads of a step: the two scalars below
   Tensor loss_, squared_norm_;
 };

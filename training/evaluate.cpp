@@ -6,6 +6,7 @@
 #include "models/hf/pretrained.h"
 #include "models/hf/write_config.h"
 #include "models/peft/stored_adapter.h"
+#include "training/job_checks.h"
 #include "training/launch.h"
 #include "training/run_folder.h"
 
@@ -28,37 +29,40 @@ std::shared_ptr<const WeightSource> adopt_adapter(Run& run, const std::string& f
            name_of(described));
   if (!same_places(trained.method()->prompts(), run.config.method->prompts()))
     refuse("{} holds other prompts than this config describes", folder);
-  console.line(fmt::format("evaluating the run's final adapter, {}", folder));
   run.config.method = trained.method();
   return trained.on_top_of(run.base_weights);
 }
 
-std::shared_ptr<const WeightSource> saved_weights(Run& run, Console& console) {
+struct SavedWeights {
+  std::shared_ptr<const WeightSource> weights;
+  std::string origin;
+};
+
+SavedWeights saved_weights(Run& run, Console& console) {
   const RunPaths paths{run.config.output.folder()};
   const std::string final_model = paths.final_model();
-  if (peft::is_adapter_folder(final_model)) return adopt_adapter(run, final_model, console);
+  if (peft::is_adapter_folder(final_model))
+    return {adopt_adapter(run, final_model, console), "the run's final adapter, " + final_model};
   if (path_exists(final_model)) {
     if (run.adapter) refuse("{} holds a whole model, and this config describes an adapter", final_model);
     hf::Pretrained trained(final_model, console);
     if (const auto difference = hf::first_difference(trained.model(), run.stored_as)) {
       refuse("{} holds another model than this config describes: its {}", final_model, *difference);
     }
-    console.line(fmt::format("evaluating the run's final model, {}", final_model));
-    return trained.open_weights();
+    return {trained.open_weights(), "the run's final model, " + final_model};
   }
   const checkpoint::Shelf shelf(paths.checkpoints(), console);
   if (const auto newest = shelf.open_newest(checkpoint::Shelf::Damaged::PassOver)) {
     require_same_model(*newest, run);
-    console.line(fmt::format("evaluating the run's newest checkpoint, {}", newest->folder()));
-    return std::make_shared<checkpoint::SavedState>(newest, 0, run.initial_weights);
+    return {std::make_shared<checkpoint::SavedState>(newest, 0, run.initial_weights),
+            "the run's newest checkpoint, " + newest->folder()};
   }
   if (!run.config.restore_from_path)
     refuse("there is no {}, no checkpoint and no model.restore_from_path, so nothing to evaluate",
            final_model);
-  console.line(fmt::format("evaluating the base model, {}{}, as there is no {}",
-                           *run.config.restore_from_path,
-                           run.adapter ? ", with the adapter as the run starts it" : "", final_model));
-  return run.initial_weights;
+  return {run.initial_weights,
+          fmt::format("the base model, {}{}, as there is no {}", *run.config.restore_from_path,
+                      run.adapter ? ", with the adapter as the run starts it" : "", final_model)};
 }
 
 }  // namespace
@@ -86,17 +90,27 @@ Evaluation evaluate_saved_model(Run run, Console& console) {
         "there is no validation data: set model.data.validation_ds, or a share in model.data.splits_string, "
         "and leave trainer.limit_val_batches above 0");
   }
-  const auto weights = saved_weights(run, console);
+  if (!run.job.is_alone()) require_same_inputs(run.job, checkpoint::fingerprints_of(run));
+  const SavedWeights saved = saved_weights(run, console);
+  if (const std::string leaders = run.job.lead([&] { return saved.origin; }); leaders != saved.origin)
+    refuse("rank 0 finds {}, and this rank {}; the run folder must be on a shared file system", leaders,
+           saved.origin);
+  console.line("evaluating " + saved.origin);
+  run.job.barrier();
   Evaluation result;
-  launch(run.config, [&](const RankContext& context) {
-    Engine engine(run.config, frozen(make_model(run.config, context.groups)), context);
-    engine.optimizer().load(*weights);
-    const Evaluation own = evaluate(engine, run, context.groups, console);
-    if (context.groups.world().rank() == 0) result = own;
-  });
+  launch(
+      run.config,
+      [&](const RankContext& context) {
+        Engine engine(run.config, frozen(make_model(run.config, context.groups)), context);
+        engine.optimizer().load(*saved.weights);
+        const Evaluation own = evaluate(engine, run, context.groups, console);
+        if (context.groups.world().rank() == 0) result = own;
+      },
+      {}, run.job);
+  if (!run.job.leads()) return result;
   if (!std::isfinite(result.loss)) fail("the validation loss is {}", result.loss);
   if (run.config.examples.is_used() && run.config.examples.wants_exact_match())
-    result.matches = count_exact_matches(run, *weights, console);
+    result.matches = count_exact_matches(run, *saved.weights, console);
   return result;
 }
 

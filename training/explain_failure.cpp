@@ -6,7 +6,7 @@
 namespace braid {
 namespace {
 
-// Ranks share this machine's memory, so more tensor or pipeline ranks would not help.
+// A node's ranks share its memory, so more tensor or pipeline ranks help only on more nodes.
 std::string memory_advice(const RunConfig& config, int64_t step) {
   std::vector<std::string> advice;
   const auto suggest_if = [&](bool helps, const char* setting) {
@@ -24,6 +24,8 @@ std::string memory_advice(const RunConfig& config, int64_t step) {
     suggest_if(true, "shorter sequences");
   }
   suggest_if(has_replicas && !config.optimizer.is_distributed(), "model.optim.distributed=true");
+  suggest_if(has_replicas && config.optimizer.sharding() < Sharding::Weights,
+             "model.fsdp=true, sharding in full");
   suggest_if(has_replicas, "fewer data ranks in trainer.devices");
   suggest_if(step == 0 && !config.method && config.restore_from_path, "model.peft.peft_scheme=lora");
   suggest_if(step == 0, "a smaller model");
@@ -31,7 +33,7 @@ std::string memory_advice(const RunConfig& config, int64_t step) {
 }
 
 [[noreturn]] void fail_for_memory(const RunConfig& config, int64_t step, const char* need) {
-  fail("out of memory {}: {}. These would help: {}",
+  fail("out of memory {}: {}. These would help: {}. braid plan shows what a config needs",
        step == 0 ? "for the weights, gradients and optimizer state"
                  : fmt::format("for the work of step {}", step),
        need, memory_advice(config, step));

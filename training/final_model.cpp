@@ -12,15 +12,9 @@ FinalModel::FinalModel(const Run& run, std::string folder) : run_(run), folder_(
   }
 }
 
-void FinalModel::collect(Optimizer& optimizer) {
-  if (model_) return optimizer.write_weights(*model_);
-  optimizer.write_trainable_weights(adapter_);
-}
-
 void FinalModel::copy_from(const WeightSource& weights) {
-  TensorSink& sink = model_ ? static_cast<TensorSink&>(*model_) : adapter_;
   for (const LogicalTensor& tensor : run_.config.trainable_tensors())
-    for_each_band(tensor, [&](const Piece& band) { sink.write(band, read_piece(weights, band)); });
+    for_each_band(tensor, [&](const Piece& band) { sink().write(band, read_piece(weights, band)); });
 }
 
 void FinalModel::finish() {

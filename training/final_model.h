@@ -1,7 +1,6 @@
 // Writing a run's result: the whole model, or on a frozen base the adapter alone.
 #pragma once
 
-#include "distopt/optimizer.h"
 #include "models/hf/model_writer.h"
 #include "training/run.h"
 
@@ -12,9 +11,9 @@ class FinalModel {
  public:
   FinalModel(const Run& run, std::string folder);
 
-  // Every rank calls this.
-  void collect(Optimizer& optimizer);
-  // In place of that: the weights of the whole model, from files.
+  // Takes the tensors that have trained.
+  TensorSink& sink() { return model_ ? static_cast<TensorSink&>(*model_) : adapter_; }
+  // Fills that from files.
   void copy_from(const WeightSource& weights);
   void finish();
 

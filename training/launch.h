@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "parallel/comm/job.h"
 #include "training/run_config.h"
 
 namespace braid {
@@ -13,10 +14,11 @@ struct RankHooks {
   std::function<std::unique_ptr<Transport>(Transport&, Device&)> wrap_transport;
 };
 
-int threads_per_rank(const RunConfig& config);
+int threads_per_rank(const RunConfig& config, const Job& job);
 
-// Returns when all ranks have. If one fails, all stop, and its exception is rethrown.
+// Runs this process's ranks: its one in a launcher's job, or else all, as threads. If one fails, all stop,
+// and its exception is rethrown.
 void launch(const RunConfig& config, const std::function<void(const RankContext&)>& body,
-            const RankHooks& hooks = {});
+            const RankHooks& hooks = {}, const Job& job = {});
 
 }  // namespace braid

@@ -26,17 +26,27 @@ Reporter::Reporter(const RunPaths& paths, const Run& run, int64_t steps_done, Co
 
 void Reporter::step(const StepReport& report) {
   const auto tokens = static_cast<double>(report.tokens);
+  const StepResult& result = report.result;
+  const std::string scaling = result.loss_scale ? fmt::format(R"(, "loss_scale": {}, "skipped": {})",
+                                                              real(*result.loss_scale), result.skipped)
+                                                : "";
   metrics_.append(fmt::format(
-      R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "step_s": {}, "tokens_per_s": {}}})"
+      R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "step_s": {}, "tokens_per_s": {}{}}})"
       "\n",
-      report.step, real(report.loss), real(report.gradient_norm), real(report.learning_rate), report.tokens,
-      real(static_cast<float>(report.seconds)), real(static_cast<float>(tokens / report.seconds))));
-  events_.add(report.step, {{"loss", report.loss},
-                            {"grad_norm", report.gradient_norm},
+      report.step, real(result.loss), result.skipped ? "null" : real(result.gradient_norm),
+      real(report.learning_rate), report.tokens, real(static_cast<float>(report.seconds)),
+      real(static_cast<float>(tokens / report.seconds)), scaling));
+  events_.add(report.step, {{"loss", result.loss},
                             {"lr", report.learning_rate},
                             {"tokens", tokens},
                             {"step_s", report.seconds},
                             {"tokens_per_s", tokens / report.seconds}});
+  if (!result.skipped) events_.add(report.step, {{"grad_norm", result.gradient_norm}});
+  if (result.loss_scale) events_.add(report.step, {{"loss_scale", *result.loss_scale}});
+  if (result.skipped) {
+    console_.line(fmt::format("step {} is skipped: its gradients overflow at a loss scale of {}", report.step,
+                              result.loss_scale.value_or(1)));
+  }
 
   recent_tokens_ = kMemory * recent_tokens_ + tokens;
   recent_seconds_ = kMemory * recent_seconds_ + report.seconds;
@@ -44,7 +54,7 @@ void Reporter::step(const StepReport& report) {
   const int64_t steps = run_.budget.steps();
   const std::string line = fmt::format(
       "step {:>{}}/{}  loss {:.4f}  lr {:.2e}  {} tokens/s  {} left", report.step,
-      std::to_string(steps).size(), steps, report.loss, report.learning_rate,
+      std::to_string(steps).size(), steps, result.loss, report.learning_rate,
       format_count(recent_tokens_ / recent_seconds_),
       format_duration(static_cast<double>(steps - report.step) * recent_seconds_ / recent_steps_));
   if (report.step % run_.config.trainer.log_interval == 0 || report.step == steps) {

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "megatron_core/io/event_file.h"
+#include "training/engine.h"
 #include "training/run_folder.h"
 
 namespace braid {
 
 struct StepReport {
   int64_t step = 0;
-  double loss = 0;
-  double gradient_norm = 0;
+  StepResult result;
   double learning_rate = 0;
   int64_t tokens = 0;
   double seconds = 0;

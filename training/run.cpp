@@ -6,42 +6,19 @@
 #include "models/hf/pretrained.h"
 #include "models/peft/stored_adapter.h"
 #include "training/checkpoint/manifest.h"
+#include "training/job_checks.h"
 
 namespace braid {
 namespace {
 
 // The model's architecture and tokenizer take the place of the config's. Returns the tokenizer to use.
 TokenizerPointer adopt(const hf::Pretrained& base, Settings& settings, Console& console) {
-  RunConfig& config = settings.config;
-  const config::Value given = settings.schema.write();
-  static_cast<GptArchitecture&>(config.model) = base.model().config;
-  for (const config::Key& key : settings.schema.keys()) {
-    const std::string adopted = key.write().describe();
-    if (!settings.schema.is_set(key.path) || given.find(key.path)->describe() == adopted) continue;
-    console.line(fmt::format("note: {} has no effect: the restored model has {}", key.path, adopted));
-  }
+  const RunConfig& config = settings.config;
+  adopt_architecture(base.model(), settings, console);
   if (config.tokenizer.library == TokenizerConfig::Library::Unset) return base.tokenizer();
   if (!base.tokenizer()->parts().vocabulary) return make_tokenizer(config.tokenizer, console);
   console.line("note: model.tokenizer has no effect: the restored model has its own");
   return base.tokenizer();
-}
-
-void check_base(const RunConfig& config) {
-  if (config.tuning.is_used() && !config.restore_from_path) {
-    config::conflict(
-        {"model.restore_from_path", "model.peft.peft_scheme", "model.new_tasks"},
-        "adapters and prompts need a trained model to freeze; name one in model.restore_from_path");
-  }
-  if (config.restore_from_path && path_exists(*config.restore_from_path + "/" + checkpoint::kManifestFile) &&
-      !path_exists(*config.restore_from_path + "/config.json")) {
-    config::conflict({"model.restore_from_path"},
-                     "that folder holds a checkpoint; braid export makes a model of it");
-  }
-  if (config.restore_from_path && peft::is_adapter_folder(*config.restore_from_path)) {
-    config::conflict(
-        {"model.restore_from_path", "model.peft.restore_from_path"},
-        "that folder holds an adapter; give it as model.peft.restore_from_path, beside its base");
-  }
 }
 
 RunData load_data(const RunConfig& config, const Tokenizer& tokenizer, Console& console) {
@@ -125,10 +102,45 @@ Run prepare(Settings& settings, decltype(load_data) get_data, Console& console) 
 
 }  // namespace
 
-Run prepare_run(const std::string& config_path, const std::vector<std::string>& overrides, Console& console) {
+void adopt_architecture(const hf::StoredModel& base, Settings& settings, Console& console) {
+  const config::Value given = settings.schema.write();
+  static_cast<GptArchitecture&>(settings.config.model) = base.config;
+  for (const config::Key& key : settings.schema.keys()) {
+    const std::string adopted = key.write().describe();
+    if (!settings.schema.is_set(key.path) || given.find(key.path)->describe() == adopted) continue;
+    console.line(fmt::format("note: {} has no effect: the restored model has {}", key.path, adopted));
+  }
+}
+
+void check_base(const RunConfig& config) {
+  if (config.tuning.is_used() && !config.restore_from_path) {
+    config::conflict(
+        {"model.restore_from_path", "model.peft.peft_scheme", "model.new_tasks"},
+        "adapters and prompts need a trained model to freeze; name one in model.restore_from_path");
+  }
+  if (config.restore_from_path && path_exists(*config.restore_from_path + "/" + checkpoint::kManifestFile) &&
+      !path_exists(*config.restore_from_path + "/config.json")) {
+    config::conflict({"model.restore_from_path"},
+                     "that folder holds a checkpoint; braid export makes a model of it");
+  }
+  if (config.restore_from_path && peft::is_adapter_folder(*config.restore_from_path)) {
+    config::conflict(
+        {"model.restore_from_path", "model.peft.restore_from_path"},
+        "that folder holds an adapter; give it as model.peft.restore_from_path, beside its base");
+  }
+}
+
+// The leader goes first, so that one process downloads and tokenizes, and finds most mistakes.
+Run prepare_run(const std::string& config_path, const std::vector<std::string>& overrides, Console& console,
+                const Job& job) {
   Settings settings(config_path, overrides);
+  fit_to_job(settings, job);
+  if (!job.leads()) job.barrier();
   Run run = prepare(settings, load_data, console);
   check_idle_settings(run, console);
+  if (job.leads()) job.barrier();
+  run.job = job;
+  require_same_config(run);
   return run;
 }
 

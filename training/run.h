@@ -4,6 +4,7 @@
 #include "megatron_core/module/logical.h"
 #include "models/adapter.h"
 #include "models/hf/stored_weights.h"
+#include "parallel/comm/job.h"
 #include "training/batches.h"
 #include "training/budget.h"
 #include "training/run_config.h"
@@ -20,6 +21,7 @@ struct Run {
   std::shared_ptr<const WeightSource> initial_weights;    // the base's, with any adapter's
   RunData data;
   Budget budget;
+  Job job;
 
   // A config that is only evaluated needs none.
   void require_training_data() const;
@@ -32,8 +34,14 @@ struct Run {
 };
 
 // Reads the config, refuses what cannot run, and opens the data. Settings with no effect go to the console.
-Run prepare_run(const std::string& config_path, const std::vector<std::string>& overrides, Console& console);
+Run prepare_run(const std::string& config_path, const std::vector<std::string>& overrides, Console& console,
+                const Job& job = {});
 // The same without any data, for a run's own config.yaml.
 Run prepare_model(const std::string& config_path, Console& console);
+
+// Two steps of that. The first throws config::Conflict if the base that the config names cannot be one. In
+// the second, the base's architecture takes the place of the config's.
+void check_base(const RunConfig& config);
+void adopt_architecture(const hf::StoredModel& base, Settings& settings, Console& console);
 
 }  // namespace braid

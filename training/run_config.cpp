@@ -50,7 +50,7 @@ void RunConfig::resolve(int64_t tokenizer_size) {
                      "sequences of {} tokens are longer than the model's {} positions", longest_sequence(),
                      model.longest_sequence());
   }
-  model.check_layout(layout.tensor_size, layout.pipeline_size);
+  model.check_layout(layout.tensor_size, layout.pipeline_size, layout.chunks());
   optimizer.check();
   if ((std::isfinite(stopping.seconds_allowed()) || checkpoints.final_is_best) && !checkpoints.enabled) {
     config::conflict({"exp_manager.create_checkpoint_callback", "trainer.max_time",
@@ -88,7 +88,7 @@ std::vector<LogicalTensor> RunConfig::trainable_tensors() const {
 
 Settings::Settings(const std::string& path, const std::vector<std::string>& overrides) : Settings() {
   config.output.name = std::filesystem::path(path).stem();
-  config::Value root = config::load_yaml(path);
+  config::Value root = path.empty() ? config::parse_yaml("{}", "") : config::load_yaml(path);
   for (const std::string& override_text : overrides) config::apply_override(root, override_text);
   config::Value defaults = schema.write();
   for (const config::Key& key : schema.keys()) {  // a key that is still to be derived has no value yet

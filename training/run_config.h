@@ -37,6 +37,10 @@ struct RunConfig {
   void check_data() const;
 
   int64_t longest_sequence() const;
+  // A sparse sum needs the whole gradient, which FSDP does not keep.
+  GradientPlanOptions plan_options() const {
+    return {gradients.predivide_factor, gradients.prescale, gradients.sparse && !optimizer.fsdp};
+  }
   std::vector<LogicalTensor> trainable_tensors() const;
 };
 
@@ -45,6 +49,7 @@ class Settings : Pinned {
  public:
   // All defaults.
   Settings() { config.declare(schema); }
+  // With an empty path, only the overrides.
   Settings(const std::string& path, const std::vector<std::string>& overrides);
 
   // A line for each setting that was given and has no effect in this run.

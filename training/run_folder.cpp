@@ -93,8 +93,8 @@ void RunFolder::remove_leftovers() const {
     for (const fs::path& path : std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
       const std::string name = path.filename();
       const std::string stem = name.substr(0, name.find(".partial-"));
-      const bool is_ours =
-          stem == "final" || stem == "config.yaml" || stem == "metrics.jsonl" || stem.starts_with("step-");
+      const bool is_ours = stem == "final" || stem == "launch" || stem == "config.yaml" ||
+                           stem == "metrics.jsonl" || stem.starts_with("step-");
       if (stem != name && is_ours) fs::remove_all(path, ignored);
     }
   }

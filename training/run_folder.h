@@ -24,9 +24,6 @@ class RunFolder : Pinned {
   RunFolder(const Run& run, Console& console);
   ~RunFolder() { remove_leftovers(); }
 
-  const RunPaths& paths() const { return paths_; }
-  const checkpoint::Shelf& shelf() const { return shelf_; }
-
   // Whether final/ is this run's result. Refuses one from other settings, unless they go on from where it
   // ended.
   bool is_finished(const checkpoint::Fingerprints& fingerprints) const;

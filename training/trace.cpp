@@ -1,33 +1,44 @@
 #include "training/trace.h"
 
-#include <algorithm>
+#include <array>
 
 #include "megatron_core/io/file.h"
-#include "megatron_core/support/text.h"
+#include "parallel/host_messages.h"
 
 namespace braid {
+namespace {
 
-void write_trace(const std::string& folder, int64_t step, const std::vector<Timeline>& ranks,
-                 const Layout& layout) {
-  Clock::time_point start = Clock::time_point::max();
-  for (const Timeline& timeline : ranks) start = std::min(start, timeline.front().begin);
+std::string track_of(const Timeline& timeline, const RankGroups& groups) {
+  constexpr std::array kCategories{"step", "operation", "start", "wait"};
   const auto microseconds = [](Clock::duration time) {
     return std::chrono::duration<double, std::micro>(time).count();
   };
-  std::vector<std::string> events;
-  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
-    events.push_back(fmt::format(
-        R"({{"ph": "M", "name": "thread_name", "pid": 0, "tid": {0}, "args": {{"name": "rank {0}, stage {1}"}}}})",
-        rank, rank / (layout.devices / layout.pipeline_size)));
-    for (const TimeSpan& span : ranks[rank]) {
-      events.push_back(fmt::format(
-          R"({{"ph": "X", "name": "{}", "pid": 0, "tid": {}, "ts": {:.3f}, "dur": {:.3f}}})", span.name, rank,
-          microseconds(span.begin - start), microseconds(span.end - span.begin)));
-    }
+  const int rank = groups.world().rank();
+  std::string track = fmt::format(
+      R"({{"ph": "M", "name": "thread_name", "pid": 0, "tid": {0}, "args": {{"name": "rank {0}, stage {1}"}}}})",
+      rank, groups.pipeline().rank());
+  for (const TimeSpan& span : timeline) {
+    track +=
+        ",\n" +
+        fmt::format(
+            R"({{"ph": "X", "name": "{}", "cat": "{}", "pid": 0, "tid": {}, "ts": {:.3f}, "dur": {:.3f}}})",
+            span.name, kCategories[static_cast<size_t>(span.kind)], rank,
+            microseconds(span.begin - timeline.front().begin), microseconds(span.end - span.begin));
   }
+  return track;
+}
+
+}  // namespace
+
+void write_trace(const std::string& folder, int64_t step, const Timeline& timeline,
+                 const RankContext& context) {
+  std::string tracks;
+  gather_on_first(
+      context.groups.world(), context.device, track_of(timeline, context.groups),
+      [&](int rank, std::string_view track) { tracks.append(rank > 0 ? ",\n" : "").append(track); });
+  if (context.groups.world().rank() != 0) return;
   make_folders(folder);
-  write_file(fmt::format("{}/step-{:08}.json", folder, step),
-             "{\"traceEvents\": [\n" + join(events, ",\n") + "\n]}\n");
+  write_file(fmt::format("{}/step-{:08}.json", folder, step), "{\"traceEvents\": [\n" + tracks + "\n]}\n");
 }
 
 }  // namespace braid

@@ -1,13 +1,13 @@
-// One step's timelines as a file for Perfetto or chrome://tracing.
+// What each rank did in one step, in Chrome's trace format, which Perfetto opens too.
 #pragma once
 
-#include "megatron_core/support/timeline.h"
-#include "parallel/layout.h"
+#include "parallel/rank_context.h"
 
 namespace braid {
 
-// A track for each rank.
-void write_trace(const std::string& folder, int64_t step, const std::vector<Timeline>& ranks,
-                 const Layout& layout);
+// Every rank calls this with its own timeline, and rank 0 writes the file. Tracks start together, at each
+// rank's first span, since hosts share no clock.
+void write_trace(const std::string& folder, int64_t step, const Timeline& timeline,
+                 const RankContext& context);
 
 }  // namespace braid

@@ -4,12 +4,14 @@
 #include <cmath>
 
 #include "megatron_core/support/text.h"
-#include "parallel/gather_numbers.h"
+#include "parallel/host_messages.h"
 #include "training/checkpoint/saver.h"
 #include "training/describe.h"
 #include "training/evaluate.h"
 #include "training/explain_failure.h"
 #include "training/final_model.h"
+#include "training/job_checks.h"
+#include "training/profile.h"
 #include "training/reporter.h"
 #include "training/trace.h"
 
@@ -22,16 +24,17 @@ bool is_over(const Run& run, const Progress& progress) {
   return progress.step == run.budget.steps() || progress.stops_early(run.config.stopping);
 }
 
-// What the ranks of one launch share. Rank 0 alone reports, and sets `result` and `reached`.
+// What the ranks of one process share. Only the leading process has the folder's lock and a reporter, and
+// rank 0 alone sets `result`.
 struct Launch {
   const Run& run;
   const TrainOptions& options;
-  const RunFolder& folder;
   Console& console;
+  RunPaths paths;
+  checkpoint::Shelf shelf;
   checkpoint::Fingerprints fingerprints;
   checkpoint::CheckpointPointer resumed;
-  Reporter& reporter;
-  std::vector<Timeline> timelines;  // by rank
+  std::unique_ptr<Reporter> reporter;
   Progress reached;
   std::unique_ptr<FinalModel> result;
 };
@@ -44,9 +47,10 @@ class RankLoop {
         run_(launch.run),
         context_(context),
         leads_(context.groups.world().rank() == 0),
+        speaks_for_process_(leads_ || !run_.job.is_alone()),
         progress_(progress),
         engine_(run_.config, make_model(run_.config, context.groups), context),
-        saver_(run_, launch.fingerprints, launch.folder.shelf(), context, launch.console) {
+        saver_(run_, launch.fingerprints, launch.shelf, context, launch.console) {
     load();
   }
 
@@ -54,17 +58,21 @@ class RankLoop {
     for (bool stops = false; !stops && !is_over(run_, progress_);) {
       ++progress_.step;
       const bool traced = std::ranges::count(run_.config.trainer.traced_steps, progress_.step) > 0;
-      timeline_ = traced ? &launch_.timelines[context_.groups.world().rank()] : nullptr;
+      timeline_.clear();
+      context_.record_on(traced || (leads_ && run_.config.trainer.profile) ? &timeline_ : nullptr);
       take_step();
+      if (leads_ && run_.config.trainer.profile) profile_.add_step(timeline_);
       if (run_.budget.validates_after(progress_.step)) validate();
       const auto [told_to_stop, long_unsaved] = ask_clocks_and_signals();
       stops = told_to_stop;
       saver_.poll();
       if (run_.config.checkpoints.enabled && (stops || is_save_due(long_unsaved))) save();
-      if (traced) write_timelines();
+      context_.record_on(nullptr);
+      if (traced) write_trace(launch_.paths.traces(), progress_.step, timeline_, context_);
     }
     saver_.finish();
-    if (leads_) launch_.reached = progress_;
+    profile_.print(launch_.console);
+    if (speaks_for_process_) launch_.reached = progress_;
     if (is_over(run_, progress_) && !run_.config.checkpoints.final_is_best) collect_result();
   }
 
@@ -77,44 +85,44 @@ class RankLoop {
     engine_.optimizer().load(checkpoint::SavedState(saved, 0, run_.initial_weights));
     engine_.optimizer().load_moments({&first, &second}, saved->manifest().progress.updates);
     progress_ = saved->manifest().progress;
+    if (engine_.loss_scale() && progress_.loss_scale) engine_.loss_scale() = progress_.loss_scale;
     // Files that stay open keep their room on the disk, also once they are pruned.
     context_.barrier();
-    if (leads_) launch_.resumed.reset();
+    if (speaks_for_process_) launch_.resumed.reset();
   }
 
   // All ranks see the same numbers, so they stop here together, and can still publish what they are saving.
   void require_finite(const char* what, double value) {
     if (std::isfinite(value)) return;
     saver_.finish();
+    run_.job.barrier();
     fail("the {} is {}; a lower model.optim.lr or a longer warm-up may help", what, value);
   }
 
   void take_step() {
     const int64_t step = progress_.step;
-    const Timed timed(timeline_, fmt::format("step {}", step));
+    const Timed timed(context_.device.timeline(), fmt::format("step {}", step));
     const auto start = Clock::now();
     const GlobalBatch batch = run_.training_batch(step, context_.groups);
     const double rate = run_.learning_rate(step);
-    engine_.record_on(timeline_);
-    const auto [loss, gradient_norm] = engine_.train_step(batch, step, rate);
-    engine_.record_on(nullptr);
-    require_finite("loss", loss);
-    require_finite("gradient norm", gradient_norm);
+    const StepResult result = engine_.train_step(batch, step, rate);
+    require_finite("loss", result.loss);
+    if (!result.skipped) require_finite("gradient norm", result.gradient_norm);
+    progress_.loss_scale = engine_.loss_scale();
     progress_.samples = run_.budget.samples_of(step).end;
     progress_.updates = engine_.optimizer().updates();
     progress_.val_loss.reset();
-    if (leads_)
-      launch_.reporter.step({step, loss, gradient_norm, rate, batch.counts.tokens, seconds_since(start)});
+    if (leads_) launch_.reporter->step({step, result, rate, batch.counts.tokens, seconds_since(start)});
   }
 
   void validate() {
-    const Timed timed(timeline_, "validation");
+    const Timed timed(context_.device.timeline(), "validation");
     const double loss = evaluate(engine_, run_, context_.groups, launch_.console).loss;
     require_finite("validation loss", loss);
     const StoppingConfig& stopping = run_.config.stopping;
     progress_.record_validation(loss, run_.budget.validation_samples(), stopping);
     if (!leads_) return;
-    launch_.reporter.validation(progress_.step, loss);
+    launch_.reporter->validation(progress_.step, loss);
     if (stopping.early && stopping.verbose && progress_.stale_validations > 0) {
       launch_.console.line(fmt::format("val_loss has not fallen in {} of {}", progress_.stale_validations,
                                        count_of(stopping.patience, "validation")));
@@ -139,34 +147,28 @@ class RankLoop {
   }
 
   void save() {
-    const Timed timed(timeline_, "checkpoint");
-    if (leads_) launch_.reporter.sync();
+    const Timed timed(context_.device.timeline(), "checkpoint");
+    if (leads_) launch_.reporter->sync();
     saver_.save(engine_, progress_);
     last_save_ = Clock::now();
   }
 
-  void write_timelines() {
-    context_.barrier();
-    if (leads_)
-      write_trace(launch_.folder.paths().traces(), progress_.step, launch_.timelines, run_.config.layout);
-    context_.barrier();
-    timeline_->clear();
-  }
-
   void collect_result() {
-    if (leads_) launch_.result = std::make_unique<FinalModel>(run_, launch_.folder.paths().final_model());
-    context_.barrier();
-    launch_.result->collect(engine_.optimizer());
+    if (leads_) launch_.result = std::make_unique<FinalModel>(run_, launch_.paths.final_model());
+    HostTensors nothing;
+    engine_.optimizer().write_trainable_weights(leads_ ? launch_.result->sink() : nothing);
   }
 
   Launch& launch_;
   const Run& run_;
   RankContext context_;
   bool leads_;
+  bool speaks_for_process_;
   double seconds_allowed_ = run_.config.stopping.seconds_allowed();
   Clock::time_point last_save_ = Clock::now();
   Progress& progress_;
-  Timeline* timeline_ = nullptr;
+  Timeline timeline_;
+  Profile profile_;
   Engine engine_;
   checkpoint::Saver saver_;
 };
@@ -178,12 +180,12 @@ void write_result(Launch& done) {
                                   done.reached.step, count_of(done.reached.stale_validations, "validation")));
   }
   if (!done.result) {
-    const auto best = done.folder.shelf().open_best(checkpoint::Shelf::Damaged::SetAside);
+    const auto best = done.shelf.open_best(checkpoint::Shelf::Damaged::SetAside);
     if (!best) fail("no whole checkpoint is left to take the best model from");
     done.console.line("the best model is that of " + best->folder());
     if (best->manifest().progress.val_loss != done.reached.lowest_val_loss)
       done.console.line("warning: an earlier step had a lower val_loss, and its checkpoint was not kept");
-    done.result = std::make_unique<FinalModel>(run, done.folder.paths().final_model());
+    done.result = std::make_unique<FinalModel>(run, done.paths.final_model());
     done.result->copy_from(checkpoint::SavedState(best, 0));
   }
   done.result->finish();
@@ -191,35 +193,53 @@ void write_result(Launch& done) {
     done.console.line("note: training validates by loss alone; braid eval also reports exact matches");
   done.console.line(fmt::format("finished in {}; the {} is in {}",
                                 format_duration(seconds_since(done.options.launched)),
-                                run.adapter ? "adapter" : "model", done.folder.paths().final_model()));
+                                run.adapter ? "adapter" : "model", done.paths.final_model()));
+}
+
+// The leader takes the folder and decides where the run stands. Returns false if it has finished already.
+bool open_folder(Launch& launch, std::optional<RunFolder>& folder) {
+  const Job& job = launch.run.job;
+  const bool is_finished =
+      !job.lead([&] {
+            return folder.emplace(launch.run, launch.console).is_finished(launch.fingerprints) ? "finished"
+                                                                                               : "";
+          })
+           .empty();
+  if (is_finished) return false;
+  require_shared_folder(job, launch.paths.folder);
+  const std::string checkpoint = job.lead([&] {
+    if (folder) launch.resumed = folder->begin(launch.fingerprints);
+    return launch.resumed ? launch.resumed->folder() : "";
+  });
+  if (!job.leads() && !checkpoint.empty())
+    launch.resumed =
+        std::make_shared<checkpoint::Checkpoint>(checkpoint, checkpoint::Checkpoint::Bytes::CheckedByLeader);
+  return true;
 }
 
 }  // namespace
 
 Ending train(Run run, const TrainOptions& options, Console& console) {
   run.require_training_data();
-  const RunFolder folder(run, console);
-  const checkpoint::Fingerprints fingerprints = checkpoint::fingerprints_of(run);
-  if (folder.is_finished(fingerprints)) {
-    console.line(
-        fmt::format("this run has finished already; its model is in {}", folder.paths().final_model()));
-    return Ending::Finished;
-  }
-  checkpoint::CheckpointPointer resumed = folder.begin(fingerprints);
-  const Progress start = resumed ? resumed->manifest().progress : Progress();
-  run.budget = Budget(run.config.trainer, run.data, start.step, start.samples);
-  describe_run(run, console);
-  if (resumed) console.line("resuming from " + resumed->folder());
-
-  Reporter reporter(folder.paths(), run, start.step, console);
+  const RunPaths paths{run.config.output.folder()};
+  std::optional<RunFolder> folder;
   Launch shared{.run = run,
                 .options = options,
-                .folder = folder,
                 .console = console,
-                .fingerprints = fingerprints,
-                .resumed = std::move(resumed),
-                .reporter = reporter,
-                .timelines = std::vector<Timeline>(run.config.layout.devices)};
+                .paths = paths,
+                .shelf = {paths.checkpoints(), console},
+                .fingerprints = checkpoint::fingerprints_of(run)};
+  require_same_inputs(run.job, shared.fingerprints);
+  if (!open_folder(shared, folder)) {
+    console.line(fmt::format("this run has finished already; its model is in {}", paths.final_model()));
+    return Ending::Finished;
+  }
+  const Progress start = shared.resumed ? shared.resumed->manifest().progress : Progress();
+  run.budget = Budget(run.config.trainer, run.data, start.step, start.samples);
+  describe_run(run, console);
+  if (shared.resumed) console.line("resuming from " + shared.resumed->folder());
+  if (run.job.leads()) shared.reporter = std::make_unique<Reporter>(paths, run, start.step, console);
+
   const auto rank = [&](const RankContext& context) {
     Progress progress;
     try {
@@ -228,7 +248,7 @@ Ending train(Run run, const TrainOptions& options, Console& console) {
       explain_failure(run.config, progress.step);
     }
   };
-  launch(run.config, rank, options.hooks);
+  launch(run.config, rank, options.hooks, run.job);
 
   if (!is_over(run, shared.reached)) {
     console.line(fmt::format("stopped after step {}; {}", shared.reached.step,
@@ -236,7 +256,7 @@ Ending train(Run run, const TrainOptions& options, Console& console) {
                                                             : "checkpoints are off, so nothing is saved"));
     return Ending::Stopped;
   }
-  write_result(shared);
+  if (run.job.leads()) write_result(shared);
   return Ending::Finished;
 }
 

@@ -27,6 +27,10 @@ int64_t choose_micro_batch(int64_t samples, int64_t sequence_length, int stages)
 
 }  // namespace
 
+const char* name_of(RecomputeMode mode) {
+  return mode == RecomputeMode::None ? "none" : mode == RecomputeMode::Full ? "full" : "selective";
+}
+
 void TrainerConfig::declare(const config::Section& root) {
   const config::Section trainer = root.section("trainer");
   trainer.choice("accelerator", accelerator,
@@ -35,17 +39,17 @@ void TrainerConfig::declare(const config::Section& root) {
   trainer.key("threads", threads, "Threads for each rank. Default: the cores, shared among the ranks.")
       .at_least(1)
       .below(4097);
-  trainer.choice(
-      "precision", precision,
-      {{"auto", Precision::Auto},
-       {"32", Precision::Float32},
-       {"32-true", Precision::Float32},
-       {"32-mixed", Precision::Float32},
-       {"bf16", Precision::BFloat16},
-       {"bf16-mixed", Precision::BFloat16},
-       {"16", Precision::Float16},
-       {"16-mixed", Precision::Float16}},
-      "Of activations and GEMM operands. auto: bf16 where the hardware has it. This version refuses 16.");
+  trainer.choice("precision", precision,
+                 {{"auto", Precision::Auto},
+                  {"32", Precision::Float32},
+                  {"32-true", Precision::Float32},
+                  {"32-mixed", Precision::Float32},
+                  {"bf16", Precision::BFloat16},
+                  {"bf16-mixed", Precision::BFloat16},
+                  {"16", Precision::Float16},
+                  {"16-mixed", Precision::Float16}},
+                 "Of activations and GEMM operands. auto: bf16 where the hardware has it. 16 is fp16 with "
+                 "loss scaling.");
   trainer
       .key("max_steps", max_steps,
            "Updates. -1 is unset; the first limit reached wins, and with none a run is one epoch.")
@@ -62,6 +66,8 @@ void TrainerConfig::declare(const config::Section& root) {
       .at_least(1);
   trainer.key("trace_steps", traced_steps, "Steps to write a Chrome or Perfetto trace of, under traces/.")
       .at_least(1);
+  trainer.key("profile", profile,
+              "At the end, print the time that rank 0 spent on each operation, and in waiting.");
   trainer.key("val_check_interval", validation_interval,
               "Steps between validations, or a fraction of an epoch. The last step is always validated.");
   trainer.key("limit_val_batches", validation_batches,
@@ -80,8 +86,9 @@ void TrainerConfig::declare(const config::Section& root) {
   count("global_batch_size", global_batch_size, "Samples in a step, over all ranks. Default: 16.");
   count("micro_batch_size", micro_batch_size,
         "Samples in one pass on one rank. Default: up to 2048 tokens' worth.");
-  model.key("megatron_amp_O2", o2,
-            "In bf16, keep 16-bit weights beside the fp32 masters, to save casting them. Default: true.");
+  model.key(
+      "megatron_amp_O2", o2,
+      "In 16-bit modes, keep 16-bit weights beside the fp32 masters, to save casting them. Default: true.");
   model.choice(
       "activations_checkpoint_granularity", recompute,
       {{"none", RecomputeMode::None}, {"selective", RecomputeMode::Selective}, {"full", RecomputeMode::Full}},
@@ -92,10 +99,6 @@ void TrainerConfig::resolve(int data_ranks, int stages) {
   if (accelerator == Accelerator::Gpu) {
     conflict({"trainer.accelerator"},
              "this version of braid has no GPU backend; set trainer.accelerator=cpu");
-  }
-  if (precision == Precision::Float16) {
-    conflict({"trainer.precision"},
-             "this version of braid does not train in fp16; set trainer.precision=bf16 or 32");
   }
   if (max_steps == 0 || max_tokens == 0 || (max_epochs <= 0 && max_epochs != -1)) {
     conflict({"trainer.max_steps", "trainer.max_epochs", "trainer.max_tokens"},
@@ -121,6 +124,11 @@ void TrainerConfig::resolve(int data_ranks, int stages) {
     conflict({"model.micro_batch_size", "model.encoder_seq_length"},
              "a micro-batch must hold fewer than 2^30 tokens");
   }
+}
+
+DType TrainerConfig::compute_type() const {
+  if (precision == Precision::Float16) return DType::Float16;
+  return precision == Precision::BFloat16 ? DType::BFloat16 : DType::Float32;
 }
 
 void OutputConfig::declare(const config::Section& root) {

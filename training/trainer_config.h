@@ -10,6 +10,8 @@ namespace braid {
 enum class Precision { Auto, Float32, BFloat16, Float16 };
 enum class RecomputeMode { None, Selective, Full };
 
+const char* name_of(RecomputeMode mode);
+
 // Numbers that start at 0 are derived by `resolve`.
 struct TrainerConfig {
   enum class Accelerator { Auto, Cpu, Gpu };
@@ -32,6 +34,7 @@ struct TrainerConfig {
   int64_t max_tokens = -1;
   int64_t log_interval = 10;
   std::vector<int64_t> traced_steps;
+  bool profile = false;
   config::CountOrFraction validation_interval{1, true};
   config::CountOrFraction validation_batches{1, true};
 
@@ -39,7 +42,7 @@ struct TrainerConfig {
   // The sequence length must be known.
   void resolve(int data_ranks, int stages);
 
-  DType compute_type() const { return precision == Precision::BFloat16 ? DType::BFloat16 : DType::Float32; }
+  DType compute_type() const;
   bool uses_o2() const { return precision != Precision::Float32 && o2.value_or(true); }
 };
 

@@ -1,7 +1,17 @@
 // Settings::notes: a setting takes effect, is reported here as having none, or is refused.
+#include <algorithm>
+
 #include "training/run_config.h"
 
 namespace braid {
+namespace {
+
+bool trains_embedding(const RunConfig& config) {
+  return std::ranges::count(config.trainable_tensors(), "model.embed_tokens.weight", &LogicalTensor::name) >
+         0;
+}
+
+}  // namespace
 
 std::vector<std::string> Settings::notes() const {
   std::vector<std::string> notes = config.absent.ignored();
@@ -17,6 +27,28 @@ std::vector<std::string> Settings::notes() const {
   unused_if(config.trainer.precision == Precision::Float32, "the precision is 32",
             {"model.peft.megatron_amp_O2"});
   unused_if(config.layout.tensor_size == 1, "there is one tensor rank", {"model.sequence_parallel"});
+  unused_if(config.trainer.precision != Precision::Float16, "the precision is not 16",
+            {"model.native_amp_init_scale", "model.native_amp_growth_interval", "model.hysteresis"});
+  unused_if(config.layout.pipeline_size == 1, "there is one stage",
+            {"model.virtual_pipeline_model_parallel_size", "model.pipeline_schedule"});
+  if (const int64_t count =
+          config.trainer.global_batch_size / config.trainer.micro_batch_size / config.layout.data_size();
+      config.layout.chunks() > 1 && count % config.layout.pipeline_size != 0) {
+    notes.push_back(
+        fmt::format("interleaving takes micro-batches in rounds of {}, so with {} a part of each step's last "
+                    "round is idle",
+                    config.layout.pipeline_size, count));
+  }
+  unused_if(!config.optimizer.fsdp, "model.fsdp is false", {"model.fsdp_sharding_strategy"});
+  unused_if(config.optimizer.fsdp, "FSDP reduces each layer's gradients densely, as they come",
+            {"model.sparse_gradients", "model.optim.overlap_grad_sync"});
+  unused_if(!config.optimizer.fsdp && config.model.tied_output, "the embedding is tied to the output layer",
+            {"model.sparse_gradients"});
+  unused_if(!config.optimizer.fsdp && !config.model.tied_output && config.gradients.sparse &&
+                !trains_embedding(config),
+            "the embedding is frozen", {"model.sparse_gradients"});
+  unused_if(!config.optimizer.is_distributed(), "the optimizer is not distributed",
+            {"model.optim.overlap_param_sync"});
   unused_if(config.gradients.prescale, "prescale_gradients divides fully",
             {"model.gradient_predivide_factor"});
   unused_if(config.model.positions != PositionKind::Rotary, "positions are learned",
@@ -56,9 +88,10 @@ std::vector<std::string> Settings::notes() const {
     unused_if(!for_examples && key.path.starts_with("model.data.") && config.examples.is_used(),
               "the data is examples, not text", {key.path.c_str()});
   }
-  if (config.optimizer.name.implies_distributed && schema.is_set("model.optim.distributed") &&
+  if (config.optimizer.is_distributed() && schema.is_set("model.optim.distributed") &&
       !config.optimizer.distributed) {
-    notes.emplace_back("model.optim.distributed=false has no effect: model.optim.name implies it");
+    notes.push_back(fmt::format("model.optim.distributed=false has no effect: {} implies it",
+                                config.optimizer.fsdp ? "model.fsdp" : "model.optim.name"));
   }
   unused_if(config.model.activation != ActivationChoice{ActivationKind::GeluTanh},
             "the activation is not gelu", {"model.openai_gelu"});

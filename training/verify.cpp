@@ -5,6 +5,8 @@
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "training/agreement.h"
+#include "training/checkpoint/compatibility.h"
+#include "training/job_checks.h"
 
 namespace braid {
 namespace {
@@ -17,7 +19,7 @@ RunConfig on_one_rank(RunConfig config) {
   config.trainer.recompute = RecomputeMode::None;
   config.optimizer.name = {
       .rule = OptimizerConfig::Rule::Sgd};  // its update is thrown away, and SGD keeps no state
-  config.optimizer.distributed = false;
+  config.optimizer.distributed = config.optimizer.fsdp = false;
   return config;
 }
 
@@ -25,6 +27,7 @@ class Verifier {
  public:
   Verifier(const Run& run, const VerifyOptions& options, Console& console)
       : run_(run), options_(options), console_(console), single_(on_one_rank(run.config)) {
+    if (!run.job.leads()) return;
     launch(single_, [&](const RankContext& context) {
       const auto model = options.model(single_, context.groups);
       Parameters parameters = model->parameters();
@@ -40,16 +43,18 @@ class Verifier {
     for (int64_t step = 1; step <= std::min(options_.steps, run_.budget.steps()); ++step) {
       engine.optimizer().write_weights(*weights_);
       const StepResult result = take_step(engine, step, context.groups, *gradients_);
-      context.barrier();
       if (context.groups.world().rank() == 0) repeat_on_one_rank(step, result);
+      run_.job.barrier();
       context.barrier();
     }
   }
 
  private:
   StepResult take_step(Engine& engine, int64_t step, const RankGroups& groups, TensorSink& gradients) const {
-    const StepResult result =
-        engine.train_step(run_.training_batch(step, groups), step, run_.learning_rate(step));
+    StepResult result;
+    do {  // in fp16, until the loss scale fits
+      result = engine.train_step(run_.training_batch(step, groups), step, run_.learning_rate(step));
+    } while (result.skipped);
     engine.optimizer().write_gradients(gradients);
     return result;
   }
@@ -111,14 +116,17 @@ class Verifier {
   const VerifyOptions& options_;
   Console& console_;
   RunConfig single_;
-  std::unique_ptr<HostTensors> weights_, gradients_;  // the layout's, before and from the current step
+  // The layout's, before and from the current step. Only rank 0 fills them.
+  std::unique_ptr<HostTensors> weights_ = std::make_unique<HostTensors>();
+  std::unique_ptr<HostTensors> gradients_ = std::make_unique<HostTensors>();
 };
 
 }  // namespace
 
 void verify(const Run& run, const VerifyOptions& options, Console& console) {
+  if (!run.job.is_alone()) require_same_inputs(run.job, checkpoint::fingerprints_of(run));
   Verifier verifier(run, options, console);
-  launch(run.config, [&](const RankContext& context) { verifier.run_rank(context); }, options.hooks);
+  launch(run.config, [&](const RankContext& context) { verifier.run_rank(context); }, options.hooks, run.job);
   console.line("verified: this layout computes what one rank computes");
 }
 

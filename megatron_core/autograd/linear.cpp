@@ -40,9 +40,11 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
     pass.tape().hand_over({bias}, [&pass, bias, gradient] {
       pass.run(op::SumRows{.in = gradient, .sum = *gradient_of(bias)});
     });
-    pass.tape().hand_over({weight}, [&pass, weight, rows, saved, gradient] {
+    // Making the input again may take a collective, which must not queue behind the input gradient's.
+    const Tensor early = saved && !pass.tape().defers() ? saved() : Tensor();
+    pass.tape().hand_over({weight}, [&pass, weight, rows, saved, early, gradient] {
       pass.run(op::Gemm{.a = gradient,
-                        .b = saved(),
+                        .b = early ? early : saved(),
                         .out = gradient_of(weight)->slice_rows(rows),
                         .transpose_a = true,
                         .accumulate = true});

@@ -18,6 +18,7 @@ struct PassOptions {
   bool selective_recompute = false;
   RandomKey dropout_key;  // the step's
   float loss_seed = 1;    // the gradient of each scored token's loss
+  int chunk = 0;          // which of an interleaved stage's runs of layers to go through
   // Set when generating. A model then gives the scored rows' logits in place of a loss.
   KeyValueCache* cache = nullptr;
 };

@@ -19,17 +19,26 @@ void Tape::record(Parameters parameters, Closure backward) {
   entries_.emplace_back(std::move(parameters), std::move(backward));
 }
 
+void Tape::record_transfer(Closure backward) {
+  entries_.emplace_back(Parameters(), std::move(backward)).transfers = true;
+}
+
+void Tape::fill_wait() {
+  if (!defers()) run_weight_gradients();
+}
+
 void Tape::hand_over(Parameters parameters, Closure weight_gradient) {
   if (std::ranges::none_of(parameters, is_trainable)) return;
   weight_gradients_.emplace_back(std::move(parameters), std::move(weight_gradient));
 }
 
 void Tape::backward(WeightGradients timing) {
+  timing_ = timing;
   while (!entries_.empty()) {
     const Entry entry = std::move(entries_.back());
     entries_.pop_back();
     entry.run();
-    if (timing == WeightGradients::AtOnce) run_weight_gradients();
+    if (entries_.empty() || !entries_.back().transfers) fill_wait();
   }
 }
 

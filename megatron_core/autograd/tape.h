@@ -17,12 +17,17 @@ class Tape {
   enum class WeightGradients { AtOnce, Deferred };
 
   void record(Parameters parameters, Closure backward);
+  // For a backward closure that waits for other ranks. The weight gradients that would have run just before
+  // it are left for it to run, with `fill_wait`, while its message travels.
+  void record_transfer(Closure backward);
+  void fill_wait();
   // Called from a backward closure, for work that no input gradient waits for. It is dropped if none of the
   // parameters is trainable.
   void hand_over(Parameters parameters, Closure weight_gradient);
 
   void backward(WeightGradients timing);
   void run_weight_gradients();
+  bool defers() const { return timing_ == WeightGradients::Deferred; }
 
  private:
   struct Entry {
@@ -31,10 +36,12 @@ class Tape {
 
     Parameters parameters;
     Closure closure;
+    bool transfers = false;
   };
 
   std::vector<Entry> entries_;
   std::deque<Entry> weight_gradients_;
+  WeightGradients timing_ = WeightGradients::AtOnce;
 };
 
 }  // namespace braid

@@ -6,10 +6,10 @@
 
 namespace braid {
 
-Tensor Device::empty(DType dtype, int64_t rows, int64_t columns) {
+Tensor Device::empty(DType dtype, int64_t rows, int64_t columns, Purpose purpose) {
   const int64_t bytes = rows * columns * size_of(dtype);
   try {
-    return {pool_.allocate(bytes), dtype, rows, columns};
+    return {pool_.allocate(bytes, purpose), dtype, rows, columns};
   } catch (const OutOfMemory& reason) {
     throw OutOfMemory(fmt::format("a tensor {}[{}, {}] needs {} MB beside this rank's {} MB, and {}",
                                   name_of(dtype), rows, columns, ceil_div(bytes, 1 << 20),
@@ -17,8 +17,8 @@ Tensor Device::empty(DType dtype, int64_t rows, int64_t columns) {
   }
 }
 
-Tensor Device::zeros(DType dtype, int64_t rows, int64_t columns) {
-  Tensor tensor = empty(dtype, rows, columns);
+Tensor Device::zeros(DType dtype, int64_t rows, int64_t columns, Purpose purpose) {
+  Tensor tensor = empty(dtype, rows, columns, purpose);
   run(op::Fill{.out = tensor});
   return tensor;
 }

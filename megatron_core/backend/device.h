@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "megatron_core/backend/backend.h"
+#include "megatron_core/support/timeline.h"
 
 namespace braid {
 
@@ -20,12 +21,16 @@ class Device : Pinned {
 
   template <class Operation>
   void run(const Operation& operation) {
+    const Timed timed(timeline_, Operation::kName, TimeSpan::Kind::Operation);
     backend_->run(operation);
   }
+  // Each operation goes on this timeline, until it is set to null again.
+  void record_on(Timeline* timeline) { timeline_ = timeline; }
+  Timeline* timeline() const { return timeline_; }
 
-  Tensor empty(DType dtype, int64_t rows, int64_t columns = 1);
+  Tensor empty(DType dtype, int64_t rows, int64_t columns = 1, Purpose purpose = Purpose::Activations);
   Tensor empty_like(const Tensor& model) { return empty(model.dtype(), model.rows(), model.columns()); }
-  Tensor zeros(DType dtype, int64_t rows, int64_t columns = 1);
+  Tensor zeros(DType dtype, int64_t rows, int64_t columns = 1, Purpose purpose = Purpose::Activations);
   // The tensor itself if it has that type already.
   Tensor cast(const Tensor& tensor, DType dtype);
   // In place. A factor of 1 costs nothing.
@@ -39,6 +44,7 @@ class Device : Pinned {
  private:
   std::unique_ptr<Backend> backend_;
   Pool pool_;
+  Timeline* timeline_ = nullptr;
 };
 
 }  // namespace braid

@@ -1,5 +1,5 @@
-// The arguments of every backend operation. Floating operands are fp32 or bf16 unless a comment says fp32,
-// and arithmetic is always fp32. Matrices may be column slices. "+=" marks an output that is added to.
+// The arguments of every backend operation. Floating operands are fp32, bf16 or fp16 unless a comment says
+// fp32, and arithmetic is always fp32. Matrices may be column slices. "+=" marks an output that is added to.
 #pragma once
 
 #include "megatron_core/tensor/random.h"
@@ -15,43 +15,52 @@ enum class ActivationKind { Gelu, GeluTanh, Silu, Relu, Sigmoid, Tanh };
 namespace braid::op {
 
 struct Fill {
+  static constexpr const char* kName = "fill";
   Tensor out;
   float value = 0;
 };
 
 // out = scale * in, converted to the type of `out`, which may be `in`.
 struct Copy {
+  static constexpr const char* kName = "copy";
   Tensor in, out;
   float scale = 1;
 };
 
 // out = a + b_factor * b. `out` may be either input. If `b` has one row, that row serves for all.
 struct Add {
+  static constexpr const char* kName = "add";
   Tensor a, b, out;
   float b_factor = 1;
 };
 
 // out = a * b, element by element. `out` may be either input. If `b` has one row, that row serves for all.
 struct Multiply {
+  static constexpr const char* kName = "multiply";
   Tensor a, b, out;
 };
 
 // values = 1 / sqrt(values), or 0 where that would be infinite.
 struct InverseRoot {
+  static constexpr const char* kName = "inverse root";
   Tensor values;  // fp32, contiguous
 };
 
-// out (+)= a b + bias, for a [m, k] and b [k, n] after their transposes. `out` has their type or is fp32.
+// out (+)= scale * a b + bias, for a [m, k] and b [k, n] after their transposes. `out` has their type or is
+// fp32. A product with a bias has no scale.
 struct Gemm {
+  static constexpr const char* kName = "gemm";
   Tensor a, b, out;
   Tensor bias;  // optional [n]
   bool transpose_a = false;
   bool transpose_b = false;
   bool accumulate = false;
+  float scale = 1;
 };
 
 // sum += the rows of `in`.
 struct SumRows {
+  static constexpr const char* kName = "sum rows";
   Tensor in;
   Tensor sum;    // fp32 [columns]
   Tensor times;  // optional: `in` is first multiplied by this, element by element
@@ -59,24 +68,28 @@ struct SumRows {
 
 // Each row's sum of squares.
 struct RowSquares {
+  static constexpr const char* kName = "row squares";
   Tensor in;    // fp32
   Tensor sums;  // fp32 [rows]
 };
 
 // out[i] = table[indices[i] - first_index], or zeros where the table has no such row.
 struct GatherRows {
+  static constexpr const char* kName = "gather rows";
   Tensor table, indices, out;
   int64_t first_index = 0;
 };
 
 // table[indices[i] - first_index] += rows[i], in the order of i, where the table has such a row.
 struct ScatterRows {
+  static constexpr const char* kName = "scatter rows";
   Tensor rows, indices, table;
   int64_t first_index = 0;
 };
 
 // Normalizes each run of weight.size() columns: a whole row, or each attention head in it.
 struct Norm {
+  static constexpr const char* kName = "norm";
   NormKind kind = NormKind::Layer;
   float epsilon = 0;
   Tensor in;
@@ -88,6 +101,7 @@ struct Norm {
 };
 
 struct NormBackward {
+  static constexpr const char* kName = "norm backward";
   NormKind kind = NormKind::Layer;
   Tensor in, weight, statistics, out_gradient;
   Tensor addend;                          // optional: a gradient that reached `in` by another path
@@ -97,11 +111,13 @@ struct NormBackward {
 
 // out = f(in); or, when `in` is [gate | up] and twice as wide as `out`, f(gate) * up.
 struct Activation {
+  static constexpr const char* kName = "activation";
   ActivationKind kind = ActivationKind::Gelu;
   Tensor in, out;
 };
 
 struct ActivationBackward {
+  static constexpr const char* kName = "activation backward";
   ActivationKind kind = ActivationKind::Gelu;
   Tensor in, out_gradient, in_gradient;
 };
@@ -109,6 +125,7 @@ struct ActivationBackward {
 // RoPE on the first `heads` heads of each row. Feature i pairs with feature i + width / 2; the rest is
 // copied.
 struct Rotate {
+  static constexpr const char* kName = "rotate";
   Tensor in, out;
   Tensor table;      // fp32 [positions, width]: width / 2 cosines, then as many sines
   Tensor positions;  // int32 [rows]
@@ -127,6 +144,7 @@ struct DropoutMask {
 
 // out = mask * in, which is also its own backward.
 struct Dropout {
+  static constexpr const char* kName = "dropout";
   Tensor in, out;
   DropoutMask mask;
 };
@@ -134,6 +152,7 @@ struct Dropout {
 // Causal attention within each segment of rows. Consecutive query heads share a key and value head. For a
 // single segment, forward only, `key` and `value` may begin with more rows: the past, which every query sees.
 struct Attention {
+  static constexpr const char* kName = "attention";
   Tensor query, key, value;  // [rows, heads * head_size]
   Tensor segment_offsets;    // int32 [segments + 1]
   int64_t head_size = 0;
@@ -143,6 +162,7 @@ struct Attention {
 };
 
 struct AttentionBackward {
+  static constexpr const char* kName = "attention backward";
   Attention forward;
   Tensor out_gradient;
   Tensor query_gradient, key_gradient, value_gradient;
@@ -157,6 +177,7 @@ struct LogitShard {
 
 // What one shard knows of each row: its maximum, its sum of exp(logit - maximum), and the label's logit or 0.
 struct LogitStatistics {
+  static constexpr const char* kName = "logit statistics";
   static constexpr int64_t kColumns = 3;
   LogitShard shard;
   Tensor statistics;  // fp32 [rows, kColumns]
@@ -164,6 +185,7 @@ struct LogitStatistics {
 
 // loss += the rows' cross-entropy, and gradient = gradient_scale * (softmax - one-hot) over this shard.
 struct CrossEntropy {
+  static constexpr const char* kName = "cross entropy";
   LogitShard shard;
   Tensor statistics;  // every shard's LogitStatistics, one after another
   Tensor loss;        // fp32 [1]
@@ -172,6 +194,7 @@ struct CrossEntropy {
 };
 
 struct SumOfSquares {
+  static constexpr const char* kName = "sum of squares";
   Tensor in;   // fp32, contiguous
   Tensor sum;  // fp32 [1], +=
 };
@@ -188,6 +211,7 @@ struct Update {
 };
 
 struct AdamW {
+  static constexpr const char* kName = "adamw";
   Update update;
   Tensor first_moment, second_moment;  // fp32
   double beta1 = 0;
@@ -198,6 +222,7 @@ struct AdamW {
 
 // As in PyTorch, the decay joins the gradient before the momentum does.
 struct Sgd {
+  static constexpr const char* kName = "sgd";
   Update update;
   Tensor velocity;  // fp32, optional
   float momentum = 0;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace braid {
 namespace {
@@ -19,12 +20,15 @@ size_t usable_width(std::FILE* stream) {
   return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 79;
 }
 
+// mpirun gives its processes a terminal wherever their output goes.
+bool is_watched(std::FILE* stream) {
+  return stream != nullptr && isatty(fileno(stream)) != 0 && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
+}
+
 }  // namespace
 
 Console::Console(std::FILE* stream)
-    : stream_(stream),
-      is_terminal_(isatty(fileno(stream)) != 0),
-      last_progress_(std::chrono::steady_clock::now()) {}
+    : stream_(stream), is_terminal_(is_watched(stream)), last_progress_(std::chrono::steady_clock::now()) {}
 
 Console::~Console() {
   if (has_live_line_) show("", true);
@@ -56,6 +60,7 @@ void Console::progress_bar(std::string_view label, double fraction) {
 
 // A closed pipe or a full disk under the console is no reason to end a run, so write errors are ignored.
 void Console::show(std::string_view text, bool live) {
+  if (stream_ == nullptr) return;
   if (has_live_line_) std::fputs("\r\x1b[K", stream_);
   std::fwrite(text.data(), 1, text.size(), stream_);
   if (!live) std::fputc('\n', stream_);

@@ -10,6 +10,7 @@ namespace braid {
 
 class Console {
  public:
+  // With a null stream it shows nothing.
   explicit Console(std::FILE* stream);
   ~Console();
 

@@ -1,4 +1,4 @@
-// Logical tensors in host memory, which the ranks of one process fill together or load from.
+// Logical tensors in host memory, to fill or to load from.
 #pragma once
 
 #include <map>

@@ -3,6 +3,11 @@
 #include <algorithm>
 
 namespace braid {
+namespace {
+
+constexpr int64_t kBandElements = 1 << 22;
+
+}  // namespace
 
 std::vector<LogicalTensor> logical_tensors(const ParameterSpec& spec) {
   std::vector<LogicalTensor> tensors;
@@ -43,10 +48,27 @@ std::vector<float> read_piece(const WeightSource& source, const Piece& piece) {
 }
 
 void for_each_band(const LogicalTensor& tensor, const std::function<void(const Piece&)>& visit) {
-  constexpr int64_t kElements = 1 << 22;
-  const int64_t rows = ceil_div(kElements, tensor.columns);
+  const int64_t rows = ceil_div(kBandElements, tensor.columns);
   for (int64_t first = 0; first < tensor.rows; first += rows)
     visit({tensor.name, block_at(first, rows, tensor.rows), {0, tensor.columns}});
+}
+
+// Of each piece: a row's end, whole rows, and a row's start.
+std::vector<Piece> blocks_of(const Parameter& parameter, Range elements) {
+  std::vector<Piece> blocks;
+  for (const Piece& piece : parameter.pieces()) {
+    const int64_t width = piece.columns.size();
+    for (Range rest = overlap(elements.shifted(-piece.offset), {0, piece.size()}); rest.size() > 0;) {
+      const int64_t row = piece.rows.begin + rest.begin / width;
+      const Range columns = block_at(rest.begin % width, rest.size(), width);
+      const int64_t rows =
+          columns.size() == width ? std::min(rest.size() / width, ceil_div(kBandElements, width)) : 1;
+      blocks.push_back(
+          {piece.name, {row, row + rows}, columns.shifted(piece.columns.begin), piece.offset + rest.begin});
+      rest.begin += blocks.back().size();
+    }
+  }
+  return blocks;
 }
 
 std::vector<float> read_share(const WeightSource& source, const Parameter& parameter) {

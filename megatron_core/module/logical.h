@@ -22,7 +22,7 @@ struct LogicalTensor {
 std::vector<LogicalTensor> logical_tensors(const ParameterSpec& spec);
 std::vector<LogicalTensor> logical_tensors(const Parameters& parameters);
 
-// Ranks call a source or a sink at the same time. `values` is the piece's block, row by row.
+// Ranks call a source at the same time. `values` is the piece's block, row by row.
 class WeightSource : Pinned {
  public:
   virtual ~WeightSource() = default;
@@ -49,6 +49,9 @@ class RandomWeights final : public WeightSource {
 std::vector<float> read_piece(const WeightSource& source, const Piece& piece);
 // Calls `visit` with each of a few runs of whole rows that make up the tensor, none larger than 16 MB or so.
 void for_each_band(const LogicalTensor& tensor, const std::function<void(const Piece&)>& visit);
+
+// Some consecutive elements of a rank's parameter, as blocks that are no larger than such a band.
+std::vector<Piece> blocks_of(const Parameter& parameter, Range elements);
 
 // This rank's share of a parameter.
 std::vector<float> read_share(const WeightSource& source, const Parameter& parameter);

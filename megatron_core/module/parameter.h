@@ -34,6 +34,8 @@ struct ParameterSpec {
   std::string tie_group;          // not empty if the first and last stages each hold a copy
   bool trainable = true;
   bool decayed = true;
+  bool read_in_backward = true;  // false for a table, whose values only the forward pass needs
+  bool sparse = false;           // its gradient is zero but in the rows that the batch's ids name
   Initializer initializer;
 };
 

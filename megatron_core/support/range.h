@@ -22,6 +22,11 @@ struct Range {
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
+// Its size is not above zero if they have nothing in common.
+constexpr Range overlap(Range a, Range b) {
+  return {a.begin > b.begin ? a.begin : b.begin, a.end < b.end ? a.end : b.end};
+}
+
 // Part `index` of [0, total) cut into `parts` consecutive ranges whose sizes differ by at most one.
 constexpr Range even_part(int64_t total, int64_t parts, int64_t index) {
   return {total * index / parts, total * (index + 1) / parts};

@@ -33,6 +33,7 @@ std::string nearest(std::string_view text, const std::vector<std::string>& candi
 std::string list_divisors(std::int64_t number);
 std::string count_of(std::int64_t count, std::string_view noun);  // "1 rank", "8 ranks"
 std::string format_count(double count);                           // "124.4M"
+std::string format_bytes(double bytes);                           // "1.50 GB"
 std::string format_duration(double seconds);                      // "1m05s"
 
 }  // namespace braid

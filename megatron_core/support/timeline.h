@@ -16,7 +16,10 @@ inline double seconds_since(Clock::time_point start) {
 }
 
 struct TimeSpan {
+  enum class Kind { Part, Operation, Start, Wait };  // of a step; of the backend; and of a transfer
+
   std::string name;
+  Kind kind = Kind::Part;
   Clock::time_point begin, end;
 };
 
@@ -25,9 +28,9 @@ using Timeline = std::vector<TimeSpan>;
 // Puts its own lifetime on a timeline, unless that is null.
 class Timed : Pinned {
  public:
-  Timed(Timeline* timeline, std::string name)
+  Timed(Timeline* timeline, std::string_view name, TimeSpan::Kind kind = TimeSpan::Kind::Part)
       : timeline_(timeline), index_(timeline != nullptr ? timeline->size() : 0) {
-    if (timeline_ != nullptr) timeline_->push_back({std::move(name), Clock::now()});
+    if (timeline_ != nullptr) timeline_->push_back({std::string(name), kind, Clock::now()});
   }
   ~Timed() {
     if (timeline_ != nullptr) (*timeline_)[index_].end = Clock::now();

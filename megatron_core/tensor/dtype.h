@@ -6,14 +6,17 @@
 
 namespace braid {
 
-enum class DType { Float32, BFloat16, Int32 };
+enum class DType { Float32, BFloat16, Float16, Int32 };
 
-constexpr std::int64_t size_of(DType dtype) { return dtype == DType::BFloat16 ? 2 : 4; }
+constexpr std::int64_t size_of(DType dtype) {
+  return dtype == DType::BFloat16 || dtype == DType::Float16 ? 2 : 4;
+}
 
 constexpr const char* name_of(DType dtype) {
   switch (dtype) {
     case DType::Float32: return "fp32";
     case DType::BFloat16: return "bf16";
+    case DType::Float16: return "fp16";
     case DType::Int32: return "int32";
   }
   return "";
@@ -34,7 +37,7 @@ struct BFloat16 {
   explicit operator float() const { return std::bit_cast<float>(static_cast<std::uint32_t>(bits) << 16); }
 };
 
-// IEEE half precision, which model files may use.
+// IEEE half precision.
 struct Float16 {
   std::uint16_t bits = 0;
 

@@ -20,7 +20,7 @@ Pool::~Pool() {
   }
 }
 
-std::shared_ptr<std::byte> Pool::allocate(int64_t bytes) {
+std::shared_ptr<std::byte> Pool::allocate(int64_t bytes, Purpose purpose) {
   const int64_t rounded = round_up(std::max<int64_t>(bytes, 1), kAlignment);
   if (free_by_size_.empty() || free_by_size_.rbegin()->first < rounded) grow(rounded);
   const auto [available, block] = *free_by_size_.lower_bound({rounded, nullptr});
@@ -28,9 +28,17 @@ std::shared_ptr<std::byte> Pool::allocate(int64_t bytes) {
   if (available > rounded) add_free(block + rounded, available - rounded);
 
   usage_.in_use += rounded;
-  usage_.peak = std::max(usage_.peak, usage_.in_use);
+  int64_t& for_purpose = usage_.now[static_cast<size_t>(purpose)];
+  for_purpose += rounded;
+  if (usage_.in_use > usage_.peak) {
+    usage_.peak = usage_.in_use;
+    usage_.at_peak = usage_.now;
+  }
   ASAN_UNPOISON_MEMORY_REGION(block, bytes);
-  return {block, [this, rounded](std::byte* freed) { release(freed, rounded); }};
+  return {block, [this, rounded, &for_purpose](std::byte* freed) {
+            for_purpose -= rounded;
+            release(freed, rounded);
+          }};
 }
 
 // Segments double with the pool, so that a small rank stays small and a large one has few segment ends to

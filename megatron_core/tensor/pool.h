@@ -1,6 +1,7 @@
 // One rank's tensor memory: large segments from the system, handed out best-fit and merged again when freed.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <map>
 #include <memory>
@@ -20,20 +21,29 @@ class SystemMemory : Pinned {
   virtual void unreserve(std::byte* segment, int64_t bytes) noexcept = 0;
 };
 
+// What a tensor's memory is for. Under FSDP, `InUse` is the whole weights and gradients of the layers at
+// work.
+enum class Purpose { Weights, Gradients, OptimizerState, InUse, Activations };
+inline constexpr std::array kPurposeNames{"weights", "gradients", "optimizer", "layers_in_use",
+                                          "activations"};
+
 // A freed block may be handed out again at once, because a backend runs its work in submission order.
 // A pool belongs to one thread and outlives its blocks.
 class Pool : Pinned {
  public:
+  using ByPurpose = std::array<int64_t, kPurposeNames.size()>;
+
   struct Usage {
     int64_t in_use = 0;
     int64_t peak = 0;
     int64_t reserved = 0;  // taken from the system
+    ByPurpose now{}, at_peak{};
   };
 
   explicit Pool(SystemMemory& system) : system_(system) {}
   ~Pool();
 
-  std::shared_ptr<std::byte> allocate(int64_t bytes);
+  std::shared_ptr<std::byte> allocate(int64_t bytes, Purpose purpose = Purpose::Activations);
   const Usage& usage() const { return usage_; }
 
  private:

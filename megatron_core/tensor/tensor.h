@@ -34,6 +34,9 @@ class Tensor {
 
   // A device address. Only backends and transports may follow it.
   std::byte* address() const { return memory_.get(); }
+  std::byte* address(int64_t row, int64_t column = 0) const {
+    return address() + (row * stride_ + column) * size_of(dtype_);
+  }
   template <class T>
   T* row(int64_t index) const {
     return reinterpret_cast<T*>(address()) + index * stride_;

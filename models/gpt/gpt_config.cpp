@@ -118,7 +118,7 @@ void GptArchitecture::resolve(int64_t sequence_length, int64_t tokenizer_size) {
   }
 }
 
-void GptArchitecture::check_layout(int tensor_size, int pipeline_size) const {
+void GptArchitecture::check_layout(int tensor_size, int pipeline_size, int chunks) const {
   if (key_heads % tensor_size != 0) {
     conflict({"model.tensor_model_parallel_size", "model.num_attention_heads", "model.num_query_groups"},
              "{} tensor ranks cannot share {} key and value heads equally; the valid tensor sizes are {}",
@@ -133,6 +133,12 @@ void GptArchitecture::check_layout(int tensor_size, int pipeline_size) const {
     conflict({"model.pipeline_model_parallel_size", "model.num_layers"},
              "{} pipeline stages are more than the model's {}; use {} stages at most", pipeline_size,
              count_of(layers, "layer"), layers);
+  }
+  if (layers / pipeline_size < chunks) {
+    conflict({"model.virtual_pipeline_model_parallel_size", "model.pipeline_model_parallel_size",
+              "model.num_layers"},
+             "{} stages of {} chunks each are more than the model's {}; use {} chunks at most", pipeline_size,
+             chunks, count_of(layers, "layer"), layers / pipeline_size);
   }
 }
 

@@ -56,7 +56,7 @@ struct GptArchitecture {
 
   void declare(const config::Section& model);
   void resolve(int64_t sequence_length, int64_t tokenizer_size);
-  void check_layout(int tensor_size, int pipeline_size) const;
+  void check_layout(int tensor_size, int pipeline_size, int chunks) const;
 
   bool has_qkv_bias() const { return qkv_bias.value_or(bias); }
   bool has_mlp_bias() const { return mlp_bias.value_or(bias); }
@@ -64,7 +64,8 @@ struct GptArchitecture {
     return static_cast<int64_t>(static_cast<double>(head_size) * rotary.percentage);
   }
   int64_t longest_sequence() const;
-  // Each stage's layers, balanced by multiplications per token.
+  // Each stage's layers, or under interleaving each chunk's in the model's order, balanced by multiplications
+  // per token.
   std::vector<Range> stage_layers(int stages, int64_t sequence_length) const;
 };
 

@@ -3,34 +3,33 @@
 #pragma once
 
 #include "megatron_core/module/logical.h"
+#include "megatron_core/module/unit.h"
 #include "models/gpt/transformer_layer.h"
-#include "parallel/layers/output_loss.h"
 
 namespace braid {
 
+struct StageLayers {
+  std::vector<Range> chunks;  // more than one under interleaving
+  bool recompute = false;
+};
+
 class GptModel final : public Module {
  public:
-  GptModel(const GptConfig& config, Range layers, const RankGroups& groups);
+  GptModel(const GptConfig& config, const StageLayers& layers, const RankGroups& groups);
 
-  // The first stage ignores its input and reads the pass's batch. The last returns the summed loss.
+  // Runs the pass's chunk. The model's first ignores its input and reads the pass's batch, and its last
+  // returns the summed loss.
   Variable forward(Pass& pass, const Variable& input) override;
   bool pre_process() const override { return groups_.is_first_stage(); }
   bool post_process() const override { return groups_.is_last_stage(); }
 
-  const std::vector<Child*>& layers() const { return layers_; }
-
  private:
-  Variable embed(Pass& pass);
+  void append(int chunk, std::unique_ptr<Module> module, Parameters borrowed = {});
 
   GptConfig config_;
   const RankGroups& groups_;
   RotaryTable rotary_;
-  Child* tokens_ = nullptr;
-  Child* positions_ = nullptr;
-  Child* embedding_dropout_ = nullptr;
-  std::vector<Child*> layers_;
-  Norm* final_norm_ = nullptr;
-  OutputLoss* output_ = nullptr;
+  std::vector<std::vector<Unit*>> chunks_;
 };
 
 // Builds the whole model on one rank, without storage, for `body` to look at or extend.

@@ -56,7 +56,8 @@ class Transport : Pinned {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
-  // Every member calls this with the same name and list. A rank's place in the list is its rank in the group.
+  // Every member calls this with the same name and list, after equally many earlier calls. A rank's place in
+  // the list is its rank in the group.
   virtual std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) = 0;
 };
 

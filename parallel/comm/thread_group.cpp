@@ -1,10 +1,10 @@
 #include "parallel/comm/thread_group.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <thread>
 
+#include "megatron_core/backend/cpu/host_sum.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 
@@ -31,38 +31,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 constexpr auto kSpinTime = std::chrono::microseconds(200);
-constexpr int64_t kSumBlock = 1024;
 
 std::string describe(const Post& post) {
-  constexpr std::array kNames{"an all-reduce", "a reduce-scatter", "an all-gather", "a message"};
-  return fmt::format("{} of {} {} values", kNames[static_cast<size_t>(post.operation)], post.elements,
-                     name_of(post.dtype));
-}
-
-template <class T>
-T rounded(float value) {
-  if constexpr (std::is_same_v<T, float>) {
-    return value;
-  } else {
-    return T::from(value);
-  }
-}
-
-// out[0, elements.size()) = the sum over ranks of in[elements]. A block is read from all before it is
-// written.
-template <class T>
-void sum(const std::vector<Post>& posts, Range elements, std::byte* out) {
-  std::array<float, kSumBlock> sums{};
-  for (int64_t first = elements.begin; first < elements.end; first += kSumBlock) {
-    const int64_t count = block_at(first, kSumBlock, elements.end).size();
-    std::fill_n(sums.begin(), count, -0.F);  // the identity of addition, for negative zero too
-    for (const Post& post : posts) {
-      const T* in = reinterpret_cast<const T*>(post.in) + first;
-      for (int64_t i = 0; i < count; ++i) sums[i] += static_cast<float>(in[i]);
-    }
-    std::transform(sums.begin(), sums.begin() + count, reinterpret_cast<T*>(out) + (first - elements.begin),
-                   rounded<T>);
-  }
+  return describe_transfer(post.operation, post.dtype, post.elements);
 }
 
 void copy(const std::byte* from, std::byte* to, int64_t bytes) {
@@ -77,17 +48,18 @@ void run_part(const std::vector<Post>& posts, int part) {
   const int64_t bytes = elements.size() * size_of(own.dtype);
   const auto reduce_into = [&](std::byte* out) {
     if (posts.size() == 1) return copy(own.in, out, bytes);
-    return own.dtype == DType::BFloat16 ? sum<BFloat16>(posts, elements, out)
-                                        : sum<float>(posts, elements, out);
+    std::vector<const std::byte*> terms(posts.size());
+    std::ranges::transform(posts, terms.begin(), [&](const Post& post) { return post.in + offset; });
+    sum_on_host(own.dtype, terms, elements.size(), out);
   };
   const auto spread = [&](const std::byte* from) {
     for (const Post& post : posts) copy(from, post.out + offset, bytes);
   };
   switch (own.operation) {
-    case Operation::AllReduce: reduce_into(own.out + offset); return spread(own.out + offset);
-    case Operation::ReduceScatter: return reduce_into(own.out);
-    case Operation::AllGather: return spread(own.in);
-    case Operation::Message: return copy(posts[0].in + offset, posts[1].out + offset, bytes);
+    case Exchange::AllReduce: reduce_into(own.out + offset); return spread(own.out + offset);
+    case Exchange::ReduceScatter: return reduce_into(own.out);
+    case Exchange::AllGather: return spread(own.in);
+    case Exchange::Message: return copy(posts[0].in + offset, posts[1].out + offset, bytes);
   }
 }
 
@@ -99,7 +71,7 @@ Group::Group(std::string name, std::vector<int> ranks, Waiting waiting)
 std::shared_ptr<Group::Meeting> Group::post(const std::vector<int>& members, int rank, const Post& post) {
   const std::scoped_lock lock(mutex_);
   if (aborted_) throw Aborted();
-  Channel& channel = channels_[{post.operation == Operation::Message, members}];
+  Channel& channel = channels_[{post.operation == Exchange::Message, members}];
   channel.posted.resize(members.size());
   const auto place = std::ranges::find(members, rank) - members.begin();
   const int64_t number = channel.posted[place]++;

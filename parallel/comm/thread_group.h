@@ -7,15 +7,13 @@
 #include <map>
 #include <mutex>
 
-#include "parallel/comm/communicator.h"
+#include "parallel/comm/checked_communicator.h"
 
 namespace braid::threads {
 
-enum class Operation { AllReduce, ReduceScatter, AllGather, Message };
-
 // One rank's side of an operation. A message has a sender with only `in`, and a receiver with only `out`.
 struct Post {
-  Operation operation{};
+  Exchange operation{};
   DType dtype{};
   int64_t elements = 0;  // of the whole
   const std::byte* in = nullptr;

@@ -1,6 +1,5 @@
 #include "parallel/comm/thread_transport.h"
 
-#include <algorithm>
 #include <cstdio>
 #include <numeric>
 #include <thread>
@@ -12,21 +11,20 @@ namespace braid {
 namespace {
 
 using threads::Group;
-using threads::Operation;
+using Call = CheckedCommunicator::Call;
 
 class ThreadTransfer final : public Transfer::State {
  public:
-  ThreadTransfer(Group& group, const std::vector<int>& members, int rank, Operation operation, Tensor in,
-                 Tensor out)
-      : group_(group), rank_(rank), in_(std::move(in)), out_(std::move(out)) {
-    require(in_.contiguous() && out_.contiguous(), "only contiguous tensors can be transferred");
-    meeting_ = group.post(members, rank,
-                          {.operation = operation,
-                           .dtype = (in_ ? in_ : out_).dtype(),
-                           .elements = std::max(in_.size(), out_.size()),
-                           .in = in_.address(),
-                           .out = out_.address()});
-  }
+  ThreadTransfer(Group& group, const std::vector<int>& members, int rank, const Call& call)
+      : group_(group),
+        rank_(rank),
+        call_(call),
+        meeting_(group.post(members, rank,
+                            {.operation = call.exchange,
+                             .dtype = call.dtype(),
+                             .elements = call.elements(),
+                             .in = call.in.address(),
+                             .out = call.out.address()})) {}
   ~ThreadTransfer() override {
     if (meeting_) group_.abandon(*meeting_);
   }
@@ -39,52 +37,26 @@ class ThreadTransfer final : public Transfer::State {
  private:
   Group& group_;
   int rank_;
-  Tensor in_, out_;
+  Call call_;
   std::shared_ptr<Group::Meeting> meeting_;
 };
 
-class ThreadCommunicator final : public Communicator {
+class ThreadCommunicator final : public CheckedCommunicator {
  public:
-  ThreadCommunicator(Group& group, int rank) : group_(group), rank_(rank), everyone_(group.size()) {
+  ThreadCommunicator(Group& group, const std::string& name, const std::vector<int>& members, int own)
+      : CheckedCommunicator(name, members, own), group_(group), everyone_(members.size()) {
     std::iota(everyone_.begin(), everyone_.end(), 0);
   }
 
-  int rank() const override { return rank_; }
-  int size() const override { return group_.size(); }
-
-  Transfer all_reduce(const Tensor& buffer) override {
-    return start(everyone_, Operation::AllReduce, buffer, buffer);
-  }
-  Transfer reduce_scatter(const Tensor& whole, const Tensor& part) override {
-    check_share(whole, part);
-    return start(everyone_, Operation::ReduceScatter, whole, part);
-  }
-  Transfer all_gather(const Tensor& part, const Tensor& whole) override {
-    check_share(whole, part);
-    return start(everyone_, Operation::AllGather, part, whole);
-  }
-  Transfer send(const Tensor& message, int peer) override {
-    return start({rank_, checked(peer)}, Operation::Message, message, {});
-  }
-  Transfer receive(const Tensor& message, int peer) override {
-    return start({checked(peer), rank_}, Operation::Message, {}, message);
-  }
-
  private:
-  Transfer start(const std::vector<int>& members, Operation operation, const Tensor& in, const Tensor& out) {
-    return Transfer(std::make_unique<ThreadTransfer>(group_, members, rank_, operation, in, out));
-  }
-  void check_share(const Tensor& whole, const Tensor& part) const {
-    if (whole.dtype() == part.dtype() && whole.size() == part.size() * size()) return;
-    defect("{} is not one of {} equal parts of {}", part.describe(), size(), whole.describe());
-  }
-  int checked(int peer) const {
-    require(0 <= peer && peer < size() && peer != rank_, "rank {} of {} has no peer {}", rank_, size(), peer);
-    return peer;
+  Transfer start(const Call& call) override {
+    const std::vector<int> members = call.exchange != Exchange::Message ? everyone_
+                                     : call.in                          ? std::vector{rank(), call.peer}
+                                                                        : std::vector{call.peer, rank()};
+    return Transfer(std::make_unique<ThreadTransfer>(group_, members, rank(), call));
   }
 
   Group& group_;
-  int rank_;
   std::vector<int> everyone_;
 };
 
@@ -147,10 +119,7 @@ class ThreadTransport final : public Transport {
   int size() const override { return world_.size(); }
 
   std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) override {
-    const auto place = std::ranges::find(ranks, rank_);
-    require(place != ranks.end(), "rank {} is not a member of the {} group", rank_, name);
-    return std::make_unique<ThreadCommunicator>(world_.group(name, ranks),
-                                                static_cast<int>(place - ranks.begin()));
+    return std::make_unique<ThreadCommunicator>(world_.group(name, ranks), name, ranks, rank_);
   }
 
  private:

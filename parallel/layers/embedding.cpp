@@ -16,6 +16,13 @@ void require_indices(const std::vector<int32_t>& indices, const Parameter& table
   require(most < rows, "{} has {} rows, and the batch asks for row {}", table.name(), rows, most);
 }
 
+// An output layer that is tied to it gives every row a gradient.
+ParameterSpec input_table(const TableShape& shape) {
+  ParameterSpec spec = vocabulary_table(shape);
+  spec.sparse = shape.tie_group.empty();
+  return spec;
+}
+
 }  // namespace
 
 ParameterSpec vocabulary_table(const TableShape& shape) {
@@ -23,11 +30,12 @@ ParameterSpec vocabulary_table(const TableShape& shape) {
           .columns = shape.width,
           .split = Split::Rows,
           .tie_group = shape.tie_group,
+          .read_in_backward = false,
           .initializer = {.deviation = shape.deviation}};
 }
 
 VocabParallelEmbedding::VocabParallelEmbedding(const TableShape& shape, const RankGroups& groups)
-    : groups_(groups), table_(add_parameter(vocabulary_table(shape), groups.tensor_share())) {}
+    : groups_(groups), table_(add_parameter(input_table(shape), groups.tensor_share())) {}
 
 Variable VocabParallelEmbedding::forward(Pass& pass, const Variable& /*input*/) {
   require_indices(pass.host_batch().ids, table_);
@@ -39,6 +47,7 @@ PositionEmbedding::PositionEmbedding(const TableShape& shape, const RankGroups& 
       table_(add_parameter({.segments = {{shape.name, shape.rows}},
                             .columns = shape.width,
                             .partial_gradient = groups.sequence_parallel(),
+                            .read_in_backward = false,
                             .initializer = {.deviation = shape.deviation}},
                            groups.tensor_share())) {}
 

@@ -7,7 +7,8 @@
 
 namespace braid {
 
-// Forward: gathers the rows, if they are split. Backward: sums the ranks' gradients.
+// Forward: gathers the rows, if they are split. Backward: sums the ranks' gradients, while the weight
+// gradient of the layer that follows is computed.
 Variable enter_region(Pass& pass, const Variable& input, const RankGroups& groups);
 // Forward: sums the ranks' partial results, whose memory it may reuse. Backward: gathers the rows.
 Variable leave_region(Pass& pass, const Variable& partial, const RankGroups& groups);

@@ -1,12 +1,19 @@
 #include "parallel/pipeline/executor.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <set>
 
 namespace braid {
 namespace {
 
 using Kind = Action::Kind;
+
+MicroBatch filler_for(const RankGroups& groups) {
+  const Sample sample = Sample::of({0}, {kUnscored});
+  return make_micro_batch({&sample, 1}, 0, groups.tensor().size());
+}
 
 class Executor {
  public:
@@ -14,9 +21,9 @@ class Executor {
       : work_(work),
         device_(context.device),
         groups_(context.groups),
-        has_backward_(std::ranges::count(actions, Kind::InputBackward, &Action::kind) > 0),
-        sends_gradients_(std::ranges::count(actions, Kind::SendGradient, &Action::kind) > 0),
-        forwards_left_(std::ssize(work.micro_batches)) {
+        filler_(filler_for(groups_)),
+        forwards_left_(std::ranges::count(actions, Kind::Forward, &Action::kind)) {
+    for (const Action& action : actions) kinds_by_chunk_.emplace(action.chunk, action.kind);
     // Until the last forward pass has run, more contributions may come to any parameter.
     if (work.options.training) held_ = work.stage.parameters();
     std::erase_if(held_, std::not_fn(is_trainable));
@@ -25,14 +32,12 @@ class Executor {
   }
 
   void run(std::span<const Action> actions) {
-    while (!actions.empty()) {
-      const auto transfers = leading_transfers(actions);
-      const auto next = actions.first(std::max<size_t>(transfers.size(), 1));
-      const Timed timed(work_.timeline,
-                        work_.timeline != nullptr ? describe({next.begin(), next.end()}) : "");
-      if (transfers.empty()) compute(actions);
-      exchange(transfers);
-      actions = actions.subspan(next.size());
+    for (; !actions.empty(); actions = actions.subspan(1)) {
+      const auto run = [&] { take(actions); };
+      work_.wrapper ? work_.wrapper(actions.front(), run) : run();
+    }
+    for (std::deque<Transfer>& sends : sends_) {
+      for (Transfer& transfer : sends) transfer.wait();
     }
   }
 
@@ -43,14 +48,39 @@ class Executor {
     Variable input, output;
   };
 
+  InFlight& flight_of(const Action& action) { return in_flight_[{action.micro_batch, action.chunk}]; }
+  bool has(Kind kind, const Action& beside) const { return kinds_by_chunk_.contains({beside.chunk, kind}); }
+  const MicroBatch& batch_of(const Action& action) const {
+    return action.micro_batch < std::ssize(work_.micro_batches) ? work_.micro_batches[action.micro_batch]
+                                                                : filler_;
+  }
+  Communicator& channel_of(const Action& action) const {
+    return action.moves_gradient() ? groups_.pipeline_backward() : groups_.pipeline();
+  }
+  int peer_of(const Action& action) const {
+    const Communicator& stages = groups_.pipeline();
+    return (stages.rank() + stages.size() + action.step()) % stages.size();
+  }
+
+  // The first of them.
+  void take(std::span<const Action> actions) {
+    const Action& action = actions.front();
+    const Timed timed(device_.timeline(), action.describe());
+    if (action.is_send()) return send(action);
+    if (action.is_receive()) return receive(action);
+    start_next_receive(actions);
+    compute(actions);
+  }
+
   void compute(std::span<const Action> actions) {
-    const auto [kind, index] = actions.front();
-    InFlight& flight = in_flight_[index];
-    if (kind == Kind::Forward) return forward(flight, work_.micro_batches[index]);
+    const Action& action = actions.front();
+    InFlight& flight = flight_of(action);
+    if (action.kind == Kind::Forward) return forward(flight, action);
     Tape& tape = flight.pass->tape();
-    if (kind == Kind::InputBackward) {
+    if (action.kind == Kind::InputBackward) {
       // When the weight gradients come next anyway, doing each at once frees its operands sooner.
-      const bool fused = actions.size() > 1 && actions[1] == Action{Kind::WeightBackward, index};
+      const bool fused =
+          actions.size() > 1 && actions[1] == Action{Kind::WeightBackward, action.micro_batch, action.chunk};
       tape.backward(fused ? Tape::WeightGradients::AtOnce : Tape::WeightGradients::Deferred);
     } else {
       tape.run_weight_gradients();
@@ -58,16 +88,18 @@ class Executor {
     }
   }
 
-  void forward(InFlight& flight, const MicroBatch& batch) {
-    flight.pass = std::make_unique<Pass>(device_, batch, work_.options);
+  void forward(InFlight& flight, const Action& action) {
+    PassOptions options = work_.options;
+    options.chunk = action.chunk;
+    flight.pass = std::make_unique<Pass>(device_, batch_of(action), options);
     const Variable output = work_.stage.forward(*flight.pass, flight.input);
     flight.input.value = {};
-    if (work_.stage.post_process()) {
-      device_.run(op::Add{.a = work_.loss, .b = output.value, .out = work_.loss});
-    } else {
+    if (has(Kind::SendActivation, action)) {
       flight.output = {output.value, output.gradient};
+    } else {
+      device_.run(op::Add{.a = work_.loss, .b = output.value, .out = work_.loss});
     }
-    if (!has_backward_) flight.pass.reset();
+    if (!has(Kind::InputBackward, action)) flight.pass.reset();
     --forwards_left_;
     release_after_last_forward();
   }
@@ -77,43 +109,48 @@ class Executor {
     for (Parameter* parameter : held_) parameter->contribution_landed();
   }
 
-  void exchange(std::span<const Action> actions) {
-    std::vector<Transfer> transfers;
-    for (const Action& action : actions) {
-      const int peer = action.peer(groups_.pipeline().rank());
-      transfers.push_back(action.is_send() ? groups_.pipeline().send(outgoing(action), peer)
-                                           : groups_.pipeline().receive(incoming(action), peer));
-    }
-    for (Transfer& transfer : transfers) transfer.wait();
+  void send(const Action& action) {
+    std::deque<Transfer>& sends = sends_[action.moves_gradient() ? 1 : 0];
+    for (; sends.size() >= kSendsUnderWay; sends.pop_front()) sends.front().wait();
+    InFlight& flight = flight_of(action);
+    const Tensor message =
+        action.moves_gradient() ? flight.input.gradient.take() : std::exchange(flight.output.value, {});
+    sends.push_back(channel_of(action).send(message, peer_of(action)));
   }
 
-  Tensor outgoing(const Action& action) {
-    InFlight& flight = in_flight_[action.micro_batch];
-    return action.kind == Kind::SendActivation ? std::exchange(flight.output.value, {})
-                                               : flight.input.gradient.take();
+  // So that the message can travel while the stage computes. Every stage knows the micro-batch, so no shape
+  // is ever sent.
+  void start_next_receive(std::span<const Action> actions) {
+    const auto next = std::ranges::find_if(actions, &Action::is_receive);
+    if (arriving_ || next == actions.end()) return;
+    const int64_t rows = groups_.resident_rows(batch_of(*next).rows()).size();
+    arriving_ = device_.empty(work_.options.dtype, rows, work_.boundary_width);
+    arrival_ = channel_of(*next).receive(arriving_, peer_of(*next));
   }
 
-  // Every stage knows the micro-batch, so no shape is ever sent.
-  Tensor incoming(const Action& action) {
-    InFlight& flight = in_flight_[action.micro_batch];
-    const int64_t rows = groups_.resident_rows(work_.micro_batches[action.micro_batch].rows()).size();
-    Tensor buffer = device_.empty(work_.options.dtype, rows, work_.boundary_width);
-    if (action.kind == Kind::ReceiveActivation) {
-      flight.input = {buffer, sends_gradients_ ? Gradient::wanted() : Gradient()};
+  void receive(const Action& action) {
+    start_next_receive({&action, 1});
+    arrival_.wait();
+    const Tensor message = std::exchange(arriving_, {});
+    InFlight& flight = flight_of(action);
+    if (action.moves_gradient()) {
+      flight.output.gradient.add(device_, message);
     } else {
-      flight.output.gradient.add(device_, buffer);  // the first term is only kept, not read
+      flight.input = {message, has(Kind::SendGradient, action) ? Gradient::wanted() : Gradient()};
     }
-    return buffer;
   }
 
   const StageWork& work_;
   Device& device_;
   const RankGroups& groups_;
-  bool has_backward_;
-  bool sends_gradients_;
+  MicroBatch filler_;
+  std::set<std::pair<int, Kind>> kinds_by_chunk_;
   Parameters held_;
   int64_t forwards_left_;
-  std::map<int, InFlight> in_flight_;
+  std::map<std::pair<int, int>, InFlight> in_flight_;
+  std::array<std::deque<Transfer>, 2> sends_;  // activations, gradients
+  Tensor arriving_;
+  Transfer arrival_{nullptr};
 };
 
 }  // namespace

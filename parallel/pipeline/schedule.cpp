@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 
+#include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
@@ -10,37 +12,68 @@ namespace {
 
 using Kind = Action::Kind;
 
-// Puts around each computation the transfers that feed it and pass its result on.
-Actions with_transfers(const Actions& computations, int stage, int stages, int frozen_stages) {
-  const bool has_previous = stage > 0;
-  const bool has_next = stage < stages - 1;
-  Actions actions;
-  const auto add_if = [&](bool needed, Kind kind, int micro_batch) {
-    if (needed) actions.push_back({kind, micro_batch});
+// A stage's forward and input-backward passes, in the order that both schedules share.
+Actions alternate(const Pipeline& pipeline, int stage) {
+  const auto [stages, micro_batches, chunks, frozen] = pipeline;
+  require(micro_batches % pipeline.round() == 0, "{} interleaved stages cannot take {} micro-batches", stages,
+          micro_batches);
+  const int passes = micro_batches * chunks;
+  const int later_stages = stages - stage - 1;
+  const int warm_up = chunks == 1 ? later_stages : 2 * later_stages + (chunks - 1) * stages;
+  const auto nth = [&pipeline](Kind kind, int n) {
+    const int chunk = n / pipeline.stages % pipeline.chunks;
+    return Action{kind, n / pipeline.pieces() * pipeline.stages + n % pipeline.stages,
+                  kind == Kind::Forward ? chunk : pipeline.chunks - 1 - chunk};
   };
-  for (const auto [kind, micro_batch] : computations) {
-    add_if(kind == Kind::Forward && has_previous, Kind::ReceiveActivation, micro_batch);
-    add_if(kind == Kind::InputBackward && has_next, Kind::ReceiveGradient, micro_batch);
-    actions.push_back({kind, micro_batch});
-    add_if(kind == Kind::Forward && has_next, Kind::SendActivation, micro_batch);
-    add_if(kind == Kind::WeightBackward && stage > frozen_stages, Kind::SendGradient, micro_batch);
+  Actions order;
+  for (int turn = 0; turn < passes + warm_up; ++turn) {
+    if (turn < passes) order.push_back(nth(Kind::Forward, turn));
+    if (turn < warm_up) continue;
+    const Action backward = nth(Kind::InputBackward, turn - warm_up);
+    if (pipeline.piece_of(stage, backward.chunk) >= frozen) order.push_back(backward);
   }
+  return order;
+}
+
+// Adds the weight gradients, and the transfers that feed each pass and hand its result on.
+Actions complete(const Pipeline& pipeline, int stage, bool defers) {
+  Actions actions;
+  std::deque<Action> deferred;
+  for (const Action& pass : alternate(pipeline, stage)) {
+    const int piece = pipeline.piece_of(stage, pass.chunk);
+    const bool has_next = piece + 1 < pipeline.pieces();
+    const auto add = [&](Kind kind, bool needed = true) {
+      if (needed) actions.push_back({kind, pass.micro_batch, pass.chunk});
+    };
+    if (pass.kind == Kind::Forward) {
+      add(Kind::ReceiveActivation, piece > 0);
+      add(Kind::Forward);
+      add(Kind::SendActivation, has_next);
+      continue;
+    }
+    add(Kind::ReceiveGradient, has_next);
+    add(Kind::InputBackward);
+    add(Kind::WeightBackward, !defers);
+    add(Kind::SendGradient, piece > pipeline.frozen_pieces);
+    if (defers) deferred.push_back({Kind::WeightBackward, pass.micro_batch, pass.chunk});
+    for (; std::ssize(deferred) > stage; deferred.pop_front()) actions.push_back(deferred.front());
+  }
+  actions.insert(actions.end(), deferred.begin(), deferred.end());
   return actions;
+}
+
+Schedule for_all_stages(const Pipeline& pipeline, bool defers) {
+  Schedule schedule(pipeline.stages);
+  for (int stage = 0; stage < pipeline.stages; ++stage) schedule[stage] = complete(pipeline, stage, defers);
+  return schedule;
 }
 
 }  // namespace
 
-int Action::peer(int stage) const {
-  return kind == Kind::SendActivation || kind == Kind::ReceiveGradient ? stage + 1 : stage - 1;
-}
-
 std::string Action::describe() const {
   constexpr std::array kNames{"F", "B", "W", "sF", "rF", "sB", "rB"};
-  return kNames[static_cast<size_t>(kind)] + std::to_string(micro_batch);
-}
-
-std::span<const Action> leading_transfers(std::span<const Action> actions) {
-  return {actions.begin(), std::ranges::find_if_not(actions, &Action::is_transfer)};
+  return kNames[static_cast<size_t>(kind)] + std::to_string(micro_batch) +
+         (chunk > 0 ? "." + std::to_string(chunk) : "");
 }
 
 std::string describe(const Actions& actions) {
@@ -49,20 +82,8 @@ std::string describe(const Actions& actions) {
   return join(names, " ");
 }
 
-Schedule one_forward_one_backward(int stages, int micro_batches, int frozen_stages) {
-  Schedule schedule;
-  for (int stage = 0; stage < stages; ++stage) {
-    const int warm_up = stages - stage - 1;
-    Actions computations;
-    for (int turn = 0; turn < micro_batches + warm_up; ++turn) {
-      if (turn < micro_batches) computations.push_back({Kind::Forward, turn});
-      if (turn < warm_up || stage < frozen_stages) continue;
-      computations.push_back({Kind::InputBackward, turn - warm_up});
-      computations.push_back({Kind::WeightBackward, turn - warm_up});
-    }
-    schedule.push_back(with_transfers(computations, stage, stages, frozen_stages));
-  }
-  return schedule;
-}
+Schedule one_forward_one_backward(const Pipeline& pipeline) { return for_all_stages(pipeline, false); }
+
+Schedule zero_bubble(const Pipeline& pipeline) { return for_all_stages(pipeline, true); }
 
 }  // namespace braid

@@ -58,7 +58,7 @@ std::map<std::string, std::vector<double>> reference_weights(const GptConfig& mo
 // Gives each rank raw gradients whose reductions come to `logical`.
 void plant_gradients(Engine& engine, const RankContext& context, const HostTensors& logical) {
   const RankGroups& groups = context.groups;
-  engine.optimizer().zero_gradients();
+  engine.optimizer().begin_step({});
   for (Parameter* parameter : engine.model().parameters()) {
     const ParameterSpec& spec = parameter->spec();
     const int terms = (spec.partial_gradient ? groups.tensor().size() : 1) *
@@ -98,6 +98,7 @@ TEST_P(Optimizers, TenClippedUpdatesMatchDoublePrecisionAdamW) {
       optimizer.measure_gradients(squared_norm);
       optimizer.update(squared_norm, kRate);
     }
+    optimizer.await_weights();
     optimizer.write_weights(masters);
     context.barrier();
     // Every replica, on every axis, holds exactly the rounded masters.
@@ -121,7 +122,7 @@ TEST_P(Optimizers, TenClippedUpdatesMatchDoublePrecisionAdamW) {
 INSTANTIATE_TEST_SUITE_P(Both, Optimizers,
                          testing::Combine(testing::Values(std::array{1, 1, 1}, std::array{1, 3, 1},
                                                           std::array{2, 4, 3}),
-                                          testing::Bool(), testing::Values("32", "bf16")));
+                                          testing::Bool(), testing::Values("32", "bf16", "16")));
 
 TEST(Buckets, KeepUnlikeParametersApartAndLetShardsCutThroughThem) {
   Parameter first({.segments = {{"first", 100}}}, {});
@@ -131,11 +132,12 @@ TEST(Buckets, KeepUnlikeParametersApartAndLetShardsCutThroughThem) {
   Parameter second({.segments = {{"second", 100}}}, {});
   Parameter third({.segments = {{"third", 100}}}, {});
   const auto buckets = make_buckets({&first, &partial, &tied, &frozen, &second, &third}, 3, 200);
-  ASSERT_EQ(buckets.size(), 4);
+  ASSERT_EQ(buckets.size(), 5);
   EXPECT_EQ(buckets[0].parameters, (Parameters{&first, &second}));
   EXPECT_EQ(buckets[1].parameters, Parameters{&partial});
   EXPECT_EQ(buckets[2].parameters, Parameters{&tied});
-  EXPECT_EQ(buckets[3].parameters, Parameters{&third});
+  EXPECT_EQ(buckets[3].parameters, Parameters{&frozen});
+  EXPECT_EQ(buckets[4].parameters, Parameters{&third});
   EXPECT_EQ(buckets[0].size % 3, 0);
   EXPECT_LT(buckets[0].size / 3, first.size());
 }
@@ -157,7 +159,7 @@ TEST(DistributedOptimizer, DividesItsStateAmongDataRanks) {
 
 TEST(Optimizer, RefusesToReduceBeforeTheLastContributionHasLanded) {
   const auto rank = [](Engine& engine, const RankContext&) {
-    engine.optimizer().zero_gradients();
+    engine.optimizer().begin_step({});
     engine.optimizer().reduce_gradients();
   };
   EXPECT_TRUE(fails([&] { with_engines(tiny_run({}), rank); }, {"completed 0 times"}));

@@ -297,7 +297,7 @@ TEST_P(Operation, MatchesItsFormulaAndFiniteDifferences) {
   const Case operation = all_cases()[GetParam()];
   const Expectation expected(operation);
   for (const std::string& instruction_set : cpu_instruction_sets()) {
-    for (const DType dtype : {DType::Float32, DType::BFloat16}) {
+    for (const DType dtype : {DType::Float32, DType::BFloat16, DType::Float16}) {
       SCOPED_TRACE(instruction_set + " " + name_of(dtype));
       Device device(make_cpu_backend({.threads = 3, .instruction_set = instruction_set}));
       check(operation, expected, device, dtype, std::nullopt);

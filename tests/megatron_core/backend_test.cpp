@@ -64,6 +64,7 @@ TEST_P(CpuKernels, GemmTakesEveryTransposeStrideAndType) {
       check_gemm(m, n, k, kFloat, kFloat, variant);
       check_gemm(m, n, k, kHalf, kFloat, variant);
       check_gemm(m, n, k, kHalf, kHalf, variant);
+      check_gemm(m, n, k, DType::Float16, kFloat, variant);
     }
   }
   const Tensor square = device.zeros(kFloat, 2, 2);
@@ -80,6 +81,21 @@ TEST_P(CpuKernels, CopyRoundsAsTheHostDoes) {
   const std::vector<float> rounded = device.download(device.cast(device.upload(values), kHalf));
   for (size_t i = 0; i < values.size(); ++i) {
     ASSERT_EQ(std::bit_cast<uint32_t>(rounded[i]) >> 16, BFloat16::from(values[i]).bits) << values[i];
+  }
+}
+
+TEST_P(CpuKernels, CopyTakesEveryFp16ValueAndEveryTieAsTheHostDoes) {
+  std::vector<float> values{65519.9F, 65520, 1e30F, 1e-30F};
+  for (uint32_t bits = 0; bits <= 0xffff; ++bits) {
+    const auto value = static_cast<float>(Float16{static_cast<uint16_t>(bits)});
+    const float tie = (value + static_cast<float>(Float16{static_cast<uint16_t>(bits + 1)})) / 2;
+    values.insert(values.end(), {value, tie, std::nextafter(tie, 0.F), std::nextafter(tie, 2 * tie)});
+  }
+  const std::vector<float> rounded = device.download(device.cast(device.upload(values), DType::Float16));
+  for (size_t i = 0; i < values.size(); ++i) {
+    ASSERT_EQ(std::bit_cast<uint32_t>(rounded[i]),
+              std::bit_cast<uint32_t>(static_cast<float>(Float16::from(values[i]))))
+        << values[i];
   }
 }
 

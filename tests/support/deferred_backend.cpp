@@ -7,10 +7,12 @@
 #include <utility>
 #include <vector>
 
+#include "megatron_core/backend/uniform_backend.h"
+
 namespace braid::test {
 namespace {
 
-class DeferredBackend final : public Backend {
+class DeferredBackend final : public UniformBackend<DeferredBackend> {
  public:
   DeferredBackend(std::unique_ptr<Backend> inner, std::function<void(const op::Gemm&)> watch)
       : inner_(std::move(inner)), watch_(std::move(watch)) {}
@@ -42,38 +44,15 @@ class DeferredBackend final : public Backend {
     protect(PROT_NONE);
   }
 
-  void run(const op::Fill& op) override { defer(op); }
-  void run(const op::Copy& op) override { defer(op); }
-  void run(const op::Add& op) override { defer(op); }
-  void run(const op::Multiply& op) override { defer(op); }
-  void run(const op::InverseRoot& op) override { defer(op); }
-  void run(const op::Gemm& op) override {
-    if (watch_) watch_(op);
-    defer(op);
-  }
-  void run(const op::SumRows& op) override { defer(op); }
-  void run(const op::RowSquares& op) override { defer(op); }
-  void run(const op::GatherRows& op) override { defer(op); }
-  void run(const op::ScatterRows& op) override { defer(op); }
-  void run(const op::Norm& op) override { defer(op); }
-  void run(const op::NormBackward& op) override { defer(op); }
-  void run(const op::Activation& op) override { defer(op); }
-  void run(const op::ActivationBackward& op) override { defer(op); }
-  void run(const op::Rotate& op) override { defer(op); }
-  void run(const op::Dropout& op) override { defer(op); }
-  void run(const op::Attention& op) override { defer(op); }
-  void run(const op::AttentionBackward& op) override { defer(op); }
-  void run(const op::LogitStatistics& op) override { defer(op); }
-  void run(const op::CrossEntropy& op) override { defer(op); }
-  void run(const op::SumOfSquares& op) override { defer(op); }
-  void run(const op::AdamW& op) override { defer(op); }
-  void run(const op::Sgd& op) override { defer(op); }
-
- private:
   template <class Operation>
-  void defer(const Operation& op) {
+  void submit(const Operation& op) {
+    if constexpr (std::is_same_v<Operation, op::Gemm>) {
+      if (watch_) watch_(op);
+    }
     queue_.emplace_back([this, op] { inner_->run(op); });
   }
+
+ private:
   void protect(int access) const {
     for (const auto& [segment, bytes] : segments_) mprotect(segment, bytes, access);
   }

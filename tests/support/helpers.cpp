@@ -34,6 +34,13 @@ std::string TemporaryFolder::write(const std::string& name, std::string_view con
 
 std::string read_bytes(const std::string& path) { return std::string(MappedFile(path).bytes()); }
 
+std::string mpirun(const TemporaryFolder& folder, bool over_tcp) {
+  return "TMPDIR='" + folder.path() +
+         "' mpirun --allow-run-as-root --oversubscribe --bind-to none --timeout 120 " +
+         "--mca oob_tcp_if_include lo --mca btl_tcp_if_include lo --mca pml ob1 --mca btl self," +
+         (over_tcp ? "tcp" : "vader");
+}
+
 Console& silent_console() {
   static Console console(std::fopen("/dev/null", "w"));
   return console;

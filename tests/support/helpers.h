@@ -27,6 +27,10 @@ class TemporaryFolder {
 
 std::string read_bytes(const std::string& path);
 
+// The start of a command that runs processes over MPI on this machine, with its temporary files in `folder`.
+// They talk through shared memory, or over TCP on the loopback interface.
+std::string mpirun(const TemporaryFolder& folder, bool over_tcp = false);
+
 // A console that shows nothing.
 Console& silent_console();
 

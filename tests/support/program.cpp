@@ -11,6 +11,8 @@ namespace braid::test {
 
 std::string source_path(const std::string& relative) { return BRAID_ROOT "/" + relative; }
 
+std::string program_path() { return BRAID_PROGRAM; }
+
 std::string file_fault(int nth, int signal) {
   return fmt::format("LD_PRELOAD='{}' FILE_FAULT='{} {}'", BRAID_FILE_FAULTS, nth, signal);
 }

@@ -14,6 +14,8 @@ struct Outcome {
 // A path in the checkout.
 std::string source_path(const std::string& relative);
 
+std::string program_path();
+
 // Settings under which braid gets that signal at its nth change to a file, or with signal 0 finds the disk
 // full.
 std::string file_fault(int nth, int signal);

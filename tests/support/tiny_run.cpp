@@ -60,8 +60,9 @@ class RaggedData final : public Dataset {
 };
 
 // Biases and norm weights are spread around their usual values. In fp32 the matrices are enlarged too, so
-// that attention is sharp and every path matters. In bf16 they keep their usual size: on so small and sharp a
-// model, rounding alone takes even one rank's gradients further from the fp32 ones than the tolerance allows.
+// that attention is sharp and every path matters. In 16 bits they keep their usual size: on so small and
+// sharp a model, rounding alone takes even one rank's gradients further from the fp32 ones than the tolerance
+// allows.
 class SpreadWeights final : public WeightSource {
  public:
   explicit SpreadWeights(const TrainerConfig& trainer)
@@ -142,7 +143,10 @@ testing::AssertionResult verifies(const std::vector<std::string>& overrides, con
 }
 
 StepResult take_step(Engine& engine, const Run& run, const RankContext& context, int64_t step) {
-  return engine.train_step(run.training_batch(step, context.groups), step, run.learning_rate(step));
+  const StepResult result =
+      engine.train_step(run.training_batch(step, context.groups), step, run.learning_rate(step));
+  engine.optimizer().await_weights();
+  return result;
 }
 
 }  // namespace braid::test

@@ -126,7 +126,7 @@ TEST_F(Checkpoints, ResumeGivesTheUninterruptedRunsBits) {
 TEST_F(Checkpoints, ResumeInAnotherLayoutFollowsTheUninterruptedRun) {
   ASSERT_TRUE(succeeds("train run.yaml name=whole"));
   advance(kTwelveRanks, 2);
-  advance("trainer.devices=12 model.tensor_model_parallel_size=4", 2);
+  advance("trainer.devices=12 model.tensor_model_parallel_size=4 model.fsdp=true", 2);
   ASSERT_TRUE(succeeds("train run.yaml trainer.devices=3 model.optim.name=distributed_fused_adam"));
   for (const char* field : {"loss", "val_loss"}) {
     const Numbers expected = metric("whole", field);

@@ -42,6 +42,29 @@ model:
   }
 };
 
+TEST_F(Train, InFp16SkipsStepsUntilTheScaleFitsAndResumesWithIt) {
+  const std::string fp16 = std::string(
+                               "train tiny.yaml trainer.precision=16 model.native_amp_init_scale=4194304 "
+                               "model.native_amp_growth_interval=3") +
+                           kEightRanks;
+  ASSERT_TRUE(succeeds(fp16));
+  const Numbers scales = metric("tiny", "loss_scale");
+  EXPECT_EQ(Numbers(scales.begin(), scales.begin() + 3), (Numbers{0x1p22, 0x1p22, 0x1p21}));
+  EXPECT_TRUE(mentions(read_bytes(folder / "runs/tiny/metrics.jsonl"),
+                       {R"("grad_norm": null)", R"("skipped": true)", R"("skipped": false)"}));
+  EXPECT_LT(metric("tiny", "val_loss").back(), 5);
+
+  while (braid(fp16 + " name=stopped trainer.max_time=0").status == 143) continue;
+  EXPECT_EQ(metric("stopped", "loss_scale"), scales);
+  EXPECT_TRUE(weights("stopped") == weights("tiny"));
+}
+
+TEST_F(Train, PrintsWhereTheTimeGoes) {
+  EXPECT_TRUE(
+      mentions(braid("train tiny.yaml trainer.profile=true trainer.devices=2").out,
+               {"the mean of 11 steps", "  gemm", "  attention backward", "  wait: data all-reduce"}));
+}
+
 TEST_F(Train, FillsTheRunFolder) {
   const Outcome outcome = braid("train tiny.yaml");
   ASSERT_EQ(outcome.status, 0) << outcome.err;
@@ -132,7 +155,7 @@ TEST_F(Train, RefusesWhatCannotRunBeforeWritingAnything) {
   EXPECT_TRUE(refused("model.position_embedding_type=rope model.kv_channels=7", {"pairs"}));
   EXPECT_TRUE(refused("model.data.data_prefix=typo.txt", {"typo.txt"}));
   EXPECT_TRUE(refused("model.data.splits_string=90/10", {"90,10,0"}));
-  EXPECT_TRUE(refused("model.fsdp=true", {"lacks FSDP"}));
+  EXPECT_TRUE(refused("trainer.num_nodes=2", {"need a launcher", "mpirun -np 2"}));
   EXPECT_TRUE(refused("trainer.accelerator=gpu", {"no GPU backend"}));
   EXPECT_TRUE(is_refused("train absent.yaml", {"absent.yaml"}));
   EXPECT_TRUE(is_refused("trian tiny.yaml", {"nearest is 'train'"}));

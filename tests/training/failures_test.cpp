@@ -1,6 +1,7 @@
 // When a rank stalls, drifts or runs out of memory, the run ends, says why, and saves nothing wrong.
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <thread>
 
 #include "megatron_core/io/json.h"
@@ -115,12 +116,58 @@ TEST_F(Failures, ATraceHasATrackForEachRankWithItsActions) {
     if (event["ph"] == "X") {
       EXPECT_GE(event["dur"], 0);
     }
-    tracks[event["tid"]] += event.value("args", event)["name"].get<std::string>() + "|";
+    if (event.value("cat", "step") == "step")
+      tracks[event["tid"]] += event.value("args", event)["name"].get<std::string>() + "|";
   }
   ASSERT_EQ(tracks.size(), 4);
   EXPECT_TRUE(mentions(
-      tracks[1], {"rank 1, stage 0|step 2|", "|F0|sF0|F1|sF1 rB0|B0|W0|", "|update|validation|checkpoint|"}));
-  EXPECT_TRUE(mentions(tracks[2], {"rank 2, stage 1|", "|rF0|F0|B0|W0|sB0 rF1|"}));
+      tracks[1], {"rank 1, stage 0|step 2|", "|F0|sF0|F1|sF1|rB0|B0|W0|", "|update|validation|checkpoint|"}));
+  EXPECT_TRUE(mentions(tracks[2], {"rank 2, stage 1|", "|rF0|F0|B0|W0|sB0|rF1|"}));
+}
+
+// Of rank 0's transfers whose names start so, those that it does an operation with such a name behind.
+int count_overlapped(const Json& trace, const std::string& transfer, const std::string& operation) {
+  std::map<std::string, bool> open;
+  int count = 0;
+  for (const Json& event : trace.at("traceEvents")) {
+    const std::string name = event["name"];
+    const std::string category = event.value("cat", "");
+    if (event["tid"] != 0) continue;
+    if (category == "start" && name.starts_with(transfer)) open[name] = false;
+    for (auto& [started, is_behind_work] : open)
+      is_behind_work |= category == "operation" && name.starts_with(operation);
+    if (category == "wait" && open.contains(name)) count += open.extract(name).mapped() ? 1 : 0;
+  }
+  EXPECT_TRUE(open.empty());
+  return count;
+}
+
+TEST_F(Failures, ATraceShowsTransfersStartedBeforeOtherWorkAndAwaitedAfterIt) {
+  const auto trace_of = [&](const Texts& others) {
+    std::filesystem::remove_all(folder / "run");
+    Texts overrides = layout(2, 2, 1,
+                             {"trainer={trace_steps: [2], val_check_interval: 4}", "model.micro_batch_size=1",
+                              "model.optim={distributed: true, bucket_cap_mb: 0.001}"});
+    overrides.insert(overrides.end(), others.begin(), others.end());
+    train_with(overrides, {.hooks = strict_hooks()});
+    return load_json(folder / "run/traces/step-00000002.json");
+  };
+  // Two micro-batches pass through four layers, each with two tensor regions and a bucket or so of matrices.
+  Json trace = trace_of({});
+  EXPECT_EQ(count_overlapped(trace, "tensor all-reduce", "gemm"), 2 * 4 * 2);
+  EXPECT_GE(count_overlapped(trace, "data reduce-scatter", "gemm"), 4);
+  EXPECT_GE(count_overlapped(trace, "data all-gather", "gemm"), 4);
+
+  trace = trace_of(
+      {"model.sequence_parallel=true", "model.optim={overlap_grad_sync: false, overlap_param_sync: false}"});
+  EXPECT_EQ(count_overlapped(trace, "tensor reduce-scatter", "gemm"), 2 * 4 * 2);
+  EXPECT_EQ(count_overlapped(trace, "data", "gemm"), 0);
+
+  // Each layer's weights are fetched, in each direction, behind the unit before it, which for the first layer
+  // forward and the last backward has no GEMM.
+  trace = trace_of({"model.fsdp=true"});
+  EXPECT_GE(count_overlapped(trace, "data all-gather", "gemm"), 2 * 2 * 3);
+  EXPECT_GE(count_overlapped(trace, "data reduce-scatter", "gemm"), 2 * 3);
 }
 
 TEST(Replicas, ThatDifferInOneValueAreNamed) {
@@ -135,14 +182,14 @@ TEST(Replicas, ThatDifferInOneValueAreNamed) {
     const auto rank = [&](Engine& engine, const RankContext& context) {
       take_step(engine, run, context, 1);
       const Parameters parameters = engine.model().parameters();
-      EXPECT_NO_THROW(checkpoint::require_equal_replicas(parameters, context));
+      EXPECT_NO_THROW(checkpoint::require_equal_replicas(engine.optimizer().held_weights(), context));
       context.barrier();
       if (context.groups.world().rank() == context.groups.world().size() - 1) {
         const Lease weight(**std::ranges::find(parameters, drift.parameter, &Parameter::name),
                            ParameterStore::Part::Weight);
         context.device.scale(weight->flat().slice_rows({5, 6}), 1.000001F);
       }
-      checkpoint::require_equal_replicas(parameters, context);
+      checkpoint::require_equal_replicas(engine.optimizer().held_weights(), context);
     };
     EXPECT_TRUE(fails([&] { with_engines(run, rank); }, {drift.parameter, drift.group}));
   }

@@ -124,12 +124,12 @@ TEST(Pipelines, GiveTheSameGradientsWithWeightWorkDeferredToTheEnd) {
   for (const std::string recompute : {"null", "selective", "full"}) {
     const braid::Run run = tiny_run(layout(
         2, 1, 2, {"model.sequence_parallel=true", "model.activations_checkpoint_granularity=" + recompute}));
-    Schedule schedule = one_forward_one_backward(2, 12);
+    Schedule schedule = one_forward_one_backward({2, 12});
     for (Actions& actions : schedule) {
       std::ranges::stable_partition(
           actions, [](Action action) { return action.kind != Action::Kind::WeightBackward; });
     }
-    check_schedule(schedule, 12);
+    check_schedule(schedule, {2, 12});
     HostTensors expected(logical_tensors(run.config.model));
     HostTensors deferred(expected.tensors());
     with_engines(run, [&](Engine& engine, const RankContext& context) {
@@ -138,7 +138,7 @@ TEST(Pipelines, GiveTheSameGradientsWithWeightWorkDeferredToTheEnd) {
       engine.optimizer().write_gradients(expected);
       const PassOptions options{.selective_recompute = recompute == "selective",
                                 .loss_seed = 1 / static_cast<float>(batch.counts.scored)};
-      engine.optimizer().zero_gradients();
+      engine.optimizer().begin_step({});
       run_schedule(
           schedule[context.groups.pipeline().rank()],
           {engine.model(), batch.micro_batches, options, 24, context.device.zeros(DType::Float32, 1)},
@@ -215,6 +215,7 @@ TEST(Weights, SurviveABatchWithNothingToScoreAndANonFiniteGradient) {
     engine.optimizer().reduce_gradients();
     engine.optimizer().measure_gradients(squared_norm);
     engine.optimizer().update(squared_norm, 0.1);
+    engine.optimizer().await_weights();
     for (const Parameter* parameter : parameters) {
       EXPECT_EQ(context.device.download(*Lease(*parameter, ParameterStore::Part::Weight)),
                 read_share(*run.initial_weights, *parameter));

@@ -74,7 +74,13 @@ std::vector<std::string> draw_config() {
   };
 
   set("seed", draw(0, 1'000'000));
-  const int layers = pipeline + draw(0, 2);
+  const int chunks = pipeline == 1 ? 1 : std::max(1, draw(0, 6 / pipeline + 1));
+  set("virtual_pipeline_model_parallel_size", chunks);
+  set("pipeline_schedule", pick({"1f1b", "zero_bubble"}));
+  set("fsdp_sharding_strategy", pick({"grad", "full"}));
+  set("optim.bucket_cap_mb", pick({"0.001", "0.01", "64"}));
+  set("native_amp_init_scale", pick({"1024", "1048576"}));
+  const int layers = pipeline * chunks + draw(0, 2);
   set("num_layers", layers);
   set("hidden_size", draw(16, 41));
   set("num_query_groups", key_heads);
@@ -96,10 +102,11 @@ std::vector<std::string> draw_config() {
   set("gradient_predivide_factor", draw(1, 3));
   for (const char* flag :
        {"bias", "qkv_bias", "qk_layernorm", "share_embeddings_and_output_weights", "sequence_parallel",
-        "optim.distributed", "megatron_amp_O2", "prescale_gradients"}) {
+        "optim.distributed", "megatron_amp_O2", "prescale_gradients", "fsdp", "sparse_gradients",
+        "optim.overlap_grad_sync", "optim.overlap_param_sync"}) {
     set(flag, pick({"false", "true"}));
   }
-  overrides.push_back("trainer.precision=" + pick({"32", "bf16"}));
+  overrides.push_back("trainer.precision=" + pick({"32", "32", "bf16", "16"}));
   std::ranges::move(draw_method(layers), std::back_inserter(overrides));
   return overrides;
 }

@@ -2,11 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdio>
 #include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
+
+#include "parallel/comm/job.h"
 
 namespace braid::cli {
 
@@ -28,6 +31,7 @@ class Command {
   std::string name, summary;
   std::vector<Argument> arguments;
   bool takes_config = false;   // its help then lists the config keys
+  Job* processes = nullptr;    // a command that has ranks joins them, so that a failure is reported once
   bool stopped_early = false;  // set by `run`, if its work is left for another launch to finish
 };
 
@@ -40,12 +44,19 @@ class ConfigCommand : public Command {
                  {"OVERRIDES", &overrides_, "key=value, +key=value, ++key=value or ~key"}};
   }
 
+  // Returns where to print: nowhere, on any process but the leader.
+  std::FILE* join_job() {
+    *processes = Job::join_launched();
+    return processes->leads() ? stdout : nullptr;
+  }
+
   std::string config_path_;
   std::vector<std::string> overrides_;
 };
 
 std::unique_ptr<Command> train_command();
 std::unique_ptr<Command> verify_command();
+std::unique_ptr<Command> plan_command();
 std::unique_ptr<Command> eval_command();
 std::unique_ptr<Command> generate_command();
 std::unique_ptr<Command> export_command();

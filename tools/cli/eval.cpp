@@ -15,8 +15,9 @@ class Eval final : public ConfigCommand {
   }
 
   void run() override {
-    Console console(stdout);
-    const Evaluation result = evaluate_saved_model(prepare_run(config_path_, overrides_, console), console);
+    Console console(join_job());
+    const Evaluation result =
+        evaluate_saved_model(prepare_run(config_path_, overrides_, console, *processes), console);
     Json report{{"val_loss", result.loss},
                 {"perplexity", std::exp(result.loss)},
                 {"samples", result.samples},

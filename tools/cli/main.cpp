@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
@@ -35,9 +34,9 @@ void add_argument(CLI::App& parser, const Argument& argument) {
   });
 }
 
-int run(int argc, char** argv) {
-  const std::array commands{train_command(),  verify_command(),     eval_command(), generate_command(),
-                            export_command(), preprocess_command(), keys_command()};
+int run(int argc, char** argv, Job& job) {
+  const std::array commands{train_command(),    verify_command(), plan_command(),       eval_command(),
+                            generate_command(), export_command(), preprocess_command(), keys_command()};
   CLI::App parser("braid trains language models with tensor, sequence, pipeline and data parallelism.",
                   "braid");
   parser.set_version_flag("--version", "braid " BRAID_VERSION);
@@ -48,6 +47,7 @@ int run(int argc, char** argv) {
     for (const Argument& argument : command->arguments) add_argument(*subcommand, argument);
     if (command->takes_config) subcommand->footer(describe_keys_as_text);
     subcommand->callback([&command] { command->run(); });
+    command->processes = &job;
     names.push_back(command->name);
   }
   if (argc < 2) refuse("name a command: {}. 'braid --help' describes them", join(names, ", "));
@@ -62,12 +62,8 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     refuse("{}; --help shows the usage", error.what());
   }
+  job.finish();
   return std::ranges::any_of(commands, &Command::stopped_early) ? kStoppedEarly : kDone;
-}
-
-int report(const char* message, ExitStatus status) {
-  std::fprintf(stderr, "braid: %s\n", message);
-  return status;
 }
 
 }  // namespace
@@ -75,8 +71,13 @@ int report(const char* message, ExitStatus status) {
 
 int main(int argc, char** argv) {
   using namespace braid::cli;
+  braid::Job job;
+  const auto report = [&](const char* message, ExitStatus status) {
+    job.fail(message, status);
+    return status;
+  };
   try {
-    return run(argc, argv);
+    return run(argc, argv, job);
   } catch (const braid::InputError& error) {
     return report(error.what(), kBadInput);
   } catch (const std::bad_alloc&) {

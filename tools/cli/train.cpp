@@ -8,9 +8,10 @@ namespace {
 
 std::atomic<bool> stop_requested;  // a signal's handler can reach nothing but a global
 
-// Schedulers and launchers may send SIGTERM more than once. A second Ctrl-C is a person who will not wait.
+// Schedulers may send SIGTERM more than once, and mpirun passes SIGUSR1 on without ending the job. A second
+// Ctrl-C is a person who will not wait.
 void catch_stop_signals() {
-  for (const int signal : {SIGTERM, SIGINT}) {
+  for (const int signal : {SIGTERM, SIGUSR1, SIGINT}) {
     struct sigaction action{};
     action.sa_handler = [](int /*signal*/) { stop_requested = true; };
     action.sa_flags = SA_RESTART | (signal == SIGINT ? static_cast<int>(SA_RESETHAND) : 0);
@@ -31,8 +32,8 @@ class Train final : public ConfigCommand {
 
   void run() override {
     const TrainOptions options{.stop = &stop_requested};
-    Console console(stdout);
-    Run prepared = prepare_run(config_path_, overrides_, console);
+    Console console(join_job());
+    Run prepared = prepare_run(config_path_, overrides_, console, *processes);
     catch_stop_signals();
     stopped_early = train(std::move(prepared), options, console) == Ending::Stopped;
   }

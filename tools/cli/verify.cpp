@@ -16,8 +16,8 @@ class Verify final : public ConfigCommand {
   }
 
   void run() override {
-    Console console(stdout);
-    const Run run = prepare_run(config_path_, overrides_, console);
+    Console console(join_job());
+    const Run run = prepare_run(config_path_, overrides_, console, *processes);
     run.require_training_data();
     describe_run(run, console);
     verify(run, options_, console);

@@ -10,7 +10,7 @@ build_packages=(
   libdnnl-dev libhwy-dev librandom123-dev libxxhash-dev
   libyaml-cpp-dev libfmt-dev libcli11-dev nlohmann-json3-dev
   libpcre2-dev libsentencepiece-dev libutf8proc-dev zlib1g-dev libzstd-dev
-  ca-certificates
+  libopenmpi-dev openmpi-bin ca-certificates
 )
 # libcurl's development packages conflict with each other, and any of them will do.
 [[ -x /usr/bin/curl-config ]] || build_packages+=(libcurl4-openssl-dev)

@@ -2,16 +2,17 @@
 
 #include <algorithm>
 
-#include "distopt/buckets.h"
 #include "megatron_core/io/checksums.h"
 
 namespace braid::checkpoint {
 
 // The version comes first, so that a newer format is never mistaken for damage.
-Checkpoint::Checkpoint(std::string folder) : folder_(std::move(folder)), manifest_(read_manifest(folder_)) {
+Checkpoint::Checkpoint(std::string folder, Bytes bytes)
+    : folder_(std::move(folder)), manifest_(read_manifest(folder_)) {
   const Checksums sums = read_checksums(folder_);
   for (const auto& [name, sum] : sums) {
-    if (checksum_of(folder_ + "/" + name) != sum) refuse("{}/{} differs from its checksum", folder_, name);
+    if (bytes == Bytes::Unchecked && checksum_of(folder_ + "/" + name) != sum)
+      refuse("{}/{} differs from its checksum", folder_, name);
   }
   const auto checked = [&](const std::string& name) {
     if (!sums.contains(name)) refuse("{}/{} lacks {}", folder_, kChecksumsFile, name);

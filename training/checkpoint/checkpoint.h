@@ -11,8 +11,10 @@ namespace braid::checkpoint {
 
 class Checkpoint : Pinned {
  public:
-  // Reads every byte. Refuses a checkpoint that is damaged, and says how.
-  explicit Checkpoint(std::string folder);
+  enum class Bytes { Unchecked, CheckedByLeader };
+
+  // Reads every byte, unless another process has. Refuses a checkpoint that is damaged, and says how.
+  explicit Checkpoint(std::string folder, Bytes bytes = Bytes::Unchecked);
 
   const std::string& folder() const { return folder_; }
   std::string config_path() const { return folder_ + "/" + kConfigFile; }

@@ -21,11 +21,20 @@ int64_t count_in(const Json& object, const char* key, int64_t most) {
   return count;
 }
 
+// Only an fp16 run has the counts.
+std::optional<LossScale> parse_loss_scale(const Json& json) {
+  const double scale = json.at("loss_scale");
+  if (!json.contains("clean_steps")) return std::nullopt;
+  if (scale < 1) refuse("loss_scale is out of range");
+  return LossScale{scale, count_in(json, "clean_steps", kLargestCount),
+                   count_in(json, "overflows", kLargestCount)};
+}
+
 Progress parse_progress(const Json& json) {
   return {.step = count_in(json, "step", kLargestCount >> 24),
           .samples = count_in(json, "samples", kLargestCount),
           .updates = count_in(json, "updates", kLargestCount),
-          .loss_scale = json.at("loss_scale"),
+          .loss_scale = parse_loss_scale(json),
           .val_loss = get_optional<double>(json, "val_loss"),
           .validation_samples = count_in(json, "validation_samples", kLargestCount),
           .lowest_val_loss = get_optional<double>(json, "lowest_val_loss"),
@@ -58,7 +67,7 @@ std::string manifest_text(const Manifest& manifest) {
             {"step", progress.step},
             {"samples", progress.samples},
             {"updates", progress.updates},
-            {"loss_scale", progress.loss_scale},
+            {"loss_scale", progress.loss_scale.value_or(LossScale()).scale},
             {"val_loss", or_null(progress.val_loss)},
             {"validation_samples", progress.validation_samples},
             {"lowest_val_loss", or_null(progress.lowest_val_loss)},
@@ -70,6 +79,8 @@ std::string manifest_text(const Manifest& manifest) {
               {"validation_data", hex(manifest.fingerprints.validation_data)}}},
             {"parts", manifest.parts},
             {"moments", manifest.moments}};
+  if (const auto& scale = progress.loss_scale)
+    json.update({{"clean_steps", scale->clean_steps}, {"overflows", scale->overflows}});
   for (const LogicalTensor& tensor : manifest.tensors)
     json["tensors"][tensor.name] = {{"rows", tensor.rows}, {"columns", tensor.columns}};
   return json.dump(1) + "\n";

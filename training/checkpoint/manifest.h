@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "distopt/loss_scale.h"
 #include "megatron_core/module/logical.h"
 #include "megatron_core/support/error.h"
 #include "training/checkpoint/checkpoint_config.h"
@@ -17,11 +18,11 @@ inline constexpr const char* kConfigFile = "config.yaml";
 // Where a run stands after a step.
 struct Progress {
   int64_t step = 0;
-  int64_t samples = 0;  // the data position
-  int64_t updates = 0;  // a step with nothing to score makes none
-  double loss_scale = 1;
-  std::optional<double> val_loss;  // this step's
-  int64_t validation_samples = 0;  // on which that and the following were measured
+  int64_t samples = 0;                  // the data position
+  int64_t updates = 0;                  // a step with nothing to score makes none
+  std::optional<LossScale> loss_scale;  // in fp16
+  std::optional<double> val_loss;       // this step's
+  int64_t validation_samples = 0;       // on which that and the following were measured
   std::optional<double> lowest_val_loss;
   // Early stopping's: the last loss that counted as a fall, and the validations since.
   std::optional<double> reference_val_loss;

@@ -3,29 +3,28 @@
 #include <map>
 
 #include "megatron_core/tensor/random.h"
-#include "parallel/gather_numbers.h"
+#include "parallel/host_messages.h"
 
 namespace braid::checkpoint {
 
-void require_equal_replicas(const Parameters& parameters, const RankContext& context) {
+void require_equal_replicas(const std::vector<HeldWeight>& weights, const RankContext& context) {
   std::map<const Parameter*, uint64_t> hashes;
-  const auto hash_of = [&](const Parameter* parameter) {
-    if (!hashes.contains(parameter)) {
-      const Lease weight(*parameter, ParameterStore::Part::Weight);
-      std::string bytes(weight->bytes(), '\0');
-      context.device.backend().read(*weight, bytes.data());
-      hashes[parameter] = RandomKey{}.derive(bytes).bits;
+  const auto hash_of = [&](const HeldWeight& weight) {
+    if (!hashes.contains(weight.parameter)) {
+      std::string bytes(weight.values.bytes(), '\0');
+      context.device.backend().read(weight.values, bytes.data());
+      hashes[weight.parameter] = RandomKey{}.derive(bytes).bits;
     }
-    return hashes[parameter];
+    return hashes[weight.parameter];
   };
   const auto compare = [&](Communicator& group, const char* name, auto is_replicated) {
     if (group.size() == 1) return;
-    Parameters compared;
+    std::vector<const Parameter*> compared;
     std::vector<uint64_t> own{static_cast<uint64_t>(context.groups.world().rank())};
-    for (Parameter* parameter : parameters) {
-      if (!is_trainable(parameter) || !is_replicated(parameter->spec())) continue;
-      compared.push_back(parameter);
-      own.push_back(hash_of(parameter));
+    for (const HeldWeight& weight : weights) {
+      if (!is_replicated(weight)) continue;
+      compared.push_back(weight.parameter);
+      own.push_back(hash_of(weight));
     }
     const std::vector<uint64_t> all = gather_numbers(group, context.device, own);
     for (size_t i = 0; i < all.size(); ++i) {
@@ -39,9 +38,11 @@ void require_equal_replicas(const Parameters& parameters, const RankContext& con
     }
   };
   const RankGroups& groups = context.groups;
-  compare(groups.data(), "data", [](const ParameterSpec& /*spec*/) { return true; });
-  compare(groups.tensor(), "tensor", [](const ParameterSpec& spec) { return spec.split == Split::None; });
-  compare(groups.embedding(), "embedding", [](const ParameterSpec& spec) { return !spec.tie_group.empty(); });
+  compare(groups.data(), "data", [](const HeldWeight& weight) { return !weight.is_shard; });
+  compare(groups.tensor(), "tensor",
+          [](const HeldWeight& weight) { return weight.parameter->spec().split == Split::None; });
+  compare(groups.embedding(), "embedding",
+          [](const HeldWeight& weight) { return !weight.parameter->spec().tie_group.empty(); });
 }
 
 }  // namespace braid::checkpoint

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "megatron_core/io/checksums.h"
-#include "parallel/gather_numbers.h"
+#include "parallel/host_messages.h"
 #include "training/checkpoint/replicas.h"
 
 namespace braid::checkpoint {
@@ -57,18 +57,18 @@ Saver::Saver(const Run& run, const Fingerprints& fingerprints, const Shelf& shel
 void Saver::save(Engine& engine, const Progress& progress) {
   const auto start = Clock::now();
   finish();
-  require_equal_replicas(engine.model().parameters(), context_);
+  require_equal_replicas(engine.optimizer().held_weights(), context_);
   manifest_.progress = progress;
   const std::string folder = shelf_.partial_path_of(progress.step);
   const int rank = context_.groups.world().rank();
   const std::vector<StateBlock> state = engine.optimizer().state();
   std::vector<NamedBlock> blocks;
   blocks.reserve(state.size());
-  for (const auto& [kind, piece, values] : state)
-    blocks.push_back({block_key(kind, piece), piece.rows.size(), piece.columns.size()});
+  for (const auto& [kind, held] : state)
+    blocks.push_back({block_key(kind, held.piece), held.piece.rows.size(), held.piece.columns.size()});
   const auto download = [&](size_t block, std::vector<float>& values) {
-    values.resize(state[block].values.size());
-    context_.device.backend().read(state[block].values, values.data());
+    values.resize(state[block].block.values.size());
+    context_.device.backend().read(state[block].block.values, values.data());
     return std::span(values);
   };
 

@@ -8,6 +8,7 @@
 
 #include "megatron_core/backend/cpu/gemm.h"
 #include "megatron_core/backend/cpu/kernels.h"
+#include "megatron_core/backend/uniform_backend.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/memory.h"
 #include "megatron_core/support/text.h"
@@ -40,7 +41,7 @@ int quota_cores() {
                                                 : omp_get_num_procs();
 }
 
-class CpuBackend final : public Backend {
+class CpuBackend final : public UniformBackend<CpuBackend> {
  public:
   explicit CpuBackend(const CpuOptions& options)
       : team_(find_kernels(options.instruction_set), kOpenMpUsable ? options.threads : 1), gemm_(team_) {
@@ -74,29 +75,8 @@ class CpuBackend final : public Backend {
 
   void synchronize() override {}
 
-  void run(const op::Gemm& op) override { gemm_.run(op); }
-  void run(const op::Fill& op) override { cpu::run(team_, op); }
-  void run(const op::Copy& op) override { cpu::run(team_, op); }
-  void run(const op::Add& op) override { cpu::run(team_, op); }
-  void run(const op::Multiply& op) override { cpu::run(team_, op); }
-  void run(const op::InverseRoot& op) override { cpu::run(team_, op); }
-  void run(const op::SumRows& op) override { cpu::run(team_, op); }
-  void run(const op::RowSquares& op) override { cpu::run(team_, op); }
-  void run(const op::GatherRows& op) override { cpu::run(team_, op); }
-  void run(const op::ScatterRows& op) override { cpu::run(team_, op); }
-  void run(const op::Norm& op) override { cpu::run(team_, op); }
-  void run(const op::NormBackward& op) override { cpu::run(team_, op); }
-  void run(const op::Activation& op) override { cpu::run(team_, op); }
-  void run(const op::ActivationBackward& op) override { cpu::run(team_, op); }
-  void run(const op::Rotate& op) override { cpu::run(team_, op); }
-  void run(const op::Dropout& op) override { cpu::run(team_, op); }
-  void run(const op::Attention& op) override { cpu::run(team_, op); }
-  void run(const op::AttentionBackward& op) override { cpu::run(team_, op); }
-  void run(const op::LogitStatistics& op) override { cpu::run(team_, op); }
-  void run(const op::CrossEntropy& op) override { cpu::run(team_, op); }
-  void run(const op::SumOfSquares& op) override { cpu::run(team_, op); }
-  void run(const op::AdamW& op) override { cpu::run(team_, op); }
-  void run(const op::Sgd& op) override { cpu::run(team_, op); }
+  void submit(const op::Gemm& op) { gemm_.run(op); }
+  void submit(const auto& op) { cpu::run(team_, op); }
 
  private:
   cpu::Team team_;

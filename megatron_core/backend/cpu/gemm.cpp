@@ -141,7 +141,8 @@ Gemm::~Gemm() = default;
 void Gemm::run(const op::Gemm& op) {
   check_shapes(op);
   // Some versions of oneDNN misread 16-bit operands whose rows have gaps between them.
-  if (op.a.dtype() == DType::Float32 || (native_bf16_ && op.a.contiguous() && op.b.contiguous())) {
+  if (op.a.dtype() == DType::Float32 ||
+      (native_bf16_ && op.a.dtype() == DType::BFloat16 && op.a.contiguous() && op.b.contiguous())) {
     library_->run(op);
   } else {
     run_widened(op);

@@ -21,7 +21,7 @@ float* Scratch::reserve(int64_t floats) {
 
 const float* Worker::load(const Tensor& tensor, int64_t row, float* spare) const {
   if (tensor.dtype() == DType::Float32) return tensor.row<float>(row);
-  kernels.widen(tensor.row<BFloat16>(row), spare, tensor.columns());
+  kernels.widen(tensor.dtype(), tensor.address(row), spare, tensor.columns());
   return spare;
 }
 
@@ -35,23 +35,13 @@ void Worker::store(const float* values, const Tensor& tensor, int64_t row) const
 }
 
 void Worker::load_block(const Tensor& tensor, Range rows, Range columns, float* packed) const {
-  for (int64_t row = rows.begin; row < rows.end; ++row, packed += columns.size()) {
-    if (tensor.dtype() == DType::Float32) {
-      std::copy_n(tensor.row<float>(row) + columns.begin, columns.size(), packed);
-    } else {
-      kernels.widen(tensor.row<BFloat16>(row) + columns.begin, packed, columns.size());
-    }
-  }
+  for (int64_t row = rows.begin; row < rows.end; ++row, packed += columns.size())
+    kernels.widen(tensor.dtype(), tensor.address(row, columns.begin), packed, columns.size());
 }
 
 void Worker::store_block(const float* packed, const Tensor& tensor, Range rows, Range columns) const {
-  for (int64_t row = rows.begin; row < rows.end; ++row, packed += columns.size()) {
-    if (tensor.dtype() == DType::Float32) {
-      std::copy_n(packed, columns.size(), tensor.row<float>(row) + columns.begin);
-    } else {
-      kernels.narrow(packed, tensor.row<BFloat16>(row) + columns.begin, columns.size());
-    }
-  }
+  for (int64_t row = rows.begin; row < rows.end; ++row, packed += columns.size())
+    kernels.narrow(packed, tensor.dtype(), tensor.address(row, columns.begin), columns.size());
 }
 
 void Team::split(const Loop& loop, const std::function<void(const Worker&, Range)>& body) {

@@ -18,7 +18,7 @@ class Scratch {
   std::vector<float> memory_;
 };
 
-// One thread's tools during a loop. Kernels are written for fp32; a bf16 run passes through a buffer in L1.
+// One thread's tools during a loop. Kernels are written for fp32; a 16-bit run passes through a buffer in L1.
 class Worker {
  public:
   Worker(const VectorKernels& vector_kernels, int thread, float* buffers, int64_t buffer_size)

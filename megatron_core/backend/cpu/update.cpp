@@ -29,7 +29,8 @@ void update_runs(Team& team, const op::Update& update, Rule rule) {
     const Range run = block_at(index * kRunLength, kRunLength, update.master.size());
     rule(worker, run, clip);
     if (update.rounded) {
-      worker.kernels.narrow(at(update.master, run), update.rounded.row<BFloat16>(0) + run.begin, run.size());
+      worker.kernels.narrow(at(update.master, run), update.rounded.dtype(),
+                            update.rounded.address(0, run.begin), run.size());
     }
   });
 }

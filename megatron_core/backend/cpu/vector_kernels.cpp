@@ -15,26 +15,28 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::HWY_NAMESPACE {
 namespace {
 
-void widen(const BFloat16* in, float* out, int64_t n) {
-  for_steps(n, [&](auto step) HWY_ATTR {
-    const auto bits = hn::PromoteTo(TagOf<uint32_t>(), step.load(reinterpret_cast<const uint16_t*>(in)));
-    step.store(hn::BitCast(FloatTag(), hn::ShiftLeft<16>(bits)), out);
-  });
+void widen(DType dtype, const std::byte* in, float* out, int64_t n) {
+  const auto convert = [&](auto widened) HWY_ATTR {
+    for_steps(n, [&](auto step) HWY_ATTR {
+      step.store(widened(hn::PromoteTo(TagOf<uint32_t>(), step.load(reinterpret_cast<const uint16_t*>(in)))),
+                 out);
+    });
+  };
+  if (dtype == DType::BFloat16) return convert([](Words bits) HWY_ATTR { return from_bf16(bits); });
+  if (dtype == DType::Float16) return convert([](Words bits) HWY_ATTR { return from_fp16(bits); });
+  std::memmove(out, in, n * sizeof(float));
 }
 
-// Highway's own conversion truncates in some versions. This is BFloat16::from on vectors.
-void narrow(const float* in, BFloat16* out, int64_t n) {
-  for_steps(n, [&](auto step) HWY_ATTR {
-    const TagOf<uint32_t> words;
-    const Floats value = step.load(in);
-    const auto bits = hn::BitCast(words, value);
-    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-    const auto rounded =
-        hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(value)), hn::Or(bits, hn::Set(words, 0x400000)),
-                       hn::Add(hn::Add(bits, odd), hn::Set(words, 0x7fff)));
-    step.store(hn::DemoteTo(TagOf<uint16_t>(), hn::BitCast(TagOf<int32_t>(), hn::ShiftRight<16>(rounded))),
-               reinterpret_cast<uint16_t*>(out));
-  });
+void narrow(const float* in, DType dtype, std::byte* out, int64_t n) {
+  const auto convert = [&](auto rounded) HWY_ATTR {
+    for_steps(n, [&](auto step) HWY_ATTR {
+      step.store(hn::DemoteTo(TagOf<uint16_t>(), hn::BitCast(TagOf<int32_t>(), rounded(step.load(in)))),
+                 reinterpret_cast<uint16_t*>(out));
+    });
+  };
+  if (dtype == DType::BFloat16) return convert([](Floats value) HWY_ATTR { return to_bf16(value); });
+  if (dtype == DType::Float16) return convert([](Floats value) HWY_ATTR { return to_fp16(value); });
+  std::memmove(out, in, n * sizeof(float));
 }
 
 void scale(const float* in, float factor, float* out, int64_t n) {

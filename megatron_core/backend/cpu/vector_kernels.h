@@ -30,8 +30,9 @@ struct AdamWRun {
 struct VectorKernels {
   const char* instruction_set;
 
-  void (*widen)(const BFloat16* in, float* out, int64_t n);
-  void (*narrow)(const float* in, BFloat16* out, int64_t n);
+  // From and to any floating type.
+  void (*widen)(DType dtype, const std::byte* in, float* out, int64_t n);
+  void (*narrow)(const float* in, DType dtype, std::byte* out, int64_t n);
 
   void (*scale)(const float* in, float factor, float* out, int64_t n);
   void (*add_scaled)(const float* a, const float* b, float b_factor, float* out, int64_t n);

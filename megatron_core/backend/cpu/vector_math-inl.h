@@ -82,6 +82,52 @@ HWY_INLINE float sum_steps(int64_t n, Term term) {
   return sum_of_lanes(sum);
 }
 
+// The conversions of tensor/dtype.h, with each 16-bit value in the low half of a word. Highway's own truncate
+// in some versions, and on some targets lose infinities.
+using Words = hn::Vec<TagOf<uint32_t>>;
+
+HWY_INLINE Words word(uint32_t value) { return hn::Set(TagOf<uint32_t>(), value); }
+HWY_INLINE Words bits_of(Floats value) { return hn::BitCast(TagOf<uint32_t>(), value); }
+HWY_INLINE Floats float_of(Words bits) { return hn::BitCast(FloatTag(), bits); }
+template <class Mask>
+HWY_INLINE Words choose(Mask condition, Words yes, Words no) {
+  return hn::IfThenElse(hn::RebindMask(TagOf<uint32_t>(), condition), yes, no);
+}
+
+// Drops the low bits, rounding to nearest even.
+template <int Bits>
+HWY_INLINE Words round_off(Words bits) {
+  const Words odd = hn::And(hn::ShiftRight<Bits>(bits), word(1));
+  return hn::ShiftRight<Bits>(hn::Add(hn::Add(bits, odd), word((1U << (Bits - 1)) - 1)));
+}
+
+HWY_INLINE Floats from_bf16(Words bits) { return float_of(hn::ShiftLeft<16>(bits)); }
+
+HWY_INLINE Words to_bf16(Floats value) {
+  return choose(hn::IsNaN(value), hn::Or(hn::ShiftRight<16>(bits_of(value)), word(0x40)),
+                round_off<16>(bits_of(value)));
+}
+
+// A subnormal half is scaled as a whole number, since arithmetic on subnormal floats is slow.
+HWY_INLINE Floats from_fp16(Words bits) {
+  const Words magnitude = hn::And(bits, word(0x7fff));
+  const Floats count = hn::ConvertTo(FloatTag(), hn::BitCast(TagOf<int32_t>(), magnitude));
+  const Words bias = choose(hn::Lt(count, splat(0x7c00)), word(0x38000000), word(0x70000000));
+  const Words wide = choose(hn::Lt(count, splat(0x400)), bits_of(hn::Mul(count, splat(0x1p-24F))),
+                            hn::Add(hn::ShiftLeft<13>(magnitude), bias));
+  return float_of(hn::Or(wide, hn::ShiftLeft<16>(hn::Xor(bits, magnitude))));
+}
+
+HWY_INLINE Words to_fp16(Floats value) {
+  const Floats magnitude = hn::Abs(value);
+  Words half = choose(hn::IsNaN(value), word(0x7e00), word(0x7c00));
+  half = choose(hn::Lt(magnitude, splat(0x1p16F)),
+                round_off<13>(hn::Sub(bits_of(magnitude), word(0x38000000))), half);
+  half = choose(hn::Lt(magnitude, splat(0x1p-14F)),
+                hn::Sub(bits_of(hn::Add(magnitude, splat(0.5F))), word(0x3f000000)), half);
+  return hn::Or(half, hn::And(hn::ShiftRight<16>(bits_of(value)), word(0x8000)));
+}
+
 // Horner's rule, highest power first.
 template <class... Lower>
 HWY_INLINE Floats polynomial(Floats x, float highest, Lower... lower) {

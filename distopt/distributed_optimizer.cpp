@@ -1,0 +1,26 @@
+#include "distopt/distributed_optimizer.h"
+
+namespace braid {
+
+DistributedOptimizer::DistributedOptimizer(const OptimizerSetup& setup) : Optimizer(setup) {
+  if (config_.fsdp) units_.emplace(setup.model, buffers_, reducer_, context_);
+}
+
+// A bucket that shards its weights is gathered anew for each use anyway.
+void DistributedOptimizer::weights_changed() {
+  for (Bucket& bucket : buffers_.buckets())
+    bucket.is_stale = bucket.shards(Sharding::State) && !bucket.shards(Sharding::Weights);
+}
+
+// A forward pass needs the vectors from its start, and the matrices in their order.
+void DistributedOptimizer::start_gathering() {
+  for (const bool vectors : {true, false}) {
+    for (Bucket& bucket : buffers_.buckets()) {
+      if (!bucket.is_stale || bucket.layout.traits().is_vector != vectors) continue;
+      bucket.gathering = context_.groups.data().all_gather(bucket.owned_weights, bucket.weights);
+      bucket.is_stale = false;
+    }
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,45 @@
+// A link in a stage's chain of modules, whose parameters are used together: a layer, the embeddings, or the
+// output layer. A store that cannot keep all parameters at hand listens for when each unit works.
+#pragma once
+
+#include "megatron_core/module/module.h"
+
+namespace braid {
+
+class Unit final : public Wrapper {
+ public:
+  enum class Direction { Forward, Backward };
+
+  // The calls depend on the schedule alone, never on the data, so a listener may start collectives in them.
+  class Listener {
+   public:
+    virtual void begin(const Unit& unit, Direction direction) = 0;
+    virtual void end(const Unit& unit, Direction direction) = 0;
+    // One micro-batch has added all that it will to the gradients of the unit's own parameters.
+    virtual void gradients_added(const Unit& unit) = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  // `previous` is the unit before it in its chunk, or null. `borrowed` belong to an earlier unit.
+  Unit(std::unique_ptr<Module> inner, int chunk, Unit* previous, Parameters borrowed = {});
+
+  Variable forward(Pass& pass, const Variable& input) override;
+
+  int chunk() const { return chunk_; }
+  // The unit that a pass comes to next, or null.
+  const Unit* after(Direction direction) const { return direction == Direction::Forward ? next_ : previous_; }
+  const Parameters& borrowed() const { return borrowed_; }
+
+  void attach(Listener& listener);
+
+ private:
+  int chunk_;
+  const Unit* previous_;
+  const Unit* next_ = nullptr;
+  Parameters borrowed_, own_;
+  Listener* listener_ = nullptr;
+};
+
+}  // namespace braid

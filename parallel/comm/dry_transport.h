@@ -1,0 +1,11 @@
+// One rank of a world that does not exist. Its transfers hold their tensors as real ones do, and move
+// nothing.
+#pragma once
+
+#include "parallel/comm/communicator.h"
+
+namespace braid {
+
+std::unique_ptr<Transport> make_dry_transport(int rank, int size);
+
+}  // namespace braid

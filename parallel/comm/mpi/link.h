@@ -1,0 +1,88 @@
+// This process's connection to the others of an MPI job. It moves bytes, and knows who has stopped answering.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "megatron_core/support/pinned.h"
+#include "megatron_core/support/range.h"
+
+namespace braid::mpi {
+
+// Bytes on their way to or from one other rank. Those of one peer and tag are matched in order.
+struct Wire {
+  enum class Kind { Send, UnbufferedSend, Receive };
+
+  Kind kind;
+  int peer;
+  std::byte* data;
+  int64_t bytes;
+};
+
+// A transfer, as rounds of wires. A round starts when the one before it has ended.
+struct Work {
+  int tag = 0;          // from kFirstFreeTag
+  bool queues = false;  // behind all earlier work with its tag
+  std::function<std::optional<std::vector<Wire>>()> next_round;
+  std::function<std::string()> describe;
+};
+
+Work one_round(int tag, std::vector<Wire> wires);
+
+// MPI moves nothing unless it is called, so a thread calls it while the rank computes.
+class Link : Pinned {
+ public:
+  static constexpr int kFirstFreeTag = 1;
+  enum class Patience { Deadline, WhileAllAnswer };
+  struct Running;
+
+  // Starts MPI. A process has one Link in its life.
+  Link();
+  ~Link();
+
+  int rank() const { return rank_; }
+  int size() const;
+  // With this one.
+  int ranks_on_same_cores() const;
+  void set_timeout(double seconds) { timeout_s_ = seconds; }
+
+  std::shared_ptr<Running> start(Work work);
+  void wait(Running& running, Patience patience);
+  // Returns once MPI will not touch that work's memory again. If it is unfinished, that means `give_up`.
+  void abandon(const Running& running);
+
+  // Stops all traffic for good. Of the ranks that call it, it returns in one; the job's end takes the others.
+  void give_up();
+  void finish();
+  [[noreturn]] static void abort(int status);
+
+ private:
+  enum class Word { Ping, Failing, Here, AlsoFailing };
+  struct Place;
+
+  void progress();
+  void answer_calls();
+  std::string roll_call(Word word, std::unique_lock<std::mutex>& lock);
+  [[noreturn]] void time_out(const Running& running, const std::string& silent) const;
+  void serve(const std::stop_token& stop);
+
+  int rank_ = 0;
+  std::vector<Place> places_;
+  double timeout_s_ = 600;
+
+  std::mutex mutex_;  // guards MPI itself, and all below
+  std::list<std::shared_ptr<Running>> open_;
+  std::vector<std::optional<Word>> answers_;
+  bool failing_ = false;
+  bool yields_ = false;  // another rank will report the failure
+  bool stopped_ = false;
+  std::jthread server_;
+};
+
+}  // namespace braid::mpi

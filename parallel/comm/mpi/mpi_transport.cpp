@@ -1,0 +1,185 @@
+#include "parallel/comm/mpi/mpi_transport.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "megatron_core/backend/cpu/host_sum.h"
+#include "parallel/comm/checked_communicator.h"
+
+namespace braid::mpi {
+namespace {
+
+using Call = CheckedCommunicator::Call;
+using Round = std::optional<std::vector<Wire>>;
+
+constexpr int64_t kRoundElements = int64_t{1} << 20;
+constexpr int64_t kLeastSlice = 4096;
+
+struct Group {
+  std::string name;
+  std::vector<int> members;
+  int rank;
+  std::vector<std::byte> terms;  // what the others send for one round's sum
+};
+
+// Each rank owns an equal part of the whole. Slice by slice, it receives the others' terms of that part and
+// sums them, or sends the part to all, or does one and then the other.
+class Collective {
+ public:
+  Collective(Group& group, const Call& call)
+      : group_(group),
+        exchange_(call.exchange),
+        dtype_(call.dtype()),
+        elements_(call.elements()),
+        in_(call.in.address()),
+        out_(call.out.address()),
+        slice_(std::max(kLeastSlice, kRoundElements / size())) {}
+
+  Round operator()() {
+    if (std::exchange(awaits_terms_, false)) {
+      sum_terms();
+      if (exchange_ == Exchange::AllReduce) return spread();
+    }
+    if (++round_ * slice_ >= ceil_div(elements_, size())) return std::nullopt;
+    if (exchange_ != Exchange::AllGather) return ask_for_terms();
+    const Range own = slice_of(group_.rank);
+    std::memmove(in_whole(out_, own), in_part(in_, own), bytes_in(own));
+    return spread();
+  }
+
+ private:
+  int size() const { return static_cast<int>(group_.members.size()); }
+  int64_t bytes_in(Range elements) const { return elements.size() * size_of(dtype_); }
+  Range slice_of(int rank) const {
+    const Range part = even_part(elements_, size(), rank);
+    return block_at(std::min(part.begin + round_ * slice_, part.end), slice_, part.end);
+  }
+  std::byte* in_whole(std::byte* whole, Range slice) const { return whole + slice.begin * size_of(dtype_); }
+  std::byte* in_part(std::byte* part, Range slice) const {
+    return in_whole(part, slice.shifted(-even_part(elements_, size(), group_.rank).begin));
+  }
+  std::byte* term_from(int rank) const { return group_.terms.data() + rank * slice_ * size_of(dtype_); }
+
+  // Each rank starts with the next, so that they do not all call on one at once.
+  template <class Wires>
+  Round with_each_other(Wires wires_for) const {
+    std::vector<Wire> wires;
+    for (int step = 1; step < size(); ++step) {
+      const int other = (group_.rank + step) % size();
+      for (const Wire& wire : wires_for(other, group_.members[other])) {
+        if (wire.bytes > 0) wires.push_back(wire);
+      }
+    }
+    return wires;
+  }
+
+  Round ask_for_terms() {
+    awaits_terms_ = true;
+    if (size() > 1) group_.terms.resize(size() * slice_ * sizeof(float));
+    return with_each_other([&](int other, int peer) {
+      return std::array{
+          Wire{Wire::Kind::Receive, peer, term_from(other), bytes_in(slice_of(group_.rank))},
+          Wire{Wire::Kind::Send, peer, in_whole(in_, slice_of(other)), bytes_in(slice_of(other))}};
+    });
+  }
+
+  void sum_terms() const {
+    const Range own = slice_of(group_.rank);
+    std::vector<const std::byte*> terms(size());
+    for (int rank = 0; rank < size(); ++rank)
+      terms[rank] = rank == group_.rank ? in_whole(in_, own) : term_from(rank);
+    std::byte* sum = exchange_ == Exchange::AllReduce ? in_whole(out_, own) : in_part(out_, own);
+    if (size() > 1 || sum != terms.front()) sum_on_host(dtype_, terms, own.size(), sum);
+  }
+
+  Round spread() const {
+    const Range own = slice_of(group_.rank);
+    return with_each_other([&](int other, int peer) {
+      return std::array{
+          Wire{Wire::Kind::Receive, peer, in_whole(out_, slice_of(other)), bytes_in(slice_of(other))},
+          Wire{Wire::Kind::Send, peer, in_whole(out_, own), bytes_in(own)}};
+    });
+  }
+
+  Group& group_;
+  Exchange exchange_;
+  DType dtype_;
+  int64_t elements_;
+  // Addresses, not tensors: the link's thread may be the last to hold this, and a pool has one thread.
+  std::byte* in_;
+  std::byte* out_;
+  int64_t slice_;
+  int64_t round_ = -1;
+  bool awaits_terms_ = false;
+};
+
+class MpiTransfer final : public Transfer::State {
+ public:
+  MpiTransfer(Link& link, Call call, Work work)
+      : link_(link), call_(std::move(call)), running_(link.start(std::move(work))) {}
+  ~MpiTransfer() override { link_.abandon(*running_); }
+
+  void wait() override { link_.wait(*running_, Link::Patience::Deadline); }
+
+ private:
+  Link& link_;
+  Call call_;
+  std::shared_ptr<Link::Running> running_;
+};
+
+class MpiCommunicator final : public CheckedCommunicator {
+ public:
+  // It uses that tag and the next.
+  MpiCommunicator(Link& link, const std::string& name, const std::vector<int>& members, int tag)
+      : CheckedCommunicator(name, members, link.rank()),
+        link_(link),
+        group_{name, members, rank()},
+        tag_(tag) {}
+
+ private:
+  Transfer start(const Call& call) override {
+    Work work;
+    if (call.exchange == Exchange::Message) {
+      const Tensor& message = call.in ? call.in : call.out;
+      work = one_round(tag_, {{call.in ? Wire::Kind::UnbufferedSend : Wire::Kind::Receive,
+                               group_.members[call.peer], message.address(), message.bytes()}});
+    } else {
+      work = {.tag = tag_ + 1, .queues = true, .next_round = Collective(group_, call)};
+    }
+    work.describe = [this, exchange = call.exchange, dtype = call.dtype(), elements = call.elements()] {
+      return fmt::format("{} in the {} group", describe_transfer(exchange, dtype, elements), group_.name);
+    };
+    return Transfer(std::make_unique<MpiTransfer>(link_, call, std::move(work)));
+  }
+
+  Link& link_;
+  Group group_;
+  int tag_;
+};
+
+class MpiTransport final : public Transport {
+ public:
+  MpiTransport(Link& link, int first_tag) : link_(link), next_tag_(first_tag) {}
+
+  int rank() const override { return link_.rank(); }
+  int size() const override { return link_.size(); }
+  std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) override {
+    return std::make_unique<MpiCommunicator>(link_, name, ranks, std::exchange(next_tag_, next_tag_ + 2));
+  }
+
+ private:
+  Link& link_;
+  int next_tag_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_transport(Link& link, int first_tag) {
+  return std::make_unique<MpiTransport>(link, first_tag);
+}
+
+}  // namespace braid::mpi

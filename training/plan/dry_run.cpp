@@ -1,0 +1,144 @@
+#include "training/plan/dry_run.h"
+
+#include <algorithm>
+
+#include "megatron_core/backend/dry/dry_backend.h"
+#include "parallel/comm/dry_transport.h"
+#include "training/engine.h"
+
+namespace braid::plan {
+namespace {
+
+class NoWeights final : public WeightSource {
+ public:
+  void read(const ParameterSpec& /*spec*/, const Piece& /*piece*/,
+            std::span<float> /*values*/) const override {}
+};
+
+// Tokens differ as far as the vocabulary allows, which is the worst case for a sparse gradient.
+class LongestSamples final : public Dataset {
+ public:
+  explicit LongestSamples(const RunConfig& config)
+      : length_(config.longest_sequence()), vocabulary_(config.model.vocabulary_size) {
+    const VirtualPrompts prompts = config.method ? config.method->prompts() : VirtualPrompts();
+    slots_ = std::min(length_, prompts.tasks.empty() ? prompts.leading : prompts.tasks.back().slots().end);
+  }
+
+  int64_t size() const override { return INT32_MAX; }
+  TokenCounts count(int64_t /*index*/) const override { return {length_, length_}; }
+  Sample sample(int64_t index) const override {
+    std::vector<int32_t> ids(length_);
+    for (int64_t place = 0; place < length_; ++place)
+      ids[place] = place < slots_
+                       ? virtual_token(place)
+                       : static_cast<int32_t>(vocabulary_ - 1 - (index * length_ + place) % vocabulary_);
+    return Sample::of(std::move(ids), std::vector<int32_t>(length_));
+  }
+
+ private:
+  int64_t length_, vocabulary_, slots_;
+};
+
+// A rank that has a model and nothing else yet.
+struct DryRank {
+  DryRank(const RunConfig& config, int stage)
+      : transport(make_dry_transport(
+            stage * (config.layout.ranks() / config.layout.pipeline_size) + config.layout.tensor_size - 1,
+            config.layout.ranks())),
+        groups(*transport, config.layout),
+        model(make_model(config, groups)) {}
+
+  std::unique_ptr<Transport> transport;
+  RankGroups groups;
+  std::unique_ptr<Module> model;
+};
+
+PlannedReduction describe(const Reduction& reduction, const RankGroups& groups) {
+  constexpr std::array kGroups{"tensor", "embedding", "data"};
+  PlannedReduction planned{kGroups[static_cast<size_t>(reduction.group)],
+                           reduction.owner == Reduction::Owner::Model ? "model" : "distopt",
+                           reduction.communicator(groups).size(),
+                           reduction.prescale,
+                           reduction.postscale,
+                           reduction.sparse};
+  for (const LogicalTensor& tensor : logical_tensors(reduction.parameters))
+    planned.parameters.push_back(tensor.name);
+  return planned;
+}
+
+// Adds the rank's stage to the plan, unless it needs too much memory.
+bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& trains,
+               const Shortcuts& shortcuts, Plan& plan) {
+  double flops = 0;
+  Device device(make_dry_backend(flops));
+  Engine engine(config, std::move(rank.model), {device, rank.groups}, trains);
+  if (device.pool().usage().peak > shortcuts.most_bytes) return false;
+  engine.optimizer().load(NoWeights());
+
+  StagePlan& stage = plan.stages.emplace_back();
+  for (const Parameter* parameter : engine.model().parameters()) stage.parameters += parameter->size();
+  for (const Reduction& reduction : engine.plan())
+    stage.reductions.push_back(describe(reduction, rank.groups));
+
+  const auto since = [&](const Cost& earlier) {
+    Cost cost{flops};
+    for (size_t axis = 0; axis < cost.bytes.size(); ++axis)
+      cost.bytes[axis] = static_cast<double>(rank.groups.bytes_sent(static_cast<Axis>(axis)));
+    cost.add(earlier, -1);
+    return cost;
+  };
+  const Cost start = since({});
+  engine.wrap_actions([&](const Action& action, const std::function<void()>& run) {
+    const Cost before = since({});
+    run();
+    if (action.micro_batch == 0) stage.actions[{action.kind, action.chunk}] = since(before);
+  });
+
+  const TrainerConfig& trainer = config.trainer;
+  const int64_t round = trainer.micro_batch_size * config.layout.data_size();
+  const int64_t all = trainer.global_batch_size / round;
+  plan.pipeline = engine.pipeline_for(all, true);
+  const int64_t few = int64_t{2} * plan.pipeline.stages;
+  const int64_t count = shortcuts.few_micro_batches ? std::min(all, few) : all;
+  engine.train_step(
+      load_batch(LongestSamples(config), {0, count * round}, trainer.micro_batch_size, rank.groups), 1, 0);
+  engine.optimizer().await_weights();
+  stage.step = since(start);
+  stage.step.add(stage.micro_batch(), static_cast<double>(all - count));
+  stage.memory = device.pool().usage();
+  return stage.memory.peak <= shortcuts.most_bytes;
+}
+
+}  // namespace
+
+void Cost::add(const Cost& other, double times) {
+  flops += times * other.flops;
+  for (size_t axis = 0; axis < bytes.size(); ++axis) bytes[axis] += times * other.bytes[axis];
+}
+
+Cost StagePlan::micro_batch() const {
+  Cost sum;
+  for (const auto& [action, cost] : actions) sum.add(cost);
+  return sum;
+}
+
+int64_t Plan::peak_bytes() const {
+  return std::ranges::max(stages, {}, [](const StagePlan& stage) { return stage.memory.peak; }).memory.peak;
+}
+
+std::optional<Plan> dry_run(const RunConfig& config, const Shortcuts& shortcuts) {
+  std::deque<DryRank> ranks;
+  std::vector<bool> trains(static_cast<size_t>(config.layout.pipeline_size) * config.layout.chunks());
+  for (int stage = 0; stage < config.layout.pipeline_size; ++stage) {
+    DryRank& rank = ranks.emplace_back(config, stage);
+    const std::vector<bool> own = training_pieces(*rank.model, config.layout, rank.groups);
+    for (size_t piece = 0; piece < own.size(); ++piece) trains[piece] = trains[piece] || own[piece];
+  }
+  Plan plan;
+  for (DryRank& rank : ranks) {
+    if (!run_stage(config, rank, trains, shortcuts, plan)) return std::nullopt;
+  }
+  return plan;
+}
+
+}  // namespace braid::plan

@@ -1,0 +1,53 @@
+// One training step of the real code on the dry backend, for one rank of each stage.
+#pragma once
+
+#include "parallel/pipeline/schedule.h"
+#include "training/run_config.h"
+
+namespace braid::plan {
+
+struct Cost {
+  double flops = 0;
+  std::array<double, kAxisNames.size()> bytes{};  // sent along each axis
+
+  double bytes_on(Axis axis) const { return bytes[static_cast<size_t>(axis)]; }
+  void add(const Cost& other, double times = 1);
+};
+
+struct PlannedReduction {
+  const char* group;
+  const char* owner;
+  int ranks;
+  float prescale, postscale;
+  bool sparse;
+  std::vector<std::string> parameters;
+};
+
+// Of the stage's last tensor rank, whose shares are the largest.
+struct StagePlan {
+  Pool::Usage memory;
+  int64_t parameters = 0;  // before any division among data ranks
+  std::vector<PlannedReduction> reductions;
+  std::map<std::pair<Action::Kind, int>, Cost> actions;  // the first micro-batch's, by kind and chunk
+  Cost step;
+
+  Cost cost_of(const Action& action) const { return actions.at({action.kind, action.chunk}); }
+  Cost micro_batch() const;
+};
+
+struct Plan {
+  Pipeline pipeline;
+  std::vector<StagePlan> stages;
+
+  int64_t peak_bytes() const;
+};
+
+struct Shortcuts {
+  int64_t most_bytes = INT64_MAX;  // give up at the first stage that needs more
+  bool few_micro_batches = false;  // run enough to fill the pipeline, and multiply up
+};
+
+// Every sample has the greatest length, and all of its tokens are scored.
+std::optional<Plan> dry_run(const RunConfig& config, const Shortcuts& shortcuts = {});
+
+}  // namespace braid::plan

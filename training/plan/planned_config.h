@@ -1,0 +1,11 @@
+// A config as `braid plan` needs it: without data or weights, and for any number of machines.
+#pragma once
+
+#include "training/run_config.h"
+
+namespace braid::plan {
+
+// `source` is a YAML config; or a model's folder, hub name or config.json, which is then planned in bf16.
+RunConfig read_config(const std::string& source, std::vector<std::string> overrides, Console& console);
+
+}  // namespace braid::plan

@@ -1,0 +1,179 @@
+#include "training/plan/report.h"
+
+#include <algorithm>
+
+#include "megatron_core/io/json.h"
+#include "megatron_core/support/text.h"
+#include "parallel/pipeline/play.h"
+#include "training/describe.h"
+#include "training/engine.h"
+
+namespace braid::plan {
+namespace {
+
+constexpr int kDrawingWidth = 96;
+constexpr size_t kCandidatesShown = 10;
+
+std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
+
+Playback play_by_flops(const Plan& plan, const Layout& layout) {
+  return play(schedule_for(layout, plan.pipeline),
+              [&](int stage, const Action& action) { return plan.stages[stage].cost_of(action).flops; });
+}
+
+std::string draw(const std::vector<Playback::Span>& spans, double length) {
+  std::string row(kDrawingWidth, '.');
+  const auto column = [&](double time) { return row.begin() + std::lround(time / length * kDrawingWidth); };
+  for (const auto& [action, begin, end] : spans)
+    std::fill(column(begin), column(end),
+              (action.micro_batch % 2 == 0 ? "FBW" : "fbw")[static_cast<int>(action.kind)]);
+  return row;
+}
+
+// A row for each stage.
+void print_table(const Plan& plan, const std::string& title, const std::vector<std::string>& headings,
+                 const std::function<std::vector<std::string>(const StagePlan&)>& cells, Console& console) {
+  const auto print = [&](const std::string& first, const std::vector<std::string>& others) {
+    std::string line = fmt::format("  {:<6}", first);
+    for (const std::string& cell : others) line += fmt::format("{:>15}", cell);
+    console.line(line);
+  };
+  console.line("\n" + title);
+  print("stage", headings);
+  for (size_t stage = 0; stage < plan.stages.size(); ++stage)
+    print(std::to_string(stage), cells(plan.stages[stage]));
+}
+
+void print_reductions(const Plan& plan, Console& console) {
+  console.line("\ngradient plan");
+  for (size_t stage = 0; stage < plan.stages.size(); ++stage) {
+    for (const PlannedReduction& reduction : plan.stages[stage].reductions) {
+      const std::string_view group = reduction.group;
+      console.line(fmt::format("  stage {}: {}{} over {} in the {} group, owned by {}: {}, from {}", stage,
+                               reduction.sparse ? "sparse " : "", group == "data" ? "mean" : "sum",
+                               count_of(reduction.ranks, "rank"), group, reduction.owner,
+                               count_of(std::ssize(reduction.parameters), "tensor"),
+                               reduction.parameters.front()));
+    }
+  }
+}
+
+}  // namespace
+
+void print_plan(const Plan& plan, const RunConfig& config, Console& console) {
+  describe_model(config, console);
+  console.line(fmt::format("ranks   {} on {}, in {}", config.layout.ranks(),
+                           count_of(config.layout.nodes, "node"), name_of(config.trainer.compute_type())));
+  console.line("layout  " + describe_layout(config));
+  console.line(fmt::format("step    {} x {} tokens, in micro-batches of {}, {} for each data rank",
+                           config.trainer.global_batch_size, config.longest_sequence(),
+                           config.trainer.micro_batch_size, plan.pipeline.micro_batches));
+
+  std::vector<std::string> headings{"peak"};
+  for (const char* purpose : kPurposeNames) headings.push_back(replace_all(purpose, "_", " "));
+  print_table(
+      plan, "memory of a rank, at its peak", headings,
+      [](const StagePlan& stage) {
+        std::vector<std::string> cells{bytes(stage.memory.peak)};
+        std::ranges::transform(stage.memory.at_peak, std::back_inserter(cells), bytes);
+        return cells;
+      },
+      console);
+
+  headings = {"parameters", "TFLOP"};
+  for (const char* axis : kAxisNames) headings.push_back(fmt::format("{} sent", axis));
+  print_table(
+      plan, "work of a rank, in a step", headings,
+      [](const StagePlan& stage) {
+        std::vector<std::string> cells{format_count(static_cast<double>(stage.parameters)),
+                                       fmt::format("{:.4g}", stage.step.flops / 1e12)};
+        std::ranges::transform(stage.step.bytes, std::back_inserter(cells), format_bytes);
+        return cells;
+      },
+      console);
+
+  print_reductions(plan, console);
+  const Playback playback = play_by_flops(plan, config.layout);
+  console.line(fmt::format(
+      "\nschedule, with time as FLOPs: {:.1f}% idle (F forward, B backward, W weight gradients, . idle)",
+      100 * playback.idle_share()));
+  for (size_t stage = 0; stage < plan.stages.size(); ++stage)
+    console.line(fmt::format("  {:<6}{}", stage, draw(playback.computations[stage], playback.length)));
+}
+
+std::string plan_as_json(const Plan& plan, const RunConfig& config) {
+  const Layout& layout = config.layout;
+  Json json{{"layout",
+             {{"tensor", layout.tensor_size},
+              {"data", layout.data_size()},
+              {"pipeline", layout.pipeline_size},
+              {"chunks", layout.chunks()}}},
+            {"micro_batches", plan.pipeline.micro_batches},
+            {"idle_share", play_by_flops(plan, layout).idle_share()},
+            {"reductions", Json::array()}};
+  const Schedule schedule = schedule_for(layout, plan.pipeline);
+  for (int index = 0; index < layout.pipeline_size; ++index) {
+    const StagePlan& stage = plan.stages[index];
+    json["schedule"].push_back(describe(schedule[index]));
+    Json rank{{"stage", index},
+              {"peak_bytes", stage.memory.peak},
+              {"parameters", stage.parameters},
+              {"flops", stage.step.flops}};
+    for (size_t i = 0; i < kPurposeNames.size(); ++i)
+      rank["bytes_at_peak"][kPurposeNames[i]] = stage.memory.at_peak[i];
+    for (size_t i = 0; i < kAxisNames.size(); ++i)
+      rank["bytes_sent"][kAxisNames[i]] = std::llround(stage.step.bytes[i]);
+    for (int peer = 0; peer < layout.ranks() / layout.pipeline_size; ++peer) {
+      rank["rank"] = json["ranks"].size();
+      json["ranks"].push_back(rank);
+    }
+    for (const PlannedReduction& reduction : stage.reductions) {
+      json["reductions"].push_back({{"stage", index},
+                                    {"group", reduction.group},
+                                    {"owner", reduction.owner},
+                                    {"ranks", reduction.ranks},
+                                    {"prescale", reduction.prescale},
+                                    {"postscale", reduction.postscale},
+                                    {"sparse", reduction.sparse},
+                                    {"parameters", reduction.parameters}});
+    }
+  }
+  return json.dump();
+}
+
+void print_candidates(const std::vector<Candidate>& candidates, const Cluster& cluster, Console& console) {
+  constexpr std::array kSharding{"none", "ZeRO-1", "ZeRO-2", "ZeRO-3"};
+  describe_model(candidates.front().config, console);
+  console.line(fmt::format(
+      "cluster {} devices of {} GB and {} TFLOP/s; {} GB/s within a node of {}, and {} GB/s between nodes",
+      cluster.devices, cluster.memory_gb, cluster.tflops, cluster.link_gb_s,
+      candidates.front().config.layout.devices, cluster.network_gb_s));
+  console.line(fmt::format("\nthe fastest of {} that fit; times are estimates, not measurements",
+                           count_of(std::ssize(candidates), "layout")));
+  const auto print = [&](const auto&... cells) {
+    console.line(fmt::format("{:>8}{:>6}{:>10}{:>8}{:>13}{:>10}{:>11}{:>13}{:>11}{:>16}", cells...));
+  };
+  print("tensor", "data", "pipeline", "chunks", "schedule", "sharding", "recompute", "micro-batch", "peak",
+        "estimated step");
+  for (const auto& [config, peak, seconds] :
+       std::span(candidates).first(std::min(kCandidatesShown, candidates.size()))) {
+    const Layout& layout = config.layout;
+    print(layout.tensor_size, layout.data_size(), layout.pipeline_size, layout.chunks(),
+          layout.schedule == PipelineSchedule::ZeroBubble ? "zero bubble" : "1F1B",
+          kSharding[static_cast<size_t>(config.optimizer.sharding())], name_of(config.trainer.recompute),
+          config.trainer.micro_batch_size, bytes(peak), fmt::format("{:.3g} s", seconds));
+  }
+  console.line("\nthe overrides for the first:\n" + join(candidates.front().overrides(), " "));
+}
+
+std::string candidates_as_json(const std::vector<Candidate>& candidates) {
+  Json json;
+  for (const Candidate& candidate : candidates) {
+    json["layouts"].push_back({{"overrides", candidate.overrides()},
+                               {"peak_bytes", candidate.peak_bytes},
+                               {"estimated_step_s", candidate.step_seconds}});
+  }
+  return json.dump();
+}
+
+}  // namespace braid::plan

@@ -1,0 +1,14 @@
+// A plan, or a search's result, for people and as JSON.
+#pragma once
+
+#include "training/plan/search.h"
+
+namespace braid::plan {
+
+void print_plan(const Plan& plan, const RunConfig& config, Console& console);
+std::string plan_as_json(const Plan& plan, const RunConfig& config);
+
+void print_candidates(const std::vector<Candidate>& candidates, const Cluster& cluster, Console& console);
+std::string candidates_as_json(const std::vector<Candidate>& candidates);
+
+}  // namespace braid::plan

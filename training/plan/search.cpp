@@ -1,0 +1,140 @@
+#include "training/plan/search.h"
+
+#include <algorithm>
+#include <set>
+
+#include "parallel/pipeline/play.h"
+#include "training/engine.h"
+
+namespace braid::plan {
+namespace {
+
+constexpr int64_t kMostDevices = 1 << 20;
+
+// A group is within a node if it and all faster axes are.
+double seconds_to_send(const Cost& cost, Axis axis, const Layout& layout, const Cluster& cluster) {
+  int span = 1;
+  for (int faster = 0; faster <= static_cast<int>(axis); ++faster)
+    span *= layout.grid().size(static_cast<Axis>(faster));
+  return cost.bytes_on(axis) / 1e9 / (layout.devices % span == 0 ? cluster.link_gb_s : cluster.network_gb_s);
+}
+
+std::vector<Layout> layouts_for(const GptConfig& model, const Cluster& cluster) {
+  if (cluster.devices > kMostDevices)
+    refuse("--devices is {}, and the limit is {}", cluster.devices, kMostDevices);
+  const auto devices = static_cast<int>(std::min(cluster.devices, cluster.devices_per_node));
+  if (cluster.devices % devices != 0)
+    refuse("{} devices do not fill nodes of {}; set --devices-per-node", cluster.devices, devices);
+  std::vector<Layout> layouts;
+  Layout layout{.devices = devices, .nodes = static_cast<int>(cluster.devices / devices)};
+  for (int tensor = 1; tensor <= std::min<int64_t>({devices, model.ffn_size, model.vocabulary_size});
+       ++tensor) {
+    if (devices % tensor != 0 || model.key_heads % tensor != 0) continue;
+    layout.tensor_size = tensor;
+    layout.sequence_parallel = tensor > 1;
+    for (int stages = 1; stages <= model.layers; ++stages) {
+      if (layout.ranks() % (tensor * stages) != 0) continue;
+      layout.pipeline_size = stages;
+      for (int chunks = 1; chunks <= (stages > 1 && model.layers / stages >= 2 ? 2 : 1); ++chunks) {
+        layout.virtual_size = chunks;
+        for (const auto schedule : {PipelineSchedule::OneForwardOneBackward, PipelineSchedule::ZeroBubble}) {
+          layout.schedule = schedule;
+          if (stages > 1 || schedule == PipelineSchedule::OneForwardOneBackward) layouts.push_back(layout);
+        }
+      }
+    }
+  }
+  return layouts;
+}
+
+// Each way of saving memory costs time, so one is tried only if the config does not fit without it. More
+// sharding is also tried as an alternative to full recompute.
+void try_savings(RunConfig config, const Cluster& cluster, std::vector<Candidate>& found) {
+  const auto fits = [&](RecomputeMode mode) {
+    config.trainer.recompute = mode;
+    const std::optional<Plan> plan = dry_run(config, {static_cast<int64_t>(cluster.memory_gb * 1e9), true});
+    if (plan)
+      found.push_back({config, plan->peak_bytes(), estimate_step_seconds(*plan, config.layout, cluster)});
+    return plan.has_value();
+  };
+  config.optimizer.distributed = true;
+  for (const Sharding sharding : {Sharding::State, Sharding::Gradients, Sharding::Weights}) {
+    config.optimizer.fsdp = sharding > Sharding::State;
+    config.optimizer.fsdp_sharding = config.optimizer.fsdp ? sharding : Sharding::Weights;
+    if (fits(RecomputeMode::None) || fits(RecomputeMode::Selective)) return;
+    fits(RecomputeMode::Full);
+    if (config.layout.data_size() == 1) return;
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> Candidate::overrides() const {
+  const Layout& layout = config.layout;
+  return {fmt::format("trainer.num_nodes={}", layout.nodes),
+          fmt::format("trainer.devices={}", layout.devices),
+          fmt::format("model.tensor_model_parallel_size={}", layout.tensor_size),
+          fmt::format("model.sequence_parallel={}", layout.sequence_parallel),
+          fmt::format("model.pipeline_model_parallel_size={}", layout.pipeline_size),
+          fmt::format("model.virtual_pipeline_model_parallel_size={}",
+                      layout.chunks() > 1 ? std::to_string(layout.chunks()) : "null"),
+          fmt::format("model.pipeline_schedule={}",
+                      layout.schedule == PipelineSchedule::ZeroBubble ? "zero_bubble" : "1f1b"),
+          "model.optim.distributed=true",
+          fmt::format("model.fsdp={}", config.optimizer.fsdp),
+          fmt::format("model.fsdp_sharding_strategy={}",
+                      config.optimizer.fsdp_sharding == Sharding::Weights ? "full" : "grad"),
+          fmt::format("model.micro_batch_size={}", config.trainer.micro_batch_size),
+          fmt::format("model.activations_checkpoint_granularity={}", name_of(config.trainer.recompute))};
+}
+
+double estimate_step_seconds(const Plan& plan, const Layout& layout, const Cluster& cluster) {
+  const auto sending = [&](const Cost& cost, Axis axis) {
+    return seconds_to_send(cost, axis, layout, cluster);
+  };
+  const auto working = [&](const Cost& cost) {
+    return cost.flops / 1e12 / cluster.tflops + sending(cost, Axis::Tensor) + sending(cost, Axis::Pipeline);
+  };
+  const Playback playback = play(schedule_for(layout, plan.pipeline), [&](int stage, const Action& action) {
+    const Cost cost = plan.stages[stage].cost_of(action);
+    return std::max(working(cost), sending(cost, Axis::Data));
+  });
+  double exposed = 0;
+  for (const StagePlan& stage : plan.stages) {
+    Cost ends = stage.step;
+    ends.add(stage.micro_batch(), -plan.pipeline.micro_batches);
+    exposed = std::max(
+        exposed, std::max(0.0, sending(ends, Axis::Data) - working(stage.micro_batch())) + working(ends));
+  }
+  return playback.length + exposed;
+}
+
+std::vector<Candidate> search(const RunConfig& config, const Cluster& cluster, Console& console) {
+  const std::vector<Layout> layouts = layouts_for(config.model, cluster);
+  std::vector<Candidate> found;
+  bool divides_batch = false;
+  for (size_t i = 0; i < layouts.size(); ++i) {
+    console.progress_bar("searching", static_cast<double>(i) / static_cast<double>(layouts.size()));
+    for (const int64_t micro_batch : std::set<int64_t>{1, config.trainer.micro_batch_size}) {
+      const int64_t round =
+          micro_batch * layouts[i].data_size() * (layouts[i].chunks() > 1 ? layouts[i].pipeline_size : 1);
+      if (config.trainer.global_batch_size % round != 0) continue;
+      divides_batch = true;
+      RunConfig candidate = config;
+      candidate.layout = layouts[i];
+      candidate.trainer.micro_batch_size = micro_batch;
+      try_savings(candidate, cluster, found);
+    }
+  }
+  if (!divides_batch) {
+    refuse("no layout of {} devices divides a global batch of {}; raise model.global_batch_size",
+           cluster.devices, config.trainer.global_batch_size);
+  }
+  if (found.empty())
+    refuse("no layout of {} devices fits in {} GB each; try more devices or shorter sequences",
+           cluster.devices, cluster.memory_gb);
+  std::ranges::stable_sort(found, {}, &Candidate::step_seconds);
+  return found;
+}
+
+}  // namespace braid::plan

@@ -1,0 +1,34 @@
+// Ranks the layouts that fit a cluster. Memory comes from dry runs, and is exact; times are estimates.
+#pragma once
+
+#include "training/plan/dry_run.h"
+
+namespace braid::plan {
+
+struct Cluster {
+  int64_t devices = 0;
+  int64_t devices_per_node = 8;
+  double memory_gb = 80;
+  double tflops = 400;       // that a device really sustains
+  double link_gb_s = 300;    // that it can send within its node
+  double network_gb_s = 40;  // and to other nodes
+
+  bool operator==(const Cluster&) const = default;
+};
+
+struct Candidate {
+  RunConfig config;
+  int64_t peak_bytes = 0;
+  double step_seconds = 0;
+
+  std::vector<std::string> overrides() const;
+};
+
+// GEMMs and attention run at the cluster's rate, and other operations take no time. Tensor traffic is waited
+// for. Data traffic hides behind the pass that starts it, or at the step's ends behind one micro-batch.
+double estimate_step_seconds(const Plan& plan, const Layout& layout, const Cluster& cluster);
+
+// The fastest first. They all have the config's global batch.
+std::vector<Candidate> search(const RunConfig& config, const Cluster& cluster, Console& console);
+
+}  // namespace braid::plan
