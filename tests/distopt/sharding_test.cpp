@@ -76,8 +76,8 @@ TEST(Sharding, LeavesAQuarterOfTheStateOnEachOfFourRanks) {
       if (context.groups.world().rank() == 0) bytes = context.device.pool().usage().at_peak;
     });
     const auto of = [&](Purpose purpose) { return static_cast<double>(bytes[static_cast<size_t>(purpose)]); };
-    // At most two layers' weights and two layers' fp32 gradients.
-    EXPECT_LE(of(Purpose::InUse), 2 * 6 * 12 * 128 * 128);
+    // At most two layers' weights and two layers' fp32 gradients, beside the tied embedding's gradient.
+    EXPECT_LE(of(Purpose::InUse), 2 * 6 * 12 * 128 * 128 + 4 * 29 * 128);
     return of(Purpose::Weights) + of(Purpose::Gradients) + of(Purpose::OptimizerState);
   };
   const double whole = held(1, {});

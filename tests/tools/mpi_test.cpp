@@ -112,11 +112,11 @@ TEST_F(Mpi, NamesADeadOrStoppedRankAndThenResumes) {
     const std::string name = std::to_string(signal);
     const std::string arguments =
         "train run.yaml model.pipeline_model_parallel_size=3 trainer.timeout_s=4 name=" + name;
-    const Outcome outcome = with_odd_rank(arguments, "env " + file_fault(100, signal));
+    const Outcome outcome = with_odd_rank(arguments, "env " + file_fault(24, signal));
     if (signal == SIGKILL) {
       EXPECT_TRUE(says_once(outcome, 137, {"rank 2"}));
     } else if (signal == SIGSTOP) {
-      EXPECT_TRUE(says_once(outcome, 1, {"rank 2 on ", "is dead, stopped or cut off", "waited 4 s"}));
+      EXPECT_TRUE(says_once(outcome, 1, {"rank 2 on ", "(dead, stopped or cut off)", "waited 4 s"}));
     } else {
       EXPECT_EQ(outcome.status, 143);
     }

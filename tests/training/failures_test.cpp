@@ -33,13 +33,16 @@ class Failures : public testing::Test {
     return path_exists(folder / fmt::format("run/checkpoints/step-{:08}", step));
   }
 
+  // Rank 0 may still be publishing it when another rank is in the next step.
+  bool has_written_first_part() const { return path_exists(folder / "run/checkpoints/step-00000001.partial-") || has_saved(1); }
+
   // Calls `action` on one rank's thread at the first message of that kind after step 1 has been saved.
   RankHooks after_first_save(int rank, const std::string& operation,
                              const std::function<void(Device&, const Message&)>& action) const {
     return {.wrap_transport = [=, this](Transport& inner, Device& device) {
       return make_strict(inner, device,
                          [=, this, &device, done = inner.rank() != rank](const Message& message) mutable {
-                           if (done || message.operation != operation || !has_saved(1)) return;
+                           if (done || message.operation != operation || !has_written_first_part()) return;
                            done = true;
                            action(device, message);
                          });
@@ -54,7 +57,7 @@ TEST_F(Failures, AWaitNamesTheMissingRankTheOperationAndTheStep) {
       after_first_save(1, "reduce_scatter", [](Device& /*device*/, const Message& /*message*/) {
         std::this_thread::sleep_for(std::chrono::seconds(5));
       });
-  const Texts overrides = layout(1, 2, 1, {"trainer.timeout_s=3", "model.optim.distributed=true"});
+  const Texts overrides = layout(1, 2, 1, {"trainer.timeout_s=3", "model.optim={distributed: true, overlap_grad_sync: false}"});
   EXPECT_TRUE(fails([&] { train_with(overrides, {.hooks = stall}); },
                     {"at step 2", "rank 0 waited 3 s for rank 1", "reduce-scatter", "data group"}));
 }
@@ -121,7 +124,7 @@ TEST_F(Failures, ATraceHasATrackForEachRankWithItsActions) {
   }
   ASSERT_EQ(tracks.size(), 4);
   EXPECT_TRUE(mentions(
-      tracks[1], {"rank 1, stage 0|step 2|", "|F0|sF0|F1|sF1|rB0|B0|W0|", "|update|validation|checkpoint|"}));
+      tracks[1], {"rank 1, stage 0|step 2|", "|F0|sF0|F1|sF1|rB0|B0|W0|", "|update|validation|F0|", "|checkpoint|"}));
   EXPECT_TRUE(mentions(tracks[2], {"rank 2, stage 1|", "|rF0|F0|B0|W0|sB0|rF1|"}));
 }
 

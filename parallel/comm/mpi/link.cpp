@@ -207,7 +207,7 @@ void Link::time_out(const Running& running, const std::string& silent) const {
   const std::string waited =
       fmt::format("rank {} waited {:g} s for {} to join {}", rank_, timeout_s_,
                   names.empty() ? "the others" : list_some(names), running.work.describe());
-  if (!silent.empty()) fail("{} is dead, stopped or cut off: {}", silent, waited);
+  if (!silent.empty()) fail("{}, and there is no answer from {} (dead, stopped or cut off)", waited, silent);
   fail("{}; every rank is alive, so if the work is just slow, raise trainer.timeout_s", waited);
 }
 
