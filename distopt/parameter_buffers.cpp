@@ -31,11 +31,12 @@ void ParameterBuffers::add_buckets(const Parameters& parameters, int64_t element
     bucket.part = even_part(layout.size, data_ranks_.size(), data_ranks_.rank());
     bucket.owned = bucket.shards(Sharding::State) ? bucket.part : Range{0, layout.size};
     const auto allocate = [&](Sharding level, DType dtype, Purpose purpose, Tensor& whole) {
-      if (bucket.shards(level)) return device_.zeros(dtype, bucket.owned.size(), 1, purpose);
-      whole = device_.zeros(dtype, layout.size, 1, purpose);
+      if (bucket.shards(level)) return device_.empty(dtype, bucket.owned.size(), 1, purpose);
+      whole = device_.empty(dtype, layout.size, 1, purpose);
       return whole.slice_rows(bucket.owned);
     };
     bucket.owned_weights = allocate(Sharding::Weights, layout.dtype(), Purpose::Weights, bucket.weights);
+    device_.run(op::Fill{.out = bucket.owned_weights});  // for the gaps
     if (bucket.is_trainable())
       bucket.owned_gradients =
           allocate(Sharding::Gradients, DType::Float32, Purpose::Gradients, bucket.gradients);

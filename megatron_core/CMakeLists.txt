@@ -16,6 +16,7 @@ braid_library(megatron_core
   backend/cpu/gemm.cpp
   backend/cpu/host_sum.cpp
   backend/cpu/norm.cpp
+  backend/cpu/panel_gemm.cpp
   backend/cpu/rows.cpp
   backend/cpu/team.cpp
   backend/cpu/update.cpp

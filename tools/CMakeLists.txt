@@ -12,3 +12,9 @@ add_executable(braid
 target_link_libraries(braid PRIVATE braid::training CLI11::CLI11)
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(BRAID_TESTS)
+  find_package(benchmark REQUIRED)
+  add_executable(kernel_benchmarks bench/kernel_benchmarks.cpp)
+  target_link_libraries(kernel_benchmarks PRIVATE braid::parallel benchmark::benchmark)
+endif()

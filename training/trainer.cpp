@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/support/text.h"
 #include "parallel/host_messages.h"
 #include "training/checkpoint/saver.h"
@@ -240,7 +241,10 @@ Ending train(Run run, const TrainOptions& options, Console& console) {
   if (shared.resumed) console.line("resuming from " + shared.resumed->folder());
   if (run.job.leads()) shared.reporter = std::make_unique<Reporter>(paths, run, start.step, console);
 
+  const int threads = threads_per_rank(run.config, run.job);
   const auto rank = [&](const RankContext& context) {
+    if (run.job.is_alone())
+      keep_to_own_cores(context.groups.world().rank(), run.config.layout.ranks(), threads);
     Progress progress;
     try {
       RankLoop(shared, context, progress).run();

@@ -1,6 +1,30 @@
 #include "megatron_core/autograd/ops.h"
 
 namespace braid::ops {
+namespace {
+
+// Of factor * input * those rows of the weight, transposed.
+Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& weight, Range rows,
+                                float factor) {
+  return [&pass, &weight, rows, factor, in_gradient = input.gradient,
+          saved = is_trainable(&weight) ? input.save() : nullptr](const Tensor& gradient) {
+    if (in_gradient)
+      in_gradient.add_product(pass.device(),
+                              {.a = gradient, .b = pass.weight(&weight)->slice_rows(rows), .scale = factor});
+    // Making the input again may take a collective, which must not queue behind the input gradient's.
+    const Tensor early = saved && !pass.tape().defers() ? saved() : Tensor();
+    pass.tape().hand_over({&weight}, [&pass, &weight, rows, factor, saved, early, gradient] {
+      pass.run(op::Gemm{.a = gradient,
+                        .b = early ? early : saved(),
+                        .out = gradient_of(&weight)->slice_rows(rows),
+                        .transpose_a = true,
+                        .accumulate = true,
+                        .scale = factor});
+    });
+  };
+}
+
+}  // namespace
 
 Variable embedding(Pass& pass, Parameter& table, const Tensor& indices) {
   const int64_t first = table.pieces().front().rows.begin;
@@ -29,28 +53,32 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
                     .out = out,
                     .bias = *pass.weight(weights.add_bias ? bias : nullptr),
                     .transpose_b = true});
+  return pass.result(
+      out, {input.gradient}, {weight, bias},
+      [&pass, bias, backward = product_backward(pass, input, *weight, rows, 1)](const Tensor& gradient) {
+        pass.tape().hand_over({bias}, [&pass, bias, gradient] {
+          pass.run(op::SumRows{.in = gradient, .sum = *gradient_of(bias)});
+        });
+        backward(gradient);
+      });
+}
 
-  const Saved saved = is_trainable(weight) ? input.save() : nullptr;
-  const auto backward = [=, &pass, in_gradient = input.gradient](const Tensor& gradient) {
-    if (in_gradient) {
-      const Tensor product = pass.empty(gradient.rows(), weight->columns());
-      pass.run(op::Gemm{.a = gradient, .b = pass.weight(weight)->slice_rows(rows), .out = product});
-      in_gradient.add(pass.device(), product);
-    }
-    pass.tape().hand_over({bias}, [&pass, bias, gradient] {
-      pass.run(op::SumRows{.in = gradient, .sum = *gradient_of(bias)});
-    });
-    // Making the input again may take a collective, which must not queue behind the input gradient's.
-    const Tensor early = saved && !pass.tape().defers() ? saved() : Tensor();
-    pass.tape().hand_over({weight}, [&pass, weight, rows, saved, early, gradient] {
-      pass.run(op::Gemm{.a = gradient,
-                        .b = early ? early : saved(),
-                        .out = gradient_of(weight)->slice_rows(rows),
-                        .transpose_a = true,
-                        .accumulate = true});
-    });
-  };
-  return pass.result(out, {input.gradient}, {weight, bias}, backward);
+Variable add_linear(Pass& pass, const Variable& sum, int64_t first_column, const Variable& input,
+                    Parameter& weight, float factor) {
+  const Range columns = Range{0, weight.rows()}.shifted(first_column);
+  pass.run(op::Gemm{.a = input.value,
+                    .b = *pass.weight(&weight),
+                    .out = sum.value.slice_columns(columns),
+                    .transpose_b = true,
+                    .accumulate = true,
+                    .scale = factor});
+  return pass.result(
+      sum.value, {sum.gradient, input.gradient}, {&weight},
+      [&pass, columns, sum_gradient = sum.gradient,
+       backward = product_backward(pass, input, weight, {0, weight.rows()}, factor)](const Tensor& gradient) {
+        sum_gradient.add(pass.device(), gradient);
+        backward(gradient.slice_columns(columns));
+      });
 }
 
 }  // namespace braid::ops

@@ -52,6 +52,9 @@ struct LinearWeights {
 };
 
 Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights);
+// `add_to_columns` of a linear layer without a bias, in one GEMM.
+Variable add_linear(Pass& pass, const Variable& sum, int64_t first_column, const Variable& input,
+                    Parameter& weight, float factor);
 
 struct NormWeights {
   NormKind kind = NormKind::Layer;

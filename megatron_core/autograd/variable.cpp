@@ -6,19 +6,29 @@ namespace braid {
 
 Gradient Gradient::wanted() {
   Gradient gradient;
-  gradient.sum_ = std::make_shared<Tensor>();
+  gradient.sum_ = std::make_shared<Sum>();
   return gradient;
 }
 
 void Gradient::add(Device& device, const Tensor& term) const {
   if (!sum_) return;
-  const Tensor earlier = std::exchange(*sum_, term);
-  if (!earlier) return;
-  *sum_ = device.empty_like(term);
-  device.run(op::Add{.a = earlier, .b = term, .out = *sum_});
+  const Sum earlier = std::exchange(*sum_, {term, true});
+  if (!earlier.value) return;
+  *sum_ = {earlier.is_shared ? device.empty_like(term) : earlier.value};
+  device.run(op::Add{.a = earlier.value, .b = term, .out = sum_->value});
 }
 
-Tensor Gradient::take() const { return sum_ ? std::exchange(*sum_, {}) : Tensor(); }
+void Gradient::add_product(Device& device, op::Gemm product) const {
+  if (!sum_) return;
+  const Sum earlier = *sum_;
+  product.accumulate = earlier.value && !earlier.is_shared;
+  if (!product.accumulate) *sum_ = {device.empty(product.a.dtype(), product.a.rows(), product.b.columns())};
+  product.out = sum_->value;
+  device.run(product);
+  if (earlier.value && earlier.is_shared) add(device, earlier.value);
+}
+
+Tensor Gradient::take() const { return sum_ ? std::exchange(*sum_, {}).value : Tensor(); }
 
 Saved Variable::save() const {
   if (rebuild) return rebuild;

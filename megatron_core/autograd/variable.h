@@ -17,11 +17,19 @@ class Gradient {
   explicit operator bool() const { return sum_ != nullptr; }
   // A tensor that has been handed over is shared, and nobody writes to it again.
   void add(Device& device, const Tensor& term) const;
+  // Adds a product without transposes, whose `out` is left absent. If no one else has the sum so far, it is
+  // added to in place.
+  void add_product(Device& device, op::Gemm product) const;
   // The sum so far, if any. It leaves the handle empty of terms.
   Tensor take() const;
 
  private:
-  std::shared_ptr<Tensor> sum_;
+  struct Sum {
+    Tensor value;
+    bool is_shared = false;
+  };
+
+  std::shared_ptr<Sum> sum_;
 };
 
 // Gives a value back in the backward pass.

@@ -31,7 +31,7 @@ Variable LowRank::forward(Pass& pass, const Variable& input) {
 Variable LowRank::add_to(Pass& pass, Variable output, const Variable& dropped) const {
   const Variable thin = ops::linear(pass, dropped, {&a_});
   for (const Output& part : outputs_)
-    output = ops::add_to_columns(pass, output, part.columns.begin, ops::linear(pass, thin, {part.b}), scale_);
+    output = ops::add_linear(pass, output, part.columns.begin, thin, *part.b, scale_);
   return output;
 }
 

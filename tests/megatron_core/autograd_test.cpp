@@ -158,6 +158,21 @@ std::vector<Case> column_cases() {
          return reference::side_by_side(columns_of(m[0], {0, 4}),
                                         reference::add(columns_of(m[0], {4, 23}), term, -0.75));
        }},
+      // The input is used three times, so its gradient is shared, then its own, and then added to in place.
+      {"AddLinear",
+       {23, 5},
+       {{19, 5}, {5, 5}},
+       [](Pass& pass, const Variables& x, const Parameters& p) {
+         const Variable turned =
+             ops::add(pass, ops::add_linear(pass, ops::linear(pass, x[1], {p[1]}), 0, x[1], *p[1], 2), x[1]);
+         return ops::add_linear(pass, x[0], 4, turned, *p[0], -0.75F);
+       },
+       [](const Matrices& m) {
+         const Matrix turned = reference::add(m[1], reference::product(m[1], m[3].transposed()), 3);
+         return reference::side_by_side(
+             columns_of(m[0], {0, 4}),
+             reference::add(columns_of(m[0], {4, 23}), reference::product(turned, m[2].transposed()), -0.75));
+       }},
       {"SliceAndAssemble",
        {19, 19},
        {},

@@ -17,7 +17,11 @@ constexpr DType kHalf = DType::BFloat16;
 
 class CpuKernels : public testing::TestWithParam<std::string> {
  protected:
-  Device device{make_cpu_backend({.threads = 3, .instruction_set = GetParam()})};
+  // oneDNN picks its own instruction set, so it is tested once.
+  Device device{make_cpu_backend(
+      {.threads = 3,
+       .instruction_set = GetParam(),
+       .gemm = GetParam() == cpu_instruction_sets().back() ? GemmChoice::Library : GemmChoice::Own})};
 
   // The matrix inside a wider tensor whose other columns hold NaN.
   Tensor strided(const Matrix& matrix, DType dtype) {
@@ -33,6 +37,7 @@ class CpuKernels : public testing::TestWithParam<std::string> {
     const bool transpose_b = (variant & 2) != 0;
     const bool accumulate = (variant & 4) != 0;
     const bool has_bias = (variant & 8) != 0;
+    const float scale = variant % 3 == 1 && !has_bias ? -0.5F : 1;
     const Matrix a = random_matrix(m, k, 1);
     const Matrix b = random_matrix(k, n, 2);
     const Matrix before = random_matrix(m, n, 3);
@@ -47,8 +52,9 @@ class CpuKernels : public testing::TestWithParam<std::string> {
                         .bias = has_bias ? to_tensor(device, bias, in_type) : Tensor(),
                         .transpose_a = transpose_a,
                         .transpose_b = transpose_b,
-                        .accumulate = accumulate});
-    Matrix expected = reference::product(a, b);
+                        .accumulate = accumulate,
+                        .scale = scale});
+    Matrix expected = reference::add(Matrix(m, n), reference::product(a, b), scale);
     if (accumulate) expected = reference::add(expected, before);
     if (has_bias) expected = reference::add_to_rows(expected, bias);
     EXPECT_TRUE(is_near(to_matrix(device, out), expected, out_type == kFloat ? 2e-6 : 4e-3))
@@ -58,8 +64,14 @@ class CpuKernels : public testing::TestWithParam<std::string> {
 };
 
 TEST_P(CpuKernels, GemmTakesEveryTransposeStrideAndType) {
-  for (const auto [m, n, k] :
-       {std::array{13, 17, 19}, {1, 7, 5}, {7, 1, 5}, {7, 5, 1}, {2051, 3, 5}, {3, 2051, 5}, {3, 5, 2051}}) {
+  for (const auto [m, n, k] : {std::array{13, 17, 19},
+                               {1, 7, 5},
+                               {7, 1, 5},
+                               {7, 5, 1},
+                               {2051, 3, 5},
+                               {3, 2051, 5},
+                               {3, 5, 2051},
+                               {40, 101, 41}}) {
     for (int variant = 0; variant < 32; ++variant) {
       check_gemm(m, n, k, kFloat, kFloat, variant);
       check_gemm(m, n, k, kHalf, kFloat, variant);
@@ -67,10 +79,50 @@ TEST_P(CpuKernels, GemmTakesEveryTransposeStrideAndType) {
       check_gemm(m, n, k, DType::Float16, kFloat, variant);
     }
   }
+  // Large enough for each thread to cut its part into blocks along every side.
+  for (const int variant : {1, 6, 11, 28}) {
+    check_gemm(4700, 7, 70, kHalf, kHalf, variant);
+    check_gemm(9, 3200, 801, kHalf, kHalf, variant);
+    check_gemm(35, 301, 801, kFloat, kFloat, variant);
+  }
   const Tensor square = device.zeros(kFloat, 2, 2);
   EXPECT_TRUE(
       fails([&] { device.run(op::Gemm{.a = square, .b = device.zeros(kFloat, 3, 2), .out = square}); },
             {"gemm", "fp32[2, 2]", "fp32[3, 2]"}));
+}
+
+// Past a block of keys. With equal scores, each output is the mean of the values so far.
+TEST_P(CpuKernels, AttentionReachesEveryKeyOfALongSegment) {
+  constexpr int kLength = 1100;
+  const Matrix values = random_matrix(kLength, 5, 1);
+  const Matrix weights = random_matrix(kLength, 5, 2);
+  const auto room = [&] { return device.zeros(kFloat, kLength, 5); };
+  const op::Attention forward{.query = room(),
+                              .key = to_tensor(device, values),
+                              .value = to_tensor(device, values),
+                              .segment_offsets = device.upload(std::vector{0, kLength}),
+                              .head_size = 5,
+                              .out = room(),
+                              .log_sum_exp = device.empty(kFloat, kLength)};
+  const op::AttentionBackward backward{forward, to_tensor(device, weights), room(), room(), room()};
+  device.run(forward);
+  device.run(backward);
+
+  Matrix shares(kLength, kLength);
+  for (int row = 0; row < kLength; ++row) {
+    for (int key = 0; key <= row; ++key) shares(row, key) = 1.0 / (row + 1);
+  }
+  const Matrix means = reference::product(shares, values);
+  EXPECT_TRUE(is_near(to_matrix(device, forward.out), means, 2e-6));
+  EXPECT_TRUE(is_near(to_matrix(device, backward.value_gradient),
+                      reference::product(shares.transposed(), weights), 2e-6));
+  const Matrix slopes = reference::product(weights, values.transposed());
+  const Matrix expected_slopes = reference::product(weights, means.transposed());
+  for (int row = 0; row < kLength; ++row) {
+    for (int key = 0; key <= row; ++key)
+      shares(row, key) *= (slopes(row, key) - expected_slopes(row, row)) / std::sqrt(5.0);
+  }
+  EXPECT_TRUE(is_near(to_matrix(device, backward.query_gradient), reference::product(shares, values), 2e-6));
 }
 
 TEST_P(CpuKernels, CopyRoundsAsTheHostDoes) {

@@ -16,7 +16,7 @@ class Mpi : public ProgramTest {
     for (const std::string place : {"", "elsewhere/"}) {
       folder.write(place + "text.txt", text);
       folder.write(place + "run.yaml",
-                   R"(trainer: {precision: bf16, max_steps: 6, val_check_interval: 2, threads: 1}
+                   R"(trainer: {precision: bf16, max_steps: 10, val_check_interval: 2, threads: 1}
 model:
   num_layers: 4
   hidden_size: 16

@@ -1,20 +1,54 @@
-"""A workload as a braid run in a scratch folder."""
+"""A workload as a braid run in a scratch folder, and what such a run measures."""
 
 import json
+import os
 import random
+import statistics
 import string
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from workloads import Workload
 
 
-def training_command(program: str, workload: Workload, folder: Path, precision: str, steps: int) -> list[str]:
+@dataclass
+class Timings:
+    """Of all of one side's turns. Each turn's first step is left out."""
+
+    seconds: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+
+    @property
+    def step(self) -> float:
+        return statistics.median(self.seconds)
+
+    def run(self, command: list[str], environment: dict[str, str] | None = None) -> str:
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | (environment or {}))
+        assert process.stdout is not None
+        output: str = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        if status != 0:
+            sys.exit(f"this failed: {' '.join(command)}")
+        self.peak_bytes = max(self.peak_bytes, usage.ru_maxrss * 1024)
+        return output
+
+    def add(self, label: str, seconds: list[float]) -> None:
+        self.seconds += seconds[1:]
+        print(f"{label}: {statistics.median(seconds[1:]):.4g} s", file=sys.stderr)
+
+
+def training_command(
+    program: str, workload: Workload, folder: Path, precision: str, steps: int, corpus_tokens: int = 0
+) -> list[str]:
     text = folder / "text.txt"
-    text.write_text("".join(random.choices(string.ascii_letters, k=(steps + 1) * workload.tokens)))
+    text.write_text("".join(random.choices(string.ascii_letters, k=corpus_tokens or (steps + 1) * workload.tokens)))
     data = {"data_prefix": str(text), "index_mapping_dir": str(folder), "splits_string": "1,0,0"}
     config = {
         "trainer": {"accelerator": "cpu", "precision": precision, "max_steps": steps},
-        "exp_manager": {"explicit_log_dir": str(folder / "run")},
+        "exp_manager": {"explicit_log_dir": str(folder / "run"), "create_checkpoint_callback": False},
         "model": workload.braid_model() | {"data": data},
     }
     (folder / "bench.yaml").write_text(json.dumps(config))
@@ -23,3 +57,33 @@ def training_command(program: str, workload: Workload, folder: Path, precision: 
 
 def step_seconds(folder: Path) -> list[float]:
     return [json.loads(line)["step_s"] for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
+
+
+def start_up_seconds(command: list[str], folder: Path) -> float:
+    """From the launch to the start of the first step."""
+    start = time.monotonic()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        metrics = folder / "run/metrics.jsonl"
+        while process.poll() is None and not (metrics.exists() and metrics.read_text().endswith("\n")):
+            time.sleep(0.01)
+        elapsed = time.monotonic() - start
+        process.kill()
+    return elapsed - step_seconds(folder)[0]
+
+
+def planned(command: list[str]) -> dict[str, float]:
+    """What braid plan says of rank 0."""
+    output = subprocess.run([command[0], "plan", "--json", *command[2:]], capture_output=True, check=True).stdout
+    rank: dict[str, float] = json.loads(output)["ranks"][0]
+    return rank
+
+
+def gemm_rate(program: str, precision: str) -> float:
+    """FLOP/s of a linear layer's three products, through oneDNN or braid's kernel, whichever is faster just now."""
+    cases = f"gemm/{'fp32' if precision == '32' else precision}/.*/tokens:2048/in:768/"
+    kernels = Path(program).parent / "tools/kernel_benchmarks"
+    options = [f"--benchmark_filter={cases}", "--benchmark_format=json"]
+    rates: dict[str, list[float]] = {}
+    for case in json.loads(subprocess.run([kernels, *options], capture_output=True, check=True).stdout)["benchmarks"]:
+        rates.setdefault(case["name"].split("/")[2], []).append(case["FLOP/s"])
+    return max(statistics.harmonic_mean(values) for values in rates.values())

@@ -16,6 +16,9 @@ def main() -> None:
     name, precision, mode, steps = sys.argv[1:]
     workload = WORKLOADS[name]
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**workload.transformers_config())).train()
+    if not workload.bias:  # GPT-2 has no switch for them, so they only cease to train
+        for key, weight in model.named_parameters():
+            weight.requires_grad_(not key.endswith(".bias"))
     if workload.lora_rank:
         from peft import LoraConfig, get_peft_model  # here, so that it adds nothing to the others' memory
 

@@ -13,10 +13,16 @@ class Workload:
     lora_rank: int | None = None  # on every linear layer but the output layer
     batch: int = 4
     length: int = 512
+    steps: int = 2  # timed in a turn
+    bias: bool = True
 
     @property
     def tokens(self) -> int:
         return self.batch * self.length
+
+    @property
+    def positions(self) -> int:
+        return max(self.length, 1024) if self.length > 64 else self.length
 
     def braid_model(self) -> dict[str, object]:
         common: dict[str, object] = {
@@ -25,12 +31,12 @@ class Workload:
             "num_attention_heads": self.heads,
             "override_vocab_size": self.vocabulary,
             "encoder_seq_length": self.length,
-            "max_position_embeddings": 1024,
+            "max_position_embeddings": self.positions,
             "global_batch_size": self.batch,
             "micro_batch_size": self.batch,
         }
         if self.llama is None:
-            return common | {"activation": "openai_gelu"}
+            return common | {"activation": "openai_gelu", "bias": self.bias}
         return common | {
             "num_query_groups": self.llama[0],
             "ffn_hidden_size": self.llama[1],
@@ -46,6 +52,7 @@ class Workload:
             "hidden_size": self.width,
             "num_attention_heads": self.heads,
             "vocab_size": self.vocabulary,
+            "max_position_embeddings": self.positions,
             "tie_word_embeddings": True,
             "use_cache": False,
             "bos_token_id": 0,
@@ -68,5 +75,6 @@ WORKLOADS = {
     "llama-135m-lora": Workload(
         layers=30, width=576, heads=9, vocabulary=49152, llama=(3, 1536), lora_rank=16
     ),
-    "gpt-11m": Workload(layers=6, width=384, heads=6, vocabulary=257),
+    "gpt-11m": Workload(layers=6, width=384, heads=6, vocabulary=257, steps=5),
+    "small-recipe": Workload(layers=4, width=128, heads=4, vocabulary=257, batch=12, length=64, steps=100, bias=False),
 }

@@ -15,7 +15,7 @@ build_packages=(
 # libcurl's development packages conflict with each other, and any of them will do.
 [[ -x /usr/bin/curl-config ]] || build_packages+=(libcurl4-openssl-dev)
 # shellcheck disable=SC2034 # for the scripts that source this one
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev)
 
 # install_packages NAME...: installs those that are missing. Without dpkg, CMake reports what it cannot find.
 install_packages() {

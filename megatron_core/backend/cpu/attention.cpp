@@ -1,39 +1,34 @@
 // Blocked causal attention. A thread takes one key head of one segment, and walks its queries a block at a
 // time. It holds one strip of scores, [block, keys up to the block's end], and never visits the keys past
 // that.
-#include <oneapi/dnnl/dnnl.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "megatron_core/backend/cpu/kernels.h"
+#include "megatron_core/backend/cpu/panel_gemm.h"
 
 namespace braid::cpu {
 namespace {
 
-constexpr int64_t kQueryBlock = 64;
+constexpr int64_t kQueryBlock = 8 * PanelProduct::kTileRows;
+constexpr int64_t kKeyBlock = 512;   // their panels stay in L2 for all of a block's queries
 constexpr int64_t kRowPadding = 16;  // score rows are masked to a multiple of this, to keep the vectors whole
 
-struct Matrix {
-  float* values;
-  int64_t stride;
-  bool transposed = false;
-
-  float* row(int64_t index) const { return values + index * stride; }
-  Matrix transpose() const { return {values, stride, !transposed}; }
+enum Buffer {
+  kKeysAcross,  // panels of keys by column
+  kValues,
+  kQueries,
+  kScores,
+  kSpare,
+  kForwardBuffers,
+  kKeys = kForwardBuffers,
+  kKeyGradient,
+  kValueGradient,
+  kOutGradient,
+  kRowPanels,
+  kScoreGradient,
+  kBackwardBuffers,
 };
-
-struct Product {
-  int64_t m, n, k;
-  float scale = 1;
-  bool accumulate = false;
-};
-
-void multiply(Matrix a, Matrix b, Matrix out, Product product) {
-  dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', product.m, product.n, product.k,
-             product.scale, a.values, a.stride, b.values, b.stride, product.accumulate ? 1 : 0, out.values,
-             out.stride);
-}
 
 int64_t past_rows(const op::Attention& op) { return op.key.rows() - op.query.rows(); }
 
@@ -48,19 +43,18 @@ int64_t longest_segment(const op::Attention& op) {
 
 // One iteration for each key head of each segment. A buffer holds a head's keys, or a strip of scores.
 Loop key_head_loop(const op::Attention& op, int buffers) {
-  const int64_t length = round_up(past_rows(op) + longest_segment(op), kRowPadding);
+  const int64_t length = round_up(past_rows(op) + longest_segment(op), kWidestPanel) + kRowPadding;
   return {.count = (op.segment_offsets.size() - 1) * (op.key.columns() / op.head_size),
           .cost = length * length,
           .buffers = buffers,
-          .buffer_size = length * std::max(op.head_size, kQueryBlock)};
+          .buffer_size = length * std::max(round_up(op.head_size, kWidestPanel), kQueryBlock)};
 }
 
-// One iteration's keys and values, and the scores of the current block of queries against them.
+// One iteration's keys, and the three kinds of product between them and the current block of queries.
 class KeyHead {
  public:
-  static constexpr int kBuffers = 5;
-
-  KeyHead(const op::Attention& op, const Worker& worker, int64_t iteration) : op_(op), worker_(worker) {
+  KeyHead(const op::Attention& op, const Worker& worker, int64_t iteration)
+      : op_(op), worker_(worker), width_(worker.kernels.panel_width) {
     const int64_t key_heads = op.key.columns() / op.head_size;
     const int64_t group = op.query.columns() / op.key.columns();
     const auto* offsets = op.segment_offsets.row<int32_t>(iteration / key_heads);
@@ -68,36 +62,96 @@ class KeyHead {
     rows = {offsets[0], offsets[1]};
     columns = columns_of(head);
     query_heads_ = {head * group, (head + 1) * group};
-    keys = {worker.buffer(0), op.head_size};
-    values = {worker.buffer(1), op.head_size};
-    queries = {worker.buffer(2), op.head_size};
-    const Range key_rows{rows.begin, rows.end + past_rows(op)};
-    worker.load_block(op.key, key_rows, columns, keys.values);
-    worker.load_block(op.value, key_rows, columns, values.values);
+    keys_ = {rows.begin, rows.end + past_rows(op)};
+    pack_across(op.key, kKeysAcross);
   }
 
   Range columns_of(int64_t head) const { return {head * op_.head_size, (head + 1) * op_.head_size}; }
   float scale() const { return 1 / std::sqrt(static_cast<float>(op_.head_size)); }
+  float* row_of(Buffer strip, int64_t row) const {
+    return worker_.buffer(strip) + (row - block.begin) * stride_;
+  }
 
-  // Calls body(head, block of tensor rows, visible keys) with `queries` and the masked `scores` filled in.
+  // The keys or values, for `against_keys` and for `over_keys`.
+  void pack_across(const Tensor& tensor, Buffer panels) const { pack(tensor, keys_, columns, true, panels); }
+  void pack_along(const Tensor& tensor, Buffer panels) const { pack(tensor, keys_, columns, false, panels); }
+
+  // strip[query, key] = factor * vectors[query] . panels[key], where the query sees the key, and a little
+  // beyond.
+  void against_keys(Buffer vectors, Buffer panels, Buffer strip, float factor) const {
+    for_visible([&](Range tile, Range keys) {
+      worker_.kernels.multiply_panels(
+          {.a = worker_.buffer(vectors) + (tile.begin - block.begin) * op_.head_size,
+           .a_row = op_.head_size,
+           .a_step = 1,
+           .b = worker_.buffer(panels) + keys.begin * op_.head_size,
+           .panel_size = op_.head_size * width_,
+           .out = row_of(strip, tile.begin) + keys.begin,
+           .out_row = stride_,
+           .m = tile.size(),
+           .n = keys.size(),
+           .k = op_.head_size,
+           .scale = factor});
+    });
+  }
+
+  // vectors[query] = factor * the sum over keys of strip[query, key] panels[key].
+  void over_keys(Buffer strip, Buffer panels, Buffer vectors, float factor) const {
+    for_visible([&](Range tile, Range keys) {
+      worker_.kernels.multiply_panels(
+          {.a = row_of(strip, tile.begin) + keys.begin,
+           .a_row = stride_,
+           .a_step = 1,
+           .b = worker_.buffer(panels) + keys.begin * width_,
+           .panel_size = keys_.size() * width_,
+           .out = worker_.buffer(vectors) + (tile.begin - block.begin) * op_.head_size,
+           .out_row = op_.head_size,
+           .m = tile.size(),
+           .n = op_.head_size,
+           .k = keys.size(),
+           .scale = factor,
+           .accumulate = keys.begin > 0});
+    });
+  }
+
+  // sums[key] += factor * the sum over queries of strip[query, key] tensor[query, head].
+  void onto_keys(Buffer strip, const Tensor& tensor, int64_t head, Buffer sums, float factor) const {
+    pack(tensor, block, columns_of(head), false, kRowPanels);
+    worker_.kernels.multiply_panels({.a = worker_.buffer(strip),
+                                     .a_row = 1,
+                                     .a_step = stride_,
+                                     .b = worker_.buffer(kRowPanels),
+                                     .panel_size = block.size() * width_,
+                                     .out = worker_.buffer(sums),
+                                     .out_row = op_.head_size,
+                                     .m = visible_to(block.end - 1),
+                                     .n = op_.head_size,
+                                     .k = block.size(),
+                                     .scale = factor,
+                                     .accumulate = true});
+  }
+
+  // Calls body(head) for each `block` of each query head, with its queries and its masked scores filled in.
   template <class Body>
   void for_query_blocks(Body body) {
     for (int64_t head = query_heads_.begin; head < query_heads_.end; ++head) {
       for (int64_t first = rows.begin; first < rows.end; first += kQueryBlock) {
-        const Range block = block_at(first, kQueryBlock, rows.end);
-        const int64_t visible = visible_to(block.end - 1);
-        scores = {worker_.buffer(3), round_up(visible, kRowPadding)};
-        worker_.load_block(op_.query, block, columns_of(head), queries.values);
-        multiply(queries, keys.transpose(), scores, {block.size(), visible, op_.head_size, scale()});
-        for (int64_t i = 0; i < block.size(); ++i) {
-          float* row = scores.row(i);
-          const int64_t length = padded_length(block.begin + i);
-          std::fill(row + visible_to(block.begin + i), row + length, -INFINITY);
-          std::fill(row + length, row + scores.stride, 0.F);
-        }
-        body(head, block, visible);
+        block = block_at(first, kQueryBlock, rows.end);
+        stride_ =
+            padded_length(block.end - 1) | kRowPadding;  // an odd number of cache lines, to spread over L1
+        worker_.load_block(op_.query, block, columns_of(head), worker_.buffer(kQueries));
+        against_keys(kQueries, kKeysAcross, kScores, scale());
+        for (int64_t row = block.begin; row < block.end; ++row) mask(kScores, row, -INFINITY);
+        body(head);
       }
     }
+  }
+
+  // What a row does not see becomes `hidden` as far as the softmax goes, and zero after that.
+  void mask(Buffer strip, int64_t row, float hidden) const {
+    float* values = row_of(strip, row);
+    std::fill(values + visible_to(row), values + padded_length(row), hidden);
+    std::fill(values + padded_length(row), values + stride_, 0.F);
   }
 
   int64_t visible_to(int64_t row) const { return past_rows(op_) + row - rows.begin + 1; }
@@ -110,81 +164,99 @@ class KeyHead {
     if (dropout.probability == 0) return nullptr;
     const auto* place = dropout.coordinates.row<int32_t>(row);
     const int64_t first_key = dropout.coordinates.row<int32_t>(rows.begin)[1];
-    float* mask = worker_.buffer(4);
+    float* factors = worker_.buffer(kSpare);
     fill_dropout_mask(
         dropout.key, {.sample = place[0], .head = dropout.first + head, .row = place[1], .column = first_key},
-        dropout.probability, {mask, mask + padded_length(row)});
-    return mask;
+        dropout.probability, {factors, factors + padded_length(row)});
+    return factors;
   }
 
-  Range rows, columns;
-  Matrix keys{}, values{}, queries{}, scores{};
+  Range rows, columns, block;
 
  private:
+  void pack(const Tensor& tensor, Range from_rows, Range from_columns, bool transposed, Buffer panels) const {
+    pack_block(worker_, tensor.slice_rows(from_rows).slice_columns(from_columns), transposed,
+               worker_.buffer(panels), (transposed ? from_columns : from_rows).size() * width_,
+               worker_.buffer(kSpare));
+  }
+
+  // Calls body(a tile of the block's rows, keys that its last row sees).
+  template <class Body>
+  void for_visible(Body body) const {
+    for (int64_t key = 0; key < visible_to(block.end - 1); key += kKeyBlock) {
+      for (int64_t row = block.begin; row < block.end; row += PanelProduct::kTileRows) {
+        const Range tile = block_at(row, PanelProduct::kTileRows, block.end);
+        if (key < visible_to(tile.end - 1)) body(tile, block_at(key, kKeyBlock, visible_to(tile.end - 1)));
+      }
+    }
+  }
+
   const op::Attention& op_;
   const Worker& worker_;
-  Range query_heads_;
+  int64_t width_;
+  Range query_heads_, keys_;
+  int64_t stride_ = 0;  // of a strip
 };
 
 }  // namespace
 
 void run(Team& team, const op::Attention& op) {
-  team.share(key_head_loop(op, KeyHead::kBuffers), [&](const Worker& worker, int64_t iteration) {
+  team.share(key_head_loop(op, kForwardBuffers), [&](const Worker& worker, int64_t iteration) {
     const VectorKernels& kernels = worker.kernels;
     KeyHead tile(op, worker, iteration);
-    tile.for_query_blocks([&](int64_t head, Range block, int64_t visible) {
-      for (int64_t row = block.begin; row < block.end; ++row) {
-        float* scores = tile.scores.row(row - block.begin);
+    tile.pack_along(op.value, kValues);
+    tile.for_query_blocks([&](int64_t head) {
+      std::array<float, kQueryBlock> sums;
+      for (int64_t row = tile.block.begin; row < tile.block.end; ++row) {
+        float* scores = tile.row_of(kScores, row);
         const int64_t length = tile.padded_length(row);
         const float maximum = kernels.maximum(scores, length);
-        const float sum = kernels.exponentiate(scores, maximum, 1, scores, length);
-        kernels.scale(scores, 1 / sum, scores, length);
+        const float sum = sums[row - tile.block.begin] =
+            kernels.exponentiate(scores, maximum, 1, scores, length);
         if (const float* mask = tile.dropout_mask(head, row)) kernels.multiply(scores, mask, scores, length);
         op.log_sum_exp.row<float>(row)[head] = maximum + std::log(sum);
       }
-      const Matrix out = tile.queries;
-      multiply(tile.scores, tile.values, out, {block.size(), op.head_size, visible});
-      worker.store_block(out.values, op.out, block, tile.columns_of(head));
+      tile.over_keys(kScores, kValues, kQueries, 1);
+      for (int64_t i = 0; i < tile.block.size(); ++i) {
+        float* out = worker.buffer(kQueries) + i * op.head_size;
+        kernels.scale(out, 1 / sums[i], out, op.head_size);
+      }
+      worker.store_block(worker.buffer(kQueries), op.out, tile.block, tile.columns_of(head));
     });
   });
 }
 
 void run(Team& team, const op::AttentionBackward& op) {
   const op::Attention& forward = op.forward;
-  const int64_t size = forward.head_size;
-  team.share(key_head_loop(forward, KeyHead::kBuffers + 4), [&](const Worker& worker, int64_t iteration) {
+  team.share(key_head_loop(forward, kBackwardBuffers), [&](const Worker& worker, int64_t iteration) {
     const VectorKernels& kernels = worker.kernels;
     KeyHead tile(forward, worker, iteration);
-    const Matrix key_gradient{worker.buffer(KeyHead::kBuffers), size};
-    const Matrix value_gradient{worker.buffer(KeyHead::kBuffers + 1), size};
-    const Matrix out_gradient{worker.buffer(KeyHead::kBuffers + 2), size};
-    std::fill_n(key_gradient.values, tile.rows.size() * size, 0.F);
-    std::fill_n(value_gradient.values, tile.rows.size() * size, 0.F);
+    tile.pack_across(forward.value, kValues);
+    tile.pack_along(forward.key, kKeys);
+    for (const Buffer sums : {kKeyGradient, kValueGradient})
+      std::fill_n(worker.buffer(sums), tile.rows.size() * forward.head_size, 0.F);
 
-    tile.for_query_blocks([&](int64_t head, Range block, int64_t visible) {
-      const Matrix score_gradient{worker.buffer(KeyHead::kBuffers + 3), tile.scores.stride};
-      worker.load_block(op.out_gradient, block, tile.columns_of(head), out_gradient.values);
-      multiply(out_gradient, tile.values.transpose(), score_gradient, {block.size(), visible, size});
-      for (int64_t row = block.begin; row < block.end; ++row) {
-        float* probability = tile.scores.row(row - block.begin);
-        float* gradient = score_gradient.row(row - block.begin);
+    tile.for_query_blocks([&](int64_t head) {
+      worker.load_block(op.out_gradient, tile.block, tile.columns_of(head), worker.buffer(kOutGradient));
+      tile.against_keys(kOutGradient, kValues, kScoreGradient, 1);
+      for (int64_t row = tile.block.begin; row < tile.block.end; ++row) {
+        float* probability = tile.row_of(kScores, row);
+        float* gradient = tile.row_of(kScoreGradient, row);
         const int64_t length = tile.padded_length(row);
         const float* mask = tile.dropout_mask(head, row);
-        std::fill(gradient + tile.visible_to(row), gradient + score_gradient.stride, 0.F);
+        tile.mask(kScoreGradient, row, 0);
         kernels.exponentiate(probability, forward.log_sum_exp.row<float>(row)[head], 1, probability, length);
         if (mask != nullptr) kernels.multiply(gradient, mask, gradient, length);
         kernels.softmax_backward(probability, kernels.dot(probability, gradient, length), gradient, length);
         if (mask != nullptr) kernels.multiply(probability, mask, probability, length);
       }
-      multiply(tile.scores.transpose(), out_gradient, value_gradient, {visible, size, block.size(), 1, true});
-      multiply(score_gradient.transpose(), tile.queries, key_gradient,
-               {visible, size, block.size(), tile.scale(), true});
-      const Matrix query_gradient = tile.queries;
-      multiply(score_gradient, tile.keys, query_gradient, {block.size(), size, visible, tile.scale()});
-      worker.store_block(query_gradient.values, op.query_gradient, block, tile.columns_of(head));
+      tile.onto_keys(kScores, op.out_gradient, head, kValueGradient, 1);
+      tile.onto_keys(kScoreGradient, forward.query, head, kKeyGradient, tile.scale());
+      tile.over_keys(kScoreGradient, kKeys, kQueries, tile.scale());
+      worker.store_block(worker.buffer(kQueries), op.query_gradient, tile.block, tile.columns_of(head));
     });
-    worker.store_block(key_gradient.values, op.key_gradient, tile.rows, tile.columns);
-    worker.store_block(value_gradient.values, op.value_gradient, tile.rows, tile.columns);
+    worker.store_block(worker.buffer(kKeyGradient), op.key_gradient, tile.rows, tile.columns);
+    worker.store_block(worker.buffer(kValueGradient), op.value_gradient, tile.rows, tile.columns);
   });
 }
 

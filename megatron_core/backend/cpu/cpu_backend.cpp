@@ -1,6 +1,7 @@
 #include "megatron_core/backend/cpu/cpu_backend.h"
 
 #include <omp.h>
+#include <sched.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -44,7 +45,8 @@ int quota_cores() {
 class CpuBackend final : public UniformBackend<CpuBackend> {
  public:
   explicit CpuBackend(const CpuOptions& options)
-      : team_(find_kernels(options.instruction_set), kOpenMpUsable ? options.threads : 1), gemm_(team_) {
+      : team_(find_kernels(options.instruction_set), kOpenMpUsable ? options.threads : 1),
+        gemm_(team_, options.gemm) {
     omp_set_num_threads(team_.threads());
   }
 
@@ -98,6 +100,15 @@ std::vector<std::string> cpu_instruction_sets() {
 }
 
 bool cpu_has_bf16() { return cpu::has_bf16_gemm(); }
+
+void keep_to_own_cores(int rank, int ranks, int threads) {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0 || CPU_COUNT(&cores) != ranks * threads) return;
+  for (int core = 0, seen = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &cores) && seen++ / threads != rank) CPU_CLR(core, &cores);
+  }
+  sched_setaffinity(0, sizeof cores, &cores);
+}
 
 int cpu_cores() { return std::min({omp_get_num_procs(), omp_get_max_threads(), quota_cores()}); }
 

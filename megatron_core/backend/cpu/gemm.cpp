@@ -6,29 +6,18 @@
 #include <map>
 #include <mutex>
 
-#include "megatron_core/backend/cpu/kernels.h"
+#include "megatron_core/backend/cpu/panel_gemm.h"
 #include "megatron_core/support/error.h"
 
 namespace braid::cpu {
 namespace {
 
-constexpr int64_t kWidenedTile = 2048;    // 16 MB an operand, and a conversion for each 2048 multiplications
 constexpr size_t kMostPrimitives = 2048;  // batches of varying length would otherwise fill the cache for ever
 
 int64_t rows_after(const Tensor& tensor, bool transpose) {
   return transpose ? tensor.columns() : tensor.rows();
 }
 int64_t columns_after(const Tensor& tensor, bool transpose) { return rows_after(tensor, !transpose); }
-
-Tensor tile_of(const Tensor& tensor, bool transpose, Range rows, Range columns) {
-  if (transpose) std::swap(rows, columns);
-  return tensor.slice_rows(rows).slice_columns(columns);
-}
-
-Tensor scratch_tensor(Scratch& scratch, int64_t rows, int64_t columns) {
-  auto* memory = reinterpret_cast<std::byte*>(scratch.reserve(rows * columns));
-  return {{std::shared_ptr<std::byte>(), memory}, DType::Float32, rows, columns};
-}
 
 dnnl::memory::desc describe(const Tensor& tensor, bool transpose) {
   using Dims = dnnl::memory::dims;
@@ -42,7 +31,7 @@ void check_shapes(const op::Gemm& op) {
   if (columns_after(op.a, op.transpose_a) == rows_after(op.b, op.transpose_b) &&
       rows_after(op.a, op.transpose_a) == op.out.rows() &&
       columns_after(op.b, op.transpose_b) == op.out.columns() && op.a.dtype() == op.b.dtype() &&
-      op.a.size() > 0 && op.b.size() > 0) {
+      op.a.size() > 0 && op.b.size() > 0 && (op.scale == 1 || !op.bias)) {
     return;
   }
   defect("gemm: {}{} times {}{} does not give {}", op.a.describe(), op.transpose_a ? " transposed" : "",
@@ -134,53 +123,23 @@ class Gemm::Library {
   Scratch scratchpad_;
 };
 
-Gemm::Gemm(Team& team) : team_(team), native_bf16_(has_bf16_gemm()), library_(std::make_unique<Library>()) {}
+Gemm::Gemm(Team& team, GemmChoice choice)
+    : team_(team), choice_(choice), library_(std::make_unique<Library>()) {}
 
 Gemm::~Gemm() = default;
 
+// Some versions of oneDNN misread 16-bit operands whose rows have gaps between them. In fp32, braid's own
+// kernel is chosen only where it has been measured to win, and never for a few rows, which would not repay
+// its packing.
+bool Gemm::suits_library(const op::Gemm& op) const {
+  if (choice_ == GemmChoice::Own || op.scale != 1 || op.a.dtype() == DType::Float16) return false;
+  if (op.a.dtype() == DType::BFloat16) return native_bf16_ && op.a.contiguous() && op.b.contiguous();
+  return choice_ == GemmChoice::Library || !own_is_faster_ || op.out.rows() <= kWidestPanel;
+}
+
 void Gemm::run(const op::Gemm& op) {
   check_shapes(op);
-  // Some versions of oneDNN misread 16-bit operands whose rows have gaps between them.
-  if (op.a.dtype() == DType::Float32 ||
-      (native_bf16_ && op.a.dtype() == DType::BFloat16 && op.a.contiguous() && op.b.contiguous())) {
-    library_->run(op);
-  } else {
-    run_widened(op);
-  }
-}
-
-// Sums stay in fp32 across the tiles of k, so the result is what bf16 hardware gives, up to summation order.
-void Gemm::run_widened(const op::Gemm& op) {
-  const auto for_tiles = [](int64_t extent, auto body) {
-    const int64_t tiles = ceil_div(extent, kWidenedTile);
-    for (int64_t tile = 0; tile < tiles; ++tile) body(even_part(extent, tiles, tile));
-  };
-  for_tiles(op.out.rows(), [&](Range m) {
-    for_tiles(op.out.columns(), [&](Range n) {
-      const Tensor out = tile_of(op.out, false, m, n);
-      const bool narrow = out.dtype() != DType::Float32;
-      const Tensor sum = !narrow         ? out
-                         : op.accumulate ? widen(out, out_)
-                                         : scratch_tensor(out_, m.size(), n.size());
-      for_tiles(columns_after(op.a, op.transpose_a), [&](Range k) {
-        library_->run(
-            {.a = widen(tile_of(op.a, op.transpose_a, m, k), a_),
-             .b = widen(tile_of(op.b, op.transpose_b, k, n), b_),
-             .out = sum,
-             .bias = op.bias && k.begin == 0 ? widen(op.bias.flat().slice_rows(n), bias_) : Tensor(),
-             .transpose_a = op.transpose_a,
-             .transpose_b = op.transpose_b,
-             .accumulate = op.accumulate || k.begin > 0});
-      });
-      if (narrow) cpu::run(team_, op::Copy{.in = sum, .out = out});
-    });
-  });
-}
-
-Tensor Gemm::widen(const Tensor& tile, Scratch& scratch) {
-  Tensor wide = scratch_tensor(scratch, tile.rows(), tile.columns());
-  cpu::run(team_, op::Copy{.in = tile, .out = wide});
-  return wide;
+  suits_library(op) ? library_->run(op) : run_panel_gemm(team_, op);
 }
 
 }  // namespace braid::cpu

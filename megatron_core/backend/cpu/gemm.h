@@ -1,18 +1,19 @@
-// Matrix products through oneDNN.
+// Matrix products through oneDNN, or through braid's own kernel.
 #pragma once
 
 #include <memory>
 
+#include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/backend/cpu/team.h"
 
 namespace braid::cpu {
 
-// Whether this processor multiplies bf16 faster than fp32. Elsewhere bf16 operands are widened, tile by tile.
+// Whether this processor multiplies bf16 faster than fp32. Elsewhere bf16 operands are widened.
 bool has_bf16_gemm();
 
 class Gemm {
  public:
-  explicit Gemm(Team& team);
+  Gemm(Team& team, GemmChoice choice);
   ~Gemm();
 
   void run(const op::Gemm& op);
@@ -20,13 +21,13 @@ class Gemm {
  private:
   class Library;
 
-  void run_widened(const op::Gemm& op);
-  Tensor widen(const Tensor& tile, Scratch& scratch);
+  bool suits_library(const op::Gemm& op) const;
 
   Team& team_;
-  bool native_bf16_;
+  GemmChoice choice_;
+  bool native_bf16_ = has_bf16_gemm();
+  bool own_is_faster_ = std::string_view(team_.kernels().instruction_set) == "AVX2";
   std::unique_ptr<Library> library_;
-  Scratch a_, b_, out_, bias_;
 };
 
 }  // namespace braid::cpu

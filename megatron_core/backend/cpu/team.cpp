@@ -49,7 +49,7 @@ void Team::split(const Loop& loop, const std::function<void(const Worker&, Range
   const int64_t per_thread = loop.buffers * buffer_size;
   float* buffers = buffers_.reserve(threads_ * per_thread);
   const auto run = [&](int thread, int threads) {
-    body(Worker(kernels_, thread, buffers + thread * per_thread, buffer_size),
+    body(Worker(kernels_, thread, buffers + thread * per_thread, buffer_size, scratches_[thread]),
          even_part(loop.count, threads, thread));
   };
   if (threads_ == 1 || loop.count * loop.cost < kLeastSharedWork) {

@@ -1,6 +1,7 @@
 // A rank's OpenMP threads, each with scratch memory of its own, and their view of tensors as rows of floats.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <vector>
 
@@ -21,10 +22,19 @@ class Scratch {
 // One thread's tools during a loop. Kernels are written for fp32; a 16-bit run passes through a buffer in L1.
 class Worker {
  public:
-  Worker(const VectorKernels& vector_kernels, int thread, float* buffers, int64_t buffer_size)
-      : kernels(vector_kernels), index(thread), buffers_(buffers), buffer_size_(buffer_size) {}
+  using Scratches = std::array<Scratch, 4>;
+
+  Worker(const VectorKernels& vector_kernels, int thread, float* buffers, int64_t buffer_size,
+         Scratches& scratches)
+      : kernels(vector_kernels),
+        index(thread),
+        buffers_(buffers),
+        buffer_size_(buffer_size),
+        scratches_(scratches) {}
 
   float* buffer(int number) const { return buffers_ + number * buffer_size_; }
+  // For room whose size is not known before the loop.
+  float* scratch(int number, int64_t floats) const { return scratches_[number].reserve(floats); }
 
   // A row as floats: the tensor's own memory, or a copy in `spare`.
   const float* load(const Tensor& tensor, int64_t row, float* spare) const;
@@ -42,6 +52,7 @@ class Worker {
  private:
   float* buffers_;
   int64_t buffer_size_;
+  Scratches& scratches_;
 };
 
 struct Loop {
@@ -70,7 +81,8 @@ float accurate_sum(Range run, PartialSum partial_sum) {
 
 class Team {
  public:
-  Team(const VectorKernels& kernels, int threads) : kernels_(kernels), threads_(threads) {}
+  Team(const VectorKernels& kernels, int threads)
+      : kernels_(kernels), threads_(threads), scratches_(threads) {}
 
   const VectorKernels& kernels() const { return kernels_; }
   int threads() const { return threads_; }
@@ -97,6 +109,7 @@ class Team {
   int threads_;
   Scratch buffers_;
   Scratch partial_sums_;
+  std::vector<Worker::Scratches> scratches_;
 };
 
 }  // namespace braid::cpu

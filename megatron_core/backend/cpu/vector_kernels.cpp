@@ -8,12 +8,17 @@
 #define HWY_TARGET_INCLUDE "megatron_core/backend/cpu/vector_kernels.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+#include "megatron_core/backend/cpu/panel_product-inl.h"
 #include "megatron_core/backend/cpu/vector_math-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::HWY_NAMESPACE {
 namespace {
+
+void copy(const float* in, float* out, int64_t n) {
+  for_steps(n, [&](auto step) HWY_ATTR { step.store(step.load(in), out); });
+}
 
 void widen(DType dtype, const std::byte* in, float* out, int64_t n) {
   const auto convert = [&](auto widened) HWY_ATTR {
@@ -24,7 +29,7 @@ void widen(DType dtype, const std::byte* in, float* out, int64_t n) {
   };
   if (dtype == DType::BFloat16) return convert([](Words bits) HWY_ATTR { return from_bf16(bits); });
   if (dtype == DType::Float16) return convert([](Words bits) HWY_ATTR { return from_fp16(bits); });
-  std::memmove(out, in, n * sizeof(float));
+  copy(reinterpret_cast<const float*>(in), out, n);
 }
 
 void narrow(const float* in, DType dtype, std::byte* out, int64_t n) {
@@ -36,7 +41,7 @@ void narrow(const float* in, DType dtype, std::byte* out, int64_t n) {
   };
   if (dtype == DType::BFloat16) return convert([](Floats value) HWY_ATTR { return to_bf16(value); });
   if (dtype == DType::Float16) return convert([](Floats value) HWY_ATTR { return to_fp16(value); });
-  std::memmove(out, in, n * sizeof(float));
+  copy(in, reinterpret_cast<float*>(out), n);
 }
 
 void scale(const float* in, float factor, float* out, int64_t n) {
@@ -181,6 +186,9 @@ void adamw(const AdamWRun& shared) {
 
 const VectorKernels* this_build() {
   static const VectorKernels kernels{.instruction_set = hwy::TargetName(HWY_TARGET),
+                                     .panel_width = panel_width(),
+                                     .multiply_panels = multiply_panels,
+                                     .pack_panels = pack_panels,
                                      .widen = widen,
                                      .narrow = narrow,
                                      .scale = scale,

@@ -27,8 +27,32 @@ struct AdamWRun {
   float second_correction;  // 1 / sqrt(1 - beta2^step)
 };
 
+// out (+)= scale * a b + bias, for `b` in panels: each holds `panel_width` columns, row after row, and the
+// last is filled up with zeros.
+struct PanelProduct {
+  static constexpr int64_t kTileRows = 6;
+
+  const float* a;
+  int64_t a_row, a_step;  // floats from one row of `a` to the next, and from one column to the next
+  const float* b;
+  int64_t panel_size;  // floats from one panel to the next
+  float* out;
+  int64_t out_row;
+  int64_t m, n, k;
+  float scale = 1;
+  bool accumulate = false;
+  const float* bias = nullptr;  // filled up like a panel's row
+};
+
 struct VectorKernels {
   const char* instruction_set;
+  int64_t panel_width;
+
+  void (*multiply_panels)(const PanelProduct& product);
+  // Makes panels of k x n floats, whose rows lie `stride` apart; or, if they are transposed, whose columns
+  // do.
+  void (*pack_panels)(const float* in, int64_t stride, bool transposed, int64_t k, int64_t n, float* panels,
+                      int64_t panel_size);
 
   // From and to any floating type.
   void (*widen)(DType dtype, const std::byte* in, float* out, int64_t n);

@@ -1,0 +1,17 @@
+// braid's own GEMM. It multiplies in fp32, and widens 16-bit operands as it packs them.
+#pragma once
+
+#include "megatron_core/backend/cpu/team.h"
+
+namespace braid::cpu {
+
+inline constexpr int64_t kWidestPanel = 32;
+
+void run_panel_gemm(Team& team, const op::Gemm& op);
+
+// Makes panels of a block of a tensor, or of that block's transpose. `spare` has room for kWidestPanel of its
+// rows.
+void pack_block(const Worker& worker, const Tensor& block, bool transposed, float* panels, int64_t panel_size,
+                float* spare);
+
+}  // namespace braid::cpu

@@ -1,0 +1,112 @@
+"""What two ranks, long sequences, a large corpus and starting up cost, each beside the plain case in the same run."""
+
+import argparse
+import os
+import statistics
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from braid_run import Timings, gemm_rate, planned, start_up_seconds, step_seconds, training_command
+from workloads import WORKLOADS, Workload
+
+GPT2 = WORKLOADS["gpt2-124m"]
+LAYOUTS = {
+    "data, with the distributed optimizer": ["model.optim.distributed=true"],
+    "tensor, with sequence parallelism": ["model.tensor_model_parallel_size=2", "model.sequence_parallel=true"],
+    "pipeline, zero bubble": ["model.pipeline_model_parallel_size=2", "model.pipeline_schedule=zero_bubble"],
+}
+MPIRUN = ["mpirun", "--allow-run-as-root", "-np", "2", "--bind-to", "core", "--mca", "btl", "self,vader"]
+
+
+@contextmanager
+def scratch_run(options: argparse.Namespace, workload: Workload, corpus_tokens: int = 0) -> Iterator[tuple[list[str], Path]]:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        yield training_command(options.program, workload, folder, options.precision, workload.steps + 1, corpus_tokens), folder
+
+
+def two_ranks(options: argparse.Namespace) -> None:
+    """Each turn of two ranks is set against the turns of one rank on either side of it."""
+    workload = replace(GPT2, batch=8, length=options.length, steps=1)
+    threads = len(os.sched_getaffinity(0)) // 2
+
+    def time(launcher: list[str], settings: list[str]) -> float:
+        timings = Timings()
+        with scratch_run(options, workload) as (command, folder):
+            timings.run([*launcher, *command, "model.micro_batch_size=1", *settings])
+            timings.add(" ".join(launcher[:1] + settings), step_seconds(folder))
+        return timings.step
+
+    one_rank = [f"trainer.threads={2 * threads}"]
+    shares: dict[tuple[str, bool], list[float]] = {}
+    before = time([], one_rank)
+    for _ in range(options.rounds):
+        for name, layout in LAYOUTS.items():
+            settings = ["trainer.devices=2", f"trainer.threads={threads}", *layout]
+            steps = {over_mpi: time(MPIRUN if over_mpi else [], settings) for over_mpi in (False, True)}
+            after = time([], one_rank)
+            for over_mpi, step in steps.items():
+                shares.setdefault((name, over_mpi), []).append((before + after) / 2 / step)
+            before = after
+    print("| Two ranks, as a share of one rank's speed | Threads | MPI |\n|---|---|---|")
+    for name in LAYOUTS:
+        print(f"| {name} | {statistics.mean(shares[name, False]):.2f} | {statistics.mean(shares[name, True]):.2f} |")
+
+
+def long_sequences(options: argparse.Namespace) -> None:
+    """Both have 5,120 tokens in a step."""
+    print("| Length | Tokens/s | Share of the GEMM rate | Peak memory | Planned |\n|---|---|---|---|---|")
+    for batch, length in ((10, 512), (1, 5120)):
+        workload = replace(GPT2, batch=batch, length=length, steps=1)
+        timings = Timings()
+        with scratch_run(options, workload) as (command, folder):
+            before = gemm_rate(options.program, options.precision)
+            timings.run(command)
+            timings.add(str(length), step_seconds(folder))
+            rate = (before + gemm_rate(options.program, options.precision)) / 2
+            plan = planned(command)
+        print(
+            f"| {length} | {workload.tokens / timings.step:.0f} | {plan['flops'] / timings.step / rate:.2f} "
+            f"| {timings.peak_bytes / 1e9:.2f} GB | {plan['peak_bytes'] / 1e9:.2f} GB |"
+        )
+
+
+def large_corpus(options: argparse.Namespace) -> None:
+    """On the small recipe, whose short steps would show it most."""
+    sizes = {1_000_000: Timings(), 10_000_000: Timings()}
+    for _ in range(3 * options.rounds):
+        for tokens, timings in sizes.items():
+            with scratch_run(options, WORKLOADS["small-recipe"], tokens) as (command, folder):
+                timings.run(command)
+                timings.add(str(tokens), step_seconds(folder))
+    for tokens, timings in sizes.items():
+        print(f"a step on {tokens:,} tokens: {1000 * timings.step:.1f} ms")
+
+
+def start_up(options: argparse.Namespace) -> None:
+    seconds = []
+    for _ in range(3):
+        with scratch_run(options, GPT2) as (command, folder):
+            seconds.append(start_up_seconds([*command, "model.encoder_seq_length=8"], folder))
+    print("start-up: " + ", ".join(f"{value:.2f} s" for value in seconds))
+
+
+def main() -> None:
+    parts = {"ranks": two_ranks, "length": long_sequences, "corpus": large_corpus, "start": start_up}
+    parser = argparse.ArgumentParser(prog="tools/bench/scale", description=__doc__)
+    parser.add_argument("program", help=argparse.SUPPRESS)
+    parser.add_argument("--part", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--precision", choices=["bf16", "32"], default="bf16" if "bf16" in Path("/proc/cpuinfo").read_text() else "32")
+    parser.add_argument("--length", type=int, default=512, help="of each of the two ranks' 8 micro-batches")
+    parser.add_argument("--rounds", type=int, default=2)
+    options = parser.parse_args()
+    for name in options.part:
+        parts[name](options)
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    main()
