@@ -25,7 +25,8 @@ void LossScaleConfig::declare(const config::Section& model) {
 
 bool LossScale::record(bool overflowed, const LossScaleConfig& config) {
   if (!overflowed) {
-    if (++clean_steps >= config.growth_interval) *this = {.scale = std::min(2 * scale, kGreatestScale)};
+    if (++clean_steps >= config.growth_interval)
+      *this = {.initial = initial, .scale = std::min(2 * scale, kGreatestScale)};
     return true;
   }
   clean_steps = 0;

@@ -15,7 +15,8 @@ struct LossScaleConfig {
 };
 
 struct LossScale {
-  double scale = 1;
+  double initial = 1;
+  double scale = initial;
   int64_t clean_steps = 0;  // since the last overflow or growth
   int64_t overflows = 0;    // since the last growth
 

@@ -13,8 +13,8 @@ void OptimizerConfig::declare(const config::Section& root) {
   model.key("fsdp", fsdp,
             "Shard gradients, and by default weights, over the data ranks. It implies optim.distributed.");
   model.choice("fsdp_sharding_strategy", fsdp_sharding,
-               {{"full", Sharding::Weights}, {"grad", Sharding::Gradients}},
-               "grad shards the gradients (ZeRO-2), and full the weights too (ZeRO-3).");
+               {{"full", Sharding::Weights}, {"grad", Sharding::Gradients}, {"hybrid", Sharding::None}},
+               "grad shards the gradients (ZeRO-2), and full the weights too (ZeRO-3). hybrid is refused.");
   loss_scale.declare(model);
 
   const config::Section optim = model.section("optim");
@@ -42,6 +42,9 @@ void OptimizerConfig::declare(const config::Section& root) {
 
 void OptimizerConfig::check() const {
   if (betas.size() != 2) config::conflict({"model.optim.betas"}, "AdamW takes two betas, as in [0.9, 0.95]");
+  if (fsdp && fsdp_sharding == Sharding::None)
+    config::conflict({"model.fsdp_sharding_strategy"},
+                     "braid shards over all data ranks, not within nodes; use full");
   learning_rate.check();
 }
 

@@ -59,17 +59,21 @@ void RunConfig::resolve(int64_t tokenizer_size) {
   }
 }
 
+void RunConfig::check_room_for_prompt() const {
+  const int64_t leading = method ? method->prompts().leading : 0;
+  if (leading < longest_sequence()) return;
+  config::conflict({"model.data.train_ds.max_seq_length"},
+                   "{} virtual tokens leave no room for text in an example of {}", leading,
+                   longest_sequence());
+}
+
 void RunConfig::check_data() const {
   const VirtualPrompts prompts = method ? method->prompts() : VirtualPrompts();
   if (!examples.is_used() && (prompts.leading > 0 || !prompts.tasks.empty())) {
     config::conflict({"model.data.data_prefix", "model.data.train_ds.file_names"},
                      "a prompt is tuned on examples, not on running text; give train_ds");
   }
-  if (prompts.leading >= longest_sequence()) {
-    config::conflict({"model.data.train_ds.max_seq_length"},
-                     "{} virtual tokens leave no room for text in an example of {}", prompts.leading,
-                     longest_sequence());
-  }
+  check_room_for_prompt();
   if (!examples.is_used()) return data.check();
   if (data.data_prefix.empty()) return;
   config::conflict(

@@ -35,6 +35,7 @@ struct RunConfig {
   // Derives what was left open, and throws config::Conflict for settings that do not go together.
   void resolve(int64_t tokenizer_size);
   void check_data() const;
+  void check_room_for_prompt() const;
 
   int64_t longest_sequence() const;
   // A sparse sum needs the whole gradient, which FSDP does not keep.

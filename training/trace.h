@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// Every rank calls this with its own timeline, and rank 0 writes the file. Tracks start together, at each
-// rank's first span, since hosts share no clock.
+// Every rank calls this with its own timeline, and rank 0 writes the file. Hosts share no clock, so
+// the timelines must begin at a barrier.
 void write_trace(const std::string& folder, int64_t step, const Timeline& timeline,
                  const RankContext& context);
 

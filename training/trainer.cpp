@@ -59,6 +59,7 @@ class RankLoop {
     for (bool stops = false; !stops && !is_over(run_, progress_);) {
       ++progress_.step;
       const bool traced = std::ranges::count(run_.config.trainer.traced_steps, progress_.step) > 0;
+      if (traced) context_.barrier();  // so that the tracks start together
       timeline_.clear();
       context_.record_on(traced || (leads_ && run_.config.trainer.profile) ? &timeline_ : nullptr);
       take_step();
@@ -86,7 +87,10 @@ class RankLoop {
     engine_.optimizer().load(checkpoint::SavedState(saved, 0, run_.initial_weights));
     engine_.optimizer().load_moments({&first, &second}, saved->manifest().progress.updates);
     progress_ = saved->manifest().progress;
-    if (engine_.loss_scale() && progress_.loss_scale) engine_.loss_scale() = progress_.loss_scale;
+    // Another initial scale is a request to start from that.
+    std::optional<LossScale>& scale = engine_.loss_scale();
+    if (const auto& earlier = progress_.loss_scale; scale && earlier && earlier->initial == scale->initial)
+      scale = earlier;
     // Files that stay open keep their room on the disk, also once they are pruned.
     context_.barrier();
     if (speaks_for_process_) launch_.resumed.reset();
@@ -180,6 +184,8 @@ void write_result(Launch& done) {
     done.console.line(fmt::format("stopping early at step {}: val_loss has not fallen in {}",
                                   done.reached.step, count_of(done.reached.stale_validations, "validation")));
   }
+  if (done.reached.updates == 0)
+    done.console.line("warning: no step has made an update, so the weights are the initial ones");
   if (!done.result) {
     const auto best = done.shelf.open_best(checkpoint::Shelf::Damaged::SetAside);
     if (!best) fail("no whole checkpoint is left to take the best model from");

@@ -95,6 +95,7 @@ TEST_F(Mpi, VerifiesEvaluatesStopsAndGoesOnInAnyLayout) {
 
 TEST_F(Mpi, CatchesRanksThatDifferAtTheStart) {
   EXPECT_TRUE(says_once(on(3, "train run.yaml trainer.devices=2"), 2, {"3 processes", "2 x 1"}));
+  EXPECT_TRUE(says_once(on(3, "train run.yaml --stpes"), 2, {"--stpes"}));
   EXPECT_TRUE(says_once(on(3, "train run.yaml model.hiden_size=2"), 2, {"hidden_size"}));
   EXPECT_TRUE(says_once(with_odd_rank("train run.yaml", "", "model.optim.lr=0.5"), 2,
                         {"rank 2", "model.optim.lr is 0.5 here"}));

@@ -118,6 +118,13 @@ TEST_F(Plan, TakesAModelsConfigAlone) {
             whole["ranks"][0]["bytes_at_peak"]["gradients"]);
   EXPECT_TRUE(
       is_refused("plan model trainer.devices=3 model.tensor_model_parallel_size=3", {"3 tensor ranks"}));
+  folder.write("open.yaml", "model: {restore_from_path: model, data: {train_ds: {file_names: '???'}}}");
+  EXPECT_EQ(planned("open.yaml trainer.precision=bf16"), whole);
+  EXPECT_TRUE(is_refused(
+      "plan model/config.json model.peft.peft_scheme=prompt model.peft.prompt_tuning.virtual_tokens=256",
+      {"no room"}));
+  EXPECT_TRUE(is_refused("plan model model.restore_from_path=other", {"cannot name another"}));
+  EXPECT_TRUE(succeeds("plan model model.tensor_model_parallel_size=3 --search --devices 2 --memory 1e10"));
   EXPECT_TRUE(is_refused("plan model --memory 3", {"--search"}));
 }
 
@@ -129,7 +136,7 @@ TEST_F(Plan, SearchesForLayoutsThatFitAndPrintsTheirOverrides) {
   EXPECT_TRUE(std::is_sorted(layouts.begin(), layouts.end(), [](const Json& a, const Json& b) {
     return a["estimated_step_s"] < b["estimated_step_s"];
   }));
-  for (const Json& found : {layouts.front(), layouts[1], layouts.back()}) {
+  for (const Json& found : layouts) {
     EXPECT_EQ(peak_of(planned(config + join(found["overrides"], " "))), found["peak_bytes"]);
     EXPECT_LE(found["peak_bytes"], 0.6e9);
   }

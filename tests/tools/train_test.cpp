@@ -57,6 +57,9 @@ TEST_F(Train, InFp16SkipsStepsUntilTheScaleFitsAndResumesWithIt) {
   while (braid(fp16 + " name=stopped trainer.max_time=0").status == 143) continue;
   EXPECT_EQ(metric("stopped", "loss_scale"), scales);
   EXPECT_TRUE(weights("stopped") == weights("tiny"));
+
+  ASSERT_TRUE(succeeds(fp16 + " trainer.max_steps=13 model.native_amp_init_scale=8"));
+  EXPECT_EQ(metric("tiny", "loss_scale").back(), 8);
 }
 
 TEST_F(Train, PrintsWhereTheTimeGoes) {
@@ -155,6 +158,7 @@ TEST_F(Train, RefusesWhatCannotRunBeforeWritingAnything) {
   EXPECT_TRUE(refused("model.position_embedding_type=rope model.kv_channels=7", {"pairs"}));
   EXPECT_TRUE(refused("model.data.data_prefix=typo.txt", {"typo.txt"}));
   EXPECT_TRUE(refused("model.data.splits_string=90/10", {"90,10,0"}));
+  EXPECT_TRUE(refused("model.fsdp=true model.fsdp_sharding_strategy=hybrid", {"use full"}));
   EXPECT_TRUE(refused("trainer.num_nodes=2", {"need a launcher", "mpirun -np 2"}));
   EXPECT_TRUE(refused("trainer.accelerator=gpu", {"no GPU backend"}));
   EXPECT_TRUE(is_refused("train absent.yaml", {"absent.yaml"}));

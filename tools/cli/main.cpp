@@ -60,6 +60,7 @@ int run(int argc, char** argv, Job& job) {
   } catch (const CLI::Success& request) {
     return parser.exit(request);
   } catch (const CLI::ParseError& error) {
+    job = Job::join_launched();  // so that one process says it
     refuse("{}; --help shows the usage", error.what());
   }
   job.finish();

@@ -26,7 +26,7 @@ std::optional<LossScale> parse_loss_scale(const Json& json) {
   const double scale = json.at("loss_scale");
   if (!json.contains("clean_steps")) return std::nullopt;
   if (scale < 1) refuse("loss_scale is out of range");
-  return LossScale{scale, count_in(json, "clean_steps", kLargestCount),
+  return LossScale{json.at("initial_loss_scale"), scale, count_in(json, "clean_steps", kLargestCount),
                    count_in(json, "overflows", kLargestCount)};
 }
 
@@ -80,7 +80,9 @@ std::string manifest_text(const Manifest& manifest) {
             {"parts", manifest.parts},
             {"moments", manifest.moments}};
   if (const auto& scale = progress.loss_scale)
-    json.update({{"clean_steps", scale->clean_steps}, {"overflows", scale->overflows}});
+    json.update({{"initial_loss_scale", scale->initial},
+                 {"clean_steps", scale->clean_steps},
+                 {"overflows", scale->overflows}});
   for (const LogicalTensor& tensor : manifest.tensors)
     json["tensors"][tensor.name] = {{"rows", tensor.rows}, {"columns", tensor.columns}};
   return json.dump(1) + "\n";

@@ -1,8 +1,9 @@
 #include "training/plan/planned_config.h"
 
+#include "megatron_core/config/yaml.h"
 #include "megatron_core/io/file.h"
-#include "megatron_core/io/model_files.h"
 #include "models/adapter.h"
+#include "models/hf/pretrained.h"
 #include "models/hf/read_config.h"
 #include "training/run.h"
 
@@ -14,36 +15,60 @@ bool names_a_model(const std::string& source) {
   return !path_exists(source) && !source.ends_with(".yaml") && !source.ends_with(".yml");
 }
 
-hf::StoredModel read_model(const std::string& name, Console& console) {
-  return hf::read_config(name.ends_with(".json") ? name : ModelFiles(name, console).require("config.json"));
+// A plan does not read the data, so what the config leaves open there may stay open.
+void fill_open_values(const config::Value& value, const std::string& path,
+                      std::vector<std::string>& overrides) {
+  if (value.text == "???") overrides.insert(overrides.begin(), path + "=[unread]");
+  if (value.kind != config::Value::Kind::Map) return;
+  for (const config::Value& item : value.items)
+    fill_open_values(item, config::join_path(path, item.key), overrides);
 }
 
-// Only a tokenizer's size matters, and only where nothing else gives the vocabulary.
-void resolve(Settings& settings, Console& console) {
+// A tokenizer is loaded only for its size, where nothing else gives the vocabulary, or to measure a prompt's
+// text.
+void resolve(Settings& settings, bool for_search, Console& console) {
   RunConfig& config = settings.config;
+  const std::string name = config.restore_from_path.value_or("");
+  const bool is_file = name.ends_with(".json");
   check_base(config);
   std::optional<hf::StoredModel> base;
-  if (config.restore_from_path)
-    adopt_architecture(base.emplace(read_model(*config.restore_from_path, console)), settings, console);
+  if (!name.empty()) {
+    base = hf::read_config(is_file ? name : ModelFiles(name, console).require("config.json"));
+    adopt_architecture(*base, settings, console);
+  }
+  const Layout layout = config.layout;
+  if (for_search) config.layout = {};
   config.resolve(
       config.model.vocabulary_size > 0 ? 0 : make_tokenizer(config.tokenizer, console)->vocabulary_size());
   if (base && config.tuning.is_used()) {
-    const peft::BaseModel frozen(config.restore_from_path.value_or(""), *base);
-    config.method = Adapter(config.tuning, frozen, *byte_tokenizer(), console).method();
+    const bool has_text = config.tuning.scheme == peft::Scheme::Prompt || config.tuning.tasks.is_used();
+    const TokenizerPointer tokenizer =
+        has_text && !is_file ? hf::Pretrained(name, console).tokenizer() : byte_tokenizer();
+    config.method = Adapter(config.tuning, peft::BaseModel(name, *base), *tokenizer, console).method();
+    config.check_room_for_prompt();
   }
-  for (const std::string& note : settings.notes()) console.line("note: " + note);
+  if (!for_search) {
+    for (const std::string& note : settings.notes()) console.line("note: " + note);
+  }
+  config.layout = layout;
 }
 
 }  // namespace
 
-RunConfig read_config(const std::string& source, std::vector<std::string> overrides, Console& console) {
+RunConfig read_config(const std::string& source, std::vector<std::string> overrides, bool for_search,
+                      Console& console) {
   const bool is_model = names_a_model(source);
-  if (is_model) overrides.insert(overrides.begin(), "trainer.precision=bf16");
+  if (is_model) {
+    overrides.insert(overrides.begin(), "trainer.precision=bf16");
+  } else if (const config::Value root = config::load_yaml(source); root.find("model.data") != nullptr) {
+    fill_open_values(*root.find("model.data"), "model.data", overrides);
+  }
   Settings settings(is_model ? "" : source, overrides);
-  if (is_model) settings.config.restore_from_path = source;
+  if (is_model && std::exchange(settings.config.restore_from_path, source))
+    refuse("{} is the model to plan, so model.restore_from_path cannot name another", source);
   try {
     settings.config.absent.check();
-    resolve(settings, console);
+    resolve(settings, for_search, console);
   } catch (const config::Conflict& conflict) {
     throw InputError(settings.schema.explain(conflict));
   }

@@ -5,7 +5,9 @@
 
 namespace braid::plan {
 
-// `source` is a YAML config; or a model's folder, hub name or config.json, which is then planned in bf16.
-RunConfig read_config(const std::string& source, std::vector<std::string> overrides, Console& console);
+// `source` is a YAML config; or a model's folder, hub name or config.json, which is then planned in bf16. For
+// a search, the layout need not be valid.
+RunConfig read_config(const std::string& source, std::vector<std::string> overrides, bool for_search,
+                      Console& console);
 
 }  // namespace braid::plan

@@ -12,7 +12,6 @@ namespace braid::plan {
 namespace {
 
 constexpr int kDrawingWidth = 96;
-constexpr size_t kCandidatesShown = 10;
 
 std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
 
@@ -148,15 +147,13 @@ void print_candidates(const std::vector<Candidate>& candidates, const Cluster& c
       "cluster {} devices of {} GB and {} TFLOP/s; {} GB/s within a node of {}, and {} GB/s between nodes",
       cluster.devices, cluster.memory_gb, cluster.tflops, cluster.link_gb_s,
       candidates.front().config.layout.devices, cluster.network_gb_s));
-  console.line(fmt::format("\nthe fastest of {} that fit; times are estimates, not measurements",
-                           count_of(std::ssize(candidates), "layout")));
+  console.line("\nthe fastest layouts that fit; times are estimates, not measurements");
   const auto print = [&](const auto&... cells) {
     console.line(fmt::format("{:>8}{:>6}{:>10}{:>8}{:>13}{:>10}{:>11}{:>13}{:>11}{:>16}", cells...));
   };
   print("tensor", "data", "pipeline", "chunks", "schedule", "sharding", "recompute", "micro-batch", "peak",
         "estimated step");
-  for (const auto& [config, peak, seconds] :
-       std::span(candidates).first(std::min(kCandidatesShown, candidates.size()))) {
+  for (const auto& [config, peak, seconds] : candidates) {
     const Layout& layout = config.layout;
     print(layout.tensor_size, layout.data_size(), layout.pipeline_size, layout.chunks(),
           layout.schedule == PipelineSchedule::ZeroBubble ? "zero bubble" : "1F1B",

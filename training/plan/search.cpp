@@ -10,6 +10,8 @@ namespace braid::plan {
 namespace {
 
 constexpr int64_t kMostDevices = 1 << 20;
+constexpr size_t kMostCandidates = 10;
+constexpr double kClearlySlower = 1.05;
 
 // A group is within a node if it and all faster axes are.
 double seconds_to_send(const Cost& cost, Axis axis, const Layout& layout, const Cluster& cluster) {
@@ -52,7 +54,7 @@ std::vector<Layout> layouts_for(const GptConfig& model, const Cluster& cluster) 
 void try_savings(RunConfig config, const Cluster& cluster, std::vector<Candidate>& found) {
   const auto fits = [&](RecomputeMode mode) {
     config.trainer.recompute = mode;
-    const std::optional<Plan> plan = dry_run(config, {static_cast<int64_t>(cluster.memory_gb * 1e9), true});
+    const std::optional<Plan> plan = dry_run(config, {cluster.memory_bytes(), true});
     if (plan)
       found.push_back({config, plan->peak_bytes(), estimate_step_seconds(*plan, config.layout, cluster)});
     return plan.has_value();
@@ -65,6 +67,33 @@ void try_savings(RunConfig config, const Cluster& cluster, std::vector<Candidate
     fits(RecomputeMode::Full);
     if (config.layout.data_size() == 1) return;
   }
+}
+
+// Whether, at this tensor size, a shallower pipeline has been clearly slower than one that is shallower
+// still.
+bool is_too_deep(const Layout& layout, const std::vector<Candidate>& found) {
+  std::map<int, double> best;  // by stages
+  for (const auto& [config, peak, seconds] : found) {
+    if (config.layout.tensor_size != layout.tensor_size ||
+        config.layout.pipeline_size >= layout.pipeline_size)
+      continue;
+    double& least = best.try_emplace(config.layout.pipeline_size, seconds).first->second;
+    least = std::min(least, seconds);
+  }
+  return std::ranges::any_of(
+      best, [&](const auto& entry) { return entry.second * kClearlySlower < best.rbegin()->second; });
+}
+
+// With all of their micro-batches, which can take a little more memory.
+std::vector<Candidate> confirm_fastest(std::vector<Candidate> screened, const Cluster& cluster) {
+  std::ranges::stable_sort(screened, {}, &Candidate::step_seconds);
+  std::vector<Candidate> confirmed;
+  for (const auto& [config, peak, seconds] : screened) {
+    if (const auto plan = dry_run(config, {cluster.memory_bytes()}))
+      confirmed.push_back({config, plan->peak_bytes(), seconds});
+    if (confirmed.size() == kMostCandidates) break;
+  }
+  return confirmed;
 }
 
 }  // namespace
@@ -114,14 +143,16 @@ std::vector<Candidate> search(const RunConfig& config, const Cluster& cluster, C
   std::vector<Candidate> found;
   bool divides_batch = false;
   for (size_t i = 0; i < layouts.size(); ++i) {
+    const Layout& layout = layouts[i];
     console.progress_bar("searching", static_cast<double>(i) / static_cast<double>(layouts.size()));
+    if (is_too_deep(layout, found)) continue;
     for (const int64_t micro_batch : std::set<int64_t>{1, config.trainer.micro_batch_size}) {
       const int64_t round =
-          micro_batch * layouts[i].data_size() * (layouts[i].chunks() > 1 ? layouts[i].pipeline_size : 1);
+          micro_batch * layout.data_size() * (layout.chunks() > 1 ? layout.pipeline_size : 1);
       if (config.trainer.global_batch_size % round != 0) continue;
       divides_batch = true;
       RunConfig candidate = config;
-      candidate.layout = layouts[i];
+      candidate.layout = layout;
       candidate.trainer.micro_batch_size = micro_batch;
       try_savings(candidate, cluster, found);
     }
@@ -130,10 +161,10 @@ std::vector<Candidate> search(const RunConfig& config, const Cluster& cluster, C
     refuse("no layout of {} devices divides a global batch of {}; raise model.global_batch_size",
            cluster.devices, config.trainer.global_batch_size);
   }
+  found = confirm_fastest(std::move(found), cluster);
   if (found.empty())
     refuse("no layout of {} devices fits in {} GB each; try more devices or shorter sequences",
            cluster.devices, cluster.memory_gb);
-  std::ranges::stable_sort(found, {}, &Candidate::step_seconds);
   return found;
 }
 

@@ -1,4 +1,4 @@
-// Ranks the layouts that fit a cluster. Memory comes from dry runs, and is exact; times are estimates.
+// Ranks the layouts that fit a cluster. Memory comes from dry runs; times are estimates.
 #pragma once
 
 #include "training/plan/dry_run.h"
@@ -13,6 +13,7 @@ struct Cluster {
   double link_gb_s = 300;    // that it can send within its node
   double network_gb_s = 40;  // and to other nodes
 
+  int64_t memory_bytes() const { return memory_gb < 1e9 ? static_cast<int64_t>(memory_gb * 1e9) : INT64_MAX; }
   bool operator==(const Cluster&) const = default;
 };
 
@@ -28,7 +29,7 @@ struct Candidate {
 // for. Data traffic hides behind the pass that starts it, or at the step's ends behind one micro-batch.
 double estimate_step_seconds(const Plan& plan, const Layout& layout, const Cluster& cluster);
 
-// The fastest first. They all have the config's global batch.
+// The fastest ten, in order. They all have the config's global batch.
 std::vector<Candidate> search(const RunConfig& config, const Cluster& cluster, Console& console);
 
 }  // namespace braid::plan
