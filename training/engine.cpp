@@ -68,9 +68,10 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
       pass_options_{.dtype = config.trainer.compute_type(),
                     .training = false,
                     .selective_recompute = config.trainer.recompute == RecomputeMode::Selective},
-      report_(context.device.zeros(DType::Float32, 2)),
+      report_(context.device.zeros(DType::Float32, 2 + Votes().size())),
       loss_(report_.slice_rows({0, 1})),
-      squared_norm_(report_.slice_rows({1, 2})) {
+      squared_norm_(report_.slice_rows({1, 2})),
+      votes_(report_.slice_rows({2, report_.rows()})) {
   if (trains.empty())
     trains = any_rank(context.groups.pipeline(), context.device,
                       training_pieces(*model_, config.layout, context.groups));
@@ -78,7 +79,8 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
   if (config.trainer.precision == Precision::Float16) loss_scale_ = {config.optimizer.loss_scale.initial};
 }
 
-StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double learning_rate) {
+StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
+                              const std::function<Votes()>& vote) {
   // The loss is a sum over the global batch's scored tokens, divided by their count. The data reduction takes
   // a mean over ranks, which the seed makes up for.
   const auto scored = static_cast<double>(std::max<int64_t>(batch.counts.scored, 1));
@@ -100,9 +102,17 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   timed("gradient norm", [&] { optimizer_->measure_gradients(squared_norm_); });
   if (updates) timed("update", [&] { optimizer_->update(squared_norm_, learning_rate); });
 
+  if (vote) {
+    const Votes own = vote();
+    context_.device.backend().write(std::vector<float>(own.begin(), own.end()).data(), votes_);
+    context_.groups.world().all_reduce(votes_).wait();
+  }
+
   // Every rank reads the same norm, so all skip together.
   const std::vector<float> report = context_.device.download(report_);
-  StepResult result{.loss = report[0] / scored, .gradient_norm = std::sqrt(report[1])};
+  StepResult result{.loss = report[0] / scored,
+                    .gradient_norm = std::sqrt(report[1]),
+                    .votes = {report[2] > 0, report[3] > 0}};
   const bool overflowed = !std::isfinite(result.gradient_norm);
   if (updates && overflowed) optimizer_->update_was_skipped();
   if (loss_scale_) {

@@ -18,11 +18,15 @@ std::vector<bool> training_pieces(Module& stage, const Layout& layout, const Ran
 // The layout's schedule, checked.
 Schedule schedule_for(const Layout& layout, const Pipeline& pipeline);
 
+// Questions that ranks may answer differently, which travel with the step's results to spare a second read.
+using Votes = std::array<bool, 2>;
+
 struct StepResult {
   double loss = 0;                   // the mean over the global batch's scored tokens
   double gradient_norm = 0;          // before clipping
   std::optional<double> loss_scale;  // in fp16
   bool skipped = false;              // the gradients overflowed, and a lower scale may cure that
+  Votes votes{};                     // whether any rank has said yes
 };
 
 // Every rank makes every call, and every rank gets the same results.
@@ -42,7 +46,8 @@ class Engine : Pinned {
   Pipeline pipeline_for(int64_t micro_batches, bool training) const;
 
   // `step` counts from 1. The reduced gradients stay in place until the next call.
-  StepResult train_step(const GlobalBatch& batch, int64_t step, double learning_rate);
+  StepResult train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
+                        const std::function<Votes()>& vote = {});
   // The summed loss of the batch's scored tokens, without dropout.
   double evaluate(const GlobalBatch& batch);
 
@@ -60,8 +65,8 @@ class Engine : Pinned {
   std::optional<LossScale> loss_scale_;
   ActionWrapper wrapper_;
   std::map<std::pair<int, int>, Actions> checked_schedules_;
-  Tensor report_;  // all that the host reads of a step: the two scalars below
-  Tensor loss_, squared_norm_;
+  Tensor report_;  // all that the host reads of a step: the three below
+  Tensor loss_, squared_norm_, votes_;
 };
 
 }  // namespace braid

@@ -5,7 +5,6 @@
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/support/text.h"
-#include "parallel/host_messages.h"
 #include "training/checkpoint/saver.h"
 #include "training/describe.h"
 #include "training/evaluate.h"
@@ -62,10 +61,9 @@ class RankLoop {
       if (traced) context_.barrier();  // so that the tracks start together
       timeline_.clear();
       context_.record_on(traced || (leads_ && run_.config.trainer.profile) ? &timeline_ : nullptr);
-      take_step();
+      const auto [told_to_stop, long_unsaved] = take_step();
       if (leads_ && run_.config.trainer.profile) profile_.add_step(timeline_);
       if (run_.budget.validates_after(progress_.step)) validate();
-      const auto [told_to_stop, long_unsaved] = ask_clocks_and_signals();
       stops = told_to_stop;
       saver_.poll();
       if (run_.config.checkpoints.enabled && (stops || is_save_due(long_unsaved))) save();
@@ -104,13 +102,14 @@ class RankLoop {
     fail("the {} is {}; a lower model.optim.lr or a longer warm-up may help", what, value);
   }
 
-  void take_step() {
+  Votes take_step() {
     const int64_t step = progress_.step;
     const Timed timed(context_.device.timeline(), fmt::format("step {}", step));
     const auto start = Clock::now();
     const GlobalBatch batch = run_.training_batch(step, context_.groups);
     const double rate = run_.learning_rate(step);
-    const StepResult result = engine_.train_step(batch, step, rate);
+    const StepResult result =
+        engine_.train_step(batch, step, rate, [this] { return ask_clocks_and_signals(); });
     require_finite("loss", result.loss);
     if (!result.skipped) require_finite("gradient norm", result.gradient_norm);
     progress_.loss_scale = engine_.loss_scale();
@@ -118,6 +117,7 @@ class RankLoop {
     progress_.updates = engine_.optimizer().updates();
     progress_.val_loss.reset();
     if (leads_) launch_.reporter->step({step, result, rate, batch.counts.tokens, seconds_since(start)});
+    return result.votes;
   }
 
   void validate() {
@@ -135,13 +135,11 @@ class RankLoop {
   }
 
   // Ranks may see these at different steps, so what any of them sees counts for all.
-  std::pair<bool, bool> ask_clocks_and_signals() const {
+  Votes ask_clocks_and_signals() const {
     const TrainOptions& options = launch_.options;
     const bool stop =
         (options.stop != nullptr && *options.stop) || seconds_since(options.launched) >= seconds_allowed_;
-    const bool unsaved = seconds_since(last_save_) >= options.longest_unsaved_s;
-    const std::vector<bool> any = any_rank(context_.groups.world(), context_.device, {stop, unsaved});
-    return {any[0], any[1]};
+    return {stop, seconds_since(last_save_) >= options.longest_unsaved_s};
   }
 
   bool is_save_due(bool long_unsaved) const {

@@ -25,7 +25,7 @@ Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const o
   const op::Attention forward{.query = packed.value.slice_columns(heads.queries()),
                               .key = packed.value.slice_columns(heads.keys()),
                               .value = packed.value.slice_columns(heads.values()),
-                              .segment_offsets = pass.batch().segment_offsets,
+                              .segment_offsets = pass.host_batch().segment_offsets,
                               .head_size = heads.head_size,
                               .dropout = dropout,
                               .out = pass.empty(rows, heads.queries().size()),

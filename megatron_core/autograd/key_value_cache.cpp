@@ -24,7 +24,7 @@ Variable KeyValueCache::attend(Pass& pass, const std::string& layer, const Varia
       op::Attention{.query = packed.value.slice_columns(heads.queries()),
                     .key = seen.slice_columns({0, width}),
                     .value = seen.slice_columns({width, 2 * width}),
-                    .segment_offsets = pass.batch().segment_offsets,
+                    .segment_offsets = pass.host_batch().segment_offsets,
                     .head_size = heads.head_size,
                     .out = out,
                     .log_sum_exp = pass.device().empty(DType::Float32, fresh.size(), heads.query_heads)});

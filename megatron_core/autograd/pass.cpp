@@ -16,7 +16,6 @@ Pass::Pass(Device& device, const MicroBatch& batch, const PassOptions& options)
       batch_{.ids = device.upload(batch.ids),
              .positions = device.upload(batch.positions),
              .coordinates = device.upload(batch.coordinates, 2),
-             .segment_offsets = device.upload(batch.segment_offsets),
              .scored_rows = device.upload(batch.scored_rows),
              .labels = device.upload(batch.labels)},
       recording_(options.training) {}

@@ -25,7 +25,7 @@ struct PassOptions {
 
 // A MicroBatch's arrays in the backend's memory.
 struct DeviceBatch {
-  Tensor ids, positions, coordinates, segment_offsets, scored_rows, labels;
+  Tensor ids, positions, coordinates, scored_rows, labels;
 };
 
 // A weight in the type that a pass computes in.

@@ -2,6 +2,8 @@
 // fp32, and arithmetic is always fp32. Matrices may be column slices. "+=" marks an output that is added to.
 #pragma once
 
+#include <vector>
+
 #include "megatron_core/tensor/random.h"
 #include "megatron_core/tensor/tensor.h"
 
@@ -153,12 +155,12 @@ struct Dropout {
 // single segment, forward only, `key` and `value` may begin with more rows: the past, which every query sees.
 struct Attention {
   static constexpr const char* kName = "attention";
-  Tensor query, key, value;  // [rows, heads * head_size]
-  Tensor segment_offsets;    // int32 [segments + 1]
+  Tensor query, key, value;              // [rows, heads * head_size]
+  std::vector<int32_t> segment_offsets;  // with the end; on the host, as they decide the work to launch
   int64_t head_size = 0;
   DropoutMask dropout;
   Tensor out;
-  Tensor log_sum_exp;  // fp32 [rows, query heads]
+  Tensor log_sum_exp;  // fp32 [rows, query heads], for the backward pass, in any order
 };
 
 struct AttentionBackward {

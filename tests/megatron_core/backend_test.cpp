@@ -100,7 +100,7 @@ TEST_P(CpuKernels, AttentionReachesEveryKeyOfALongSegment) {
   const op::Attention forward{.query = room(),
                               .key = to_tensor(device, values),
                               .value = to_tensor(device, values),
-                              .segment_offsets = device.upload(std::vector{0, kLength}),
+                              .segment_offsets = {0, kLength},
                               .head_size = 5,
                               .out = room(),
                               .log_sum_exp = device.empty(kFloat, kLength)};

@@ -66,7 +66,7 @@ void attention(benchmark::State& state, DType dtype, bool backward) {
   const op::Attention forward{.query = heads(),
                               .key = heads(),
                               .value = heads(),
-                              .segment_offsets = bench.device.upload(offsets),
+                              .segment_offsets = offsets,
                               .head_size = kHeadSize,
                               .out = heads(),
                               .log_sum_exp = bench.random(rows, kWidth / kHeadSize, DType::Float32)};

@@ -33,9 +33,9 @@ enum Buffer {
 int64_t past_rows(const op::Attention& op) { return op.key.rows() - op.query.rows(); }
 
 int64_t longest_segment(const op::Attention& op) {
-  const auto* offsets = op.segment_offsets.row<int32_t>(0);
+  const std::vector<int32_t>& offsets = op.segment_offsets;
   int64_t longest = 0;
-  for (int64_t i = 1; i < op.segment_offsets.size(); ++i) {
+  for (size_t i = 1; i < offsets.size(); ++i) {
     longest = std::max<int64_t>(longest, offsets[i] - offsets[i - 1]);
   }
   return longest;
@@ -44,7 +44,7 @@ int64_t longest_segment(const op::Attention& op) {
 // One iteration for each key head of each segment. A buffer holds a head's keys, or a strip of scores.
 Loop key_head_loop(const op::Attention& op, int buffers) {
   const int64_t length = round_up(past_rows(op) + longest_segment(op), kWidestPanel) + kRowPadding;
-  return {.count = (op.segment_offsets.size() - 1) * (op.key.columns() / op.head_size),
+  return {.count = (std::ssize(op.segment_offsets) - 1) * (op.key.columns() / op.head_size),
           .cost = length * length,
           .buffers = buffers,
           .buffer_size = length * std::max(round_up(op.head_size, kWidestPanel), kQueryBlock)};
@@ -57,7 +57,7 @@ class KeyHead {
       : op_(op), worker_(worker), width_(worker.kernels.panel_width) {
     const int64_t key_heads = op.key.columns() / op.head_size;
     const int64_t group = op.query.columns() / op.key.columns();
-    const auto* offsets = op.segment_offsets.row<int32_t>(iteration / key_heads);
+    const auto* offsets = &op.segment_offsets[iteration / key_heads];
     const int64_t head = iteration % key_heads;
     rows = {offsets[0], offsets[1]};
     columns = columns_of(head);

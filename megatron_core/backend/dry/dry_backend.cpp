@@ -3,8 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <map>
-#include <vector>
 
 #include "megatron_core/backend/uniform_backend.h"
 #include "megatron_core/support/memory.h"
@@ -27,16 +25,7 @@ class DryBackend final : public UniformBackend<DryBackend> {
   void read(const Tensor& tensor, void* host) override {
     std::fill_n(static_cast<std::byte*>(host), tensor.bytes(), std::byte{});
   }
-  // Attention's cost depends on its segments, so any integers that could be their offsets are remembered.
-  void write(const void* host, const Tensor& tensor) override {
-    if (tensor.dtype() != DType::Int32) return;
-    const auto* values = static_cast<const int32_t*>(host);
-    double& pairs = visible_pairs_[tensor.address()] = 0;
-    for (int64_t i = 1; i < tensor.size() && values[i] > values[i - 1]; ++i) {
-      const double length = values[i] - values[i - 1];
-      pairs += length * (length + 1) / 2;
-    }
-  }
+  void write(const void* /*host*/, const Tensor& /*tensor*/) override {}
   void synchronize() override {}
 
   void submit(const op::Gemm& op) {
@@ -48,12 +37,16 @@ class DryBackend final : public UniformBackend<DryBackend> {
   void submit(const auto& /*op*/) {}
 
  private:
-  double product_of(const op::Attention& op) const {
-    return 2 * visible_pairs_.at(op.segment_offsets.address()) * static_cast<double>(op.query.columns());
+  static double product_of(const op::Attention& op) {
+    double flops = 0;
+    for (size_t i = 1; i < op.segment_offsets.size(); ++i) {
+      const double length = op.segment_offsets[i] - op.segment_offsets[i - 1];
+      flops += length * (length + 1) * static_cast<double>(op.query.columns());
+    }
+    return flops;
   }
 
   double& flops_;
-  std::map<const std::byte*, double> visible_pairs_;
 };
 
 }  // namespace
