@@ -23,6 +23,7 @@ braid_library(megatron_core
   backend/cpu/vector_kernels.cpp
   backend/device.cpp
   backend/dry/dry_backend.cpp
+  backend/op_checks.cpp
   chat/chat_template.cpp
   chat/jinja.cpp
   chat/jinja_builtins.cpp

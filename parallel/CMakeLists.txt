@@ -5,9 +5,13 @@ braid_library(parallel
   comm/job.cpp
   comm/metered_communicator.cpp
   comm/mpi/link.cpp
+  comm/mpi/mpi_job.cpp
   comm/mpi/mpi_transport.cpp
+  comm/own_job.cpp
+  comm/staged_transport.cpp
   comm/thread_group.cpp
   comm/thread_transport.cpp
+  gpu/gpu_module.cpp
   gradient_plan.cpp
   host_messages.cpp
   layers/dropout.cpp
@@ -25,4 +29,4 @@ braid_library(parallel
   rank_context.cpp
   rank_grid.cpp
 )
-target_link_libraries(braid_parallel PUBLIC braid::megatron_core PRIVATE MPI::MPI_CXX)
+target_link_libraries(braid_parallel PUBLIC braid::megatron_core PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})

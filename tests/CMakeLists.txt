@@ -8,9 +8,9 @@ add_compile_options(-O1)
 function(braid_test_suite name library)
   add_executable(${name}_tests ${ARGN})
   target_link_libraries(${name}_tests PRIVATE ${library} test_support GTest::gtest_main)
-  # Tests run side by side, so idle OpenMP threads must not spin.
+  # Tests run side by side, so idle OpenMP threads must not spin. None of them uses a real GPU.
   gtest_discover_tests(${name}_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
-    PROPERTIES LABELS ${name} TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive)
+    PROPERTIES LABELS ${name} TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=set:-1)
 endfunction()
 
 add_library(test_support STATIC
@@ -54,13 +54,14 @@ braid_test_suite(parallel conformance
 add_library(file_faults MODULE support/file_faults.cpp)
 target_link_libraries(file_faults PRIVATE ${CMAKE_DL_LIBS})
 
-braid_test_suite(training braid::training
+add_library(test_runs STATIC support/program.cpp support/tiny_run.cpp)
+target_link_libraries(test_runs PUBLIC braid::training test_transport)
+
+braid_test_suite(training test_runs
   distopt/optimizer_test.cpp
   distopt/sharding_test.cpp
   models/gpt_test.cpp
   models/tuning_formula_test.cpp
-  support/program.cpp
-  support/tiny_run.cpp
   tools/adapter_test.cpp
   tools/checkpoint_test.cpp
   tools/mpi_test.cpp
@@ -73,7 +74,38 @@ braid_test_suite(training braid::training
   training/layout_property_test.cpp
   training/sampling_test.cpp
 )
-target_link_libraries(training_tests PRIVATE test_transport rapidcheck)
+target_link_libraries(training_tests PRIVATE rapidcheck)
 set_source_files_properties(support/program.cpp PROPERTIES COMPILE_DEFINITIONS
   "BRAID_PROGRAM=\"$<TARGET_FILE:braid>\";BRAID_FILE_FAULTS=\"$<TARGET_FILE:file_faults>\";BRAID_ROOT=\"${PROJECT_SOURCE_DIR}\"")
 add_dependencies(training_tests braid file_faults)
+
+if(NOT TARGET cuda_host)
+  return()
+endif()
+find_package(Boost REQUIRED COMPONENTS context)
+
+# The kernels' own sources as C++, and what takes the place of NVIDIA's libraries.
+add_library(stand_in OBJECT
+  ${BRAID_CUDA_KERNELS}
+  ${PROJECT_SOURCE_DIR}/megatron_core/backend/cuda/fused_attention_absent.cpp
+  gpu/stand_in/cublas_lt.cpp
+  gpu/stand_in/fibers.cpp
+  gpu/stand_in/nccl.cpp
+  gpu/stand_in/runtime.cpp
+)
+set_source_files_properties(${BRAID_CUDA_KERNELS} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-Wno-unknown-pragmas;-fno-strict-aliasing")
+set_target_properties(stand_in PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(stand_in BEFORE PRIVATE gpu/stand_in/include)
+target_link_libraries(stand_in PUBLIC cuda_headers Boost::context)
+
+braid_test_suite(cuda "stand_in;cuda_host;braid::parallel" gpu/kernels_test.cpp)
+if(NOT TARGET braid_cuda)
+  return()
+endif()
+
+add_library(stand_in_module MODULE)
+target_link_libraries(stand_in_module PRIVATE stand_in cuda_host)
+braid_test_suite(gpu "stand_in;cuda_host;conformance;test_runs" gpu/runs_test.cpp)
+set_source_files_properties(gpu/runs_test.cpp PROPERTIES COMPILE_DEFINITIONS
+  "BRAID_STAND_IN_MODULE=\"$<TARGET_FILE:stand_in_module>\";BRAID_REAL_MODULE=\"$<TARGET_FILE:braid_cuda>\"")
+add_dependencies(gpu_tests braid_all stand_in_module)

@@ -1,4 +1,5 @@
 add_executable(braid
+  cli/doctor.cpp
   cli/eval.cpp
   cli/export.cpp
   cli/generate.cpp
@@ -11,7 +12,8 @@ add_executable(braid
 )
 target_link_libraries(braid PRIVATE braid::training CLI11::CLI11)
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
-set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# The CUDA module takes tensors, errors and the like from the program that loads it.
+set_target_properties(braid PROPERTIES ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 if(BRAID_TESTS)
   find_package(benchmark REQUIRED)

@@ -1,5 +1,6 @@
 braid_library(training
   absent_features.cpp
+  accelerator.cpp
   agreement.cpp
   batches.cpp
   budget.cpp
@@ -12,6 +13,7 @@ braid_library(training
   checkpoint/shelf.cpp
   continuation.cpp
   describe.cpp
+  doctor.cpp
   engine.cpp
   evaluate.cpp
   exact_match.cpp

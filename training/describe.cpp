@@ -3,6 +3,8 @@
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/support/text.h"
 #include "models/gpt/gpt_model.h"
+#include "parallel/gpu/gpu_module.h"
+#include "training/accelerator.h"
 #include "training/launch.h"
 
 namespace braid {
@@ -23,6 +25,33 @@ std::string describe_tuning(const peft::Method& method) {
   });
   return fmt::format("{}: {} trainable of {} parameters in total ({:.3g}%)", name_of(method.scheme()),
                      trainable, total, 100 * static_cast<double>(trainable) / static_cast<double>(total));
+}
+
+void describe_cpu_ranks(const Run& run, Console& console) {
+  const RunConfig& config = run.config;
+  const TrainerConfig& trainer = config.trainer;
+  const DType type = trainer.compute_type();
+  const bool is_native = type == DType::Float32 || (type == DType::BFloat16 && cpu_has_bf16());
+  const std::string precision =
+      name_of(type) + std::string(is_native ? "" : ", which this processor multiplies in fp32");
+
+  console.line(fmt::format("ranks   {} on the CPU ({}){}, {} each, in {}", config.layout.ranks(),
+                           cpu_instruction_sets().front(), run.job.is_alone() ? "" : " over MPI",
+                           count_of(threads_per_rank(config, run.job), "thread"), precision));
+  const bool binds_threads =
+      lowercase(environment_variable("OMP_PROC_BIND")
+                    .value_or(environment_variable("OMP_PLACES").value_or("false"))) != "false";
+  if (binds_threads && run.job.is_alone() && config.layout.devices > 1)
+    console.line("note: OMP_PROC_BIND or OMP_PLACES puts all ranks on the same cores; unset it");
+  if (!trainer.why_no_gpu.empty()) console.line("        no GPU is used: " + trainer.why_no_gpu);
+}
+
+void describe_gpu_ranks(const Run& run, Console& console) {
+  const RunConfig& config = run.config;
+  const std::vector<GpuInfo> gpus = config.trainer.gpus->gpus();
+  console.line(fmt::format("ranks   {} on {}, of which this host has {}, in {}", config.layout.ranks(),
+                           gpus.front().name, gpus.size(), name_of(config.trainer.compute_type())));
+  if (run.job.leads()) console.line("        attention is " + describe_attention(config));
 }
 
 }  // namespace
@@ -59,22 +88,10 @@ void describe_model(const RunConfig& config, Console& console) {
 void describe_run(const Run& run, Console& console) {
   const RunConfig& config = run.config;
   const TrainerConfig& trainer = config.trainer;
-  const DType type = trainer.compute_type();
-  const bool is_native = type == DType::Float32 || (type == DType::BFloat16 && cpu_has_bf16());
-  const std::string precision =
-      name_of(type) + std::string(is_native ? "" : ", which this processor multiplies in fp32");
-
   describe_model(config, console);
   if (const auto& path = config.tuning.restore_from_path)
     console.line(fmt::format("        from {}, with its sizes and targets, whatever the config has", *path));
-  console.line(fmt::format("ranks   {} on the CPU ({}){}, {} each, in {}", config.layout.ranks(),
-                           cpu_instruction_sets().front(), run.job.is_alone() ? "" : " over MPI",
-                           count_of(threads_per_rank(config, run.job), "thread"), precision));
-  const bool binds_threads =
-      lowercase(environment_variable("OMP_PROC_BIND")
-                    .value_or(environment_variable("OMP_PLACES").value_or("false"))) != "false";
-  if (binds_threads && run.job.is_alone() && config.layout.devices > 1)
-    console.line("note: OMP_PROC_BIND or OMP_PLACES puts all ranks on the same cores; unset it");
+  trainer.gpus != nullptr ? describe_gpu_ranks(run, console) : describe_cpu_ranks(run, console);
   console.line("layout  " + describe_layout(config));
   console.line(fmt::format("steps   {} of {} x {}{} tokens, in micro-batches of {}", run.budget.steps(),
                            trainer.global_batch_size, run.data.uniform_length > 0 ? "" : "up to ",

@@ -6,7 +6,7 @@
 namespace braid {
 namespace {
 
-// A node's ranks share its memory, so more tensor or pipeline ranks help only on more nodes.
+// On the CPU a node's ranks share its memory, so more tensor or pipeline ranks help only on more nodes.
 std::string memory_advice(const RunConfig& config, int64_t step) {
   std::vector<std::string> advice;
   const auto suggest_if = [&](bool helps, const char* setting) {
@@ -26,7 +26,9 @@ std::string memory_advice(const RunConfig& config, int64_t step) {
   suggest_if(has_replicas && !config.optimizer.is_distributed(), "model.optim.distributed=true");
   suggest_if(has_replicas && config.optimizer.sharding() < Sharding::Weights,
              "model.fsdp=true, sharding in full");
-  suggest_if(has_replicas, "fewer data ranks in trainer.devices");
+  const bool on_gpus = config.trainer.gpus != nullptr;
+  suggest_if(on_gpus, "more tensor or pipeline ranks");
+  suggest_if(has_replicas && !on_gpus, "fewer data ranks in trainer.devices");
   suggest_if(step == 0 && !config.method && config.restore_from_path, "model.peft.peft_scheme=lora");
   suggest_if(step == 0, "a smaller model");
   return join(advice, "; ");

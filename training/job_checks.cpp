@@ -22,6 +22,9 @@ void fit_to_job(Settings& settings, const Job& job) {
 }
 
 void require_same_config(const Run& run) {
+  const char* own = run.config.trainer.gpus != nullptr ? "a GPU" : "the CPU";
+  if (const std::string found = run.job.lead([&] { return own; }); found != own)
+    refuse("rank 0 would use {}, and this rank {}; set trainer.accelerator", found, own);
   const std::string leaders = run.job.lead([&] { return run.resolved_yaml; });
   if (leaders != run.resolved_yaml) {
     const config::Value theirs = config::parse_yaml(leaders, "");

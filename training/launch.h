@@ -15,6 +15,8 @@ struct RankHooks {
 };
 
 int threads_per_rank(const RunConfig& config, const Job& job);
+// In a run on GPUs. They then talk through NCCL, and otherwise through the host. Every process must ask.
+bool each_rank_has_a_gpu(const RunConfig& config, const Job& job);
 
 // Runs this process's ranks: its one in a launcher's job, or else all, as threads. If one fails, all stop,
 // and its exception is rethrown.

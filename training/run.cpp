@@ -5,6 +5,7 @@
 #include "megatron_core/data/example_dataset.h"
 #include "models/hf/pretrained.h"
 #include "models/peft/stored_adapter.h"
+#include "training/accelerator.h"
 #include "training/checkpoint/manifest.h"
 #include "training/job_checks.h"
 
@@ -58,6 +59,7 @@ void check_idle_settings(const Run& run, Console& console) {
 
 Run assemble(Settings& settings, decltype(load_data) get_data, Console& console) {
   RunConfig& config = settings.config;
+  if (get_data != no_data) choose_accelerator(config.trainer);
   config.absent.check();
   std::optional<hf::Pretrained> base;
   check_base(config);

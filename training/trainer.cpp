@@ -243,11 +243,13 @@ Ending train(Run run, const TrainOptions& options, Console& console) {
   run.budget = Budget(run.config.trainer, run.data, start.step, start.samples);
   describe_run(run, console);
   if (shared.resumed) console.line("resuming from " + shared.resumed->folder());
+  if (run.config.trainer.gpus != nullptr && !each_rank_has_a_gpu(run.config, run.job))
+    console.line("note: ranks share a GPU, so their messages pass through the host, which is slow");
   if (run.job.leads()) shared.reporter = std::make_unique<Reporter>(paths, run, start.step, console);
 
   const int threads = threads_per_rank(run.config, run.job);
   const auto rank = [&](const RankContext& context) {
-    if (run.job.is_alone())
+    if (run.job.is_alone() && run.config.trainer.gpus == nullptr)
       keep_to_own_cores(context.groups.world().rank(), run.config.layout.ranks(), threads);
     Progress progress;
     try {

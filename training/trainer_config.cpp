@@ -35,7 +35,7 @@ void TrainerConfig::declare(const config::Section& root) {
   const config::Section trainer = root.section("trainer");
   trainer.choice("accelerator", accelerator,
                  {{"auto", Accelerator::Auto}, {"cpu", Accelerator::Cpu}, {"gpu", Accelerator::Gpu}},
-                 "What to compute on. This version has no GPU backend.");
+                 "What to compute on. auto: the GPUs, if there are any.");
   trainer.key("threads", threads, "Threads for each rank. Default: the cores, shared among the ranks.")
       .at_least(1)
       .below(4097);
@@ -96,10 +96,6 @@ void TrainerConfig::declare(const config::Section& root) {
 }
 
 void TrainerConfig::resolve(int data_ranks, int stages) {
-  if (accelerator == Accelerator::Gpu) {
-    conflict({"trainer.accelerator"},
-             "this version of braid has no GPU backend; set trainer.accelerator=cpu");
-  }
   if (max_steps == 0 || max_tokens == 0 || (max_epochs <= 0 && max_epochs != -1)) {
     conflict({"trainer.max_steps", "trainer.max_epochs", "trainer.max_tokens"},
              "a limit must be above 0, or -1 to unset it");
@@ -108,7 +104,8 @@ void TrainerConfig::resolve(int data_ranks, int stages) {
     conflict({"trainer.val_check_interval"},
              "the interval must be above 0; trainer.limit_val_batches=0 turns validation off");
   }
-  if (precision == Precision::Auto) precision = cpu_has_bf16() ? Precision::BFloat16 : Precision::Float32;
+  const bool has_bf16 = gpus != nullptr || accelerator == Accelerator::Gpu || cpu_has_bf16();
+  if (precision == Precision::Auto) precision = has_bf16 ? Precision::BFloat16 : Precision::Float32;
   if (global_batch_size == 0) global_batch_size = kDefaultGlobalBatch;
   if (micro_batch_size == 0)
     micro_batch_size = choose_micro_batch(ceil_div(global_batch_size, data_ranks), sequence_length, stages);

@@ -7,6 +7,8 @@
 
 namespace braid {
 
+class GpuModule;
+
 enum class Precision { Auto, Float32, BFloat16, Float16 };
 enum class RecomputeMode { None, Selective, Full };
 
@@ -17,6 +19,8 @@ struct TrainerConfig {
   enum class Accelerator { Auto, Cpu, Gpu };
 
   Accelerator accelerator = Accelerator::Auto;
+  const GpuModule* gpus = nullptr;  // set by choose_accelerator, if the run is to use them
+  std::string why_no_gpu;           // and if it would have
   std::optional<int> threads;
   double timeout_s = 600;
 

@@ -12,7 +12,8 @@ namespace braid {
 namespace {
 
 // The same model, data and precision, with nothing that divides, moves or repeats the work.
-RunConfig on_one_rank(RunConfig config) {
+RunConfig on_one_rank(RunConfig config, bool on_cpu) {
+  if (on_cpu) config.trainer.gpus = nullptr;
   config.layout = {};
   config.gradients = {};
   config.trainer.threads = cpu_cores();  // the layout's ranks are waiting meanwhile
@@ -26,7 +27,10 @@ RunConfig on_one_rank(RunConfig config) {
 class Verifier {
  public:
   Verifier(const Run& run, const VerifyOptions& options, Console& console)
-      : run_(run), options_(options), console_(console), single_(on_one_rank(run.config)) {
+      : run_(run),
+        options_(options),
+        console_(console),
+        single_(on_one_rank(run.config, options.against_cpu)) {
     if (!run.job.leads()) return;
     launch(single_, [&](const RankContext& context) {
       const auto model = options.model(single_, context.groups);

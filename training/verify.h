@@ -10,7 +10,8 @@ namespace braid {
 struct VerifyOptions {
   int64_t steps = 3;
   std::function<std::unique_ptr<Module>(const RunConfig&, const RankGroups&)> model = make_model;
-  RankHooks hooks;  // for the layout's ranks; the single rank runs plain
+  bool against_cpu = false;  // the one rank, also if the layout is on GPUs
+  RankHooks hooks;           // for the layout's ranks; the single rank runs plain
 };
 
 // Trains a few steps in the layout, and repeats each on one rank from the same weights. Compares the initial

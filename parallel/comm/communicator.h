@@ -32,7 +32,8 @@ class [[nodiscard]] Transfer {
 };
 
 // All ranks of a group start its collectives in the same order, and the messages from one rank to another are
-// matched in order. Sums are formed in fp32 and in rank order, and every rank gets the same bits.
+// matched in order. Sums are formed in fp32 and, but for NCCL's of fp32 values, in rank order. Every rank
+// gets the same bits.
 class Communicator : Pinned {
  public:
   virtual ~Communicator() = default;

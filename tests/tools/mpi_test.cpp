@@ -93,6 +93,13 @@ TEST_F(Mpi, VerifiesEvaluatesStopsAndGoesOnInAnyLayout) {
   EXPECT_EQ(parse_json(out.substr(out.rfind('{')), "")["val_loss"], metric("run", "val_loss").back());
 }
 
+TEST_F(Mpi, TheDoctorTestsTheCpuAndEachTransport) {
+  const Outcome outcome = on(3, "doctor");
+  EXPECT_EQ(outcome.status, 0) << outcome.out;
+  EXPECT_TRUE(mentions(outcome.out, {"ok      the CPU's operations", "ok      transfers between threads",
+                                     "GPU     none: ", "over MPI, between 3"}));
+}
+
 TEST_F(Mpi, CatchesRanksThatDifferAtTheStart) {
   EXPECT_TRUE(says_once(on(3, "train run.yaml trainer.devices=2"), 2, {"3 processes", "2 x 1"}));
   EXPECT_TRUE(says_once(on(3, "train run.yaml --stpes"), 2, {"--stpes"}));

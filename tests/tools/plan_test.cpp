@@ -118,7 +118,7 @@ TEST_F(Plan, TakesAModelsConfigAlone) {
             whole["ranks"][0]["bytes_at_peak"]["gradients"]);
   EXPECT_TRUE(
       is_refused("plan model trainer.devices=3 model.tensor_model_parallel_size=3", {"3 tensor ranks"}));
-  folder.write("open.yaml", "model: {restore_from_path: model, data: {train_ds: {file_names: '???'}}}");
+  folder.write("open.yaml", "model: {restore_from_path: model, data: {train_ds: {file_names: \"???\"}}}");
   EXPECT_EQ(planned("open.yaml trainer.precision=bf16"), whole);
   EXPECT_TRUE(is_refused(
       "plan model/config.json model.peft.peft_scheme=prompt model.peft.prompt_tuning.virtual_tokens=256",

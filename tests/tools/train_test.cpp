@@ -160,7 +160,7 @@ TEST_F(Train, RefusesWhatCannotRunBeforeWritingAnything) {
   EXPECT_TRUE(refused("model.data.splits_string=90/10", {"90,10,0"}));
   EXPECT_TRUE(refused("model.fsdp=true model.fsdp_sharding_strategy=hybrid", {"use full"}));
   EXPECT_TRUE(refused("trainer.num_nodes=2", {"need a launcher", "mpirun -np 2"}));
-  EXPECT_TRUE(refused("trainer.accelerator=gpu", {"no GPU backend"}));
+  EXPECT_TRUE(refused("trainer.accelerator=gpu", {"no GPU can be used"}));
   EXPECT_TRUE(is_refused("train absent.yaml", {"absent.yaml"}));
   EXPECT_TRUE(is_refused("trian tiny.yaml", {"nearest is 'train'"}));
   EXPECT_TRUE(is_refused("train", {"CONFIG"}));

@@ -33,6 +33,13 @@ class Command {
   bool takes_config = false;   // its help then lists the config keys
   Job* processes = nullptr;    // a command that has ranks joins them, so that a failure is reported once
   bool stopped_early = false;  // set by `run`, if its work is left for another launch to finish
+
+ protected:
+  // Returns where to print: nowhere, on any process but the leader.
+  std::FILE* take_part_in(const Job& job) const {
+    *processes = job;
+    return job.leads() ? stdout : nullptr;
+  }
 };
 
 // A command of the form `braid NAME CONFIG [key=value ...]`.
@@ -42,12 +49,6 @@ class ConfigCommand : public Command {
     takes_config = true;
     arguments = {{"CONFIG", &config_path_, "A YAML file", true},
                  {"OVERRIDES", &overrides_, "key=value, +key=value, ++key=value or ~key"}};
-  }
-
-  // Returns where to print: nowhere, on any process but the leader.
-  std::FILE* join_job() {
-    *processes = Job::join_launched();
-    return processes->leads() ? stdout : nullptr;
   }
 
   std::string config_path_;
@@ -61,6 +62,7 @@ std::unique_ptr<Command> eval_command();
 std::unique_ptr<Command> generate_command();
 std::unique_ptr<Command> export_command();
 std::unique_ptr<Command> preprocess_command();
+std::unique_ptr<Command> doctor_command();
 std::unique_ptr<Command> keys_command();
 
 }  // namespace braid::cli

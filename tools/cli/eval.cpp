@@ -2,6 +2,7 @@
 
 #include "megatron_core/io/json.h"
 #include "tools/cli/command.h"
+#include "training/accelerator.h"
 #include "training/evaluate.h"
 
 namespace braid::cli {
@@ -15,7 +16,7 @@ class Eval final : public ConfigCommand {
   }
 
   void run() override {
-    Console console(join_job());
+    Console console(take_part_in(join_or_start_job(config_path_, overrides_)));
     const Evaluation result =
         evaluate_saved_model(prepare_run(config_path_, overrides_, console, *processes), console);
     Json report{{"val_loss", result.loss},

@@ -35,8 +35,9 @@ void add_argument(CLI::App& parser, const Argument& argument) {
 }
 
 int run(int argc, char** argv, Job& job) {
-  const std::array commands{train_command(),    verify_command(), plan_command(),       eval_command(),
-                            generate_command(), export_command(), preprocess_command(), keys_command()};
+  const std::array commands{train_command(),      verify_command(),   plan_command(),
+                            eval_command(),       generate_command(), export_command(),
+                            preprocess_command(), doctor_command(),   keys_command()};
   CLI::App parser("braid trains language models with tensor, sequence, pipeline and data parallelism.",
                   "braid");
   parser.set_version_flag("--version", "braid " BRAID_VERSION);

@@ -1,6 +1,7 @@
 #include <csignal>
 
 #include "tools/cli/command.h"
+#include "training/accelerator.h"
 #include "training/trainer.h"
 
 namespace braid::cli {
@@ -32,7 +33,7 @@ class Train final : public ConfigCommand {
 
   void run() override {
     const TrainOptions options{.stop = &stop_requested};
-    Console console(join_job());
+    Console console(take_part_in(join_or_start_job(config_path_, overrides_)));
     Run prepared = prepare_run(config_path_, overrides_, console, *processes);
     catch_stop_signals();
     stopped_early = train(std::move(prepared), options, console) == Ending::Stopped;

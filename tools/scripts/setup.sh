@@ -15,7 +15,7 @@ build_packages=(
 # libcurl's development packages conflict with each other, and any of them will do.
 [[ -x /usr/bin/curl-config ]] || build_packages+=(libcurl4-openssl-dev)
 # shellcheck disable=SC2034 # for the scripts that source this one
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev libboost-context-dev)
 
 # install_packages NAME...: installs those that are missing. Without dpkg, CMake reports what it cannot find.
 install_packages() {
@@ -43,12 +43,27 @@ install_packages() {
     "${missing[@]}" >&2
 }
 
+has_cuda_toolkit() { command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]; }
+
+# Prints the folder with cuDNN's frontend headers, which NVIDIA ships as a Python package. Without pip, or without a
+# network, it prints nothing, and the CUDA module has only its blocked attention.
+cudnn_frontend() {
+  local version=1.35.1
+  local folder=$cache/cudnn-frontend-$version
+  if [[ ! -d $folder/include ]] && python3 -m pip --version >/dev/null 2>&1; then
+    echo "installing nvidia-cudnn-frontend into $folder" >&2
+    python3 -m pip install -q --no-deps --retries 0 --target "$folder" "nvidia-cudnn-frontend==$version" >&2 || true
+  fi
+  [[ ! -d $folder/include ]] || echo "$folder/include"
+}
+
 # configure FOLDER [-DNAME=VALUE...]: runs CMake, unless the folder has these settings already.
 configure() {
   local folder=$root/$1 setting generator=() stale=
   shift
   local settings=("$@")
   [[ ${CI:-} != true ]] || settings+=(-DBRAID_WERROR=ON)
+  if has_cuda_toolkit; then settings+=("-DBRAID_CUDNN_FRONTEND=$(cudnn_frontend)"); fi
   [[ -f $folder/build.ninja || -f $folder/Makefile ]] || stale=yes
   for setting in "${settings[@]}"; do
     setting=${setting#-D}

@@ -149,6 +149,11 @@ Link::~Link() = default;
 
 int Link::size() const { return static_cast<int>(places_.size()); }
 
+int Link::rank_on_host() const {
+  return static_cast<int>(
+      std::ranges::count(places_.begin(), places_.begin() + rank_, places_[rank_].host, &Place::host));
+}
+
 int Link::ranks_on_same_cores() const {
   const Place& own = places_[rank_];
   return static_cast<int>(std::ranges::count_if(places_, [&](const Place& place) {

@@ -48,6 +48,7 @@ class Link : Pinned {
 
   int rank() const { return rank_; }
   int size() const;
+  int rank_on_host() const;
   // With this one.
   int ranks_on_same_cores() const;
   void set_timeout(double seconds) { timeout_s_ = seconds; }

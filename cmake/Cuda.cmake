@@ -1,0 +1,70 @@
+# libbraid_cuda.so, where CUDA 12 or newer and NCCL are found. The target `braid_all` is the program with it.
+
+add_custom_target(braid_all DEPENDS braid)
+if(NOT BRAID_CUDA)
+  return()
+endif()
+find_package(CUDAToolkit 12 QUIET)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+  return()
+elseif(NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
+  message(WARNING "The CUDA toolkit is here and NCCL is not, so the CUDA module is not built")
+  return()
+endif()
+
+set(backend ${PROJECT_SOURCE_DIR}/megatron_core/backend/cuda)
+set(BRAID_CUDA_KERNELS ${backend}/elementwise.cu ${backend}/rows.cu ${backend}/softmax.cu ${backend}/update.cu)
+
+add_library(cuda_headers INTERFACE)
+target_include_directories(cuda_headers INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR} ${RANDOM123_INCLUDE_DIR})
+target_link_libraries(cuda_headers INTERFACE fmt::fmt)
+
+# All but the kernels and cuDNN. The tests link the same objects to their stand-in for a GPU.
+add_library(cuda_host OBJECT
+  ${backend}/attention.cpp
+  ${backend}/blocked_attention.cpp
+  ${backend}/cuda_backend.cpp
+  ${backend}/matmul.cpp
+  ${backend}/queue.cpp
+  parallel/comm/nccl/nccl_transport.cpp
+  parallel/comm/nccl/watchdog.cpp
+  parallel/gpu/cuda_module.cpp
+)
+set_target_properties(cuda_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(cuda_host PUBLIC cuda_headers)
+if(BRAID_SANITIZE)
+  return()
+endif()
+
+# nvcc is called directly, since older versions of CMake cannot ask it for C++20. A spilled register is a warning.
+set(nvcc_options -std=c++20 -O2 --extended-lambda --expt-relaxed-constexpr -Xcompiler=-fPIC -Xptxas=--warn-on-spills
+  -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90
+  $<$<BOOL:${BRAID_WERROR}>:--Werror=all-warnings>)
+foreach(kernel ${BRAID_CUDA_KERNELS})
+  cmake_path(GET kernel STEM name)
+  set(object ${PROJECT_BINARY_DIR}/cuda_${name}.o)
+  add_custom_command(OUTPUT ${object} DEPENDS ${kernel} DEPFILE ${object}.d COMMAND_EXPAND_LISTS COMMENT "Building CUDA object ${name}"
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} ${nvcc_options} -I${PROJECT_SOURCE_DIR}
+            -MD -MF ${object}.d -c ${kernel} -o ${object})
+  list(APPEND kernel_objects ${object})
+endforeach()
+
+add_library(braid_cuda MODULE ${kernel_objects})
+set_target_properties(braid_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(braid_cuda PRIVATE cuda_host CUDA::cudart CUDA::cublasLt ${NCCL_LIBRARY})
+add_dependencies(braid_all braid_cuda)
+
+find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(CUDNN_LIBRARY AND EXISTS ${BRAID_CUDNN_FRONTEND}/cudnn_frontend.h)
+  target_sources(braid_cuda PRIVATE ${backend}/fused_attention_cudnn.cpp)
+  # It only builds plans, and optimizing NVIDIA's headers takes minutes.
+  set_source_files_properties(${backend}/fused_attention_cudnn.cpp PROPERTIES COMPILE_OPTIONS -O0
+    COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
+  target_include_directories(braid_cuda SYSTEM PRIVATE ${BRAID_CUDNN_FRONTEND})
+  target_link_libraries(braid_cuda PRIVATE ${CUDNN_LIBRARY} CUDA::nvrtc)
+else()
+  target_sources(braid_cuda PRIVATE ${backend}/fused_attention_absent.cpp)
+endif()

@@ -1,0 +1,142 @@
+#include "megatron_core/backend/cuda/blocked_attention.h"
+
+#include <cmath>
+
+#include "megatron_core/backend/cuda/kernels.h"
+
+namespace braid::cuda {
+namespace {
+
+constexpr int64_t kQueryBlock = 256;
+constexpr int64_t kStripAlignment = 8;
+
+// A block of a segment's queries, in one query head for each key head. Each product is a batch over those.
+class QueryBlock {
+ public:
+  QueryBlock(const op::Attention& op, Matmul& matmul, Range segment, Range rows, int64_t member)
+      : op_(op),
+        matmul_(matmul),
+        segment_(segment),
+        rows_(rows),
+        member_(member),
+        keys_{segment.begin, rows.end + op.key.rows() - op.query.rows()},
+        heads_(op.key.columns() / op.head_size),
+        group_(op.query.columns() / op.key.columns()) {}
+
+  float scale() const { return 1 / std::sqrt(static_cast<float>(op_.head_size)); }
+
+  // Room for the softmax and, if asked, its backward pass; with the scores filled in.
+  ScoreStrip score(Queue& queue, bool backward) const {
+    const int64_t rows = heads_ * rows_.size();
+    const int64_t stride = round_up(keys_.size(), kStripAlignment);
+    const Tensor room =
+        queue.scratch(Queue::Scratch::Strips, DType::Float32, (backward ? 4 : 2) * rows, stride);
+    const auto strip = [&](int64_t number, DType dtype) {
+      const Tensor whole({std::shared_ptr<std::byte>(), room.address(number * rows)}, dtype, rows, stride);
+      return whole.slice_columns({0, keys_.size()});
+    };
+    ScoreStrip strips{.scores = strip(0, DType::Float32),
+                      .probabilities = strip(1, op_.query.dtype()),
+                      .queries = rows_.size(),
+                      .first_visible = keys_.size() - rows_.size() + 1,
+                      .dropout = op_.dropout,
+                      .first_query = rows_.begin - segment_.begin,
+                      .head_step = group_};
+    if (backward) {
+      strips.probability_gradient = strip(2, DType::Float32);
+      strips.score_gradient = strip(3, op_.query.dtype());
+    }
+    strips.dropout.first += member_;
+    if (op_.dropout.probability > 0)
+      strips.dropout.coordinates = op_.dropout.coordinates.slice_rows(segment_);
+    against_keys(op_.query, op_.key, strips.scores, scale());
+    return strips;
+  }
+
+  // strip[query, key] = factor * by_query[query] . by_key[key]
+  void against_keys(const Tensor& by_query, const Tensor& by_key, const Tensor& strip, float factor) const {
+    matmul_.run({.a = queries_of(by_query),
+                 .b = keys_of(by_key),
+                 .out = first_of(strip),
+                 .transpose_b = true,
+                 .scale = factor},
+                {heads_, query_step(), op_.head_size, step_of(strip)});
+  }
+  // by_query[query] = factor * the sum over keys of strip[query, key] by_key[key]
+  void over_keys(const Tensor& strip, const Tensor& by_key, const Tensor& by_query, float factor) const {
+    matmul_.run({.a = first_of(strip), .b = keys_of(by_key), .out = queries_of(by_query), .scale = factor},
+                {heads_, step_of(strip), op_.head_size, query_step()});
+  }
+  // sums[head, key] += factor * the sum over queries of strip[query, key] by_query[query]
+  void onto_keys(const Tensor& strip, const Tensor& by_query, const Tensor& sums, float factor) const {
+    matmul_.run({.a = first_of(strip),
+                 .b = queries_of(by_query),
+                 .out = keys_of(sums),
+                 .transpose_a = true,
+                 .accumulate = true,
+                 .scale = factor},
+                {heads_, step_of(strip), query_step(), op_.head_size});
+  }
+
+ private:
+  Tensor queries_of(const Tensor& tensor) const {
+    return tensor.slice_rows(rows_).slice_columns(Range{0, op_.head_size}.shifted(member_ * op_.head_size));
+  }
+  Tensor keys_of(const Tensor& tensor) const {
+    return tensor.slice_rows(keys_).slice_columns({0, op_.head_size});
+  }
+  Tensor first_of(const Tensor& strip) const { return strip.slice_rows({0, rows_.size()}); }
+  int64_t query_step() const { return group_ * op_.head_size; }
+  int64_t step_of(const Tensor& strip) const { return rows_.size() * strip.stride(); }
+
+  const op::Attention& op_;
+  Matmul& matmul_;
+  Range segment_, rows_;
+  int64_t member_;  // among the query heads that share a key head
+  Range keys_;
+  int64_t heads_, group_;
+};
+
+// The last block of a segment comes first, so that the scratch memory grows at once.
+template <class Body>
+void for_query_blocks(const op::Attention& op, Matmul& matmul, Body body) {
+  for (size_t i = 1; i < op.segment_offsets.size(); ++i) {
+    const Range segment{op.segment_offsets[i - 1], op.segment_offsets[i]};
+    for (int64_t block = ceil_div(segment.size(), kQueryBlock) - 1; block >= 0; --block) {
+      for (int64_t member = 0; member < op.query.columns() / op.key.columns(); ++member)
+        body(QueryBlock(op, matmul, segment,
+                        block_at(segment.begin + block * kQueryBlock, kQueryBlock, segment.end), member));
+    }
+  }
+}
+
+}  // namespace
+
+void run_blocked(Queue& queue, Matmul& matmul, const op::Attention& op) {
+  for_query_blocks(op, matmul, [&](const QueryBlock& block) {
+    const ScoreStrip strips = block.score(queue, false);
+    run(queue, strips);
+    block.over_keys(strips.probabilities, op.value, op.out, 1);
+  });
+}
+
+void run_blocked(Queue& queue, Matmul& matmul, const op::AttentionBackward& op) {
+  const op::Attention& forward = op.forward;
+  const int64_t rows = forward.key.rows();
+  const Tensor sums = queue.scratch(Queue::Scratch::Sums, DType::Float32, 2 * rows, forward.key.columns());
+  const Tensor key_sums = sums.slice_rows({0, rows});
+  const Tensor value_sums = sums.slice_rows({rows, 2 * rows});
+  run(queue, op::Fill{.out = sums});
+  for_query_blocks(forward, matmul, [&](const QueryBlock& block) {
+    const ScoreStrip strips = block.score(queue, true);
+    block.against_keys(op.out_gradient, forward.value, strips.probability_gradient, 1);
+    run(queue, strips);
+    block.onto_keys(strips.probabilities, op.out_gradient, value_sums, 1);
+    block.onto_keys(strips.score_gradient, forward.query, key_sums, block.scale());
+    block.over_keys(strips.score_gradient, forward.key, op.query_gradient, block.scale());
+  });
+  run(queue, op::Copy{.in = key_sums, .out = op.key_gradient});
+  run(queue, op::Copy{.in = value_sums, .out = op.value_gradient});
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,72 @@
+#include "megatron_core/backend/cuda/cuda_backend.h"
+
+#include <fmt/core.h>
+
+#include <cstring>
+
+#include "megatron_core/support/memory.h"
+
+namespace braid::cuda {
+namespace {
+
+constexpr int64_t kStagingBytes = int64_t{32} << 20;
+
+}  // namespace
+
+CudaBackend::CudaBackend(const FusedMaker& make_fused)
+    : attention_(*this, queue_, matmul_, make_fused(queue_)) {
+  void* staging = nullptr;
+  check(cudaMallocHost(&staging, kStagingBytes), "cudaMallocHost");
+  staging_.reset(staging);
+}
+
+std::byte* CudaBackend::reserve(int64_t bytes) {
+  void* segment = nullptr;
+  const cudaError_t code = cudaMalloc(&segment, bytes);
+  if (size_t free = 0, total = 0;
+      code == cudaErrorMemoryAllocation && cudaMemGetInfo(&free, &total) == cudaSuccess)
+    throw OutOfMemory(fmt::format("{} MB of the GPU's {} MB are free", free >> 20, total >> 20));
+  check(code, "cudaMalloc");
+  return static_cast<std::byte*>(segment);
+}
+
+void CudaBackend::unreserve(std::byte* segment, int64_t /*bytes*/) noexcept { cudaFree(segment); }
+
+std::byte* CudaBackend::stage(int64_t bytes) {
+  if (staged_ + bytes > kStagingBytes) synchronize();
+  std::byte* room = static_cast<std::byte*>(staging_.get()) + staged_;
+  staged_ += round_up(bytes, 16);
+  return room;
+}
+
+void CudaBackend::read(const Tensor& tensor, void* host) {
+  if (tensor.bytes() == 0) synchronize();
+  for (int64_t first = 0; first < tensor.bytes(); first += kStagingBytes) {
+    const int64_t bytes = block_at(first, kStagingBytes, tensor.bytes()).size();
+    std::byte* room = stage(bytes);
+    check(cudaMemcpyAsync(room, tensor.flat().address() + first, bytes, cudaMemcpyDeviceToHost,
+                          queue_.stream()),
+          "cudaMemcpyAsync");
+    synchronize();
+    std::memcpy(static_cast<std::byte*>(host) + first, room, bytes);
+  }
+}
+
+void CudaBackend::write(const void* host, const Tensor& tensor) {
+  for (int64_t first = 0; first < tensor.bytes(); first += kStagingBytes) {
+    const int64_t bytes = block_at(first, kStagingBytes, tensor.bytes()).size();
+    std::byte* room = stage(bytes);
+    std::memcpy(room, static_cast<const std::byte*>(host) + first, bytes);
+    check(cudaMemcpyAsync(tensor.flat().address() + first, room, bytes, cudaMemcpyHostToDevice,
+                          queue_.stream()),
+          "cudaMemcpyAsync");
+  }
+}
+
+// A device calls this as it is destroyed, perhaps because of an error that CUDA would now report again.
+void CudaBackend::synchronize() {
+  if (std::uncaught_exceptions() == 0) queue_.synchronize();
+  staged_ = 0;
+}
+
+}  // namespace braid::cuda

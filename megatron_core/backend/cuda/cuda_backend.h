@@ -1,0 +1,42 @@
+// The backend for NVIDIA GPUs. All of its work goes on one stream, and the host waits only to read.
+#pragma once
+
+#include "megatron_core/backend/cuda/attention.h"
+#include "megatron_core/backend/cuda/kernels.h"
+#include "megatron_core/backend/uniform_backend.h"
+
+namespace braid::cuda {
+
+// Create it on the thread that will use it, after cudaSetDevice.
+class CudaBackend final : public UniformBackend<CudaBackend> {
+ public:
+  using FusedMaker = std::function<std::unique_ptr<FusedAttention>(Queue&)>;
+
+  explicit CudaBackend(const FusedMaker& make_fused = make_fused_attention);
+
+  Queue& queue() { return queue_; }
+  Attention& attention() { return attention_; }
+
+  std::byte* reserve(int64_t bytes) override;
+  void unreserve(std::byte* segment, int64_t bytes) noexcept override;
+  void read(const Tensor& tensor, void* host) override;
+  void write(const void* host, const Tensor& tensor) override;
+  void synchronize() override;
+
+  void submit(const op::Gemm& op) { matmul_.run(op); }
+  void submit(const op::Attention& op) { attention_.run(op); }
+  void submit(const op::AttentionBackward& op) { attention_.run(op); }
+  void submit(const auto& op) { cuda::run(queue_, op); }
+
+ private:
+  std::byte* stage(int64_t bytes);
+
+  // Copies pass through page-locked memory, since CUDA may wait for the stream before it copies any other.
+  std::unique_ptr<void, cudaError_t (*)(void*)> staging_{nullptr, cudaFreeHost};
+  int64_t staged_ = 0;  // bytes that queued copies may still use
+  Queue queue_{Queue::Priority::Computation};
+  Matmul matmul_{queue_};
+  Attention attention_;
+};
+
+}  // namespace braid::cuda

@@ -1,0 +1,52 @@
+// The bits of fill_dropout_mask, for kernels.
+#pragma once
+
+#include <Random123/philox.h>
+
+#include "megatron_core/backend/cuda/device_code.h"
+
+namespace braid::cuda {
+
+class MaskView {
+ public:
+  explicit MaskView(const op::DropoutMask& mask)
+      : coordinates_(mask.coordinates),
+        key_(mask.key.bits),
+        threshold_(static_cast<uint64_t>(static_cast<double>(mask.probability) * 0x1p32)),
+        factor_(1 / (1 - mask.probability)) {}
+
+  BRAID_DEVICE bool drops() const { return threshold_ > 0; }
+  // Where in its sample a row of the batch is.
+  BRAID_DEVICE int32_t place_of(int64_t row) const { return coordinates_.at<int32_t>(row, 1); }
+
+  // The factors for a row of the batch, from that logical column on.
+  BRAID_DEVICE Pack factors(int64_t row, int64_t head, int64_t first_column) const {
+    Pack pack;
+    uint4 words{};
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      const int64_t column = first_column + i;
+      if (i == 0 || column % 4 == 0)
+        words = philox({low(column / 4), low(place_of(row)), low(head), low(coordinates_.at<int32_t>(row))});
+      const uint32_t word =
+          column % 4 < 2 ? (column % 2 == 0 ? words.x : words.y) : (column % 2 == 0 ? words.z : words.w);
+      pack.at[i] = word >= threshold_ ? factor_ : 0;
+    }
+    return pack;
+  }
+
+ private:
+  BRAID_DEVICE static uint32_t low(uint64_t value) { return static_cast<uint32_t>(value); }
+
+  BRAID_DEVICE uint4 philox(uint4 counter) const {
+    const r123::Philox4x32::ctr_type words =
+        r123::Philox4x32()({{counter.x, counter.y, counter.z, counter.w}}, {{low(key_), low(key_ >> 32)}});
+    return {words.v[0], words.v[1], words.v[2], words.v[3]};
+  }
+
+  View coordinates_;
+  uint64_t key_, threshold_;
+  float factor_;
+};
+
+}  // namespace braid::cuda

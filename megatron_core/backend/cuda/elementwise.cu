@@ -1,0 +1,144 @@
+#include "megatron_core/backend/cuda/dropout_mask.h"
+
+namespace braid::cuda {
+namespace {
+
+// Contiguous tensors of one shape, flat buckets above all, are worked on as one long row.
+template <class... Others>
+void flatten_if_possible(Tensor& first, Others&... others) {
+  if (!(first.contiguous() && ... && (others.contiguous() && others.size() == first.size()))) return;
+  first = as_row(first);
+  ((others = as_row(others)), ...);
+}
+
+struct Activated {
+  float value, slope;
+};
+
+BRAID_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
+BRAID_DEVICE Activated activated(ActivationKind kind, float x) {
+  if (kind == ActivationKind::Relu) return {x < 0 ? 0 : x, x > 0 ? 1.F : 0};
+  if (kind == ActivationKind::Tanh) return {tanhf(x), 1 - tanhf(x) * tanhf(x)};
+  if (kind == ActivationKind::Gelu) {
+    const float gate = 0.5F * erfcf(-0.70710678F * x);
+    return {x * gate, gate + x * 0.39894228F * expf(-0.5F * x * x)};
+  }
+  // GELU's (1 + tanh(u)) / 2 is sigmoid(2u), so the others are all a sigmoid of a cubic.
+  const float linear = kind == ActivationKind::GeluTanh ? 2 * 0.79788456F : 1;
+  const float cubic = kind == ActivationKind::GeluTanh ? linear * 0.044715F : 0;
+  const float gate = sigmoid(x * (linear + cubic * x * x));
+  const float slope = (gate - gate * gate) * (linear + 3 * cubic * x * x);
+  return kind == ActivationKind::Sigmoid ? Activated{gate, slope} : Activated{x * gate, gate + x * slope};
+}
+
+}  // namespace
+
+void run(Queue& queue, const op::Fill& op) {
+  Tensor tensor = op.out;
+  flatten_if_possible(tensor);
+  const View out(tensor);
+  const float value = op.value;
+  for_places(queue, tensor.rows(), tensor.columns(),
+             [=] __device__(Place place) { out.store(place, each([&] { return value; })); });
+}
+
+void run(Queue& queue, const op::Copy& op) {
+  op::Copy flat = op;
+  flatten_if_possible(flat.out, flat.in);
+  const View in(flat.in), out(flat.out);
+  const float scale = op.scale;
+  for_places(queue, flat.out.rows(), flat.out.columns(), [=] __device__(Place place) {
+    out.store(place, each([&](float x) { return scale * x; }, in.load(place)));
+  });
+}
+
+void run(Queue& queue, const op::Add& op) {
+  op::Add flat = op;
+  flatten_if_possible(flat.out, flat.a, flat.b);
+  const View a(flat.a), b(flat.b), out(flat.out);
+  const float factor = op.b_factor;
+  for_places(queue, flat.out.rows(), flat.out.columns(), [=] __device__(Place place) {
+    out.store(place, each([&](float x, float y) { return x + factor * y; }, a.load(place), b.load(place)));
+  });
+}
+
+void run(Queue& queue, const op::Multiply& op) {
+  op::Multiply flat = op;
+  flatten_if_possible(flat.out, flat.a, flat.b);
+  const View a(flat.a), b(flat.b), out(flat.out);
+  for_places(queue, flat.out.rows(), flat.out.columns(),
+             [=] __device__(Place place) { out.store(place, each(Times(), a.load(place), b.load(place))); });
+}
+
+void run(Queue& queue, const op::InverseRoot& op) {
+  const View values(as_row(op.values));
+  for_places(queue, 1, op.values.size(), [=] __device__(Place place) {
+    values.store(place, each([](float x) { return x == 0 ? 0 : 1 / sqrtf(x); }, values.load(place)));
+  });
+}
+
+void run(Queue& queue, const op::Activation& op) {
+  const View in(op.in), out(op.out);
+  const ActivationKind kind = op.kind;
+  const int64_t up = op.in.columns() - op.out.columns();  // where those columns start, if it is gated
+  for_places(queue, op.out.rows(), op.out.columns(), [=] __device__(Place place) {
+    const Pack values = each([&](float x) { return activated(kind, x).value; }, in.load(place));
+    out.store(place, up > 0 ? each(Times(), values, in.load(place.shifted(up))) : values);
+  });
+}
+
+void run(Queue& queue, const op::ActivationBackward& op) {
+  const View in(op.in), out_gradient(op.out_gradient), in_gradient(op.in_gradient);
+  const ActivationKind kind = op.kind;
+  const int64_t up = op.in.columns() - op.out_gradient.columns();
+  for_places(queue, op.in.rows(), op.out_gradient.columns(), [=] __device__(Place place) {
+    const Pack x = in.load(place);
+    const Pack gradient = out_gradient.load(place);
+    const Pack sloped =
+        each([&](float value, float g) { return activated(kind, value).slope * g; }, x, gradient);
+    if (up == 0) return in_gradient.store(place, sloped);
+    in_gradient.store(place, each(Times(), sloped, in.load(place.shifted(up))));
+    in_gradient.store(
+        place.shifted(up),
+        each([&](float value, float g) { return activated(kind, value).value * g; }, x, gradient));
+  });
+}
+
+// The thread of a pair's first feature writes both. A place must not straddle the halves of a head.
+void run(Queue& queue, const op::Rotate& op) {
+  const View in(op.in), out(op.out), table(op.table), positions(op.positions);
+  const int64_t pairs = op.table.columns() / 2;
+  const int64_t head_size = op.head_size;
+  const int64_t turned = op.heads * head_size;
+  const float direction = op.inverse ? -1 : 1;
+  for_places(
+      queue, op.in.rows(), op.in.columns(),
+      [=] __device__(Place place) {
+        const int64_t feature = place.column % head_size;
+        if (place.column >= turned || feature >= 2 * pairs) return out.store(place, in.load(place));
+        if (feature >= pairs) return;
+        const Place angles{positions.at<int32_t>(place.row), feature, place.count};
+        const Pack x = in.load(place), y = in.load(place.shifted(pairs));
+        const Pack cosines = table.load(angles), sines = table.load(angles.shifted(pairs));
+        const auto turn = [&](float sign, const Pack& own, const Pack& other) {
+          return each(
+              [&](float a, float b, float cosine, float sine) { return a * cosine + sign * b * sine; }, own,
+              other, cosines, sines);
+        };
+        out.store(place, turn(-direction, x, y));
+        out.store(place.shifted(pairs), turn(direction, y, x));
+      },
+      pairs % kPack == 0 && head_size % kPack == 0 ? kPack : 1);
+}
+
+void run(Queue& queue, const op::Dropout& op) {
+  const View in(op.in), out(op.out);
+  const MaskView mask(op.mask);
+  const int64_t first = op.mask.first;
+  for_places(queue, op.in.rows(), op.in.columns(), [=] __device__(Place place) {
+    out.store(place, each(Times(), in.load(place), mask.factors(place.row, 0, first + place.column)));
+  });
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,54 @@
+// The operations that braid's own kernels do. Each is queued, and has not run when the call returns.
+#pragma once
+
+#include "megatron_core/backend/cuda/queue.h"
+#include "megatron_core/backend/operations.h"
+
+namespace braid::cuda {
+
+// elementwise.cu
+void run(Queue& queue, const op::Fill& op);
+void run(Queue& queue, const op::Copy& op);
+void run(Queue& queue, const op::Add& op);
+void run(Queue& queue, const op::Multiply& op);
+void run(Queue& queue, const op::InverseRoot& op);
+void run(Queue& queue, const op::Activation& op);
+void run(Queue& queue, const op::ActivationBackward& op);
+void run(Queue& queue, const op::Rotate& op);
+void run(Queue& queue, const op::Dropout& op);
+
+// rows.cu
+void run(Queue& queue, const op::SumRows& op);
+void run(Queue& queue, const op::RowSquares& op);
+void run(Queue& queue, const op::GatherRows& op);
+void run(Queue& queue, const op::ScatterRows& op);
+void run(Queue& queue, const op::Norm& op);
+void run(Queue& queue, const op::NormBackward& op);
+// out = the rows of `terms`, added in fp32 and in order, and rounded once.
+void sum_in_order(Queue& queue, const Tensor& terms, const Tensor& out);
+
+// softmax.cu
+void run(Queue& queue, const op::LogitStatistics& op);
+void run(Queue& queue, const op::CrossEntropy& op);
+
+// Attention's scores for a block of queries, in each of some heads. Strips are [heads * queries, keys].
+struct ScoreStrip {
+  Tensor scores;         // fp32
+  Tensor probabilities;  // receives their softmax after dropout, and zeros for the keys that a query does not
+                         // see
+  // For the backward pass: the probabilities' gradient in fp32, and room for that of the scores.
+  Tensor probability_gradient, score_gradient;
+  int64_t queries = 0;
+  int64_t first_visible = 0;  // how many keys the first query sees
+  op::DropoutMask dropout;    // with the segment's coordinates, and as `first` the first of these heads
+  int64_t first_query = 0;    // in the segment
+  int64_t head_step = 1;
+};
+void run(Queue& queue, const ScoreStrip& strip);
+
+// update.cu
+void run(Queue& queue, const op::SumOfSquares& op);
+void run(Queue& queue, const op::AdamW& op);
+void run(Queue& queue, const op::Sgd& op);
+
+}  // namespace braid::cuda

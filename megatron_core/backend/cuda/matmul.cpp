@@ -1,0 +1,162 @@
+#include "megatron_core/backend/cuda/matmul.h"
+
+#include <cublasLt.h>
+
+#include <map>
+#include <optional>
+
+#include "megatron_core/backend/cuda/kernels.h"
+#include "megatron_core/support/error.h"
+
+namespace braid::cuda {
+namespace {
+
+constexpr uint64_t kWorkspaceBytes = uint64_t{32} << 20;  // what NVIDIA recommends for Hopper
+constexpr size_t kMostPlans = 4096;  // batches of varying length would otherwise fill the cache for ever
+
+void check(cublasStatus_t status, const char* call) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail("{} reports: {}", call, cublasLtGetStatusString(status));
+}
+
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
+
+template <class Handle, class Attribute, class Value>
+void set(cublasStatus_t (*setter)(Handle, Attribute, const void*, size_t), const Owned<Handle>& handle,
+         Attribute attribute, const Value& value) {
+  check(setter(handle.get(), attribute, static_cast<const void*>(&value), sizeof value),
+        "setting an attribute of cuBLASLt");
+}
+
+// In bytes, of every matrix of the batch, up to the 256 that any algorithm is content with.
+uint32_t alignment_of(const Tensor& tensor, int64_t batch_stride = 0) {
+  const uintptr_t bits =
+      reinterpret_cast<uintptr_t>(tensor.address()) | (batch_stride * size_of(tensor.dtype())) | 256;
+  return static_cast<uint32_t>(bits & -bits);
+}
+
+// cuBLASLt's matrices are column-major, so it sees each of ours transposed.
+Owned<cublasLtMatrixLayout_t> layout_of(const Tensor& tensor, int64_t count, int64_t batch_stride) {
+  const cudaDataType type = tensor.dtype() == DType::Float32    ? CUDA_R_32F
+                            : tensor.dtype() == DType::BFloat16 ? CUDA_R_16BF
+                                                                : CUDA_R_16F;
+  cublasLtMatrixLayout_t created = nullptr;
+  check(cublasLtMatrixLayoutCreate(&created, type, tensor.columns(), tensor.rows(), tensor.stride()),
+        "cublasLtMatrixLayoutCreate");
+  Owned<cublasLtMatrixLayout_t> layout(created, cublasLtMatrixLayoutDestroy);
+  if (count == 1) return layout;
+  set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+      static_cast<int32_t>(count));
+  set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, batch_stride);
+  return layout;
+}
+
+// It computes the transpose of our product, so our `b` is its A, and our `a` its B.
+struct Plan {
+  Owned<cublasLtMatmulDesc_t> description;
+  Owned<cublasLtMatrixLayout_t> a, b, out;
+  std::optional<cublasLtMatmulAlgo_t> algorithm;
+
+  void set_bias(const Tensor& bias) const {
+    set(cublasLtMatmulDescSetAttribute, description, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+        static_cast<const void*>(bias.address()));
+  }
+};
+
+}  // namespace
+
+class Matmul::Library : Pinned {
+ public:
+  Library() { check(cublasLtCreate(&handle_), "cublasLtCreate"); }
+  ~Library() { cublasLtDestroy(handle_); }
+
+  // Returns false if cuBLASLt has no algorithm for it.
+  bool run(Queue& queue, const op::Gemm& op, const Batch& batch) {
+    const Plan& plan = plan_for(op, batch);
+    if (!plan.algorithm) return false;
+    if (op.bias) plan.set_bias(op.bias);
+    const float beta = op.accumulate ? 1 : 0;
+    const Tensor workspace =
+        queue.scratch(Queue::Scratch::Library, DType::Float32, kWorkspaceBytes / sizeof(float));
+    check(cublasLtMatmul(handle_, plan.description.get(), &op.scale, op.b.address(), plan.b.get(),
+                         op.a.address(), plan.a.get(), &beta, op.out.address(), plan.out.get(),
+                         op.out.address(), plan.out.get(), &*plan.algorithm, workspace.address(),
+                         kWorkspaceBytes, queue.stream()),
+          "cublasLtMatmul");
+    return true;
+  }
+
+ private:
+  const Plan& plan_for(const op::Gemm& op, const Batch& batch) {
+    std::vector<int64_t> key{op.transpose_a, op.transpose_b, batch.count, batch.a, batch.b, batch.out};
+    for (const Tensor* tensor : {&op.a, &op.b, &op.out, &op.bias})
+      key.insert(key.end(), {tensor->rows(), tensor->columns(), tensor->stride(),
+                             static_cast<int64_t>(tensor->dtype()), alignment_of(*tensor)});
+    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+    if (plans_.size() == kMostPlans) plans_.clear();
+    return plans_.emplace(std::move(key), create(op, batch)).first->second;
+  }
+
+  Plan create(const op::Gemm& op, const Batch& batch) const {
+    cublasLtMatmulDesc_t description = nullptr;
+    check(cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F), "cublasLtMatmulDescCreate");
+    Plan plan{{description, cublasLtMatmulDescDestroy},
+              layout_of(op.a, batch.count, batch.a),
+              layout_of(op.b, batch.count, batch.b),
+              layout_of(op.out, batch.count, batch.out)};
+    const auto describe = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
+      set(cublasLtMatmulDescSetAttribute, plan.description, attribute, value);
+    };
+    describe(CUBLASLT_MATMUL_DESC_TRANSA, op.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
+    describe(CUBLASLT_MATMUL_DESC_TRANSB, op.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
+    if (op.bias) {
+      describe(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+      plan.set_bias(op.bias);  // the choice of algorithm looks at its alignment
+    }
+
+    cublasLtMatmulPreference_t created = nullptr;
+    check(cublasLtMatmulPreferenceCreate(&created), "cublasLtMatmulPreferenceCreate");
+    const Owned<cublasLtMatmulPreference_t> preference(created, cublasLtMatmulPreferenceDestroy);
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+    // The other ways of splitting a sum would keep its parts in a 16-bit result's type.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(op.b, batch.b));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(op.a, batch.a));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(op.out, batch.out));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(op.out, batch.out));
+
+    cublasLtMatmulHeuristicResult_t result{};
+    int found = 0;
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(handle_, description, plan.b.get(), plan.a.get(), plan.out.get(),
+                                       plan.out.get(), created, 1, &result, &found);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return plan;
+    check(status, "cublasLtMatmulAlgoGetHeuristic");
+    if (found > 0) plan.algorithm = result.algo;
+    return plan;
+  }
+
+  cublasLtHandle_t handle_ = nullptr;
+  std::map<std::vector<int64_t>, Plan> plans_;
+};
+
+Matmul::Matmul(Queue& queue) : queue_(queue), library_(std::make_unique<Library>()) {}
+
+Matmul::~Matmul() = default;
+
+// The epilogue takes only a bias of the result's type, and not with every alignment.
+void Matmul::run(const op::Gemm& op, const Batch& batch) {
+  if (op.bias && op.bias.dtype() == op.out.dtype() && library_->run(queue_, op, batch)) return;
+  op::Gemm plain = op;
+  plain.bias = {};
+  if (!library_->run(queue_, plain, batch))
+    fail("cuBLASLt has no algorithm for {} times {} into {}", op.a.describe(), op.b.describe(),
+         op.out.describe());
+  if (op.bias)
+    cuda::run(queue_, op::Add{.a = op.out, .b = op.bias.reshape(1, op.bias.size()), .out = op.out});
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,127 @@
+// The two softmaxes: over the vocabulary, and over attention's keys.
+#include "megatron_core/backend/cuda/dropout_mask.h"
+
+namespace braid::cuda {
+
+enum Statistic { kMaximum, kSum, kLabelLogit };
+
+struct RowStatistics {
+  float maximum = -INFINITY;
+  float sum = 0;  // of exp(value - maximum)
+  float label_logit = 0;
+};
+
+// For all of the `Threads` that share the row.
+template <int Threads>
+BRAID_DEVICE RowStatistics statistics_of(const View& values, int64_t row, int64_t columns) {
+  const auto over_all = [](auto combine, float value) {
+    if constexpr (Threads == kWarp) {
+      return over_warp(combine, value);
+    } else {
+      return over_block(combine, value);
+    }
+  };
+  RowStatistics own;
+  walk(Threads, row, columns,
+       [&](Place place) { own.maximum = fold(Most(), own.maximum, values.load(place), place.count); });
+  const float maximum = over_all(Most(), own.maximum);
+  walk(Threads, row, columns, [&](Place place) {
+    own.sum +=
+        fold(Plus(), 0, each([&](float x) { return expf(x - maximum); }, values.load(place)), place.count);
+  });
+  return {maximum, over_all(Plus(), own.sum)};
+}
+
+// The statistics of a whole row, from those of its shards.
+struct ShardStatistics {
+  View statistics;
+  int64_t rows, all_rows;
+
+  BRAID_DEVICE RowStatistics of(int64_t row) const {
+    RowStatistics whole;
+    for (int64_t at = row; at < all_rows; at += rows)
+      whole.maximum = fmaxf(whole.maximum, statistics.at<float>(at, kMaximum));
+    for (int64_t at = row; at < all_rows; at += rows) {
+      whole.sum += statistics.at<float>(at, kSum) * expf(statistics.at<float>(at, kMaximum) - whole.maximum);
+      whole.label_logit += statistics.at<float>(at, kLabelLogit);
+    }
+    return whole;
+  }
+};
+
+void run(Queue& queue, const op::LogitStatistics& op) {
+  const View logits(op.shard.logits), labels(op.shard.labels), statistics(op.statistics);
+  const int64_t columns = op.shard.logits.columns(), first = op.shard.first_token;
+  for_blocks(queue, op.shard.logits.rows(), [=] __device__(int64_t row) {
+    const RowStatistics shard = statistics_of<kBlock>(logits, row, columns);
+    if (threadIdx.x != 0) return;
+    const int64_t label = labels.at<int32_t>(row) - first;
+    statistics.at<float>(row, kMaximum) = shard.maximum;
+    statistics.at<float>(row, kSum) = shard.sum;
+    statistics.at<float>(row, kLabelLogit) = 0 <= label && label < columns ? logits.at<float>(row, label) : 0;
+  });
+}
+
+void run(Queue& queue, const op::CrossEntropy& op) {
+  const View logits(op.shard.logits), labels(op.shard.labels), loss(op.loss), gradient(op.gradient);
+  const ShardStatistics shards{View(op.statistics), op.shard.logits.rows(), op.statistics.rows()};
+  const int64_t first = op.shard.first_token;
+  const float scale = op.gradient_scale;
+  for_blocks(queue, 1, [=] __device__(int64_t /*block*/) {
+    float sum = 0;
+    for (int64_t row = threadIdx.x; row < shards.rows; row += kBlock) {
+      const RowStatistics whole = shards.of(row);
+      sum += whole.maximum - whole.label_logit + logf(whole.sum);
+    }
+    sum = over_block(Plus(), sum);
+    if (threadIdx.x == 0) loss.at<float>(0) += sum;
+  });
+  for_places(queue, op.gradient.rows(), op.gradient.columns(), [=] __device__(Place place) {
+    const RowStatistics whole = shards.of(place.row);
+    const float factor = scale / whole.sum;
+    int64_t to_label = labels.at<int32_t>(place.row) - first - place.column;
+    gradient.store(
+        place, each([&](float x) { return factor * expf(x - whole.maximum) - (to_label-- == 0 ? scale : 0); },
+                    logits.load(place)));
+  });
+}
+
+// A warp takes each query of each head. The backward pass finds the softmax's statistics again.
+void run(Queue& queue, const ScoreStrip& strip) {
+  const View scores(strip.scores), probabilities(strip.probabilities);
+  const View probability_gradient(strip.probability_gradient), score_gradient(strip.score_gradient);
+  const MaskView mask(strip.dropout);
+  const int64_t queries = strip.queries, keys = strip.scores.columns(), first_visible = strip.first_visible;
+  const int64_t first_query = strip.first_query, first_head = strip.dropout.first,
+                head_step = strip.head_step;
+  for_warps(queue, strip.scores.rows(), [=] __device__(int64_t row) {
+    const int64_t query = row % queries, head = first_head + row / queries * head_step;
+    const int64_t visible = first_visible + query;
+    const RowStatistics softmax = statistics_of<kWarp>(scores, row, visible);
+    const auto probability = [&](Place place) {
+      int64_t left = visible - place.column;
+      return each([&](float x) { return left-- > 0 ? expf(x - softmax.maximum) / softmax.sum : 0; },
+                  scores.load(place));
+    };
+    const auto dropped = [&](Place place, const Pack& pack) {
+      return mask.drops() ? each(Times(), pack,
+                                 mask.factors(first_query + query, head, mask.place_of(0) + place.column))
+                          : pack;
+    };
+    float expected = 0;
+    walk(kWarp, row, keys, [&](Place place) {
+      const Pack kept = dropped(place, probability(place));
+      probabilities.store(place, kept);
+      if (score_gradient)
+        expected = fold(Plus(), expected, each(Times(), kept, probability_gradient.load(place)), place.count);
+    });
+    if (!score_gradient) return;
+    expected = over_warp(Plus(), expected);
+    walk(kWarp, row, keys, [&](Place place) {
+      score_gradient.store(place, each([&](float p, float g) { return p * (g - expected); },
+                                       probability(place), dropped(place, probability_gradient.load(place))));
+    });
+  });
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,272 @@
+#include "parallel/comm/nccl/nccl_transport.h"
+
+#include <nccl.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <set>
+
+#include "megatron_core/backend/cuda/kernels.h"
+#include "megatron_core/support/error.h"
+#include "parallel/comm/checked_communicator.h"
+#include "parallel/comm/nccl/watchdog.h"
+
+namespace braid::nccl {
+namespace {
+
+using cuda::Event;
+using cuda::Queue;
+using Call = CheckedCommunicator::Call;
+
+void check(ncclResult_t result, const char* call) {
+  if (result != ncclSuccess)
+    fail("{} reports: {}. {}", call, ncclGetErrorString(result), ncclGetLastError(nullptr));
+}
+
+// NCCL runs a communicator's operations one after another, so each has one stream.
+struct Lane {
+  ncclComm_t communicator = nullptr;
+  Queue queue{Queue::Priority::Traffic};
+
+  void send(const Tensor& tensor, int peer) const {
+    check(ncclSend(tensor.address(), tensor.bytes(), ncclUint8, peer, communicator, queue.stream()),
+          "ncclSend");
+  }
+  void receive(const Tensor& tensor, int peer) const {
+    check(ncclRecv(tensor.address(), tensor.bytes(), ncclUint8, peer, communicator, queue.stream()),
+          "ncclRecv");
+  }
+};
+
+// A receive that waits must not hold up a send. So a message takes its sender's lane, and neighbours on a
+// ring never share one; an odd ring needs a third for that. The last lane is for collectives.
+constexpr int kMessageLanes = 3;
+using Lanes = std::array<Lane*, kMessageLanes + 1>;
+
+int lane_of(int sender, int size) { return sender == size - 1 && size % 2 == 1 ? 2 : sender % 2; }
+
+// What all of a rank's groups share.
+struct Traffic {
+  Queue& computation;
+  Watchdog watchdog;
+  // A receive's kernel would wait on the GPU for as long as the peer takes, and the peer may need this rank's
+  // next work. Anything in that work which waits for an idle GPU, as loading a kernel can, would then wait
+  // for ever. So a receive is held back until it is awaited. The host runs ahead of the GPU, so it still
+  // starts early.
+  std::deque<std::function<void()>> held_back;
+  int64_t launched = 0;
+
+  void launch_up_to(int64_t count) {
+    for (; launched < count && !held_back.empty(); ++launched, held_back.pop_front()) held_back.front()();
+  }
+};
+
+class NcclTransfer final : public Transfer::State {
+ public:
+  // It needs that many receives to have been launched.
+  NcclTransfer(Traffic& traffic, int64_t receives, std::shared_ptr<Event> end, Call call)
+      : traffic_(traffic), receives_(receives), end_(std::move(end)), call_(std::move(call)) {}
+
+  void wait() override {
+    traffic_.launch_up_to(receives_);
+    traffic_.computation.await(*end_);
+  }
+
+ private:
+  Traffic& traffic_;
+  int64_t receives_;
+  std::shared_ptr<Event> end_;
+  Call call_;
+};
+
+class NcclCommunicator final : public CheckedCommunicator {
+ public:
+  NcclCommunicator(const std::string& name, const std::vector<int>& members, int own, const Lanes& lanes,
+                   Traffic& traffic)
+      : CheckedCommunicator(name, members, own),
+        name_(name),
+        members_(members),
+        lanes_(lanes),
+        traffic_(traffic) {
+    for (int lane = 0; lane < kMessageLanes; ++lane) {
+      if (lanes_[lane] != nullptr) connect_neighbours(lane);
+    }
+  }
+
+ private:
+  // The first message between two ranks holds each host until the other has come, which a pipeline's order
+  // does not allow for.
+  void connect_neighbours(int number) const {
+    Lane& lane = *lanes_[number];
+    const Tensor room = lane.queue.scratch(Queue::Scratch::Sums, DType::Float32, 3);
+    int64_t used = 0;
+    check(ncclGroupStart(), "ncclGroupStart");
+    for (const int peer : std::set{(rank() + 1) % size(), (rank() + size() - 1) % size()}) {
+      if (lane_of(rank(), size()) == number) lane.send(room.slice_rows({0, 1}), peer);
+      if (++used; lane_of(peer, size()) == number) lane.receive(room.slice_rows({used, used + 1}), peer);
+    }
+    check(ncclGroupEnd(), "ncclGroupEnd");
+    lane.queue.synchronize();
+  }
+
+  Transfer start(const Call& call) override {
+    if (size() == 1 && call.in.address() != call.out.address()) copy(call.in, call.out, traffic_.computation);
+    if (size() == 1 || call.elements() == 0) return Transfer(nullptr);
+    Lane* lane = call.exchange == Exchange::Message ? lanes_[lane_of(call.in ? rank() : call.peer, size())]
+                                                    : lanes_.back();
+    require(lane != nullptr, "the {} group was not set up for messages", name_);
+    const auto ready = std::make_shared<Event>();
+    const auto end = std::make_shared<Event>();
+    traffic_.computation.record(*ready);
+    const auto launch = [=, this] {
+      lane->queue.await(*ready);
+      enqueue(call, *lane);
+      lane->queue.record(*end);
+      traffic_.watchdog.add(end, description_of(call));
+    };
+    call.in ? launch() : traffic_.held_back.push_back(launch);
+    const int64_t receives = call.in ? 0 : traffic_.launched + std::ssize(traffic_.held_back);
+    return Transfer(std::make_unique<NcclTransfer>(traffic_, receives, end, call));
+  }
+
+  std::function<std::string()> description_of(const Call& call) const {
+    return [name = name_, exchange = call.exchange, dtype = call.dtype(), elements = call.elements(),
+            peer = call.peer < 0 ? -1 : members_[call.peer]] {
+      return fmt::format("{}{} in the {} group", describe_transfer(exchange, dtype, elements),
+                         peer < 0 ? "" : fmt::format(" with rank {}", peer), name);
+    };
+  }
+
+  static void copy(const Tensor& from, const Tensor& to, const Queue& queue) {
+    if (from.size() == 0) return;
+    cuda::check(
+        cudaMemcpyAsync(to.address(), from.address(), from.bytes(), cudaMemcpyDeviceToDevice, queue.stream()),
+        "cudaMemcpyAsync");
+  }
+
+  void enqueue(const Call& call, Lane& lane) const {
+    void* const in = call.in.address();
+    void* const out = call.out.address();
+    cudaStream_t stream = lane.queue.stream();
+    if (call.exchange == Exchange::Message)
+      return call.in ? lane.send(call.in, call.peer) : lane.receive(call.out, call.peer);
+    if (call.exchange == Exchange::AllGather)
+      return check(ncclAllGather(in, out, call.in.bytes(), ncclUint8, lane.communicator, stream),
+                   "ncclAllGather");
+    if (call.dtype() != DType::Float32) return sum_narrow(call, lane);
+    if (call.exchange == Exchange::AllReduce)
+      return check(ncclAllReduce(in, out, call.in.size(), ncclFloat32, ncclSum, lane.communicator, stream),
+                   "ncclAllReduce");
+    check(ncclReduceScatter(in, out, call.out.size(), ncclFloat32, ncclSum, lane.communicator, stream),
+          "ncclReduceScatter");
+  }
+
+  // NCCL would round a 16-bit sum at every hop. Here each rank receives all terms of its part, and rounds
+  // once. That moves the same number of bytes.
+  void sum_narrow(const Call& call, Lane& lane) const {
+    const auto part = [&](int member) {
+      return call.in.flat().slice_rows(even_part(call.in.size(), size(), member));
+    };
+    const Tensor own = part(rank());
+    const Tensor terms = lane.queue.scratch(Queue::Scratch::Sums, call.dtype(), size(), own.size());
+    const auto term = [&](int member) { return terms.slice_rows({member, member + 1}); };
+    copy(own, term(rank()), lane.queue);
+    with_each_other(lane, part, term);
+    cuda::sum_in_order(lane.queue, terms, call.exchange == Exchange::AllReduce ? own : call.out);
+    if (call.exchange == Exchange::AllReduce)
+      with_each_other(lane, [&](int /*member*/) -> const Tensor& { return own; }, part);
+  }
+
+  template <class Outgoing, class Incoming>
+  void with_each_other(const Lane& lane, Outgoing outgoing, Incoming incoming) const {
+    check(ncclGroupStart(), "ncclGroupStart");
+    for (int member = 0; member < size(); ++member) {
+      if (member == rank()) continue;
+      if (outgoing(member).size() > 0) lane.send(outgoing(member), member);
+      if (incoming(member).size() > 0) lane.receive(incoming(member), member);
+    }
+    check(ncclGroupEnd(), "ncclGroupEnd");
+  }
+
+  std::string name_;
+  std::vector<int> members_;
+  Lanes lanes_;
+  Traffic& traffic_;
+};
+
+class NcclTransport final : public Transport {
+ public:
+  NcclTransport(Queue& computation, const GpuPeers& peers)
+      : peers_(peers), traffic_{computation, {peers.rank, peers.timeout_s}} {
+    ncclUniqueId id{};
+    const std::string bytes = peers.lead([&] {
+      check(ncclGetUniqueId(&id), "ncclGetUniqueId");
+      return std::string(id.internal, sizeof id.internal);
+    });
+    std::memcpy(id.internal, bytes.data(), sizeof id.internal);
+    check(ncclCommInitRank(&world_, peers.size, id, peers.rank), "ncclCommInitRank");
+    computation.set_watcher([this](double waited) { watch(waited); });
+  }
+
+  // After a failure, kernels may be waiting for ranks that will never come, and only an abort ends them.
+  ~NcclTransport() override {
+    traffic_.computation.set_watcher(nullptr);
+    const bool is_failing = std::uncaught_exceptions() > 0;
+    const auto close = is_failing ? ncclCommAbort : ncclCommDestroy;
+    if (is_failing) ncclGroupStart();
+    for (const Lane& lane : lanes_) close(lane.communicator);
+    close(world_);
+    if (is_failing) ncclGroupEnd();
+  }
+
+  int rank() const override { return peers_.rank; }
+  int size() const override { return peers_.size; }
+
+  // All ranks of the world take part in each split, also those that have no use for it.
+  std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) override {
+    const auto place = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
+    const bool has_messages = std::ranges::count(peers_.groups_without_messages, name) == 0;
+    Lanes lanes{};
+    for (int number = has_messages ? 0 : kMessageLanes; number < std::ssize(lanes); ++number) {
+      const bool is_needed = ranks.size() > 1 && (number != 2 || ranks.size() % 2 == 1);
+      ncclComm_t communicator = nullptr;
+      check(ncclCommSplit(world_, is_needed ? ranks.front() : NCCL_SPLIT_NOCOLOR, place, &communicator,
+                          nullptr),
+            "ncclCommSplit");
+      if (!is_needed) continue;
+      lanes[number] = &lanes_.emplace_back();
+      lanes[number]->communicator = communicator;
+    }
+    return std::make_unique<NcclCommunicator>(name, ranks, rank(), lanes, traffic_);
+  }
+
+ private:
+  // While the host waits for the GPU, which may be waiting for a peer's send to end.
+  void watch(double waited) {
+    if (waited > 0) traffic_.launch_up_to(INT64_MAX);
+    const std::optional<std::string> oldest = traffic_.watchdog.oldest();
+    if (!oldest) return;
+    for (const Lane& lane : lanes_) {
+      ncclResult_t state = ncclSuccess;
+      check(ncclCommGetAsyncError(lane.communicator, &state), "ncclCommGetAsyncError");
+      if (state != ncclSuccess && state != ncclInProgress)
+        fail("NCCL reports during {}: {}. {}", *oldest, ncclGetErrorString(state),
+             ncclGetLastError(lane.communicator));
+    }
+    if (waited >= peers_.timeout_s) fail("{}", traffic_.watchdog.complaint(*oldest));
+  }
+
+  GpuPeers peers_;
+  ncclComm_t world_ = nullptr;
+  std::deque<Lane> lanes_;
+  Traffic traffic_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_transport(Queue& computation, const GpuPeers& peers) {
+  return std::make_unique<NcclTransport>(computation, peers);
+}
+
+}  // namespace braid::nccl

@@ -1,0 +1,82 @@
+#include "parallel/comm/staged_transport.h"
+
+#include "megatron_core/backend/cpu/cpu_backend.h"
+#include "megatron_core/backend/device.h"
+#include "parallel/comm/checked_communicator.h"
+
+namespace braid {
+namespace {
+
+using Call = CheckedCommunicator::Call;
+
+class StagedTransfer final : public Transfer::State {
+ public:
+  StagedTransfer(Communicator& on_host, Device& host, Backend& backend, const Call& call)
+      : backend_(backend), out_(call.out) {
+    const Tensor in = call.in ? host.empty_like(call.in) : Tensor();
+    if (in) backend.read(call.in, in.address());
+    if (out_) host_out_ = call.exchange == Exchange::AllReduce ? in : host.empty_like(out_);
+    switch (call.exchange) {
+      case Exchange::AllReduce: inner_ = on_host.all_reduce(in); break;
+      case Exchange::ReduceScatter: inner_ = on_host.reduce_scatter(in, host_out_); break;
+      case Exchange::AllGather: inner_ = on_host.all_gather(in, host_out_); break;
+      case Exchange::Message:
+        inner_ = in ? on_host.send(in, call.peer) : on_host.receive(host_out_, call.peer);
+        break;
+    }
+  }
+
+  void wait() override {
+    inner_.wait();
+    if (out_) backend_.write(host_out_.address(), out_);
+  }
+
+ private:
+  Backend& backend_;
+  Tensor out_, host_out_;
+  Transfer inner_{nullptr};
+};
+
+class StagedCommunicator final : public CheckedCommunicator {
+ public:
+  StagedCommunicator(Transport& on_host, const std::string& name, const std::vector<int>& ranks, Device& host,
+                     Backend& backend)
+      : CheckedCommunicator(name, ranks, on_host.rank()),
+        on_host_(on_host.join(name, ranks)),
+        host_(host),
+        backend_(backend) {}
+
+ private:
+  Transfer start(const Call& call) override {
+    if (size() == 1 && call.in.address() == call.out.address()) return Transfer(nullptr);
+    return Transfer(std::make_unique<StagedTransfer>(*on_host_, host_, backend_, call));
+  }
+
+  std::unique_ptr<Communicator> on_host_;
+  Device& host_;
+  Backend& backend_;
+};
+
+class StagedTransport final : public Transport {
+ public:
+  StagedTransport(Transport& on_host, Backend& backend) : on_host_(on_host), backend_(backend) {}
+
+  int rank() const override { return on_host_.rank(); }
+  int size() const override { return on_host_.size(); }
+  std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) override {
+    return std::make_unique<StagedCommunicator>(on_host_, name, ranks, host_, backend_);
+  }
+
+ private:
+  Transport& on_host_;
+  Backend& backend_;
+  Device host_{make_cpu_backend()};
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_staged_transport(Transport& on_host, Backend& backend) {
+  return std::make_unique<StagedTransport>(on_host, backend);
+}
+
+}  // namespace braid

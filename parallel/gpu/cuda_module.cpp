@@ -1,0 +1,62 @@
+#include <cublasLt.h>
+#include <nccl.h>
+
+#include "megatron_core/backend/cuda/cuda_backend.h"
+#include "megatron_core/support/error.h"
+#include "parallel/comm/nccl/nccl_transport.h"
+
+namespace braid {
+namespace {
+
+class CudaModule final : public GpuModule {
+ public:
+  std::vector<GpuInfo> gpus() const override {
+    int count = 0;
+    cuda::check(cudaGetDeviceCount(&count), "CUDA");
+    if (count == 0) fail("CUDA finds no GPU");
+    std::vector<GpuInfo> gpus;
+    for (int gpu = 0; gpu < count; ++gpu) {
+      cudaDeviceProp properties{};
+      cuda::check(cudaGetDeviceProperties(&properties, gpu), "cudaGetDeviceProperties");
+      if (properties.major < 8)
+        fail("{} has compute capability {}.{}, and braid needs 8.0", properties.name, properties.major,
+             properties.minor);
+      gpus.push_back({properties.name,
+                      {properties.uuid.bytes, sizeof properties.uuid.bytes},
+                      static_cast<int64_t>(properties.totalGlobalMem)});
+    }
+    return gpus;
+  }
+
+  std::string library_versions() const override {
+    int driver = 0;
+    int runtime = 0;
+    int nccl = 0;
+    cudaDriverGetVersion(&driver);
+    cudaRuntimeGetVersion(&runtime);
+    ncclGetVersion(&nccl);
+    return fmt::format("CUDA driver {}, runtime {}, cuBLASLt {}, NCCL {}", driver, runtime,
+                       cublasLtGetVersion(), nccl);
+  }
+
+  std::unique_ptr<Backend> make_backend(int gpu) const override {
+    cuda::check(cudaSetDevice(gpu), "cudaSetDevice");
+    return std::make_unique<cuda::CudaBackend>();
+  }
+
+  std::unique_ptr<Transport> make_transport(Backend& backend, const GpuPeers& peers) const override {
+    return nccl::make_transport(dynamic_cast<cuda::CudaBackend&>(backend).queue(), peers);
+  }
+
+  std::string why_not_fused(Backend& backend, DType dtype, int64_t head_size, int64_t group) const override {
+    return dynamic_cast<cuda::CudaBackend&>(backend).attention().why_not_fused({dtype, head_size, group});
+  }
+};
+
+}  // namespace
+}  // namespace braid
+
+const braid::GpuModule* braid_gpu_module() {
+  static const braid::CudaModule module;
+  return &module;
+}

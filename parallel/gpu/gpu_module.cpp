@@ -1,0 +1,39 @@
+#include "parallel/gpu/gpu_module.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "megatron_core/io/file.h"
+#include "megatron_core/support/text.h"
+
+namespace braid {
+
+GpuSearch find_gpus() {
+  const std::optional<std::string> named = environment_variable("BRAID_CUDA_MODULE");
+  // The driver is looked for first, since the module's libraries take a while to load.
+  if (!named && dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) return {.why_not = "there is no NVIDIA driver"};
+  std::error_code ignored;
+  const std::string path = named.value_or(
+      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("libbraid_cuda.so"));
+  if (!path_exists(path))
+    return {.why_not = path + " is missing; it is built where the CUDA toolkit is found"};
+
+  // A kernel that is loaded at its first use can wait for a running transfer, and that for the kernel; so can
+  // two streams that share a hardware queue.
+  setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  void* library = dlopen(path.c_str(), RTLD_NOW);
+  void* entry = library != nullptr ? dlsym(library, "braid_gpu_module") : nullptr;
+  if (entry == nullptr) return {.why_not = dlerror()};
+  const GpuModule* module = reinterpret_cast<decltype(&braid_gpu_module)>(entry)();
+  try {
+    module->gpus();
+  } catch (const std::runtime_error& error) {
+    return {.why_not = error.what()};
+  }
+  return {module};
+}
+
+}  // namespace braid

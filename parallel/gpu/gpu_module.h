@@ -1,0 +1,56 @@
+// All that braid asks of GPUs. It lives in a library that is loaded on demand, so one build runs with or
+// without them.
+#pragma once
+
+#include <functional>
+
+#include "megatron_core/backend/backend.h"
+#include "parallel/comm/communicator.h"
+
+namespace braid {
+
+struct GpuInfo {
+  std::string name;
+  std::string identity;  // differs between any two GPUs, on any hosts
+  int64_t bytes = 0;
+};
+
+struct GpuPeers {
+  int rank = 0;
+  int size = 1;
+  double timeout_s = 600;
+  // Runs its argument on rank 0, and gives every rank the result.
+  std::function<std::string(const std::function<std::string()>&)> lead;
+  std::vector<std::string> groups_without_messages;  // they then need fewer of NCCL's communicators
+};
+
+class GpuModule : Pinned {
+ public:
+  virtual ~GpuModule() = default;
+
+  // Not empty. Throws, with the reason, if there is none that braid can use.
+  virtual std::vector<GpuInfo> gpus() const = 0;
+  virtual std::string library_versions() const = 0;
+
+  // Call it on the thread that will use the backend.
+  virtual std::unique_ptr<Backend> make_backend(int gpu) const = 0;
+  // Each rank must have a GPU of its own. The transport must not outlive `backend`, which is one of this
+  // module's.
+  virtual std::unique_ptr<Transport> make_transport(Backend& backend, const GpuPeers& peers) const = 0;
+  // Empty if that backend uses fused attention for these heads. It finds out by a trial.
+  virtual std::string why_not_fused(Backend& backend, DType dtype, int64_t head_size,
+                                    int64_t group) const = 0;
+};
+
+struct GpuSearch {
+  const GpuModule* module = nullptr;  // it lasts as long as the process
+  std::string why_not;
+};
+
+// Loads libbraid_cuda.so from beside the program, or the file that BRAID_CUDA_MODULE names.
+GpuSearch find_gpus();
+
+}  // namespace braid
+
+// The library's entry point.
+extern "C" const braid::GpuModule* braid_gpu_module();

@@ -1,0 +1,240 @@
+// The NCCL transport and whole runs, on the stand-in for a GPU.
+#include <future>
+
+#include "megatron_core/backend/cuda/cuda_backend.h"
+#include "parallel/comm/nccl/nccl_transport.h"
+#include "parallel/comm/nccl/watchdog.h"
+#include "parallel/comm/staged_transport.h"
+#include "parallel/comm/thread_transport.h"
+#include "tests/gpu/stand_in/stand_in.h"
+#include "tests/parallel/conformance.h"
+#include "tests/support/program.h"
+#include "tests/support/tiny_run.h"
+
+namespace braid::test {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+// Ranks are threads, with a stand-in GPU each and NCCL between them. The hooks serve one launch.
+RankHooks gpu_hooks(double timeout_s = 60) {
+  const auto id = std::make_shared<std::promise<std::string>>();
+  return {
+      .wrap_backend = [](std::unique_ptr<Backend> /*cpu*/) { return std::make_unique<cuda::CudaBackend>(); },
+      .wrap_transport =
+          [id, timeout_s, told = id->get_future().share()](Transport& threads, Device& device) {
+            const auto lead = [&](const std::function<std::string()>& work) {
+              if (threads.rank() == 0) id->set_value(work());
+              return told.get();
+            };
+            return nccl::make_transport(dynamic_cast<cuda::CudaBackend&>(device.backend()).queue(),
+                                        {threads.rank(), threads.size(), timeout_s, lead});
+          }};
+}
+
+void run_with(int ranks, const GroupBody& body, const RankHooks& hooks) {
+  run_on_threads({.ranks = ranks}, [&](Transport& threads) {
+    Device device(std::make_unique<cuda::CudaBackend>());
+    const auto transport = hooks.wrap_transport(threads, device);
+    body(*join_all(*transport), device);
+    device.backend().synchronize();
+  });
+}
+
+void over_nccl(int ranks, const GroupBody& body) { run_with(ranks, body, gpu_hooks()); }
+
+void through_host(int ranks, const GroupBody& body) {
+  run_with(ranks, body, {.wrap_transport = [](Transport& threads, Device& device) {
+             return make_staged_transport(threads, device.backend());
+           }});
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, Transports,
+                         testing::Combine(testing::Values(1, 2, 3, 5),
+                                          testing::Values(std::pair{"Nccl", &over_nccl},
+                                                          std::pair{"Staged", &through_host})),
+                         Transports::name);
+
+// The stand-in's messages are files, and a failure leaves some behind.
+class Gpu : public ProgramTest {
+ protected:
+  Gpu() {
+    setenv("TMPDIR", folder.path().c_str(), 1);
+    folder.write("text.txt", std::string(400, 'a') + read_bytes(source_path("README.md")).substr(0, 600));
+    folder.write("run.yaml",
+                 R"(trainer: {max_steps: 4, val_check_interval: 2, limit_val_batches: 1, timeout_s: 60}
+model: {num_layers: 2, hidden_size: 16, num_attention_heads: 2, encoder_seq_length: 8, global_batch_size: 4, micro_batch_size: 1,
+        hidden_dropout: 0.1, data: {data_prefix: text.txt, splits_string: "90,10"}, optim: {lr: 1e-2}}
+)");
+  }
+  ~Gpu() override {
+    unsetenv("TMPDIR");
+    stand_in::behaviour() = {};
+  }
+
+  static std::string gpus(int count) {
+    return fmt::format("BRAID_CUDA_MODULE='{}' STAND_IN_GPUS={}", BRAID_STAND_IN_MODULE, count);
+  }
+
+  static testing::AssertionResult agrees_with_cpu(const Texts& settings, double timeout_s = 60) {
+    Texts overrides =
+        layout(2, 2, 2, {"model={global_batch_size: 8, micro_batch_size: 2, sequence_parallel: true}"});
+    overrides.insert(overrides.end(), settings.begin(), settings.end());
+    return verifies(overrides, {.steps = 2, .hooks = gpu_hooks(timeout_s)});
+  }
+};
+
+TEST_F(Gpu, TrainsGpt2AsTheCpuDoes) {
+  EXPECT_TRUE(agrees_with_cpu({"model={hidden_dropout: 0.1, attention_dropout: 0.2, ffn_dropout: 0.1}"}));
+  EXPECT_TRUE(agrees_with_cpu(
+      {"trainer.precision=16",
+       "model={native_amp_init_scale: 1024, pipeline_schedule: zero_bubble, optim: {distributed: true}}"}));
+}
+
+TEST_F(Gpu, TrainsLlamaAsTheCpuDoes) {
+  const std::string llama =
+      "model={normalization: rmsnorm, activation: swiglu, position_embedding_type: rope, num_query_groups: "
+      "2, "
+      "bias: false, qk_layernorm: true, share_embeddings_and_output_weights: false, num_layers: 4}";
+  EXPECT_TRUE(agrees_with_cpu({llama, "model={sparse_gradients: true, sequence_parallel: false}"}));
+  EXPECT_TRUE(agrees_with_cpu(
+      {llama, "trainer.precision=bf16", "model={fsdp: true, virtual_pipeline_model_parallel_size: 2}"}));
+}
+
+TEST_F(Gpu, TunesAdaptersAndPromptsAsTheCpuDoes) {
+  EXPECT_TRUE(
+      agrees_with_cpu({"model.peft={peft_scheme: lora, lora_tuning: {target_modules: [all], adapter_dim: 3}}",
+                       "trainer.precision=bf16"}));
+  EXPECT_TRUE(
+      agrees_with_cpu({"model.peft={peft_scheme: lora, lora_tuning: {adapter_dim: 3, use_dora: true, "
+                       "adapter_dropout: 0.1}}"}));
+  EXPECT_TRUE(agrees_with_cpu({"model.peft={peft_scheme: prompt, prompt_tuning: {virtual_tokens: 3}}"}));
+  EXPECT_TRUE(
+      agrees_with_cpu({kTwoTasks, "model={virtual_prompt_style: p-tuning, p_tuning: {encoder_type: lstm}}"}));
+}
+
+TEST_F(Gpu, GoesWrongIfEitherKindOfStreamSkipsItsWaits) {
+  const GroupBody sum = [](Communicator& group, Device& device) {
+    const Tensor values = device.upload(std::vector<float>(5, 1));
+    group.all_reduce(values).wait();
+    if (device.download(values) != std::vector<float>(5, 2)) fail("a wrong sum");
+  };
+  over_nccl(2, sum);
+  for (const bool computation : {false, true}) {
+    stand_in::behaviour() = {.computation_skips_waits = computation, .traffic_skips_waits = !computation};
+    EXPECT_TRUE(fails([&] { over_nccl(2, sum); }, {"a wrong sum"}));
+  }
+}
+
+TEST_F(Gpu, WaitsForTheHostOnceInAStep) {
+  const braid::Run run =
+      tiny_run(layout(2, 2, 2, {"model={fsdp: true, global_batch_size: 4}", "trainer.precision=16"}));
+  const auto rank = [&](Engine& engine, const RankContext& context) {
+    const int64_t before = stand_in::host_synchronizations();
+    engine.train_step(run.training_batch(1, context.groups), 1, 0.01, [] { return Votes(); });
+    EXPECT_EQ(stand_in::host_synchronizations() - before, 1);
+  };
+  with_engines(run, rank, {.hooks = gpu_hooks()});
+}
+
+TEST_F(Gpu, ReportsALateRankAndAnErrorOfNccl) {
+  const auto with_sizes = [](int64_t sent, int64_t received) {
+    return [=] {
+      run_with(
+          2,
+          [=](Communicator& group, Device& device) {
+            if (group.rank() == 0) group.receive(device.empty(DType::Float32, received), 1).wait();
+            if (group.rank() == 1 && sent > 0) group.send(device.zeros(DType::Float32, sent), 0).wait();
+          },
+          gpu_hooks(sent > 0 ? 2 : 0.1));
+    };
+  };
+  EXPECT_TRUE(fails(with_sizes(0, 3),
+                    {"rank 0 waited 0.1 s", "a message of 3 fp32 values with rank 1", "test group"}));
+  EXPECT_TRUE(fails(with_sizes(4, 3), {"NCCL reports during a message of 3", "invalid usage"}));
+}
+
+TEST(GpuWatchdog, EndsAProcessThatIsHeldElsewhereWhileATransferIsStuck) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto hang = [] {
+    nccl::Watchdog watchdog(3, 0.1, 0.1);
+    const cuda::Queue queue(cuda::Queue::Priority::Traffic);
+    const auto end = std::make_shared<cuda::Event>();
+    stand_in::enqueue(queue.stream(), [] { return false; });
+    queue.record(*end);
+    watchdog.add(end, [] { return "a message"; });
+    std::this_thread::sleep_for(std::chrono::seconds(60));
+  };
+  EXPECT_EXIT(hang(), testing::ExitedWithCode(1), "braid: rank 3 waited 0.1 s for a message");
+}
+
+// With a GPU for each rank, braid starts the processes, or mpirun does. With fewer, ranks are threads that
+// share them.
+TEST_F(Gpu, TheProgramTrainsAndResumesInEachWayOfPlacingRanks) {
+  const std::string train =
+      "train run.yaml trainer.precision=32 model.pipeline_model_parallel_size=2 trainer.devices=4 "
+      "model.optim.distributed=true name=";
+  ASSERT_TRUE(succeeds(train + "cpu trainer.accelerator=cpu"));
+  for (const auto& [name, prefix] : {std::pair{"own", gpus(4)},
+                                     {"shared", gpus(1)},
+                                     {"mpi", gpus(4) + " " + mpirun(folder) + " -np 4"},
+                                     {"mpi_shared", gpus(3) + " " + mpirun(folder) + " -np 4"}}) {
+    SCOPED_TRACE(name);
+    EXPECT_EQ(braid(train + name + " trainer.max_time=0", prefix).status, 143);
+    const Outcome outcome = braid(train + name, prefix);
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_TRUE(mentions(
+        outcome.out, {"4 on a stand-in GPU", "attention is blocked, since", "resuming from", "finished"}));
+    EXPECT_EQ(outcome.out.find("ranks share a GPU") != std::string::npos,
+              std::string_view(name).ends_with("shared"));
+    for (const char* field : {"loss", "grad_norm", "val_loss"})
+      EXPECT_NEAR(metric(name, field).back() / metric("cpu", field).back(), 1, 1e-4) << field;
+  }
+  EXPECT_TRUE(mentions(braid("verify run.yaml trainer.devices=2 --against-cpu --steps 1", gpus(2)).out,
+                       {"in bf16", "verified"}));
+}
+
+TEST_F(Gpu, AFailureOfAnyProcessIsPrintedOnceAndEndsAll) {
+  const auto expect_once = [](const Outcome& outcome, int status, const std::string& part) {
+    EXPECT_EQ(outcome.status, status);
+    EXPECT_TRUE(mentions(outcome.err, {part}));
+    EXPECT_EQ(outcome.err.find("braid: "), outcome.err.rfind("braid: ")) << outcome.err;
+  };
+  expect_once(braid("train run.yaml trainer.devices=3", gpus(3)), 2, "3 data ranks");
+  expect_once(braid("train run.yaml trainer.devices=2 model.optim.lr=1e30", gpus(2)), 1, "nan");
+  // The script finds the one child of the braid that it has started.
+  folder.write("strike", R"(signal=$1; shift; "$@" & leader=$!
+until [ -s runs/$signal/metrics.jsonl ]; do sleep 0.05; done
+kill -$signal $(cat /proc/$leader/task/$leader/children); wait $leader)");
+  for (const auto& [signal, message] :
+       {std::pair{"KILL", "rank 1 has died"}, {"STOP", "rank 1 is stopped"}}) {
+    const Outcome outcome = braid(
+        std::string("train run.yaml trainer.devices=2 trainer.max_steps=100000 trainer.timeout_s=3 name=") +
+            signal,
+        gpus(2) + " timeout 100 sh strike " + signal);
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_TRUE(mentions(outcome.err, {message}));
+  }
+}
+
+TEST_F(Gpu, TheDoctorTestsEachGpuAndTransport) {
+  const Outcome outcome = braid("doctor", gpus(2));
+  EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+  EXPECT_TRUE(mentions(outcome.out,
+                       {"ok      the operations of GPU 1", "ok      transfers between ranks that share a GPU",
+                        "ok      transfers between the GPUs of 2 processes"}));
+}
+
+// It shows that the real module links against the program, and against NVIDIA's libraries.
+TEST_F(Gpu, TheRealModuleLoadsAndSaysWhyThereIsNoGpu) {
+  const std::string without =
+      std::string("CUDA_VISIBLE_DEVICES= BRAID_CUDA_MODULE='") + BRAID_REAL_MODULE + "'";
+  const Outcome outcome = braid("train run.yaml trainer.accelerator=gpu", without);
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_TRUE(mentions(outcome.err, {"no GPU can be used: CUDA reports: "}));
+  EXPECT_TRUE(
+      mentions(braid("train run.yaml", without).out, {"on the CPU", "no GPU is used: CUDA reports: "}));
+}
+
+}  // namespace
+}  // namespace braid::test
