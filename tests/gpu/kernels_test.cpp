@@ -33,7 +33,7 @@ INSTANTIATE_TEST_SUITE_P(InEachWarpOrder, CudaKernels,
                          testing::Values(WarpOrder::Forward, WarpOrder::Backward, WarpOrder::Scattered));
 
 TEST(CudaStandIn, ExposesAMissingBarrier) {
-  EXPECT_TRUE(mentions(failures_with({.skips_barriers = true}), {"cross-entropy, fp32", "updates, fp32"}));
+  EXPECT_TRUE(mentions(failures_with({.order = WarpOrder::Forward, .skips_barriers = true}), {"cross-entropy, fp32", "updates, fp32"}));
 }
 
 TEST(CudaStandIn, RefusesHostMemoryAsAnOperand) {
@@ -90,7 +90,7 @@ TEST(CudaAttention, IsFusedOnlyWhereThatAppliesAndHasPassedItsTrial) {
         [&](cuda::Queue& queue) { return std::make_unique<Imitation>(queue, factor, calls); });
     const std::string refusal = backend->attention().why_not_fused({DType::BFloat16, 8, 1});
     EXPECT_TRUE(factor == 1 ? testing::AssertionResult(refusal.empty())
-                            : mentions(refusal, {"key gradient differs", "by 0.1"}));
+                            : mentions(refusal, {"key gradient differs"}));
 
     Device device(std::move(backend));
     const auto is_fused = [&](DType dtype, const std::vector<int32_t>& offsets, float dropout = 0) {

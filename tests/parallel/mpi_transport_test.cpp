@@ -27,9 +27,9 @@ std::optional<std::pair<int, std::string>> run_job(int ranks, bool over_tcp, con
   const TemporaryFolder folder;
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
   const std::string command =
-      fmt::format("{} -np {} '{}' --gtest_color=no --gtest_filter='{}.{}' >'{}' 2>&1", mpirun(folder, over_tcp), ranks,
-                  std::filesystem::read_symlink("/proc/self/exe").string(), test.test_suite_name(),
-                  test.name(), folder / "output");
+      fmt::format("{} -np {} '{}' --gtest_color=no --gtest_filter='{}.{}' >'{}' 2>&1",
+                  mpirun(folder, over_tcp), ranks, std::filesystem::read_symlink("/proc/self/exe").string(),
+                  test.test_suite_name(), test.name(), folder / "output");
   const int status = std::system(command.c_str());
   return std::pair(status, read_bytes(folder / "output"));
 }

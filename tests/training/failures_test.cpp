@@ -34,7 +34,9 @@ class Failures : public testing::Test {
   }
 
   // Rank 0 may still be publishing it when another rank is in the next step.
-  bool has_written_first_part() const { return path_exists(folder / "run/checkpoints/step-00000001.partial-") || has_saved(1); }
+  bool has_written_first_part() const {
+    return path_exists(folder / "run/checkpoints/step-00000001.partial-") || has_saved(1);
+  }
 
   // Calls `action` on one rank's thread at the first message of that kind after step 1 has been saved.
   RankHooks after_first_save(int rank, const std::string& operation,
@@ -57,7 +59,8 @@ TEST_F(Failures, AWaitNamesTheMissingRankTheOperationAndTheStep) {
       after_first_save(1, "reduce_scatter", [](Device& /*device*/, const Message& /*message*/) {
         std::this_thread::sleep_for(std::chrono::seconds(5));
       });
-  const Texts overrides = layout(1, 2, 1, {"trainer.timeout_s=3", "model.optim={distributed: true, overlap_grad_sync: false}"});
+  const Texts overrides =
+      layout(1, 2, 1, {"trainer.timeout_s=3", "model.optim={distributed: true, overlap_grad_sync: false}"});
   EXPECT_TRUE(fails([&] { train_with(overrides, {.hooks = stall}); },
                     {"at step 2", "rank 0 waited 3 s for rank 1", "reduce-scatter", "data group"}));
 }
@@ -123,8 +126,8 @@ TEST_F(Failures, ATraceHasATrackForEachRankWithItsActions) {
       tracks[event["tid"]] += event.value("args", event)["name"].get<std::string>() + "|";
   }
   ASSERT_EQ(tracks.size(), 4);
-  EXPECT_TRUE(mentions(
-      tracks[1], {"rank 1, stage 0|step 2|", "|F0|sF0|F1|sF1|rB0|B0|W0|", "|update|validation|F0|", "|checkpoint|"}));
+  EXPECT_TRUE(mentions(tracks[1], {"rank 1, stage 0|step 2|", "|F0|sF0|F1|sF1|rB0|B0|W0|",
+                                   "|update|validation|F0|", "|checkpoint|"}));
   EXPECT_TRUE(mentions(tracks[2], {"rank 2, stage 1|", "|rF0|F0|B0|W0|sB0|rF1|"}));
 }
 

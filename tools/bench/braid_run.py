@@ -26,7 +26,9 @@ class Timings:
         return statistics.median(self.seconds)
 
     def run(self, command: list[str], environment: dict[str, str] | None = None) -> str:
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | (environment or {}))
+        process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, text=True, env=os.environ | (environment or {})
+        )
         assert process.stdout is not None
         output: str = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
@@ -44,7 +46,9 @@ def training_command(
     program: str, workload: Workload, folder: Path, precision: str, steps: int, corpus_tokens: int = 0
 ) -> list[str]:
     text = folder / "text.txt"
-    text.write_text("".join(random.choices(string.ascii_letters, k=corpus_tokens or (steps + 1) * workload.tokens)))
+    text.write_text(
+        "".join(random.choices(string.ascii_letters, k=corpus_tokens or (steps + 1) * workload.tokens))
+    )
     data = {"data_prefix": str(text), "index_mapping_dir": str(folder), "splits_string": "1,0,0"}
     config = {
         "trainer": {"accelerator": "cpu", "precision": precision, "max_steps": steps},
@@ -73,17 +77,21 @@ def start_up_seconds(command: list[str], folder: Path) -> float:
 
 def planned(command: list[str]) -> dict[str, float]:
     """What braid plan says of rank 0."""
-    output = subprocess.run([command[0], "plan", "--json", *command[2:]], capture_output=True, check=True).stdout
+    output = subprocess.run(
+        [command[0], "plan", "--json", *command[2:]], capture_output=True, check=True
+    ).stdout
     rank: dict[str, float] = json.loads(output)["ranks"][0]
     return rank
 
 
 def gemm_rate(program: str, precision: str) -> float:
-    """FLOP/s of a linear layer's three products, through oneDNN or braid's kernel, whichever is faster just now."""
+    """FLOP/s of a linear layer's three products, through the faster of oneDNN and braid's kernel."""
     cases = f"gemm/{'fp32' if precision == '32' else precision}/.*/tokens:2048/in:768/"
     kernels = Path(program).parent / "tools/kernel_benchmarks"
     options = [f"--benchmark_filter={cases}", "--benchmark_format=json"]
     rates: dict[str, list[float]] = {}
-    for case in json.loads(subprocess.run([kernels, *options], capture_output=True, check=True).stdout)["benchmarks"]:
+    for case in json.loads(subprocess.run([kernels, *options], capture_output=True, check=True).stdout)[
+        "benchmarks"
+    ]:
         rates.setdefault(case["name"].split("/")[2], []).append(case["FLOP/s"])
     return max(statistics.harmonic_mean(values) for values in rates.values())

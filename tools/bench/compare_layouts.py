@@ -1,4 +1,4 @@
-"""What two ranks, long sequences, a large corpus and starting up cost, each beside the plain case in the same run."""
+"""What two ranks, long sequences, a large corpus and starting up cost, each beside the plain case."""
 
 import argparse
 import os
@@ -15,17 +15,27 @@ from workloads import WORKLOADS, Workload
 GPT2 = WORKLOADS["gpt2-124m"]
 LAYOUTS = {
     "data, with the distributed optimizer": ["model.optim.distributed=true"],
-    "tensor, with sequence parallelism": ["model.tensor_model_parallel_size=2", "model.sequence_parallel=true"],
+    "tensor, with sequence parallelism": [
+        "model.tensor_model_parallel_size=2",
+        "model.sequence_parallel=true",
+    ],
     "pipeline, zero bubble": ["model.pipeline_model_parallel_size=2", "model.pipeline_schedule=zero_bubble"],
 }
 MPIRUN = ["mpirun", "--allow-run-as-root", "-np", "2", "--bind-to", "core", "--mca", "btl", "self,vader"]
 
 
 @contextmanager
-def scratch_run(options: argparse.Namespace, workload: Workload, corpus_tokens: int = 0) -> Iterator[tuple[list[str], Path]]:
+def scratch_run(
+    options: argparse.Namespace, workload: Workload, corpus_tokens: int = 0
+) -> Iterator[tuple[list[str], Path]]:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        yield training_command(options.program, workload, folder, options.precision, workload.steps + 1, corpus_tokens), folder
+        yield (
+            training_command(
+                options.program, workload, folder, options.precision, workload.steps + 1, corpus_tokens
+            ),
+            folder,
+        )
 
 
 def two_ranks(options: argparse.Namespace) -> None:
@@ -53,7 +63,8 @@ def two_ranks(options: argparse.Namespace) -> None:
             before = after
     print("| Two ranks, as a share of one rank's speed | Threads | MPI |\n|---|---|---|")
     for name in LAYOUTS:
-        print(f"| {name} | {statistics.mean(shares[name, False]):.2f} | {statistics.mean(shares[name, True]):.2f} |")
+        on_threads, on_mpi = (statistics.mean(shares[name, over_mpi]) for over_mpi in (False, True))
+        print(f"| {name} | {on_threads:.2f} | {on_mpi:.2f} |")
 
 
 def long_sequences(options: argparse.Namespace) -> None:
@@ -99,7 +110,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/bench/scale", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("--part", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--precision", choices=["bf16", "32"], default="bf16" if "bf16" in Path("/proc/cpuinfo").read_text() else "32")
+    parser.add_argument(
+        "--precision",
+        choices=["bf16", "32"],
+        default="bf16" if "bf16" in Path("/proc/cpuinfo").read_text() else "32",
+    )
     parser.add_argument("--length", type=int, default=512, help="of each of the two ranks' 8 micro-batches")
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()

@@ -39,7 +39,11 @@ def time_braid(side: Side, program: str, name: str) -> float:
         folder = Path(temporary)
         command = training_command(program, workload, folder, side.precision, workload.steps + 1)
         if workload.lora_rank:  # an adapter needs a base in files, which one short step leaves behind
-            base = [f"exp_manager.explicit_log_dir={folder}/base", "trainer.max_steps=1", "model.encoder_seq_length=8"]
+            base = [
+                f"exp_manager.explicit_log_dir={folder}/base",
+                "trainer.max_steps=1",
+                "model.encoder_seq_length=8",
+            ]
             subprocess.run(command + base, stdout=subprocess.DEVNULL, check=True)
             lora = f"{{adapter_dim: {workload.lora_rank}, target_modules: [all]}}"
             command += [
@@ -76,7 +80,8 @@ def compare(name: str, options: argparse.Namespace) -> None:
     rate = statistics.median(rates)
     for side in sides:
         print(
-            f"| {name} | {side.label} | {WORKLOADS[name].tokens / side.step:.0f} | {best.step / side.step:.2f} "
+            f"| {name} | {side.label} | {WORKLOADS[name].tokens / side.step:.0f} "
+            f"| {best.step / side.step:.2f} "
             f"| {side.peak_bytes / 1e9:.2f} GB | {side.peak_bytes / best.peak_bytes:.2f} "
             f"| {flops / side.step / rate:.2f} of {rate / 1e9:.0f} GFLOP/s |",
             flush=True,
@@ -93,14 +98,14 @@ def main() -> None:
         "--peer-precision",
         choices=["bf16", "32"],
         default="bf16" if has_bf16 else "32",
-        help="default: PyTorch's faster one, which is 32 on a processor without bf16; the small recipe is in 32",
+        help="default: PyTorch's faster one, which is 32 without bf16 hardware, and for the small recipe",
     )
     parser.add_argument("--peer-mode", nargs="+", choices=["eager", "compile"], default=["eager", "compile"])
     parser.add_argument("--rounds", type=int, default=2, help="turns for each side")
     options = parser.parse_args()
 
     print(f"{len(os.sched_getaffinity(0))} cores {'with' if has_bf16 else 'without'} bf16\n")
-    print("| Workload | | Tokens/s | Times the faster peer's | Peak memory | Times that peer's | Share of the GEMM rate |")
+    print("| Workload | | Tokens/s | Times the best peer's | Peak memory | Times its | Share of GEMM rate |")
     print("|---|---|---|---|---|---|---|")
     for name in options.workload:
         compare(name, options)

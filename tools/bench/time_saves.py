@@ -27,7 +27,9 @@ def main() -> None:
             options.program, WORKLOADS[options.workload], Path(temporary), "bf16", steps
         )
         settings = f"{{every_n_train_steps: {INTERVAL}, save_top_k: 0, async_save: true}}"
-        command.append(f"exp_manager={{create_checkpoint_callback: true, checkpoint_callback_params: {settings}}}")
+        command.append(
+            f"exp_manager={{create_checkpoint_callback: true, checkpoint_callback_params: {settings}}}"
+        )
         output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
         seconds = step_seconds(Path(temporary))
     wait = statistics.mean(map(float, re.findall(r"training waited (\S+) s", output)[: options.saves]))

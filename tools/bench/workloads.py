@@ -76,5 +76,7 @@ WORKLOADS = {
         layers=30, width=576, heads=9, vocabulary=49152, llama=(3, 1536), lora_rank=16
     ),
     "gpt-11m": Workload(layers=6, width=384, heads=6, vocabulary=257, steps=5),
-    "small-recipe": Workload(layers=4, width=128, heads=4, vocabulary=257, batch=12, length=64, steps=100, bias=False),
+    "small-recipe": Workload(
+        layers=4, width=128, heads=4, vocabulary=257, batch=12, length=64, steps=100, bias=False
+    ),
 }

@@ -1,4 +1,4 @@
-"""Trains two shapes with braid and with torch.compile on one GPU, in bf16 with fp32 masters, and prints the ratio.
+"""Trains two shapes with braid and with torch.compile on one GPU, in bf16, and prints the ratio.
 
 Usage, in a folder with text.txt: compare_on_gpu.py BRAID_COMMAND...
 """
@@ -42,7 +42,7 @@ def norm_for(shape: Shape) -> nn.Module:
     return nn.RMSNorm(shape.width) if shape.llama else nn.LayerNorm(shape.width)
 
 
-class Layer(nn.Module):
+class Layer(nn.Module):  # type: ignore[misc]  # the type checker has no PyTorch
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
@@ -59,7 +59,9 @@ class Layer(nn.Module):
         query, key, value = heads.split([shape.heads, shape.key_heads, shape.key_heads], dim=1)
         if shape.llama:
             query, key = rotate(query, angles), rotate(key, angles)
-        attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=shape.llama)
+        attended = functional.scaled_dot_product_attention(
+            query, key, value, is_causal=True, enable_gqa=shape.llama
+        )
         x = x + self.out(attended.transpose(1, 2).flatten(2))
         up = self.up(self.norms[1](x))
         if shape.llama:
@@ -69,7 +71,9 @@ class Layer(nn.Module):
 
 def rotate(heads: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
     x, y = heads.chunk(2, dim=-1)
-    return torch.cat([x * angles.cos() - y * angles.sin(), y * angles.cos() + x * angles.sin()], -1).to(heads.dtype)
+    return torch.cat([x * angles.cos() - y * angles.sin(), y * angles.cos() + x * angles.sin()], -1).to(
+        heads.dtype
+    )
 
 
 def time_peer(shape: Shape, device: str = "cuda") -> float:
@@ -83,7 +87,9 @@ def time_peer(shape: Shape, device: str = "cuda") -> float:
         ids = torch.randint(shape.vocabulary, (shape.batch, shape.length + 1))
 
     def loss_of(x: torch.Tensor) -> torch.Tensor:
-        return functional.cross_entropy(functional.linear(final_norm(x), table).flatten(0, 1), ids[:, 1:].flatten())
+        return functional.cross_entropy(
+            functional.linear(final_norm(x), table).flatten(0, 1), ids[:, 1:].flatten()
+        )
 
     # One layer's code serves all, which keeps compiling within the time.
     compiled_layers = [torch.compile(layer) for layer in layers]
@@ -137,7 +143,8 @@ def main() -> None:
         ours, theirs = time_braid(shape, sys.argv[1:]), time_peer(shape)
         torch.cuda.empty_cache()
         tokens = shape.batch * shape.length
-        print(f"{name}: braid {tokens / ours:.0f} tokens/s, torch.compile {tokens / theirs:.0f}: {theirs / ours:.2f} times", flush=True)
+        rates = f"braid {tokens / ours:.0f} tokens/s, torch.compile {tokens / theirs:.0f}"
+        print(f"{name}: {rates}: {theirs / ours:.2f} times", flush=True)
 
 
 if __name__ == "__main__":
