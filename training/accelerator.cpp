@@ -1,5 +1,7 @@
 #include "training/accelerator.h"
 
+#include <filesystem>
+
 #include "parallel/gpu/gpu_module.h"
 
 namespace braid {
@@ -16,6 +18,8 @@ void choose_accelerator(TrainerConfig& trainer) {
 
 Job join_or_start_job(const std::string& config_path, const std::vector<std::string>& overrides) {
   if (Job job = Job::join_launched(); !job.is_alone()) return job;
+  // A pipe can be read only once, so ranks stay threads.
+  if (std::error_code ignored; !std::filesystem::is_regular_file(config_path, ignored)) return {};
   const Settings settings(config_path, overrides);
   const RunConfig& config = settings.config;
   if (config.trainer.accelerator == TrainerConfig::Accelerator::Cpu || config.layout.nodes > 1 ||

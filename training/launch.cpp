@@ -57,9 +57,10 @@ void launch(const RunConfig& config, const std::function<void(const RankContext&
       gpus->why_not_fused(unwrapped, config.trainer.compute_type(), model.head_size,
                           model.heads / model.key_heads);
     require(uses_nccl || on_host != nullptr, "the processes that braid has started share a GPU");
-    const auto on_gpu = uses_nccl         ? gpus->make_transport(unwrapped, peers)
-                        : gpus != nullptr ? make_staged_transport(*on_host, unwrapped)
-                                          : nullptr;
+    std::unique_ptr<Transport> on_gpu;
+    if (gpus != nullptr)
+      on_gpu =
+          uses_nccl ? gpus->make_transport(unwrapped, peers) : make_staged_transport(*on_host, unwrapped);
     Transport& transport = on_gpu ? *on_gpu : *on_host;
     const auto wrapped = hooks.wrap_transport ? hooks.wrap_transport(transport, device) : nullptr;
     const RankGroups groups(wrapped ? *wrapped : transport, config.layout);

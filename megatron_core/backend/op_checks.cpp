@@ -54,7 +54,8 @@ class Bench {
       for (int64_t at = 0; at < whole.size(); ++at) {
         const bool is_inside = Range{kGuardRows, whole.rows() - kGuardRows}.contains(at / whole.columns()) &&
                                Range{margin, whole.columns() - margin}.contains(at % whole.columns());
-        if (!std::isfinite(actual[at]) || (!is_inside && actual[at] != expected[at])) return INFINITY;
+        if (!std::isfinite(actual[at] - expected[at]) || (!is_inside && actual[at] != expected[at]))
+          return INFINITY;
         error += std::pow(double{actual[at]} - expected[at], 2);
         size += is_inside ? std::pow(expected[at], 2) : 0;
       }

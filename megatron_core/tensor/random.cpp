@@ -7,6 +7,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <numbers>
 
 namespace braid {
@@ -17,7 +18,7 @@ constexpr int64_t kWords = 4;
 
 uint32_t low_word(uint64_t value) { return static_cast<uint32_t>(value); }
 
-Words philox(RandomKey key, Words counter) {
+[[gnu::always_inline]] inline Words philox(RandomKey key, Words counter) {
   return r123::Philox4x32()(counter, {{low_word(key.bits), low_word(key.bits >> 32)}});
 }
 
@@ -29,9 +30,12 @@ void fill(RandomKey key, RandomPosition start, std::span<float> out, Convert con
     const std::array<float, kWords> values = convert(philox(
         key,
         {{low_word(first / kWords), low_word(start.row), low_word(start.head), low_word(start.sample)}}));
-    for (int64_t column = std::max(first, start.column); column < std::min(first + kWords, end); ++column) {
-      out[column - start.column] = values[column - first];
+    if (first >= start.column && first + kWords <= end) {
+      std::memcpy(&out[first - start.column], values.data(), sizeof values);
+      continue;
     }
+    for (int64_t column = std::max(first, start.column); column < std::min(first + kWords, end); ++column)
+      out[column - start.column] = values[column - first];
   }
 }
 

@@ -76,7 +76,8 @@ GptModel::GptModel(const GptConfig& config, const StageLayers& layers, const Ran
     for (int64_t index = layers.chunks[chunk].begin; index < layers.chunks[chunk].end; ++index) {
       std::unique_ptr<Module> layer =
           std::make_unique<TransformerLayer>(fmt::format("model.layers.{}", index), parts);
-      append(chunk, layers.recompute ? std::make_unique<Recompute>(std::move(layer)) : std::move(layer));
+      if (layers.recompute) layer = std::make_unique<Recompute>(std::move(layer));
+      append(chunk, std::move(layer));
     }
   }
   if (!post_process()) return;

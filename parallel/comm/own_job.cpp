@@ -168,8 +168,8 @@ class Leader final : public OwnJob {
 
   void watch(const std::stop_token& stop) {
     constexpr int kRoundMs = 50;
-    std::vector<pollfd> endings;
-    for (const Sockets& sockets : sockets_) endings.push_back({sockets.ending, POLLIN});
+    std::vector<pollfd> endings(size_);
+    for (int rank = 0; rank < size_; ++rank) endings[rank] = {sockets_[rank].ending, POLLIN};
     std::vector<int64_t> stopped_rounds(size_);
     while (!stop.stop_requested()) {
       if (poll(endings.data(), endings.size(), kRoundMs) < 0) continue;

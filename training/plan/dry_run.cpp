@@ -82,8 +82,8 @@ bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
 
   const auto since = [&](const Cost& earlier) {
     Cost cost{flops};
-    for (size_t axis = 0; axis < cost.bytes.size(); ++axis)
-      cost.bytes[axis] = static_cast<double>(rank.groups.bytes_sent(static_cast<Axis>(axis)));
+    for (const Axis axis : {Axis::Tensor, Axis::Data, Axis::Pipeline})
+      cost.bytes[static_cast<size_t>(axis)] = static_cast<double>(rank.groups.bytes_sent(axis));
     cost.add(earlier, -1);
     return cost;
   };

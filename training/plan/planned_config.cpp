@@ -1,5 +1,7 @@
 #include "training/plan/planned_config.h"
 
+#include <filesystem>
+
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/io/file.h"
 #include "models/adapter.h"
@@ -60,8 +62,10 @@ RunConfig read_config(const std::string& source, std::vector<std::string> overri
   const bool is_model = names_a_model(source);
   if (is_model) {
     overrides.insert(overrides.begin(), "trainer.precision=bf16");
-  } else if (const config::Value root = config::load_yaml(source); root.find("model.data") != nullptr) {
-    fill_open_values(*root.find("model.data"), "model.data", overrides);
+  } else if (std::error_code ignored;
+             std::filesystem::is_regular_file(source, ignored)) {  // a pipe is read only once
+    const config::Value root = config::load_yaml(source);
+    if (const config::Value* data = root.find("model.data")) fill_open_values(*data, "model.data", overrides);
   }
   Settings settings(is_model ? "" : source, overrides);
   if (is_model && std::exchange(settings.config.restore_from_path, source))

@@ -15,9 +15,9 @@ constexpr double kClearlySlower = 1.05;
 
 // A group is within a node if it and all faster axes are.
 double seconds_to_send(const Cost& cost, Axis axis, const Layout& layout, const Cluster& cluster) {
-  int span = 1;
-  for (int faster = 0; faster <= static_cast<int>(axis); ++faster)
-    span *= layout.grid().size(static_cast<Axis>(faster));
+  const int span = axis == Axis::Pipeline
+                       ? layout.ranks()
+                       : layout.tensor_size * (axis == Axis::Data ? layout.data_size() : 1);
   return cost.bytes_on(axis) / 1e9 / (layout.devices % span == 0 ? cluster.link_gb_s : cluster.network_gb_s);
 }
 
