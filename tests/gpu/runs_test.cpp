@@ -166,6 +166,13 @@ TEST(GpuWatchdog, EndsAProcessThatIsHeldElsewhereWhileATransferIsStuck) {
     std::this_thread::sleep_for(std::chrono::seconds(60));
   };
   EXPECT_EXIT(hang(), testing::ExitedWithCode(1), "braid: rank 3 waited 0.1 s for a message");
+
+  const auto wait_inside = [] {
+    nccl::Watchdog watchdog(3, 0.1, 0.1);
+    const auto inside = watchdog.inside_nccl();
+    std::this_thread::sleep_for(std::chrono::seconds(60));
+  };
+  EXPECT_EXIT(wait_inside(), testing::ExitedWithCode(1), "waited 0.1 s for the other ranks, inside NCCL");
 }
 
 // With a GPU for each rank, braid starts the processes, or mpirun does. With fewer, ranks are threads that

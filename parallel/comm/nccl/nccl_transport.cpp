@@ -24,6 +24,18 @@ void check(ncclResult_t result, const char* call) {
     fail("{} reports: {}. {}", call, ncclGetErrorString(result), ncclGetLastError(nullptr));
 }
 
+// The calls of `body` proceed together.
+void grouped(const std::function<void()>& body) {
+  check(ncclGroupStart(), "ncclGroupStart");
+  try {
+    body();
+  } catch (...) {
+    ncclGroupEnd();
+    throw;
+  }
+  check(ncclGroupEnd(), "ncclGroupEnd");
+}
+
 // NCCL runs a communicator's operations one after another, so each has one stream.
 struct Lane {
   ncclComm_t communicator = nullptr;
@@ -101,12 +113,12 @@ class NcclCommunicator final : public CheckedCommunicator {
     Lane& lane = *lanes_[number];
     const Tensor room = lane.queue.scratch(Queue::Scratch::Sums, DType::Float32, 3);
     int64_t used = 0;
-    check(ncclGroupStart(), "ncclGroupStart");
-    for (const int peer : std::set{(rank() + 1) % size(), (rank() + size() - 1) % size()}) {
-      if (lane_of(rank(), size()) == number) lane.send(room.slice_rows({0, 1}), peer);
-      if (++used; lane_of(peer, size()) == number) lane.receive(room.slice_rows({used, used + 1}), peer);
-    }
-    check(ncclGroupEnd(), "ncclGroupEnd");
+    grouped([&] {
+      for (const int peer : std::set{(rank() + 1) % size(), (rank() + size() - 1) % size()}) {
+        if (lane_of(rank(), size()) == number) lane.send(room.slice_rows({0, 1}), peer);
+        if (++used; lane_of(peer, size()) == number) lane.receive(room.slice_rows({used, used + 1}), peer);
+      }
+    });
     lane.queue.synchronize();
   }
 
@@ -120,6 +132,7 @@ class NcclCommunicator final : public CheckedCommunicator {
     const auto end = std::make_shared<Event>();
     traffic_.computation.record(*ready);
     const auto launch = [=, this] {
+      const auto inside = traffic_.watchdog.inside_nccl();
       lane->queue.await(*ready);
       enqueue(call, *lane);
       lane->queue.record(*end);
@@ -180,13 +193,13 @@ class NcclCommunicator final : public CheckedCommunicator {
 
   template <class Outgoing, class Incoming>
   void with_each_other(const Lane& lane, Outgoing outgoing, Incoming incoming) const {
-    check(ncclGroupStart(), "ncclGroupStart");
-    for (int member = 0; member < size(); ++member) {
-      if (member == rank()) continue;
-      if (outgoing(member).size() > 0) lane.send(outgoing(member), member);
-      if (incoming(member).size() > 0) lane.receive(incoming(member), member);
-    }
-    check(ncclGroupEnd(), "ncclGroupEnd");
+    grouped([&] {
+      for (int member = 0; member < size(); ++member) {
+        if (member == rank()) continue;
+        if (outgoing(member).size() > 0) lane.send(outgoing(member), member);
+        if (incoming(member).size() > 0) lane.receive(incoming(member), member);
+      }
+    });
   }
 
   std::string name_;
@@ -205,6 +218,7 @@ class NcclTransport final : public Transport {
       return std::string(id.internal, sizeof id.internal);
     });
     std::memcpy(id.internal, bytes.data(), sizeof id.internal);
+    const auto inside = traffic_.watchdog.inside_nccl();
     check(ncclCommInitRank(&world_, peers.size, id, peers.rank), "ncclCommInitRank");
     computation.set_watcher([this](double waited) { watch(waited); });
   }
@@ -212,6 +226,7 @@ class NcclTransport final : public Transport {
   // After a failure, kernels may be waiting for ranks that will never come, and only an abort ends them.
   ~NcclTransport() override {
     traffic_.computation.set_watcher(nullptr);
+    const auto inside = traffic_.watchdog.inside_nccl();
     const bool is_failing = std::uncaught_exceptions() > 0;
     const auto close = is_failing ? ncclCommAbort : ncclCommDestroy;
     if (is_failing) ncclGroupStart();
@@ -227,6 +242,7 @@ class NcclTransport final : public Transport {
   std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) override {
     const auto place = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
     const bool has_messages = std::ranges::count(peers_.groups_without_messages, name) == 0;
+    const auto inside = traffic_.watchdog.inside_nccl();
     Lanes lanes{};
     for (int number = has_messages ? 0 : kMessageLanes; number < std::ssize(lanes); ++number) {
       const bool is_needed = ranks.size() > 1 && (number != 2 || ranks.size() % 2 == 1);
@@ -242,9 +258,9 @@ class NcclTransport final : public Transport {
   }
 
  private:
-  // While the host waits for the GPU, which may be waiting for a peer's send to end.
+  // While the host waits for the GPU. If that lasts, it may be waiting for a peer's send to end.
   void watch(double waited) {
-    if (waited > 0) traffic_.launch_up_to(INT64_MAX);
+    if (waited > std::min(1.0, peers_.timeout_s / 2)) traffic_.launch_up_to(INT64_MAX);
     const std::optional<std::string> oldest = traffic_.watchdog.oldest();
     if (!oldest) return;
     for (const Lane& lane : lanes_) {

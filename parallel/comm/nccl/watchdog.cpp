@@ -7,17 +7,29 @@
 #include <cstdio>
 #include <utility>
 
-#include "megatron_core/support/timeline.h"
-
 namespace braid::nccl {
 
-Watchdog::Watchdog(int rank, double timeout_s, double grace_s) : rank_(rank), timeout_s_(timeout_s) {
+namespace {
+
+// Returns false once the thread is to stop.
+bool pause(const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  return !std::condition_variable_any().wait_for(lock, stop, std::chrono::milliseconds(200),
+                                                 [&] { return stop.stop_requested(); });
+}
+
+}  // namespace
+
+Watchdog::Watchdog(int rank, double timeout_s, double grace_s)
+    : rank_(rank), timeout_s_(timeout_s), grace_s_(grace_s) {
   int gpu = 0;
   cuda::check(cudaGetDevice(&gpu), "cudaGetDevice");
-  thread_ = std::jthread([this, gpu, grace_s](const std::stop_token& stop) {
+  transfers_thread_ = std::jthread([this, gpu](const std::stop_token& stop) {
     cudaSetDevice(gpu);
-    watch(stop, grace_s);
+    watch_transfers(stop);
   });
+  calls_thread_ = std::jthread([this](const std::stop_token& stop) { watch_calls(stop); });
 }
 
 void Watchdog::add(std::shared_ptr<cuda::Event> end, std::function<std::string()> describe) {
@@ -36,21 +48,31 @@ std::string Watchdog::complaint(const std::string& transfer) const {
                      timeout_s_, transfer);
 }
 
+void Watchdog::end_if_late(Clock::time_point since, const std::function<std::string()>& describe) const {
+  if (since > Clock::now() || seconds_since(since) <= timeout_s_ + grace_s_) return;
+  std::fputs(("braid: " + complaint(describe()) + "\n").c_str(), stderr);
+  std::_Exit(1);
+}
+
 // An error of the GPU is left for the rank itself to meet.
-void Watchdog::watch(const std::stop_token& stop, double grace_s) {
-  std::condition_variable_any nothing;
-  std::unique_lock lock(mutex_);
+void Watchdog::watch_transfers(const std::stop_token& stop) {
   int64_t seen = -1;
-  for (auto since = Clock::now(); !stop.stop_requested();
-       nothing.wait_for(lock, stop, std::chrono::milliseconds(200), [] { return false; })) {
+  for (auto since = Clock::now(); pause(stop);) {
+    const Inside querying(query_since_);
+    const std::scoped_lock lock(mutex_);
     const auto stuck = std::ranges::find_if(started_, [](const Started& transfer) {
       return cudaEventQuery(transfer.end->get()) == cudaErrorNotReady;
     });
-    const int64_t number = ended_ + (stuck - started_.begin());
-    if (std::exchange(seen, number) != number || stuck == started_.end()) since = Clock::now();
-    if (seconds_since(since) <= timeout_s_ + grace_s || stuck == started_.end()) continue;
-    std::fputs(("braid: " + complaint(stuck->describe()) + "\n").c_str(), stderr);
-    std::_Exit(1);
+    const int64_t number = stuck == started_.end() ? -1 : ended_ + (stuck - started_.begin());
+    if (std::exchange(seen, number) != number) since = Clock::now();
+    if (number >= 0) end_if_late(since, stuck->describe);
+  }
+}
+
+void Watchdog::watch_calls(const std::stop_token& stop) const {
+  while (pause(stop)) {
+    end_if_late(call_since_, [] { return "the other ranks, inside NCCL"; });
+    end_if_late(query_since_, [] { return "CUDA to answer"; });
   }
 }
 

@@ -1,12 +1,14 @@
 // The transfers that a rank has queued on its GPU and has not yet seen end.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <mutex>
 #include <optional>
 #include <thread>
 
 #include "megatron_core/backend/cuda/queue.h"
+#include "megatron_core/support/timeline.h"
 
 namespace braid::nccl {
 
@@ -15,9 +17,22 @@ namespace braid::nccl {
 // the process.
 class Watchdog : Pinned {
  public:
+  using Since = std::atomic<Clock::time_point>;
+
+  // For as long as a call that may wait for other ranks lasts.
+  class Inside : Pinned {
+   public:
+    explicit Inside(Since& since) : since_(since) { since_ = Clock::now(); }
+    ~Inside() { since_ = Clock::time_point::max(); }
+
+   private:
+    Since& since_;
+  };
+
   Watchdog(int rank, double timeout_s, double grace_s = 10);
 
   void add(std::shared_ptr<cuda::Event> end, std::function<std::string()> describe);
+  [[nodiscard]] Inside inside_nccl() { return Inside(call_since_); }
   // Nothing if all have ended.
   std::optional<std::string> oldest();
   std::string complaint(const std::string& transfer) const;
@@ -28,14 +43,19 @@ class Watchdog : Pinned {
     std::function<std::string()> describe;
   };
 
-  void watch(const std::stop_token& stop, double grace_s);
+  void watch_transfers(const std::stop_token& stop);
+  void watch_calls(const std::stop_token& stop) const;
+  void end_if_late(Clock::time_point since, const std::function<std::string()>& describe) const;
 
   int rank_;
-  double timeout_s_;
+  double timeout_s_, grace_s_;
+  Since call_since_ = Clock::time_point::max();
+  Since query_since_ = Clock::time_point::max();
   std::mutex mutex_;
   std::deque<Started> started_;
   int64_t ended_ = 0;
-  std::jthread thread_;
+  // The second calls nothing of CUDA's, where the first can be held too.
+  std::jthread transfers_thread_, calls_thread_;
 };
 
 }  // namespace braid::nccl
