@@ -90,9 +90,10 @@ std::vector<LogicalTensor> RunConfig::trainable_tensors() const {
   return method ? peft::trainable_tensors(*method) : logical_tensors(model);
 }
 
-Settings::Settings(const std::string& path, const std::vector<std::string>& overrides) : Settings() {
-  config.output.name = std::filesystem::path(path).stem();
-  config::Value root = path.empty() ? config::parse_yaml("{}", "") : config::load_yaml(path);
+Settings::Settings(const std::optional<std::string>& path, const std::vector<std::string>& overrides)
+    : Settings() {
+  config.output.name = std::filesystem::path(path.value_or("")).stem();
+  config::Value root = path ? config::load_yaml(*path) : config::parse_yaml("{}", "");
   for (const std::string& override_text : overrides) config::apply_override(root, override_text);
   config::Value defaults = schema.write();
   for (const config::Key& key : schema.keys()) {  // a key that is still to be derived has no value yet

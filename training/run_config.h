@@ -50,8 +50,8 @@ class Settings : Pinned {
  public:
   // All defaults.
   Settings() { config.declare(schema); }
-  // With an empty path, only the overrides.
-  Settings(const std::string& path, const std::vector<std::string>& overrides);
+  // Without a path, only the overrides.
+  Settings(const std::optional<std::string>& path, const std::vector<std::string>& overrides);
 
   // A line for each setting that was given and has no effect in this run.
   std::vector<std::string> notes() const;

@@ -42,6 +42,11 @@ model:
   }
 };
 
+TEST_F(Train, RefusesAnEmptyConfigPathAsAMissingFile) {
+  EXPECT_TRUE(is_refused("train ''", {"cannot read"}));
+  EXPECT_TRUE(is_refused("plan ''", {"cannot read"}));
+}
+
 TEST_F(Train, InFp16SkipsStepsUntilTheScaleFitsAndResumesWithIt) {
   const std::string fp16 = std::string(
                                "train tiny.yaml trainer.precision=16 model.native_amp_init_scale=4194304 "

@@ -14,7 +14,7 @@ namespace {
 
 bool names_a_model(const std::string& source) {
   if (is_folder(source) || source.ends_with("config.json")) return true;
-  return !path_exists(source) && !source.ends_with(".yaml") && !source.ends_with(".yml");
+  return !source.empty() && !path_exists(source) && !source.ends_with(".yaml") && !source.ends_with(".yml");
 }
 
 // A plan does not read the data, so what the config leaves open there may stay open.
@@ -67,7 +67,7 @@ RunConfig read_config(const std::string& source, std::vector<std::string> overri
     const config::Value root = config::load_yaml(source);
     if (const config::Value* data = root.find("model.data")) fill_open_values(*data, "model.data", overrides);
   }
-  Settings settings(is_model ? "" : source, overrides);
+  Settings settings(is_model ? std::nullopt : std::optional(source), overrides);
   if (is_model && std::exchange(settings.config.restore_from_path, source))
     refuse("{} is the model to plan, so model.restore_from_path cannot name another", source);
   try {
