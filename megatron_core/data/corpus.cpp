@@ -45,7 +45,7 @@ std::optional<std::string> indexed_prefix(const std::string& source) {
 Corpus open_corpus(const std::string& source, const RawTextOptions& options, const DataContext& context) {
   if (const auto prefix = indexed_prefix(source)) return {std::make_shared<IndexedDataset>(*prefix)};
 
-  PreprocessJob job{.files = find_files(source),
+  PreprocessJob job{.files = find_files(source, context.console),
                     .json_key = options.json_key,
                     .append_eod = options.append_eod,
                     .workers = context.workers};

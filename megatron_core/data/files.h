@@ -4,11 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "megatron_core/io/console.h"
+
 namespace braid {
 
 // A file, a folder with all below it but hidden names, or a glob (`*`, `?`, `[ab]`, `{a,b}`, `~`). The result
-// is sorted, and never empty.
-std::vector<std::string> find_files(const std::string& source);
+// is sorted, and never empty. Pictures and other binary files in a folder or glob are left out, and named on
+// the console.
+std::vector<std::string> find_files(const std::string& source, Console& console);
 
 // By name: .jsonl, .ndjson or .json, perhaps followed by .gz or .zst. Under any other name, a file whose
 // first record is a JSON object with this key.

@@ -116,7 +116,7 @@ class Loader {
                      const std::function<void(const Example&)>& take) const {
     std::vector<std::string> files;
     for (const std::string& source : sources)
-      std::ranges::copy(find_files(source), std::back_inserter(files));
+      std::ranges::copy(find_files(source, context_.console), std::back_inserter(files));
     FileProgress progress(files, context_.console);
     OrderedWorkers<JsonRecord, Example> workers(
         context_.workers, [&](const JsonRecord& record) { return encoder.encode(record); }, take);

@@ -9,6 +9,8 @@ namespace braid {
 namespace {
 
 constexpr size_t kLongestCharacter = 4;
+constexpr std::string_view kLittleEndianMark = "\xff\xfe";
+constexpr std::string_view kBigEndianMark = "\xfe\xff";
 constexpr std::string_view kBinary =
     "it has a zero byte, so it is a binary file, or UTF-16 with no byte-order mark";
 
@@ -22,9 +24,9 @@ TextReader::TextReader(std::string path)
     return found;
   };
   if (skip("\xef\xbb\xbf")) return;
-  if (skip("\xff\xfe")) {
+  if (skip(kLittleEndianMark)) {
     encoding_ = Encoding::Utf16Little;
-  } else if (skip("\xfe\xff")) {
+  } else if (skip(kBigEndianMark)) {
     encoding_ = Encoding::Utf16Big;
   }
 }
@@ -101,6 +103,12 @@ void TextReader::normalize_line_ends(std::string& text) {
 void TextReader::reject(std::string text_before, std::string_view reason) {
   normalize_line_ends(text_before);
   refuse("{}:{}: this is not text that braid can read: {}", path_, lines_decoded_ + 1, reason);
+}
+
+bool starts_as_binary(const std::string& path) {
+  const std::string start = ByteStream(path).next();
+  return start.find('\0') != std::string::npos && !start.starts_with(kLittleEndianMark) &&
+         !start.starts_with(kBigEndianMark);
 }
 
 std::string read_text(const std::string& path, size_t most_bytes) {

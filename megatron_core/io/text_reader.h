@@ -33,6 +33,9 @@ class TextReader {
   int64_t lines_decoded_ = 0;
 };
 
+// Whether the file's first block has a zero byte, and no byte-order mark of UTF-16 to explain it.
+bool starts_as_binary(const std::string& path);
+
 std::string read_text(const std::string& path, size_t most_bytes);
 
 }  // namespace braid

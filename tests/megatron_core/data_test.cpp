@@ -134,9 +134,10 @@ TEST_F(Data, FoldersAndGlobsAreSortedSources) {
   for (const char* name : {"b.txt", "a/z.txt", "a/.hidden", "c.md"})
     folder.write(std::string("corpus/") + name, "x");
   const std::string root = folder / "corpus/";
-  EXPECT_EQ(find_files(folder / "corpus"), (std::vector{root + "a/z.txt", root + "b.txt", root + "c.md"}));
-  EXPECT_EQ(find_files(root + "{*.md,a}"), (std::vector{root + "a/z.txt", root + "c.md"}));
-  EXPECT_TRUE(refuses([&] { find_files(root + "*.json"); }, {"*.json", "matches none"}));
+  EXPECT_EQ(find_files(folder / "corpus", silent_console()),
+            (std::vector{root + "a/z.txt", root + "b.txt", root + "c.md"}));
+  EXPECT_EQ(find_files(root + "{*.md,a}", silent_console()), (std::vector{root + "a/z.txt", root + "c.md"}));
+  EXPECT_TRUE(refuses([&] { find_files(root + "*.json", silent_console()); }, {"*.json", "matches none"}));
 }
 
 TEST_F(Data, TextIsTokenizedOnceAndAgainWhenItChanges) {

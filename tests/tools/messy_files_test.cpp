@@ -88,6 +88,36 @@ TEST_F(MessyFiles, ACorpusMayBeAnArrayUnderAnyNameAndPathsMayStartAtHome) {
                        {"221 tokens in 1 document"}));
 }
 
+TEST_F(MessyFiles, AFolderPassesOverWhatIsPlainlyNotTextAndNamesIt) {
+  using namespace std::string_literals;
+  const std::string picture = "\x89PNG\r\n\x1a\n\0\0\0\rIHDR"s;
+  folder.write("corpus/notes", utf16(read_bytes(folder / "text.txt")));
+  folder.write("corpus/plots/loss.png", picture);
+  const std::string expected = trained("tiny.yaml");
+  EXPECT_TRUE(trained("tiny.yaml model.data.data_prefix=corpus") == expected);
+  // The second time, the tokens come from the cache.
+  for (const std::string source : {"corpus", "corpus/*"}) {
+    EXPECT_TRUE(mentions(braid("verify tiny.yaml --steps 1 'model.data.data_prefix=" + source + "'").out,
+                         {"passing over 1 file, which is not text: corpus/plots/loss.png"}));
+  }
+  EXPECT_TRUE(is_refused("train tiny.yaml model.data.data_prefix=corpus/plots", {"no text", "loss.png"}));
+  EXPECT_TRUE(
+      is_refused("train tiny.yaml model.data.data_prefix=corpus/plots/loss.png", {"loss.png:1", "not text"}));
+}
+
+TEST_F(MessyFiles, AFolderDoesNotPassOverDataThatBraidCannotRead) {
+  using namespace std::string_literals;
+  for (const auto& [name, bytes] : {std::pair{"shard.parquet", "PAR1\0\0"s},
+                                    {"damaged.jsonl", "\0\0\0\0"s},
+                                    {"unmarked.txt", "a\0b\0"s},
+                                    {"latin1.rst", "caf\xe9 au lait"s}}) {
+    const std::string corpus = std::string("with-") + name + "/";
+    folder.write(corpus + "text.txt", read_bytes(folder / "text.txt"));
+    folder.write(corpus + name, bytes);
+    EXPECT_TRUE(is_refused("train tiny.yaml model.data.data_prefix=" + corpus, {corpus + name + ":1"}));
+  }
+}
+
 TEST_F(MessyFiles, ABrokenArrayIsRefusedAtItsLineAndItem) {
   const auto refused = [&](const std::string& rest, const std::vector<std::string>& parts) {
     folder.write("bad.json", "[\n{\"text\":\n\"a\"}" + rest);

@@ -33,7 +33,7 @@ class Preprocess final : public Command {
     PreprocessJob job{.append_eod = append_eod_,
                       .workers = static_cast<int>(std::min(workers_, kMostWorkers))};
     for (const std::string& input : inputs_)
-      std::ranges::copy(find_files(input), std::back_inserter(job.files));
+      std::ranges::copy(find_files(input, console), std::back_inserter(job.files));
     const TokenizerPointer tokenizer = named_tokenizer(tokenizer_, console);
     make_folders(std::filesystem::absolute(prefix_).parent_path());
     for (const std::string& key : keys_) {
