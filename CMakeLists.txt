@@ -2,12 +2,14 @@ cmake_minimum_required(VERSION 3.22)
 project(braid VERSION 0.1.0 DESCRIPTION "Hybrid-parallel training of language models" LANGUAGES CXX)
 
 option(BRAID_TESTS "Build the tests" OFF)
+option(BRAID_BATCHES "Compile sources in batches. Off, a full build is slower, and a rebuild of one file quicker" ON)
 option(BRAID_WERROR "Treat warnings as errors" OFF)
 option(BRAID_CUDA "Build the CUDA module, if the toolkit and NCCL are found" ${PROJECT_IS_TOP_LEVEL})
 set(BRAID_CUDNN_FRONTEND "" CACHE PATH "The folder with cudnn_frontend.h, for fused attention")
 set(BRAID_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them: thread, or address,undefined")
 
 include(cmake/Compiler.cmake)
+include(cmake/Sources.cmake)
 include(cmake/Dependencies.cmake)
 # Only braid's own sources include these.
 find_package(CLI11 REQUIRED)

@@ -17,6 +17,8 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers)
+# GCC takes a batch's sources for headers, and so warns of their private types.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # In libstdc++ 12, stable_sort calls a function that the library has itself deprecated, and clang blames the caller.
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 if(BRAID_WERROR)
@@ -30,12 +32,3 @@ else()
   # The hot loops are vectorized by hand, so -O3 would only lengthen the build.
   add_compile_options($<$<CONFIG:Release>:-O2>)
 endif()
-
-# braid_library(NAME SOURCE...): the library braid::NAME, with includes from the repository root.
-function(braid_library name)
-  add_library(braid_${name} STATIC ${ARGN})
-  add_library(braid::${name} ALIAS braid_${name})
-  target_include_directories(braid_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
-  set_target_properties(braid_${name} PROPERTIES EXPORT_NAME ${name})
-  target_compile_features(braid_${name} PUBLIC cxx_std_20)
-endfunction()

@@ -15,7 +15,7 @@ elseif(NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
 endif()
 
 set(backend ${PROJECT_SOURCE_DIR}/megatron_core/backend/cuda)
-set(BRAID_CUDA_KERNELS ${backend}/elementwise.cu ${backend}/rows.cu ${backend}/softmax.cu ${backend}/update.cu)
+file(GLOB BRAID_CUDA_KERNELS CONFIGURE_DEPENDS ${backend}/*.cu)
 
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers INTERFACE ${PROJECT_SOURCE_DIR})
@@ -23,16 +23,10 @@ target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_D
 target_link_libraries(cuda_headers INTERFACE fmt::fmt)
 
 # All but the kernels and cuDNN. The tests link the same objects to their stand-in for a GPU.
-add_library(cuda_host OBJECT
-  ${backend}/attention.cpp
-  ${backend}/blocked_attention.cpp
-  ${backend}/cuda_backend.cpp
-  ${backend}/matmul.cpp
-  ${backend}/queue.cpp
-  parallel/comm/nccl/nccl_transport.cpp
-  parallel/comm/nccl/watchdog.cpp
-  parallel/gpu/cuda_module.cpp
-)
+file(GLOB host_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${backend}/*.cpp parallel/comm/nccl/*.cpp)
+list(FILTER host_sources EXCLUDE REGEX fused_attention_)
+braid_batch(host_batch cuda ${host_sources} parallel/gpu/cuda_module.cpp)
+add_library(cuda_host OBJECT ${host_batch})
 set_target_properties(cuda_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(cuda_host PUBLIC cuda_headers)
 if(BRAID_SANITIZE)
@@ -47,7 +41,7 @@ foreach(kernel ${BRAID_CUDA_KERNELS})
   cmake_path(GET kernel STEM name)
   set(object ${PROJECT_BINARY_DIR}/cuda_${name}.o)
   add_custom_command(OUTPUT ${object} DEPENDS ${kernel} DEPFILE ${object}.d COMMAND_EXPAND_LISTS COMMENT "Building CUDA object ${name}"
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} ${nvcc_options} -I${PROJECT_SOURCE_DIR}
+    COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} ${nvcc_options} -I${PROJECT_SOURCE_DIR}
             -MD -MF ${object}.d -c ${kernel} -o ${object})
   list(APPEND kernel_objects ${object})
 endforeach()

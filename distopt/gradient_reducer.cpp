@@ -85,7 +85,7 @@ void GradientReducer::await_sent() {
   for (Sent& sent : sent_) {
     sent.transfer.wait();
     const Tensor& shard = sent.bucket->owned_gradients;
-    context_.device.run(op::Add{.a = shard, .b = sent.sums, .out = shard});
+    context_.device.run(kernel::Add{.a = shard, .b = sent.sums, .out = shard});
   }
   sent_.clear();
 }

@@ -47,10 +47,10 @@ void Optimizer::measure_gradients(const Tensor& squared_norm) {
       const Bucket& bucket = shard.bucket;
       if (context_.groups.is_primary_for(bucket.layout.traits()) != primary) continue;
       const Tensor part = bucket.owned_gradients.slice_rows(bucket.part.shifted(-bucket.owned.begin));
-      context_.device.run(op::SumOfSquares{.in = part, .sum = squared_norm});
+      context_.device.run(kernel::SumOfSquares{.in = part, .sum = squared_norm});
     }
   };
-  context_.device.run(op::Fill{.out = squared_norm});
+  context_.device.run(kernel::Fill{.out = squared_norm});
   // A replica counts zero times, which still spoils the norm if that replica alone is not finite.
   add_squares(false);
   context_.device.scale(squared_norm, 0);

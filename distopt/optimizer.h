@@ -3,7 +3,7 @@
 
 #include "distopt/gradient_reducer.h"
 #include "distopt/update_rule.h"
-#include "parallel/collect.h"
+#include "parallel/comm/collect.h"
 
 namespace braid {
 

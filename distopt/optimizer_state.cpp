@@ -26,7 +26,8 @@ void Optimizer::load(const WeightSource& source) {
   for (const Shard& shard : shards_) {
     read(source, shard.bucket, shard.masters);
     const Tensor& weights = shard.bucket.owned_weights;
-    if (weights.dtype() != DType::Float32) context_.device.run(op::Copy{.in = shard.masters, .out = weights});
+    if (weights.dtype() != DType::Float32)
+      context_.device.run(kernel::Copy{.in = shard.masters, .out = weights});
   }
   weights_changed();
   await_weights();
@@ -49,7 +50,7 @@ void Optimizer::read(const WeightSource& source, const Bucket& bucket, const Ten
     source.read(parameter.spec(), block, values);
     if (owned.dtype() == DType::Float32)
       return device.backend().write(values.data(), owned.slice_rows(place));
-    device.run(op::Copy{.in = device.upload(values), .out = owned.slice_rows(place)});
+    device.run(kernel::Copy{.in = device.upload(values), .out = owned.slice_rows(place)});
   });
 }
 

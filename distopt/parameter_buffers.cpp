@@ -36,7 +36,7 @@ void ParameterBuffers::add_buckets(const Parameters& parameters, int64_t element
       return whole.slice_rows(bucket.owned);
     };
     bucket.owned_weights = allocate(Sharding::Weights, layout.dtype(), Purpose::Weights, bucket.weights);
-    device_.run(op::Fill{.out = bucket.owned_weights});  // for the gaps
+    device_.run(kernel::Fill{.out = bucket.owned_weights});  // for the gaps
     if (bucket.is_trainable())
       bucket.owned_gradients =
           allocate(Sharding::Gradients, DType::Float32, Purpose::Gradients, bucket.gradients);
@@ -50,8 +50,8 @@ void ParameterBuffers::add_buckets(const Parameters& parameters, int64_t element
 void ParameterBuffers::zero_gradients() {
   for (Bucket& bucket : buckets_) {
     if (bucket.is_trainable())
-      device_.run(
-          op::Fill{.out = bucket.shards(Sharding::Gradients) ? bucket.owned_gradients : bucket.gradients});
+      device_.run(kernel::Fill{.out = bucket.shards(Sharding::Gradients) ? bucket.owned_gradients
+                                                                         : bucket.gradients});
     bucket.completions = 0;
   }
   for (auto& [parameter, place] : places_) place.completions = 0;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "parallel/host_messages.h"
+#include "parallel/comm/host_messages.h"
 
 namespace braid {
 
@@ -34,14 +34,14 @@ void SparseSum::run(const Tensor& bucket, float prescale) const {
   const Tensor numbers = device.empty(DType::Int32, own_numbers.size() * data_ranks.size());
   const Tensor rows = device.empty(DType::Float32, numbers.size(), gradient.columns());
   const Tensor own_rows = rows.slice_rows(even_part(rows.rows(), data_ranks.size(), data_ranks.rank()));
-  device.run(op::GatherRows{.table = gradient, .indices = own_numbers, .out = own_rows});
+  device.run(kernel::GatherRows{.table = gradient, .indices = own_numbers, .out = own_rows});
   device.scale(own_rows, prescale);
   Transfer numbers_sent = data_ranks.all_gather(own_numbers, numbers);
   Transfer rows_sent = data_ranks.all_gather(own_rows, rows);
-  device.run(op::Fill{.out = gradient});
+  device.run(kernel::Fill{.out = gradient});
   numbers_sent.wait();
   rows_sent.wait();
-  device.run(op::ScatterRows{.rows = rows, .indices = numbers, .table = gradient});
+  device.run(kernel::ScatterRows{.rows = rows, .indices = numbers, .table = gradient});
 }
 
 }  // namespace braid

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "distopt/buckets.h"
-#include "megatron_core/data/micro_batch.h"
+#include "megatron_core/autograd/micro_batch.h"
 #include "parallel/rank_context.h"
 
 namespace braid {

@@ -11,7 +11,7 @@ class UpdateRule {
   UpdateRule(const OptimizerConfig& config, Device& device, int64_t elements);
 
   // `step` counts updates from 1.
-  void apply(const op::Update& update, int64_t step) const;
+  void apply(const kernel::Update& update, int64_t step) const;
   // AdamW's two, or SGD's velocity, or none.
   const std::vector<Tensor>& moments() const { return moments_; }
 

@@ -1,93 +1,17 @@
-braid_library(megatron_core
-  autograd/attention.cpp
-  autograd/blocks.cpp
-  autograd/columns.cpp
-  autograd/key_value_cache.cpp
-  autograd/linear.cpp
-  autograd/norm.cpp
-  autograd/pass.cpp
-  autograd/pointwise.cpp
-  autograd/tape.cpp
-  autograd/variable.cpp
-  backend/cpu/attention.cpp
-  backend/cpu/cpu_backend.cpp
-  backend/cpu/cross_entropy.cpp
-  backend/cpu/elementwise.cpp
-  backend/cpu/gemm.cpp
-  backend/cpu/host_sum.cpp
-  backend/cpu/norm.cpp
-  backend/cpu/panel_gemm.cpp
-  backend/cpu/rows.cpp
-  backend/cpu/team.cpp
-  backend/cpu/update.cpp
-  backend/cpu/vector_kernels.cpp
-  backend/device.cpp
-  backend/dry/dry_backend.cpp
-  backend/op_checks.cpp
-  backend/operations.cpp
-  chat/chat_template.cpp
-  chat/jinja.cpp
-  chat/jinja_builtins.cpp
-  chat/jinja_expression.cpp
-  chat/jinja_lexer.cpp
-  chat/jinja_value.cpp
-  config/codec.cpp
-  config/interpolation.cpp
-  config/overrides.cpp
-  config/schema.cpp
-  config/value.cpp
-  config/yaml.cpp
-  data/blend.cpp
-  data/corpus.cpp
-  data/example_dataset.cpp
-  data/example_encoder.cpp
-  data/file_progress.cpp
-  data/files.cpp
-  data/finetuning_data.cpp
-  data/indexed_dataset.cpp
-  data/json_records.cpp
-  data/micro_batch.cpp
-  data/preprocess.cpp
-  data/pretraining_data.cpp
-  data/prompt_template.cpp
-  data/run_data.cpp
-  data/task.cpp
-  data/token_windows.cpp
-  io/byte_stream.cpp
-  io/checksums.cpp
-  io/console.cpp
-  io/event_file.cpp
-  io/file.cpp
-  io/http.cpp
-  io/json.cpp
-  io/model_files.cpp
-  io/safetensors.cpp
-  io/text_reader.cpp
-  module/fixed_weights.cpp
-  module/host_tensors.cpp
-  module/logical.cpp
-  module/module.cpp
-  module/parameter.cpp
-  module/recompute.cpp
-  module/unit.cpp
-  support/memory.cpp
-  support/regex.cpp
-  support/text.cpp
-  support/unicode.cpp
-  tensor/pool.cpp
-  tensor/random.cpp
-  tensor/tensor.cpp
-  tokenizer/added_tokens.cpp
-  tokenizer/bpe.cpp
-  tokenizer/load.cpp
-  tokenizer/sentencepiece.cpp
-  tokenizer/tokenizer.cpp
-  tokenizer/tokenizer_config.cpp
-  tokenizer/tokenizer_json.cpp
-  tokenizer/vocabulary.cpp
-)
-target_include_directories(braid_megatron_core SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
-target_link_libraries(braid_megatron_core
+# Computation, with the settings and files that it needs. This is all that parallel/ and distopt/ link to.
+braid_library(compute BATCHES "tensor support autograd module" backend "config io"
+  EXCEPT "backend/cuda/|vector_kernels")
+# Highway includes this file again for each instruction set, so it cannot be part of a batch.
+target_sources(braid_compute PRIVATE backend/cpu/vector_kernels.cpp)
+target_include_directories(braid_compute SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
+target_link_libraries(braid_compute
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE OpenMP::OpenMP_CXX hwy::hwy ZLIB::ZLIB CURL::libcurl external::pcre2-8 external::sentencepiece
-          external::dnnl external::utf8proc external::xxhash external::yaml-cpp external::zstd)
+  PRIVATE OpenMP::OpenMP_CXX hwy::hwy ZLIB::ZLIB external::dnnl external::utf8proc external::xxhash external::yaml-cpp
+          external::zstd)
+
+# The rest: the hub, text and data.
+braid_library(megatron_core BATCHES text/tokenizer "text/chat text/jinja" "hub data")
+target_sources(braid_megatron_core PRIVATE text/regex.cpp)
+target_link_libraries(braid_megatron_core
+  PUBLIC braid::compute
+  PRIVATE CURL::libcurl external::pcre2-8 external::sentencepiece external::utf8proc)

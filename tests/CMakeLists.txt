@@ -4,61 +4,48 @@ include(GoogleTest)
 
 add_compile_options(-O1)
 
-# braid_test_suite(NAME LIBRARY SOURCE...): the program NAME_tests, whose tests carry the label NAME.
-function(braid_test_suite name library)
+# braid_test_suite(NAME LIBRARIES SOURCE...): the program NAME_tests, whose tests carry the label NAME.
+function(braid_test_suite name libraries)
   add_executable(${name}_tests ${ARGN})
-  target_link_libraries(${name}_tests PRIVATE ${library} test_support GTest::gtest_main)
+  target_link_libraries(${name}_tests PRIVATE ${libraries} test_support GTest::gtest_main)
+  # A test's time goes to braid and to the support libraries. Optimizing its assertions would only slow the build.
+  target_compile_options(${name}_tests PRIVATE -O0)
   # Tests run side by side, so idle OpenMP threads must not spin. None of them uses a real GPU.
   gtest_discover_tests(${name}_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
     PROPERTIES LABELS ${name} TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=set:-1)
 endfunction()
 
-add_library(test_support STATIC
-  support/deferred_backend.cpp
-  support/helpers.cpp
-  support/matrix.cpp
-  support/reference.cpp
-)
-target_link_libraries(test_support PUBLIC braid::megatron_core GTest::gtest)
+# braid_test_folders(NAME LIBRARIES FOLDERS): a suite of all the tests in those folders.
+function(braid_test_folders name libraries folders)
+  braid_batches(sources BATCHES "${folders}")
+  braid_test_suite(${name} "${libraries}" ${sources})
+endfunction()
 
-add_library(test_transport STATIC support/strict_transport.cpp)
-target_link_libraries(test_transport PUBLIC braid::parallel test_support)
+# braid_test_library(NAME LIBRARIES STEM...): a library of those files of support/.
+function(braid_test_library name libraries)
+  list(TRANSFORM ARGN REPLACE "(.+)" "tests/support/\\1.cpp" OUTPUT_VARIABLE sources)
+  braid_batch(batch tests_${name} ${sources})
+  add_library(test_${name} STATIC ${batch})
+  target_link_libraries(test_${name} PUBLIC ${libraries})
+endfunction()
 
-braid_test_suite(megatron_core ZLIB::ZLIB
-  megatron_core/autograd_test.cpp
-  megatron_core/backend_test.cpp
-  megatron_core/config_test.cpp
-  megatron_core/data_test.cpp
-  megatron_core/examples_test.cpp
-  megatron_core/hub_test.cpp
-  megatron_core/io_test.cpp
-  megatron_core/jinja_test.cpp
-  megatron_core/tensor_test.cpp
-  megatron_core/tokenizer_test.cpp
-  support/mock_server.cpp
-  support/tokenizers.cpp
-)
-target_link_libraries(megatron_core_tests PRIVATE external::zstd)
-
-add_library(conformance OBJECT parallel/conformance.cpp)
-target_link_libraries(conformance PUBLIC test_transport)
-
-braid_test_suite(mpi conformance parallel/mpi_transport_test.cpp)
-
-braid_test_suite(parallel conformance
-  parallel/communicator_test.cpp
-  parallel/output_loss_test.cpp
-  parallel/schedule_test.cpp
-)
+braid_test_library(support "braid::compute;GTest::gtest" deferred_backend helpers matrix reference strict_transport)
+target_link_libraries(test_support PUBLIC braid::parallel)
+braid_test_library(text "braid::megatron_core;test_support" mock_server tokenizers)
+braid_test_library(runs "braid::training;test_support" program tiny_run)
+target_compile_definitions(test_runs PRIVATE
+  "BRAID_PROGRAM=\"$<TARGET_FILE:braid>\"" "BRAID_FILE_FAULTS=\"$<TARGET_FILE:file_faults>\""
+  "BRAID_EXAMPLES=\"${CMAKE_CURRENT_BINARY_DIR}\"" "BRAID_ROOT=\"${PROJECT_SOURCE_DIR}\"")
+add_library(conformance OBJECT support/conformance.cpp)
+target_link_libraries(conformance PUBLIC test_support)
 
 add_library(file_faults MODULE support/file_faults.cpp)
 target_link_libraries(file_faults PRIVATE ${CMAKE_DL_LIBS})
 
 add_executable(parallel_blocks ${PROJECT_SOURCE_DIR}/examples/own_model/main.cpp)
 target_link_libraries(parallel_blocks PRIVATE braid::tools)
-
-add_library(test_runs STATIC support/program.cpp support/tiny_run.cpp)
-target_link_libraries(test_runs PUBLIC braid::training test_transport)
+add_executable(released_parallel_blocks released/own_model/main.cpp)
+target_link_libraries(released_parallel_blocks PRIVATE braid::tools)
 
 add_library(fuzz_targets STATIC fuzz/targets.cpp)
 target_link_libraries(fuzz_targets PUBLIC braid::training test_support)
@@ -69,33 +56,15 @@ if(BRAID_SANITIZE MATCHES fuzzer)
   target_link_libraries(fuzzer PRIVATE fuzz_targets -fsanitize=fuzzer)
 endif()
 
-braid_test_suite(training "test_runs;fuzz_targets"
-  distopt/optimizer_test.cpp
-  distopt/sharding_test.cpp
-  fuzz/seeds_test.cpp
-  models/gpt_test.cpp
-  models/tuning_formula_test.cpp
-  tools/adapter_test.cpp
-  tools/checkpoint_test.cpp
-  tools/key_effects_test.cpp
-  tools/limits_test.cpp
-  tools/messy_files_test.cpp
-  tools/mpi_test.cpp
-  tools/nemo_test.cpp
-  tools/own_model_test.cpp
-  tools/plan_test.cpp
-  tools/pretrained_test.cpp
-  tools/train_test.cpp
-  training/failures_test.cpp
-  training/faults_test.cpp
-  training/frozen_base_test.cpp
-  training/layout_property_test.cpp
-  training/sampling_test.cpp
-)
-target_link_libraries(training_tests PRIVATE rapidcheck)
-set_source_files_properties(support/program.cpp PROPERTIES COMPILE_DEFINITIONS
-  "BRAID_PROGRAM=\"$<TARGET_FILE:braid>\";BRAID_EXAMPLE=\"$<TARGET_FILE:parallel_blocks>\";BRAID_FILE_FAULTS=\"$<TARGET_FILE:file_faults>\";BRAID_ROOT=\"${PROJECT_SOURCE_DIR}\"")
-add_dependencies(training_tests braid file_faults parallel_blocks)
+braid_test_folders(megatron_core "test_text;ZLIB::ZLIB;external::zstd" megatron_core)
+braid_test_folders(parallel conformance parallel)
+braid_test_folders(mpi conformance mpi)
+braid_test_folders(models test_runs "distopt models")
+braid_test_folders(training "test_runs;rapidcheck" training)
+braid_test_folders(checkpoint test_runs checkpoint)
+add_dependencies(checkpoint_tests braid file_faults)
+braid_test_folders(end_to_end "test_runs;fuzz_targets" end_to_end)
+add_dependencies(end_to_end_tests braid file_faults parallel_blocks released_parallel_blocks)
 
 if(NOT TARGET cuda_host)
   return()
@@ -103,14 +72,9 @@ endif()
 find_package(Boost REQUIRED COMPONENTS context)
 
 # The kernels' own sources as C++, and what takes the place of NVIDIA's libraries.
+braid_batches(libraries BATCHES gpu/stand_in)
 add_library(stand_in OBJECT
-  ${BRAID_CUDA_KERNELS}
-  ${PROJECT_SOURCE_DIR}/megatron_core/backend/cuda/fused_attention_absent.cpp
-  gpu/stand_in/cublas_lt.cpp
-  gpu/stand_in/fibers.cpp
-  gpu/stand_in/nccl.cpp
-  gpu/stand_in/runtime.cpp
-)
+  ${BRAID_CUDA_KERNELS} ${PROJECT_SOURCE_DIR}/megatron_core/backend/cuda/fused_attention_absent.cpp ${libraries})
 set_source_files_properties(${BRAID_CUDA_KERNELS} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-Wno-unknown-pragmas;-fno-strict-aliasing")
 set_target_properties(stand_in PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(stand_in BEFORE PRIVATE gpu/stand_in/include)

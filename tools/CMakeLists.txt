@@ -1,17 +1,5 @@
-braid_library(tools
-  cli/command.cpp
-  cli/complete.cpp
-  cli/doctor.cpp
-  cli/eval.cpp
-  cli/export.cpp
-  cli/generate.cpp
-  cli/keys.cpp
-  cli/plan.cpp
-  cli/preprocess.cpp
-  cli/train.cpp
-  cli/verify.cpp
-  program.cpp
-)
+braid_library(tools BATCHES cli EXCEPT main.cpp)
+target_sources(braid_tools PRIVATE program.cpp)
 target_link_libraries(braid_tools PUBLIC braid::training PRIVATE $<BUILD_INTERFACE:CLI11::CLI11>)
 set_source_files_properties(program.cpp PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
 # The CUDA module takes tensors, errors and the like from the program that loads it.

@@ -9,7 +9,7 @@
 #include "megatron_core/support/text.h"
 #include "models/own_model.h"
 #include "tools/cli/command.h"
-#include "training/key_reference.h"
+#include "training/config/key_reference.h"
 
 namespace braid::cli {
 namespace {

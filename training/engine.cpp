@@ -5,7 +5,7 @@
 
 #include "megatron_core/module/float16_module.h"
 #include "models/finalize_gradients.h"
-#include "parallel/host_messages.h"
+#include "parallel/comm/host_messages.h"
 #include "parallel/pipeline/checker.h"
 
 namespace braid {
@@ -35,12 +35,12 @@ std::unique_ptr<Module> frozen(std::unique_ptr<Module> model) {
   return model;
 }
 
-std::vector<bool> training_pieces(Module& stage, const Layout& layout, const RankGroups& groups) {
+std::vector<bool> trained_virtual_stages(Module& stage, const Layout& layout, const RankGroups& groups) {
   const Pipeline pipeline{.stages = layout.pipeline_size, .chunks = layout.chunks()};
-  std::vector<bool> trains(pipeline.pieces());
+  std::vector<bool> trains(pipeline.virtual_stages());
   for (const auto& [slot, unit] : stage.slots_of<Unit>()) {
     if (std::ranges::any_of(unit->parameters(), is_trainable))
-      trains[pipeline.piece_of(groups.pipeline().rank(), unit->chunk())] = true;
+      trains[pipeline.virtual_stage_of(groups.pipeline().rank(), unit->chunk())] = true;
   }
   return trains;
 }
@@ -63,19 +63,19 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
       pass_options_{.dtype = config.trainer.compute_type(),
                     .training = false,
                     .selective_recompute = config.trainer.recompute == RecomputeMode::Selective},
-      report_(context.device.zeros(DType::Float32, 2 + Votes().size())),
+      report_(context.device.zeros(DType::Float32, 2 + StopFlags().size())),
       loss_(report_.slice_rows({0, 1})),
       squared_norm_(report_.slice_rows({1, 2})),
       votes_(report_.slice_rows({2, report_.rows()})) {
   if (trains.empty())
     trains = any_rank(context.groups.pipeline(), context.device,
-                      training_pieces(*model_, config.layout, context.groups));
-  frozen_pieces_ = static_cast<int>(std::find(trains.begin(), trains.end(), true) - trains.begin());
+                      trained_virtual_stages(*model_, config.layout, context.groups));
+  frozen_virtual_stages_ = static_cast<int>(std::find(trains.begin(), trains.end(), true) - trains.begin());
   if (config.trainer.precision == Precision::Float16) loss_scale_ = {config.optimizer.loss_scale.initial};
 }
 
 StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
-                              const std::function<Votes()>& vote) {
+                              const std::function<StopFlags()>& vote) {
   // The loss is a sum over the global batch's scored tokens, divided by their count. The data reduction takes
   // a mean over ranks, which the seed makes up for.
   const auto scored = static_cast<double>(std::max<int64_t>(batch.counts.scored, 1));
@@ -98,7 +98,7 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   if (updates) timed("update", [&] { optimizer_->update(squared_norm_, learning_rate); });
 
   if (vote) {
-    const Votes own = vote();
+    const StopFlags own = vote();
     context_.device.backend().write(std::vector<float>(own.begin(), own.end()).data(), votes_);
     context_.groups.world().all_reduce(votes_).wait();
   }
@@ -125,7 +125,7 @@ double Engine::evaluate(const GlobalBatch& batch) {
 
 // Leaves the global batch's summed loss in `loss_`, on every rank.
 void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options) {
-  context_.device.run(op::Fill{.out = loss_});
+  context_.device.run(kernel::Fill{.out = loss_});
   const int64_t micro_batches = std::max(batch.most_micro_batches, std::ssize(batch.micro_batches));
   run_schedule(actions_for(pipeline_for(micro_batches, options.training)),
                {.stage = *model_,
@@ -136,20 +136,20 @@ void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options) 
                 .wrapper = wrapper_},
                context_);
   if (context_.groups.tensor().rank() != 0)
-    context_.device.run(op::Fill{.out = loss_});  // a copy of rank 0's
+    context_.device.run(kernel::Fill{.out = loss_});  // a copy of rank 0's
   context_.groups.world().all_reduce(loss_).wait();
 }
 
 Pipeline Engine::pipeline_for(int64_t micro_batches, bool training) const {
   Pipeline pipeline{.stages = config_.layout.pipeline_size, .chunks = config_.layout.chunks()};
   pipeline.micro_batches = static_cast<int>(round_up(micro_batches, pipeline.round()));
-  pipeline.frozen_pieces = training ? frozen_pieces_ : pipeline.pieces();
+  pipeline.frozen_virtual_stages = training ? frozen_virtual_stages_ : pipeline.virtual_stages();
   return pipeline;
 }
 
 const Actions& Engine::actions_for(const Pipeline& pipeline) {
   const auto [entry, is_new] =
-      checked_schedules_.try_emplace({pipeline.micro_batches, pipeline.frozen_pieces});
+      checked_schedules_.try_emplace({pipeline.micro_batches, pipeline.frozen_virtual_stages});
   if (is_new) entry->second = schedule_for(config_.layout, pipeline)[context_.groups.pipeline().rank()];
   return entry->second;
 }

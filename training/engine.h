@@ -4,7 +4,7 @@
 #include "distopt/optimizer.h"
 #include "parallel/pipeline/executor.h"
 #include "training/batches.h"
-#include "training/run_config.h"
+#include "training/config/run_config.h"
 
 namespace braid {
 
@@ -14,25 +14,25 @@ std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& gr
 std::unique_ptr<Module> frozen(std::unique_ptr<Module> model);
 
 // For each piece of the model, whether this stage holds it and it has something to train.
-std::vector<bool> training_pieces(Module& stage, const Layout& layout, const RankGroups& groups);
+std::vector<bool> trained_virtual_stages(Module& stage, const Layout& layout, const RankGroups& groups);
 // The layout's schedule, checked.
 Schedule schedule_for(const Layout& layout, const Pipeline& pipeline);
 
 // Questions that ranks may answer differently, which travel with the step's results to spare a second read.
-using Votes = std::array<bool, 2>;
+using StopFlags = std::array<bool, 2>;
 
 struct StepResult {
   double loss = 0;                   // the mean over the global batch's scored tokens
   double gradient_norm = 0;          // before clipping
   std::optional<double> loss_scale;  // in fp16
   bool skipped = false;              // the gradients overflowed, and a lower scale may cure that
-  Votes votes{};                     // whether any rank has said yes
+  StopFlags votes{};                 // whether any rank has said yes
 };
 
 // Every rank makes every call, and every rank gets the same results.
 class Engine : Pinned {
  public:
-  // `trains` is `training_pieces` over all stages. Without it, they are asked.
+  // `trains` is `trained_virtual_stages` over all stages. Without it, they are asked.
   Engine(const RunConfig& config, std::unique_ptr<Module> model, const RankContext& context,
          std::vector<bool> trains = {});
 
@@ -47,7 +47,7 @@ class Engine : Pinned {
 
   // `step` counts from 1. The reduced gradients stay in place until the next call.
   StepResult train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
-                        const std::function<Votes()>& vote = {});
+                        const std::function<StopFlags()>& vote = {});
   // The summed loss of the batch's scored tokens, without dropout.
   double evaluate(const GlobalBatch& batch);
 
@@ -58,7 +58,7 @@ class Engine : Pinned {
   const RunConfig& config_;
   RankContext context_;
   std::unique_ptr<Module> model_;
-  int frozen_pieces_;
+  int frozen_virtual_stages_;
   GradientPlan plan_;
   std::unique_ptr<Optimizer> optimizer_;
   PassOptions pass_options_;

@@ -8,9 +8,9 @@
 #include "models/hf/write_config.h"
 #include "models/own_model_files.h"
 #include "models/peft/stored_adapter.h"
-#include "training/job_checks.h"
-#include "training/launch.h"
-#include "training/run_folder.h"
+#include "training/setup/job_checks.h"
+#include "training/setup/run_folder.h"
+#include "training/setup/run_ranks.h"
 
 namespace braid {
 namespace {
@@ -55,8 +55,8 @@ SavedWeights saved_weights(Run& run, Console& console) {
     }
     return {trained.open_weights(), origin};
   }
-  const checkpoint::Shelf shelf(paths.checkpoints(), console);
-  if (const auto newest = shelf.open_newest(checkpoint::Shelf::Damaged::PassOver)) {
+  const checkpoint::CheckpointDirectory directory(paths.checkpoints(), console);
+  if (const auto newest = directory.open_newest(checkpoint::CheckpointDirectory::Damaged::PassOver)) {
     require_same_model(*newest, run);
     return {std::make_shared<checkpoint::SavedState>(newest, 0, run.initial_weights),
             "the run's newest checkpoint, " + newest->folder()};
@@ -73,7 +73,7 @@ SavedWeights saved_weights(Run& run, Console& console) {
 
 Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console) {
   const TrainerConfig& trainer = run.config.trainer;
-  Evaluation result{.samples = run.budget.validation_samples()};
+  Evaluation result{.samples = run.length.validation_samples()};
   for (int64_t first = 0; first < result.samples; first += trainer.global_batch_size) {
     if (groups.world().rank() == 0) {
       console.progress_bar("validating", static_cast<double>(first) / static_cast<double>(result.samples));
@@ -89,7 +89,7 @@ Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Co
 }
 
 Evaluation evaluate_saved_model(Run run, Console& console) {
-  if (run.budget.validation_samples() == 0) {
+  if (run.length.validation_samples() == 0) {
     refuse(
         "there is no validation data: set model.data.validation_ds, or a share in model.data.splits_string, "
         "and leave trainer.limit_val_batches above 0, and validation_drop_last false if it is less than a "
@@ -111,7 +111,7 @@ Evaluation evaluate_saved_model(Run run, Console& console) {
   }
   run.job.barrier();
   Evaluation result;
-  launch(
+  run_ranks(
       run.config,
       [&](const RankContext& context) {
         Engine engine(run.config, frozen(make_model(run.config, context.groups)), context);

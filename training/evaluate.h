@@ -2,7 +2,7 @@
 #pragma once
 
 #include "training/engine.h"
-#include "training/exact_match.h"
+#include "training/inference/exact_match.h"
 
 namespace braid {
 

@@ -6,9 +6,9 @@
 #include "megatron_core/support/text.h"
 #include "training/checkpoint/saver.h"
 #include "training/evaluate.h"
-#include "training/explain_failure.h"
-#include "training/profile.h"
-#include "training/trace.h"
+#include "training/report/profile.h"
+#include "training/report/trace.h"
+#include "training/setup/explain_failure.h"
 
 namespace braid {
 namespace {
@@ -18,15 +18,15 @@ using checkpoint::Progress;
 class RankLoop {
  public:
   // `progress` is the caller's, so that it can say where a failure came.
-  RankLoop(Launch& launch, const RankContext& context, Progress& progress)
-      : launch_(launch),
-        run_(launch.run),
+  RankLoop(TrainState& state, const RankContext& context, Progress& progress)
+      : state_(state),
+        run_(state.run),
         context_(context),
         leads_(context.groups.world().rank() == 0),
         speaks_for_process_(leads_ || !run_.job.is_alone()),
         progress_(progress),
         engine_(run_.config, make_model(run_.config, context.groups), context),
-        saver_(run_, launch.fingerprints, launch.shelf, context, launch.console) {
+        saver_(run_, state.fingerprints, state.checkpoints, context, state.console) {
     load();
   }
 
@@ -36,35 +36,35 @@ class RankLoop {
       start_recording();
       const auto [told_to_stop, long_unsaved] = take_step();
       if (is_profiled()) profile_.add_step(timeline_);
-      if (run_.budget.validates_after(progress_.step)) validate();
+      if (run_.length.validates_after(progress_.step)) validate();
       stops = told_to_stop;
       saver_.poll();
       if (run_.config.checkpoints.enabled && (stops || is_save_due(long_unsaved))) save();
       end_recording();
     }
     saver_.finish();
-    profile_.print(launch_.console);
-    if (speaks_for_process_) launch_.reached = progress_;
+    profile_.print(state_.console);
+    if (speaks_for_process_) state_.reached = progress_;
     if (is_over(run_, progress_) && !run_.config.checkpoints.final_is_best) collect_result();
   }
 
  private:
   void load() {
-    const checkpoint::CheckpointPointer& saved = launch_.resumed;
+    const checkpoint::CheckpointPointer& saved = state_.resumed;
     if (!saved) return engine_.optimizer().load(*run_.initial_weights);
     const checkpoint::SavedState first(saved, 1);
     const checkpoint::SavedState second(saved, 2);
     engine_.optimizer().load(checkpoint::SavedState(saved, 0, run_.initial_weights));
     engine_.optimizer().load_moments({&first, &second}, saved->manifest().progress.updates);
     progress_ = saved->manifest().progress;
-    const bool is_branch = saved->folder() != launch_.shelf.path_of(progress_.step);
+    const bool is_branch = saved->folder() != state_.checkpoints.path_of(progress_.step);
     // Another initial scale is a request to start from that.
     std::optional<LossScale>& scale = engine_.loss_scale();
     if (const auto& earlier = progress_.loss_scale; scale && earlier && earlier->initial == scale->initial)
       scale = earlier;
     // Files that stay open keep their room on the disk, also once they are pruned.
     context_.barrier();
-    if (speaks_for_process_) launch_.resumed.reset();
+    if (speaks_for_process_) state_.resumed.reset();
     if (!is_branch) return;
     // The best model is chosen among this folder's checkpoints, so the one that it starts from joins them.
     progress_.lowest_val_loss = progress_.val_loss;
@@ -79,7 +79,7 @@ class RankLoop {
     fail("the {} is {}; a lower model.optim.lr or a longer warm-up may help", what, value);
   }
 
-  Votes take_step() {
+  StopFlags take_step() {
     const int64_t step = progress_.step;
     const Timed timed(context_.device.timeline(), fmt::format("step {}", step));
     const auto start = Clock::now();
@@ -90,30 +90,30 @@ class RankLoop {
     require_finite("loss", result.loss);
     if (!result.skipped) require_finite("gradient norm", result.gradient_norm);
     progress_.loss_scale = engine_.loss_scale();
-    progress_.samples = run_.budget.samples_of(step).end;
+    progress_.samples = run_.length.samples_of(step).end;
     progress_.updates = engine_.optimizer().updates();
     progress_.val_loss.reset();
-    if (leads_) launch_.reporter->step({step, result, rate, batch.counts.tokens, seconds_since(start)});
+    if (leads_) state_.reporter->step({step, result, rate, batch.counts.tokens, seconds_since(start)});
     return result.votes;
   }
 
   void validate() {
     const Timed timed(context_.device.timeline(), "validation");
-    const double loss = evaluate(engine_, run_, context_.groups, launch_.console).loss;
+    const double loss = evaluate(engine_, run_, context_.groups, state_.console).loss;
     require_finite("validation loss", loss);
     const StoppingConfig& stopping = run_.config.stopping;
-    progress_.record_validation(loss, run_.budget.validation_samples(), stopping);
+    progress_.record_validation(loss, run_.length.validation_samples(), stopping);
     if (!leads_) return;
-    launch_.reporter->validation(progress_.step, loss);
+    state_.reporter->validation(progress_.step, loss);
     if (stopping.early && stopping.verbose && progress_.stale_validations > 0) {
-      launch_.console.line(fmt::format("val_loss has not fallen in {} of {}", progress_.stale_validations,
-                                       count_of(stopping.patience, "validation")));
+      state_.console.line(fmt::format("val_loss has not fallen in {} of {}", progress_.stale_validations,
+                                      count_of(stopping.patience, "validation")));
     }
   }
 
   // Ranks may see these at different steps, so what any of them sees counts for all.
-  Votes ask_clocks_and_signals() const {
-    const TrainOptions& options = launch_.options;
+  StopFlags ask_clocks_and_signals() const {
+    const TrainOptions& options = state_.options;
     const bool stop =
         (options.stop != nullptr && *options.stop) || seconds_since(options.launched) >= seconds_allowed_;
     return {stop, seconds_since(last_save_) >= options.longest_unsaved_s};
@@ -122,13 +122,13 @@ class RankLoop {
   bool is_save_due(bool long_unsaved) const {
     const CheckpointConfig& config = run_.config.checkpoints;
     const bool is_regular = config.interval > 0 ? progress_.step % config.interval == 0
-                                                : run_.budget.ends_interval(progress_.step) || long_unsaved;
+                                                : run_.length.ends_interval(progress_.step) || long_unsaved;
     return is_regular || (config.final_is_best && progress_.is_best()) || is_over(run_, progress_);
   }
 
   void save() {
     const Timed timed(context_.device.timeline(), "checkpoint");
-    if (leads_) launch_.reporter->sync();
+    if (leads_) state_.reporter->sync();
     saver_.save(engine_, progress_);
     last_save_ = Clock::now();
   }
@@ -144,16 +144,16 @@ class RankLoop {
 
   void end_recording() {
     context_.record_on(nullptr);
-    if (is_traced()) write_trace(launch_.paths.traces(), progress_.step, timeline_, context_);
+    if (is_traced()) write_trace(state_.paths.traces(), progress_.step, timeline_, context_);
   }
 
   void collect_result() {
-    if (leads_) launch_.result = std::make_unique<FinalModel>(run_, launch_.paths.final_model());
+    if (leads_) state_.result = std::make_unique<FinalModel>(run_, state_.paths.final_model());
     HostTensors nothing;
-    engine_.optimizer().write_trainable_weights(leads_ ? launch_.result->sink() : nothing);
+    engine_.optimizer().write_trainable_weights(leads_ ? state_.result->sink() : nothing);
   }
 
-  Launch& launch_;
+  TrainState& state_;
   const Run& run_;
   RankContext context_;
   bool leads_;
@@ -170,15 +170,15 @@ class RankLoop {
 }  // namespace
 
 bool is_over(const Run& run, const Progress& progress) {
-  return progress.step == run.budget.steps() || progress.stops_early(run.config.stopping);
+  return progress.step == run.length.steps() || progress.stops_early(run.config.stopping);
 }
 
-void train_rank(Launch& launch, const RankContext& context) {
+void train_rank(TrainState& state, const RankContext& context) {
   Progress progress;
   try {
-    RankLoop(launch, context, progress).run();
+    RankLoop(state, context, progress).run();
   } catch (...) {
-    explain_failure(launch.run.config, progress.step);
+    explain_failure(state.run.config, progress.step);
   }
 }
 

@@ -1,21 +1,21 @@
 // One rank's training loop: steps, validations and saves.
 #pragma once
 
-#include "training/checkpoint/shelf.h"
-#include "training/final_model.h"
-#include "training/reporter.h"
+#include "training/checkpoint/directory.h"
+#include "training/checkpoint/final_model.h"
+#include "training/report/reporter.h"
 #include "training/trainer.h"
 
 namespace braid {
 
 // What the ranks of one process share. Only the leading process has the folder's lock and a reporter, and
 // rank 0 alone sets `result`.
-struct Launch {
+struct TrainState {
   const Run& run;
   const TrainOptions& options;
   Console& console;
   RunPaths paths;
-  checkpoint::Shelf shelf;
+  checkpoint::CheckpointDirectory checkpoints;
   checkpoint::Fingerprints fingerprints;
   checkpoint::CheckpointPointer resumed;
   std::unique_ptr<Reporter> reporter;
@@ -26,6 +26,6 @@ struct Launch {
 bool is_over(const Run& run, const checkpoint::Progress& progress);
 
 // From the launch's checkpoint, or the start, until the run is over or told to stop.
-void train_rank(Launch& launch, const RankContext& context);
+void train_rank(TrainState& state, const RankContext& context);
 
 }  // namespace braid

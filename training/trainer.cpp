@@ -2,16 +2,16 @@
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/support/text.h"
-#include "training/describe.h"
-#include "training/job_checks.h"
 #include "training/rank_loop.h"
+#include "training/report/describe.h"
+#include "training/setup/job_checks.h"
 
 namespace braid {
 namespace {
 
 using checkpoint::Progress;
 
-void write_result(Launch& done) {
+void write_result(TrainState& done) {
   const Run& run = done.run;
   if (done.reached.stops_early(run.config.stopping)) {
     done.console.line(fmt::format("stopping early at step {}: val_loss has not fallen in {}",
@@ -20,7 +20,7 @@ void write_result(Launch& done) {
   if (done.reached.updates == 0)
     done.console.line("warning: no step has made an update, so the weights are the initial ones");
   if (!done.result) {
-    const auto best = done.shelf.open_best(checkpoint::Shelf::Damaged::SetAside);
+    const auto best = done.checkpoints.open_best(checkpoint::CheckpointDirectory::Damaged::SetAside);
     if (!best) fail("no whole checkpoint is left to take the best model from");
     done.console.line("the best model is that of " + best->folder());
     if (best->manifest().progress.val_loss != done.reached.lowest_val_loss)
@@ -29,7 +29,7 @@ void write_result(Launch& done) {
     done.result->copy_from(checkpoint::SavedState(best, 0));
   }
   done.result->finish();
-  if (run.config.examples.wants_exact_match() && run.budget.validation_samples() > 0)
+  if (run.config.examples.wants_exact_match() && run.length.validation_samples() > 0)
     done.console.line("note: training validates by loss alone; braid eval also reports exact matches");
   done.console.line(fmt::format("finished in {}; the {} is in {}",
                                 format_duration(seconds_since(done.options.launched)),
@@ -37,17 +37,17 @@ void write_result(Launch& done) {
 }
 
 // The leader takes the folder and decides where the run stands. Returns false if it has finished already.
-bool open_folder(Launch& launch, std::optional<RunFolder>& folder) {
-  const Job& job = launch.run.job;
-  if (job.decide([&] { return folder.emplace(launch.run, launch.console).is_finished(launch.fingerprints); }))
+bool open_folder(TrainState& state, std::optional<RunFolder>& folder) {
+  const Job& job = state.run.job;
+  if (job.decide([&] { return folder.emplace(state.run, state.console).is_finished(state.fingerprints); }))
     return false;
-  require_shared_folder(job, launch.paths.folder);
+  require_shared_folder(job, state.paths.folder);
   const std::string checkpoint = job.lead([&] {
-    if (folder) launch.resumed = folder->begin(launch.fingerprints);
-    return launch.resumed ? launch.resumed->folder() : "";
+    if (folder) state.resumed = folder->begin(state.fingerprints);
+    return state.resumed ? state.resumed->folder() : "";
   });
   if (!job.leads() && !checkpoint.empty())
-    launch.resumed =
+    state.resumed =
         std::make_shared<checkpoint::Checkpoint>(checkpoint, checkpoint::Checkpoint::Bytes::CheckedByLeader);
   return true;
 }
@@ -58,40 +58,40 @@ Ending train(Run run, const TrainOptions& options, Console& console) {
   run.require_training_data();
   const RunPaths paths{run.config.output.folder()};
   std::optional<RunFolder> folder;
-  Launch shared{.run = run,
-                .options = options,
-                .console = console,
-                .paths = paths,
-                .shelf = {paths.checkpoints(), console},
-                .fingerprints = checkpoint::fingerprints_of(run)};
-  require_same_inputs(run.job, shared.fingerprints);
-  if (!open_folder(shared, folder)) {
+  TrainState state{.run = run,
+                   .options = options,
+                   .console = console,
+                   .paths = paths,
+                   .checkpoints = {paths.checkpoints(), console},
+                   .fingerprints = checkpoint::fingerprints_of(run)};
+  require_same_inputs(run.job, state.fingerprints);
+  if (!open_folder(state, folder)) {
     console.line(fmt::format("this run has finished already; its model is in {}", paths.final_model()));
     return Ending::Finished;
   }
-  const Progress start = shared.resumed ? shared.resumed->manifest().progress : Progress();
-  run.budget = Budget(run.config.trainer, run.data, start.step, start.samples);
+  const Progress start = state.resumed ? state.resumed->manifest().progress : Progress();
+  run.length = RunLength(run.config.trainer, run.data, start.step, start.samples);
   describe_run(run, console);
-  if (shared.resumed) console.line("resuming from " + shared.resumed->folder());
+  if (state.resumed) console.line("resuming from " + state.resumed->folder());
   if (run.config.trainer.gpus != nullptr && !each_rank_has_a_gpu(run.config, run.job))
     console.line("note: ranks share a GPU, so their messages pass through the host, which is slow");
-  if (run.job.leads()) shared.reporter = std::make_unique<Reporter>(paths, run, start.step, console);
+  if (run.job.leads()) state.reporter = std::make_unique<Reporter>(paths, run, start.step, console);
 
   const int threads = threads_per_rank(run.config, run.job);
   const auto rank = [&](const RankContext& context) {
     if (run.job.is_alone() && run.config.trainer.gpus == nullptr)
       keep_to_own_cores(context.groups.world().rank(), run.config.layout.ranks(), threads);
-    train_rank(shared, context);
+    train_rank(state, context);
   };
-  launch(run.config, rank, options.hooks, run.job);
+  run_ranks(run.config, rank, options.hooks, run.job);
 
-  if (!is_over(run, shared.reached)) {
-    console.line(fmt::format("stopped after step {}; {}", shared.reached.step,
+  if (!is_over(run, state.reached)) {
+    console.line(fmt::format("stopped after step {}; {}", state.reached.step,
                              run.config.checkpoints.enabled ? "the same command goes on from there"
                                                             : "checkpoints are off, so nothing is saved"));
     return Ending::Stopped;
   }
-  if (run.job.leads()) write_result(shared);
+  if (run.job.leads()) write_result(state);
   return Ending::Finished;
 }
 

@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "megatron_core/support/timeline.h"
-#include "training/launch.h"
-#include "training/run.h"
+#include "training/setup/run.h"
+#include "training/setup/run_ranks.h"
 
 namespace braid {
 

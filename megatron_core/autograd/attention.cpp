@@ -5,13 +5,13 @@ namespace braid::ops {
 Variable rotate(Pass& pass, const Variable& packed, HeadLayout heads, const Tensor& table) {
   const auto turn = [&pass, heads, table](const Tensor& in, bool inverse) {
     Tensor out = pass.device().empty_like(in);
-    pass.run(op::Rotate{.in = in,
-                        .out = out,
-                        .table = table,
-                        .positions = pass.batch().positions,
-                        .heads = heads.query_heads + heads.key_heads,
-                        .head_size = heads.head_size,
-                        .inverse = inverse});
+    pass.run(kernel::Rotate{.in = in,
+                            .out = out,
+                            .table = table,
+                            .positions = pass.batch().positions,
+                            .heads = heads.query_heads + heads.key_heads,
+                            .head_size = heads.head_size,
+                            .inverse = inverse});
     return out;
   };
   return pass.result(turn(packed.value, false), {packed.gradient}, {},
@@ -20,25 +20,26 @@ Variable rotate(Pass& pass, const Variable& packed, HeadLayout heads, const Tens
                      });
 }
 
-Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const op::DropoutMask& dropout) {
+Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const kernel::DropoutMask& dropout) {
   const int64_t rows = packed.value.rows();
-  const op::Attention forward{.query = packed.value.slice_columns(heads.queries()),
-                              .key = packed.value.slice_columns(heads.keys()),
-                              .value = packed.value.slice_columns(heads.values()),
-                              .segment_offsets = pass.host_batch().segment_offsets,
-                              .head_size = heads.head_size,
-                              .dropout = dropout,
-                              .out = pass.empty(rows, heads.queries().size()),
-                              .log_sum_exp = pass.device().empty(DType::Float32, rows, heads.query_heads)};
+  const kernel::Attention forward{
+      .query = packed.value.slice_columns(heads.queries()),
+      .key = packed.value.slice_columns(heads.keys()),
+      .value = packed.value.slice_columns(heads.values()),
+      .segment_offsets = pass.host_batch().segment_offsets,
+      .head_size = heads.head_size,
+      .dropout = dropout,
+      .out = pass.empty(rows, heads.queries().size()),
+      .log_sum_exp = pass.device().empty(DType::Float32, rows, heads.query_heads)};
   pass.run(forward);
   return pass.result(
       forward.out, {packed.gradient}, {}, [&pass, packed, heads, forward](const Tensor& gradient) {
         const Tensor in_gradient = pass.device().empty_like(packed.value);
-        pass.run(op::AttentionBackward{.forward = forward,
-                                       .out_gradient = gradient,
-                                       .query_gradient = in_gradient.slice_columns(heads.queries()),
-                                       .key_gradient = in_gradient.slice_columns(heads.keys()),
-                                       .value_gradient = in_gradient.slice_columns(heads.values())});
+        pass.run(kernel::AttentionBackward{.forward = forward,
+                                           .out_gradient = gradient,
+                                           .query_gradient = in_gradient.slice_columns(heads.queries()),
+                                           .key_gradient = in_gradient.slice_columns(heads.keys()),
+                                           .value_gradient = in_gradient.slice_columns(heads.values())});
         packed.gradient.add(pass.device(), in_gradient);
       });
 }

@@ -5,7 +5,7 @@ namespace {
 
 Tensor copy_of(Pass& pass, const Tensor& block) {
   Tensor copy = pass.device().empty_like(block);
-  pass.run(op::Copy{.in = block, .out = copy});
+  pass.run(kernel::Copy{.in = block, .out = copy});
   return copy;
 }
 
@@ -15,7 +15,7 @@ Variable slice(Pass& pass, const Variable& input, Range rows, Range columns) {
   const auto backward = [&pass, rows, columns, height = input.value.rows(), width = input.value.columns(),
                          in_gradient = input.gradient](const Tensor& gradient) {
     const Tensor whole = pass.device().zeros(gradient.dtype(), height, width);
-    pass.run(op::Copy{.in = gradient, .out = whole.slice_rows(rows).slice_columns(columns)});
+    pass.run(kernel::Copy{.in = gradient, .out = whole.slice_rows(rows).slice_columns(columns)});
     in_gradient.add(pass.device(), whole);
   };
   return pass.result(copy_of(pass, input.value.slice_rows(rows).slice_columns(columns)), {input.gradient}, {},
@@ -33,7 +33,7 @@ Variable assemble(Pass& pass, const std::vector<Variable>& blocks, int64_t block
   std::vector<Gradient> gradients;
   Gradient any;
   for (const Variable& block : blocks) {
-    pass.run(op::Copy{.in = block.value, .out = place(out, std::ssize(gradients))});
+    pass.run(kernel::Copy{.in = block.value, .out = place(out, std::ssize(gradients))});
     gradients.push_back(block.gradient);
     if (block.gradient) any = block.gradient;
   }
@@ -46,11 +46,11 @@ Variable assemble(Pass& pass, const std::vector<Variable>& blocks, int64_t block
 
 Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices) {
   const Tensor out = pass.empty(indices.size(), input.value.columns());
-  pass.run(op::GatherRows{.table = input.value, .indices = indices, .out = out});
+  pass.run(kernel::GatherRows{.table = input.value, .indices = indices, .out = out});
   const auto backward = [&pass, indices, rows = input.value.rows(),
                          in_gradient = input.gradient](const Tensor& gradient) {
     const Tensor sum = pass.device().zeros(DType::Float32, rows, gradient.columns());
-    pass.run(op::ScatterRows{.rows = gradient, .indices = indices, .table = sum});
+    pass.run(kernel::ScatterRows{.rows = gradient, .indices = indices, .table = sum});
     in_gradient.add(pass.device(), pass.device().cast(sum, gradient.dtype()));
   };
   return pass.result(out, {input.gradient}, {}, backward);

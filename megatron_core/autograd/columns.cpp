@@ -10,11 +10,11 @@ Range columns_of(const ColumnFactors& factors) {
 // In fp32, with ones where no vector reaches.
 Tensor factor_row(Pass& pass, int64_t width, const std::vector<ColumnFactors>& factors) {
   const Tensor all = pass.device().empty(DType::Float32, width);
-  pass.run(op::Fill{.out = all, .value = 1});
+  pass.run(kernel::Fill{.out = all, .value = 1});
   for (const ColumnFactors& part : factors) {
     const Tensor own = all.slice_rows(columns_of(part));
-    pass.run(op::Copy{.in = *Lease(*part.vector, ParameterStore::Part::Weight), .out = own});
-    if (part.constants) pass.run(op::Multiply{.a = own, .b = part.constants, .out = own});
+    pass.run(kernel::Copy{.in = *Lease(*part.vector, ParameterStore::Part::Weight), .out = own});
+    if (part.constants) pass.run(kernel::Multiply{.a = own, .b = part.constants, .out = own});
   }
   return all.reshape(1, width);
 }
@@ -23,10 +23,10 @@ void add_factor_gradient(Pass& pass, const ColumnFactors& part, const Tensor& in
   const Range columns = columns_of(part);
   const Tensor sum = pass.device().zeros(DType::Float32, columns.size());
   pass.run(
-      op::SumRows{.in = gradient.slice_columns(columns), .sum = sum, .times = in.slice_columns(columns)});
-  if (part.constants) pass.run(op::Multiply{.a = sum, .b = part.constants, .out = sum});
+      kernel::SumRows{.in = gradient.slice_columns(columns), .sum = sum, .times = in.slice_columns(columns)});
+  if (part.constants) pass.run(kernel::Multiply{.a = sum, .b = part.constants, .out = sum});
   const Lease total = gradient_of(part.vector);
-  pass.run(op::Add{.a = *total, .b = sum, .out = *total});
+  pass.run(kernel::Add{.a = *total, .b = sum, .out = *total});
 }
 
 }  // namespace
@@ -34,7 +34,7 @@ void add_factor_gradient(Pass& pass, const ColumnFactors& part, const Tensor& in
 Variable scale_columns(Pass& pass, const Variable& input, const std::vector<ColumnFactors>& factors) {
   const auto scaled = [&pass, row = factor_row(pass, input.value.columns(), factors)](const Tensor& in) {
     Tensor out = pass.device().empty_like(in);
-    pass.run(op::Multiply{.a = in, .b = row, .out = out});
+    pass.run(kernel::Multiply{.a = in, .b = row, .out = out});
     return out;
   };
   Parameters vectors;
@@ -56,13 +56,13 @@ Variable add_to_columns(Pass& pass, const Variable& sum, int64_t first_column, c
                         float factor) {
   const Range columns = Range{0, term.value.columns()}.shifted(first_column);
   const Tensor part = sum.value.slice_columns(columns);
-  pass.run(op::Add{.a = part, .b = term.value, .out = part, .b_factor = factor});
+  pass.run(kernel::Add{.a = part, .b = term.value, .out = part, .b_factor = factor});
   const auto backward = [&pass, columns, factor, sum_gradient = sum.gradient,
                          term_gradient = term.gradient](const Tensor& gradient) {
     sum_gradient.add(pass.device(), gradient);
     if (!term_gradient) return;
     const Tensor scaled = pass.empty(gradient.rows(), columns.size());
-    pass.run(op::Copy{.in = gradient.slice_columns(columns), .out = scaled, .scale = factor});
+    pass.run(kernel::Copy{.in = gradient.slice_columns(columns), .out = scaled, .scale = factor});
     term_gradient.add(pass.device(), scaled);
   };
   return pass.result(sum.value, {sum.gradient, term.gradient}, {}, backward);

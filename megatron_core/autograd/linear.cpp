@@ -14,12 +14,12 @@ Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& we
     // Making the input again may take a collective, which must not queue behind the input gradient's.
     const Tensor early = saved && !pass.tape().defers() ? saved() : Tensor();
     pass.tape().hand_over({&weight}, [&pass, &weight, rows, factor, saved, early, gradient] {
-      pass.run(op::Gemm{.a = gradient,
-                        .b = early ? early : saved(),
-                        .out = gradient_of(&weight)->slice_rows(rows),
-                        .transpose_a = true,
-                        .accumulate = true,
-                        .scale = factor});
+      pass.run(kernel::Gemm{.a = gradient,
+                            .b = early ? early : saved(),
+                            .out = gradient_of(&weight)->slice_rows(rows),
+                            .transpose_a = true,
+                            .accumulate = true,
+                            .scale = factor});
     });
   };
 }
@@ -30,13 +30,13 @@ Variable embedding(Pass& pass, Parameter& table, const Tensor& indices) {
   const int64_t first = table.pieces().front().rows.begin;
   const Tensor out = pass.empty(indices.size(), table.columns());
   // The stored table is read as it is: converting the rows that are used is cheaper than converting them all.
-  pass.run(op::GatherRows{.table = *Lease(table, ParameterStore::Part::Weight),
-                          .indices = indices,
-                          .out = out,
-                          .first_index = first});
+  pass.run(kernel::GatherRows{.table = *Lease(table, ParameterStore::Part::Weight),
+                              .indices = indices,
+                              .out = out,
+                              .first_index = first});
   return pass.result(out, {}, {&table}, [&pass, &table, indices, first](const Tensor& gradient) {
     pass.tape().hand_over({&table}, [&pass, &table, indices, first, gradient] {
-      pass.run(op::ScatterRows{
+      pass.run(kernel::ScatterRows{
           .rows = gradient, .indices = indices, .table = *gradient_of(&table), .first_index = first});
     });
   });
@@ -48,16 +48,16 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
   const Range rows = weights.rows.value_or(Range{0, weight->rows()});
   const Tensor out = pass.device().empty(weights.fp32_output ? DType::Float32 : pass.options().dtype,
                                          input.value.rows(), rows.size());
-  pass.run(op::Gemm{.a = input.value,
-                    .b = pass.weight(weight)->slice_rows(rows),
-                    .out = out,
-                    .bias = *pass.weight(weights.add_bias ? bias : nullptr),
-                    .transpose_b = true});
+  pass.run(kernel::Gemm{.a = input.value,
+                        .b = pass.weight(weight)->slice_rows(rows),
+                        .out = out,
+                        .bias = *pass.weight(weights.add_bias ? bias : nullptr),
+                        .transpose_b = true});
   return pass.result(
       out, {input.gradient}, {weight, bias},
       [&pass, bias, backward = product_backward(pass, input, *weight, rows, 1)](const Tensor& gradient) {
         pass.tape().hand_over({bias}, [&pass, bias, gradient] {
-          pass.run(op::SumRows{.in = gradient, .sum = *gradient_of(bias)});
+          pass.run(kernel::SumRows{.in = gradient, .sum = *gradient_of(bias)});
         });
         backward(gradient);
       });
@@ -66,12 +66,12 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
 Variable add_linear(Pass& pass, const Variable& sum, int64_t first_column, const Variable& input,
                     Parameter& weight, float factor) {
   const Range columns = Range{0, weight.rows()}.shifted(first_column);
-  pass.run(op::Gemm{.a = input.value,
-                    .b = *pass.weight(&weight),
-                    .out = sum.value.slice_columns(columns),
-                    .transpose_b = true,
-                    .accumulate = true,
-                    .scale = factor});
+  pass.run(kernel::Gemm{.a = input.value,
+                        .b = *pass.weight(&weight),
+                        .out = sum.value.slice_columns(columns),
+                        .transpose_b = true,
+                        .accumulate = true,
+                        .scale = factor});
   return pass.result(
       sum.value, {sum.gradient, input.gradient}, {&weight},
       [&pass, columns, sum_gradient = sum.gradient,

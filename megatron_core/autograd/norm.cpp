@@ -4,7 +4,7 @@ namespace braid::ops {
 namespace {
 
 // Completes and runs a norm whose tensors are filled in. Returns the statistics.
-Tensor run_forward(Pass& pass, const NormWeights& weights, op::Norm norm) {
+Tensor run_forward(Pass& pass, const NormWeights& weights, kernel::Norm norm) {
   const WeightLease weight = pass.weight(weights.weight);
   const WeightLease bias = pass.weight(weights.bias);
   norm.kind = weights.kind;
@@ -18,7 +18,7 @@ Tensor run_forward(Pass& pass, const NormWeights& weights, op::Norm norm) {
 }
 
 // The weight gradients come from the same pass over the rows as the input's, so they are not handed over.
-void run_backward(Pass& pass, const NormWeights& weights, op::NormBackward norm) {
+void run_backward(Pass& pass, const NormWeights& weights, kernel::NormBackward norm) {
   const WeightLease weight = pass.weight(weights.weight);
   const Lease weight_gradient = gradient_of(weights.weight);
   const Lease bias_gradient = gradient_of(weights.bias);
@@ -73,7 +73,7 @@ Variable norm_heads(Pass& pass, const Variable& packed, HeadLayout heads, const 
   // Returns a tensor like `from`, with the value heads copied and the others left to fill.
   const auto pass_values = [&pass, heads](const Tensor& from) {
     Tensor to = pass.device().empty_like(from);
-    pass.run(op::Copy{.in = from.slice_columns(heads.values()), .out = to.slice_columns(heads.values())});
+    pass.run(kernel::Copy{.in = from.slice_columns(heads.values()), .out = to.slice_columns(heads.values())});
     return to;
   };
   const Tensor out = pass_values(packed.value);

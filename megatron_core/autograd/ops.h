@@ -37,8 +37,8 @@ Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices);
 Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool gated);
 
 // The mask of the dropout site with this name, over all rows of the batch. Outside training it drops nothing.
-op::DropoutMask dropout_mask(const Pass& pass, std::string_view site, float probability, int64_t first);
-Variable dropout(Pass& pass, const Variable& input, const op::DropoutMask& mask);
+kernel::DropoutMask dropout_mask(const Pass& pass, std::string_view site, float probability, int64_t first);
+Variable dropout(Pass& pass, const Variable& input, const kernel::DropoutMask& mask);
 
 // Rows of a table. An index whose row another rank holds gives zeros.
 Variable embedding(Pass& pass, Parameter& table, const Tensor& indices);
@@ -84,8 +84,8 @@ struct HeadLayout {
 // Normalizes each query head and each key head.
 Variable norm_heads(Pass& pass, const Variable& packed, HeadLayout heads, const NormWeights& query,
                     const NormWeights& key);
-// RoPE on the queries and keys, with a table as op::Rotate describes it.
+// RoPE on the queries and keys, with a table as kernel::Rotate describes it.
 Variable rotate(Pass& pass, const Variable& packed, HeadLayout heads, const Tensor& table);
-Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const op::DropoutMask& dropout);
+Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const kernel::DropoutMask& dropout);
 
 }  // namespace braid::ops

@@ -4,9 +4,9 @@
 #include <initializer_list>
 #include <utility>
 
+#include "megatron_core/autograd/micro_batch.h"
 #include "megatron_core/autograd/tape.h"
 #include "megatron_core/autograd/variable.h"
-#include "megatron_core/data/micro_batch.h"
 
 namespace braid {
 

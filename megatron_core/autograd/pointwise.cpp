@@ -4,7 +4,7 @@ namespace braid::ops {
 
 Variable add(Pass& pass, const Variable& a, const Variable& b) {
   const Tensor sum = pass.device().empty_like(a.value);
-  pass.run(op::Add{.a = a.value, .b = b.value, .out = sum});
+  pass.run(kernel::Add{.a = a.value, .b = b.value, .out = sum});
   return as_sum(pass, sum, a, b);
 }
 
@@ -19,7 +19,7 @@ Variable as_sum(Pass& pass, const Tensor& sum, const Variable& a, const Variable
 Variable multiply(Pass& pass, const Variable& a, const Variable& b) {
   const auto product = [&pass](const Tensor& first, const Tensor& second) {
     Tensor out = pass.device().empty_like(first);
-    pass.run(op::Multiply{.a = first, .b = second, .out = out});
+    pass.run(kernel::Multiply{.a = first, .b = second, .out = out});
     return out;
   };
   return pass.result(product(a.value, b.value), {a.gradient, b.gradient}, {},
@@ -32,13 +32,13 @@ Variable multiply(Pass& pass, const Variable& a, const Variable& b) {
 Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool gated) {
   const auto compute = [&pass, in = input.value, kind, gated] {
     Tensor out = pass.empty(in.rows(), in.columns() / (gated ? 2 : 1));
-    pass.run(op::Activation{.kind = kind, .in = in, .out = out});
+    pass.run(kernel::Activation{.kind = kind, .in = in, .out = out});
     return out;
   };
   Variable output =
       pass.result(compute(), {input.gradient}, {}, [&pass, input, kind](const Tensor& gradient) {
         const Tensor in_gradient = pass.device().empty_like(input.value);
-        pass.run(op::ActivationBackward{
+        pass.run(kernel::ActivationBackward{
             .kind = kind, .in = input.value, .out_gradient = gradient, .in_gradient = in_gradient});
         input.gradient.add(pass.device(), in_gradient);
       });
@@ -46,18 +46,18 @@ Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool
   return output;
 }
 
-op::DropoutMask dropout_mask(const Pass& pass, std::string_view site, float probability, int64_t first) {
+kernel::DropoutMask dropout_mask(const Pass& pass, std::string_view site, float probability, int64_t first) {
   return {.probability = pass.options().training ? probability : 0,
           .key = pass.options().dropout_key.derive(site),
           .coordinates = pass.batch().coordinates,
           .first = first};
 }
 
-Variable dropout(Pass& pass, const Variable& input, const op::DropoutMask& mask) {
+Variable dropout(Pass& pass, const Variable& input, const kernel::DropoutMask& mask) {
   if (mask.probability == 0) return input;
   const auto apply = [&pass, mask](const Tensor& in) {
     Tensor out = pass.device().empty_like(in);
-    pass.run(op::Dropout{.in = in, .out = out, .mask = mask});
+    pass.run(kernel::Dropout{.in = in, .out = out, .mask = mask});
     return out;
   };
   Variable output = pass.result(apply(input.value), {input.gradient}, {},

@@ -15,10 +15,10 @@ void Gradient::add(Device& device, const Tensor& term) const {
   const Sum earlier = std::exchange(*sum_, {term, true});
   if (!earlier.value) return;
   *sum_ = {earlier.is_shared ? device.empty_like(term) : earlier.value};
-  device.run(op::Add{.a = earlier.value, .b = term, .out = sum_->value});
+  device.run(kernel::Add{.a = earlier.value, .b = term, .out = sum_->value});
 }
 
-void Gradient::add_product(Device& device, op::Gemm product) const {
+void Gradient::add_product(Device& device, kernel::Gemm product) const {
   if (!sum_) return;
   const Sum earlier = *sum_;
   product.accumulate = earlier.value && !earlier.is_shared;

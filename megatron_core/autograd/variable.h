@@ -19,7 +19,7 @@ class Gradient {
   void add(Device& device, const Tensor& term) const;
   // Adds a product without transposes, whose `out` is left absent. If no one else has the sum so far, it is
   // added to in place.
-  void add_product(Device& device, op::Gemm product) const;
+  void add_product(Device& device, kernel::Gemm product) const;
   // The sum so far, if any. It leaves the handle empty of terms.
   Tensor take() const;
 

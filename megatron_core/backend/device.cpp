@@ -19,19 +19,19 @@ Tensor Device::empty(DType dtype, int64_t rows, int64_t columns, Purpose purpose
 
 Tensor Device::zeros(DType dtype, int64_t rows, int64_t columns, Purpose purpose) {
   Tensor tensor = empty(dtype, rows, columns, purpose);
-  run(op::Fill{.out = tensor});
+  run(kernel::Fill{.out = tensor});
   return tensor;
 }
 
 Tensor Device::cast(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
   Tensor converted = empty(dtype, tensor.rows(), tensor.columns());
-  run(op::Copy{.in = tensor, .out = converted});
+  run(kernel::Copy{.in = tensor, .out = converted});
   return converted;
 }
 
 void Device::scale(const Tensor& tensor, float factor) {
-  if (factor != 1) run(op::Copy{.in = tensor, .out = tensor, .scale = factor});
+  if (factor != 1) run(kernel::Copy{.in = tensor, .out = tensor, .scale = factor});
 }
 
 Tensor Device::upload(std::span<const int32_t> values, int64_t columns) {
@@ -50,7 +50,7 @@ std::vector<float> Device::download(const Tensor& tensor) {
   Tensor packed = tensor;
   if (tensor.dtype() != DType::Float32 || !tensor.contiguous()) {
     packed = empty(DType::Float32, tensor.rows(), tensor.columns());
-    run(op::Copy{.in = tensor, .out = packed});
+    run(kernel::Copy{.in = tensor, .out = packed});
   }
   std::vector<float> values(tensor.size());
   backend_->read(packed, values.data());

@@ -27,7 +27,7 @@ class Bench {
   Tensor floats(int64_t count) { return packed(count, 1, kFloat); }
   Tensor squares(int64_t count) {
     Tensor values = floats(count);
-    device.run(op::Multiply{values, values, values});
+    device.run(kernel::Multiply{values, values, values});
     return values;
   }
   Tensor integers(int64_t height, int64_t columns, int32_t limit) {
@@ -39,7 +39,7 @@ class Bench {
   Tensor own_floats(int64_t height, int64_t columns) {
     return kept_.emplace_back(device.empty(kFloat, height, columns));
   }
-  op::DropoutMask mask(int64_t height, float probability) {
+  kernel::DropoutMask mask(int64_t height, float probability) {
     return {probability, {7}, integers(height, 2, 1000), 3};
   }
 
@@ -92,14 +92,14 @@ class Bench {
 
 void elementwise(Bench& b) {
   const Tensor in_place = b.matrix();
-  b.device.run(op::Fill{b.matrix(), 0.5F});
-  b.device.run(op::Copy{b.matrix(), b.matrix(b.rows, b.width, kFloat), -3});
-  b.device.run(op::Copy{b.matrix(b.rows, b.width, kFloat), b.matrix()});
-  b.device.run(op::Add{in_place, b.matrix(), in_place, 2});
-  b.device.run(op::Add{b.matrix(), b.matrix(1, b.width), b.matrix()});
-  b.device.run(op::Multiply{b.matrix(), b.matrix(), b.matrix()});
-  b.device.run(op::Multiply{b.matrix(), b.matrix(1, b.width, kFloat), b.matrix()});
-  b.device.run(op::InverseRoot{b.squares(b.width)});
+  b.device.run(kernel::Fill{b.matrix(), 0.5F});
+  b.device.run(kernel::Copy{b.matrix(), b.matrix(b.rows, b.width, kFloat), -3});
+  b.device.run(kernel::Copy{b.matrix(b.rows, b.width, kFloat), b.matrix()});
+  b.device.run(kernel::Add{in_place, b.matrix(), in_place, 2});
+  b.device.run(kernel::Add{b.matrix(), b.matrix(1, b.width), b.matrix()});
+  b.device.run(kernel::Multiply{b.matrix(), b.matrix(), b.matrix()});
+  b.device.run(kernel::Multiply{b.matrix(), b.matrix(1, b.width, kFloat), b.matrix()});
+  b.device.run(kernel::InverseRoot{b.squares(b.width)});
 }
 
 void gemm(Bench& b) {
@@ -108,26 +108,26 @@ void gemm(Bench& b) {
     const bool transpose_a = variant % 2 == 1;
     const bool transpose_b = variant % 4 >= 2;
     const bool has_bias = variant % 3 == 0;
-    b.device.run(op::Gemm{.a = transpose_a ? b.matrix(depth, b.rows) : b.matrix(b.rows, depth),
-                          .b = transpose_b ? b.matrix(b.width, depth) : b.matrix(depth, b.width),
-                          .out = b.matrix(b.rows, b.width, variant % 5 == 1 ? kFloat : b.dtype),
-                          .bias = has_bias ? b.packed(b.width, 1, b.dtype) : Tensor(),
-                          .transpose_a = transpose_a,
-                          .transpose_b = transpose_b,
-                          .accumulate = variant % 3 == 1,
-                          .scale = has_bias ? 1 : -0.5F});
+    b.device.run(kernel::Gemm{.a = transpose_a ? b.matrix(depth, b.rows) : b.matrix(b.rows, depth),
+                              .b = transpose_b ? b.matrix(b.width, depth) : b.matrix(depth, b.width),
+                              .out = b.matrix(b.rows, b.width, variant % 5 == 1 ? kFloat : b.dtype),
+                              .bias = has_bias ? b.packed(b.width, 1, b.dtype) : Tensor(),
+                              .transpose_a = transpose_a,
+                              .transpose_b = transpose_b,
+                              .accumulate = variant % 3 == 1,
+                              .scale = has_bias ? 1 : -0.5F});
   }
 }
 
 void row_sums(Bench& b) {
-  b.device.run(op::SumRows{b.matrix(), b.floats(b.width)});
-  b.device.run(op::SumRows{b.matrix(), b.floats(b.width), b.matrix()});
-  b.device.run(op::RowSquares{b.matrix(b.rows, b.width, kFloat), b.floats(b.rows)});
+  b.device.run(kernel::SumRows{b.matrix(), b.floats(b.width)});
+  b.device.run(kernel::SumRows{b.matrix(), b.floats(b.width), b.matrix()});
+  b.device.run(kernel::RowSquares{b.matrix(b.rows, b.width, kFloat), b.floats(b.rows)});
 }
 
 void embedding(Bench& b) {
-  b.device.run(op::GatherRows{b.matrix(9, b.width, kFloat), b.integers(b.rows, 1, 14), b.matrix(), 2});
-  b.device.run(op::ScatterRows{b.matrix(), b.integers(b.rows, 1, 14), b.matrix(9, b.width, kFloat), 2});
+  b.device.run(kernel::GatherRows{b.matrix(9, b.width, kFloat), b.integers(b.rows, 1, 14), b.matrix(), 2});
+  b.device.run(kernel::ScatterRows{b.matrix(), b.integers(b.rows, 1, 14), b.matrix(9, b.width, kFloat), 2});
 }
 
 void norms(Bench& b) {
@@ -136,19 +136,19 @@ void norms(Bench& b) {
       const bool is_full = kind == NormKind::Layer;
       const auto optional = [&](const Tensor& tensor) { return is_full ? tensor : Tensor(); };
       const int64_t width = b.width / runs;
-      const op::Norm norm{.kind = kind,
-                          .epsilon = 1e-3F,
-                          .in = b.matrix(),
-                          .addend = optional(b.matrix()),
-                          .sum = optional(b.matrix()),
-                          .weight = b.packed(width, 1, b.dtype),
-                          .bias = optional(b.packed(width, 1, b.dtype)),
-                          .out = b.matrix(),
-                          .statistics = b.packed(b.rows, 2 * runs, kFloat)};
+      const kernel::Norm norm{.kind = kind,
+                              .epsilon = 1e-3F,
+                              .in = b.matrix(),
+                              .addend = optional(b.matrix()),
+                              .sum = optional(b.matrix()),
+                              .weight = b.packed(width, 1, b.dtype),
+                              .bias = optional(b.packed(width, 1, b.dtype)),
+                              .out = b.matrix(),
+                              .statistics = b.packed(b.rows, 2 * runs, kFloat)};
       b.device.run(norm);
-      b.device.run(op::NormBackward{kind, is_full ? norm.sum : norm.in, norm.weight, norm.statistics,
-                                    b.matrix(), optional(b.matrix()), b.matrix(), b.floats(width),
-                                    optional(b.floats(width))});
+      b.device.run(kernel::NormBackward{kind, is_full ? norm.sum : norm.in, norm.weight, norm.statistics,
+                                        b.matrix(), optional(b.matrix()), b.matrix(), b.floats(width),
+                                        optional(b.floats(width))});
     }
   }
 }
@@ -158,8 +158,8 @@ void activations(Bench& b) {
                           ActivationKind::Relu, ActivationKind::Sigmoid, ActivationKind::Tanh}) {
     for (const int64_t width : {b.width, 2 * b.width}) {
       const Tensor in = b.matrix(3, width);
-      b.device.run(op::Activation{kind, in, b.matrix(3, b.width)});
-      b.device.run(op::ActivationBackward{kind, in, b.matrix(3, b.width), b.matrix(3, width)});
+      b.device.run(kernel::Activation{kind, in, b.matrix(3, b.width)});
+      b.device.run(kernel::ActivationBackward{kind, in, b.matrix(3, b.width), b.matrix(3, width)});
     }
   }
 }
@@ -167,26 +167,27 @@ void activations(Bench& b) {
 void rotation(Bench& b) {
   const int64_t head_size = b.width / 9;
   for (const bool inverse : {false, true})
-    b.device.run(op::Rotate{b.matrix(), b.matrix(), b.packed(11, inverse ? 16 : 26, kFloat),
-                            b.integers(b.rows, 1, 11), 7, head_size, inverse});
+    b.device.run(kernel::Rotate{b.matrix(), b.matrix(), b.packed(11, inverse ? 16 : 26, kFloat),
+                                b.integers(b.rows, 1, 11), 7, head_size, inverse});
 }
 
-void dropout(Bench& b) { b.device.run(op::Dropout{b.matrix(), b.matrix(), b.mask(b.rows, 0.3F)}); }
+void dropout(Bench& b) { b.device.run(kernel::Dropout{b.matrix(), b.matrix(), b.mask(b.rows, 0.3F)}); }
 
 void attend(Bench& b, const std::vector<int32_t>& offsets, int64_t head_size, float dropout, int64_t past) {
   const int64_t rows = offsets.back();
-  const op::Attention forward{b.matrix(rows, 4 * head_size),
-                              b.matrix(past + rows, 2 * head_size),
-                              b.matrix(past + rows, 2 * head_size),
-                              offsets,
-                              head_size,
-                              b.mask(rows, dropout),
-                              b.matrix(rows, 4 * head_size),
-                              b.own_floats(rows, 4)};
+  const kernel::Attention forward{b.matrix(rows, 4 * head_size),
+                                  b.matrix(past + rows, 2 * head_size),
+                                  b.matrix(past + rows, 2 * head_size),
+                                  offsets,
+                                  head_size,
+                                  b.mask(rows, dropout),
+                                  b.matrix(rows, 4 * head_size),
+                                  b.own_floats(rows, 4)};
   b.device.run(forward);
   if (past > 0) return;
-  b.device.run(op::AttentionBackward{forward, b.matrix(rows, 4 * head_size), b.matrix(rows, 4 * head_size),
-                                     b.matrix(rows, 2 * head_size), b.matrix(rows, 2 * head_size)});
+  b.device.run(kernel::AttentionBackward{forward, b.matrix(rows, 4 * head_size),
+                                         b.matrix(rows, 4 * head_size), b.matrix(rows, 2 * head_size),
+                                         b.matrix(rows, 2 * head_size)});
 }
 
 // The aligned case is one that a fused kernel takes.
@@ -200,33 +201,33 @@ void cross_entropy(Bench& b) {
   constexpr int64_t kRows = 5;
   const int64_t tokens = 9 * b.width;
   const Tensor labels = b.integers(kRows, 1, static_cast<int32_t>(2 * tokens));
-  const Tensor statistics = b.packed(2 * kRows, op::LogitStatistics::kColumns, kFloat);
-  const op::LogitShard first{b.matrix(kRows, tokens, kFloat), labels, 0};
-  const op::LogitShard second{b.matrix(kRows, tokens, kFloat), labels, tokens};
-  b.device.run(op::LogitStatistics{first, statistics.slice_rows({0, kRows})});
-  b.device.run(op::LogitStatistics{second, statistics.slice_rows({kRows, 2 * kRows})});
-  b.device.run(op::CrossEntropy{first, statistics, b.floats(1), b.matrix(kRows, tokens), 3});
-  b.device.run(op::CrossEntropy{second, statistics, b.floats(1), second.logits, 3});
+  const Tensor statistics = b.packed(2 * kRows, kernel::LogitStatistics::kColumns, kFloat);
+  const kernel::LogitShard first{b.matrix(kRows, tokens, kFloat), labels, 0};
+  const kernel::LogitShard second{b.matrix(kRows, tokens, kFloat), labels, tokens};
+  b.device.run(kernel::LogitStatistics{first, statistics.slice_rows({0, kRows})});
+  b.device.run(kernel::LogitStatistics{second, statistics.slice_rows({kRows, 2 * kRows})});
+  b.device.run(kernel::CrossEntropy{first, statistics, b.floats(1), b.matrix(kRows, tokens), 3});
+  b.device.run(kernel::CrossEntropy{second, statistics, b.floats(1), second.logits, 3});
 }
 
 void updates(Bench& b) {
   const int64_t size = b.rows * b.width;
   const Tensor squared_norm = b.squares(1);
-  b.device.run(op::SumOfSquares{b.floats(size), squared_norm});
+  b.device.run(kernel::SumOfSquares{b.floats(size), squared_norm});
   const auto update = [&](const Tensor& norm) {
-    return op::Update{b.floats(size),
-                      b.floats(size),
-                      b.dtype == kFloat ? Tensor() : b.packed(size, 1, b.dtype),
-                      norm,
-                      50,
-                      0.3F,
-                      0.1F};
+    return kernel::Update{b.floats(size),
+                          b.floats(size),
+                          b.dtype == kFloat ? Tensor() : b.packed(size, 1, b.dtype),
+                          norm,
+                          50,
+                          0.3F,
+                          0.1F};
   };
-  b.device.run(op::AdamW{update(squared_norm), b.floats(size), b.squares(size), 0.9, 0.8, 1e-2F, 3});
-  b.device.run(op::Sgd{update(squared_norm), b.awkward ? b.floats(size) : Tensor(), 0.7F});
+  b.device.run(kernel::AdamW{update(squared_norm), b.floats(size), b.squares(size), 0.9, 0.8, 1e-2F, 3});
+  b.device.run(kernel::Sgd{update(squared_norm), b.awkward ? b.floats(size) : Tensor(), 0.7F});
   const Tensor overflowed = b.own_floats(1, 1);
-  b.device.run(op::Fill{overflowed, b.awkward ? NAN : INFINITY});
-  b.device.run(op::Sgd{update(overflowed)});
+  b.device.run(kernel::Fill{overflowed, b.awkward ? NAN : INFINITY});
+  b.device.run(kernel::Sgd{update(overflowed)});
 }
 
 }  // namespace

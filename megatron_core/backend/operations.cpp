@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace braid::op {
+namespace braid::kernel {
 
 float Attention::scale() const { return 1 / std::sqrt(static_cast<float>(head_size)); }
 
@@ -14,4 +14,4 @@ float AdamW::second_correction() const {
   return static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, step)));
 }
 
-}  // namespace braid::op
+}  // namespace braid::kernel

@@ -14,7 +14,7 @@ enum class ActivationKind { Gelu, GeluTanh, Silu, Relu, Sigmoid, Tanh };
 
 }  // namespace braid
 
-namespace braid::op {
+namespace braid::kernel {
 
 struct Fill {
   static constexpr const char* kName = "fill";
@@ -237,4 +237,4 @@ struct Sgd {
   float momentum = 0;
 };
 
-}  // namespace braid::op
+}  // namespace braid::kernel

@@ -9,29 +9,29 @@ namespace braid {
 template <class Derived>
 class UniformBackend : public Backend {
  public:
-  void run(const op::Fill& op) final { self().submit(op); }
-  void run(const op::Copy& op) final { self().submit(op); }
-  void run(const op::Add& op) final { self().submit(op); }
-  void run(const op::Multiply& op) final { self().submit(op); }
-  void run(const op::InverseRoot& op) final { self().submit(op); }
-  void run(const op::Gemm& op) final { self().submit(op); }
-  void run(const op::SumRows& op) final { self().submit(op); }
-  void run(const op::RowSquares& op) final { self().submit(op); }
-  void run(const op::GatherRows& op) final { self().submit(op); }
-  void run(const op::ScatterRows& op) final { self().submit(op); }
-  void run(const op::Norm& op) final { self().submit(op); }
-  void run(const op::NormBackward& op) final { self().submit(op); }
-  void run(const op::Activation& op) final { self().submit(op); }
-  void run(const op::ActivationBackward& op) final { self().submit(op); }
-  void run(const op::Rotate& op) final { self().submit(op); }
-  void run(const op::Dropout& op) final { self().submit(op); }
-  void run(const op::Attention& op) final { self().submit(op); }
-  void run(const op::AttentionBackward& op) final { self().submit(op); }
-  void run(const op::LogitStatistics& op) final { self().submit(op); }
-  void run(const op::CrossEntropy& op) final { self().submit(op); }
-  void run(const op::SumOfSquares& op) final { self().submit(op); }
-  void run(const op::AdamW& op) final { self().submit(op); }
-  void run(const op::Sgd& op) final { self().submit(op); }
+  void run(const kernel::Fill& op) final { self().submit(op); }
+  void run(const kernel::Copy& op) final { self().submit(op); }
+  void run(const kernel::Add& op) final { self().submit(op); }
+  void run(const kernel::Multiply& op) final { self().submit(op); }
+  void run(const kernel::InverseRoot& op) final { self().submit(op); }
+  void run(const kernel::Gemm& op) final { self().submit(op); }
+  void run(const kernel::SumRows& op) final { self().submit(op); }
+  void run(const kernel::RowSquares& op) final { self().submit(op); }
+  void run(const kernel::GatherRows& op) final { self().submit(op); }
+  void run(const kernel::ScatterRows& op) final { self().submit(op); }
+  void run(const kernel::Norm& op) final { self().submit(op); }
+  void run(const kernel::NormBackward& op) final { self().submit(op); }
+  void run(const kernel::Activation& op) final { self().submit(op); }
+  void run(const kernel::ActivationBackward& op) final { self().submit(op); }
+  void run(const kernel::Rotate& op) final { self().submit(op); }
+  void run(const kernel::Dropout& op) final { self().submit(op); }
+  void run(const kernel::Attention& op) final { self().submit(op); }
+  void run(const kernel::AttentionBackward& op) final { self().submit(op); }
+  void run(const kernel::LogitStatistics& op) final { self().submit(op); }
+  void run(const kernel::CrossEntropy& op) final { self().submit(op); }
+  void run(const kernel::SumOfSquares& op) final { self().submit(op); }
+  void run(const kernel::AdamW& op) final { self().submit(op); }
+  void run(const kernel::Sgd& op) final { self().submit(op); }
 
  private:
   friend Derived;

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "megatron_core/data/micro_batch.h"
+#include "megatron_core/autograd/micro_batch.h"
 #include "megatron_core/support/pinned.h"
 
 namespace braid {

@@ -7,7 +7,7 @@
 #include "megatron_core/data/dataset.h"
 #include "megatron_core/io/console.h"
 #include "megatron_core/tensor/random.h"
-#include "megatron_core/tokenizer/tokenizer.h"
+#include "megatron_core/text/tokenizer/tokenizer.h"
 
 namespace braid {
 

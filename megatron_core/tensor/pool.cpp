@@ -8,14 +8,14 @@ namespace braid {
 namespace {
 
 constexpr int64_t kAlignment = 256;
-constexpr int64_t kLargestSharedSegment = int64_t{256} << 20;
+constexpr int64_t kLargestSharedSlab = int64_t{256} << 20;
 
 }  // namespace
 
 Pool::~Pool() {
-  for (const auto& [segment, bytes] : segments_) {
-    ASAN_UNPOISON_MEMORY_REGION(segment, bytes);
-    system_.unreserve(segment, bytes);
+  for (const auto& [slab, bytes] : slabs_) {
+    ASAN_UNPOISON_MEMORY_REGION(slab, bytes);
+    system_.unreserve(slab, bytes);
   }
 }
 
@@ -40,27 +40,27 @@ std::shared_ptr<std::byte> Pool::allocate(int64_t bytes, Purpose purpose) {
           }};
 }
 
-// Segments double with the pool, so that a small rank stays small and a large one has few segment ends to
+// Slabs double with the pool, so that a small rank stays small and a large one has few slab ends to
 // waste.
 void Pool::grow(int64_t bytes) {
-  const int64_t size = round_up(std::max(bytes, std::min(usage_.reserved, kLargestSharedSegment)), kHugePage);
-  std::byte* segment = system_.reserve(size);
-  ASAN_POISON_MEMORY_REGION(segment, size);
-  segments_.emplace(segment, size);
+  const int64_t size = round_up(std::max(bytes, std::min(usage_.reserved, kLargestSharedSlab)), kHugePage);
+  std::byte* slab = system_.reserve(size);
+  ASAN_POISON_MEMORY_REGION(slab, size);
+  slabs_.emplace(slab, size);
   usage_.reserved += size;
-  add_free(segment, size);
+  add_free(slab, size);
 }
 
 void Pool::release(std::byte* block, int64_t bytes) {
   ASAN_POISON_MEMORY_REGION(block, bytes);
   usage_.in_use -= bytes;
   if (const auto next = free_by_address_.find(block + bytes);
-      next != free_by_address_.end() && !segments_.contains(next->first)) {
+      next != free_by_address_.end() && !slabs_.contains(next->first)) {
     bytes += next->second;
     remove_free(next);
   }
   if (auto previous = free_by_address_.lower_bound(block);
-      previous != free_by_address_.begin() && !segments_.contains(block)) {
+      previous != free_by_address_.begin() && !slabs_.contains(block)) {
     --previous;
     if (previous->first + previous->second == block) {
       block = previous->first;

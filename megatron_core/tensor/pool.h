@@ -1,4 +1,4 @@
-// One rank's tensor memory: large segments from the system, handed out best-fit and merged again when freed.
+// One rank's tensor memory: large slabs from the system, handed out best-fit and merged again when freed.
 #pragma once
 
 #include <array>
@@ -16,12 +16,12 @@ namespace braid {
 // A pool asks the system for multiples of this.
 inline constexpr int64_t kHugePage = int64_t{2} << 20;
 
-// Where a pool gets its segments.
+// Where a pool gets its slabs.
 class SystemMemory : Pinned {
  public:
   virtual ~SystemMemory() = default;
   virtual std::byte* reserve(int64_t bytes) = 0;
-  virtual void unreserve(std::byte* segment, int64_t bytes) noexcept = 0;
+  virtual void unreserve(std::byte* slab, int64_t bytes) noexcept = 0;
 };
 
 // What a tensor's memory is for. Under FSDP, `InUse` is the whole weights and gradients of the layers at
@@ -58,7 +58,7 @@ class Pool : Pinned {
   void remove_free(FreeBlocks::iterator block);
 
   SystemMemory& system_;
-  std::map<std::byte*, int64_t> segments_;
+  std::map<std::byte*, int64_t> slabs_;
   FreeBlocks free_by_address_;
   std::set<std::pair<int64_t, std::byte*>> free_by_size_;
   Usage usage_;

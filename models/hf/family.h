@@ -1,7 +1,7 @@
 // The Hugging Face architectures that braid's GPT can stand for.
 #pragma once
 
-#include "models/gpt/gpt_config.h"
+#include "models/gpt_config.h"
 
 namespace braid::hf {
 

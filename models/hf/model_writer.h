@@ -2,8 +2,8 @@
 #pragma once
 
 #include "megatron_core/module/logical.h"
-#include "megatron_core/tokenizer/tokenizer.h"
-#include "models/hf/tensor_names.h"
+#include "megatron_core/text/tokenizer/tokenizer.h"
+#include "models/hf/tensor_map.h"
 
 namespace braid::hf {
 

@@ -1,7 +1,7 @@
 // A Hugging Face model, opened.
 #pragma once
 
-#include "megatron_core/tokenizer/load.h"
+#include "megatron_core/text/tokenizer/load.h"
 #include "models/hf/stored_weights.h"
 
 namespace braid::hf {

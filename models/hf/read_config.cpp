@@ -14,7 +14,7 @@ void require_setting(const Json& settings, const char* key, const Json& value) {
 }
 
 int64_t size_of(const Json& settings, const char* key, int64_t fallback,
-                int64_t limit = GptArchitecture::kSizeLimit) {
+                int64_t limit = GptShape::kSizeLimit) {
   const int64_t size = get_or(settings, key, fallback);
   if (size < 1 || size >= limit) refuse("{} is {}, and must be from 1 to {}", key, size, limit - 1);
   return size;
@@ -35,13 +35,13 @@ ActivationKind activation_of(const Json& settings, const char* key, const char* 
   refuse("braid cannot honour {} = \"{}\"; it has silu, gelu and gelu_new", key, name);
 }
 
-void read_gpt2(const Json& settings, GptArchitecture& model) {
+void read_gpt2(const Json& settings, GptShape& model) {
   require_setting(settings, "scale_attn_weights", true);
   require_setting(settings, "scale_attn_by_inverse_layer_idx", false);
   require_setting(settings, "add_cross_attention", false);
-  model.layers = size_of(settings, "n_layer", 12, GptArchitecture::kCountLimit);
+  model.layers = size_of(settings, "n_layer", 12, GptShape::kCountLimit);
   model.hidden_size = size_of(settings, "n_embd", 768);
-  model.heads = model.key_heads = size_of(settings, "n_head", 12, GptArchitecture::kCountLimit);
+  model.heads = model.key_heads = size_of(settings, "n_head", 12, GptShape::kCountLimit);
   model.head_size = model.hidden_size / model.heads;
   if (model.hidden_size % model.heads != 0)
     refuse("n_head = {} does not divide n_embd = {}", model.heads, model.hidden_size);
@@ -73,11 +73,11 @@ RotaryConfig read_rotary(const Json& settings) {
   return rotary;
 }
 
-void read_llama(const Json& settings, Family family, GptArchitecture& model) {
+void read_llama(const Json& settings, Family family, GptShape& model) {
   const bool is_qwen = family == Family::Qwen2 || family == Family::Qwen3;
-  model.layers = size_of(settings, "num_hidden_layers", 32, GptArchitecture::kCountLimit);
+  model.layers = size_of(settings, "num_hidden_layers", 32, GptShape::kCountLimit);
   model.hidden_size = size_of(settings, "hidden_size", 4096);
-  model.heads = size_of(settings, "num_attention_heads", 32, GptArchitecture::kCountLimit);
+  model.heads = size_of(settings, "num_attention_heads", 32, GptShape::kCountLimit);
   const bool eight_by_default = family == Family::Mistral && !settings.contains("num_key_value_heads");
   model.key_heads = size_of(settings, "num_key_value_heads", eight_by_default ? 8 : model.heads);
   model.head_size =
@@ -129,8 +129,7 @@ StoredModel read_config(const std::string& path) {
     if (model.family == Family::Gpt2) {
       read_gpt2(settings, model.config);
     } else if (model.family == Family::Braid) {
-      static_cast<GptArchitecture&>(model.config) =
-          settings_from_json<GptArchitecture>(settings.at("architecture"));
+      static_cast<GptShape&>(model.config) = settings_from_json<GptShape>(settings.at("architecture"));
     } else {
       read_llama(settings, model.family, model.config);
     }

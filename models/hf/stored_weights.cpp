@@ -5,6 +5,7 @@
 
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/json.h"
+#include "megatron_core/support/hash.h"
 
 namespace braid::hf {
 namespace {
@@ -100,11 +101,10 @@ StoredType StoredWeights::type() const {
 }
 
 uint64_t StoredWeights::fingerprint() const {
-  RandomKey hash;
+  Hash hash;
   for (const auto& [name, location] : locations_) {
     const Range bytes = location.tensor().bytes;
-    hash =
-        hash.derive(name).derive(MappedFile(location.file->path()).bytes().substr(bytes.begin, bytes.size()));
+    hash = hash.then(name).then(MappedFile(location.file->path()).bytes().substr(bytes.begin, bytes.size()));
   }
   return hash.bits;
 }

@@ -3,9 +3,9 @@
 
 #include <deque>
 
-#include "megatron_core/io/model_files.h"
+#include "megatron_core/hub/model_files.h"
 #include "megatron_core/module/logical.h"
-#include "models/hf/tensor_names.h"
+#include "models/hf/tensor_map.h"
 
 namespace braid::hf {
 

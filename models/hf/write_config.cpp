@@ -65,7 +65,7 @@ Json llama_settings(const StoredModel& model) {
 Json settings_of(const StoredModel& model) {
   Json settings = model.family == Family::Gpt2 ? gpt2_settings(model.config)
                   : model.family == Family::Braid
-                      ? Json{{"architecture", settings_as_json<GptArchitecture>(model.config)}}
+                      ? Json{{"architecture", settings_as_json<GptShape>(model.config)}}
                       : llama_settings(model);
   settings["model_type"] = names_of(model.family).model_type;
   settings["architectures"] = Json::array({names_of(model.family).architecture});
@@ -99,7 +99,7 @@ void write_config(const std::string& folder, const StoredModel& model, StoredTyp
 
 std::optional<std::string> first_difference(const StoredModel& a, const StoredModel& b) {
   const auto architecture = [](const StoredModel& model) {
-    GptConfig config{static_cast<const GptArchitecture&>(model.config)};
+    GptConfig config{static_cast<const GptShape&>(model.config)};
     if (config.positions == PositionKind::Rotary) config.max_positions = 1;  // it then shapes no tensor
     return settings_of({model.family, config}).flatten();
   };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "megatron_core/io/safetensors.h"
-#include "megatron_core/tokenizer/tokenizer.h"
+#include "megatron_core/text/tokenizer/tokenizer.h"
 #include "models/hf/family.h"
 
 namespace braid::hf {

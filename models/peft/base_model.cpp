@@ -6,7 +6,7 @@
 #include <set>
 
 #include "megatron_core/support/text.h"
-#include "models/gpt/gpt_model.h"
+#include "models/blocks/gpt_model.h"
 #include "parallel/layers/linear.h"
 
 namespace braid::peft {

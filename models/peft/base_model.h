@@ -1,7 +1,7 @@
 // The model that a method is attached to, under the names that NeMo, Hugging Face and braid give its parts.
 #pragma once
 
-#include "models/hf/tensor_names.h"
+#include "models/hf/tensor_map.h"
 
 namespace braid::peft {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "models/gpt/gpt_model.h"
+#include "models/blocks/gpt_model.h"
 
 namespace braid::peft {
 
@@ -40,7 +40,7 @@ std::vector<LogicalTensor> trainable_tensors(const Method& method) {
   return tensors;
 }
 
-void NarrowPathInit::declare(const config::Section& method) {
+void LowRankInit::declare(const config::Section& method) {
   const std::vector<std::pair<std::string, Kind>> kinds{
       {"xavier", Kind::Xavier}, {"kaiming", Kind::Kaiming}, {"normal", Kind::Normal}, {"zero", Kind::Zero}};
   method.choice("column_init_method", down, kinds, "How the first matrix starts. kaiming has peft's spread.");
@@ -48,12 +48,12 @@ void NarrowPathInit::declare(const config::Section& method) {
                 "How the second starts. With zero the model starts as the base.");
 }
 
-void NarrowPathInit::check() const {
+void LowRankInit::check() const {
   if (down == Kind::Zero && up == Kind::Zero)
     refuse("with column_init_method and row_init_method both zero, every gradient would be zero for ever");
 }
 
-float NarrowPathInit::deviation(Kind kind, int64_t outputs, int64_t inputs) {
+float LowRankInit::deviation(Kind kind, int64_t outputs, int64_t inputs) {
   switch (kind) {
     case Kind::Xavier: return std::sqrt(2 / static_cast<float>(outputs + inputs));
     case Kind::Kaiming: return 1 / std::sqrt(3 * static_cast<float>(inputs));

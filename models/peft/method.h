@@ -1,7 +1,7 @@
 // A way of tuning a frozen base. It describes the whole model, so all ranks share one.
 #pragma once
 
-#include "megatron_core/data/task.h"
+#include "megatron_core/data/finetuning/task.h"
 #include "megatron_core/module/host_tensors.h"
 #include "models/peft/base_model.h"
 
@@ -58,7 +58,7 @@ std::vector<ParameterSpec> own_parameters(const Method& method);
 std::vector<LogicalTensor> trainable_tensors(const Method& method);
 
 // NeMo's `column_init_method` and `row_init_method`, for the two matrices of a narrow path.
-struct NarrowPathInit {
+struct LowRankInit {
   enum class Kind { Xavier, Kaiming, Normal, Zero };
 
   Kind down = Kind::Xavier;

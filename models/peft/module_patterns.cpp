@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "megatron_core/support/regex.h"
 #include "megatron_core/support/text.h"
+#include "megatron_core/text/regex.h"
 
 namespace braid::peft {
 namespace {

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <set>
 
+#include "megatron_core/hub/model_files.h"
 #include "megatron_core/io/checksums.h"
-#include "megatron_core/io/model_files.h"
-#include "megatron_core/tokenizer/tokenizer.h"
+#include "megatron_core/text/tokenizer/tokenizer.h"
 
 namespace braid::peft {
 namespace {

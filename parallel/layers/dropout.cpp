@@ -12,7 +12,7 @@ Dropout::Dropout(DropoutSite site, const RankGroups& groups) : site_(std::move(s
 Variable Dropout::forward(Pass& pass, const Variable& input) {
   const Share share = groups_.tensor_share();
   const int64_t first_column = even_part(site_.region_width, share.count, share.index).begin;
-  op::DropoutMask mask = ops::dropout_mask(pass, site_.name, site_.probability, first_column);
+  kernel::DropoutMask mask = ops::dropout_mask(pass, site_.name, site_.probability, first_column);
   if (site_.region_width == 0) {
     mask.coordinates = mask.coordinates.slice_rows(groups_.resident_rows(pass.host_batch().rows()));
   }

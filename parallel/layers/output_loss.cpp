@@ -10,7 +10,7 @@ namespace {
 
 Tensor gather(Pass& pass, const Tensor& hidden, const Tensor& rows) {
   Tensor gathered = pass.empty(rows.size(), hidden.columns());
-  pass.run(op::GatherRows{.table = hidden, .indices = rows, .out = gathered});
+  pass.run(kernel::GatherRows{.table = hidden, .indices = rows, .out = gathered});
   return gathered;
 }
 
@@ -26,19 +26,19 @@ MicroBatch scored_part(const MicroBatch& batch, Range scored) {
 
 }  // namespace
 
-// Chunks are sized for the largest share, so that all tensor ranks cut alike.
+// Blocks of rows are sized for the largest share, so that all tensor ranks cut alike.
 OutputLoss::OutputLoss(const std::string& name, Parameter& weight, const RankGroups& groups,
-                       int64_t logits_per_chunk)
+                       int64_t logits_per_block)
     : groups_(groups),
       vocabulary_size_(weight.spec().segments.front().rows),
       first_token_(weight.pieces().front().rows.begin),
-      rows_per_chunk_(
-          std::max<int64_t>(1, logits_per_chunk / ceil_div(vocabulary_size_, groups.tensor().size()))),
+      rows_per_block_(
+          std::max<int64_t>(1, logits_per_block / ceil_div(vocabulary_size_, groups.tensor().size()))),
       projection_(add_child<LinearShard>(
           LinearShape{.outputs = {{name, vocabulary_size_}}, .inputs = weight.columns()},
           ops::LinearWeights{.weight = &weight, .fp32_output = true})) {}
 
-// Each chunk is a pass of its own through the projection, which may have an adapter around it.
+// Each block is a pass of its own through the projection, which may have an adapter around it.
 Variable OutputLoss::forward(Pass& pass, const Variable& input) {
   const std::vector<int32_t>& labels = pass.host_batch().labels;
   require(std::ranges::all_of(labels, [&](int32_t label) { return 0 <= label && label < vocabulary_size_; }),
@@ -50,18 +50,19 @@ Variable OutputLoss::forward(Pass& pass, const Variable& input) {
   const Tensor hidden_gradient =
       hidden.gradient ? device.zeros(hidden.value.dtype(), hidden.value.rows(), hidden.value.columns())
                       : Tensor();
-  const int64_t count = ceil_div(std::ssize(labels), rows_per_chunk_);
+  const int64_t count = ceil_div(std::ssize(labels), rows_per_block_);
   for (int64_t index = 0; index < count; ++index) {
     const Range scored = even_part(std::ssize(labels), count, index);
     const Tensor rows = pass.batch().scored_rows.slice_rows(scored);
     const MicroBatch batch = scored_part(pass.host_batch(), scored);
-    Pass chunk(device, batch, pass.options());
+    Pass block(device, batch, pass.options());
     const Variable inputs{gather(pass, hidden.value, rows),
                           hidden.gradient ? Gradient::wanted() : Gradient()};
-    add_loss(chunk, projection_(chunk, inputs), loss);
-    chunk.tape().backward(Tape::WeightGradients::AtOnce);
+    add_loss(block, projection_(block, inputs), loss);
+    block.tape().backward(Tape::WeightGradients::AtOnce);
     if (hidden_gradient)
-      pass.run(op::ScatterRows{.rows = inputs.gradient.take(), .indices = rows, .table = hidden_gradient});
+      pass.run(
+          kernel::ScatterRows{.rows = inputs.gradient.take(), .indices = rows, .table = hidden_gradient});
   }
   if (hidden.gradient) {
     pass.tape().record({}, [&device, gradient = hidden.gradient, hidden_gradient] {
@@ -72,27 +73,27 @@ Variable OutputLoss::forward(Pass& pass, const Variable& input) {
 }
 
 // Also gives the logits their gradient, if anything needs it. Three numbers a row cross ranks.
-void OutputLoss::add_loss(Pass& chunk, const Variable& logits, const Tensor& loss) const {
+void OutputLoss::add_loss(Pass& block, const Variable& logits, const Tensor& loss) const {
   Communicator& tensor = groups_.tensor();
   const int64_t rows = logits.value.rows();
-  const op::LogitShard shard{logits.value, chunk.batch().labels, first_token_};
+  const kernel::LogitShard shard{logits.value, block.batch().labels, first_token_};
   const Tensor statistics =
-      chunk.device().empty(DType::Float32, rows * tensor.size(), op::LogitStatistics::kColumns);
+      block.device().empty(DType::Float32, rows * tensor.size(), kernel::LogitStatistics::kColumns);
   const Tensor own = statistics.slice_rows(even_part(statistics.rows(), tensor.size(), tensor.rank()));
-  chunk.run(op::LogitStatistics{.shard = shard, .statistics = own});
+  block.run(kernel::LogitStatistics{.shard = shard, .statistics = own});
   tensor.all_gather(own, statistics).wait();
 
   Tensor gradient;
   if (logits.gradient) {
     gradient =
-        chunk.options().dtype == DType::Float32 ? shard.logits : chunk.empty(rows, shard.logits.columns());
+        block.options().dtype == DType::Float32 ? shard.logits : block.empty(rows, shard.logits.columns());
   }
-  chunk.run(op::CrossEntropy{.shard = shard,
-                             .statistics = statistics,
-                             .loss = loss,
-                             .gradient = gradient,
-                             .gradient_scale = chunk.options().loss_seed});
-  logits.gradient.add(chunk.device(), gradient);
+  block.run(kernel::CrossEntropy{.shard = shard,
+                                 .statistics = statistics,
+                                 .loss = loss,
+                                 .gradient = gradient,
+                                 .gradient_scale = block.options().loss_seed});
+  logits.gradient.add(block.device(), gradient);
 }
 
 Variable OutputLoss::logits(Pass& pass, const Variable& input) {

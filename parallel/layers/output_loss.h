@@ -12,22 +12,22 @@ class OutputLoss final : public Module {
  public:
   // `weight` is a vocabulary table of another module. `name` is this layer's, also if that is the embedding.
   OutputLoss(const std::string& name, Parameter& weight, const RankGroups& groups,
-             int64_t logits_per_chunk = kLogitsPerChunk);
+             int64_t logits_per_block = kLogitsPerChunk);
 
   // Returns the sum of the scored rows' losses, an fp32 scalar that is the same on every tensor rank.
-  // Logits exist for a chunk of rows at a time. The backward seed is known beforehand
-  // (PassOptions::loss_seed), so each chunk's backward pass runs at once, and no weight gradient is deferred.
+  // Logits exist for a block of rows at a time. The backward seed is known beforehand
+  // (PassOptions::loss_seed), so each block's backward pass runs at once, and no weight gradient is deferred.
   Variable forward(Pass& pass, const Variable& input) override;
   // The scored rows' fp32 logits over this rank's share of the vocabulary, with no backward pass.
   Variable logits(Pass& pass, const Variable& input);
 
  private:
-  void add_loss(Pass& chunk, const Variable& logits, const Tensor& loss) const;
+  void add_loss(Pass& block, const Variable& logits, const Tensor& loss) const;
 
   const RankGroups& groups_;
   int64_t vocabulary_size_;
   int64_t first_token_;
-  int64_t rows_per_chunk_;
+  int64_t rows_per_block_;
   Child& projection_;
 };
 

@@ -97,7 +97,7 @@ class Executor {
     if (has(Kind::SendActivation, action)) {
       flight.output = {output.value, output.gradient};
     } else {
-      device_.run(op::Add{.a = work_.loss, .b = output.value, .out = work_.loss});
+      device_.run(kernel::Add{.a = work_.loss, .b = output.value, .out = work_.loss});
     }
     if (!has(Kind::InputBackward, action)) flight.pass.reset();
     --forwards_left_;

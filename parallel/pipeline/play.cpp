@@ -34,11 +34,11 @@ bool send(Player& player, const Action& action, double travel) {
 
 bool receive(std::vector<Player>& players, int stage, const Action& action) {
   const auto stages = static_cast<int>(players.size());
-  const int piece = action.chunk * stages + stage + action.step();
-  Channel& channel = players[piece % stages].channels[action.moves_gradient() ? 1 : 0];
+  const int virtual_stage = action.chunk * stages + stage + action.step();
+  Channel& channel = players[virtual_stage % stages].channels[action.moves_gradient() ? 1 : 0];
   if (channel.sent.size() == channel.received.size()) return false;
   const auto [sent, arrival] = channel.sent[channel.received.size()];
-  if (sent.micro_batch != action.micro_batch || sent.chunk != piece / stages)
+  if (sent.micro_batch != action.micro_batch || sent.chunk != virtual_stage / stages)
     defect("schedule: {} would be delivered to {}", sent.describe(), action.describe());
   channel.received.push_back(players[stage].clock = std::max(players[stage].clock, arrival));
   return true;

@@ -22,7 +22,7 @@ Actions alternate(const Pipeline& pipeline, int stage) {
   const int warm_up = chunks == 1 ? later_stages : 2 * later_stages + (chunks - 1) * stages;
   const auto nth = [&pipeline](Kind kind, int n) {
     const int chunk = n / pipeline.stages % pipeline.chunks;
-    return Action{kind, n / pipeline.pieces() * pipeline.stages + n % pipeline.stages,
+    return Action{kind, n / pipeline.virtual_stages() * pipeline.stages + n % pipeline.stages,
                   kind == Kind::Forward ? chunk : pipeline.chunks - 1 - chunk};
   };
   Actions order;
@@ -30,7 +30,7 @@ Actions alternate(const Pipeline& pipeline, int stage) {
     if (turn < passes) order.push_back(nth(Kind::Forward, turn));
     if (turn < warm_up) continue;
     const Action backward = nth(Kind::InputBackward, turn - warm_up);
-    if (pipeline.piece_of(stage, backward.chunk) >= frozen) order.push_back(backward);
+    if (pipeline.virtual_stage_of(stage, backward.chunk) >= frozen) order.push_back(backward);
   }
   return order;
 }
@@ -40,13 +40,13 @@ Actions complete(const Pipeline& pipeline, int stage, bool defers) {
   Actions actions;
   std::deque<Action> deferred;
   for (const Action& pass : alternate(pipeline, stage)) {
-    const int piece = pipeline.piece_of(stage, pass.chunk);
-    const bool has_next = piece + 1 < pipeline.pieces();
+    const int virtual_stage = pipeline.virtual_stage_of(stage, pass.chunk);
+    const bool has_next = virtual_stage + 1 < pipeline.virtual_stages();
     const auto add = [&](Kind kind, bool needed = true) {
       if (needed) actions.push_back({kind, pass.micro_batch, pass.chunk});
     };
     if (pass.kind == Kind::Forward) {
-      add(Kind::ReceiveActivation, piece > 0);
+      add(Kind::ReceiveActivation, virtual_stage > 0);
       add(Kind::Forward);
       add(Kind::SendActivation, has_next);
       continue;
@@ -54,7 +54,7 @@ Actions complete(const Pipeline& pipeline, int stage, bool defers) {
     add(Kind::ReceiveGradient, has_next);
     add(Kind::InputBackward);
     add(Kind::WeightBackward, !defers);
-    add(Kind::SendGradient, piece > pipeline.frozen_pieces);
+    add(Kind::SendGradient, virtual_stage > pipeline.frozen_virtual_stages);
     if (defers) deferred.push_back({Kind::WeightBackward, pass.micro_batch, pass.chunk});
     for (; std::ssize(deferred) > stage; deferred.pop_front()) actions.push_back(deferred.front());
   }

@@ -41,16 +41,16 @@ using Schedule = std::vector<Actions>;
 
 std::string describe(const Actions& actions);
 
-// The model is cut into stages x chunks pieces, which are dealt to the stages in turn.
+// The model is cut into stages x chunks virtual stages, which are dealt to the stages in turn.
 struct Pipeline {
   int stages = 1;
   int micro_batches = 0;
   int chunks = 1;
-  // The first pieces, which have nothing to train, only run forward. In an evaluation that is all of them.
-  int frozen_pieces = 0;
+  // How many leading virtual stages have nothing to train, and so only run forward. In an evaluation, all.
+  int frozen_virtual_stages = 0;
 
-  int pieces() const { return stages * chunks; }
-  int piece_of(int stage, int chunk) const { return chunk * stages + stage; }
+  int virtual_stages() const { return stages * chunks; }
+  int virtual_stage_of(int stage, int chunk) const { return chunk * stages + stage; }
   // Interleaving takes micro-batches in rounds of one for each stage, and `micro_batches` must fill them.
   int round() const { return chunks > 1 ? stages : 1; }
 };

@@ -2,8 +2,8 @@
 #include <numbers>
 
 #include "megatron_core/module/host_tensors.h"
+#include "models/blocks/gpt_model.h"
 #include "models/finalize_gradients.h"
-#include "models/gpt/gpt_model.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tiny_run.h"
 
@@ -67,9 +67,9 @@ void plant_gradients(Engine& engine, const RankContext& context, const HostTenso
         2 * static_cast<float>(groups.data().rank() + 1) / static_cast<float>(groups.data().size() + 1);
     parameter->expect_contribution();
     context.device.run(
-        op::Copy{.in = context.device.upload(read_share(logical, *parameter), parameter->columns()),
-                 .out = *gradient_of(parameter),
-                 .scale = of_mean / static_cast<float>(terms)});
+        kernel::Copy{.in = context.device.upload(read_share(logical, *parameter), parameter->columns()),
+                     .out = *gradient_of(parameter),
+                     .scale = of_mean / static_cast<float>(terms)});
     parameter->contribution_landed();
   }
 }

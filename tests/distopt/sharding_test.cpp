@@ -2,10 +2,10 @@
 #include <cmath>
 
 #include "megatron_core/module/host_tensors.h"
-#include "models/gpt/gpt_model.h"
+#include "models/blocks/gpt_model.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tiny_run.h"
-#include "training/agreement.h"
+#include "training/verify/tolerance.h"
 
 namespace braid::test {
 namespace {
@@ -180,7 +180,7 @@ TEST(LossScale, AnOverflowOnOneRankMakesAllSkip) {
       engine.wrap_actions([&](const Action& action, const std::function<void()>& take) {
         if (context.groups.world().rank() == 5 && action == Action{Action::Kind::Forward, 0})
           context.device.run(
-              op::Fill{.out = *gradient_of(engine.model().parameters().back()), .value = INFINITY});
+              kernel::Fill{.out = *gradient_of(engine.model().parameters().back()), .value = INFINITY});
         take();
       });
       EXPECT_TRUE(take_step(engine, run, context, 1).skipped);

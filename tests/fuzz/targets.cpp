@@ -3,21 +3,21 @@
 #include <algorithm>
 #include <numeric>
 
-#include "megatron_core/chat/jinja.h"
 #include "megatron_core/config/interpolation.h"
 #include "megatron_core/config/overrides.h"
 #include "megatron_core/config/yaml.h"
-#include "megatron_core/data/example_encoder.h"
-#include "megatron_core/data/indexed_dataset.h"
+#include "megatron_core/data/finetuning/example_encoder.h"
+#include "megatron_core/data/pretraining/indexed_dataset.h"
 #include "megatron_core/io/safetensors.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
-#include "models/adapter.h"
+#include "megatron_core/text/jinja/jinja.h"
 #include "models/hf/read_config.h"
+#include "models/peft/adapter.h"
 #include "models/peft/stored_adapter.h"
 #include "tests/support/helpers.h"
 #include "training/checkpoint/manifest.h"
-#include "training/run_config.h"
+#include "training/config/run_config.h"
 
 namespace braid::test {
 namespace {

@@ -43,7 +43,7 @@ TEST(CudaStandIn, RefusesHostMemoryAsAnOperand) {
     Device gpu(std::make_unique<cuda::CudaBackend>());
     Device host(make_cpu_backend());
     const Tensor square = gpu.zeros(DType::Float32, 2, 2);
-    gpu.run(op::Gemm{.a = host.zeros(DType::Float32, 2, 2), .b = square, .out = gpu.empty_like(square)});
+    gpu.run(kernel::Gemm{.a = host.zeros(DType::Float32, 2, 2), .b = square, .out = gpu.empty_like(square)});
   };
   EXPECT_DEATH(multiply(), "a matrix lies in the GPU's memory");
 }
@@ -66,14 +66,14 @@ class Imitation final : public cuda::FusedAttention {
   Imitation(cuda::Queue& queue, float factor, int& calls)
       : queue_(queue), matmul_(queue), factor_(factor), calls_(calls) {}
 
-  std::string run(const op::Attention& op) override {
+  std::string run(const kernel::Attention& op) override {
     ++calls_;
     run_blocked(queue_, matmul_, op);
     return "";
   }
-  std::string run(const op::AttentionBackward& op) override {
+  std::string run(const kernel::AttentionBackward& op) override {
     run_blocked(queue_, matmul_, op);
-    cuda::run(queue_, op::Copy{op.key_gradient, op.key_gradient, factor_});
+    cuda::run(queue_, kernel::Copy{op.key_gradient, op.key_gradient, factor_});
     return "";
   }
 
@@ -96,15 +96,15 @@ TEST(CudaAttention, IsFusedOnlyWhereThatAppliesAndHasPassedItsTrial) {
     Device device(std::move(backend));
     const auto is_fused = [&](DType dtype, const std::vector<int32_t>& offsets, float dropout = 0) {
       const Tensor heads = device.zeros(dtype, offsets.back(), 8);
-      const op::DropoutMask mask{dropout, {}, device.zeros(DType::Int32, heads.rows(), 2)};
-      const op::Attention op{heads,
-                             heads,
-                             heads,
-                             offsets,
-                             8,
-                             mask,
-                             device.empty_like(heads),
-                             device.empty(DType::Float32, heads.rows())};
+      const kernel::DropoutMask mask{dropout, {}, device.zeros(DType::Int32, heads.rows(), 2)};
+      const kernel::Attention op{heads,
+                                 heads,
+                                 heads,
+                                 offsets,
+                                 8,
+                                 mask,
+                                 device.empty_like(heads),
+                                 device.empty(DType::Float32, heads.rows())};
       calls = 0;
       device.run(op);
       EXPECT_EQ(device.download(op.out), std::vector<float>(heads.size()));

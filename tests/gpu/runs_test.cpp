@@ -5,9 +5,9 @@
 #include "parallel/comm/nccl/nccl_transport.h"
 #include "parallel/comm/nccl/watchdog.h"
 #include "parallel/comm/staged_transport.h"
-#include "parallel/comm/thread_transport.h"
+#include "parallel/comm/threads/thread_transport.h"
 #include "tests/gpu/stand_in/stand_in.h"
-#include "tests/parallel/conformance.h"
+#include "tests/support/conformance.h"
 #include "tests/support/program.h"
 #include "tests/support/tiny_run.h"
 
@@ -131,7 +131,7 @@ TEST_F(Gpu, WaitsForTheHostOnceInAStep) {
       tiny_run(layout(2, 2, 2, {"model={fsdp: true, global_batch_size: 4}", "trainer.precision=16"}));
   const auto rank = [&](Engine& engine, const RankContext& context) {
     const int64_t before = stand_in::host_synchronizations();
-    engine.train_step(run.training_batch(1, context.groups), 1, 0.01, [] { return Votes(); });
+    engine.train_step(run.training_batch(1, context.groups), 1, 0.01, [] { return StopFlags(); });
     EXPECT_EQ(stand_in::host_synchronizations() - before, 1);
   };
   with_engines(run, rank, {.hooks = gpu_hooks()});

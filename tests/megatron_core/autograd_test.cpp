@@ -44,7 +44,7 @@ struct Case {
   std::function<Matrix(const Matrices&)> formula;  // of the inputs and then the parameters
 };
 
-op::DropoutMask mask_of(float probability, const Pass* pass = nullptr) {
+kernel::DropoutMask mask_of(float probability, const Pass* pass = nullptr) {
   return {probability, RandomKey{9}, pass != nullptr ? pass->batch().coordinates : Tensor(), 5};
 }
 

@@ -26,9 +26,9 @@ class CpuKernels : public testing::TestWithParam<std::string> {
   // The matrix inside a wider tensor whose other columns hold NaN.
   Tensor strided(const Matrix& matrix, DType dtype) {
     const Tensor wide = device.empty(dtype, matrix.rows, matrix.columns + 5);
-    device.run(op::Fill{.out = wide, .value = NAN});
+    device.run(kernel::Fill{.out = wide, .value = NAN});
     Tensor inner = wide.slice_columns({2, 2 + matrix.columns});
-    device.run(op::Copy{.in = to_tensor(device, matrix), .out = inner});
+    device.run(kernel::Copy{.in = to_tensor(device, matrix), .out = inner});
     return inner;
   }
 
@@ -46,14 +46,14 @@ class CpuKernels : public testing::TestWithParam<std::string> {
       return (variant & 16) != 0 ? strided(matrix, dtype) : to_tensor(device, matrix, dtype);
     };
     const Tensor out = operand(before, out_type);
-    device.run(op::Gemm{.a = operand(transpose_a ? a.transposed() : a, in_type),
-                        .b = operand(transpose_b ? b.transposed() : b, in_type),
-                        .out = out,
-                        .bias = has_bias ? to_tensor(device, bias, in_type) : Tensor(),
-                        .transpose_a = transpose_a,
-                        .transpose_b = transpose_b,
-                        .accumulate = accumulate,
-                        .scale = scale});
+    device.run(kernel::Gemm{.a = operand(transpose_a ? a.transposed() : a, in_type),
+                            .b = operand(transpose_b ? b.transposed() : b, in_type),
+                            .out = out,
+                            .bias = has_bias ? to_tensor(device, bias, in_type) : Tensor(),
+                            .transpose_a = transpose_a,
+                            .transpose_b = transpose_b,
+                            .accumulate = accumulate,
+                            .scale = scale});
     Matrix expected = reference::add(Matrix(m, n), reference::product(a, b), scale);
     if (accumulate) expected = reference::add(expected, before);
     if (has_bias) expected = reference::add_to_rows(expected, bias);
@@ -87,7 +87,7 @@ TEST_P(CpuKernels, GemmTakesEveryTransposeStrideAndType) {
   }
   const Tensor square = device.zeros(kFloat, 2, 2);
   EXPECT_TRUE(
-      fails([&] { device.run(op::Gemm{.a = square, .b = device.zeros(kFloat, 3, 2), .out = square}); },
+      fails([&] { device.run(kernel::Gemm{.a = square, .b = device.zeros(kFloat, 3, 2), .out = square}); },
             {"gemm", "fp32[2, 2]", "fp32[3, 2]"}));
 }
 
@@ -97,14 +97,14 @@ TEST_P(CpuKernels, AttentionReachesEveryKeyOfALongSegment) {
   const Matrix values = random_matrix(kLength, 5, 1);
   const Matrix weights = random_matrix(kLength, 5, 2);
   const auto room = [&] { return device.zeros(kFloat, kLength, 5); };
-  const op::Attention forward{.query = room(),
-                              .key = to_tensor(device, values),
-                              .value = to_tensor(device, values),
-                              .segment_offsets = {0, kLength},
-                              .head_size = 5,
-                              .out = room(),
-                              .log_sum_exp = device.empty(kFloat, kLength)};
-  const op::AttentionBackward backward{forward, to_tensor(device, weights), room(), room(), room()};
+  const kernel::Attention forward{.query = room(),
+                                  .key = to_tensor(device, values),
+                                  .value = to_tensor(device, values),
+                                  .segment_offsets = {0, kLength},
+                                  .head_size = 5,
+                                  .out = room(),
+                                  .log_sum_exp = device.empty(kFloat, kLength)};
+  const kernel::AttentionBackward backward{forward, to_tensor(device, weights), room(), room(), room()};
   device.run(forward);
   device.run(backward);
 
@@ -156,8 +156,8 @@ TEST_P(CpuKernels, ActivationsSurviveExtremesAndPassNanOn) {
     const Tensor in = device.upload(std::vector<float>{-1e4, -100, 0, 100, 1e4, NAN}, 6);
     const Tensor out = device.empty_like(in);
     const Tensor slope = device.empty_like(in);
-    device.run(op::Activation{.kind = kind, .in = in, .out = out});
-    device.run(op::ActivationBackward{kind, in, device.upload(std::vector<float>(6, 1), 6), slope});
+    device.run(kernel::Activation{.kind = kind, .in = in, .out = out});
+    device.run(kernel::ActivationBackward{kind, in, device.upload(std::vector<float>(6, 1), 6), slope});
     const std::vector<float> values = device.download(out);
     const std::vector<float> slopes = device.download(slope);
     for (int i = 0; i < 5; ++i) {
@@ -171,7 +171,7 @@ TEST_P(CpuKernels, ActivationsSurviveExtremesAndPassNanOn) {
 TEST_P(CpuKernels, TanhKeepsItsDigitsNearZeroAndSaturates) {
   const std::vector<float> points{-1e4, -3, -0.31F, -0.29F, 1e-6F, 1e-3F, 0.1F, 20};
   const Tensor values = device.upload(points, std::ssize(points));
-  device.run(op::Activation{.kind = ActivationKind::Tanh, .in = values, .out = values});
+  device.run(kernel::Activation{.kind = ActivationKind::Tanh, .in = values, .out = values});
   const std::vector<float> found = device.download(values);
   for (size_t i = 0; i < points.size(); ++i)
     EXPECT_NEAR(found[i] / std::tanh(double{points[i]}), 1, 1e-6) << points[i];
@@ -181,8 +181,8 @@ TEST_P(CpuKernels, InverseRowNormsAreZeroForAZeroRow) {
   Matrix rows = random_matrix(301, 259, 1);
   std::fill_n(rows.values.begin(), rows.columns, 0);
   const Tensor norms = device.empty(kFloat, rows.rows);
-  device.run(op::RowSquares{.in = strided(rows, kFloat), .sums = norms});
-  device.run(op::InverseRoot{norms});
+  device.run(kernel::RowSquares{.in = strided(rows, kFloat), .sums = norms});
+  device.run(kernel::InverseRoot{norms});
   Matrix expected(rows.rows, 1);
   for (int64_t row = 1; row < rows.rows; ++row)
     expected(row, 0) =
@@ -197,16 +197,16 @@ TEST_P(CpuKernels, CrossEntropyJoinsShardsOfLargeLogits) {
   const MicroBatch batch = make_micro_batch({&sample, 1}, 0, 1);
   const Matrix logits = random_matrix(kCount, 131, 1, 40);  // their exponentials overflow fp32
   const Tensor on_device = to_tensor(device, logits);
-  const Tensor statistics = device.empty(kFloat, 2 * kCount, op::LogitStatistics::kColumns);
+  const Tensor statistics = device.empty(kFloat, 2 * kCount, kernel::LogitStatistics::kColumns);
   const auto shard = [&](int index) {
     const Range tokens = even_part(131, 2, index);
-    return op::LogitShard{on_device.slice_columns(tokens), device.upload(batch.labels), tokens.begin};
+    return kernel::LogitShard{on_device.slice_columns(tokens), device.upload(batch.labels), tokens.begin};
   };
   for (const int index : {0, 1})
-    device.run(op::LogitStatistics{shard(index), statistics.slice_rows(even_part(2 * kCount, 2, index))});
+    device.run(kernel::LogitStatistics{shard(index), statistics.slice_rows(even_part(2 * kCount, 2, index))});
   for (const int index : {0, 1}) {
     const Tensor loss = device.zeros(kFloat, 1);
-    device.run(op::CrossEntropy{shard(index), statistics, loss, shard(index).logits, 0.5F});
+    device.run(kernel::CrossEntropy{shard(index), statistics, loss, shard(index).logits, 0.5F});
     EXPECT_NEAR(device.download(loss)[0] / reference::cross_entropy(logits, batch), 1, 1e-6);
   }
   Matrix expected = logits;
@@ -224,9 +224,9 @@ TEST_P(CpuKernels, CrossEntropyJoinsShardsOfLargeLogits) {
 TEST_P(CpuKernels, SoftmaxKeepsTheSmallTermsOfALargeVocabulary) {
   std::vector<float> logits(50'001, -18);
   logits[0] = 0;
-  const Tensor statistics = device.empty(kFloat, 1, op::LogitStatistics::kColumns);
-  device.run(op::LogitStatistics{{device.upload(logits, 50'001), device.upload(std::vector<int32_t>{0})},
-                                 statistics});
+  const Tensor statistics = device.empty(kFloat, 1, kernel::LogitStatistics::kColumns);
+  device.run(kernel::LogitStatistics{{device.upload(logits, 50'001), device.upload(std::vector<int32_t>{0})},
+                                     statistics});
   EXPECT_NEAR(device.download(statistics)[1], 1 + 50'000 * std::exp(-18.0), 3e-6);
 }
 
@@ -235,17 +235,17 @@ TEST_P(CpuKernels, SumsOverRowsAreWholeOnSeveralThreads) {
   const Matrix in = random_matrix(701, 37, 1);
   const Matrix out_gradient = random_matrix(701, 37, 2);
   Matrix weight = random_matrix(37, 1, 3);
-  const op::Norm norm{.epsilon = 1e-5F,
-                      .in = to_tensor(device, in),
-                      .weight = to_tensor(device, weight),
-                      .out = device.empty(kFloat, 701, 37),
-                      .statistics = device.empty(kFloat, 701, 2)};
-  const op::NormBackward backward{.in = norm.in,
-                                  .weight = norm.weight,
-                                  .statistics = norm.statistics,
-                                  .out_gradient = to_tensor(device, out_gradient),
-                                  .weight_gradient = device.zeros(kFloat, 37),
-                                  .bias_gradient = device.zeros(kFloat, 37)};
+  const kernel::Norm norm{.epsilon = 1e-5F,
+                          .in = to_tensor(device, in),
+                          .weight = to_tensor(device, weight),
+                          .out = device.empty(kFloat, 701, 37),
+                          .statistics = device.empty(kFloat, 701, 2)};
+  const kernel::NormBackward backward{.in = norm.in,
+                                      .weight = norm.weight,
+                                      .statistics = norm.statistics,
+                                      .out_gradient = to_tensor(device, out_gradient),
+                                      .weight_gradient = device.zeros(kFloat, 37),
+                                      .bias_gradient = device.zeros(kFloat, 37)};
   device.run(norm);
   device.run(backward);
   const Matrix weight_gradient = finite_differences(weight, [&] {
@@ -261,14 +261,14 @@ TEST_P(CpuKernels, SumsOverRowsAreWholeOnSeveralThreads) {
     selector(row % 3, row) = 1;
   }
   const Tensor table = device.zeros(kFloat, 3, 37);
-  device.run(op::ScatterRows{backward.out_gradient, device.upload(indices), table, 10});
+  device.run(kernel::ScatterRows{backward.out_gradient, device.upload(indices), table, 10});
   const Matrix thirds = reference::product(selector, out_gradient);
   EXPECT_TRUE(is_near(to_matrix(device, table), thirds, 2e-6));
 
   Matrix ones(3, 1);
   ones.values = {1, 1, 1};
   const Tensor sum = device.zeros(kFloat, 37);
-  device.run(op::SumRows{backward.out_gradient, sum});
+  device.run(kernel::SumRows{backward.out_gradient, sum});
   EXPECT_TRUE(is_near(to_matrix(device, sum), reference::product(thirds.transposed(), ones), 2e-6));
   EXPECT_TRUE(is_near(to_matrix(device, backward.bias_gradient), to_matrix(device, sum), 2e-6));
 }
@@ -281,18 +281,18 @@ TEST_P(CpuKernels, UpdatesMatchTheirFormulas) {
   Matrix second(kSize, 1);
   Matrix velocity(kSize, 1);
   const auto zeros = [&] { return device.zeros(kFloat, kSize); };
-  op::AdamW adam_op{{.master = to_tensor(device, adam), .rounded = device.empty(kHalf, kSize)},
-                    zeros(),
-                    zeros(),
-                    0.9,
-                    0.999,
-                    1e-3F};
-  op::Sgd sgd_op{{.master = to_tensor(device, sgd)}, zeros(), 0.5F};
+  kernel::AdamW adam_op{{.master = to_tensor(device, adam), .rounded = device.empty(kHalf, kSize)},
+                        zeros(),
+                        zeros(),
+                        0.9,
+                        0.999,
+                        1e-3F};
+  kernel::Sgd sgd_op{{.master = to_tensor(device, sgd)}, zeros(), 0.5F};
   for (int step = 1; step <= 3; ++step) {
     const Matrix gradient = random_matrix(kSize, 1, 10 + step);
     const Tensor squared_norm = device.zeros(kFloat, 1);
-    device.run(op::SumOfSquares{to_tensor(device, gradient), squared_norm});
-    for (op::Update* update : {&adam_op.update, &sgd_op.update}) {
+    device.run(kernel::SumOfSquares{to_tensor(device, gradient), squared_norm});
+    for (kernel::Update* update : {&adam_op.update, &sgd_op.update}) {
       *update = {update->master, to_tensor(device, gradient), update->rounded, squared_norm, 2, 0.25F,
                  0.125F};
     }
@@ -319,7 +319,7 @@ TEST_P(CpuKernels, UpdatesMatchTheirFormulas) {
             device.download(device.cast(adam_op.update.master, kHalf)));
 
   const std::vector<float> before = device.download(adam_op.update.master);
-  device.run(op::Fill{.out = adam_op.update.squared_norm, .value = INFINITY});
+  device.run(kernel::Fill{.out = adam_op.update.squared_norm, .value = INFINITY});
   device.run(adam_op);
   EXPECT_EQ(device.download(adam_op.update.master), before);
 }

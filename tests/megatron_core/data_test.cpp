@@ -3,9 +3,9 @@
 #include <set>
 
 #include "megatron_core/data/files.h"
-#include "megatron_core/data/indexed_dataset.h"
-#include "megatron_core/data/pretraining_data.h"
-#include "megatron_core/tokenizer/load.h"
+#include "megatron_core/data/pretraining/indexed_dataset.h"
+#include "megatron_core/data/pretraining/pretraining_data.h"
+#include "megatron_core/text/tokenizer/load.h"
 #include "tests/support/helpers.h"
 
 namespace braid::test {

@@ -1,7 +1,7 @@
 // Fine-tuning examples, from JSON lines to samples.
 #include <algorithm>
 
-#include "megatron_core/data/finetuning_data.h"
+#include "megatron_core/data/finetuning/finetuning_data.h"
 #include "tests/support/tokenizers.h"
 
 namespace braid::test {

@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "megatron_core/io/model_files.h"
+#include "megatron_core/hub/model_files.h"
 #include "tests/support/helpers.h"
 #include "tests/support/mock_server.h"
 

@@ -1,4 +1,4 @@
-#include "megatron_core/chat/jinja.h"
+#include "megatron_core/text/jinja/jinja.h"
 
 #include "tests/support/helpers.h"
 

@@ -36,7 +36,7 @@ TEST(SixteenBits, RoundToNearestEven) {
 TEST(Tensor, SlicesShareMemoryAndCheckTheirBounds) {
   Device device(make_cpu_backend());
   const Tensor whole = device.zeros(DType::Float32, 3, 3);
-  device.run(op::Fill{.out = whole.slice_rows({1, 3}).slice_columns({0, 2}), .value = 7});
+  device.run(kernel::Fill{.out = whole.slice_rows({1, 3}).slice_columns({0, 2}), .value = 7});
   EXPECT_EQ(device.download(whole), (std::vector<float>{0, 0, 0, 7, 7, 0, 7, 7, 0}));
   EXPECT_TRUE(fails([&] { whole.slice_rows({2, 4}); }, {"[2, 4)", "3 rows"}));
   EXPECT_TRUE(fails([&] { whole.slice_columns({0, 2}).flat(); }, {"reshape"}));
@@ -68,7 +68,7 @@ TEST(Pool, TakesSizesBeyond32Bits) {
   const Tensor huge =
       device.empty(DType::BFloat16, int64_t{1} << 21, 1025);  // only its last row is ever touched
   const Tensor last = huge.slice_rows({huge.rows() - 1, huge.rows()});
-  device.run(op::Fill{.out = last, .value = 3});
+  device.run(kernel::Fill{.out = last, .value = 3});
   EXPECT_GT(last.address() - huge.address(), int64_t{1} << 32);
   EXPECT_EQ(device.download(last), std::vector<float>(1025, 3));
 }

@@ -1,7 +1,7 @@
 // Tokenizers on vocabularies small enough to check by hand. tests/interop compares them with the real
 // libraries.
-#include "megatron_core/data/indexed_dataset.h"
-#include "megatron_core/data/preprocess.h"
+#include "megatron_core/data/pretraining/indexed_dataset.h"
+#include "megatron_core/data/pretraining/preprocess.h"
 #include "megatron_core/support/unicode.h"
 #include "tests/support/tokenizers.h"
 

@@ -3,7 +3,7 @@
 #include "megatron_core/module/float16_module.h"
 #include "megatron_core/module/host_tensors.h"
 #include "megatron_core/module/recompute.h"
-#include "models/gpt/gpt_model.h"
+#include "models/blocks/gpt_model.h"
 #include "models/hf/family.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tiny_run.h"
@@ -75,7 +75,7 @@ TEST(Gpt, AdapterAndPromptGradientsMatchFiniteDifferences) {
 TEST(Gpt, StageQueriesAnswerAlikeThroughEveryWrapper) {
   for (const int stages : {1, 2, 3}) {
     const braid::Run run = tiny_run(layout(2, 1, stages));
-    launch(run.config, [&](const RankContext& context) {
+    run_ranks(run.config, [&](const RankContext& context) {
       const int stage = context.groups.pipeline().rank();
       const auto expect_answers = [&](const Module& module) {
         EXPECT_EQ(module.pre_process(), stage == 0);

@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
-#include "models/peft/dora.h"
-#include "models/prompt/encoder.h"
-#include "parallel/comm/thread_transport.h"
+#include "models/peft/methods/dora.h"
+#include "models/peft/methods/prompt/encoder.h"
+#include "parallel/comm/threads/thread_transport.h"
 #include "tests/support/reference.h"
 
 namespace braid::test {
@@ -70,7 +70,7 @@ TEST(Dora, DropsOutOnlyWhatItChangesAndHoldsTheNormConstant) {
     for (Parameter* parameter : layer.parameters()) parameter->freeze();
     const peft::LoraTarget target{{{.name = "v", .rows = {0, 4}, .inputs = 7}}, 3, 6};
     const auto [slot, shard] = layer.slots_of<LinearShard>().at(0);
-    slot->wrap<peft::DoraLayer>(*shard, peft::LoraPlan{.dropout = 0.3F}, std::vector{target}, groups);
+    slot->wrap<peft::DoraLayer>(*shard, peft::LoraSpec{.dropout = 0.3F}, std::vector{target}, groups);
 
     PlainStore store(device);
     Weights w = random_weights(layer, store);

@@ -3,9 +3,9 @@
 #include <thread>
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
-#include "parallel/comm/thread_transport.h"
+#include "parallel/comm/threads/thread_transport.h"
 #include "parallel/rank_context.h"
-#include "tests/parallel/conformance.h"
+#include "tests/support/conformance.h"
 #include "tests/support/deferred_backend.h"
 #include "tests/support/helpers.h"
 #include "tests/support/strict_transport.h"
@@ -82,7 +82,7 @@ TEST(StrictTransport, ExposesAMissingWaitAndAReusedBuffer) {
     const Tensor whole = device.zeros(DType::Float32, 1);
     Transfer transfer = group.all_gather(part, whole);
     EXPECT_TRUE(std::isnan(device.download(whole)[0]));
-    device.run(op::Fill{.out = part});
+    device.run(kernel::Fill{.out = part});
     EXPECT_TRUE(fails([&] { transfer.wait(); }, {"written during its transfer"}));
   });
 }

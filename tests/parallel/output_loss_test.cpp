@@ -1,7 +1,7 @@
 #include "parallel/layers/output_loss.h"
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
-#include "parallel/comm/thread_transport.h"
+#include "parallel/comm/threads/thread_transport.h"
 #include "parallel/layers/embedding.h"
 #include "tests/support/reference.h"
 

@@ -22,7 +22,8 @@ TEST(Schedule, EachKindReadsAsInItsPaper) {
 }
 
 TEST(Schedule, HasNoBackwardPassBelowTheFirstStageThatTrains) {
-  const Schedule schedule = one_forward_one_backward({.stages = 3, .micro_batches = 2, .frozen_pieces = 1});
+  const Schedule schedule =
+      one_forward_one_backward({.stages = 3, .micro_batches = 2, .frozen_virtual_stages = 1});
   EXPECT_EQ(describe(schedule[0]), "F0 sF0 F1 sF1");
   EXPECT_EQ(describe(schedule[1]), "rF0 F0 sF0 rF1 F1 sF1 rB0 B0 W0 rB1 B1 W1");
   EXPECT_EQ(describe(schedule[2]), "rF0 F0 B0 W0 sB0 rF1 F1 B1 W1 sB1");
@@ -43,7 +44,7 @@ void check_both_kinds(Pipeline pipeline) {
     EXPECT_LE(most_in_flight(one_forward_one_backward(pipeline)[stage]), pipeline.stages - stage);
     EXPECT_LE(most_in_flight(zero_bubble(pipeline)[stage]), pipeline.stages);
   }
-  for (; pipeline.frozen_pieces <= pipeline.pieces(); ++pipeline.frozen_pieces) {
+  for (; pipeline.frozen_virtual_stages <= pipeline.virtual_stages(); ++pipeline.frozen_virtual_stages) {
     check_schedule(one_forward_one_backward(pipeline), pipeline);
     check_schedule(zero_bubble(pipeline), pipeline);
   }

@@ -14,18 +14,18 @@ namespace {
 
 class DeferredBackend final : public UniformBackend<DeferredBackend> {
  public:
-  DeferredBackend(std::unique_ptr<Backend> inner, std::function<void(const op::Gemm&)> watch)
+  DeferredBackend(std::unique_ptr<Backend> inner, std::function<void(const kernel::Gemm&)> watch)
       : inner_(std::move(inner)), watch_(std::move(watch)) {}
 
   std::byte* reserve(int64_t bytes) override {
-    std::byte* segment = inner_->reserve(bytes);
-    segments_[segment] = bytes;
+    std::byte* slab = inner_->reserve(bytes);
+    slabs_[slab] = bytes;
     protect(PROT_NONE);
-    return segment;
+    return slab;
   }
-  void unreserve(std::byte* segment, int64_t bytes) noexcept override {
-    segments_.erase(segment);
-    inner_->unreserve(segment, bytes);
+  void unreserve(std::byte* slab, int64_t bytes) noexcept override {
+    slabs_.erase(slab);
+    inner_->unreserve(slab, bytes);
   }
 
   void read(const Tensor& tensor, void* host) override {
@@ -46,7 +46,7 @@ class DeferredBackend final : public UniformBackend<DeferredBackend> {
 
   template <class Operation>
   void submit(const Operation& op) {
-    if constexpr (std::is_same_v<Operation, op::Gemm>) {
+    if constexpr (std::is_same_v<Operation, kernel::Gemm>) {
       if (watch_) watch_(op);
     }
     queue_.emplace_back([this, op] { inner_->run(op); });
@@ -54,19 +54,19 @@ class DeferredBackend final : public UniformBackend<DeferredBackend> {
 
  private:
   void protect(int access) const {
-    for (const auto& [segment, bytes] : segments_) mprotect(segment, bytes, access);
+    for (const auto& [slab, bytes] : slabs_) mprotect(slab, bytes, access);
   }
 
   std::unique_ptr<Backend> inner_;
-  std::function<void(const op::Gemm&)> watch_;
-  std::map<std::byte*, int64_t> segments_;
+  std::function<void(const kernel::Gemm&)> watch_;
+  std::map<std::byte*, int64_t> slabs_;
   std::vector<std::function<void()>> queue_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> make_deferred(std::unique_ptr<Backend> host_backend,
-                                       const std::function<void(const op::Gemm&)>& watch) {
+                                       const std::function<void(const kernel::Gemm&)>& watch) {
   return std::make_unique<DeferredBackend>(std::move(host_backend), watch);
 }
 

@@ -11,6 +11,6 @@ namespace braid::test {
 // Work waits in a queue until the host reads a value, and the host crashes if it touches a tensor's memory.
 // `watch` sees each GEMM as it is submitted.
 std::unique_ptr<Backend> make_deferred(std::unique_ptr<Backend> host_backend,
-                                       const std::function<void(const op::Gemm&)>& watch = {});
+                                       const std::function<void(const kernel::Gemm&)>& watch = {});
 
 }  // namespace braid::test

@@ -16,7 +16,7 @@ double activate(double x, ActivationKind kind) {
   return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
 }
 
-double mask_factor(const op::DropoutMask& mask, const MicroBatch& batch, int64_t row, int64_t head,
+double mask_factor(const kernel::DropoutMask& mask, const MicroBatch& batch, int64_t row, int64_t head,
                    int64_t column) {
   float factor = 1;
   const RandomPosition position{batch.coordinates[2 * row], head, batch.coordinates[2 * row + 1], column};
@@ -86,7 +86,7 @@ Matrix norm(const Matrix& in, NormKind kind, double epsilon, const Matrix& weigh
   return out;
 }
 
-Matrix dropout(Matrix in, const MicroBatch& batch, const op::DropoutMask& mask) {
+Matrix dropout(Matrix in, const MicroBatch& batch, const kernel::DropoutMask& mask) {
   for (int64_t i = 0; i < in.rows; ++i) {
     for (int64_t j = 0; j < in.columns; ++j) in(i, j) *= mask_factor(mask, batch, i, 0, mask.first + j);
   }
@@ -110,7 +110,7 @@ Matrix rotate(const Matrix& packed, const MicroBatch& batch, ops::HeadLayout hea
 }
 
 Matrix attention(const Matrix& packed, const MicroBatch& batch, ops::HeadLayout heads,
-                 const op::DropoutMask& mask) {
+                 const kernel::DropoutMask& mask) {
   const int64_t size = heads.head_size;
   Matrix out(packed.rows, heads.queries().size());
   for (int64_t row = 0; row < packed.rows; ++row) {

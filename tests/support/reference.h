@@ -17,11 +17,11 @@ Matrix side_by_side(const Matrix& left, const Matrix& right);
 Matrix activation(const Matrix& in, ActivationKind kind, bool gated);
 // Each run of weight.rows columns by itself.
 Matrix norm(const Matrix& in, NormKind kind, double epsilon, const Matrix& weight, const Matrix* bias);
-Matrix dropout(Matrix in, const MicroBatch& batch, const op::DropoutMask& mask);
+Matrix dropout(Matrix in, const MicroBatch& batch, const kernel::DropoutMask& mask);
 // `angles` is [positions, pairs].
 Matrix rotate(const Matrix& packed, const MicroBatch& batch, ops::HeadLayout heads, const Matrix& angles);
 Matrix attention(const Matrix& packed, const MicroBatch& batch, ops::HeadLayout heads,
-                 const op::DropoutMask& mask);
+                 const kernel::DropoutMask& mask);
 double cross_entropy(const Matrix& logits, const MicroBatch& batch);
 
 }  // namespace braid::test::reference

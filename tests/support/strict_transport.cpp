@@ -33,7 +33,7 @@ class HeldTransfer final : public Transfer::State {
     if (out_) {
       host_out_ =
           in_.address() == out_.address() && in_.size() == out_.size() ? host_in : rank.host.empty_like(out_);
-      rank.device.run(op::Fill{.out = out_, .value = NAN});
+      rank.device.run(kernel::Fill{.out = out_, .value = NAN});
     }
     untouched_ = rank.bytes_of(in_) + rank.bytes_of(out_);
     inner_ = start(host_in, host_out_);

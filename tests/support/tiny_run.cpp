@@ -106,7 +106,7 @@ Run tiny_run(const std::vector<std::string>& overrides) {
   return {.config = config,
           .initial_weights = std::make_shared<SpreadWeights>(config.trainer),
           .data = data,
-          .budget = Budget(config.trainer, data)};
+          .length = RunLength(config.trainer, data)};
 }
 
 std::vector<std::string> layout(int tensor, int data, int pipeline, const std::vector<std::string>& others) {
@@ -130,7 +130,7 @@ void with_engines(const Run& run, const std::function<void(Engine&, const RankCo
     engine.optimizer().load(*run.initial_weights);
     body(engine, context);
   };
-  launch(run.config, rank, options.hooks);
+  run_ranks(run.config, rank, options.hooks);
 }
 
 testing::AssertionResult verifies(const std::vector<std::string>& overrides, const VerifyOptions& options) {

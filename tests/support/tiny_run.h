@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "tests/support/strict_transport.h"
-#include "training/verify.h"
+#include "training/verify/verify.h"
 
 namespace braid::test {
 

@@ -1,6 +1,6 @@
 #include "tests/support/tokenizers.h"
 
-#include "megatron_core/tokenizer/tokenizer_json.h"
+#include "megatron_core/text/tokenizer/tokenizer_json.h"
 
 namespace braid::test {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "megatron_core/io/json.h"
-#include "megatron_core/tokenizer/load.h"
+#include "megatron_core/text/tokenizer/load.h"
 #include "tests/support/helpers.h"
 
 namespace braid::test {

@@ -68,7 +68,7 @@ TEST_F(Failures, AWaitNamesTheMissingRankTheOperationAndTheStep) {
 
 TEST_F(Failures, ANonFiniteGradientOnOneStageStopsAllAndIsNeverSaved) {
   const RankHooks spoil = after_first_save(2, "send", [](Device& device, const Message& message) {
-    device.run(op::Fill{.out = message.in, .value = NAN});
+    device.run(kernel::Fill{.out = message.in, .value = NAN});
   });
   EXPECT_TRUE(fails([&] { train_with(layout(1, 1, 4), {.hooks = spoil}); }, {"at step 2", "nan"}));
   EXPECT_FALSE(has_saved(2));

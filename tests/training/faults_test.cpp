@@ -2,14 +2,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "models/blocks/gpt_model.h"
 #include "models/finalize_gradients.h"
-#include "models/gpt/gpt_model.h"
 #include "parallel/pipeline/checker.h"
 #include "parallel/pipeline/executor.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tiny_run.h"
-#include "training/agreement.h"
 #include "training/evaluate.h"
+#include "training/verify/tolerance.h"
 
 namespace braid::test {
 namespace {
@@ -210,7 +210,7 @@ TEST(Weights, SurviveABatchWithNothingToScoreAndANonFiniteGradient) {
 
     const Parameters parameters = engine.model().parameters();
     if (context.groups.world().rank() == 5)
-      context.device.run(op::Fill{.out = *gradient_of(parameters.front()), .value = NAN});
+      context.device.run(kernel::Fill{.out = *gradient_of(parameters.front()), .value = NAN});
     const Tensor squared_norm = context.device.empty(DType::Float32, 1);
     engine.optimizer().reduce_gradients();
     engine.optimizer().measure_gradients(squared_norm);

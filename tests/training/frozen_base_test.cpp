@@ -139,15 +139,15 @@ TEST(FrozenBase, HasNoWeightGradientGemmAndNoBackwardBelowTheFirstAdapter) {
       tiny_run({"model.peft={peft_scheme: lora, lora_tuning: {target_modules: [mlp_fc1], "
                 "adapter_dim: 5, layer_selection: [2]}}",
                 "model.micro_batch_size=12"});
-  std::vector<op::Gemm> seen;
+  std::vector<kernel::Gemm> seen;
   RankHooks hooks = strict_hooks();  // no other transport can reach the deferred backend's memory
   hooks.wrap_backend = [&](std::unique_ptr<Backend> inner) {
-    return make_deferred(std::move(inner), [&](const op::Gemm& gemm) { seen.push_back(gemm); });
+    return make_deferred(std::move(inner), [&](const kernel::Gemm& gemm) { seen.push_back(gemm); });
   };
   const auto rank = [&](Engine& engine, const RankContext& context) {
     take_step(engine, run, context, 1);
-    const auto forward = std::ranges::count(seen, true, &op::Gemm::transpose_b);
-    const auto for_weights = std::ranges::count(seen, true, &op::Gemm::transpose_a);
+    const auto forward = std::ranges::count(seen, true, &kernel::Gemm::transpose_b);
+    const auto for_weights = std::ranges::count(seen, true, &kernel::Gemm::transpose_a);
     EXPECT_EQ(forward, 3 * 4 + 1 + 2);
     EXPECT_EQ(for_weights, 2);
     // The output layer, all of the third layer, the second's last projection, and B.

@@ -1,4 +1,4 @@
-#include "training/sampling.h"
+#include "training/inference/sampling.h"
 
 #include <gtest/gtest.h>
 

@@ -6,7 +6,7 @@
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/backend/device.h"
-#include "parallel/comm/thread_transport.h"
+#include "parallel/comm/threads/thread_transport.h"
 
 namespace braid {
 namespace {
@@ -45,7 +45,7 @@ void gemm(benchmark::State& state, DType dtype, GemmChoice choice) {
   const Tensor in = bench.random(state.range(0), state.range(1));
   const Tensor weight = bench.random(state.range(2), state.range(1));
   const Tensor out = bench.random(state.range(0), state.range(2));
-  const std::array<op::Gemm, 3> products{
+  const std::array<kernel::Gemm, 3> products{
       {{.a = in, .b = weight, .out = out, .transpose_b = true},
        {.a = out, .b = weight, .out = in},
        {.a = out,
@@ -63,42 +63,42 @@ void attention(benchmark::State& state, DType dtype, bool backward) {
   std::vector<int32_t> offsets;
   for (int32_t offset = 0; offset <= rows; offset += length) offsets.push_back(offset);
   const auto heads = [&] { return bench.random(rows, kWidth); };
-  const op::Attention forward{.query = heads(),
-                              .key = heads(),
-                              .value = heads(),
-                              .segment_offsets = offsets,
-                              .head_size = kHeadSize,
-                              .out = heads(),
-                              .log_sum_exp = bench.random(rows, kWidth / kHeadSize, DType::Float32)};
+  const kernel::Attention forward{.query = heads(),
+                                  .key = heads(),
+                                  .value = heads(),
+                                  .segment_offsets = offsets,
+                                  .head_size = kHeadSize,
+                                  .out = heads(),
+                                  .log_sum_exp = bench.random(rows, kWidth / kHeadSize, DType::Float32)};
   const int64_t product = rows * (length + 1) * kWidth;
   if (!backward) return bench.time(forward, "FLOP/s", 2 * product);
   bench.device.run(forward);
-  bench.time(op::AttentionBackward{forward, heads(), heads(), heads(), heads()}, "FLOP/s", 5 * product);
+  bench.time(kernel::AttentionBackward{forward, heads(), heads(), heads(), heads()}, "FLOP/s", 5 * product);
 }
 
 void norm(benchmark::State& state, DType dtype) {
   Bench bench(state, dtype);
   const Tensor in = bench.random(kTokens, kWidth);
-  bench.time(op::Norm{.epsilon = 1e-5F,
-                      .in = in,
-                      .weight = bench.random(kWidth, 1),
-                      .out = bench.random(kTokens, kWidth),
-                      .statistics = bench.random(kTokens, 2, DType::Float32)},
+  bench.time(kernel::Norm{.epsilon = 1e-5F,
+                          .in = in,
+                          .weight = bench.random(kWidth, 1),
+                          .out = bench.random(kTokens, kWidth),
+                          .statistics = bench.random(kTokens, 2, DType::Float32)},
              "B/s", 2 * in.bytes());
 }
 
 void gelu(benchmark::State& state, DType dtype) {
   Bench bench(state, dtype);
   const Tensor in = bench.random(kTokens, 4 * kWidth);
-  bench.time(op::Activation{ActivationKind::GeluTanh, in, bench.random(kTokens, 4 * kWidth)}, "B/s",
+  bench.time(kernel::Activation{ActivationKind::GeluTanh, in, bench.random(kTokens, 4 * kWidth)}, "B/s",
              2 * in.bytes());
 }
 
 void logit_statistics(benchmark::State& state) {
   Bench bench(state, DType::Float32);
   const Tensor logits = bench.random(512, 50257);
-  bench.time(op::LogitStatistics{{logits, bench.device.upload(std::vector<int32_t>(512))},
-                                 bench.random(512, op::LogitStatistics::kColumns)},
+  bench.time(kernel::LogitStatistics{{logits, bench.device.upload(std::vector<int32_t>(512))},
+                                     bench.random(512, kernel::LogitStatistics::kColumns)},
              "B/s", logits.bytes());
 }
 
@@ -106,10 +106,10 @@ void adamw(benchmark::State& state) {
   Bench bench(state, DType::Float32);
   constexpr int64_t kElements = 1 << 24;
   const auto zeros = [&] { return bench.device.zeros(DType::Float32, kElements); };
-  const op::Update update{.master = bench.random(kElements, 1),
-                          .gradient = bench.random(kElements, 1),
-                          .squared_norm = bench.device.zeros(DType::Float32, 1)};
-  bench.time(op::AdamW{update, zeros(), zeros(), 0.9, 0.99, 1e-8F}, "B/s", 7 * update.master.bytes());
+  const kernel::Update update{.master = bench.random(kElements, 1),
+                              .gradient = bench.random(kElements, 1),
+                              .squared_norm = bench.device.zeros(DType::Float32, 1)};
+  bench.time(kernel::AdamW{update, zeros(), zeros(), 0.9, 0.99, 1e-8F}, "B/s", 7 * update.master.bytes());
 }
 
 // Between two ranks. Rank 0 keeps the time.

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "megatron_core/io/file.h"
-#include "training/accelerator.h"
+#include "training/setup/accelerator.h"
 
 namespace braid::cli {
 

@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "parallel/comm/job.h"
+#include "parallel/job/job.h"
 
 namespace braid {
 class Settings;

@@ -3,7 +3,7 @@
 
 #include "megatron_core/support/text.h"
 #include "tools/cli/command.h"
-#include "training/key_reference.h"
+#include "training/config/key_reference.h"
 
 namespace braid::cli {
 

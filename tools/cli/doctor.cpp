@@ -1,4 +1,4 @@
-#include "training/doctor.h"
+#include "training/verify/doctor.h"
 
 #include "tools/cli/command.h"
 

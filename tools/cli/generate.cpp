@@ -1,4 +1,4 @@
-#include "training/generate.h"
+#include "training/inference/generate.h"
 
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 #include <cstdio>
 
 #include "tools/cli/command.h"
-#include "training/key_reference.h"
+#include "training/config/key_reference.h"
 
 namespace braid::cli {
 namespace {

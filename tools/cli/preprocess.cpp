@@ -1,4 +1,4 @@
-#include "megatron_core/data/preprocess.h"
+#include "megatron_core/data/pretraining/preprocess.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -6,7 +6,7 @@
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/data/files.h"
 #include "megatron_core/io/file.h"
-#include "megatron_core/tokenizer/load.h"
+#include "megatron_core/text/tokenizer/load.h"
 #include "tools/cli/command.h"
 
 namespace braid::cli {

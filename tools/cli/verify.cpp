@@ -1,7 +1,7 @@
-#include "training/verify.h"
+#include "training/verify/verify.h"
 
 #include "tools/cli/command.h"
-#include "training/describe.h"
+#include "training/report/describe.h"
 
 namespace braid::cli {
 namespace {

@@ -86,14 +86,13 @@ configure() {
   cmake -S "$root" -B "$folder" "${generator[@]}" --log-level=WARNING "${settings[@]}" >&2
 }
 
-# build FOLDER TARGET...: says nothing if they are up to date.
+# build FOLDER TARGET...: says nothing if they are up to date. The lock serves the ranks of `mpirun tools/run`.
 build() {
-  local folder=$root/$1
+  local folder=$root/$1 jobs
   shift
-  if [[ -f $folder/build.ninja && $(ninja -C "$folder" -n "$@" 2>&1) == *"no work to do"* ]]; then return 0; fi
-  local jobs
-  jobs=$(awk -v cores="$(nproc)" '/^MemAvailable/ { fit = int($2 / 1e6) + 1; print (fit < cores ? fit : cores) }' /proc/meminfo)
-  cmake --build "$folder" --parallel "$jobs" --target "$@" >&2
+  jobs=$(awk -v cores="$(nproc)" '/^MemAvailable/ { fit = int($2 / 2e6) + 1; print (fit < cores ? fit : cores) }' /proc/meminfo)
+  flock "$folder" cmake --build "$folder" --parallel "$jobs" --target "$@" |
+    sed -u '/Re-checking globbed directories/d; /^ninja: no work to do/d' >&2
 }
 
 # python_environment NAME: prints the folder of an environment with tools/scripts/NAME-requirements.txt in it.

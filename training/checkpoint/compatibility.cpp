@@ -5,6 +5,7 @@
 
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/io/file.h"
+#include "megatron_core/support/hash.h"
 #include "models/hf/stored_weights.h"
 
 namespace braid::checkpoint {
@@ -76,7 +77,7 @@ Bearing bearing_of(const std::string& path) {
     if (path.starts_with(start)) return bearing;
   }
   config::Schema schema;
-  GptArchitecture architecture;
+  GptShape architecture;
   architecture.declare(config::Section(schema, "model"));
   return std::ranges::count(schema.keys(), path, &config::Key::path) > 0 ? Bearing::Model : Bearing::Course;
 }
@@ -128,24 +129,23 @@ void judge_contents(Changes& changes, const Fingerprints& before, const Fingerpr
 }
 
 // Of a corpus too large to read at each start: its size, and samples from all over it, as they are shuffled.
-RandomKey hash_of(const Dataset& dataset, RandomKey hash) {
+Hash hash_of(const Dataset& dataset, Hash hash) {
   constexpr int64_t kMostTokens = int64_t{1} << 22;
-  hash = hash.derive(dataset.size());
+  hash = hash.then(dataset.size());
   for (int64_t index = 0, tokens = 0; index < dataset.size() && tokens < kMostTokens; ++index) {
     const Sample sample = dataset.sample(index);
     for (const auto* values : {&sample.ids, &sample.labels, &sample.positions, &sample.segment_starts})
-      hash = hash.derive(bytes_of<int32_t>(*values));
+      hash = hash.then(bytes_of<int32_t>(*values));
     tokens += std::ssize(sample.ids);
   }
   return hash;
 }
 
 uint64_t base_fingerprint(const Run& run) {
-  RandomKey hash{run.base_weights ? run.base_weights->fingerprint() : 0};
+  Hash hash{run.base_weights ? run.base_weights->fingerprint() : 0};
   if (!run.adapter) return hash.bits;
   for (const ParameterSpec& spec : peft::own_parameters(*run.adapter->method())) {
-    if (!spec.trainable)
-      hash = hash.derive(bytes_of(run.adapter->values().values(spec.segments.front().name)));
+    if (!spec.trainable) hash = hash.then(bytes_of(run.adapter->values().values(spec.segments.front().name)));
   }
   return hash.bits;
 }
@@ -180,9 +180,9 @@ void require_model(const Checkpoint& checkpoint, const Run& run, Changes changes
 }  // namespace
 
 Fingerprints fingerprints_of(const Run& run) {
-  RandomKey training;
+  Hash training;
   for (const DataSource& source : run.data.sources)
-    training = hash_of(*source.training, training.derive(fmt::format("{:.9g}", source.weight)));
+    training = hash_of(*source.training, training.then(fmt::format("{:.9g}", source.weight)));
   return {base_fingerprint(run), training.bits, hash_of(*run.data.validation, {}).bits};
 }
 
@@ -225,7 +225,7 @@ void require_resumable(const Checkpoint& checkpoint, const Run& run, const Finge
   }
   const bool compares_losses = run.config.checkpoints.final_is_best || run.config.stopping.early;
   if (compares_losses && manifest.progress.lowest_val_loss &&
-      manifest.progress.validation_samples != run.budget.validation_samples()) {
+      manifest.progress.validation_samples != run.length.validation_samples()) {
     refuse_other(checkpoint, "another number of validation samples, so its losses cannot be compared",
                  changes[Bearing::Course]);
   }

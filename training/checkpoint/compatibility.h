@@ -2,7 +2,7 @@
 #pragma once
 
 #include "training/checkpoint/checkpoint.h"
-#include "training/run.h"
+#include "training/setup/run.h"
 
 namespace braid::checkpoint {
 

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "megatron_core/tensor/random.h"
-#include "parallel/host_messages.h"
+#include "megatron_core/support/hash.h"
+#include "parallel/comm/host_messages.h"
 
 namespace braid::checkpoint {
 
@@ -13,7 +13,7 @@ void require_equal_replicas(const std::vector<HeldWeight>& weights, const RankCo
     if (!hashes.contains(weight.parameter)) {
       std::string bytes(weight.values.bytes(), '\0');
       context.device.backend().read(weight.values, bytes.data());
-      hashes[weight.parameter] = RandomKey{}.derive(bytes).bits;
+      hashes[weight.parameter] = Hash{}.then(bytes).bits;
     }
     return hashes[weight.parameter];
   };

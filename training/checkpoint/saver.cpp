@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "megatron_core/io/checksums.h"
-#include "parallel/host_messages.h"
+#include "parallel/comm/host_messages.h"
 #include "training/checkpoint/replicas.h"
 
 namespace braid::checkpoint {
@@ -42,10 +42,10 @@ bool is_ready(const std::future<T>& future) {
 
 }  // namespace
 
-Saver::Saver(const Run& run, const Fingerprints& fingerprints, const Shelf& shelf, const RankContext& context,
-             Console& console)
+Saver::Saver(const Run& run, const Fingerprints& fingerprints, const CheckpointDirectory& directory,
+             const RankContext& context, Console& console)
     : run_(run),
-      shelf_(shelf),
+      directory_(directory),
       context_(context),
       console_(console),
       manifest_{.fingerprints = fingerprints,
@@ -59,7 +59,7 @@ void Saver::save(Engine& engine, const Progress& progress) {
   finish();
   require_equal_replicas(engine.optimizer().held_weights(), context_);
   manifest_.progress = progress;
-  const std::string folder = shelf_.partial_path_of(progress.step);
+  const std::string folder = directory_.partial_path_of(progress.step);
   const int rank = context_.groups.world().rank();
   const std::vector<StateBlock> state = engine.optimizer().state();
   std::vector<NamedBlock> blocks;
@@ -109,7 +109,7 @@ void Saver::collect_parts() {
 void Saver::publish_parts(const Manifest& manifest, const std::vector<uint64_t>& part_sums,
                           double waited) const {
   const int64_t step = manifest.progress.step;
-  const std::string folder = shelf_.partial_path_of(step);
+  const std::string folder = directory_.partial_path_of(step);
   Checksums sums;
   for (int rank = 0; rank < manifest.parts; ++rank) sums[part_name(rank)] = part_sums[rank];
   for (const auto& [name, text] :
@@ -118,11 +118,11 @@ void Saver::publish_parts(const Manifest& manifest, const std::vector<uint64_t>&
     sums[name] = checksum_of(folder + "/" + name);
   }
   write_checksums(folder, sums);
-  publish(folder, shelf_.path_of(step));
+  publish(folder, directory_.path_of(step));
   const CheckpointConfig& config = run_.config.checkpoints;
   const std::string cost = config.in_background ? fmt::format("; training waited {:.2f} s", waited) : "";
-  console_.line("saved " + shelf_.path_of(step) + cost);
-  shelf_.prune(config.keep_best == 0 && config.final_is_best ? 1 : config.keep_best);
+  console_.line("saved " + directory_.path_of(step) + cost);
+  directory_.prune(config.keep_best == 0 && config.final_is_best ? 1 : config.keep_best);
 }
 
 }  // namespace braid::checkpoint

@@ -4,17 +4,17 @@
 #include <future>
 
 #include "megatron_core/support/timeline.h"
-#include "training/checkpoint/shelf.h"
+#include "training/checkpoint/directory.h"
 #include "training/engine.h"
-#include "training/run.h"
+#include "training/setup/run.h"
 
 namespace braid::checkpoint {
 
 // Every rank makes every call. An error of the writing surfaces in one of them.
 class Saver : Pinned {
  public:
-  Saver(const Run& run, const Fingerprints& fingerprints, const Shelf& shelf, const RankContext& context,
-        Console& console);
+  Saver(const Run& run, const Fingerprints& fingerprints, const CheckpointDirectory& directory,
+        const RankContext& context, Console& console);
 
   // With async_save it returns once the state is copied.
   void save(Engine& engine, const Progress& progress);
@@ -28,7 +28,7 @@ class Saver : Pinned {
   void publish_parts(const Manifest& manifest, const std::vector<uint64_t>& part_sums, double waited) const;
 
   const Run& run_;
-  const Shelf& shelf_;
+  const CheckpointDirectory& directory_;
   RankContext context_;
   Console& console_;
   Manifest manifest_;  // of the checkpoint under way

@@ -131,8 +131,8 @@ std::optional<Plan> dry_run(const RunConfig& config, const Shortcuts& shortcuts)
   std::vector<bool> trains(static_cast<size_t>(config.layout.pipeline_size) * config.layout.chunks());
   for (int stage = 0; stage < config.layout.pipeline_size; ++stage) {
     DryRank& rank = ranks.emplace_back(config, stage);
-    const std::vector<bool> own = training_pieces(*rank.model, config.layout, rank.groups);
-    for (size_t piece = 0; piece < own.size(); ++piece) trains[piece] = trains[piece] || own[piece];
+    const std::vector<bool> own = trained_virtual_stages(*rank.model, config.layout, rank.groups);
+    for (size_t index = 0; index < own.size(); ++index) trains[index] = trains[index] || own[index];
   }
   Plan plan;
   for (DryRank& rank : ranks) {

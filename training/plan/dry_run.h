@@ -2,7 +2,7 @@
 #pragma once
 
 #include "parallel/pipeline/schedule.h"
-#include "training/run_config.h"
+#include "training/config/run_config.h"
 
 namespace braid::plan {
 

@@ -4,10 +4,10 @@
 
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/io/file.h"
-#include "models/adapter.h"
 #include "models/hf/pretrained.h"
 #include "models/hf/read_config.h"
-#include "training/run.h"
+#include "models/peft/adapter.h"
+#include "training/setup/run.h"
 
 namespace braid::plan {
 namespace {

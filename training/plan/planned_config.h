@@ -1,7 +1,7 @@
 // A config as `braid plan` needs it: without data or weights, and for any number of machines.
 #pragma once
 
-#include "training/run_config.h"
+#include "training/config/run_config.h"
 
 namespace braid::plan {
 

@@ -5,8 +5,8 @@
 #include "megatron_core/io/json.h"
 #include "megatron_core/support/text.h"
 #include "parallel/pipeline/play.h"
-#include "training/describe.h"
 #include "training/engine.h"
+#include "training/report/describe.h"
 
 namespace braid::plan {
 namespace {

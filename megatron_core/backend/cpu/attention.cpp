@@ -30,9 +30,9 @@ enum Buffer {
   kBackwardBuffers,
 };
 
-int64_t past_rows(const op::Attention& op) { return op.key.rows() - op.query.rows(); }
+int64_t past_rows(const kernel::Attention& op) { return op.key.rows() - op.query.rows(); }
 
-int64_t longest_segment(const op::Attention& op) {
+int64_t longest_segment(const kernel::Attention& op) {
   const std::vector<int32_t>& offsets = op.segment_offsets;
   int64_t longest = 0;
   for (size_t i = 1; i < offsets.size(); ++i) {
@@ -42,7 +42,7 @@ int64_t longest_segment(const op::Attention& op) {
 }
 
 // One iteration for each key head of each segment. A buffer holds a head's keys, or a strip of scores.
-Loop key_head_loop(const op::Attention& op, int buffers) {
+Loop key_head_loop(const kernel::Attention& op, int buffers) {
   const int64_t length = round_up(past_rows(op) + longest_segment(op), kWidestPanel) + kRowPadding;
   return {.count = (std::ssize(op.segment_offsets) - 1) * (op.key.columns() / op.head_size),
           .cost = length * length,
@@ -53,7 +53,7 @@ Loop key_head_loop(const op::Attention& op, int buffers) {
 // One iteration's keys, and the three kinds of product between them and the current block of queries.
 class KeyHead {
  public:
-  KeyHead(const op::Attention& op, const Worker& worker, int64_t iteration)
+  KeyHead(const kernel::Attention& op, const Worker& worker, int64_t iteration)
       : op_(op), worker_(worker), width_(worker.kernels.panel_width) {
     const int64_t key_heads = op.key.columns() / op.head_size;
     const int64_t group = op.query.columns() / op.key.columns();
@@ -159,7 +159,7 @@ class KeyHead {
 
   // The dropout factors for those scores, or null without dropout.
   const float* dropout_mask(int64_t head, int64_t row) const {
-    const op::DropoutMask& dropout = op_.dropout;
+    const kernel::DropoutMask& dropout = op_.dropout;
     if (dropout.probability == 0) return nullptr;
     const auto* place = dropout.coordinates.row<int32_t>(row);
     const int64_t first_key = dropout.coordinates.row<int32_t>(rows.begin)[1];
@@ -190,7 +190,7 @@ class KeyHead {
     }
   }
 
-  const op::Attention& op_;
+  const kernel::Attention& op_;
   const Worker& worker_;
   int64_t width_;
   Range query_heads_, keys_;
@@ -199,7 +199,7 @@ class KeyHead {
 
 }  // namespace
 
-void run(Team& team, const op::Attention& op) {
+void run(Team& team, const kernel::Attention& op) {
   team.share(key_head_loop(op, kForwardBuffers), [&](const Worker& worker, int64_t iteration) {
     const VectorKernels& kernels = worker.kernels;
     KeyHead tile(op, worker, iteration);
@@ -225,8 +225,8 @@ void run(Team& team, const op::Attention& op) {
   });
 }
 
-void run(Team& team, const op::AttentionBackward& op) {
-  const op::Attention& forward = op.forward;
+void run(Team& team, const kernel::AttentionBackward& op) {
+  const kernel::Attention& forward = op.forward;
   team.share(key_head_loop(forward, kBackwardBuffers), [&](const Worker& worker, int64_t iteration) {
     const VectorKernels& kernels = worker.kernels;
     KeyHead tile(forward, worker, iteration);

@@ -58,13 +58,13 @@ class CpuBackend final : public UniformBackend<CpuBackend> {
     if (mapping == MAP_FAILED) throw OutOfMemory("the system refuses it");
     const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(mapping));
     const int64_t lead = round_up(address, kHugePage) - address;
-    std::byte* segment = static_cast<std::byte*>(mapping) + lead;
+    std::byte* slab = static_cast<std::byte*>(mapping) + lead;
     if (lead > 0) munmap(mapping, lead);
-    munmap(segment + bytes, kHugePage - lead);
-    madvise(segment, bytes, MADV_HUGEPAGE);
-    return segment;
+    munmap(slab + bytes, kHugePage - lead);
+    madvise(slab, bytes, MADV_HUGEPAGE);
+    return slab;
   }
-  void unreserve(std::byte* segment, int64_t bytes) noexcept override { munmap(segment, bytes); }
+  void unreserve(std::byte* slab, int64_t bytes) noexcept override { munmap(slab, bytes); }
 
   void read(const Tensor& tensor, void* host) override {
     std::copy_n(tensor.flat().address(), tensor.bytes(), static_cast<std::byte*>(host));
@@ -75,7 +75,7 @@ class CpuBackend final : public UniformBackend<CpuBackend> {
 
   void synchronize() override {}
 
-  void submit(const op::Gemm& op) { gemm_.run(op); }
+  void submit(const kernel::Gemm& op) { gemm_.run(op); }
   void submit(const auto& op) { cpu::run(team_, op); }
 
  private:

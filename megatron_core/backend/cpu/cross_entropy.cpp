@@ -7,16 +7,16 @@
 namespace braid::cpu {
 namespace {
 
-using enum op::LogitStatistics::Column;
+using enum kernel::LogitStatistics::Column;
 
 // Where the row's label is among this shard's logits. It may lie outside them.
-int64_t label_column(const op::LogitShard& shard, int64_t row) {
+int64_t label_column(const kernel::LogitShard& shard, int64_t row) {
   return *shard.labels.row<int32_t>(row) - shard.first_token;
 }
 
 // The statistics of a whole row, from those of its shards.
 struct RowStatistics {
-  RowStatistics(const op::CrossEntropy& op, int64_t row) {
+  RowStatistics(const kernel::CrossEntropy& op, int64_t row) {
     const int64_t rows = op.shard.logits.rows();
     for (int64_t at = row; at < op.statistics.rows(); at += rows) {
       maximum = std::max(maximum, op.statistics.row<float>(at)[kMaximum]);
@@ -35,7 +35,7 @@ struct RowStatistics {
 
 }  // namespace
 
-void run(Team& team, const op::LogitStatistics& op) {
+void run(Team& team, const kernel::LogitStatistics& op) {
   const Range columns{0, op.shard.logits.columns()};
   team.for_each(rows_of(op.shard.logits, 0), [&](const Worker& worker, int64_t row) {
     const auto* logits = op.shard.logits.row<float>(row);
@@ -50,7 +50,7 @@ void run(Team& team, const op::LogitStatistics& op) {
   });
 }
 
-void run(Team& team, const op::CrossEntropy& op) {
+void run(Team& team, const kernel::CrossEntropy& op) {
   const Tensor& logits = op.shard.logits;
   const Range columns{0, logits.columns()};
   float* losses = team.partial_sums(logits.rows());

@@ -58,7 +58,7 @@ void combine(Team& team, const char* name, const Operation& op, Kernel kernel) {
 
 }  // namespace
 
-void run(Team& team, const op::Fill& op) {
+void run(Team& team, const kernel::Fill& op) {
   const auto fill = [&](const Worker& worker, int64_t row, const Tensor& out) {
     float* values = Worker::target(out, row, worker.buffer(0));
     std::fill_n(values, out.columns(), op.value);
@@ -67,7 +67,7 @@ void run(Team& team, const op::Fill& op) {
   for_runs(team, fill, op.out);
 }
 
-void run(Team& team, const op::Copy& op) {
+void run(Team& team, const kernel::Copy& op) {
   require_same_shape("copy", op.in, op.out);
   const auto copy = [&](const Worker& worker, int64_t row, const Tensor& in, const Tensor& out) {
     float* target = Worker::target(out, row, worker.buffer(0));
@@ -81,24 +81,24 @@ void run(Team& team, const op::Copy& op) {
   for_runs(team, copy, op.in, op.out);
 }
 
-void run(Team& team, const op::Add& op) {
+void run(Team& team, const kernel::Add& op) {
   combine(team, "add", op,
           [&](const VectorKernels& kernels, const float* a, const float* b, float* out, int64_t length) {
             kernels.add_scaled(a, b, op.b_factor, out, length);
           });
 }
 
-void run(Team& team, const op::Multiply& op) {
+void run(Team& team, const kernel::Multiply& op) {
   combine(team, "multiply", op,
           [](const VectorKernels& kernels, auto... arguments) { kernels.multiply(arguments...); });
 }
 
-void run(Team& /*team*/, const op::InverseRoot& op) {
+void run(Team& /*team*/, const kernel::InverseRoot& op) {
   for (float& value : std::span(op.values.row<float>(0), op.values.size()))
     value = value == 0 ? 0 : 1 / std::sqrt(value);
 }
 
-void run(Team& team, const op::Activation& op) {
+void run(Team& team, const kernel::Activation& op) {
   const int64_t width = op.out.columns();
   const bool gated = op.in.columns() != width;
   team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
@@ -110,7 +110,7 @@ void run(Team& team, const op::Activation& op) {
   });
 }
 
-void run(Team& team, const op::ActivationBackward& op) {
+void run(Team& team, const kernel::ActivationBackward& op) {
   const int64_t width = op.out_gradient.columns();
   const bool gated = op.in.columns() != width;
   team.for_each(rows_of(op.in, 3), [&](const Worker& worker, int64_t row) {
@@ -129,7 +129,7 @@ void run(Team& team, const op::ActivationBackward& op) {
   });
 }
 
-void run(Team& team, const op::Rotate& op) {
+void run(Team& team, const kernel::Rotate& op) {
   team.for_each(rows_of(op.in, 1), [&](const Worker& worker, int64_t row) {
     float* values = Worker::target(op.out, row, worker.buffer(0));
     worker.load_block(op.in, {row, row + 1}, {0, op.in.columns()}, values);
@@ -141,7 +141,7 @@ void run(Team& team, const op::Rotate& op) {
   });
 }
 
-void run(Team& team, const op::Dropout& op) {
+void run(Team& team, const kernel::Dropout& op) {
   const int64_t width = op.in.columns();
   team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
     const int32_t* place = op.mask.coordinates.row<int32_t>(row);

@@ -27,7 +27,7 @@ dnnl::memory::desc describe(const Tensor& tensor, bool transpose) {
           transpose ? Dims{1, tensor.stride()} : Dims{tensor.stride(), 1}};
 }
 
-void check_shapes(const op::Gemm& op) {
+void check_shapes(const kernel::Gemm& op) {
   if (columns_after(op.a, op.transpose_a) == rows_after(op.b, op.transpose_b) &&
       rows_after(op.a, op.transpose_a) == op.out.rows() &&
       columns_after(op.b, op.transpose_b) == op.out.columns() && op.a.dtype() == op.b.dtype() &&
@@ -54,7 +54,7 @@ class Gemm::Library {
     std::call_once(once, dnnl::set_primitive_cache_capacity, 0);
   }
 
-  void run(const op::Gemm& op) {
+  void run(const kernel::Gemm& op) {
     Primitive& primitive = primitive_for(op);
     auto& arguments = primitive.arguments;
     arguments[DNNL_ARG_SRC].set_data_handle(op.a.address());
@@ -75,7 +75,7 @@ class Gemm::Library {
     int64_t scratchpad_floats = 0;
   };
 
-  Primitive& primitive_for(const op::Gemm& op) {
+  Primitive& primitive_for(const kernel::Gemm& op) {
     const auto code = [](auto value) { return static_cast<int64_t>(value); };
     const Key key{op.out.rows(),        op.out.columns(),     columns_after(op.a, op.transpose_a),
                   op.a.stride(),        op.b.stride(),        op.out.stride(),
@@ -86,7 +86,7 @@ class Gemm::Library {
     return primitives_.emplace(key, create(op)).first->second;
   }
 
-  Primitive create(const op::Gemm& op) const {
+  Primitive create(const kernel::Gemm& op) const {
     const auto a = describe(op.a, op.transpose_a);
     const auto b = describe(op.b, op.transpose_b);
     const auto out = describe(op.out, false);
@@ -131,13 +131,13 @@ Gemm::~Gemm() = default;
 // Some versions of oneDNN misread 16-bit operands whose rows have gaps between them. In fp32, braid's own
 // kernel is chosen only where it has been measured to win, and never for a few rows, which would not repay
 // its packing.
-bool Gemm::suits_library(const op::Gemm& op) const {
+bool Gemm::suits_library(const kernel::Gemm& op) const {
   if (choice_ == GemmChoice::Own || op.scale != 1 || op.a.dtype() == DType::Float16) return false;
   if (op.a.dtype() == DType::BFloat16) return native_bf16_ && op.a.contiguous() && op.b.contiguous();
   return choice_ == GemmChoice::Library || !own_is_faster_ || op.out.rows() <= kWidestPanel;
 }
 
-void Gemm::run(const op::Gemm& op) {
+void Gemm::run(const kernel::Gemm& op) {
   check_shapes(op);
   suits_library(op) ? library_->run(op) : run_panel_gemm(team_, op);
 }

@@ -16,12 +16,12 @@ class Gemm {
   Gemm(Team& team, GemmChoice choice);
   ~Gemm();
 
-  void run(const op::Gemm& op);
+  void run(const kernel::Gemm& op);
 
  private:
   class Library;
 
-  bool suits_library(const op::Gemm& op) const;
+  bool suits_library(const kernel::Gemm& op) const;
 
   Team& team_;
   GemmChoice choice_;

@@ -6,37 +6,37 @@
 namespace braid::cpu {
 
 // elementwise.cpp
-void run(Team& team, const op::Fill& op);
-void run(Team& team, const op::Copy& op);
-void run(Team& team, const op::Add& op);
-void run(Team& team, const op::Multiply& op);
-void run(Team& team, const op::InverseRoot& op);
-void run(Team& team, const op::Activation& op);
-void run(Team& team, const op::ActivationBackward& op);
-void run(Team& team, const op::Rotate& op);
-void run(Team& team, const op::Dropout& op);
+void run(Team& team, const kernel::Fill& op);
+void run(Team& team, const kernel::Copy& op);
+void run(Team& team, const kernel::Add& op);
+void run(Team& team, const kernel::Multiply& op);
+void run(Team& team, const kernel::InverseRoot& op);
+void run(Team& team, const kernel::Activation& op);
+void run(Team& team, const kernel::ActivationBackward& op);
+void run(Team& team, const kernel::Rotate& op);
+void run(Team& team, const kernel::Dropout& op);
 
 // rows.cpp
-void run(Team& team, const op::SumRows& op);
-void run(Team& team, const op::RowSquares& op);
-void run(Team& team, const op::GatherRows& op);
-void run(Team& team, const op::ScatterRows& op);
+void run(Team& team, const kernel::SumRows& op);
+void run(Team& team, const kernel::RowSquares& op);
+void run(Team& team, const kernel::GatherRows& op);
+void run(Team& team, const kernel::ScatterRows& op);
 
 // norm.cpp
-void run(Team& team, const op::Norm& op);
-void run(Team& team, const op::NormBackward& op);
+void run(Team& team, const kernel::Norm& op);
+void run(Team& team, const kernel::NormBackward& op);
 
 // attention.cpp
-void run(Team& team, const op::Attention& op);
-void run(Team& team, const op::AttentionBackward& op);
+void run(Team& team, const kernel::Attention& op);
+void run(Team& team, const kernel::AttentionBackward& op);
 
 // cross_entropy.cpp
-void run(Team& team, const op::LogitStatistics& op);
-void run(Team& team, const op::CrossEntropy& op);
+void run(Team& team, const kernel::LogitStatistics& op);
+void run(Team& team, const kernel::CrossEntropy& op);
 
 // update.cpp
-void run(Team& team, const op::SumOfSquares& op);
-void run(Team& team, const op::AdamW& op);
-void run(Team& team, const op::Sgd& op);
+void run(Team& team, const kernel::SumOfSquares& op);
+void run(Team& team, const kernel::AdamW& op);
+void run(Team& team, const kernel::Sgd& op);
 
 }  // namespace braid::cpu

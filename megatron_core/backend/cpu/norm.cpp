@@ -10,7 +10,7 @@ const float* load_vector(const Worker& worker, const Tensor& vector, float* spar
 
 }  // namespace
 
-void run(Team& team, const op::Norm& op) {
+void run(Team& team, const kernel::Norm& op) {
   const int64_t width = op.weight.size();
   const int64_t columns = op.in.columns();
   team.split(rows_of(op.in, 4), [&](const Worker& worker, Range rows) {
@@ -35,7 +35,7 @@ void run(Team& team, const op::Norm& op) {
   });
 }
 
-void run(Team& team, const op::NormBackward& op) {
+void run(Team& team, const kernel::NormBackward& op) {
   const int64_t width = op.weight.size();
   const int64_t columns = op.in.columns();
   float* partial = team.partial_sums(2 * width);

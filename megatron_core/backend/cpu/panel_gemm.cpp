@@ -43,7 +43,7 @@ Tensor block_of(const Tensor& tensor, bool transposed, Range rows, Range columns
 // One thread's rectangle of the result.
 class Rectangle {
  public:
-  Rectangle(const op::Gemm& op, const Worker& worker)
+  Rectangle(const kernel::Gemm& op, const Worker& worker)
       : op_(op), worker_(worker), width_(worker.kernels.panel_width) {}
 
   void run(Range rows, Range columns) {
@@ -136,7 +136,7 @@ class Rectangle {
     return tile_size;
   }
 
-  const op::Gemm& op_;
+  const kernel::Gemm& op_;
   const Worker& worker_;
   int64_t width_;
   bool strides_a_ = false;  // it is transposed, and used too little to repay a copy
@@ -159,7 +159,7 @@ void pack_block(const Worker& worker, const Tensor& block, bool transposed, floa
   }
 }
 
-void run_panel_gemm(Team& team, const op::Gemm& op) {
+void run_panel_gemm(Team& team, const kernel::Gemm& op) {
   const int64_t m = op.out.rows();
   const int64_t n = op.out.columns();
   const int64_t down = row_parts(m, n, team.threads());

@@ -7,7 +7,7 @@ namespace braid::cpu {
 
 inline constexpr int64_t kWidestPanel = 32;
 
-void run_panel_gemm(Team& team, const op::Gemm& op);
+void run_panel_gemm(Team& team, const kernel::Gemm& op);
 
 // Makes panels of a block of a tensor, or of that block's transpose. `spare` has room for kWidestPanel of its
 // rows.

@@ -4,7 +4,7 @@
 
 namespace braid::cpu {
 
-void run(Team& team, const op::SumRows& op) {
+void run(Team& team, const kernel::SumRows& op) {
   const int64_t width = op.in.columns();
   float* partial = team.partial_sums(width);
   team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
@@ -19,7 +19,7 @@ void run(Team& team, const op::SumRows& op) {
   team.add_partial_sums(partial, width, op.sum);
 }
 
-void run(Team& team, const op::RowSquares& op) {
+void run(Team& team, const kernel::RowSquares& op) {
   team.for_each(rows_of(op.in, 0), [&](const Worker& worker, int64_t row) {
     const float* values = op.in.row<float>(row);
     *op.sums.row<float>(row) = accurate_sum({0, op.in.columns()}, [&](Range terms) {
@@ -28,7 +28,7 @@ void run(Team& team, const op::RowSquares& op) {
   });
 }
 
-void run(Team& team, const op::GatherRows& op) {
+void run(Team& team, const kernel::GatherRows& op) {
   const Range held{0, op.table.rows()};
   team.for_each(rows_of(op.out, 1), [&](const Worker& worker, int64_t row) {
     const int64_t source = *op.indices.row<int32_t>(row) - op.first_index;
@@ -43,7 +43,7 @@ void run(Team& team, const op::GatherRows& op) {
 
 // Each table row belongs to one thread, which takes its contributions in order: no atomics, and the same bits
 // for any number of threads.
-void run(Team& team, const op::ScatterRows& op) {
+void run(Team& team, const kernel::ScatterRows& op) {
   const Range held{0, op.table.rows()};
   const int64_t width = op.rows.columns();
   const Loop owners{.count = team.threads(), .cost = op.rows.size(), .buffers = 2, .buffer_size = width};

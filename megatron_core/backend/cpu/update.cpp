@@ -8,25 +8,25 @@ namespace braid::cpu {
 namespace {
 
 // Short enough that a run's masters are still in L1 when they are rounded.
-constexpr int64_t kRunLength = 1024;
+constexpr int64_t kUpdateRun = 1024;
 
 Loop runs_of(const Tensor& tensor) {
-  return {.count = ceil_div(tensor.size(), kRunLength),
-          .cost = kRunLength,
+  return {.count = ceil_div(tensor.size(), kUpdateRun),
+          .cost = kUpdateRun,
           .buffers = 1,
-          .buffer_size = kRunLength};
+          .buffer_size = kUpdateRun};
 }
 
 float* at(const Tensor& tensor, Range run) { return tensor.row<float>(0) + run.begin; }
 
 // Calls rule(worker, run, clip factor) over the masters, and rounds each run after it.
 template <class Rule>
-void update_runs(Team& team, const op::Update& update, Rule rule) {
+void update_runs(Team& team, const kernel::Update& update, Rule rule) {
   const float norm = std::sqrt(*update.squared_norm.row<float>(0));
   if (!std::isfinite(norm)) return;
   const float clip = update.max_norm > 0 ? std::min(1.F, update.max_norm / (norm + 1e-6F)) : 1;
   team.for_each(runs_of(update.master), [&](const Worker& worker, int64_t index) {
-    const Range run = block_at(index * kRunLength, kRunLength, update.master.size());
+    const Range run = block_at(index * kUpdateRun, kUpdateRun, update.master.size());
     rule(worker, run, clip);
     if (update.rounded) {
       worker.kernels.narrow(at(update.master, run), update.rounded.dtype(),
@@ -37,11 +37,11 @@ void update_runs(Team& team, const op::Update& update, Rule rule) {
 
 }  // namespace
 
-void run(Team& team, const op::SumOfSquares& op) {
+void run(Team& team, const kernel::SumOfSquares& op) {
   const Loop runs = runs_of(op.in);
   float* sums = team.partial_sums(runs.count);
   team.for_each(runs, [&](const Worker& worker, int64_t index) {
-    const Range run = block_at(index * kRunLength, kRunLength, op.in.size());
+    const Range run = block_at(index * kUpdateRun, kUpdateRun, op.in.size());
     sums[index] = accurate_sum(run, [&](Range terms) {
       return worker.kernels.dot(at(op.in, terms), at(op.in, terms), terms.size());
     });
@@ -49,8 +49,8 @@ void run(Team& team, const op::SumOfSquares& op) {
   *op.sum.row<float>(0) += static_cast<float>(std::accumulate(sums, sums + runs.count, 0.0));
 }
 
-void run(Team& team, const op::AdamW& op) {
-  const op::Update& update = op.update;
+void run(Team& team, const kernel::AdamW& op) {
+  const kernel::Update& update = op.update;
   const float step_size = op.step_size();
   const float second_correction = op.second_correction();
   update_runs(team, update, [&](const Worker& worker, Range run, float clip) {
@@ -71,8 +71,8 @@ void run(Team& team, const op::AdamW& op) {
   });
 }
 
-void run(Team& team, const op::Sgd& op) {
-  const op::Update& update = op.update;
+void run(Team& team, const kernel::Sgd& op) {
+  const kernel::Update& update = op.update;
   update_runs(team, update, [&](const Worker& worker, Range run, float clip) {
     const VectorKernels& kernels = worker.kernels;
     float* master = at(update.master, run);

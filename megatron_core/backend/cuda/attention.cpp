@@ -25,15 +25,15 @@ double relative_error(std::span<const float> expected, std::span<const float> ac
 
 }  // namespace
 
-void Attention::run(const op::Attention& op) {
+void Attention::run(const kernel::Attention& op) {
   if (!may_fuse(op) || !fused_->run(op).empty()) run_blocked(queue_, matmul_, op);
 }
 
-void Attention::run(const op::AttentionBackward& op) {
+void Attention::run(const kernel::AttentionBackward& op) {
   if (!may_fuse(op.forward) || !fused_->run(op).empty()) run_blocked(queue_, matmul_, op);
 }
 
-bool Attention::may_fuse(const op::Attention& op) {
+bool Attention::may_fuse(const kernel::Attention& op) {
   const std::vector<int32_t>& offsets = op.segment_offsets;
   for (size_t i = 1; i < offsets.size(); ++i) {
     if (offsets[i] - offsets[i - 1] != offsets[1]) return false;
@@ -65,13 +65,13 @@ std::string Attention::try_both(const Kind& kind) {
     fill_normal({seed}, {}, 1, host);
     backend_.write(host.data(), wide);
     Tensor tensor = empty(kind.dtype, values.end);
-    backend_.run(op::Copy{.in = wide, .out = tensor});
+    backend_.run(kernel::Copy{.in = wide, .out = tensor});
     return tensor;
   };
   const auto download = [&](const Tensor& tensor) {
     const Tensor packed = wide.flat().slice_rows({0, tensor.size()}).reshape(kRows, tensor.columns());
     std::vector<float> read(tensor.size());
-    backend_.run(op::Copy{.in = tensor, .out = packed});
+    backend_.run(kernel::Copy{.in = tensor, .out = packed});
     backend_.read(packed, read.data());
     return read;
   };
@@ -80,20 +80,20 @@ std::string Attention::try_both(const Kind& kind) {
       random(2).flat().slice_rows({0, kRows * queries.size()}).reshape(kRows, queries.size());
   const auto passes = [&] {
     const Tensor gradients = empty(kind.dtype, values.end);
-    return op::AttentionBackward{{.query = packed.slice_columns(queries),
-                                  .key = packed.slice_columns(keys),
-                                  .value = packed.slice_columns(values),
-                                  .segment_offsets = {0, kLength, 2 * kLength},
-                                  .head_size = kind.head_size,
-                                  .out = empty(kind.dtype, queries.size()),
-                                  .log_sum_exp = empty(DType::Float32, 2 * kind.group)},
-                                 out_gradient,
-                                 gradients.slice_columns(queries),
-                                 gradients.slice_columns(keys),
-                                 gradients.slice_columns(values)};
+    return kernel::AttentionBackward{{.query = packed.slice_columns(queries),
+                                      .key = packed.slice_columns(keys),
+                                      .value = packed.slice_columns(values),
+                                      .segment_offsets = {0, kLength, 2 * kLength},
+                                      .head_size = kind.head_size,
+                                      .out = empty(kind.dtype, queries.size()),
+                                      .log_sum_exp = empty(DType::Float32, 2 * kind.group)},
+                                     out_gradient,
+                                     gradients.slice_columns(queries),
+                                     gradients.slice_columns(keys),
+                                     gradients.slice_columns(values)};
   };
-  const op::AttentionBackward fused = passes();
-  const op::AttentionBackward blocked = passes();
+  const kernel::AttentionBackward fused = passes();
+  const kernel::AttentionBackward blocked = passes();
   std::string refusal = fused_->run(fused.forward);
   if (refusal.empty()) refusal = fused_->run(fused);
   if (!refusal.empty()) {

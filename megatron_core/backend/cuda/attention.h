@@ -23,13 +23,13 @@ class Attention : Pinned {
   Attention(Backend& backend, Queue& queue, Matmul& matmul, std::unique_ptr<FusedAttention> fused)
       : backend_(backend), queue_(queue), matmul_(matmul), fused_(std::move(fused)) {}
 
-  void run(const op::Attention& op);
-  void run(const op::AttentionBackward& op);
+  void run(const kernel::Attention& op);
+  void run(const kernel::AttentionBackward& op);
   // Empty if the fused path is used for this kind. The first time, it tries both paths on a small input.
   const std::string& why_not_fused(const Kind& kind);
 
  private:
-  bool may_fuse(const op::Attention& op);
+  bool may_fuse(const kernel::Attention& op);
   std::string try_both(const Kind& kind);
 
   Backend& backend_;

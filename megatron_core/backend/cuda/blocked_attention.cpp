@@ -13,7 +13,7 @@ constexpr int64_t kStripAlignment = 8;
 // A block of a segment's queries, in one query head for each key head. Each product is a batch over those.
 class QueryBlock {
  public:
-  QueryBlock(const op::Attention& op, Matmul& matmul, Range segment, Range rows, int64_t member)
+  QueryBlock(const kernel::Attention& op, Matmul& matmul, Range segment, Range rows, int64_t member)
       : op_(op),
         matmul_(matmul),
         segment_(segment),
@@ -87,7 +87,7 @@ class QueryBlock {
   int64_t query_step() const { return group_ * op_.head_size; }
   int64_t step_of(const Tensor& strip) const { return rows_.size() * strip.stride(); }
 
-  const op::Attention& op_;
+  const kernel::Attention& op_;
   Matmul& matmul_;
   Range segment_, rows_;
   int64_t member_;  // among the query heads that share a key head
@@ -97,7 +97,7 @@ class QueryBlock {
 
 // The last block of a segment comes first, so that the scratch memory grows at once.
 template <class Body>
-void for_query_blocks(const op::Attention& op, Matmul& matmul, Body body) {
+void for_query_blocks(const kernel::Attention& op, Matmul& matmul, Body body) {
   for (size_t i = 1; i < op.segment_offsets.size(); ++i) {
     const Range segment{op.segment_offsets[i - 1], op.segment_offsets[i]};
     for (int64_t block = ceil_div(segment.size(), kQueryBlock) - 1; block >= 0; --block) {
@@ -110,7 +110,7 @@ void for_query_blocks(const op::Attention& op, Matmul& matmul, Body body) {
 
 }  // namespace
 
-void run_blocked(Queue& queue, Matmul& matmul, const op::Attention& op) {
+void run_blocked(Queue& queue, Matmul& matmul, const kernel::Attention& op) {
   for_query_blocks(op, matmul, [&](const QueryBlock& block) {
     const ScoreStrip strips = block.score(queue, false);
     run(queue, strips);
@@ -118,13 +118,13 @@ void run_blocked(Queue& queue, Matmul& matmul, const op::Attention& op) {
   });
 }
 
-void run_blocked(Queue& queue, Matmul& matmul, const op::AttentionBackward& op) {
-  const op::Attention& forward = op.forward;
+void run_blocked(Queue& queue, Matmul& matmul, const kernel::AttentionBackward& op) {
+  const kernel::Attention& forward = op.forward;
   const int64_t rows = forward.key.rows();
   const Tensor sums = queue.scratch(Queue::Scratch::Sums, DType::Float32, 2 * rows, forward.key.columns());
   const Tensor key_sums = sums.slice_rows({0, rows});
   const Tensor value_sums = sums.slice_rows({rows, 2 * rows});
-  run(queue, op::Fill{.out = sums});
+  run(queue, kernel::Fill{.out = sums});
   for_query_blocks(forward, matmul, [&](const QueryBlock& block) {
     const ScoreStrip strips = block.score(queue, true);
     block.against_keys(op.out_gradient, forward.value, strips.probability_gradient, 1);
@@ -133,8 +133,8 @@ void run_blocked(Queue& queue, Matmul& matmul, const op::AttentionBackward& op) 
     block.onto_keys(strips.score_gradient, forward.query, key_sums, op.forward.scale());
     block.over_keys(strips.score_gradient, forward.key, op.query_gradient, op.forward.scale());
   });
-  run(queue, op::Copy{.in = key_sums, .out = op.key_gradient});
-  run(queue, op::Copy{.in = value_sums, .out = op.value_gradient});
+  run(queue, kernel::Copy{.in = key_sums, .out = op.key_gradient});
+  run(queue, kernel::Copy{.in = value_sums, .out = op.value_gradient});
 }
 
 }  // namespace braid::cuda

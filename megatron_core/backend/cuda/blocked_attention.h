@@ -6,8 +6,8 @@
 
 namespace braid::cuda {
 
-void run_blocked(Queue& queue, Matmul& matmul, const op::Attention& op);
+void run_blocked(Queue& queue, Matmul& matmul, const kernel::Attention& op);
 // It needs nothing from the forward pass, so that may have been the fused one.
-void run_blocked(Queue& queue, Matmul& matmul, const op::AttentionBackward& op);
+void run_blocked(Queue& queue, Matmul& matmul, const kernel::AttentionBackward& op);
 
 }  // namespace braid::cuda

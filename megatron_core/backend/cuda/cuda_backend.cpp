@@ -21,16 +21,16 @@ CudaBackend::CudaBackend(const FusedMaker& make_fused)
 }
 
 std::byte* CudaBackend::reserve(int64_t bytes) {
-  void* segment = nullptr;
-  const cudaError_t code = cudaMalloc(&segment, bytes);
+  void* slab = nullptr;
+  const cudaError_t code = cudaMalloc(&slab, bytes);
   if (size_t free = 0, total = 0;
       code == cudaErrorMemoryAllocation && cudaMemGetInfo(&free, &total) == cudaSuccess)
     throw OutOfMemory(fmt::format("{} MB of the GPU's {} MB are free", free >> 20, total >> 20));
   check(code, "cudaMalloc");
-  return static_cast<std::byte*>(segment);
+  return static_cast<std::byte*>(slab);
 }
 
-void CudaBackend::unreserve(std::byte* segment, int64_t /*bytes*/) noexcept { cudaFree(segment); }
+void CudaBackend::unreserve(std::byte* slab, int64_t /*bytes*/) noexcept { cudaFree(slab); }
 
 std::byte* CudaBackend::stage(int64_t bytes) {
   if (staged_ + bytes > kStagingBytes) synchronize();

@@ -18,14 +18,14 @@ class CudaBackend final : public UniformBackend<CudaBackend> {
   Attention& attention() { return attention_; }
 
   std::byte* reserve(int64_t bytes) override;
-  void unreserve(std::byte* segment, int64_t bytes) noexcept override;
+  void unreserve(std::byte* slab, int64_t bytes) noexcept override;
   void read(const Tensor& tensor, void* host) override;
   void write(const void* host, const Tensor& tensor) override;
   void synchronize() override;
 
-  void submit(const op::Gemm& op) { matmul_.run(op); }
-  void submit(const op::Attention& op) { attention_.run(op); }
-  void submit(const op::AttentionBackward& op) { attention_.run(op); }
+  void submit(const kernel::Gemm& op) { matmul_.run(op); }
+  void submit(const kernel::Attention& op) { attention_.run(op); }
+  void submit(const kernel::AttentionBackward& op) { attention_.run(op); }
   void submit(const auto& op) { cuda::run(queue_, op); }
 
  private:

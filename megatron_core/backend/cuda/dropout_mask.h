@@ -9,7 +9,7 @@ namespace braid::cuda {
 
 class MaskView {
  public:
-  explicit MaskView(const op::DropoutMask& mask)
+  explicit MaskView(const kernel::DropoutMask& mask)
       : coordinates_(mask.coordinates),
         key_(mask.key.bits),
         threshold_(dropout_threshold(mask.probability)),

@@ -34,7 +34,7 @@ BRAID_DEVICE Activated activated(ActivationKind kind, float x) {
 
 }  // namespace
 
-void run(Queue& queue, const op::Fill& op) {
+void run(Queue& queue, const kernel::Fill& op) {
   Tensor tensor = op.out;
   flatten_if_possible(tensor);
   const View out(tensor);
@@ -43,8 +43,8 @@ void run(Queue& queue, const op::Fill& op) {
              [=] __device__(Place place) { out.store(place, each([&] { return value; })); });
 }
 
-void run(Queue& queue, const op::Copy& op) {
-  op::Copy flat = op;
+void run(Queue& queue, const kernel::Copy& op) {
+  kernel::Copy flat = op;
   flatten_if_possible(flat.out, flat.in);
   const View in(flat.in), out(flat.out);
   const float scale = op.scale;
@@ -53,8 +53,8 @@ void run(Queue& queue, const op::Copy& op) {
   });
 }
 
-void run(Queue& queue, const op::Add& op) {
-  op::Add flat = op;
+void run(Queue& queue, const kernel::Add& op) {
+  kernel::Add flat = op;
   flatten_if_possible(flat.out, flat.a, flat.b);
   const View a(flat.a), b(flat.b), out(flat.out);
   const float factor = op.b_factor;
@@ -63,22 +63,22 @@ void run(Queue& queue, const op::Add& op) {
   });
 }
 
-void run(Queue& queue, const op::Multiply& op) {
-  op::Multiply flat = op;
+void run(Queue& queue, const kernel::Multiply& op) {
+  kernel::Multiply flat = op;
   flatten_if_possible(flat.out, flat.a, flat.b);
   const View a(flat.a), b(flat.b), out(flat.out);
   for_places(queue, flat.out.rows(), flat.out.columns(),
              [=] __device__(Place place) { out.store(place, each(Times(), a.load(place), b.load(place))); });
 }
 
-void run(Queue& queue, const op::InverseRoot& op) {
+void run(Queue& queue, const kernel::InverseRoot& op) {
   const View values(as_row(op.values));
   for_places(queue, 1, op.values.size(), [=] __device__(Place place) {
     values.store(place, each([](float x) { return x == 0 ? 0 : 1 / sqrtf(x); }, values.load(place)));
   });
 }
 
-void run(Queue& queue, const op::Activation& op) {
+void run(Queue& queue, const kernel::Activation& op) {
   const View in(op.in), out(op.out);
   const ActivationKind kind = op.kind;
   const int64_t up = op.in.columns() - op.out.columns();  // where those columns start, if it is gated
@@ -88,7 +88,7 @@ void run(Queue& queue, const op::Activation& op) {
   });
 }
 
-void run(Queue& queue, const op::ActivationBackward& op) {
+void run(Queue& queue, const kernel::ActivationBackward& op) {
   const View in(op.in), out_gradient(op.out_gradient), in_gradient(op.in_gradient);
   const ActivationKind kind = op.kind;
   const int64_t up = op.in.columns() - op.out_gradient.columns();
@@ -106,7 +106,7 @@ void run(Queue& queue, const op::ActivationBackward& op) {
 }
 
 // The thread of a pair's first feature writes both. A place must not straddle the halves of a head.
-void run(Queue& queue, const op::Rotate& op) {
+void run(Queue& queue, const kernel::Rotate& op) {
   const View in(op.in), out(op.out), table(op.table), positions(op.positions);
   const int64_t pairs = op.table.columns() / 2;
   const int64_t head_size = op.head_size;
@@ -132,7 +132,7 @@ void run(Queue& queue, const op::Rotate& op) {
       pairs % kPack == 0 && head_size % kPack == 0 ? kPack : 1);
 }
 
-void run(Queue& queue, const op::Dropout& op) {
+void run(Queue& queue, const kernel::Dropout& op) {
   const View in(op.in), out(op.out);
   const MaskView mask(op.mask);
   const int64_t first = op.mask.first;

@@ -15,8 +15,8 @@ class FusedAttention : Pinned {
 
   // Each returns an empty text, or else why it has queued nothing. A backward pass is taken only if the
   // forward pass was.
-  virtual std::string run(const op::Attention& op) = 0;
-  virtual std::string run(const op::AttentionBackward& op) = 0;
+  virtual std::string run(const kernel::Attention& op) = 0;
+  virtual std::string run(const kernel::AttentionBackward& op) = 0;
 };
 
 std::unique_ptr<FusedAttention> make_fused_attention(Queue& queue);

@@ -5,8 +5,8 @@ namespace {
 
 class Absent final : public FusedAttention {
  public:
-  std::string run(const op::Attention& /*op*/) override { return "this build has no cuDNN frontend"; }
-  std::string run(const op::AttentionBackward& op) override { return run(op.forward); }
+  std::string run(const kernel::Attention& /*op*/) override { return "this build has no cuDNN frontend"; }
+  std::string run(const kernel::AttentionBackward& op) override { return run(op.forward); }
 };
 
 }  // namespace

@@ -30,11 +30,11 @@ enum Role {
   kValueGradient
 };
 
-std::vector<Tensor> tensors_of(const op::Attention& op) {
+std::vector<Tensor> tensors_of(const kernel::Attention& op) {
   return {op.query, op.key, op.value, op.out, op.log_sum_exp};
 }
 
-std::vector<Tensor> tensors_of(const op::AttentionBackward& op) {
+std::vector<Tensor> tensors_of(const kernel::AttentionBackward& op) {
   std::vector<Tensor> tensors = tensors_of(op.forward);
   tensors.insert(tensors.end(), {op.out_gradient, op.query_gradient, op.key_gradient, op.value_gradient});
   return tensors;
@@ -42,7 +42,7 @@ std::vector<Tensor> tensors_of(const op::AttentionBackward& op) {
 
 // cuDNN reads the packed projection in place, as [batch, head, position, feature] with our strides. The
 // statistics have the one order that all of its versions take.
-void lay_out(graph::Tensor_attributes& node, Role role, const Tensor& tensor, const op::Attention& op) {
+void lay_out(graph::Tensor_attributes& node, Role role, const Tensor& tensor, const kernel::Attention& op) {
   const int64_t length = op.segment_offsets[1];
   const int64_t batch = tensor.rows() / length;
   node.set_uid(role + 1).set_name(std::to_string(role));
@@ -56,7 +56,7 @@ void lay_out(graph::Tensor_attributes& node, Role role, const Tensor& tensor, co
   }
 }
 
-void describe(graph::Graph& plan, const op::Attention& op, const std::vector<Tensor>& tensors) {
+void describe(graph::Graph& plan, const kernel::Attention& op, const std::vector<Tensor>& tensors) {
   plan.set_io_data_type(op.query.dtype() == DType::BFloat16 ? DataType_t::BFLOAT16 : DataType_t::HALF)
       .set_intermediate_data_type(DataType_t::FLOAT)
       .set_compute_data_type(DataType_t::FLOAT);
@@ -109,8 +109,8 @@ class Cudnn final : public FusedAttention {
     if (handle_ != nullptr) cudnnDestroy(handle_);
   }
 
-  std::string run(const op::Attention& op) override { return run(op, tensors_of(op)); }
-  std::string run(const op::AttentionBackward& op) override {
+  std::string run(const kernel::Attention& op) override { return run(op, tensors_of(op)); }
+  std::string run(const kernel::AttentionBackward& op) override {
     const std::string refusal = plan_for(op.forward, tensors_of(op.forward)).refusal;
     return refusal.empty() ? run(op.forward, tensors_of(op)) : refusal;
   }
@@ -121,7 +121,7 @@ class Cudnn final : public FusedAttention {
     std::string refusal;
   };
 
-  std::string run(const op::Attention& op, const std::vector<Tensor>& tensors) {
+  std::string run(const kernel::Attention& op, const std::vector<Tensor>& tensors) {
     const Plan& plan = plan_for(op, tensors);
     if (!plan.refusal.empty()) return plan.refusal;
     std::unordered_map<int64_t, void*> addresses;
@@ -133,7 +133,7 @@ class Cudnn final : public FusedAttention {
     return "";
   }
 
-  const Plan& plan_for(const op::Attention& op, const std::vector<Tensor>& tensors) {
+  const Plan& plan_for(const kernel::Attention& op, const std::vector<Tensor>& tensors) {
     const bool aligned = is_aligned(tensors);
     std::vector<int64_t> key{op.segment_offsets[1], op.head_size, static_cast<int64_t>(op.query.dtype()),
                              aligned};
@@ -146,7 +146,7 @@ class Cudnn final : public FusedAttention {
     return entry->second;
   }
 
-  std::string build(graph::Graph& plan, const op::Attention& op, const std::vector<Tensor>& tensors) {
+  std::string build(graph::Graph& plan, const kernel::Attention& op, const std::vector<Tensor>& tensors) {
     if (handle_ == nullptr) {
       if (const cudnnStatus_t status = cudnnCreate(&handle_); status != CUDNN_STATUS_SUCCESS) {
         handle_ = nullptr;

@@ -7,29 +7,29 @@
 namespace braid::cuda {
 
 // elementwise.cu
-void run(Queue& queue, const op::Fill& op);
-void run(Queue& queue, const op::Copy& op);
-void run(Queue& queue, const op::Add& op);
-void run(Queue& queue, const op::Multiply& op);
-void run(Queue& queue, const op::InverseRoot& op);
-void run(Queue& queue, const op::Activation& op);
-void run(Queue& queue, const op::ActivationBackward& op);
-void run(Queue& queue, const op::Rotate& op);
-void run(Queue& queue, const op::Dropout& op);
+void run(Queue& queue, const kernel::Fill& op);
+void run(Queue& queue, const kernel::Copy& op);
+void run(Queue& queue, const kernel::Add& op);
+void run(Queue& queue, const kernel::Multiply& op);
+void run(Queue& queue, const kernel::InverseRoot& op);
+void run(Queue& queue, const kernel::Activation& op);
+void run(Queue& queue, const kernel::ActivationBackward& op);
+void run(Queue& queue, const kernel::Rotate& op);
+void run(Queue& queue, const kernel::Dropout& op);
 
 // rows.cu
-void run(Queue& queue, const op::SumRows& op);
-void run(Queue& queue, const op::RowSquares& op);
-void run(Queue& queue, const op::GatherRows& op);
-void run(Queue& queue, const op::ScatterRows& op);
-void run(Queue& queue, const op::Norm& op);
-void run(Queue& queue, const op::NormBackward& op);
+void run(Queue& queue, const kernel::SumRows& op);
+void run(Queue& queue, const kernel::RowSquares& op);
+void run(Queue& queue, const kernel::GatherRows& op);
+void run(Queue& queue, const kernel::ScatterRows& op);
+void run(Queue& queue, const kernel::Norm& op);
+void run(Queue& queue, const kernel::NormBackward& op);
 // out = the rows of `terms`, added in fp32 and in order, and rounded once.
 void sum_in_order(Queue& queue, const Tensor& terms, const Tensor& out);
 
 // softmax.cu
-void run(Queue& queue, const op::LogitStatistics& op);
-void run(Queue& queue, const op::CrossEntropy& op);
+void run(Queue& queue, const kernel::LogitStatistics& op);
+void run(Queue& queue, const kernel::CrossEntropy& op);
 
 // Attention's scores for a block of queries, in each of some heads. Strips are [heads * queries, keys].
 struct ScoreStrip {
@@ -39,16 +39,16 @@ struct ScoreStrip {
   // For the backward pass: the probabilities' gradient in fp32, and room for that of the scores.
   Tensor probability_gradient, score_gradient;
   int64_t queries = 0;
-  int64_t first_visible = 0;  // how many keys the first query sees
-  op::DropoutMask dropout;    // with the segment's coordinates, and as `first` the first of these heads
-  int64_t first_query = 0;    // in the segment
+  int64_t first_visible = 0;    // how many keys the first query sees
+  kernel::DropoutMask dropout;  // with the segment's coordinates, and as `first` the first of these heads
+  int64_t first_query = 0;      // in the segment
   int64_t head_step = 1;
 };
 void run(Queue& queue, const ScoreStrip& strip);
 
 // update.cu
-void run(Queue& queue, const op::SumOfSquares& op);
-void run(Queue& queue, const op::AdamW& op);
-void run(Queue& queue, const op::Sgd& op);
+void run(Queue& queue, const kernel::SumOfSquares& op);
+void run(Queue& queue, const kernel::AdamW& op);
+void run(Queue& queue, const kernel::Sgd& op);
 
 }  // namespace braid::cuda

@@ -71,7 +71,7 @@ class Matmul::Library : Pinned {
   ~Library() { cublasLtDestroy(handle_); }
 
   // Returns false if cuBLASLt has no algorithm for it.
-  bool run(Queue& queue, const op::Gemm& op, const Batch& batch) {
+  bool run(Queue& queue, const kernel::Gemm& op, const Batch& batch) {
     const Plan& plan = plan_for(op, batch);
     if (!plan.algorithm) return false;
     if (op.bias) plan.set_bias(op.bias);
@@ -87,7 +87,7 @@ class Matmul::Library : Pinned {
   }
 
  private:
-  const Plan& plan_for(const op::Gemm& op, const Batch& batch) {
+  const Plan& plan_for(const kernel::Gemm& op, const Batch& batch) {
     std::vector<int64_t> key{op.transpose_a, op.transpose_b, batch.count, batch.a, batch.b, batch.out};
     for (const Tensor* tensor : {&op.a, &op.b, &op.out, &op.bias})
       key.insert(key.end(), {tensor->rows(), tensor->columns(), tensor->stride(),
@@ -97,7 +97,7 @@ class Matmul::Library : Pinned {
     return plans_.emplace(std::move(key), create(op, batch)).first->second;
   }
 
-  Plan create(const op::Gemm& op, const Batch& batch) const {
+  Plan create(const kernel::Gemm& op, const Batch& batch) const {
     cublasLtMatmulDesc_t description = nullptr;
     check(cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F), "cublasLtMatmulDescCreate");
     Plan plan{{description, cublasLtMatmulDescDestroy},
@@ -148,14 +148,14 @@ Matmul::Matmul(Queue& queue) : queue_(queue), library_(std::make_unique<Library>
 Matmul::~Matmul() = default;
 
 // The epilogue takes only a bias of the result's type, and not with every alignment.
-void Matmul::run(const op::Gemm& op, const Batch& batch) {
+void Matmul::run(const kernel::Gemm& op, const Batch& batch) {
   if (op.bias && op.bias.dtype() == op.out.dtype() && library_->run(queue_, op, batch)) return;
-  op::Gemm plain = op;
+  kernel::Gemm plain = op;
   plain.bias = {};
   if (!library_->run(queue_, plain, batch))
     fail("cuBLASLt has no algorithm for {} times {} into {}", op.a.describe(), op.b.describe(),
          op.out.describe());
-  if (op.bias) cuda::run(queue_, op::Add{.a = op.out, .b = as_row(op.bias), .out = op.out});
+  if (op.bias) cuda::run(queue_, kernel::Add{.a = op.out, .b = as_row(op.bias), .out = op.out});
 }
 
 }  // namespace braid::cuda

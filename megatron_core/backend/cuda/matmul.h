@@ -19,7 +19,7 @@ class Matmul : Pinned {
   explicit Matmul(Queue& queue);
   ~Matmul();
 
-  void run(const op::Gemm& op, const Batch& batch = {});
+  void run(const kernel::Gemm& op, const Batch& batch = {});
 
  private:
   class Library;

@@ -24,7 +24,7 @@ void add_rows(Queue& queue, int64_t rows, const Tensor& sum, Term term) {
   });
 }
 
-void run(Queue& queue, const op::SumRows& op) {
+void run(Queue& queue, const kernel::SumRows& op) {
   const View in(op.in), times(op.times);
   add_rows(queue, op.in.rows(), op.sum, [=] __device__(Place place) -> Pack {
     return times ? each(Times(), in.load(place), times.load(place)) : in.load(place);
@@ -49,7 +49,7 @@ BRAID_DEVICE float warp_sum(int64_t row, int64_t columns, Term term) {
   return over_warp(Plus(), sum);
 }
 
-void run(Queue& queue, const op::RowSquares& op) {
+void run(Queue& queue, const kernel::RowSquares& op) {
   const View in(op.in), sums(op.sums);
   const int64_t columns = op.in.columns();
   for_warps(queue, op.in.rows(), [=] __device__(int64_t row) {
@@ -59,7 +59,7 @@ void run(Queue& queue, const op::RowSquares& op) {
   });
 }
 
-void run(Queue& queue, const op::GatherRows& op) {
+void run(Queue& queue, const kernel::GatherRows& op) {
   const View table(op.table), indices(op.indices), out(op.out);
   const int64_t first = op.first_index, held = op.table.rows();
   for_places(queue, op.out.rows(), op.out.columns(), [=] __device__(Place place) {
@@ -70,7 +70,7 @@ void run(Queue& queue, const op::GatherRows& op) {
 
 // The warp of an index's first occurrence adds all of its rows, in order. The other warps find that they are
 // not the first, and leave.
-void run(Queue& queue, const op::ScatterRows& op) {
+void run(Queue& queue, const kernel::ScatterRows& op) {
   const View rows(op.rows), indices(op.indices), table(op.table);
   const int64_t first = op.first_index, held = op.table.rows(), count = op.rows.rows(),
                 columns = op.rows.columns();
@@ -92,7 +92,7 @@ void run(Queue& queue, const op::ScatterRows& op) {
 }
 
 // A warp takes each run. It reads the run three times, the last two from the cache.
-void run(Queue& queue, const op::Norm& op) {
+void run(Queue& queue, const kernel::Norm& op) {
   const View given(op.in), addend(op.addend), in(op.addend ? op.sum : op.in), out(op.out),
       statistics(op.statistics);
   const View weight(as_row(op.weight)), bias(as_row(op.bias));
@@ -142,7 +142,7 @@ struct NormRuns {
   }
 };
 
-void run(Queue& queue, const op::NormBackward& op) {
+void run(Queue& queue, const kernel::NormBackward& op) {
   const View weight(as_row(op.weight)), out_gradient(op.out_gradient), addend(op.addend),
       in_gradient(op.in_gradient);
   const NormRuns norm{View(op.in), View(op.statistics), op.weight.size(), op.in.columns() / op.weight.size()};

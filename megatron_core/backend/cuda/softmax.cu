@@ -3,7 +3,7 @@
 
 namespace braid::cuda {
 
-using enum op::LogitStatistics::Column;
+using enum kernel::LogitStatistics::Column;
 
 struct RowStatistics {
   float maximum = -INFINITY;
@@ -49,7 +49,7 @@ struct ShardStatistics {
   }
 };
 
-void run(Queue& queue, const op::LogitStatistics& op) {
+void run(Queue& queue, const kernel::LogitStatistics& op) {
   const View logits(op.shard.logits), labels(op.shard.labels), statistics(op.statistics);
   const int64_t columns = op.shard.logits.columns(), first = op.shard.first_token;
   for_blocks(queue, op.shard.logits.rows(), [=] __device__(int64_t row) {
@@ -62,7 +62,7 @@ void run(Queue& queue, const op::LogitStatistics& op) {
   });
 }
 
-void run(Queue& queue, const op::CrossEntropy& op) {
+void run(Queue& queue, const kernel::CrossEntropy& op) {
   const View logits(op.shard.logits), labels(op.shard.labels), loss(op.loss), gradient(op.gradient);
   const ShardStatistics shards{View(op.statistics), op.shard.logits.rows(), op.statistics.rows()};
   const int64_t first = op.shard.first_token;

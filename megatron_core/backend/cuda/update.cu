@@ -6,7 +6,7 @@ namespace braid::cuda {
 
 // Calls rule(place, masters, clipped gradient) for the new masters, unless the norm is not finite.
 template <class Rule>
-void update_places(Queue& queue, const op::Update& update, Rule rule) {
+void update_places(Queue& queue, const kernel::Update& update, Rule rule) {
   const View master(as_row(update.master)), gradient(as_row(update.gradient)),
       rounded(as_row(update.rounded));
   const View squared_norm(update.squared_norm);
@@ -22,7 +22,7 @@ void update_places(Queue& queue, const op::Update& update, Rule rule) {
   });
 }
 
-void run(Queue& queue, const op::SumOfSquares& op) {
+void run(Queue& queue, const kernel::SumOfSquares& op) {
   const int64_t size = op.in.size();
   const int64_t share = round_up(std::max<int64_t>(ceil_div(size, 2048), int64_t{4} * kBlock * kPack), kPack);
   const int64_t blocks = ceil_div(size, share);
@@ -45,7 +45,7 @@ void run(Queue& queue, const op::SumOfSquares& op) {
   });
 }
 
-void run(Queue& queue, const op::AdamW& op) {
+void run(Queue& queue, const kernel::AdamW& op) {
   const View first_moment(as_row(op.first_moment)), second_moment(as_row(op.second_moment));
   const auto beta1 = static_cast<float>(op.beta1), rest1 = static_cast<float>(1 - op.beta1);
   const auto beta2 = static_cast<float>(op.beta2), rest2 = static_cast<float>(1 - op.beta2);
@@ -65,7 +65,7 @@ void run(Queue& queue, const op::AdamW& op) {
       });
 }
 
-void run(Queue& queue, const op::Sgd& op) {
+void run(Queue& queue, const kernel::Sgd& op) {
   const View velocity(as_row(op.velocity));
   const float rate = op.update.learning_rate, decay = op.update.weight_decay, momentum = op.momentum;
   update_places(

@@ -20,7 +20,7 @@ class DryBackend final : public UniformBackend<DryBackend> {
     if (mapping == MAP_FAILED) throw OutOfMemory("even its addresses are more than the system has");
     return static_cast<std::byte*>(mapping);
   }
-  void unreserve(std::byte* segment, int64_t bytes) noexcept override { munmap(segment, bytes); }
+  void unreserve(std::byte* slab, int64_t bytes) noexcept override { munmap(slab, bytes); }
 
   void read(const Tensor& tensor, void* host) override {
     std::fill_n(static_cast<std::byte*>(host), tensor.bytes(), std::byte{});
@@ -28,16 +28,16 @@ class DryBackend final : public UniformBackend<DryBackend> {
   void write(const void* /*host*/, const Tensor& /*tensor*/) override {}
   void synchronize() override {}
 
-  void submit(const op::Gemm& op) {
+  void submit(const kernel::Gemm& op) {
     flops_ += 2 * static_cast<double>(op.a.size()) * static_cast<double>(op.out.columns());
   }
-  void submit(const op::Attention& op) { flops_ += 2 * product_of(op); }
+  void submit(const kernel::Attention& op) { flops_ += 2 * product_of(op); }
   // The scores again, and the gradients of the weights, values, queries and keys.
-  void submit(const op::AttentionBackward& op) { flops_ += 5 * product_of(op.forward); }
+  void submit(const kernel::AttentionBackward& op) { flops_ += 5 * product_of(op.forward); }
   void submit(const auto& /*op*/) {}
 
  private:
-  static double product_of(const op::Attention& op) {
+  static double product_of(const kernel::Attention& op) {
     double flops = 0;
     for (size_t i = 1; i < op.segment_offsets.size(); ++i) {
       const double length = op.segment_offsets[i] - op.segment_offsets[i - 1];

@@ -1,0 +1,48 @@
+// The settings for fine-tuning on examples, and the datasets that they describe.
+#pragma once
+
+#include "megatron_core/config/schema.h"
+#include "megatron_core/data/finetuning/task.h"
+#include "megatron_core/data/run_data.h"
+
+namespace braid {
+
+// What `train_ds` and `validation_ds` both have. The second takes from the first what it leaves unset.
+struct ExampleFilesConfig {
+  enum class Side { Unset, Right, Left };
+
+  std::vector<std::string> file_names;
+  std::optional<std::string> prompt_template, label_key, truncation_field;
+  Side truncation_side = Side::Unset;
+  std::optional<int64_t> min_length, max_length;
+  std::optional<bool> add_bos, add_eos;
+
+  void declare(const config::Section& files);
+  void inherit(const ExampleFilesConfig& other);
+};
+
+struct FinetuningDataConfig {
+  enum class Metric { Loss, ExactMatch };
+
+  ExampleFilesConfig training, validation;
+  std::vector<double> weights;
+  bool shuffle = true;
+  bool packed = false;
+  bool answer_only_loss = true;
+  std::optional<std::string> chat_template;
+  Metric metric = Metric::Loss;
+  bool report_metric = false;
+  std::optional<int64_t> tokens_to_generate;
+
+  void declare(const config::Section& model);
+  void resolve(int64_t default_length);
+
+  bool is_used() const { return !training.file_names.empty() || !validation.file_names.empty(); }
+  bool wants_exact_match() const { return metric == Metric::ExactMatch || report_metric; }
+};
+
+// Prints the first example with its scored tokens marked, and how many were truncated and skipped.
+RunData load_finetuning_data(const FinetuningDataConfig& config, const VirtualPrompts& prompts,
+                             const DataContext& context);
+
+}  // namespace braid

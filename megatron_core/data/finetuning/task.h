@@ -1,0 +1,73 @@
+// The tasks of NeMo's prompt learning: templates in which virtual tokens may stand anywhere.
+#pragma once
+
+#include "megatron_core/config/schema.h"
+#include "megatron_core/data/finetuning/prompt_template.h"
+#include "megatron_core/support/range.h"
+
+namespace braid {
+
+class Tokenizer;
+
+// An item of `task_templates`.
+struct TaskTemplate {
+  std::string name, text;
+  std::optional<int64_t> total;
+  std::vector<int64_t> splits;
+  std::optional<std::string> truncate_field, answer_field;
+  bool answer_only_loss = false;
+
+  void declare(const config::Section& task);
+  bool operator==(const TaskTemplate&) const = default;
+};
+
+using TaskFields = std::map<std::string, std::string>;
+
+class Task {
+ public:
+  // Refuses a template whose parts do not go together. Its virtual tokens take the slots from `first_slot`.
+  Task(TaskTemplate settings, int64_t first_slot);
+
+  // With what was left out filled in.
+  const TaskTemplate& settings() const { return settings_; }
+  const std::string& name() const { return settings_.name; }
+  Range slots() const { return slots_; }
+  // The fields before the answer, and the answer's.
+  std::vector<std::string> question_fields() const;
+  const std::string& answer_field() const { return parts_[answer_].piece.field; }
+  // Whether all virtual tokens come first and in order, which is the only kind of prompt that peft has.
+  bool is_prefix() const;
+
+  // The filled template, with each stretch of text tokenized whole; `opening` goes before the first stretch.
+  // Without the answer's field it ends where the answer begins.
+  std::vector<int32_t> encode(const TaskFields& fields, const Tokenizer& tokenizer,
+                              std::vector<int32_t> opening) const;
+
+ private:
+  // Text, or a run of virtual tokens.
+  struct Part {
+    TemplatePiece piece;
+    Range slots;
+  };
+
+  void settle_splits();
+  void parse();
+  void find_answer();
+
+  TaskTemplate settings_;
+  Range slots_;
+  std::vector<Part> parts_;
+  size_t answer_ = 0;
+};
+
+// Where a run's virtual tokens go. At most one of the two forms is used.
+struct VirtualPrompts {
+  int64_t leading = 0;  // tokens before every example, in the slots from 0
+  std::vector<Task> tasks;
+
+  // Refuses any other name, and lists the tasks.
+  const Task& task(const std::string& name) const;
+  std::vector<int32_t> with_leading(const std::vector<int32_t>& ids) const;
+};
+
+}  // namespace braid

@@ -1,0 +1,180 @@
+#include "megatron_core/data/pretraining/indexed_dataset.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "megatron_core/support/error.h"
+
+namespace braid {
+namespace {
+
+// The index: magic, version, token type, sequences, boundaries; then each sequence's length (i32), each one's
+// byte offset (i64), and the document boundaries as sequence numbers (i64). Nothing in it is aligned.
+constexpr std::string_view kMagic{"MMIDIDX\0\0", 9};
+constexpr int64_t kVersionAt = 9;
+constexpr int64_t kTypeAt = 17;
+constexpr int64_t kSequencesAt = 18;
+constexpr int64_t kBoundariesAt = 26;
+constexpr int64_t kArraysAt = 34;
+
+enum TokenType { kUint8 = 1, kInt8 = 2, kInt16 = 3, kInt32 = 4, kInt64 = 5, kUint16 = 8 };
+constexpr int64_t kLeastWideVocabulary = 65'500;
+constexpr size_t kWriteSize = 1 << 20;
+
+template <class T>
+T load(const MappedFile& file, int64_t offset, int64_t index = 0) {
+  T value;
+  std::memcpy(&value, file.bytes().data() + offset + index * sizeof(T), sizeof(T));
+  return value;
+}
+
+template <class T>
+void store(std::string& bytes, T value) {
+  bytes += bytes_of(std::span<const T>(&value, 1));
+}
+
+// Calls body with a value of the C++ type that a code stands for. Returns false if it is no integer type.
+template <class Body>
+bool with_token_type(int code, Body body) {
+  switch (code) {
+    case kUint8: body(uint8_t{}); return true;
+    case kInt8: body(int8_t{}); return true;
+    case kInt16: body(int16_t{}); return true;
+    case kInt32: body(int32_t{}); return true;
+    case kInt64: body(int64_t{}); return true;
+    case kUint16: body(uint16_t{}); return true;
+    default: return false;
+  }
+}
+
+}  // namespace
+
+IndexedDataset::IndexedDataset(const std::string& prefix)
+    : prefix_(prefix), index_(prefix + ".idx"), tokens_(prefix + ".bin") {
+  const int64_t size = std::ssize(index_.bytes());
+  if (size < kArraysAt || !index_.bytes().starts_with(kMagic)) {
+    refuse("{}.idx: this is not a Megatron index: it does not begin with a MMIDIDX header", prefix_);
+  }
+  if (const auto version = load<uint64_t>(index_, kVersionAt); version != 1) {
+    refuse("{}.idx: its format version is {}, and braid reads version 1", prefix_, version);
+  }
+  type_ = load<uint8_t>(index_, kTypeAt);
+  if (!with_token_type(type_, [&](auto token) { token_bytes_ = sizeof token; })) {
+    refuse("{}.idx: its token type {} is not an integer type", prefix_, type_);
+  }
+  sequences_ = load<int64_t>(index_, kSequencesAt);
+  const auto boundaries = load<int64_t>(index_, kBoundariesAt);
+  if (sequences_ < 0 || sequences_ > size || boundaries < 1 || boundaries > size ||
+      kArraysAt + 12 * sequences_ + 8 * boundaries > size) {
+    refuse("{}.idx: its {} bytes cannot hold {} sequences and {} boundaries; it is cut short or damaged",
+           prefix_, size, sequences_, boundaries);
+  }
+  documents_ = boundaries - 1;
+  check_index();
+}
+
+bool IndexedDataset::exists(const std::string& prefix) {
+  return path_exists(prefix + ".idx") && path_exists(prefix + ".bin");
+}
+
+void IndexedDataset::check_index() {
+  for (int64_t sequence = 0; sequence < sequences_; ++sequence) {
+    const auto length = load<int32_t>(index_, kArraysAt, sequence);
+    if (length < 0 ||
+        load<int64_t>(index_, kArraysAt + 4 * sequences_, sequence) != total_tokens_ * token_bytes_) {
+      refuse("{}.idx: sequence {} has a negative length, or does not follow the one before", prefix_,
+             sequence);
+    }
+    total_tokens_ += length;
+    if (total_tokens_ * token_bytes_ > std::ssize(tokens_.bytes())) {
+      refuse(
+          "{}.bin: its {} bytes end inside sequence {} of {}; it is cut short, or belongs to another index",
+          prefix_, tokens_.bytes().size(), sequence, sequences_);
+    }
+  }
+  int64_t previous = 0;
+  for (int64_t document = 0; document <= documents_; ++document) {
+    const auto boundary = load<int64_t>(index_, kArraysAt + 12 * sequences_, document);
+    if (boundary < previous || (document == 0 && boundary != 0) ||
+        (document == documents_ && boundary != sequences_)) {
+      refuse("{}.idx: document boundary {} is {}; they must rise from 0 to {}", prefix_, document, boundary,
+             sequences_);
+    }
+    previous = boundary;
+  }
+}
+
+int64_t IndexedDataset::start_of(int64_t document) const {
+  const auto sequence = load<int64_t>(index_, kArraysAt + 12 * sequences_, document);
+  if (sequence == sequences_) return total_tokens_;
+  return load<int64_t>(index_, kArraysAt + 4 * sequences_, sequence) / token_bytes_;
+}
+
+void IndexedDataset::read(Range tokens, int64_t vocabulary_size, std::vector<int32_t>& ids) const {
+  with_token_type(type_, [&](auto token) {
+    for (int64_t position = tokens.begin; position < tokens.end; ++position) {
+      const auto id = int64_t{load<decltype(token)>(tokens_, 0, position)};
+      if (id < 0 || id >= vocabulary_size) {
+        refuse(
+            "{}.bin: token {} has the id {}, outside the vocabulary of {}; use the tokenizer that made the "
+            "file",
+            prefix_, position, id, vocabulary_size);
+      }
+      ids.push_back(static_cast<int32_t>(id));
+    }
+  });
+}
+
+IndexedDatasetWriter::IndexedDatasetWriter(std::string prefix, int64_t vocabulary_size)
+    : prefix_(std::move(prefix)),
+      narrow_(vocabulary_size < kLeastWideVocabulary),
+      temporary_(temporary_name(prefix_ + ".bin")),
+      file_(temporary_.path(), File::Mode::Create) {}
+
+void IndexedDatasetWriter::append(std::span<const int32_t> ids) {
+  if (narrow_) {
+    unwritten_ += bytes_of<uint16_t>(std::vector<uint16_t>(ids.begin(), ids.end()));
+  } else {
+    unwritten_ += bytes_of(ids);
+  }
+  tokens_ += std::ssize(ids);
+  if (unwritten_.size() >= kWriteSize) flush();
+}
+
+// A sequence's length is 32-bit, so a longer document takes several.
+void IndexedDatasetWriter::end_document() {
+  if (document_start_ == tokens_) return;
+  while (document_start_ < tokens_) {
+    lengths_.push_back(static_cast<int32_t>(
+        std::min<int64_t>(tokens_ - document_start_, std::numeric_limits<int32_t>::max())));
+    document_start_ += lengths_.back();
+  }
+  boundaries_.push_back(std::ssize(lengths_));
+}
+
+void IndexedDatasetWriter::flush() {
+  file_.append(unwritten_);
+  unwritten_.clear();
+}
+
+void IndexedDatasetWriter::finish() {
+  end_document();
+  flush();
+  std::string index(kMagic);
+  store<uint64_t>(index, 1);
+  store<uint8_t>(index, narrow_ ? kUint16 : kInt32);
+  store<uint64_t>(index, lengths_.size());
+  store<uint64_t>(index, boundaries_.size());
+  index += bytes_of<int32_t>(lengths_);
+  int64_t offset = 0;
+  for (const int64_t length : lengths_) {
+    store(index, offset);
+    offset += length * (narrow_ ? 2 : 4);
+  }
+  index += bytes_of<int64_t>(boundaries_);
+  publish(temporary_.path(), prefix_ + ".bin");
+  write_file(prefix_ + ".idx", index);
+}
+
+}  // namespace braid

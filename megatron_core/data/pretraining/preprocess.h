@@ -1,0 +1,29 @@
+// Tokenizing text and JSONL files into an indexed dataset.
+#pragma once
+
+#include "megatron_core/io/console.h"
+#include "megatron_core/text/tokenizer/tokenizer.h"
+
+namespace braid {
+
+struct PreprocessJob {
+  std::vector<std::string> files;  // a text file is one document, and so is each record of a JSON file
+  std::string json_key = "text";
+  bool append_eod = true;
+  std::string prefix;  // of the .bin and .idx to write
+  int workers = 1;
+};
+
+struct PreprocessResult {
+  int64_t documents = 0;
+  int64_t tokens = 0;
+  int64_t empty_documents = 0;  // these are left out
+
+  std::string describe() const;
+};
+
+// Streams: apart from the index, memory does not grow with the input. Any number of workers writes the same
+// files.
+PreprocessResult preprocess(const PreprocessJob& job, const Tokenizer& tokenizer, Console& console);
+
+}  // namespace braid

@@ -1,0 +1,57 @@
+// Pretraining samples. A split's documents form one stream, and window i is its tokens iL to iL + L
+// inclusive.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "megatron_core/data/dataset.h"
+#include "megatron_core/data/pretraining/indexed_dataset.h"
+#include "megatron_core/tensor/random.h"
+
+namespace braid {
+
+// Some documents of a corpus, cut off outside a range of token positions.
+struct CorpusSplit {
+  std::shared_ptr<const IndexedDataset> corpus;
+  Range documents;
+  Range tokens;
+};
+
+struct WindowOptions {
+  int64_t length = 0;
+  int64_t vocabulary_size = 0;
+  int32_t end_of_document = 0;
+  bool shuffle_documents = true;
+  bool reset_attention_mask = false;
+  bool reset_position_ids = false;
+  bool eod_mask_loss = false;
+};
+
+class TokenWindows final : public Dataset {
+ public:
+  // For training, give `shuffle`: each epoch then has its own order of documents and of windows, and leaves
+  // out its last, partial window. Without it the windows come in order and cover every token.
+  TokenWindows(CorpusSplit split, const WindowOptions& options, std::optional<RandomKey> shuffle);
+
+  int64_t size() const override;
+  Sample sample(int64_t index) const override;
+  TokenCounts count(int64_t index) const override;
+
+ private:
+  // For each place in an epoch's order of documents, where that document ends in the stream.
+  using DocumentEnds = std::shared_ptr<const std::vector<int64_t>>;
+
+  Range shuffled_document(RandomKey order, int64_t place) const;
+  DocumentEnds document_ends(int64_t epoch, RandomKey order) const;
+  std::vector<int32_t> read_window(int64_t index) const;
+
+  CorpusSplit split_;
+  WindowOptions options_;
+  std::optional<RandomKey> shuffle_;
+  mutable std::mutex mutex_;
+  mutable std::map<int64_t, DocumentEnds> recent_epochs_;
+};
+
+}  // namespace braid

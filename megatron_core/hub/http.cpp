@@ -1,0 +1,123 @@
+#include "megatron_core/hub/http.h"
+
+#include <curl/curl.h>
+
+#include <filesystem>
+#include <thread>
+
+#include "megatron_core/io/file.h"
+#include "megatron_core/support/error.h"
+#include "megatron_core/support/text.h"
+
+namespace braid {
+namespace {
+
+constexpr int kAttempts = 4;
+constexpr auto kFirstPause = std::chrono::milliseconds(250);
+constexpr long kPatienceSeconds = 30;
+
+class Transfer : Pinned {
+ public:
+  explicit Transfer(const Download& request) : request_(request) {
+    if (!curl_) fail("cannot start libcurl");
+    set(CURLOPT_URL, request.url.c_str());
+    set(CURLOPT_USERAGENT, "braid");
+    set(CURLOPT_PROTOCOLS_STR, "http,https");
+    set(CURLOPT_FOLLOWLOCATION, 1L);
+    set(CURLOPT_MAXREDIRS, 10L);
+    set(CURLOPT_FAILONERROR, 1L);
+    set(CURLOPT_NOBODY, request.path.empty() ? 1L : 0L);
+    set(CURLOPT_CONNECTTIMEOUT, kPatienceSeconds);
+    set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+    set(CURLOPT_LOW_SPEED_TIME, 10 * kPatienceSeconds);
+    set(CURLOPT_HEADERDATA, this);
+    set(CURLOPT_HEADERFUNCTION, &Transfer::on_header);
+    set(CURLOPT_WRITEDATA, this);
+    set(CURLOPT_WRITEFUNCTION, &Transfer::on_data);
+    if (request.token) {  // libcurl keeps credentials to the first host, port and scheme
+      set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+      set(CURLOPT_XOAUTH2_BEARER, request.token->c_str());
+    }
+    for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
+      if (const auto bundle = environment_variable(name)) set(CURLOPT_CAINFO, bundle->c_str());
+    }
+  }
+
+  HttpOutcome attempt() {
+    resumed_at_ = received_;
+    set(CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(resumed_at_));
+    const CURLcode code = curl_easy_perform(curl_.get());
+    if (failure_) std::rethrow_exception(failure_);
+    if (code == CURLE_RANGE_ERROR) {  // this server only sends whole files
+      file_.reset();
+      received_ = 0;
+    }
+    long status = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status);
+    if (code != CURLE_OK && code != CURLE_HTTP_RETURNED_ERROR) return {0, curl_easy_strerror(code), headers_};
+    if (status != 200 && status != 206)
+      return {static_cast<int>(status), fmt::format("HTTP status {}", status), headers_};
+    if (!request_.path.empty()) append("");  // an empty file is a file too
+    return {200, "", headers_};
+  }
+
+ private:
+  template <class T>
+  void set(CURLoption option, T value) {
+    curl_easy_setopt(curl_.get(), option, value);
+  }
+
+  void append(std::string_view bytes) {
+    if (!file_) {
+      make_folders(std::filesystem::path(request_.path).parent_path());
+      file_ = std::make_unique<File>(request_.path, File::Mode::Create);
+    }
+    file_->append(bytes);
+    received_ += std::ssize(bytes);
+    curl_off_t length = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    if (length > 0)
+      request_.progress(static_cast<double>(received_) / static_cast<double>(resumed_at_ + length));
+  }
+
+  static size_t on_header(char* bytes, size_t /*one*/, size_t size, Transfer* self) {
+    const std::string_view line(bytes, size);
+    if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
+      self->headers_.try_emplace(lowercase(line.substr(0, colon)), trim(line.substr(colon + 1)));
+    }
+    return size;
+  }
+
+  // An exception must not pass through libcurl.
+  static size_t on_data(char* bytes, size_t /*one*/, size_t size, Transfer* self) {
+    try {
+      self->append({bytes, size});
+      return size;
+    } catch (...) {
+      self->failure_ = std::current_exception();
+      return 0;
+    }
+  }
+
+  const Download& request_;
+  std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(), curl_easy_cleanup};
+  std::unique_ptr<File> file_;
+  std::map<std::string, std::string> headers_;
+  int64_t received_ = 0;
+  int64_t resumed_at_ = 0;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+HttpOutcome download(const Download& request) {
+  Transfer transfer(request);
+  for (int attempt = 1;; ++attempt) {
+    HttpOutcome outcome = transfer.attempt();
+    const bool may_pass = outcome.status == 0 || outcome.status == 429 || outcome.status >= 500;
+    if (!may_pass || attempt == kAttempts) return outcome;
+    std::this_thread::sleep_for(kFirstPause * (1 << (attempt - 1)));
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,25 @@
+// Jinja's expressions, parsed into closures.
+#pragma once
+
+#include <functional>
+
+#include "megatron_core/text/jinja/lexer.h"
+#include "megatron_core/text/jinja/value.h"
+
+namespace braid::jinja {
+
+// Each turn of a loop has a scope of its own.
+struct Scope {
+  Scope* outer = nullptr;
+  std::map<std::string, Value> variables;
+
+  // Null if no scope has it.
+  Value* find(const std::string& name);
+};
+
+using Expression = std::function<Value(Scope&)>;
+
+// Without `conditional`, it stops before an `if`, as a `for` needs.
+Expression parse_expression(Tokens& tokens, bool conditional = true);
+
+}  // namespace braid::jinja

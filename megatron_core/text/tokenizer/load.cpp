@@ -1,0 +1,207 @@
+#include "megatron_core/text/tokenizer/load.h"
+
+#include <algorithm>
+
+#include "megatron_core/io/text_reader.h"
+#include "megatron_core/support/error.h"
+#include "megatron_core/support/text.h"
+#include "megatron_core/text/tokenizer/sentencepiece.h"
+#include "megatron_core/text/tokenizer/tokenizer_json.h"
+
+namespace braid {
+namespace {
+
+constexpr size_t kLargestFile = size_t{256} << 20;
+constexpr int64_t kMostMerges = 5'000'000;
+constexpr const char* kSettingsFile = "tokenizer_config.json";
+
+class ByteVocabulary final : public Vocabulary {
+ public:
+  int64_t size() const override { return 257; }
+  std::string bytes_of(int32_t id) const override {
+    return id < 256 ? std::string{static_cast<char>(id)} : "<|endoftext|>";
+  }
+  void encode(std::string_view text, bool /*starts_text*/, std::vector<int32_t>& ids) const override {
+    for (const char byte : text) ids.push_back(static_cast<unsigned char>(byte));
+  }
+};
+
+void use_json(const std::string& text, const std::string& place, TokenizerParts& parts) {
+  const Json file = parse_json(text, place);
+  reading(place, [&] { read_tokenizer_json(file, parts); });
+  parts.files["tokenizer.json"] = text;
+}
+
+void use_gpt2_files(const std::string& vocabulary_path, const std::string& merges_path,
+                    TokenizerParts& parts) {
+  Json merges = Json::array();
+  const std::string text = read_text(merges_path, kLargestFile);
+  if (std::ranges::count(text, '\n') > kMostMerges)
+    refuse("{} has more than {} lines", merges_path, kMostMerges);
+  for (const std::string& line : split(text, '\n')) {
+    if (!line.empty() && !line.starts_with("#version")) merges.push_back(line);
+  }
+  use_json(byte_level_json(load_json(vocabulary_path), merges, true).dump(),
+           vocabulary_path + " with " + merges_path, parts);
+}
+
+void use_sentencepiece(const std::string& path, bool finds_controls, TokenizerParts& parts) {
+  const MappedFile file(path);
+  if (file.bytes().size() > kLargestFile)
+    refuse("{} is larger than the {} MB that a SentencePiece model may be", path, kLargestFile >> 20);
+  const std::string& bytes = parts.files["tokenizer.model"] = file.bytes();
+  reading(path, [&] { read_sentencepiece(bytes, finds_controls, parts); });
+}
+
+std::optional<int32_t> id_of(const std::string& text, const TokenizerParts& parts) {
+  const auto added = std::ranges::find(parts.added, text, &AddedToken::text);
+  if (added != parts.added.end()) return added->id;
+  for (int32_t id = 0; id < parts.vocabulary->size(); ++id) {
+    if (parts.vocabulary->bytes_of(id) == text) return id;
+  }
+  return std::nullopt;
+}
+
+// A chat template is text, or a list of named ones.
+std::optional<std::string> chat_template_in(const Json& settings) {
+  const Json templates = settings.value("chat_template", Json());
+  if (!templates.is_array()) return get_optional<std::string>(settings, "chat_template");
+  for (const Json& entry : templates) {
+    if (entry.at("name") == "default") return entry.at("template");
+  }
+  return std::nullopt;
+}
+
+// What tokenizer_config.json and special_tokens_map.json add.
+void use_settings(const Json& settings, TokenizerParts& parts) {
+  const Json added = settings.value("added_tokens_decoder", Json::object());
+  for (const auto& item : added.items())
+    parts.added.push_back(read_added_token(item.value(), parse_integer(item.key()).value_or(-1)));
+  for (const char* name : {"bos_token", "eos_token", "unk_token", "pad_token"}) {
+    const Json token = settings.value(name, Json());
+    if (!token.is_null()) parts.template_variables[name] = token.is_object() ? token.at("content") : token;
+  }
+  if (const auto text = chat_template_in(settings)) parts.chat_template = text;
+}
+
+// A token that the settings name; else the one that the vocabulary marks, or an added token with a usual
+// name.
+void settle_token(const std::string& name, const std::vector<std::string>& usual, std::optional<int32_t>& id,
+                  TokenizerParts& parts) {
+  if (const auto named = parts.template_variables.find(name); named != parts.template_variables.end()) {
+    id = id_of(named->second, parts);
+    return;
+  }
+  if (id) parts.template_variables[name] = parts.vocabulary->bytes_of(*id);
+  for (const std::string& text : usual) {
+    const auto added = std::ranges::find(parts.added, text, &AddedToken::text);
+    if (id || added == parts.added.end()) continue;
+    id = added->id;
+    parts.template_variables[name] = text;
+  }
+}
+
+// Completes the settings file: with no class named there, transformers would guess one from the model's type.
+TokenizerPointer finish(TokenizerParts parts) {
+  const auto existing = parts.files.find(kSettingsFile);
+  const Json given = existing == parts.files.end() ? Json::object() : Json::parse(existing->second);
+  if (!given.contains("bos_token") || !given["bos_token"].is_null()) {
+    settle_token("bos_token", {"<s>", "<|begin_of_text|>", "<|endoftext|>"}, parts.bos, parts);
+  }
+  settle_token("eos_token", {"</s>", "<|end_of_text|>", "<|endoftext|>"}, parts.eos, parts);
+  Json settings = parts.template_variables;
+  settings["tokenizer_class"] =
+      parts.files.contains("tokenizer.json") ? "PreTrainedTokenizerFast" : "LlamaTokenizer";
+  if (!parts.files.contains("tokenizer.json")) settings["add_bos_token"] = !parts.prefix.empty();
+  if (!given.contains("tokenizer_class")) {
+    settings.update(given);
+    reading(parts.name, [&] { parts.files[kSettingsFile] = settings.dump(2) + "\n"; });
+  }
+  return std::make_shared<Tokenizer>(std::move(parts));
+}
+
+// Returns false if the model has no tokenizer.
+bool use_vocabulary_of(ModelFiles& model, const Json& settings, TokenizerParts& parts) {
+  if (const auto path = model.find("tokenizer.json")) {
+    use_json(read_text(*path, kLargestFile), *path, parts);
+  } else if (const auto vocabulary = model.find("vocab.json")) {
+    // Other classes split text by a pattern that lives in their code, not in these files.
+    if (const auto kind = get_or<std::string>(settings, "tokenizer_class", "GPT2Tokenizer");
+        !kind.starts_with("GPT2Tokenizer") || get_or(settings, "add_prefix_space", false)) {
+      refuse("vocab.json and merges.txt alone do not describe this {}; add its tokenizer.json", kind);
+    }
+    use_gpt2_files(*vocabulary, model.require("merges.txt"), parts);
+  } else if (const auto pieces = model.find("tokenizer.model")) {
+    use_sentencepiece(*pieces, true, parts);
+    if (parts.bos && get_or(settings, "add_bos_token", true)) parts.prefix = {*parts.bos};
+    if (parts.eos && get_or(settings, "add_eos_token", false)) parts.suffix = {*parts.eos};
+  }
+  return parts.vocabulary != nullptr;
+}
+
+}  // namespace
+
+// transformers gets it as a byte-level BPE with no merges.
+TokenizerPointer byte_tokenizer() {
+  Json vocabulary{{"<|endoftext|>", 256}};
+  for (int byte = 0; byte < 256; ++byte) vocabulary[spell_byte(static_cast<unsigned char>(byte))] = byte;
+  TokenizerParts parts{
+      .name = "the byte tokenizer", .vocabulary = std::make_unique<ByteVocabulary>(), .bos = 256, .eos = 256};
+  parts.files["tokenizer.json"] = byte_level_json(vocabulary, Json::array(), false).dump(2);
+  return finish(std::move(parts));
+}
+
+TokenizerPointer gpt2_tokenizer(const std::string& vocabulary_path, const std::string& merges_path) {
+  TokenizerParts parts{.name = vocabulary_path};
+  use_gpt2_files(vocabulary_path, merges_path, parts);
+  return finish(std::move(parts));
+}
+
+TokenizerPointer sentencepiece_tokenizer(const std::string& path) {
+  TokenizerParts parts{.name = path};
+  use_sentencepiece(path, false, parts);
+  return finish(std::move(parts));
+}
+
+TokenizerPointer model_tokenizer(ModelFiles& model) {
+  TokenizerParts parts{.name = model.name()};
+  const auto keep = [&](const char* name) {
+    const auto path = model.find(name);
+    return path ? std::optional(parts.files[name] = read_text(*path, kLargestFile)) : std::nullopt;
+  };
+  const auto keep_json = [&](const char* name) {
+    Json object = parse_json(keep(name).value_or("{}"), model.name() + "/" + name);
+    if (!object.is_object()) refuse("{}/{} must be a JSON object", model.name(), name);
+    return object;
+  };
+  const Json settings = keep_json(kSettingsFile);
+  if (!use_vocabulary_of(model, settings, parts))
+    return std::make_shared<Tokenizer>(TokenizerParts{.name = model.name()});
+  const Json special_tokens = keep_json("special_tokens_map.json");
+  const Json more_tokens =
+      model.has_locally("tokenizer.json") ? Json::object() : keep_json("added_tokens.json");
+  reading(model.name() + "/special_tokens_map.json", [&] { use_settings(special_tokens, parts); });
+  reading(model.name() + "/" + kSettingsFile, [&] { use_settings(settings, parts); });
+  reading(model.name() + "/added_tokens.json", [&] {
+    for (const auto& item : more_tokens.items())
+      parts.added.push_back(read_added_token({{"content", item.key()}}, item.value()));
+  });
+  if (const auto text = keep("chat_template.jinja")) parts.chat_template = text;
+  return finish(std::move(parts));
+}
+
+TokenizerPointer named_tokenizer(const std::string& name, Console& console) {
+  if (lowercase(name) == "bytes" && !is_folder(name)) return byte_tokenizer();
+  if (path_exists(name) && !is_folder(name)) {
+    if (!name.ends_with(".json")) return sentencepiece_tokenizer(name);
+    TokenizerParts parts{.name = name};
+    use_json(read_text(name, kLargestFile), name, parts);
+    return finish(std::move(parts));
+  }
+  ModelFiles model(name, console);
+  TokenizerPointer tokenizer = model_tokenizer(model);
+  if (!tokenizer->parts().vocabulary) model.refuse_missing("tokenizer.json, vocab.json or tokenizer.model");
+  return tokenizer;
+}
+
+}  // namespace braid

@@ -1,0 +1,111 @@
+#include "megatron_core/text/tokenizer/tokenizer.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "megatron_core/io/file.h"
+#include "megatron_core/support/error.h"
+#include "megatron_core/support/hash.h"
+#include "megatron_core/support/unicode.h"
+
+namespace braid {
+
+Tokenizer::Tokenizer(TokenizerParts parts) : parts_(std::move(parts)) {
+  constexpr size_t kMostAdded = 1 << 17;
+  if (!parts_.vocabulary) return;
+  size_ = parts_.vocabulary->size();
+  for (AddedToken token : parts_.added) {
+    if (!added_by_id_.emplace(token.id, token).second) continue;
+    if (added_by_id_.size() > kMostAdded) refuse("{} has more than {} added tokens", parts_.name, kMostAdded);
+    size_ = std::max<int64_t>(size_, token.id + 1);
+    if (token.normalized) token.text = parts_.vocabulary->normalize(token.text);
+    (token.normalized ? after_normalizing_ : before_normalizing_).add(token);
+  }
+  for (const std::vector<int32_t>& side : {parts_.prefix, parts_.suffix}) {
+    for (const int32_t id : side) {
+      if (id < 0 || id >= size_)
+        refuse("{} puts the id {} around a text, outside its vocabulary of {}", parts_.name, id, size_);
+    }
+  }
+  const std::vector<int32_t> probe = encode("a");
+  supplies_space_ = !probe.empty() && bytes_of(probe.front()).starts_with(' ');
+}
+
+int32_t Tokenizer::end_of_document() const {
+  if (!parts_.eos)
+    refuse("{} has no end-of-text token; name one of its tokens as eos_token in its tokenizer_config.json",
+           parts_.name);
+  return *parts_.eos;
+}
+
+bool Tokenizer::is_special(int32_t id) const {
+  const auto found = added_by_id_.find(id);
+  return id == parts_.eos || (found != added_by_id_.end() && found->second.special);
+}
+
+std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
+  if (!parts_.vocabulary)
+    refuse("{} has no tokenizer, so it cannot read text; set model.tokenizer, or add its files", parts_.name);
+  std::vector<int32_t> ids;
+  before_normalizing_.split(text, ids, [&](std::string_view raw, size_t raw_offset) {
+    after_normalizing_.split(parts_.vocabulary->normalize(raw), ids,
+                             [&](std::string_view plain, size_t offset) {
+                               parts_.vocabulary->encode(plain, raw_offset + offset == 0, ids);
+                             });
+  });
+  return ids;
+}
+
+std::vector<int32_t> Tokenizer::encode_following(std::string_view text) const {
+  return encode(text.substr(supplies_space_ && text.starts_with(' ') ? 1 : 0));
+}
+
+void Tokenizer::add_prefix(std::vector<int32_t>& ids) const {
+  if (std::ranges::mismatch(parts_.prefix, ids).in1 == parts_.prefix.end()) return;
+  ids.insert(ids.begin(), parts_.prefix.begin(), parts_.prefix.end());
+}
+
+// A single space or line end between two words is a boundary for every known tokenizer. Split patterns are
+// arbitrary, though, so each candidate is tried on the text around it.
+size_t Tokenizer::late_cut(std::string_view text) const {
+  constexpr size_t kMargin = 512;
+  constexpr size_t kReach = 64 << 10;
+  constexpr int kMostTrials = 32;
+  if (text.size() < 4 * kMargin) return 0;
+  const auto is_space = [&](size_t at) { return std::isspace(static_cast<unsigned char>(text[at])) != 0; };
+  const auto character_start = [&](size_t at) {
+    while (at > 0 && continues_character(text[at])) --at;
+    return at;
+  };
+  const size_t earliest = std::max(kMargin, text.size() - std::min(text.size(), kReach));
+  int trials = 0;
+  for (size_t cut = text.size() - kMargin - 1; cut > earliest && trials < kMostTrials; --cut) {
+    const bool before_space = text[cut] == ' ' && !is_space(cut - 1) && !is_space(cut + 1);
+    const bool after_line = text[cut - 1] == '\n' && !is_space(cut) && !supplies_space_;
+    if (!before_space && !after_line) continue;
+    ++trials;
+    const size_t begin = character_start(cut - kMargin);
+    const std::string_view window = text.substr(begin, character_start(cut + kMargin) - begin);
+    std::vector<int32_t> ids = encode(window.substr(0, cut - begin));
+    std::ranges::copy(encode_following(window.substr(cut - begin)), std::back_inserter(ids));
+    if (ids == encode(window)) return cut;
+  }
+  return 0;
+}
+
+std::string Tokenizer::bytes_of(int32_t id) const {
+  if (const auto found = added_by_id_.find(id); found != added_by_id_.end()) return found->second.text;
+  return parts_.vocabulary && id < parts_.vocabulary->size() ? parts_.vocabulary->bytes_of(id) : "";
+}
+
+uint64_t Tokenizer::fingerprint() const {
+  Hash hash = Hash{}.then(std::ssize(added_by_id_)).then(parts_.eos.value_or(-1));
+  for (const auto& [name, contents] : parts_.files) hash = hash.then(contents);
+  return hash.bits;
+}
+
+void Tokenizer::save(const std::string& folder) const {
+  for (const auto& [name, contents] : parts_.files) write_file(fmt::format("{}/{}", folder, name), contents);
+}
+
+}  // namespace braid

@@ -1,0 +1,57 @@
+#include "megatron_core/text/tokenizer/tokenizer_config.h"
+
+#include "megatron_core/support/text.h"
+
+namespace braid {
+namespace {
+
+const std::string& needed(const std::optional<std::string>& value, const std::string& key) {
+  if (!value)
+    config::conflict({"model.tokenizer.library", "model.tokenizer." + key},
+                     "this tokenizer needs model.tokenizer.{}", key);
+  return *value;
+}
+
+}  // namespace
+
+void TokenizerConfig::declare(const config::Section& tokenizer) {
+  tokenizer.choice(
+      "library", library,
+      {{"bytes", Library::Bytes},
+       {"huggingface", Library::HuggingFace},
+       {"sentencepiece", Library::SentencePiece},
+       {"megatron", Library::Megatron}},
+      "The kind of tokenizer; megatron is GPT-2's BPE. Default: the restored model's own, else bytes.");
+  tokenizer.key("type", type, "For huggingface: a model's folder or hub name, or a tokenizer.json.")
+      .names_files();
+  tokenizer.key("model", model, "For sentencepiece: the model file.").names_files();
+  tokenizer.key("vocab_file", vocabulary_file, "For megatron: vocab.json. Default: GPT-2's, from the hub.")
+      .names_files();
+  tokenizer.key("merge_file", merges_file, "For megatron: merges.txt.").names_files();
+}
+
+TokenizerPointer make_tokenizer(const TokenizerConfig& config, Console& console) {
+  using Library = TokenizerConfig::Library;
+  const bool names_files = config.vocabulary_file || config.merges_file;
+  switch (config.library) {
+    case Library::Unset:
+      if (config.type || config.model || names_files) {
+        config::conflict({"model.tokenizer.library"},
+                         "model.tokenizer names a tokenizer, but not its library");
+      }
+      [[fallthrough]];
+    case Library::Bytes: return byte_tokenizer();
+    case Library::HuggingFace: return named_tokenizer(needed(config.type, "type"), console);
+    case Library::SentencePiece: return sentencepiece_tokenizer(needed(config.model, "model"));
+    case Library::Megatron: break;
+  }
+  if (config.type && lowercase(*config.type) != "gpt2bpetokenizer") {
+    config::conflict({"model.tokenizer.library", "model.tokenizer.type"},
+                     "of Megatron's tokenizers, braid has GPT2BPETokenizer");
+  }
+  if (!names_files) return named_tokenizer("openai-community/gpt2", console);
+  return gpt2_tokenizer(needed(config.vocabulary_file, "vocab_file"),
+                        needed(config.merges_file, "merge_file"));
+}
+
+}  // namespace braid

@@ -1,0 +1,21 @@
+// The `model.tokenizer` settings.
+#pragma once
+
+#include "megatron_core/config/schema.h"
+#include "megatron_core/text/tokenizer/load.h"
+
+namespace braid {
+
+struct TokenizerConfig {
+  enum class Library { Unset, Bytes, HuggingFace, SentencePiece, Megatron };
+
+  Library library = Library::Unset;
+  std::optional<std::string> type, model, vocabulary_file, merges_file;
+
+  void declare(const config::Section& tokenizer);
+};
+
+// An unset library means bytes.
+TokenizerPointer make_tokenizer(const TokenizerConfig& config, Console& console);
+
+}  // namespace braid

@@ -1,0 +1,17 @@
+// tokenizer.json, the format of Hugging Face's `tokenizers` library.
+#pragma once
+
+#include "megatron_core/io/json.h"
+#include "megatron_core/text/tokenizer/tokenizer.h"
+
+namespace braid {
+
+// Sets the vocabulary, the added tokens, the prefix and the suffix. Refuses a component that braid lacks.
+void read_tokenizer_json(const Json& file, TokenizerParts& parts);
+
+AddedToken read_added_token(const Json& entry, int64_t id);
+
+// The tokenizer.json of a byte-level BPE. `split` is GPT-2's way of splitting text into words.
+Json byte_level_json(const Json& vocabulary, const Json& merges, bool split);
+
+}  // namespace braid

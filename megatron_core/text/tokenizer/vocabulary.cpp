@@ -1,0 +1,52 @@
+#include "megatron_core/text/tokenizer/vocabulary.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "megatron_core/support/text.h"
+#include "megatron_core/support/unicode.h"
+
+namespace braid {
+namespace {
+
+// A byte stands for itself if it is visible in Latin-1, and otherwise for the next unused character from
+// U+0100.
+constexpr std::array<char32_t, 256> kByteCharacters = [] {
+  std::array<char32_t, 256> characters{};
+  char32_t next_unused = 0x100;
+  for (char32_t byte = 0; byte < 256; ++byte) {
+    const bool visible = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+    characters[byte] = visible ? byte : next_unused++;
+  }
+  return characters;
+}();
+
+}  // namespace
+
+std::string unspell_piece(std::string_view piece) {
+  unsigned char byte = 0;
+  if (piece.size() == 6 && piece.starts_with("<0x") && piece.ends_with('>') &&
+      std::from_chars(&piece[3], &piece[5], byte, 16).ptr == &piece[5]) {
+    return {static_cast<char>(byte)};
+  }
+  return replace_all(piece, kPieceSpace, " ");
+}
+
+std::string spell_byte(unsigned char byte) { return to_utf8(kByteCharacters[byte]); }
+
+std::optional<std::string> unspell_bytes(std::string_view token) {
+  std::string bytes;
+  while (!token.empty()) {
+    const auto [code, size] = first_character(token);
+    const auto* found = code < 256 && kByteCharacters[code] == code
+                            ? &kByteCharacters[code]
+                            : std::ranges::find(kByteCharacters, code);
+    if (found == kByteCharacters.end()) return std::nullopt;
+    bytes += static_cast<char>(found - kByteCharacters.data());
+    token.remove_prefix(size);
+  }
+  return bytes;
+}
+
+}  // namespace braid

@@ -1,0 +1,90 @@
+#include "models/blocks/gpt_model.h"
+
+#include "models/blocks/decoder_layer.h"
+#include "parallel/layers/dropout.h"
+#include "parallel/layers/embedding.h"
+#include "parallel/layers/output_loss.h"
+
+namespace braid {
+namespace {
+
+TableShape table_of(const GptConfig& config, const char* name, int64_t rows) {
+  return {.name = name, .rows = rows, .width = config.hidden_size, .deviation = config.init_deviation};
+}
+
+TableShape token_table(const GptConfig& config) {
+  TableShape table = table_of(config, kTokenEmbedding, config.vocabulary_size);
+  if (config.tied_output) table.tie_group = "embedding";
+  return table;
+}
+
+class Embeddings final : public Module {
+ public:
+  Embeddings(const GptConfig& config, const RankGroups& groups)
+      : tokens_(add_child<VocabParallelEmbedding>(token_table(config), groups)),
+        positions_(config.positions == PositionKind::Learned
+                       ? &add_child<PositionEmbedding>(
+                             table_of(config, "model.embed_positions.weight", config.max_positions), groups)
+                       : nullptr),
+        dropout_(add_child<Dropout>(DropoutSite{"model.embeddings", config.hidden_dropout}, groups)) {}
+
+  Variable forward(Pass& pass, const Variable& /*input*/) override {
+    Variable embedded = tokens_(pass, {});
+    if (positions_ != nullptr) embedded = ops::add(pass, embedded, (*positions_)(pass, {}));
+    return dropout_(pass, embedded);
+  }
+
+ private:
+  Child& tokens_;
+  Child* positions_;
+  Child& dropout_;
+};
+
+class Head final : public Module {
+ public:
+  Head(const GptParts& parts, Parameter* tied)
+      : norm_(add_module<Norm>(parts.norm("model.norm"), parts.groups)) {
+    const GptConfig& config = parts.config;
+    const TableShape table =
+        config.tied_output ? token_table(config) : table_of(config, "lm_head.weight", config.vocabulary_size);
+    Parameter& weight =
+        tied != nullptr ? *tied : add_parameter(vocabulary_table(table), parts.groups.tensor_share());
+    output_ = &add_module<OutputLoss>("lm_head", weight, parts.groups);
+  }
+
+  Variable forward(Pass& pass, const Variable& input) override {
+    const Variable hidden = norm_.forward(pass, input);
+    return pass.options().cache != nullptr ? output_->logits(pass, hidden) : output_->forward(pass, hidden);
+  }
+
+ private:
+  Norm& norm_;
+  OutputLoss* output_;
+};
+
+class Gpt final : public Architecture {
+ public:
+  Gpt(const GptConfig& config, const RankGroups& groups)
+      : config_(config), rotary_(config), parts_{config_, groups, rotary_} {}
+
+  std::unique_ptr<Module> embeddings() override {
+    return std::make_unique<Embeddings>(config_, parts_.groups);
+  }
+  std::unique_ptr<Module> layer(int64_t index) override {
+    return std::make_unique<DecoderLayer>(fmt::format("model.layers.{}", index), parts_);
+  }
+  std::unique_ptr<Module> head(Parameter* tied) override { return std::make_unique<Head>(parts_, tied); }
+
+ private:
+  GptConfig config_;
+  RotaryTable rotary_;
+  GptParts parts_;
+};
+
+}  // namespace
+
+MakeArchitecture gpt(const GptConfig& config) {
+  return [config](const RankGroups& groups) { return std::make_unique<Gpt>(config, groups); };
+}
+
+}  // namespace braid

@@ -1,0 +1,22 @@
+// RoPE's cosines and sines, shared by a stage's layers.
+#pragma once
+
+#include "megatron_core/autograd/pass.h"
+#include "models/gpt_config.h"
+
+namespace braid {
+
+class RotaryTable {
+ public:
+  explicit RotaryTable(const GptConfig& config);
+
+  // An fp32 table, as kernel::Rotate takes it, that covers the pass's positions. It grows with the longest
+  // seen.
+  const Tensor& covering(const Pass& pass);
+
+ private:
+  std::vector<float> frequencies_;
+  Tensor table_;
+};
+
+}  // namespace braid

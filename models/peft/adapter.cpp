@@ -1,0 +1,156 @@
+#include "models/peft/adapter.h"
+
+#include "models/peft/methods/ia3.h"
+#include "models/peft/methods/lora_files.h"
+#include "models/peft/methods/prompt/new_prompts.h"
+#include "models/peft/methods/prompt/prompt_files.h"
+
+namespace braid {
+namespace {
+
+using peft::Projection;
+using peft::Scheme;
+
+class AdaptedWeights final : public WeightSource {
+ public:
+  AdaptedWeights(std::shared_ptr<const WeightSource> base, std::shared_ptr<const HostTensors> own)
+      : base_(std::move(base)), own_(std::move(own)) {}
+
+  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
+    (own_->contains(piece.name) ? *own_ : *base_).read(spec, piece, values);
+  }
+
+ private:
+  std::shared_ptr<const WeightSource> base_;
+  std::shared_ptr<const HostTensors> own_;
+};
+
+peft::MethodPointer new_method(const TuningConfig& config, const peft::BaseModel& base,
+                               const Tokenizer& tokenizer) {
+  switch (config.scheme) {
+    case Scheme::Lora: return make_lora(config.lora, base);
+    case Scheme::Adapter: return make_bottleneck(config.bottleneck, base);
+    case Scheme::Ia3: return make_ia3(config.ia3_layers, base);
+    case Scheme::Selective: return make_selective(config.selective, base);
+    default: return make_prompt_method(leading_prompt(config.scheme, config.leading, tokenizer, base), base);
+  }
+}
+
+peft::MethodPointer stored_method(peft::StoredAdapter& stored, const TuningConfig& config,
+                                  const peft::BaseModel& base, HostTensors& own) {
+  const auto type = get_or<std::string>(stored.config, "peft_type", "");
+  if (type == "LORA") {
+    peft::LoraSpec plan = restore_lora(stored, base, own);
+    plan.dropout = config.lora.dropout.value_or(plan.dropout);
+    return make_lora(std::move(plan), base);
+  }
+  if (type == "IA3") return restore_ia3(stored, base, own);
+  if (type == "PROMPT_TUNING" || type == "P_TUNING")
+    return make_prompt_method(prompt::restore_leading(stored, base, own), base);
+  if (type == prompt::kTableType) return make_prompt_method(prompt::restore_table(stored, base, own), base);
+  if (type == "BRAID_ADAPTER") return restore_bottleneck(stored, base, config.bottleneck.dropout, own);
+  if (type == "BRAID_SELECTIVE") return restore_selective(stored, base, own);
+  refuse("braid cannot honour peft_type = \"{}\"; it has LORA, IA3, PROMPT_TUNING and P_TUNING", type);
+}
+
+// It may be only another name for the same model, so this is no error.
+void note_other_base(const peft::StoredAdapter& stored, const peft::BaseModel& base, Console& console) {
+  const std::string name = stored.base_name();
+  if (name.empty() || peft::lasting_name(name) == base.name) return;
+  console.line(fmt::format("note: {} was made for {}, and is now put on {}", stored.path, name, base.name));
+}
+
+void require_all_taken(const peft::StoredAdapter& stored) {
+  if (stored.tensors.empty()) return;
+  refuse("the tensor {} is unknown: it belongs to no linear layer or prompt that adapter_config.json names",
+         stored.tensors.begin()->first);
+}
+
+prompt::PromptSpec restored_table(const std::string& path, const peft::BaseModel& base, HostTensors& own,
+                                  Console& console) {
+  peft::StoredAdapter stored = peft::read_adapter(path, console);
+  note_other_base(stored, base, console);
+  prompt::PromptSpec plan;
+  reading(path, [&] {
+    if (stored.config.value("peft_type", Json()) != prompt::kTableType)
+      refuse("this is no table of tasks; model.peft.restore_from_path continues from any other adapter");
+    plan = prompt::restore_table(stored, base, own);
+    require_all_taken(stored);
+  });
+  return plan;
+}
+
+}  // namespace
+
+Adapter::Adapter(const TuningConfig& config, const peft::BaseModel& base, const Tokenizer& tokenizer,
+                 Console& console) {
+  const std::vector<std::string> keys{"model.peft.peft_scheme", "model.peft.restore_from_path"};
+  if (config.tasks.is_used()) {
+    if (config.scheme != Scheme::None || config.restore_from_path)
+      config::conflict(keys, "a run takes either model.peft or the keys of multi-task prompt learning");
+    prompt::PromptSpec plan{.scheme = Scheme::Tasks};
+    if (config.tasks.restore_path) plan = restored_table(*config.tasks.restore_path, base, *values_, console);
+    add_new_tasks(plan, config.tasks, tokenizer, base, console);
+    method_ = make_prompt_method(std::move(plan), base);
+    return;
+  }
+  if (!config.restore_from_path) {
+    method_ = new_method(config, base, tokenizer);
+    return;
+  }
+  restore(peft::read_adapter(*config.restore_from_path, console), config, base, console);
+  const Scheme found = method_->scheme();
+  if (found == Scheme::Tasks)
+    config::conflict(keys, "that is a table of tasks, which model.restore_path takes");
+  if (found == Scheme::Prompt && config.scheme == Scheme::PTuning) {
+    console.line("note: only an encoder's output is stored, so this prompt continues as plain prompt tuning");
+  } else if (config.scheme != Scheme::None && config.scheme != found) {
+    config::conflict(keys, "the restored adapter's method is {}", name_of(found));
+  }
+}
+
+Adapter::Adapter(peft::StoredAdapter stored, const peft::BaseModel& base, Console& console) {
+  restore(std::move(stored), {}, base, console);
+}
+
+void Adapter::restore(peft::StoredAdapter stored, const TuningConfig& config, const peft::BaseModel& base,
+                      Console& console) {
+  note_other_base(stored, base, console);
+  chat_template_ = stored.chat_template;
+  reading(stored.path, [&] {
+    method_ = stored_method(stored, config, base, *values_);
+    const Projection& output = base.projections.back();
+    if (const std::string key = peft::StoredAdapter::key(output.module + ".base_layer.weight");
+        stored.tensors.contains(key))
+      output_copy_ = stored.take(key, {output.outputs(), output.inputs});
+    require_all_taken(stored);
+  });
+}
+
+void Adapter::check_base_copy(const WeightSource& base) {
+  const Projection& output = method_->base().projections.back();
+  if (output_copy_.empty() ||
+      std::exchange(output_copy_, {}) == read_piece(base, {output.weight, output.rows, {0, output.inputs}})) {
+    return;
+  }
+  refuse("the adapter has its own copy of {}, which differs from that of {}", output.module,
+         method_->base().name);
+}
+
+std::shared_ptr<const WeightSource> Adapter::on_top_of(std::shared_ptr<const WeightSource> base,
+                                                       uint64_t seed) {
+  check_base_copy(*base);
+  const RandomWeights random(seed);
+  HostTensors fresh;
+  for (const ParameterSpec& spec : own_parameters(*method_)) {
+    for (const LogicalTensor& tensor : logical_tensors(spec)) {
+      if (values_->contains(tensor.name) || method_->base().files.places.contains(tensor.name)) continue;
+      random.read(spec, tensor.whole(), fresh.add(tensor));
+    }
+  }
+  method_->initialize(*base, fresh);
+  values_->complete_from(fresh);
+  return std::make_shared<AdaptedWeights>(std::move(base), values_);
+}
+
+}  // namespace braid

@@ -1,0 +1,73 @@
+#include "models/peft/methods/dora.h"
+
+namespace braid::peft {
+
+DoraLayer::DoraLayer(std::unique_ptr<Module> inner, const LinearShard& layer, const LoraSpec& lora,
+                     const std::vector<LoraTarget>& targets, const RankGroups& groups)
+    : Wrapper(std::move(inner)), layer_(layer), groups_(groups) {
+  for (const LoraTarget& target : targets) {
+    terms_.push_back(&add_module<LowRank>(lora, target, layer, groups));
+    for (const Projection& projection : target.projections) {
+      const ParameterSpec spec{.segments = {{LoraTarget::magnitude(projection).name, projection.outputs()}},
+                               .is_vector = true,
+                               .initializer = {.mean = 1}};
+      magnitudes_[projection.name] = &add_parameter(layer.along_outputs(spec), groups.tensor_share());
+    }
+  }
+}
+
+// With g = magnitude / norm and x' the input after dropout, peft computes
+//   g (W x' + scale B A x') - W (x' - x) + bias,
+// so that dropout touches only what the adapter changes.
+Variable DoraLayer::forward(Pass& pass, const Variable& input) {
+  ops::LinearWeights unbiased = layer_.weights();
+  unbiased.bias = nullptr;
+  Variable output = ops::linear(pass, input, unbiased);
+
+  std::vector<ops::ColumnFactors> factors;
+  std::vector<std::pair<int64_t, Variable>> differences;  // W (x' - x), by first column
+  for (LowRank* term : terms_) {
+    const Variable dropped = term->forward(pass, input);
+    for (const LowRank::Output& part : term->outputs()) {
+      const int64_t first = part.columns.begin;
+      factors.push_back({magnitudes_.at(part.projection.name), first, inverse_norms(pass, *term, part)});
+      if (!term->drops(pass)) continue;
+      unbiased.rows = part.columns;
+      const Variable plain = ops::slice(pass, output, {0, output.value.rows()}, part.columns);
+      differences.emplace_back(first,
+                               ops::add_to_columns(pass, ops::linear(pass, dropped, unbiased), 0, plain, -1));
+      output = ops::add_to_columns(pass, output, first, differences.back().second, 1);
+    }
+    output = term->add_to(pass, output, dropped);
+  }
+  output = ops::scale_columns(pass, output, factors);
+  for (const auto& [first, difference] : differences)
+    output = ops::add_to_columns(pass, output, first, difference, -1);
+
+  // The bias is frozen, so adding it leaves nothing to record.
+  if (const ops::LinearWeights& weights = layer_.weights(); weights.bias != nullptr && weights.add_bias) {
+    pass.run(kernel::Add{.a = output.value,
+                         .b = pass.weight(weights.bias)->reshape(1, weights.bias->size()),
+                         .out = output.value});
+  }
+  return output;
+}
+
+// Of this rank's rows of W + scale * B A. They count as constants in the backward pass.
+Tensor DoraLayer::inverse_norms(Pass& pass, const LowRank& term, const LowRank::Output& output) const {
+  Device& device = pass.device();
+  const Tensor merged = device.empty(DType::Float32, output.columns.size(), term.a().columns());
+  const Tensor scaled_b = pass.empty(output.b->rows(), output.b->columns());
+  pass.run(
+      kernel::Copy{.in = pass.weight(layer_.weights().weight)->slice_rows(output.columns), .out = merged});
+  pass.run(kernel::Copy{.in = *pass.weight(output.b), .out = scaled_b, .scale = term.scale()});
+  pass.run(kernel::Gemm{.a = scaled_b, .b = *pass.weight(&term.a()), .out = merged, .accumulate = true});
+
+  Tensor norms = device.empty(DType::Float32, merged.rows());
+  pass.run(kernel::RowSquares{.in = merged, .sums = norms});
+  if (!layer_.splits_outputs()) groups_.tensor().all_reduce(norms).wait();
+  pass.run(kernel::InverseRoot{norms});
+  return norms;
+}
+
+}  // namespace braid::peft

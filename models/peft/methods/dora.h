@@ -1,0 +1,24 @@
+// DoRA: LoRA whose rows of W + scale * B A are normalized, and then given a trained magnitude each.
+#pragma once
+
+#include "models/peft/methods/low_rank.h"
+
+namespace braid::peft {
+
+class DoraLayer final : public Wrapper {
+ public:
+  DoraLayer(std::unique_ptr<Module> inner, const LinearShard& layer, const LoraSpec& lora,
+            const std::vector<LoraTarget>& targets, const RankGroups& groups);
+
+  Variable forward(Pass& pass, const Variable& input) override;
+
+ private:
+  Tensor inverse_norms(Pass& pass, const LowRank& term, const LowRank::Output& output) const;
+
+  const LinearShard& layer_;
+  const RankGroups& groups_;
+  std::vector<LowRank*> terms_;
+  std::map<std::string, Parameter*> magnitudes_;  // by projection
+};
+
+}  // namespace braid::peft

@@ -1,0 +1,154 @@
+#include "models/peft/methods/ia3.h"
+
+#include <algorithm>
+
+#include "models/peft/module_patterns.h"
+#include "models/peft/stored_adapter.h"
+#include "parallel/layers/linear.h"
+
+namespace braid::peft {
+namespace {
+
+constexpr const char* kSuffix = ".ia3_l";
+
+// For one projection's outputs, or for the inputs of the whole layer that it is first in.
+struct Factors {
+  Projection projection;
+  bool on_inputs = false;
+
+  LogicalTensor tensor() const {
+    return {.name = projection.name + kSuffix,
+            .rows = on_inputs ? projection.inputs : projection.outputs(),
+            .is_vector = true};
+  }
+};
+
+class Ia3Layer final : public Wrapper {
+ public:
+  Ia3Layer(std::unique_ptr<Module> inner, const LinearShard& layer, const std::vector<Factors>& all,
+           const RankGroups& groups)
+      : Wrapper(std::move(inner)) {
+    for (const Factors& factors : all) {
+      const LogicalTensor tensor = factors.tensor();
+      const ParameterSpec spec{
+          .segments = {{tensor.name, tensor.rows}}, .is_vector = true, .initializer = {.mean = 1}};
+      if (factors.on_inputs) {
+        before_.push_back({&add_parameter(layer.along_inputs(spec), groups.tensor_share())});
+      } else {
+        after_.push_back({&add_parameter(layer.along_outputs(spec), groups.tensor_share()),
+                          layer.first_column_of(factors.projection.name)});
+      }
+    }
+  }
+
+  Variable forward(Pass& pass, const Variable& input) override {
+    const Variable output = inner_(pass, before_.empty() ? input : ops::scale_columns(pass, input, before_));
+    return after_.empty() ? output : ops::scale_columns(pass, output, after_);
+  }
+
+ private:
+  std::vector<ops::ColumnFactors> before_, after_;
+};
+
+class Ia3 final : public Mergeable {
+ public:
+  Ia3(std::vector<Factors> all, const BaseModel& base) : Mergeable(base), all_(std::move(all)) {}
+
+  Scheme scheme() const override { return Scheme::Ia3; }
+
+  void attach(Module& stage, const RankGroups& groups) const override {
+    for (const auto& [slot, layer] : stage.slots_of<LinearShard>()) {
+      std::vector<Factors> own;
+      for (const Factors& factors : all_) {
+        if (factors.projection.fused == layer->shape().outputs.front().name) own.push_back(factors);
+      }
+      if (!own.empty()) slot->wrap<Ia3Layer>(*layer, own, groups);
+    }
+  }
+
+  // Factors on the outputs also scale the bias.
+  void merge(const HostTensors& own, const Piece& rows, std::span<float> values) const override {
+    const std::string name = rows.name.substr(0, rows.name.rfind('.'));
+    const auto projection = std::ranges::find(base().projections, name, &Projection::name);
+    if (projection == base().projections.end()) return;
+    for (const Factors& factors : all_) {
+      const bool applies =
+          factors.on_inputs ? factors.projection.fused == projection->fused && rows.name.ends_with(".weight")
+                            : factors.projection.name == name;
+      if (!applies) continue;
+      const std::span<const float> vector = own.values(factors.tensor().name);
+      const int64_t width = rows.columns.size();
+      for (int64_t i = 0; i < rows.size(); ++i)
+        values[i] *= vector[factors.on_inputs ? i % width : rows.rows.begin + i / width];
+    }
+  }
+
+  bool unties_output() const override { return all_.back().projection.layer == Projection::kNoLayer; }
+
+  // Where a module has further outputs, as GPT-2's has the queries, their factors are 1.
+  StoredAdapter store(const HostTensors& own) const override {
+    StoredAdapter stored = StoredAdapter::of("IA3", base());
+    std::set<std::string> on_inputs;
+    std::set<std::string> on_outputs;
+    for (const Projections& module : base().modules()) {
+      const std::string& path = module.front().module;
+      for (const Factors& factors : all_) {
+        if (factors.projection.module != path) continue;
+        (factors.on_inputs ? on_inputs : on_outputs).insert(path);
+        StoredAdapter::Array& array = stored.tensors[StoredAdapter::key(path) + kSuffix];
+        array.shape = stored_shape(module, factors.on_inputs);
+        array.values.resize(array.shape[0] * array.shape[1], 1);
+        std::ranges::copy(own.values(factors.tensor().name), &array.values[factors.projection.rows.begin]);
+      }
+    }
+    std::set<std::string> targets = endings_of(on_outputs, base());
+    targets.merge(endings_of(on_inputs, base()));
+    stored.config.update({{"target_modules", targets},
+                          {"feedforward_modules", endings_of(on_inputs, base())},
+                          {"fan_in_fan_out", base().stored.family == hf::Family::Gpt2}});
+    return stored;
+  }
+
+  static std::vector<int64_t> stored_shape(const Projections& module, bool on_inputs) {
+    if (on_inputs) return {1, module.front().inputs};
+    return {module.back().rows.end, 1};
+  }
+
+ private:
+  std::vector<Factors> all_;
+};
+
+}  // namespace
+
+MethodPointer make_ia3(const LayerSelection& layers, const BaseModel& base) {
+  std::vector<Factors> all;
+  for (const Projection& projection : base.select({"attention_qkv", "mlp_fc2"}, layers)) {
+    if (!projection.name.ends_with(".q_proj"))
+      all.push_back({projection, projection.name.ends_with(".down_proj")});
+  }
+  return std::make_shared<Ia3>(std::move(all), base);
+}
+
+MethodPointer restore_ia3(StoredAdapter& stored, const BaseModel& base, HostTensors& own) {
+  stored.allow_only(
+      {"target_modules", "exclude_modules", "feedforward_modules", "fan_in_fan_out", "init_ia3_weights"});
+  std::vector<Factors> all;
+  for (const Projections& module : targeted_modules(stored.config, base)) {
+    const Projection& first = module.front();
+    const bool on_inputs = names_module(stored.config.value("feedforward_modules", Json()), first.module);
+    if (on_inputs &&
+        std::ranges::count(base.projections, first.fused, &Projection::fused) != std::ssize(module)) {
+      refuse("braid cannot honour feedforward_modules with {}, whose input it shares with another projection",
+             first.module);
+    }
+    const std::vector<float> values =
+        stored.take(StoredAdapter::key(first.module) + kSuffix, Ia3::stored_shape(module, on_inputs));
+    for (const Projection& projection : on_inputs ? Projections{first} : module) {
+      const LogicalTensor tensor = all.emplace_back(Factors{projection, on_inputs}).tensor();
+      own.add(tensor, std::span(values).subspan(projection.rows.begin, tensor.rows));
+    }
+  }
+  return std::make_shared<Ia3>(std::move(all), base);
+}
+
+}  // namespace braid::peft

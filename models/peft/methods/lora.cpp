@@ -1,0 +1,178 @@
+#include "models/peft/methods/lora.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "models/peft/methods/dora.h"
+#include "models/peft/methods/lora_files.h"
+
+namespace braid::peft {
+namespace {
+
+class LoraLayer final : public Wrapper {
+ public:
+  LoraLayer(std::unique_ptr<Module> inner, const LinearShard& layer, const LoraSpec& lora,
+            const std::vector<LoraTarget>& targets, const RankGroups& groups)
+      : Wrapper(std::move(inner)) {
+    for (const LoraTarget& target : targets)
+      terms_.push_back(&add_module<LowRank>(lora, target, layer, groups));
+  }
+
+  Variable forward(Pass& pass, const Variable& input) override {
+    Variable output = inner_(pass, input);
+    for (LowRank* term : terms_) output = term->add_to(pass, output, term->forward(pass, input));
+    return output;
+  }
+
+ private:
+  std::vector<LowRank*> terms_;
+};
+
+float norm_of(std::span<const float> row) {
+  return static_cast<float>(std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0)));
+}
+
+class Lora final : public Mergeable {
+ public:
+  Lora(LoraSpec lora, const BaseModel& base) : Mergeable(base), lora_(std::move(lora)) {}
+
+  Scheme scheme() const override { return Scheme::Lora; }
+
+  void attach(Module& stage, const RankGroups& groups) const override {
+    for (const auto& [slot, layer] : stage.slots_of<LinearShard>()) {
+      std::vector<LoraTarget> own;
+      for (const LoraTarget& target : lora_.targets) {
+        if (target.projections.front().fused == layer->shape().outputs.front().name) own.push_back(target);
+      }
+      if (own.empty()) continue;
+      if (lora_.decomposed) {
+        slot->wrap<DoraLayer>(*layer, lora_, own, groups);
+      } else {
+        slot->wrap<LoraLayer>(*layer, lora_, own, groups);
+      }
+    }
+  }
+
+  // A magnitude starts as its row's norm, so that DoRA starts where LoRA does.
+  void initialize(const WeightSource& base, HostTensors& fresh) const override {
+    for_each_projection([&](const LoraTarget& target, const Projection& projection) {
+      const std::string name = LoraTarget::magnitude(projection).name;
+      if (!fresh.contains(name)) return;
+      for_each_band({projection.weight, projection.outputs(), projection.inputs}, [&](const Piece& band) {
+        std::vector<float> values = read_piece(base, band);
+        add_product(fresh, target, projection, band.rows, values,
+                    [&](int64_t index, std::span<float> row) { fresh.values(name)[index] = norm_of(row); });
+      });
+    });
+  }
+
+  void merge(const HostTensors& own, const Piece& rows, std::span<float> values) const override {
+    for_each_projection([&](const LoraTarget& target, const Projection& projection) {
+      if (projection.name + ".weight" != rows.name) return;
+      add_product(own, target, projection, rows.rows, values, [&](int64_t index, std::span<float> row) {
+        const float norm = lora_.decomposed ? norm_of(row) : 0;
+        if (norm == 0) return;
+        const float factor = own.values(LoraTarget::magnitude(projection).name)[index] / norm;
+        for (float& value : row) value *= factor;
+      });
+    });
+  }
+
+  bool unties_output() const override {
+    return lora_.targets.back().projections.front().layer == Projection::kNoLayer;
+  }
+
+  StoredAdapter store(const HostTensors& own) const override { return store_lora(lora_, base(), own); }
+
+ private:
+  template <class Visit>
+  void for_each_projection(Visit visit) const {
+    for (const LoraTarget& target : lora_.targets) {
+      for (const Projection& projection : target.projections) visit(target, projection);
+    }
+  }
+
+  // Adds those rows of scale * B A to `values`, and calls then(index, row) with each.
+  template <class Then>
+  void add_product(const HostTensors& own, const LoraTarget& target, const Projection& projection, Range rows,
+                   std::span<float> values, Then then) const {
+    const std::span<const float> a = own.values(target.a().name);
+    const std::span<const float> b = own.values(target.b(projection).name);
+    for (int64_t index = rows.begin; index < rows.end; ++index) {
+      const std::span<float> row =
+          values.subspan((index - rows.begin) * projection.inputs, projection.inputs);
+      for (int64_t k = 0; k < target.rank; ++k) {
+        const float factor = lora_.scale(target) * b[index * target.rank + k];
+        if (factor == 0) continue;
+        std::ranges::transform(row, a.subspan(k * projection.inputs), row.begin(),
+                               [=](float sum, float term) { return sum + factor * term; });
+      }
+      then(index, row);
+    }
+  }
+
+  LoraSpec lora_;
+};
+
+}  // namespace
+
+void LoraConfig::declare(const config::Section& lora) {
+  lora.key("target_modules", targets,
+           "attention_qkv, attention_dense, mlp_fc1, mlp_fc2, attention, mlp, all, or Hugging Face's module "
+           "names.");
+  layers.declare(lora);
+  lora.choice(
+      "variant", variant, {{"nemo", Variant::Nemo}, {"canonical", Variant::Canonical}},
+      "Whether fused projections share one A, or have one each. Default: as peft has it for the model.");
+  lora.key("adapter_dim", rank, "The rank.").at_least(1).below(1 << 16);
+  lora.key("alpha", alpha, "The scale is alpha / rank. Default: the rank.").at_least(1e-9).below(1e9);
+  lora.key("adapter_dropout", dropout, "Dropout before A. Default: a restored adapter's, else 0.")
+      .at_least(0)
+      .below(1);
+  lora.key("use_rslora", rank_stabilized, "rsLoRA: make the scale alpha / sqrt(rank).");
+  lora.key("use_dora", decomposed, "DoRA: normalize each adapted row, and train its magnitude.");
+  init.declare(lora);
+}
+
+LogicalTensor LoraTarget::a() const {
+  return {projections.front().name + ".lora_A.weight", rank, projections.front().inputs};
+}
+
+LogicalTensor LoraTarget::b(const Projection& projection) const {
+  return {projection.name + ".lora_B.weight", projection.outputs(), rank};
+}
+
+LogicalTensor LoraTarget::magnitude(const Projection& projection) {
+  return {
+      .name = projection.name + ".lora_magnitude_vector", .rows = projection.outputs(), .is_vector = true};
+}
+
+double LoraSpec::divisor(int64_t rank) const {
+  return rank_stabilized ? std::sqrt(rank) : static_cast<double>(rank);
+}
+
+MethodPointer make_lora(const LoraConfig& config, const BaseModel& base) {
+  config.init.check();
+  if (config.targets.empty()) refuse("target_modules is empty");
+  LoraSpec lora{.dropout = config.dropout.value_or(0),
+                .rank_stabilized = config.rank_stabilized,
+                .decomposed = config.decomposed,
+                .init = config.init};
+  // Neighbours that agree in this share an A.
+  const auto sharing = config.variant == LoraConfig::Variant::Nemo        ? &Projection::fused
+                       : config.variant == LoraConfig::Variant::Canonical ? &Projection::name
+                                                                          : &Projection::module;
+  for (const Projection& projection : base.select(config.targets, config.layers)) {
+    if (lora.targets.empty() || lora.targets.back().projections.front().*sharing != projection.*sharing)
+      lora.targets.push_back({.rank = config.rank, .alpha = config.alpha.value_or(config.rank)});
+    lora.targets.back().projections.push_back(projection);
+  }
+  return make_lora(std::move(lora), base);
+}
+
+MethodPointer make_lora(LoraSpec lora, const BaseModel& base) {
+  return std::make_shared<Lora>(std::move(lora), base);
+}
+
+}  // namespace braid::peft

@@ -1,0 +1,38 @@
+#include "models/peft/methods/low_rank.h"
+
+namespace braid::peft {
+namespace {
+
+ParameterSpec factor_spec(const LogicalTensor& tensor, LowRankInit::Kind init) {
+  return {.segments = {{tensor.name, tensor.rows}},
+          .columns = tensor.columns,
+          .initializer = {.deviation = LowRankInit::deviation(init, tensor.rows, tensor.columns)}};
+}
+
+}  // namespace
+
+LowRank::LowRank(const LoraSpec& lora, const LoraTarget& target, const LinearShard& layer,
+                 const RankGroups& groups)
+    : scale_(lora.scale(target)),
+      dropout_(lora.dropout),
+      a_(add_parameter(layer.along_inputs(factor_spec(target.a(), lora.init.down)), groups.tensor_share())) {
+  for (const Projection& projection : target.projections) {
+    Parameter& b = add_parameter(layer.along_outputs(factor_spec(target.b(projection), lora.init.up)),
+                                 groups.tensor_share());
+    outputs_.push_back({projection, &b, Range{0, b.rows()}.shifted(layer.first_column_of(projection.name))});
+  }
+}
+
+Variable LowRank::forward(Pass& pass, const Variable& input) {
+  return ops::dropout(pass, input,
+                      ops::dropout_mask(pass, a_.name(), dropout_, a_.pieces().front().columns.begin));
+}
+
+Variable LowRank::add_to(Pass& pass, Variable output, const Variable& dropped) const {
+  const Variable thin = ops::linear(pass, dropped, {&a_});
+  for (const Output& part : outputs_)
+    output = ops::add_linear(pass, output, part.columns.begin, thin, *part.b, scale_);
+  return output;
+}
+
+}  // namespace braid::peft

@@ -1,0 +1,111 @@
+#include "models/peft/methods/prompt/new_prompts.h"
+
+#include <algorithm>
+
+#include "megatron_core/io/json.h"
+#include "megatron_core/support/text.h"
+#include "megatron_core/text/tokenizer/tokenizer.h"
+
+namespace braid::prompt {
+namespace {
+
+using config::conflict;
+using Kind = EncoderConfig::Kind;
+
+std::vector<int32_t> tokens_of(const std::string& text, const Tokenizer& tokenizer,
+                               const peft::BaseModel& base) {
+  std::vector<int32_t> ids = tokenizer.encode(text);
+  if (ids.empty()) refuse("a prompt cannot start as the text '{}', which has no tokens", text);
+  if (const int32_t most = std::ranges::max(ids); most >= base.stored.config.vocabulary_size)
+    refuse("the text '{}' has the token id {}, outside the model's vocabulary", text, most);
+  return ids;
+}
+
+EncoderConfig checked(const EncoderConfig& encoder) {
+  if (encoder.kind == Kind::Mlp && encoder.layers < 2)
+    refuse("the mlp encoder needs num_layers of at least 2");
+  return encoder;
+}
+
+// The text that a new task starts as, if it does not start at random.
+std::optional<std::string> first_text(const TasksConfig& config, size_t index) {
+  const std::vector<std::string> keys{"model.new_tasks", "model.prompt_tuning.new_prompt_init_methods",
+                                      "model.prompt_tuning.new_prompt_init_text"};
+  for (const size_t given : {config.init_methods.size(), config.init_texts.size()}) {
+    if (given != 0 && given != config.new_tasks.size())
+      conflict(keys, "these lists need one entry for each new task, in the same order");
+  }
+  std::optional<std::string> text = config.init_texts.empty() ? std::nullopt : config.init_texts[index];
+  const std::string method = config.init_methods.empty() ? "" : lowercase(config.init_methods[index]);
+  if (method == "random") return std::nullopt;
+  if (!config.init_methods.empty() && (method != "text" || !text))
+    conflict(keys, "'{}' must start as 'random', or as 'text' with some text", config.new_tasks[index]);
+  return text;
+}
+
+const TaskTemplate* template_of(const TasksConfig& config, const std::string& name) {
+  if (std::ranges::count(config.templates, name, &TaskTemplate::name) > 1)
+    conflict({"model.task_templates"}, "the task '{}' has two templates", name);
+  const auto found = std::ranges::find(config.templates, name, &TaskTemplate::name);
+  return found == config.templates.end() ? nullptr : &*found;
+}
+
+// A stored prompt was trained for its stored template, and keeps it.
+void check_restored(const PromptSpec& spec, const TasksConfig& config, Console& console) {
+  for (const std::string& name : config.existing_tasks) {
+    if (std::ranges::count(config.new_tasks, name) > 0)
+      conflict({"model.new_tasks", "model.existing_tasks"}, "the task '{}' cannot be both new and existing",
+               name);
+    reading("model.existing_tasks", [&] { spec.places.task(name); });
+  }
+  for (const Task& task : spec.places.tasks) {
+    const TaskTemplate* given = template_of(config, task.name());
+    if (given != nullptr && Task(*given, 0).settings() != task.settings())
+      console.line(
+          fmt::format("note: the template for '{}' has no effect: restore_path has its own", task.name()));
+  }
+}
+
+}  // namespace
+
+PromptSpec leading_prompt(peft::Scheme scheme, const LeadingPromptConfig& config, const Tokenizer& tokenizer,
+                          const peft::BaseModel& base) {
+  constexpr int64_t kUsualLength = 20;
+  PromptSpec spec{.scheme = scheme};
+  if (scheme == peft::Scheme::PTuning) {
+    spec.add_leading(config.encoded_tokens).encoder = checked(config.encoder);
+  } else if (config.init_text) {
+    const std::vector<int32_t> ids = tokens_of(*config.init_text, tokenizer, base);
+    spec.add_leading(config.tokens.value_or(std::ssize(ids))).first_tokens = ids;
+  } else {
+    spec.add_leading(config.tokens.value_or(kUsualLength));
+  }
+  return spec;
+}
+
+void add_new_tasks(PromptSpec& spec, const TasksConfig& config, const Tokenizer& tokenizer,
+                   const peft::BaseModel& base, Console& console) {
+  if (config.restore_path) check_restored(spec, config, console);
+  const auto restored = std::ssize(spec.prompts);
+  for (size_t index = 0; index < config.new_tasks.size(); ++index) {
+    const std::string& name = config.new_tasks[index];
+    const auto place = std::ranges::find(spec.places.tasks, name, &Task::name) - spec.places.tasks.begin();
+    if (place < restored) {
+      console.line(
+          fmt::format("note: '{}' continues from its vectors in restore_path, as a plain prompt", name));
+      spec.prompts[place].trainable = true;
+      continue;
+    }
+    const TaskTemplate* task = template_of(config, name);
+    if (task == nullptr) conflict({"model.new_tasks"}, "model.task_templates has no taskname '{}'", name);
+    Prompt& prompt = spec.add_task(*task);
+    prompt.encoder = checked(config.new_encoder());
+    if (prompt.encoder.kind != Kind::Embedding) continue;
+    if (const auto text = first_text(config, index)) prompt.first_tokens = tokens_of(*text, tokenizer, base);
+  }
+  if (spec.prompts.empty())
+    conflict({"model.new_tasks", "model.restore_path"},
+             "prompt learning needs a new task, or a restored one");
+}
+
+}  // namespace braid::prompt

@@ -1,0 +1,19 @@
+// Finished prompts in files: peft's folder for one, and braid's table for several tasks.
+#pragma once
+
+#include "models/peft/methods/prompt/prompt_method.h"
+#include "models/peft/stored_adapter.h"
+
+namespace braid::prompt {
+
+inline constexpr const char* kTableType = "BRAID_PROMPT_TABLE";
+
+// A table also gets a peft folder, under tasks/, for each task whose prompt comes before its text.
+peft::StoredAdapter store_prompts(const PromptSpec& spec, const peft::BaseModel& base,
+                                  const std::vector<std::vector<float>>& vectors);
+
+// Whatever encoder made them, they continue as plain prompts. A table's are frozen.
+PromptSpec restore_leading(peft::StoredAdapter& stored, const peft::BaseModel& base, HostTensors& own);
+PromptSpec restore_table(peft::StoredAdapter& stored, const peft::BaseModel& base, HostTensors& own);
+
+}  // namespace braid::prompt

@@ -1,0 +1,38 @@
+#include "models/peft/methods/prompt/virtual_tokens.h"
+
+#include <algorithm>
+
+#include "megatron_core/autograd/ops.h"
+
+namespace braid::prompt {
+
+VirtualTokens::VirtualTokens(std::unique_ptr<Module> inner, const std::vector<Prompt>& prompts, int64_t width,
+                             const RankGroups& groups)
+    : Wrapper(std::move(inner)), groups_(groups) {
+  for (const Prompt& prompt : prompts) {
+    Child& encoder = add_child<Encoder>(prompt.name, prompt.slots.size(), width, prompt.encoder, groups);
+    encoders_.emplace_back(prompt.slots, &encoder);
+    if (prompt.trainable) continue;
+    for (Parameter* parameter : encoder.module().parameters()) parameter->freeze();
+  }
+}
+
+// Only the batch's own prompts are computed. That is decided from all of its rows, not this rank's, so that
+// all tensor ranks agree on whether there is a backward pass.
+Variable VirtualTokens::forward(Pass& pass, const Variable& input) {
+  const std::vector<int32_t>& ids = pass.host_batch().ids;
+  const Range resident = groups_.resident_rows(std::ssize(ids));
+  require(slot_of(std::ranges::min(ids)) < encoders_.back().first.end, "a virtual token has no prompt");
+  Variable embedded = inner_(pass, input);
+  for (const auto& [slots, encoder] : encoders_) {
+    std::vector<int32_t> rows(ids.size());
+    for (size_t i = 0; i < ids.size(); ++i)
+      rows[i] = slots.contains(slot_of(ids[i])) ? slot_of(ids[i]) - static_cast<int32_t>(slots.begin) : -1;
+    if (std::ranges::max(rows) < 0) continue;
+    const Tensor indices = pass.device().upload(rows).slice_rows(resident);
+    embedded = ops::add(pass, embedded, ops::take_rows(pass, (*encoder)(pass, {}), indices));
+  }
+  return embedded;
+}
+
+}  // namespace braid::prompt

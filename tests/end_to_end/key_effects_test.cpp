@@ -1,0 +1,413 @@
+// Every config key is changed in a tiny run, and has its effect there.
+#include <filesystem>
+#include <set>
+
+#include "megatron_core/support/text.h"
+#include "tests/support/program.h"
+#include "training/config/run_config.h"
+
+namespace braid::test {
+namespace {
+
+// Where a change shows.
+enum class Effect {
+  Result,   // losses, norms, rates or trained weights
+  Plan,     // memory, traffic, reductions or the schedule
+  Order,    // of the second step's operations and transfers
+  Files,    // those that are written
+  Says,     // some text of train's, which may be a refusal
+  Reports,  // or of eval's
+};
+using enum Effect;
+
+struct Change {
+  std::string override_text;
+  Effect effect = Result;
+  std::string text;
+};
+
+// Each change is made alone, to a run with this config and these overrides.
+struct Trial {
+  std::string run;
+  std::vector<Change> changes;
+};
+
+constexpr const char* kManager = "exp_manager.";
+
+std::vector<Change> under(const std::string& section, std::vector<Change> changes) {
+  for (Change& change : changes) change.override_text.insert(0, section);
+  return changes;
+}
+
+std::vector<Trial> run_trials() {
+  const std::string saving = "exp_manager.checkpoint_callback_params.";
+  const std::string stopping = "exp_manager.early_stopping_callback_params.";
+  const std::string often = "text.yaml trainer.val_check_interval=1 ";
+  const std::string early = often + "exp_manager.create_early_stopping_callback=true ";
+  const Change monitor{"monitor=loss", Says, "must be one of"};
+  const Change mode{"mode=max", Says, "must be one of"};
+  return {
+      {"text.yaml",
+       {{"name=other", Files}, {"model.seed=1"}, {"model.data.index_mapping_dir=out/cache", Files}}},
+      {"text.yaml", under("trainer.", {{"accelerator=gpu", Says, "no GPU can be used"},
+                                       {"threads=3", Says, "3 threads"},
+                                       {"precision=bf16"},
+                                       {"max_steps=2"},
+                                       {"max_epochs=0.1"},
+                                       {"max_tokens=40"},
+                                       {"log_every_n_steps=1", Says, "step 1/3"},
+                                       {"trace_steps=[1]", Files},
+                                       {"profile=true", Says, "gemm"},
+                                       {"val_check_interval=1"},
+                                       {"limit_val_batches=1"},
+                                       {"max_time=0", Says, "stopped after step 1"},
+                                       {"gradient_clip_val=1e-6"},
+                                       {"devices=2", Plan},
+                                       {"num_nodes=2", Plan}})},
+      {"text.yaml", under(kManager, {{"name=other", Files},
+                                     {"exp_dir=out", Files},
+                                     {"explicit_log_dir=out", Files},
+                                     {"create_checkpoint_callback=false", Files},
+                                     {"resume_ignore_no_checkpoint=false", Says, "no whole checkpoint"},
+                                     {"resume_from_checkpoint=base/checkpoints/step-00000001", Says,
+                                      "resuming from base"}})},
+      {"text.yaml exp_manager.explicit_log_dir=runs/old",
+       under(kManager, {{"resume_if_exists=false", Says, "has checkpoints"}})},
+      {"text.yaml",
+       under(
+           saving,
+           {{"every_n_train_steps=1", Files}, {"async_save=true", Says, "training waited"}, monitor, mode})},
+      {often + "model.optim.lr=10", under(saving, {{"save_top_k=0", Files}, {"save_best_model=true"}})},
+      {often + stopping + "min_delta=9 " + stopping + "patience=1",
+       {{"exp_manager.create_early_stopping_callback=true"}}},
+      {early + stopping + "patience=1", under(stopping, {{"min_delta=9"}, monitor, mode})},
+      {early + stopping + "min_delta=9",
+       under(stopping, {{"patience=1"}, {"verbose=true", Says, "has not fallen"}})},
+      {early + "trainer.limit_val_batches=0", under(stopping, {{"strict=true", Says, "is strict"}})},
+      {"text.yaml trainer.limit_val_batches=1", {{"model.validation_global_batch_size=1"}}},
+      {"text.yaml trainer.max_steps=-1 trainer.max_epochs=0.19",
+       under("model.", {{"drop_last=true"}, {"validation_drop_last=true"}})},
+  };
+}
+
+std::vector<Trial> layout_trials() {
+  const std::string two = "text.yaml trainer.devices=2 ";
+  const std::string small_buckets = two + "model.optim.distributed=true model.optim.bucket_cap_mb=1e-3";
+  return {
+      {two + "model.share_embeddings_and_output_weights=false model.override_vocab_size=1000",
+       under("model.", {{"tensor_model_parallel_size=2", Plan},
+                        {"pipeline_model_parallel_size=2", Plan},
+                        {"micro_batch_size=1", Plan},
+                        {"activations_checkpoint_granularity=full", Plan},
+                        {"gradient_predivide_factor=4", Plan},
+                        {"prescale_gradients=true", Plan},
+                        {"sparse_gradients=true", Plan},
+                        {"fsdp=true", Plan},
+                        {"optim.distributed=true", Plan}})},
+      {two + "model.pipeline_model_parallel_size=2 model.num_layers=4",
+       under("model.",
+             {{"virtual_pipeline_model_parallel_size=2", Plan}, {"pipeline_schedule=zero_bubble", Plan}})},
+      {two + "model.tensor_model_parallel_size=2", {{"model.sequence_parallel=true", Plan}}},
+      {two + "model.fsdp=true", {{"model.fsdp_sharding_strategy=grad", Plan}}},
+      {small_buckets, under("model.optim.", {{"bucket_cap_mb=1", Order},
+                                             {"overlap_grad_sync=false", Order},
+                                             {"overlap_param_sync=false", Order}})},
+      {"text.yaml trainer.precision=bf16", {{"model.megatron_amp_O2=false", Plan}}},
+      {"pairs.yaml trainer.precision=bf16 model.peft.peft_scheme=lora",
+       {{"model.peft.megatron_amp_O2=true", Plan}}},
+  };
+}
+
+std::vector<Trial> model_trials() {
+  const std::string rope = "text.yaml model.position_embedding_type=rope ";
+  return {
+      {"text.yaml", under("model.", {{"encoder_seq_length=12"},
+                                     {"global_batch_size=2"},
+                                     {"num_layers=1"},
+                                     {"hidden_size=32"},
+                                     {"num_attention_heads=4"},
+                                     {"num_query_groups=1"},
+                                     {"kv_channels=4"},
+                                     {"ffn_hidden_size=9"},
+                                     {"override_vocab_size=300"},
+                                     {"max_position_embeddings=99"},
+                                     {"normalization=rmsnorm"},
+                                     {"layernorm_epsilon=0.1"},
+                                     {"qk_layernorm=true"},
+                                     {"activation=swiglu"},
+                                     {"openai_gelu=true"},
+                                     {"position_embedding_type=rope"},
+                                     {"share_embeddings_and_output_weights=false"},
+                                     {"bias=false"},
+                                     {"qkv_bias=false"},
+                                     {"mlp_bias=false"},
+                                     {"hidden_dropout=0.5"},
+                                     {"attention_dropout=0.5"},
+                                     {"ffn_dropout=0.5"},
+                                     {"init_method_std=0.1"},
+                                     {"use_scaled_init_method=false"},
+                                     {"restore_from_path=base/final"},
+                                     {"do_layer_norm_weight_decay=true"}})},
+      {rope, under("model.", {{"rotary_base=2"},
+                              {"rotary_percentage=0.5"},
+                              {"seq_len_interpolation_factor=2"},
+                              {"scale_positional_embedding=true"}})},
+      {rope + "model.scale_positional_embedding=true model.old_context_len=100",
+       under("model.",
+             {{"scale_factor=2"}, {"low_freq_factor=0.1"}, {"high_freq_factor=40"}, {"old_context_len=10"}})},
+      {"text.yaml", under("model.optim.", {{"name=sgd"},
+                                           {"lr=0.1"},
+                                           {"weight_decay=0.5"},
+                                           {"betas=[0.5,0.5]"},
+                                           {"eps=0.1"},
+                                           {"sched.name=CosineAnnealing"},
+                                           {"sched.warmup_steps=2"},
+                                           {"sched.warmup_ratio=0.7"}})},
+      {"text.yaml model.optim.name=sgd", {{"model.optim.momentum=0.9"}}},
+      {"text.yaml model.optim.sched.name=CosineAnnealing",
+       under("model.optim.sched.", {{"constant_steps=1"}, {"min_lr=1e-3"}})},
+      {"text.yaml trainer.precision=16 model.native_amp_init_scale=8",
+       under("model.", {{"native_amp_init_scale=4"}, {"native_amp_growth_interval=1"}})},
+      {"text.yaml trainer.precision=16 model.native_amp_init_scale=1e12", {{"model.hysteresis=1"}}},
+  };
+}
+
+std::vector<Trial> data_trials() {
+  const std::vector<Change> format{{"file_names=[more.jsonl]"},
+                                   {"prompt_template={output}{input}"},
+                                   {"label_key=other"},
+                                   {"max_seq_length=9"},
+                                   {"min_seq_length=12"},
+                                   {"add_bos=true"},
+                                   {"add_eos=false"}};
+  const std::vector<Change> truncation{{"truncation_field=other"}, {"truncation_method=left"}};
+  const std::string cut =
+      "pairs.yaml 'model.data.train_ds={max_seq_length: 12, prompt_template: \"{input}{other}{output}\"}'";
+  const std::string gpt2 =
+      "text.yaml 'model.tokenizer={library: megatron, vocab_file: bpe/vocab.json, merge_file: "
+      "bpe/merges.txt}'";
+  return {
+      {"text.yaml", under("model.data.", {{"data_prefix=more.jsonl"},
+                                          {"json_key=output"},
+                                          {"append_eod=false"},
+                                          {"splits_string=70,30"},
+                                          {"shuffle_documents=false"},
+                                          {"reset_attention_mask=true"},
+                                          {"reset_position_ids=true"},
+                                          {"eod_mask_loss=true"}})},
+      {"text.yaml model.tokenizer.library=bytes model.tokenizer.type=bpe",
+       {{"model.tokenizer.library=huggingface"}}},
+      {"text.yaml model.tokenizer.library=huggingface model.tokenizer.type=bytes",
+       {{"model.tokenizer.type=bpe"}}},
+      {"text.yaml model.tokenizer.library=sentencepiece",
+       {{"model.tokenizer.model=text.yaml", Says, "not a SentencePiece model"}}},
+      {gpt2, under("model.tokenizer.", {{"vocab_file=bpe/other.json"}, {"merge_file=bpe/none.txt"}})},
+      {"pairs.yaml", under("model.data.train_ds.", format)},
+      {"pairs.yaml", under("model.data.validation_ds.", format)},
+      {cut, under("model.data.train_ds.", truncation)},
+      {cut, under("model.data.validation_ds.", truncation)},
+      {"pairs.yaml", under("model.", {{"data.train_ds.shuffle=false"},
+                                      {"data.train_ds.packed_sequence=true"},
+                                      {"answer_only_loss=false"},
+                                      {"report_validation_metric=true", Reports, "exact_string_match"},
+                                      {"data.validation_ds.metric.name=exact_string_match", Reports,
+                                       "exact_string_match"}})},
+      {"pairs.yaml model.data.train_ds.file_names=[lines.jsonl,more.jsonl]",
+       {{"model.data.train_ds.concat_sampling_probabilities=[9,1]"}}},
+      {"pairs.yaml model.data.train_ds.file_names=[chat.jsonl]",
+       {{"model.data.chat_template={% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}", Says,
+         "[[b<|endoftext|>]]"}}},
+      {"pairs.yaml model.restore_from_path=taught/final model.report_validation_metric=true "
+       "model.data.validation_ds.file_names=[one.jsonl]",
+       {{"model.data.validation_ds.tokens_to_generate=1", Reports, R"("exact_string_match":0.0)"}}},
+  };
+}
+
+std::vector<Trial> tuning_trials() {
+  const auto method = [](const std::string& name) { return "pairs.yaml model.peft.peft_scheme=" + name; };
+  const std::vector<Change> narrow_path{{"adapter_dim=3"},
+                                        {"adapter_dropout=0.5"},
+                                        {"layer_selection=[1]"},
+                                        {"column_init_method=normal"},
+                                        {"row_init_method=normal"}};
+  const std::vector<Change> lstm{{"encoder_type=mlp"}, {"num_layers=1"}, {"dropout=0.5"}};
+  const std::string ptuning = method("ptuning 'model.peft.p_tuning={embedding_dim: 8, bottleneck_dim: 8}'");
+  const std::string encoded = "tasks.yaml model.virtual_prompt_style=p-tuning";
+  return {
+      {"pairs.yaml", under("model.peft.", {{"peft_scheme=ia3"}, {"restore_from_path=lora/final"}})},
+      {method("lora"), under("model.peft.lora_tuning.", narrow_path)},
+      {method("lora"), under("model.peft.lora_tuning.", {{"target_modules=[MLP.C_FC]"},
+                                                         {"variant=canonical"},
+                                                         {"alpha=1"},
+                                                         {"use_rslora=true"},
+                                                         {"use_dora=true"}})},
+      {method("adapter"), under("model.peft.adapter_tuning.", narrow_path)},
+      {method("adapter"), {{"model.peft.adapter_tuning.norm_position=post"}}},
+      {method("ia3"), {{"model.peft.ia3_tuning.layer_selection=[1]"}}},
+      {method("selective model.peft.selective_tuning.tunable_base_param_names=[wte]"),
+       {{"model.peft.selective_tuning.tunable_base_param_names=[Bias]"}}},
+      {method("prompt model.peft.prompt_tuning.virtual_tokens=2"),
+       under("model.peft.prompt_tuning.", {{"virtual_tokens=3"}, {"init_text=hi"}})},
+      {ptuning, under("model.peft.p_tuning.",
+                      {{"virtual_tokens=3"}, {"embedding_dim=4"}, {"bottleneck_dim=4"}, {"init_std=0.5"}})},
+      {ptuning + " model.peft.p_tuning.encoder_type=lstm", under("model.peft.p_tuning.", lstm)},
+      {encoded, under("model.p_tuning.", {{"encoder_hidden=3"}, {"init_std=0.5"}})},
+      {encoded + " model.p_tuning.encoder_type=lstm", under("model.p_tuning.", lstm)},
+      {"tasks.yaml", under("model.", {{"virtual_prompt_style=p-tuning"},
+                                      {"new_tasks=[a,b]", Says, "'b' has no example"},
+                                      {"restore_path=table/final"},
+                                      {"prompt_tuning.new_prompt_init_text=[hi]"}})},
+      {"tasks.yaml model.prompt_tuning.new_prompt_init_text=[hi]",
+       {{"model.prompt_tuning.new_prompt_init_methods=[random]"}}},
+      {"tasks.yaml model.restore_path=table/final", {{"model.existing_tasks=[c]", Says, "'c'"}}},
+      {"tasks.yaml model.data.max_seq_length=12",
+       under("model.task_templates.0.", {{"taskname=c", Says, "'a'"},
+                                         {"prompt_template=<|VIRTUAL_PROMPT_0|>{other}{output}"},
+                                         {"total_virtual_tokens=3"},
+                                         {"virtual_token_splits=[1]", Says, "add up to 1"},
+                                         {"truncate_field=input"},
+                                         {"answer_only_loss=true"},
+                                         {"answer_field=input", Says, "must end with the answer"}})},
+  };
+}
+
+std::string key_of(const Change& change) {
+  return change.override_text.substr(0, change.override_text.find('='));
+}
+
+class KeyEffects : public ProgramTest {
+ protected:
+  void SetUp() override {
+    for (const auto& [name, offset] : {std::pair{"lines.jsonl", 0}, {"more.jsonl", 7}}) {
+      std::string lines;
+      for (int line = 0; line < 40; ++line) {
+        const std::string text = std::string(1 + line % 9, 'a') + std::to_string(line + offset);
+        lines += Json{{"taskname", "a"},
+                      {"text", text + " ab"},
+                      {"input", text},
+                      {"other", "wxyz"},
+                      {"output", line * 31}}
+                     .dump() +
+                 "\n";
+      }
+      folder.write(name, lines);
+    }
+    folder.write("one.jsonl", R"({"input": "a", "output": "bc"})");
+    folder.write(
+        "chat.jsonl",
+        R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]})");
+    folder.write("bpe/vocab.json", R"({"a": 0, "b": 1, "aa": 2, "<|endoftext|>": 3})");
+    folder.write("bpe/other.json", R"({"a": 1, "b": 0, "aa": 2, "<|endoftext|>": 3})");
+    folder.write("bpe/merges.txt", "a a\n");
+    folder.write("bpe/none.txt", "");
+    const std::string common =
+        "trainer: {max_steps: 3, precision: 32, threads: 1}\nmodel:\n  global_batch_size: 4\n  optim: {lr: "
+        "1e-2}\n";
+    folder.write("text.yaml",
+                 common +
+                     "  num_layers: 2\n  hidden_size: 16\n  num_attention_heads: 2\n  encoder_seq_length: 8\n"
+                     "  max_position_embeddings: 32\n  data: {data_prefix: lines.jsonl}\n");
+    const std::string tuning =
+        common +
+        "  restore_from_path: base/final\n"
+        "  data: {train_ds: {file_names: [lines.jsonl]}, validation_ds: {file_names: [lines.jsonl]}}\n";
+    folder.write("pairs.yaml", tuning);
+    folder.write("tasks.yaml", tuning + R"(  new_tasks: [a]
+  task_templates:
+  - {taskname: a, prompt_template: "<|VIRTUAL_PROMPT_0|>{input} {output}", total_virtual_tokens: 2}
+  - {taskname: b, prompt_template: "<|VIRTUAL_PROMPT_0|>{output}", total_virtual_tokens: 2}
+)");
+    for (const char* run : {"base text.yaml trainer.max_steps=1",
+                            "lora pairs.yaml model.peft.peft_scheme=lora", "table tasks.yaml",
+                            "taught pairs.yaml model.data.train_ds.file_names=[one.jsonl] "
+                            "trainer.max_steps=60 trainer.val_check_interval=60"}) {
+      const std::string name = split(run, ' ').front();
+      ASSERT_TRUE(succeeds(fmt::format("train {} exp_manager.explicit_log_dir={}", run + name.size(), name)));
+    }
+  }
+
+  void expect_effects(const std::vector<Trial>& trials) const {
+    for (const auto& [run, changes] : trials) {
+      std::map<Effect, std::string> before;
+      for (const Change& change : changes) {
+        SCOPED_TRACE(run + " with " + change.override_text);
+        const Effect effect = change.effect;
+        const auto [plain, is_new] = before.try_emplace(effect);
+        if (is_new) plain->second = observe(run, effect);
+        const std::string changed = observe(run + " '" + change.override_text + "'", effect, key_of(change));
+        if (effect >= Says) {
+          EXPECT_TRUE(mentions(changed, {change.text}));
+          EXPECT_FALSE(mentions(plain->second, {change.text}));
+          continue;
+        }
+        EXPECT_TRUE(changed != plain->second);
+        if (is_new) {
+          EXPECT_TRUE(observe(run, effect) == plain->second) << "it differs with no change at all";
+        }
+      }
+    }
+  }
+
+ private:
+  std::string observe(const std::string& run, Effect effect, const std::string& key = "?") const {
+    for (const char* written : {"runs", "out"}) std::filesystem::remove_all(folder / written);
+    if (run.find("runs/old") != std::string::npos)
+      braid("train " + run + " exp_manager.resume_if_exists=true trainer.max_time=0");
+    const Outcome outcome =
+        braid(effect == Plan      ? "plan --json " + run
+              : effect == Reports ? "eval " + run
+                                  : "train " + run + (effect == Order ? " trainer.trace_steps=2" : ""));
+    EXPECT_FALSE(mentions(outcome.out + outcome.err, {key + " has no effect"}));
+    if (effect >= Says) return outcome.out + outcome.err;
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    if (effect == Plan || outcome.status != 0) return outcome.out;
+    const std::string name = run.substr(0, run.find('.'));
+    return effect == Files ? files() : effect == Order ? order_in(name) : result_of(name);
+  }
+
+  std::string files() const {
+    std::set<std::string> paths;
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(folder.path())) {
+      const std::string path = entry.path();
+      if (path.find("tfevents") == std::string::npos && !path.starts_with(folder / "cache"))
+        paths.insert(path);
+    }
+    return join({paths.begin(), paths.end()}, "\n");
+  }
+
+  std::string order_in(const std::string& name) const {
+    const Json trace = load_json(folder / ("runs/" + name + "/traces/step-00000002.json"));
+    std::string order;
+    for (const Json& event : trace.at("traceEvents")) order += event.at("name").get<std::string>() + "\n";
+    return order;
+  }
+
+  std::string result_of(const std::string& name) const {
+    std::string result = read_bytes(folder / ("runs/" + name + "/final/checksums.txt"));
+    for (const char* field : {"loss", "lr", "loss_scale", "val_loss"})
+      result += Json(metric(name, field)).dump();
+    return result;
+  }
+};
+
+TEST_F(KeyEffects, OfTheRun) { expect_effects(run_trials()); }
+TEST_F(KeyEffects, OfTheLayout) { expect_effects(layout_trials()); }
+TEST_F(KeyEffects, OfTheModelAndOptimizer) { expect_effects(model_trials()); }
+TEST_F(KeyEffects, OfTheData) { expect_effects(data_trials()); }
+TEST_F(KeyEffects, OfAdaptersAndPrompts) { expect_effects(tuning_trials()); }
+
+TEST(KeyTrials, LeaveOutNoKey) {
+  std::set<std::string> tried{"trainer.timeout_s"};  // it takes a rank that hangs, as in failures_test.cpp
+  for (const auto trials : {run_trials, layout_trials, model_trials, data_trials, tuning_trials}) {
+    for (const Trial& trial : trials()) {
+      for (const Change& change : trial.changes) tried.insert(replace_all(key_of(change), ".0.", ".N."));
+    }
+  }
+  for (const Settings settings; const config::Key& key : settings.schema.keys()) {
+    for (const config::Key& each : key.fields.empty() ? std::vector{key} : key.fields)
+      EXPECT_TRUE(tried.contains(each.path)) << each.path;
+  }
+}
+
+}  // namespace
+}  // namespace braid::test

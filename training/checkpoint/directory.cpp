@@ -1,0 +1,94 @@
+#include "training/checkpoint/directory.h"
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+
+#include "megatron_core/io/read_error.h"
+#include "megatron_core/support/text.h"
+
+namespace braid::checkpoint {
+
+std::string CheckpointDirectory::path_of(int64_t step) const {
+  return fmt::format("{}/step-{:08}", folder_, step);
+}
+
+std::vector<int64_t> CheckpointDirectory::steps() const {
+  std::vector<int64_t> steps;
+  if (!is_folder(folder_)) return steps;
+  for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder_)) {
+    const std::string name = path.filename();
+    const auto step = parse_integer(name.substr(name.find('-') + 1));
+    if (step && folder_ + "/" + name == path_of(*step)) steps.push_back(*step);
+  }
+  std::ranges::sort(steps, std::greater<>());
+  return steps;
+}
+
+std::vector<Manifest> CheckpointDirectory::list() const {
+  std::vector<Manifest> all;
+  for (const int64_t step : steps()) {
+    try {
+      if (Manifest manifest = read_manifest(path_of(step)); manifest.progress.step == step)
+        all.push_back(std::move(manifest));
+    } catch (const InputError&) {
+      continue;  // it is named when something needs it
+    }
+  }
+  return all;
+}
+
+// Those that were not validated as the newest is come last, and of equals the newer comes first.
+std::vector<int64_t> CheckpointDirectory::steps_by_merit() const {
+  std::vector<Progress> all;
+  for (const Manifest& manifest : list()) {
+    Progress& progress = all.emplace_back(manifest.progress);
+    if (progress.validation_samples != all.front().validation_samples) progress.val_loss.reset();
+  }
+  std::ranges::stable_sort(all, {},
+                           [](const Progress& progress) { return progress.val_loss.value_or(INFINITY); });
+  std::vector<int64_t> steps(all.size());
+  std::ranges::transform(all, steps.begin(), &Progress::step);
+  return steps;
+}
+
+CheckpointPointer CheckpointDirectory::open_first(const std::vector<int64_t>& steps, Damaged damaged) const {
+  for (const int64_t step : steps) {
+    const std::string path = path_of(step);
+    try {
+      auto checkpoint = std::make_shared<const Checkpoint>(path);
+      if (const int64_t own = checkpoint->manifest().progress.step; own != step)
+        refuse("it holds step {}", own);
+      return checkpoint;
+    } catch (const NewerFormat&) {
+      throw;
+    } catch (const ReadError&) {
+      throw;
+    } catch (const InputError& error) {
+      const std::string outcome =
+          damaged == Damaged::SetAside ? "set aside as " + set_aside(path, path + ".damaged") : "passed over";
+      console_.line(
+          fmt::format("warning: the checkpoint {} is damaged, and is {}: {}", path, outcome, error.what()));
+    }
+  }
+  return nullptr;
+}
+
+void CheckpointDirectory::prune(int64_t keep_best) const {
+  if (keep_best < 0) return;
+  const std::vector<int64_t> ranked = steps_by_merit();
+  for (int64_t place = keep_best; place < std::ssize(ranked); ++place) {
+    if (ranked[place] == std::ranges::max(ranked)) continue;
+    const RemoveOnExit doomed(partial_path_of(ranked[place]));
+    publish(path_of(ranked[place]), doomed.path());
+  }
+}
+
+std::string set_aside(const std::string& path, const std::string& name) {
+  std::string target = name;
+  for (int number = 2; path_exists(target); ++number) target = fmt::format("{}-{}", name, number);
+  publish(path, target);
+  return target;
+}
+
+}  // namespace braid::checkpoint

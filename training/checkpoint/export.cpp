@@ -1,0 +1,67 @@
+#include "training/checkpoint/export.h"
+
+#include <filesystem>
+
+#include "models/blocks/gpt_model.h"
+#include "models/hf/model_writer.h"
+#include "models/peft/stored_adapter.h"
+#include "training/checkpoint/saved_model.h"
+
+namespace braid {
+namespace {
+
+void write_model(SavedModel& model, const std::string& folder, std::optional<StoredType> type) {
+  const peft::Mergeable* method = nullptr;
+  const HostTensors* own = nullptr;
+  if (model.adapter) {
+    method = dynamic_cast<const peft::Mergeable*>(model.adapter->method().get());
+    own = &model.adapter->values();
+    if (method == nullptr) {
+      refuse(
+          "--merge folds LoRA, DoRA, IA3 and selective tuning into the base, and the {} method is none of "
+          "them",
+          name_of(model.adapter->method()->scheme()));
+    }
+  }
+  const SavedModel::Weights base = model.open_weights();
+  hf::StoredModel stored = model.stored_as;
+  const bool unties =
+      method != nullptr && method->unties_output() && std::exchange(stored.config.tied_output, false);
+
+  hf::ModelWriter writer(folder, stored, *model.tokenizer,
+                         type.value_or(method != nullptr ? StoredType::Float32 : base.type));
+  for (const LogicalTensor& tensor : logical_tensors(stored.config)) {
+    for_each_band(tensor, [&](const Piece& band) {
+      Piece source = band;
+      if (unties && band.name == "lm_head.weight") source.name = method->base().projections.back().weight;
+      std::vector<float> values = read_piece(*base.source, source);
+      if (method != nullptr) method->merge(*own, band, values);
+      writer.write(band, values);
+    });
+  }
+  writer.finish();
+}
+
+}  // namespace
+
+void export_model(const ExportOptions& options, Console& console) {
+  const std::string folder = options.folder.substr(0, options.folder.find_last_not_of('/') + 1);
+  if (path_exists(options.folder) && !(is_folder(folder) && std::filesystem::is_empty(folder))) {
+    refuse("{} is there already, and export overwrites nothing; name a new or empty folder", options.folder);
+  }
+  SavedModel model(options.source, options.adapter, console);
+  if (model.adapter && model.adapter->has_base_copy())
+    model.adapter->check_base_copy(*model.open_weights().source);
+  if (options.merge && !model.adapter) console.line("note: --merge has no effect: the source has no adapter");
+  if (model.adapter && !options.merge) {
+    peft::StoredAdapter stored = model.adapter->method()->store(model.adapter->values());
+    stored.chat_template = model.stored_as.chat_template;
+    peft::write_adapter(folder, stored, options.type.value_or(model.adapter_type), *model.tokenizer);
+    console.line(fmt::format("the adapter is in {}", options.folder));
+    return;
+  }
+  write_model(model, folder, options.type);
+  console.line(fmt::format("the model is in {}", options.folder));
+}
+
+}  // namespace braid

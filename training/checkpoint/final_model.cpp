@@ -1,0 +1,33 @@
+#include "training/checkpoint/final_model.h"
+
+#include "models/own_model_files.h"
+#include "models/peft/stored_adapter.h"
+
+namespace braid {
+
+FinalModel::FinalModel(const Run& run, std::string folder) : run_(run), folder_(std::move(folder)) {
+  if (run.adapter) {
+    for (const LogicalTensor& tensor : run.config.trainable_tensors()) adapter_.add(tensor);
+  } else if (run.config.own_model != nullptr) {
+    model_ = run.config.own_model_files().writer(folder_, *run.tokenizer);
+  } else {
+    model_ = std::make_unique<hf::ModelWriter>(folder_, run.stored_as, *run.tokenizer, StoredType::Float32);
+  }
+}
+
+void FinalModel::copy_from(const WeightSource& weights) {
+  for (const LogicalTensor& tensor : run_.config.trainable_tensors())
+    for_each_band(tensor, [&](const Piece& band) { sink().write(band, read_piece(weights, band)); });
+}
+
+void FinalModel::finish() {
+  if (model_) model_->finish();
+  if (!run_.adapter) return;
+  // What did not train comes from where it was read, not from a rank that may have rounded it.
+  adapter_.complete_from(run_.adapter->values());
+  peft::StoredAdapter stored = run_.adapter->method()->store(adapter_);
+  stored.chat_template = run_.stored_as.chat_template;
+  peft::write_adapter(folder_, stored, StoredType::Float32, *run_.tokenizer);
+}
+
+}  // namespace braid

@@ -1,0 +1,85 @@
+#include "training/checkpoint/saved_model.h"
+
+#include "models/hf/pretrained.h"
+#include "models/peft/stored_adapter.h"
+#include "training/setup/run_folder.h"
+
+namespace braid {
+namespace {
+
+// Null if `source` is neither a checkpoint nor a run that has yet to finish.
+checkpoint::CheckpointPointer checkpoint_of(const std::string& source, Console& console) {
+  const RunPaths run{source};
+  if (checkpoint::has_manifest(source) && path_exists(run.config()))
+    return std::make_shared<const checkpoint::Checkpoint>(source);
+  if (!path_exists(run.metrics()) || path_exists(run.final_model())) return nullptr;
+  auto newest = checkpoint::CheckpointDirectory(run.checkpoints(), console)
+                    .open_newest(checkpoint::CheckpointDirectory::Damaged::PassOver);
+  if (!newest) refuse("the run in {} has not finished, and has no checkpoint", source);
+  console.line(
+      fmt::format("note: the run has not finished, so this is its newest checkpoint, {}", newest->folder()));
+  return newest;
+}
+
+}  // namespace
+
+SavedModel::SavedModel(const std::string& source, const std::optional<std::string>& adapter_name,
+                       Console& console) {
+  const std::string final_model = RunPaths{source}.final_model();
+  const std::string name = path_exists(final_model) ? final_model : source;
+  if (const auto saved = checkpoint_of(source, console)) {
+    open_checkpoint(saved, console);
+  } else if (peft::is_adapter_folder(name)) {
+    peft::StoredAdapter stored = peft::read_adapter(name, console);
+    const std::string base = stored.base_name();
+    if (base.empty()) refuse("{} does not name its base; give the base, with --adapter {}", name, name);
+    reading("the base of " + name, [&] { open_base(base, console); });
+    put_on(std::move(stored), base, console);
+  } else {
+    open_base(name, console);
+  }
+  if (!adapter_name) return;
+  if (adapter) refuse("{} holds an adapter, so it cannot be the base of another; merge it first", name);
+  put_on(peft::read_adapter(*adapter_name, console), name, console);
+}
+
+void SavedModel::open_base(const std::string& name, Console& console) {
+  const auto base = std::make_shared<hf::Pretrained>(name, console);
+  stored_as = base->model();
+  tokenizer = base->tokenizer();
+  open_weights = [base] {
+    const auto weights = base->open_weights();
+    return Weights{weights, weights->type()};
+  };
+}
+
+// Its config says what the tensors are, and where the tokenizer and any base lie.
+void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Console& console) {
+  const Run run = prepare_model(saved->config_path(), console);
+  require_same_model(*saved, run);
+  stored_as = run.stored_as;
+  tokenizer = run.tokenizer;
+  const auto masters = std::make_shared<checkpoint::SavedState>(saved, 0);
+  open_weights = [masters] { return Weights{masters}; };
+  if (!run.adapter) return;
+
+  open_weights = [base = run.base_weights] { return Weights{base, base->type()}; };
+  HostTensors own;
+  for (const LogicalTensor& tensor : run.config.trainable_tensors())
+    masters->read({}, tensor.whole(), own.add(tensor));
+  own.complete_from(run.adapter->values());
+  const peft::Method& method = *run.adapter->method();
+  adapter.emplace(method.store(own), method.base(), console);
+}
+
+void SavedModel::put_on(peft::StoredAdapter stored, const std::string& base_name, Console& console) {
+  if (!tokenizer->parts().vocabulary) {
+    ModelFiles files(stored.path, console);
+    tokenizer = model_tokenizer(files);
+  }
+  stored_as.chat_template = stored.chat_template;
+  adapter_type = stored.type;
+  adapter.emplace(std::move(stored), peft::BaseModel(base_name, stored_as), console);
+}
+
+}  // namespace braid

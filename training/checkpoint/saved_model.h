@@ -1,0 +1,33 @@
+// A model that a command line names, with its adapter if it has one.
+#pragma once
+
+#include "training/checkpoint/checkpoint.h"
+#include "training/setup/run.h"
+
+namespace braid {
+
+class SavedModel {
+ public:
+  struct Weights {
+    std::shared_ptr<const WeightSource> source;
+    StoredType type = StoredType::Float32;  // the narrowest that holds them exactly
+  };
+
+  // `source` is a model's folder or hub name; an adapter's folder, which names its base; a checkpoint; or a
+  // run folder, for its final/ or else its newest checkpoint.
+  SavedModel(const std::string& source, const std::optional<std::string>& adapter_name, Console& console);
+
+  // Without the adapter's. They may have to be downloaded, so they wait to be asked for.
+  std::function<Weights()> open_weights;
+  hf::StoredModel stored_as;
+  TokenizerPointer tokenizer;
+  std::optional<Adapter> adapter;
+  StoredType adapter_type = StoredType::Float32;
+
+ private:
+  void open_base(const std::string& name, Console& console);
+  void open_checkpoint(const checkpoint::CheckpointPointer& saved, Console& console);
+  void put_on(peft::StoredAdapter stored, const std::string& base_name, Console& console);
+};
+
+}  // namespace braid

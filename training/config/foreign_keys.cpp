@@ -1,0 +1,222 @@
+#include "training/config/foreign_keys.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+
+#include "megatron_core/config/codec.h"
+#include "megatron_core/support/error.h"
+#include "megatron_core/support/text.h"
+
+namespace braid {
+namespace {
+
+using config::Value;
+
+// In both tables, paths are patterns with spaces between them, and may name whole sections.
+struct Unsupported {
+  const char* paths;
+  const char* off;  // the one value that is accepted
+  const char* feature;
+  const char* alternative;
+};
+
+constexpr auto kUnsupported = std::to_array<Unsupported>({
+    {"trainer.accumulate_grad_batches", "1", "a separate count of accumulation steps",
+     "raise model.global_batch_size; micro-batches are accumulated up to it"},
+    {"exp_manager.create_wandb_logger exp_manager.create_neptune_logger exp_manager.create_mlflow_logger",
+     "false", "loggers that call a service", "read metrics.jsonl or tensorboard/ in the run folder"},
+    {"exp_manager.checkpoint_callback_params.dirpath", "null", "checkpoints outside the run folder",
+     "move that folder with exp_manager.explicit_log_dir"},
+    {"exp_manager.checkpoint_callback_params.save_last", "true",
+     "runs that do not keep their latest checkpoint", "save_top_k=0 keeps it alone"},
+    {"model.restore_from_ckpt", "null", "a reader for Lightning's checkpoints",
+     "give a Hugging Face folder as model.restore_from_path"},
+    {"model.rampup_batch_size", "null", "a ramp of batch sizes",
+     "stop the run, and resume it with a larger model.global_batch_size"},
+    {"model.context_parallel_size", "1", "context parallelism",
+     "divide long sequences with model.sequence_parallel"},
+    {"model.expert_model_parallel_size", "1", "mixtures of experts", "train a dense model"},
+    {"model.num_moe_experts", "null", "mixtures of experts", "train a dense model"},
+    {"model.fp8", "false", "fp8", "use trainer.precision=bf16"},
+    {"model.fp32_residual_connection", "false", "an fp32 residual stream in 16-bit runs",
+     "set it to false; at trainer.precision=32 the stream is fp32 anyway"},
+    {"model.cpu_offloading", "false", "offloading",
+     "save memory with model.activations_checkpoint_granularity=full or model.fsdp=true"},
+    {"model.transformer_block_type", "pre_ln", "other places for a layer's norms",
+     "use pre_ln, or a model of your own"},
+    {"model.headscale", "false", "learned scales of heads", "turn them off, or use a model of your own"},
+    {"model.normalize_attention_scores", "true", "unscaled attention scores", "leave them scaled"},
+    {"model.attention_type", "multihead", "this switch",
+     "for multi-query attention, set model.num_query_groups=1"},
+    {"model.reset_lr model.reset_lr_steps", "false", "a restart of the schedule within a run",
+     "start a new run with model.restore_from_path"},
+    {"model.tokenizer.sentencepiece_legacy", "false", "NeMo's added SentencePiece tokens",
+     "use model.tokenizer.library=huggingface"},
+    {"model.nsys_profile.enabled", "false", "ranges for Nsight",
+     "use trainer.trace_steps or trainer.profile"},
+    {"model.optim.sched.reduce_on_plateau", "false", "a rate that follows the loss",
+     "use CosineAnnealing, or resume with a lower model.optim.lr"},
+    {"model.data.data_impl", "mmap", "other kinds of dataset", "give text, JSONL or a .bin/.idx prefix"},
+    {"model.data.no_seqlen_plus_one_input_tokens", "false", "windows that do not overlap by a token",
+     "leave it off"},
+    {"model.data.data_cache_generation_only", "false", "runs that only prepare data", "use braid preprocess"},
+    {"model.data.train_ds.add_sep model.data.validation_ds.add_sep", "false", "a separator token",
+     "write it into prompt_template"},
+    {"model.data.validation_ds.shuffle", "false", "shuffled validation",
+     "validate on all of it, or shuffle the file"},
+    {"model.data.validation_ds.write_predictions_to_file", "false", "files of predictions",
+     "use braid generate, or metric.name=exact_string_match with braid eval"},
+    {"model.validation_metric", "accuracy", "other metrics", "use accuracy, which counts exact matches"},
+    {"model.peft.lora_tuning.weight_tying model.peft.adapter_tuning.weight_tying", "false",
+     "adapters that layers share", "use fewer layers, with layer_selection"},
+    {"model.peft.adapter_tuning.type", "parallel_adapter", "other bottleneck adapters",
+     "parallel_adapter computes what linear_adapter does"},
+    {"model.peft.adapter_tuning.norm_type", "mixedfusedlayernorm", "other norms in adapters",
+     "mixedfusedlayernorm is LayerNorm"},
+});
+
+struct Ignored {
+  const char* reason;
+  const char* paths;
+};
+
+constexpr auto kIgnored = std::to_array<Ignored>({
+    {"Hydra and Lightning are not used",
+     "defaults hydra trainer.logger trainer.enable_checkpointing trainer.use_distributed_sampler "
+     "trainer.replace_sampler_ddp trainer.benchmark "
+     "trainer.enable_model_summary trainer.num_sanity_val_steps exp_manager.create_tensorboard_logger "
+     "exp_manager.log_step_timing "
+     "exp_manager.step_timing_kwargs exp_manager.*_logger_kwargs model.optim.sched.monitor "
+     "model.gc_interval"},
+    {"braid chooses its own kernels",
+     "model.mcore_gpt model.transformer_engine model.use_flash_attention model.use_emha model.*_fusion "
+     "model.persist_layer_norm "
+     "model.apply_query_key_layer_scaling model.onnx_safe model.use_cpu_initialization "
+     "model.apex_transformer_log_level"},
+    {"braid arranges its own stages, buffers and messages",
+     "model.pre_process model.post_process model.overlap_p2p_comm model.batch_p2p_comm model.sync_batch_comm "
+     "model.gradient_as_bucket_view "
+     "model.grad_allreduce_chunk_size_mb model.validation_param_sync_overlap model.ub_tp_comm_overlap "
+     "model.ub_tp_comm_overlap_cfg "
+     "model.nccl_communicator_config_path model.sharp model.fsdp_use_orig_params "
+     "model.optim.contiguous_*_buffer"},
+    {"the loss and gradient sums are always in fp32",
+     "model.fp16_lm_cross_entropy model.fsdp_grad_reduce_dtype model.optim.grad_sync_dtype"},
+    {"the vocabulary is never padded", "model.make_vocab_size_divisible_by"},
+    {"recompute takes every layer, one at a time",
+     "model.activations_checkpoint_method model.activations_checkpoint_num_layers "
+     "model.activations_checkpoint_layers_per_pipeline "
+     "model.num_micro_batches_with_partial_activation_checkpoints"},
+    {"the feature is off",
+     "model.fp8_* model.reduce_amax model.cpu_offloading_* model.nsys_profile model.tokenizer.delimiter "
+     "model.peft.*.position_embedding_strategy "
+     "model.data.validation_ds.output_file_path_prefix model.data.validation_ds.metric.average "
+     "model.data.validation_ds.metric.num_classes"},
+    {"braid's own timers are trainer.profile and trainer.trace_steps",
+     "model.enable_megatron_timers model.megatron_timer_kwargs"},
+    {"checkpoints have one format for all layouts, and the result is final/",
+     "s3_checkpointing exp_manager.checkpoint_callback_params.filename "
+     "exp_manager.checkpoint_callback_params.model_parallel_size "
+     "exp_manager.checkpoint_callback_params.*save_nemo* model.nemo_path model.save_nemo_* model.dist_ckpt_* "
+     "model.fsdp_sharded_checkpoint"},
+    {"data needs no loader processes and no cached order",
+     "model.data.*num_workers model.data.*memmap_workers model.data.*pin_memory model.data.mmap_bin_files "
+     "model.data.skip_warmup "
+     "model.data.num_dataset_builder_threads model.data.dataloader_type "
+     "model.data.exchange_indices_distributed model.data.*_ds.index_mapping_dir "
+     "model.data.*_ds.global_sample_mapping model.data.*_cache_data_path model.data.load_cache"},
+    {"validation gives one exact mean over its tokens, in the training's micro-batches",
+     "model.validation_micro_batch_size model.data.validation_ds.micro_batch_size "
+     "model.data.validation_ds.names "
+     "model.data.pad_samples_to_global_batch_size"},
+    {"a run neither tests nor samples; braid eval and braid generate do",
+     "trainer.limit_test_batches model.data.test_ds model.inference inference"},
+});
+
+struct Entry {
+  std::string path;
+  Value value;
+};
+
+// Moves what the patterns match, and is not null, from below `section` to `taken`.
+void take(Value& section, const std::string& path, const std::vector<std::string>& patterns,
+          std::vector<Entry>& taken) {
+  if (section.kind != Value::Kind::Map || path == "model.own") return;
+  std::vector<Value> kept;
+  for (Value& item : section.items) {
+    const std::string item_path = config::join_path(path, item.key);
+    const auto matches = [&](const std::string& pattern) {
+      return fnmatch(pattern.c_str(), item_path.c_str(), 0) == 0;
+    };
+    if (std::ranges::none_of(patterns, matches)) {
+      take(item, item_path, patterns, taken);
+      kept.push_back(std::move(item));
+    } else if (item.kind != Value::Kind::Null) {
+      taken.push_back({item_path, std::move(item)});
+    }
+  }
+  section.items = std::move(kept);
+}
+
+std::vector<Entry> take(Value& root, const char* patterns) {
+  std::vector<Entry> taken;
+  take(root, "", split(patterns, ' '), taken);
+  return taken;
+}
+
+bool is_written_as(const Value& value, std::string_view off) {
+  if (bool flag = false; config::Codec<bool>::read(value, flag)) return off == (flag ? "true" : "false");
+  if (value.kind != Value::Kind::Scalar) return off == "null" && value.items.empty();
+  const auto number = parse_number(off);
+  return number ? parse_number(value.text) == number : lowercase(trim(value.text)) == off;
+}
+
+// Any other entry of Hydra's list would bring in the settings of another file.
+void check_defaults(const Value& defaults) {
+  for (const Value& entry : defaults.kind == Value::Kind::List ? defaults.items : std::vector{defaults}) {
+    const Value& named = entry.items.empty() ? entry : entry.items.front();
+    const bool names_nothing = named.kind == Value::Kind::Null || named.text == "_self_";
+    if (names_nothing || named.key.starts_with("optional ") || named.key.starts_with("override hydra/"))
+      continue;
+    refuse("{}: defaults has '{}', and braid does not compose configs; copy that file's keys into this one",
+           entry.origin, entry.describe());
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> remove_foreign_keys(Value& root) {
+  if (const Value* defaults = root.child("defaults")) check_defaults(*defaults);
+  for (const Unsupported& unsupported : kUnsupported) {
+    for (const auto& [path, value] : take(root, unsupported.paths)) {
+      if (is_written_as(value, unsupported.off)) continue;
+      refuse("{}: {} is {}, and braid lacks {}; {}. Only {} is accepted here", value.origin, path,
+             value.describe(), unsupported.feature, unsupported.alternative, unsupported.off);
+    }
+  }
+  std::vector<std::string> notes;
+  for (const Ignored& ignored : kIgnored) {
+    std::vector<std::string> paths;
+    for (const Entry& entry : take(root, ignored.paths)) paths.push_back(entry.path);
+    if (!paths.empty())
+      notes.push_back(fmt::format("{} {} no effect: {}", join(paths, ", "),
+                                  paths.size() == 1 ? "has" : "have", ignored.reason));
+  }
+  return notes;
+}
+
+std::vector<ForeignKeys> describe_foreign_keys() {
+  std::vector<ForeignKeys> all;
+  all.reserve(kUnsupported.size() + kIgnored.size());
+  for (const Unsupported& unsupported : kUnsupported)
+    all.push_back({split(unsupported.paths, ' '),
+                   fmt::format("Only {} is accepted: braid lacks {}; {}.", unsupported.off,
+                               unsupported.feature, unsupported.alternative)});
+  for (const Ignored& ignored : kIgnored)
+    all.push_back({split(ignored.paths, ' '), fmt::format("No effect: {}.", ignored.reason)});
+  return all;
+}
+
+}  // namespace braid

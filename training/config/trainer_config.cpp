@@ -1,0 +1,157 @@
+#include "training/config/trainer_config.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "megatron_core/backend/cpu/cpu_backend.h"
+#include "megatron_core/support/text.h"
+
+namespace braid {
+namespace {
+
+using config::conflict;
+
+constexpr int64_t kDefaultGlobalBatch = 16;
+constexpr int64_t kGoodMicroBatchTokens = 2048;  // enough for GEMMs to run at full speed
+constexpr double kCountLimit = 1 << 24;
+
+// The largest that divides a data rank's samples, is not needlessly long, and leaves the pipeline well
+// filled.
+int64_t choose_micro_batch(int64_t samples, int64_t sequence_length, int stages) {
+  const int64_t least_count = stages == 1 ? 1 : 4 * stages;
+  int64_t size =
+      std::max<int64_t>(1, std::min(kGoodMicroBatchTokens / sequence_length, samples / least_count));
+  while (samples % size != 0) --size;
+  return size;
+}
+
+}  // namespace
+
+const char* name_of(RecomputeMode mode) {
+  return mode == RecomputeMode::None ? "none" : mode == RecomputeMode::Full ? "full" : "selective";
+}
+
+void TrainerConfig::declare(const config::Section& root) {
+  const config::Section trainer = root.section("trainer");
+  trainer.choice("accelerator", accelerator,
+                 {{"auto", Accelerator::Auto}, {"cpu", Accelerator::Cpu}, {"gpu", Accelerator::Gpu}},
+                 "What to compute on. auto: the GPUs, if there are any.");
+  trainer.key("threads", threads, "Threads for each rank. Default: the cores, shared among the ranks.")
+      .at_least(1)
+      .below(4097);
+  trainer.choice("precision", precision,
+                 {{"auto", Precision::Auto},
+                  {"32", Precision::Float32},
+                  {"32-true", Precision::Float32},
+                  {"32-mixed", Precision::Float32},
+                  {"bf16", Precision::BFloat16},
+                  {"bf16-mixed", Precision::BFloat16},
+                  {"16", Precision::Float16},
+                  {"16-mixed", Precision::Float16}},
+                 "Of activations and GEMM operands. auto: bf16 where the hardware has it. 16 is fp16 with "
+                 "loss scaling.");
+  trainer
+      .key("max_steps", max_steps,
+           "Updates. -1 is unset; the first limit reached wins, and with none a run is one epoch.")
+      .at_least(-1)
+      .below(1e11);
+  trainer.key("max_epochs", max_epochs, "Passes over the training data. -1 is unset.")
+      .at_least(-1)
+      .below(1e6);
+  trainer.key("max_tokens", max_tokens, "Training tokens, rounded up to a whole step. -1 is unset.")
+      .at_least(-1)
+      .below(1e17);
+  trainer
+      .key("log_every_n_steps", log_interval, "Steps between console lines. metrics.jsonl gets every step.")
+      .at_least(1);
+  trainer.key("trace_steps", traced_steps, "Steps to write a Chrome or Perfetto trace of, under traces/.")
+      .at_least(1);
+  trainer.key("profile", profile,
+              "At the end, print the time that rank 0 spent on each operation, and in waiting.");
+  trainer.key("val_check_interval", validation_interval,
+              "Steps between validations, or a fraction of an epoch. The last step is always validated.");
+  trainer.key("limit_val_batches", validation_batches,
+              "Global batches to validate on, or a fraction of them. 0: none.");
+  trainer.key("timeout_s", timeout_s, "The longest wait for another rank, in seconds.")
+      .at_least(0.001)
+      .below(1e8);
+
+  const config::Section model = root.section("model");
+  const auto count = [&](const char* name, int64_t& field, const char* help) {
+    model.key(name, field, help).at_least(1).below(kCountLimit).derived();
+  };
+  model.key("seed", seed, "Decides the initial weights, the data order and dropout.");
+  count("encoder_seq_length", sequence_length,
+        "Tokens in a sample. Default: 1024, or the model's positions if they are fewer.");
+  count("global_batch_size", global_batch_size, "Samples in a step, over all ranks. Default: 16.");
+  count("micro_batch_size", micro_batch_size,
+        "Samples in one pass on one rank. Default: up to 2048 tokens' worth.");
+  model
+      .key("validation_global_batch_size", validation_batch_size,
+           "The batch that limit_val_batches and validation_drop_last count in. Default: global_batch_size.")
+      .at_least(1)
+      .below(kCountLimit);
+  model.alias("data.validation_ds.global_batch_size", "validation_global_batch_size");
+  model.key("drop_last", drops_last_batch, "End a run that is measured in epochs before a short last batch.");
+  model.key("validation_drop_last", drops_last_validation_batch,
+            "Leave a short last batch out of each validation.");
+  model.alias("data.seq_length", "encoder_seq_length");
+  for (const std::string name : {"global_batch_size", "micro_batch_size", "drop_last"})
+    model.alias("data.train_ds." + name, name);
+  for (const char* name : {"data.validation_drop_last", "data.validation_ds.drop_last"})
+    model.alias(name, "validation_drop_last");
+  model.key(
+      "megatron_amp_O2", o2,
+      "In 16-bit modes, keep 16-bit weights beside the fp32 masters, to save casting them. Default: true.");
+  model.choice(
+      "activations_checkpoint_granularity", recompute,
+      {{"none", RecomputeMode::None}, {"selective", RecomputeMode::Selective}, {"full", RecomputeMode::Full}},
+      "What backward computes again to save memory: norm and activation outputs, or whole layers.");
+}
+
+void TrainerConfig::resolve(int data_ranks, int stages) {
+  if (max_steps == 0 || max_tokens == 0 || (max_epochs <= 0 && max_epochs != -1)) {
+    conflict({"trainer.max_steps", "trainer.max_epochs", "trainer.max_tokens"},
+             "a limit must be above 0, or -1 to unset it");
+  }
+  if (validation_interval.amount == 0) {
+    conflict({"trainer.val_check_interval"},
+             "the interval must be above 0; trainer.limit_val_batches=0 turns validation off");
+  }
+  const bool has_bf16 = gpus != nullptr || accelerator == Accelerator::Gpu || cpu_has_bf16();
+  if (precision == Precision::Auto) precision = has_bf16 ? Precision::BFloat16 : Precision::Float32;
+  if (global_batch_size == 0) global_batch_size = kDefaultGlobalBatch;
+  if (micro_batch_size == 0)
+    micro_batch_size = choose_micro_batch(ceil_div(global_batch_size, data_ranks), sequence_length, stages);
+
+  if (const int64_t round = micro_batch_size * data_ranks; global_batch_size % round != 0) {
+    conflict(
+        {"model.global_batch_size", "model.micro_batch_size", "trainer.devices"},
+        "a global batch of {} is not a multiple of {} x a micro-batch of {} = {}; the nearest that is, is {}",
+        global_batch_size, count_of(data_ranks, "data rank"), micro_batch_size, round,
+        std::max<int64_t>(1, (global_batch_size + round / 2) / round) * round);
+  }
+  if (micro_batch_size * sequence_length > std::numeric_limits<int32_t>::max() / 2) {
+    conflict({"model.micro_batch_size", "model.encoder_seq_length"},
+             "a micro-batch must hold fewer than 2^30 tokens");
+  }
+}
+
+DType TrainerConfig::compute_type() const {
+  if (precision == Precision::Float16) return DType::Float16;
+  return precision == Precision::BFloat16 ? DType::BFloat16 : DType::Float32;
+}
+
+void OutputConfig::declare(const config::Section& root) {
+  root.key("name", name, "The run's name. Default: the config file's.");
+  const config::Section manager = root.section("exp_manager");
+  manager.key("name", experiment_name, "The run's name, in preference to the top-level one.");
+  manager.key("exp_dir", parent_folder, "The folder that holds run folders. Default: runs.").names_files();
+  manager.key("explicit_log_dir", explicit_folder, "The run folder. Default: exp_dir/name.").names_files();
+}
+
+std::string OutputConfig::folder() const {
+  return explicit_folder.value_or(parent_folder.value_or("runs") + "/" + experiment_name.value_or(name));
+}
+
+}  // namespace braid

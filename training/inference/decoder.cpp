@@ -1,0 +1,35 @@
+#include "training/inference/decoder.h"
+
+#include "megatron_core/module/fixed_weights.h"
+#include "training/engine.h"
+#include "training/setup/run_ranks.h"
+
+namespace braid {
+
+void with_generator(RunConfig config, const WeightSource& weights,
+                    const std::function<void(const Generator&)>& body) {
+  config.layout = {};
+  config.trainer.threads.reset();
+  run_ranks(config, [&](const RankContext& context) {
+    const auto model = make_model(config, context.groups);
+    const FixedWeights storage(model->parameters(), weights, context.device);
+    body({*model, context.device, config.trainer.compute_type()});
+  });
+}
+
+int64_t longest_input(const hf::StoredModel& model) {
+  return std::min(model.config.longest_sequence(), model.sliding_window.value_or(INT64_MAX));
+}
+
+std::vector<float> Decoder::logits() {
+  Sample sample = Sample::of(fresh_, std::vector(fresh_.size(), kUnscored));
+  sample.labels.back() = 0;
+  for (int32_t& position : sample.positions) position += static_cast<int32_t>(seen_);
+  seen_ = length();
+  fresh_.clear();
+  const MicroBatch batch = make_micro_batch({&sample, 1}, 0, 1);
+  Pass pass(generator_.device, batch, {.dtype = generator_.type, .training = false, .cache = &cache_});
+  return generator_.device.download(generator_.model.forward(pass, {}).value);
+}
+
+}  // namespace braid

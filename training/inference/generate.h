@@ -1,0 +1,31 @@
+// Text from a model, a token at a time.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "megatron_core/io/console.h"
+#include "training/inference/sampling.h"
+
+namespace braid {
+
+struct GenerateOptions {
+  std::string model;  // a folder or a hub name
+  std::optional<std::string> adapter;
+  std::optional<std::string> prompt;
+  std::optional<std::string> task;  // of a table of prompts
+  std::map<std::string, std::string> fields;
+  bool chat = false;
+  std::optional<std::string> system;
+  int64_t max_new_tokens = 100;
+  Sampling sampling;
+  int64_t seed = 1234;
+};
+
+// Hands each new piece of the continuation to `emit`, in whole characters. It runs on one rank, in fp32.
+void generate(const GenerateOptions& options, const std::function<void(std::string_view)>& emit,
+              Console& console);
+
+}  // namespace braid

@@ -1,0 +1,74 @@
+#include "training/report/reporter.h"
+
+#include <cmath>
+
+#include "megatron_core/support/text.h"
+
+namespace braid {
+namespace {
+
+constexpr double kMemory = 0.95;  // per step
+
+// The shortest text that reads back as the same number, and that JSON readers take for a float.
+template <class Real>
+std::string real(Real value) {
+  const std::string text = fmt::format("{}", value);
+  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
+}
+
+}  // namespace
+
+Reporter::Reporter(const RunPaths& paths, const Run& run, int64_t steps_done, Console& console)
+    : metrics_(paths.metrics(), File::Mode::Append),
+      events_(paths.events(), steps_done + 1),
+      run_(run),
+      console_(console) {}
+
+void Reporter::step(const StepReport& report) {
+  const auto tokens = static_cast<double>(report.tokens);
+  const StepResult& result = report.result;
+  const std::string scaling = result.loss_scale ? fmt::format(R"(, "loss_scale": {}, "skipped": {})",
+                                                              real(*result.loss_scale), result.skipped)
+                                                : "";
+  metrics_.append(fmt::format(
+      R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "step_s": {}, "tokens_per_s": {}{}}})"
+      "\n",
+      report.step, real(result.loss), result.skipped ? "null" : real(result.gradient_norm),
+      real(report.learning_rate), report.tokens, real(static_cast<float>(report.seconds)),
+      real(static_cast<float>(tokens / report.seconds)), scaling));
+  events_.add(report.step, {{"loss", result.loss},
+                            {"lr", report.learning_rate},
+                            {"tokens", tokens},
+                            {"step_s", report.seconds},
+                            {"tokens_per_s", tokens / report.seconds}});
+  if (!result.skipped) events_.add(report.step, {{"grad_norm", result.gradient_norm}});
+  if (result.loss_scale) events_.add(report.step, {{"loss_scale", *result.loss_scale}});
+  if (result.skipped) {
+    console_.line(fmt::format("step {} is skipped: its gradients overflow at a loss scale of {}", report.step,
+                              result.loss_scale.value_or(1)));
+  }
+
+  recent_tokens_ = kMemory * recent_tokens_ + tokens;
+  recent_seconds_ = kMemory * recent_seconds_ + report.seconds;
+  recent_steps_ = kMemory * recent_steps_ + 1;
+  const int64_t steps = run_.length.steps();
+  const std::string line = fmt::format(
+      "step {:>{}}/{}  loss {:.4f}  lr {:.2e}  {} tokens/s  {} left", report.step,
+      std::to_string(steps).size(), steps, result.loss, report.learning_rate,
+      format_count(recent_tokens_ / recent_seconds_),
+      format_duration(static_cast<double>(steps - report.step) * recent_seconds_ / recent_steps_));
+  if (report.step % run_.config.trainer.log_interval == 0 || report.step == steps) {
+    console_.line(line);
+  } else {
+    console_.progress(line);
+  }
+}
+
+void Reporter::validation(int64_t step, double loss) {
+  metrics_.append(fmt::format("{{\"step\": {}, \"val_loss\": {}}}\n", step, real(loss)));
+  events_.add(step, {{"val_loss", loss}});
+  console_.line(
+      fmt::format("validation at step {}: loss {:.4f}, perplexity {:.2f}", step, loss, std::exp(loss)));
+}
+
+}  // namespace braid

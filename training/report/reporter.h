@@ -1,0 +1,37 @@
+// A run's progress, on the console, in metrics.jsonl and for TensorBoard.
+#pragma once
+
+#include "training/engine.h"
+#include "training/report/event_file.h"
+#include "training/setup/run_folder.h"
+
+namespace braid {
+
+struct StepReport {
+  int64_t step = 0;
+  StepResult result;
+  double learning_rate = 0;
+  int64_t tokens = 0;
+  double seconds = 0;
+};
+
+class Reporter {
+ public:
+  Reporter(const RunPaths& paths, const Run& run, int64_t steps_done, Console& console);
+
+  void step(const StepReport& report);
+  void validation(int64_t step, double loss);
+  // Before a checkpoint, so that no power cut leaves one without its metrics.
+  void sync() const { metrics_.sync(); }
+
+ private:
+  File metrics_;
+  EventFile events_;
+  const Run& run_;
+  Console& console_;
+  double recent_tokens_ = 0;  // these three decay together, and their ratios give the recent speed
+  double recent_seconds_ = 0;
+  double recent_steps_ = 0;
+};
+
+}  // namespace braid

@@ -1,0 +1,18 @@
+// What the processes of a launcher's job must have in common, checked before they start to work together.
+#pragma once
+
+#include "training/checkpoint/manifest.h"
+#include "training/setup/run.h"
+
+namespace braid {
+
+// Gives trainer.devices its default, and refuses a number of ranks that the job does not have.
+void fit_to_job(Settings& settings, const Job& job);
+
+// Each of these refuses, on a process that differs from the leader, and none returns before all have passed.
+void require_same_config(const Run& run);
+void require_same_inputs(const Job& job, const checkpoint::Fingerprints& fingerprints);
+void require_same_inputs(const Run& run);  // for a command that needs no fingerprints otherwise
+void require_shared_folder(const Job& job, const std::string& folder);
+
+}  // namespace braid

@@ -1,0 +1,116 @@
+#include "training/setup/run_folder.h"
+
+#include <filesystem>
+
+#include "megatron_core/io/checksums.h"
+#include "training/report/metrics_file.h"
+
+namespace braid {
+
+using checkpoint::kUseAnotherFolder;
+
+RunFolder::RunFolder(const Run& run, Console& console)
+    : run_(run),
+      console_(console),
+      paths_{run.config.output.folder()},
+      directory_(paths_.checkpoints(), console) {
+  make_folders(paths_.folder);
+  lock_ = std::make_unique<File>(paths_.folder, File::Mode::Read);
+  if (!lock_->try_lock()) refuse("another run is writing to {}. {}", paths_.folder, kUseAnotherFolder);
+  // Every run has its metrics before its config, so a lone config.yaml is someone's own.
+  if (path_exists(paths_.config()) && !path_exists(paths_.metrics()) && !path_exists(paths_.final_model()) &&
+      directory_.is_empty()) {
+    refuse("{} was not written by a run, and would be overwritten. {}", paths_.config(), kUseAnotherFolder);
+  }
+  remove_leftovers();
+}
+
+bool RunFolder::is_finished(const checkpoint::Fingerprints& fingerprints) const {
+  if (!path_exists(paths_.final_model())) return false;
+  if (!path_exists(paths_.config()))
+    refuse("{} is there already, from something else. {}", paths_.final_model(), kUseAnotherFolder);
+  const std::vector<checkpoint::Manifest> saved = directory_.list();
+  const auto newest = saved.empty() ? std::nullopt : std::optional(saved.front());
+  const std::string changes = changes_since(paths_.config(), newest, run_, fingerprints);
+  if (changes.empty()) {
+    require_whole_result();
+    return true;
+  }
+  if (newest && length_from(newest->progress).steps() > last_reported_step(paths_.metrics()) &&
+      !newest->progress.stops_early(run_.config.stopping)) {
+    return false;
+  }
+  refuse("{} holds a finished run with other settings. {}.{}", paths_.folder, kUseAnotherFolder, changes);
+}
+
+void RunFolder::require_whole_result() const {
+  try {
+    for (const char* name : {"/model.safetensors", "/adapter_model.safetensors"})
+      check_weights(paths_.final_model() + name);
+  } catch (const InputError& error) {
+    refuse("{}. Or move {} away, and this command writes it again", error.what(), paths_.final_model());
+  }
+}
+
+RunLength RunFolder::length_from(const checkpoint::Progress& progress) const {
+  return {run_.config.trainer, run_.data, progress.step, progress.samples};
+}
+
+checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& fingerprints) const {
+  const CheckpointConfig& config = run_.config.checkpoints;
+  const bool had_checkpoints = !directory_.is_empty();
+  if (!config.resume && had_checkpoints)
+    refuse("{} has checkpoints, and exp_manager.resume_if_exists is false. {}", paths_.folder,
+           kUseAnotherFolder);
+  auto newest = directory_.open_newest(checkpoint::CheckpointDirectory::Damaged::SetAside);
+  const bool has_result = path_exists(paths_.final_model());
+  if (config.resume_from && newest)
+    console_.line(
+        "note: resume_from_checkpoint has no effect: the run folder has its own; to go back, use a new name");
+  if (const auto& other = config.resume_from; other && !newest && !has_result) {
+    if (!checkpoint::has_manifest(*other))
+      refuse(
+          "resume_from_checkpoint is {}, and must be a checkpoint of braid's, such as "
+          "runs/NAME/checkpoints/step-00000500",
+          *other);
+    newest = std::make_shared<const checkpoint::Checkpoint>(*other);
+  }
+  if (newest) {
+    require_resumable(*newest, run_, fingerprints, console_);
+    if (length_from(newest->manifest().progress).is_exceeded())
+      refuse(
+          "{} is past trainer.max_steps, max_epochs or max_tokens; trainer.max_steps={} ends the run there. "
+          "To start again: {}",
+          newest->folder(), newest->manifest().progress.step, kUseAnotherFolder);
+  } else if (has_result || (config.resume && !config.may_start_afresh)) {
+    refuse("{} has no whole checkpoint to go on from", paths_.folder);
+  } else if (had_checkpoints && path_exists(paths_.metrics())) {
+    write_file(paths_.metrics() + ".damaged", MappedFile(paths_.metrics()).bytes());
+    console_.line("warning: no whole checkpoint is left, so the run starts again");
+  }
+  // A final/ always means that the config beside it has been run to its end, so it goes before that changes.
+  if (has_result) {
+    const std::string name =
+        fmt::format("{}-step-{:08}", paths_.final_model(), last_reported_step(paths_.metrics()));
+    console_.line("the earlier result is kept as " + checkpoint::set_aside(paths_.final_model(), name));
+  }
+  drop_steps_after(paths_.metrics(), newest ? newest->manifest().progress.step : 0);
+  write_file(paths_.config(), run_.resolved_yaml);
+  return newest;
+}
+
+void RunFolder::remove_leftovers() const {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  for (const std::string& folder : {paths_.folder, paths_.checkpoints()}) {
+    for (const fs::path& path : std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
+      const std::string name = path.filename();
+      const std::string stem = name.substr(0, name.find(".partial-"));
+      const bool is_ours = stem == "final" || stem == "launch" || stem == "config.yaml" ||
+                           stem == "metrics.jsonl" || stem.starts_with("step-");
+      if (stem != name && is_ours) fs::remove_all(path, ignored);
+    }
+  }
+}
+
+}  // namespace braid

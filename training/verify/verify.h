@@ -1,0 +1,21 @@
+// Checks braid's promise for one config: its layout computes what one rank computes.
+#pragma once
+
+#include "training/engine.h"
+#include "training/setup/run.h"
+#include "training/setup/run_ranks.h"
+
+namespace braid {
+
+struct VerifyOptions {
+  int64_t steps = 3;
+  std::function<std::unique_ptr<Module>(const RunConfig&, const RankGroups&)> model = make_model;
+  bool against_cpu = false;  // the one rank, also if the layout is on GPUs
+  RankHooks hooks;           // for the layout's ranks; the single rank runs plain
+};
+
+// Trains a few steps in the layout, and repeats each on one rank from the same weights. Compares the initial
+// weights bit for bit, and then each step's loss, raw gradients and norm. Throws at the first that differs.
+void verify(const Run& run, const VerifyOptions& options, Console& console);
+
+}  // namespace braid
