@@ -1,3 +1,4 @@
+#include "megatron_core/autograd/key_value_cache.h"
 #include "megatron_core/autograd/ops.h"
 
 namespace braid::ops {
@@ -22,10 +23,13 @@ Variable rotate(Pass& pass, const Variable& packed, HeadLayout heads, const Tens
 
 Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const kernel::DropoutMask& dropout) {
   const int64_t rows = packed.value.rows();
+  const int64_t key_width = heads.keys().size();
+  Tensor keys_and_values = packed.value.slice_columns({heads.keys().begin, heads.values().end});
+  if (pass.options().is_generating()) keys_and_values = pass.options().cache->extend(pass, keys_and_values);
   const kernel::Attention forward{
       .query = packed.value.slice_columns(heads.queries()),
-      .key = packed.value.slice_columns(heads.keys()),
-      .value = packed.value.slice_columns(heads.values()),
+      .key = keys_and_values.slice_columns({0, key_width}),
+      .value = keys_and_values.slice_columns({key_width, 2 * key_width}),
       .segment_offsets = pass.host_batch().segment_offsets,
       .head_size = heads.head_size,
       .dropout = dropout,

@@ -1,16 +1,17 @@
 // The keys and values of one growing sequence, so that generating a token costs one token's work.
 #pragma once
 
-#include <map>
+#include <vector>
 
-#include "megatron_core/autograd/ops.h"
+#include "megatron_core/autograd/pass.h"
 
 namespace braid {
 
 class KeyValueCache {
  public:
-  // ops::attention for new rows that continue what this layer has seen so far. It has no backward pass.
-  Variable attend(Pass& pass, const std::string& layer, const Variable& packed, ops::HeadLayout heads);
+  // Appends a layer's new keys and values, [new tokens, keys | values], and returns those of all tokens so
+  // far. Layers are told apart by the order in which they call, which must be the same in every pass.
+  Tensor extend(Pass& pass, const Tensor& fresh);
 
  private:
   struct Entry {
@@ -18,7 +19,7 @@ class KeyValueCache {
     int64_t rows = 0;
   };
 
-  std::map<std::string, Entry> layers_;
+  std::vector<Entry> layers_;
 };
 
 }  // namespace braid

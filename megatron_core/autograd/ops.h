@@ -86,6 +86,7 @@ Variable norm_heads(Pass& pass, const Variable& packed, HeadLayout heads, const 
                     const NormWeights& key);
 // RoPE on the queries and keys, with a table as kernel::Rotate describes it.
 Variable rotate(Pass& pass, const Variable& packed, HeadLayout heads, const Tensor& table);
+// Causal attention within each segment. During generation, the queries also see the cached keys and values.
 Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const kernel::DropoutMask& dropout);
 
 }  // namespace braid::ops

@@ -19,8 +19,11 @@ struct PassOptions {
   RandomKey dropout_key;  // the step's
   float loss_seed = 1;    // the gradient of each scored token's loss
   int chunk = 0;          // which of an interleaved stage's runs of layers to go through
-  // Set when generating. A model then gives the scored rows' logits in place of a loss.
+  // Set only when generating, with `training` false. ops::attention and OutputLoss look at it, so a model
+  // need not.
   KeyValueCache* cache = nullptr;
+
+  bool is_generating() const { return cache != nullptr; }
 };
 
 // A MicroBatch's arrays in the backend's memory.

@@ -16,29 +16,12 @@ class Backend : public SystemMemory {
   // Waits for all earlier work.
   virtual void synchronize() = 0;
 
-  virtual void run(const kernel::Fill&) = 0;
-  virtual void run(const kernel::Copy&) = 0;
-  virtual void run(const kernel::Add&) = 0;
-  virtual void run(const kernel::Multiply&) = 0;
-  virtual void run(const kernel::InverseRoot&) = 0;
-  virtual void run(const kernel::Gemm&) = 0;
-  virtual void run(const kernel::SumRows&) = 0;
-  virtual void run(const kernel::RowSquares&) = 0;
-  virtual void run(const kernel::GatherRows&) = 0;
-  virtual void run(const kernel::ScatterRows&) = 0;
-  virtual void run(const kernel::Norm&) = 0;
-  virtual void run(const kernel::NormBackward&) = 0;
-  virtual void run(const kernel::Activation&) = 0;
-  virtual void run(const kernel::ActivationBackward&) = 0;
-  virtual void run(const kernel::Rotate&) = 0;
-  virtual void run(const kernel::Dropout&) = 0;
-  virtual void run(const kernel::Attention&) = 0;
-  virtual void run(const kernel::AttentionBackward&) = 0;
-  virtual void run(const kernel::LogitStatistics&) = 0;
-  virtual void run(const kernel::CrossEntropy&) = 0;
-  virtual void run(const kernel::SumOfSquares&) = 0;
-  virtual void run(const kernel::AdamW&) = 0;
-  virtual void run(const kernel::Sgd&) = 0;
+  template <class Op>
+  void run(const Op& op) {
+    submit(&op);
+  }
+  // The arguments are valid only during the call.
+  virtual void submit(kernel::Operation operation) = 0;
 };
 
 }  // namespace braid

@@ -1,7 +1,9 @@
-// The arguments of every backend operation. Floating operands are fp32, bf16 or fp16 unless a comment says
-// fp32, and arithmetic is always fp32. Matrices may be column slices. "+=" marks an output that is added to.
+// Every backend operation: its arguments, its name and its cost. BRAID_OPERATIONS, at the end, lists them.
+// Floating operands are fp32, bf16 or fp16 unless a comment says fp32, and arithmetic is always fp32.
+// Matrices may be column slices. "+=" marks an output that is added to.
 #pragma once
 
+#include <variant>
 #include <vector>
 
 #include "megatron_core/tensor/random.h"
@@ -16,10 +18,20 @@ enum class ActivationKind { Gelu, GeluTanh, Silu, Relu, Sigmoid, Tanh };
 
 namespace braid::kernel {
 
+// What an operation costs. `braid plan` adds up the matrix FLOPs, and the benchmarks divide all three by the
+// time.
+struct Work {
+  double matrix_flops = 0;
+  double vector_flops = 0;  // nominal: a root or an exponential counts as one
+  double bytes = 0;         // of the operands, each time that one is read or written
+};
+
 struct Fill {
   static constexpr const char* kName = "fill";
   Tensor out;
   float value = 0;
+
+  Work work() const;
 };
 
 // out = scale * in, converted to the type of `out`, which may be `in`.
@@ -27,6 +39,8 @@ struct Copy {
   static constexpr const char* kName = "copy";
   Tensor in, out;
   float scale = 1;
+
+  Work work() const;
 };
 
 // out = a + b_factor * b. `out` may be either input. If `b` has one row, that row serves for all.
@@ -34,18 +48,24 @@ struct Add {
   static constexpr const char* kName = "add";
   Tensor a, b, out;
   float b_factor = 1;
+
+  Work work() const;
 };
 
 // out = a * b, element by element. `out` may be either input. If `b` has one row, that row serves for all.
 struct Multiply {
   static constexpr const char* kName = "multiply";
   Tensor a, b, out;
+
+  Work work() const;
 };
 
 // values = 1 / sqrt(values), or 0 where that would be infinite.
 struct InverseRoot {
   static constexpr const char* kName = "inverse root";
   Tensor values;  // fp32, contiguous
+
+  Work work() const;
 };
 
 // out (+)= scale * a b + bias, for a [m, k] and b [k, n] after their transposes. `out` has their type or is
@@ -58,6 +78,8 @@ struct Gemm {
   bool transpose_b = false;
   bool accumulate = false;
   float scale = 1;
+
+  Work work() const;
 };
 
 // sum += the rows of `in`.
@@ -66,6 +88,8 @@ struct SumRows {
   Tensor in;
   Tensor sum;    // fp32 [columns]
   Tensor times;  // optional: `in` is first multiplied by this, element by element
+
+  Work work() const;
 };
 
 // Each row's sum of squares.
@@ -73,6 +97,8 @@ struct RowSquares {
   static constexpr const char* kName = "row squares";
   Tensor in;    // fp32
   Tensor sums;  // fp32 [rows]
+
+  Work work() const;
 };
 
 // out[i] = table[indices[i] - first_index], or zeros where the table has no such row.
@@ -80,6 +106,8 @@ struct GatherRows {
   static constexpr const char* kName = "gather rows";
   Tensor table, indices, out;
   int64_t first_index = 0;
+
+  Work work() const;
 };
 
 // table[indices[i] - first_index] += rows[i], in the order of i, where the table has such a row.
@@ -87,6 +115,8 @@ struct ScatterRows {
   static constexpr const char* kName = "scatter rows";
   Tensor rows, indices, table;
   int64_t first_index = 0;
+
+  Work work() const;
 };
 
 // Normalizes each run of weight.size() columns: a whole row, or each attention head in it.
@@ -100,6 +130,8 @@ struct Norm {
   Tensor bias;  // optional
   Tensor out;
   Tensor statistics;  // fp32 [rows, 2 * runs]: each run's mean and inverse deviation
+
+  Work work() const;
 };
 
 struct NormBackward {
@@ -109,6 +141,8 @@ struct NormBackward {
   Tensor addend;                          // optional: a gradient that reached `in` by another path
   Tensor in_gradient;                     // optional
   Tensor weight_gradient, bias_gradient;  // optional, fp32, +=
+
+  Work work() const;
 };
 
 // out = f(in); or, when `in` is [gate | up] and twice as wide as `out`, f(gate) * up.
@@ -116,12 +150,16 @@ struct Activation {
   static constexpr const char* kName = "activation";
   ActivationKind kind = ActivationKind::Gelu;
   Tensor in, out;
+
+  Work work() const;
 };
 
 struct ActivationBackward {
   static constexpr const char* kName = "activation backward";
   ActivationKind kind = ActivationKind::Gelu;
   Tensor in, out_gradient, in_gradient;
+
+  Work work() const;
 };
 
 // RoPE on the first `heads` heads of each row. Feature i pairs with feature i + width / 2; the rest is
@@ -134,6 +172,8 @@ struct Rotate {
   int64_t heads = 0;
   int64_t head_size = 0;
   bool inverse = false;  // the rotation's own backward
+
+  Work work() const;
 };
 
 // Which elements a dropout site drops. See fill_dropout_mask.
@@ -149,6 +189,8 @@ struct Dropout {
   static constexpr const char* kName = "dropout";
   Tensor in, out;
   DropoutMask mask;
+
+  Work work() const;
 };
 
 // Causal attention within each segment of rows. Consecutive query heads share a key and value head. For a
@@ -163,6 +205,8 @@ struct Attention {
   Tensor log_sum_exp;  // fp32 [rows, query heads], for the backward pass, in any order
 
   float scale() const;  // of the scores
+
+  Work work() const;
 };
 
 struct AttentionBackward {
@@ -170,6 +214,8 @@ struct AttentionBackward {
   Attention forward;
   Tensor out_gradient;
   Tensor query_gradient, key_gradient, value_gradient;
+
+  Work work() const;
 };
 
 // A run of the vocabulary's logits, and each row's label.
@@ -186,6 +232,8 @@ struct LogitStatistics {
   static constexpr int64_t kColumns = 3;
   LogitShard shard;
   Tensor statistics;  // fp32 [rows, kColumns]
+
+  Work work() const;
 };
 
 // loss += the rows' cross-entropy, and gradient = gradient_scale * (softmax - one-hot) over this shard.
@@ -196,12 +244,16 @@ struct CrossEntropy {
   Tensor loss;        // fp32 [1]
   Tensor gradient;    // optional; may be the logits
   float gradient_scale = 1;
+
+  Work work() const;
 };
 
 struct SumOfSquares {
   static constexpr const char* kName = "sum of squares";
   Tensor in;   // fp32, contiguous
   Tensor sum;  // fp32 [1], +=
+
+  Work work() const;
 };
 
 // What the update rules share. The gradient counts times min(1, max_norm / (norm + 1e-6)), which is worked
@@ -227,6 +279,8 @@ struct AdamW {
   // The rate, and a factor on the second moment's root, that make up for the moments' start at zero.
   float step_size() const;
   float second_correction() const;
+
+  Work work() const;
 };
 
 // As in PyTorch, the decay joins the gradient before the momentum does.
@@ -235,6 +289,53 @@ struct Sgd {
   Update update;
   Tensor velocity;  // fp32, optional
   float momentum = 0;
+
+  Work work() const;
 };
 
+// The one list of operations. Backends and their kernels' declarations are derived from it.
+// clang-format off
+#define BRAID_OPERATIONS(EACH) \
+  EACH(Fill) \
+  EACH(Copy) \
+  EACH(Add) \
+  EACH(Multiply) \
+  EACH(InverseRoot) \
+  EACH(Gemm) \
+  EACH(SumRows) \
+  EACH(RowSquares) \
+  EACH(GatherRows) \
+  EACH(ScatterRows) \
+  EACH(Norm) \
+  EACH(NormBackward) \
+  EACH(Activation) \
+  EACH(ActivationBackward) \
+  EACH(Rotate) \
+  EACH(Dropout) \
+  EACH(Attention) \
+  EACH(AttentionBackward) \
+  EACH(LogitStatistics) \
+  EACH(CrossEntropy) \
+  EACH(SumOfSquares) \
+  EACH(AdamW) \
+  EACH(Sgd)
+// clang-format on
+
+template <class Unused, class... Operations>
+using PointerToOneOf = std::variant<const Operations*...>;
+#define BRAID_AFTER_COMMA(Name) , Name
+using Operation = PointerToOneOf<void BRAID_OPERATIONS(BRAID_AFTER_COMMA)>;
+#undef BRAID_AFTER_COMMA
+
+inline const char* operation_name(Operation operation) {
+  return std::visit([](const auto* op) { return op->kName; }, operation);
+}
+inline Work work_of(Operation operation) {
+  return std::visit([](const auto* op) { return op->work(); }, operation);
+}
+
 }  // namespace braid::kernel
+
+namespace braid {
+namespace op = kernel;  // the name under which programs written for braid 0.1 know it
+}  // namespace braid

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "megatron_core/autograd/key_value_cache.h"
 #include "parallel/layers/dropout.h"
 #include "parallel/layers/linear.h"
 
@@ -49,9 +48,7 @@ class SelfAttention final : public Module {
     if (config.qk_norm) qkv = ops::norm_heads(pass, qkv, heads, query_norm_->weights(), key_norm_->weights());
     if (config.positions == PositionKind::Rotary)
       qkv = ops::rotate(pass, qkv, heads, parts_.rotary.covering(pass));
-    KeyValueCache* cache = pass.options().cache;
-    return (*output_)(pass, cache != nullptr ? cache->attend(pass, name_, qkv, heads)
-                                             : ops::attention(pass, qkv, heads, dropout));
+    return (*output_)(pass, ops::attention(pass, qkv, heads, dropout));
   }
 
  private:

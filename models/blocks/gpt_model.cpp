@@ -53,8 +53,7 @@ class Head final : public Module {
   }
 
   Variable forward(Pass& pass, const Variable& input) override {
-    const Variable hidden = norm_.forward(pass, input);
-    return pass.options().cache != nullptr ? output_->logits(pass, hidden) : output_->forward(pass, hidden);
+    return output_->forward(pass, norm_.forward(pass, input));
   }
 
  private:

@@ -40,6 +40,7 @@ OutputLoss::OutputLoss(const std::string& name, Parameter& weight, const RankGro
 
 // Each block is a pass of its own through the projection, which may have an adapter around it.
 Variable OutputLoss::forward(Pass& pass, const Variable& input) {
+  if (pass.options().is_generating()) return logits(pass, input);
   const std::vector<int32_t>& labels = pass.host_batch().labels;
   require(std::ranges::all_of(labels, [&](int32_t label) { return 0 <= label && label < vocabulary_size_; }),
           "a label lies outside the vocabulary of {}", vocabulary_size_);

@@ -1,10 +1,10 @@
 // The CUDA backend's own sources, on the stand-in for a GPU.
 #include <algorithm>
 
+#include "megatron_core/backend/cases/compare.h"
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/backend/cuda/blocked_attention.h"
 #include "megatron_core/backend/cuda/cuda_backend.h"
-#include "megatron_core/backend/op_checks.h"
 #include "tests/gpu/stand_in/stand_in.h"
 #include "tests/support/helpers.h"
 

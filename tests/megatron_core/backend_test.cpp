@@ -3,7 +3,10 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <set>
 
+#include "megatron_core/backend/cases/cases.h"
+#include "megatron_core/backend/cases/compare.h"
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "tests/support/deferred_backend.h"
 #include "tests/support/helpers.h"
@@ -324,8 +327,38 @@ TEST_P(CpuKernels, UpdatesMatchTheirFormulas) {
   EXPECT_EQ(device.download(adam_op.update.master), before);
 }
 
+TEST_P(CpuKernels, AgreeWithThePlainestInstructionSetOnEveryCase) {
+  Device plainest(
+      make_cpu_backend({.instruction_set = cpu_instruction_sets().back(), .gemm = GemmChoice::Own}));
+  for (const OpCheck& check : check_operations(device, plainest))
+    EXPECT_LE(check.error, check.allowed) << check.name;
+}
+
 INSTANTIATE_TEST_SUITE_P(Every, CpuKernels, testing::ValuesIn(cpu_instruction_sets()),
                          [](const auto& instance) { return instance.param; });
+
+TEST(Operations, EachHasATimedCaseAndACost) {
+  std::set<size_t> seen;
+  Device device(make_cpu_backend());
+  for (const OperationCase& one : operation_cases()) {
+    Operands operands(device, kFloat, one.aligned, Operands::Kind::Aligned, [&](kernel::Operation operation) {
+      if (!one.timed.empty()) seen.insert(operation.index());
+      EXPECT_GT(kernel::work_of(operation).bytes, 0) << kernel::operation_name(operation);
+    });
+    one.run(operands);
+  }
+  EXPECT_EQ(seen.size(), std::variant_size_v<kernel::Operation>);
+}
+
+TEST(Operations, CountTheFlopsOfTheirProducts) {
+  Device device(make_cpu_backend());
+  const auto matrix = [&](int64_t rows, int64_t columns) { return device.empty(kFloat, rows, columns); };
+  const kernel::Gemm gemm{.a = matrix(5, 3), .b = matrix(5, 7), .out = matrix(3, 7), .transpose_a = true};
+  EXPECT_EQ(gemm.work().matrix_flops, 2 * 3 * 5 * 7);
+  // Three queries see 5, 6 and 7 keys, in two products over 8 features.
+  const kernel::Attention attention{.query = matrix(3, 8), .key = matrix(7, 8), .segment_offsets = {0, 3}};
+  EXPECT_EQ(attention.work().matrix_flops, 2 * 2 * (5 + 6 + 7) * 8);
+}
 
 TEST(DeferredBackendDeathTest, HidesItsMemoryFromTheHost) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");

@@ -7,12 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include "megatron_core/backend/uniform_backend.h"
-
 namespace braid::test {
 namespace {
 
-class DeferredBackend final : public UniformBackend<DeferredBackend> {
+class DeferredBackend final : public Backend {
  public:
   DeferredBackend(std::unique_ptr<Backend> inner, std::function<void(const kernel::Gemm&)> watch)
       : inner_(std::move(inner)), watch_(std::move(watch)) {}
@@ -44,12 +42,11 @@ class DeferredBackend final : public UniformBackend<DeferredBackend> {
     protect(PROT_NONE);
   }
 
-  template <class Operation>
-  void submit(const Operation& op) {
-    if constexpr (std::is_same_v<Operation, kernel::Gemm>) {
-      if (watch_) watch_(op);
-    }
-    queue_.emplace_back([this, op] { inner_->run(op); });
+  void submit(kernel::Operation operation) override {
+    if (const auto* gemm = std::get_if<const kernel::Gemm*>(&operation); gemm != nullptr && watch_)
+      watch_(**gemm);
+    std::visit([this](const auto* op) { queue_.emplace_back([this, copy = *op] { inner_->run(copy); }); },
+               operation);
   }
 
  private:

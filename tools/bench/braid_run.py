@@ -86,7 +86,7 @@ def planned(command: list[str]) -> dict[str, float]:
 
 def gemm_rate(program: str, precision: str) -> float:
     """FLOP/s of a linear layer's three products, through the faster of oneDNN and braid's kernel."""
-    cases = f"gemm/{'fp32' if precision == '32' else precision}/.*/tokens:2048/in:768/"
+    cases = f"linear/{'fp32' if precision == '32' else precision}/.*/2048x3072x768/"
     kernels = Path(program).parent / "tools/kernel_benchmarks"
     options = [f"--benchmark_filter={cases}", "--benchmark_format=json"]
     rates: dict[str, list[float]] = {}

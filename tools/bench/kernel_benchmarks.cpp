@@ -1,9 +1,11 @@
-// Google Benchmark cases for the CPU's kernels and the thread transport's collectives, on GPT-2 124M's
-// shapes.
+// Times each operation of the backend's cases on the CPU, and the thread transport's collectives.
+// A name is CASE/TYPE/GEMM/ROWSxWIDTHxDEPTH/NUMBER:OPERATION, where GEMM is `library` or `own`.
 #include <benchmark/benchmark.h>
+#include <fmt/format.h>
 
 #include <array>
 
+#include "megatron_core/backend/cases/cases.h"
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/backend/device.h"
 #include "parallel/comm/threads/thread_transport.h"
@@ -11,105 +13,37 @@
 namespace braid {
 namespace {
 
-constexpr int64_t kTokens = 2048;
-constexpr int64_t kWidth = 768;
-constexpr int64_t kHeadSize = 64;
-
-struct Bench {
-  Bench(benchmark::State& measured, DType type, GemmChoice gemm = GemmChoice::Faster)
-      : state(measured), dtype(type), device(make_cpu_backend({.threads = cpu_cores(), .gemm = gemm})) {}
-
-  Tensor random(int64_t rows, int64_t columns, DType type) {
-    std::vector<float> values(rows * columns);
-    fill_normal({}, {}, 1, values);
-    return device.cast(device.upload(values, columns), type);
-  }
-  Tensor random(int64_t rows, int64_t columns) { return random(rows, columns, dtype); }
-
-  // `unit` is what the operation does `amount` of.
-  template <class Operation>
-  void time(const Operation& operation, const char* unit, int64_t amount) {
-    device.run(operation);
-    while (state.KeepRunning()) device.run(operation);
-    state.counters[unit] = {static_cast<double>(amount), benchmark::Counter::kIsIterationInvariantRate};
-  }
-
-  benchmark::State& state;
+struct TimedCase {
+  const OperationCase* source;
   DType dtype;
-  Device device;
+  GemmChoice gemm;
+  CaseSize size;
 };
 
-// A linear layer's three products: forward, the input's gradient and the weight's.
-void gemm(benchmark::State& state, DType dtype, GemmChoice choice) {
-  Bench bench(state, dtype, choice);
-  const Tensor in = bench.random(state.range(0), state.range(1));
-  const Tensor weight = bench.random(state.range(2), state.range(1));
-  const Tensor out = bench.random(state.range(0), state.range(2));
-  const std::array<kernel::Gemm, 3> products{
-      {{.a = in, .b = weight, .out = out, .transpose_b = true},
-       {.a = out, .b = weight, .out = in},
-       {.a = out,
-        .b = in,
-        .out = bench.random(weight.rows(), weight.columns(), DType::Float32),
-        .transpose_a = true,
-        .accumulate = true}}};
-  bench.time(products.at(state.range(3)), "FLOP/s", 2 * in.size() * weight.rows());
+// The operations before the timed one run once, since it may read their results.
+void time_operation(benchmark::State& state, const TimedCase& timed, size_t number) {
+  Device device(make_cpu_backend({.threads = cpu_cores(), .gemm = timed.gemm}));
+  size_t next = 0;
+  Operands operands(device, timed.dtype, timed.size, Operands::Kind::Timed, [&](kernel::Operation operation) {
+    if (next <= number) device.backend().submit(operation);
+    if (next++ != number) return;
+    while (state.KeepRunning()) device.backend().submit(operation);
+    const kernel::Work work = kernel::work_of(operation);
+    state.counters["FLOP/s"] = {work.matrix_flops + work.vector_flops,
+                                benchmark::Counter::kIsIterationInvariantRate};
+    state.counters["B/s"] = {work.bytes, benchmark::Counter::kIsIterationInvariantRate};
+  });
+  timed.source->run(operands);
 }
 
-void attention(benchmark::State& state, DType dtype, bool backward) {
-  Bench bench(state, dtype);
-  const auto length = static_cast<int32_t>(state.range(0));
-  const int64_t rows = round_up(kTokens, length);
-  std::vector<int32_t> offsets;
-  for (int32_t offset = 0; offset <= rows; offset += length) offsets.push_back(offset);
-  const auto heads = [&] { return bench.random(rows, kWidth); };
-  const kernel::Attention forward{.query = heads(),
-                                  .key = heads(),
-                                  .value = heads(),
-                                  .segment_offsets = offsets,
-                                  .head_size = kHeadSize,
-                                  .out = heads(),
-                                  .log_sum_exp = bench.random(rows, kWidth / kHeadSize, DType::Float32)};
-  const int64_t product = rows * (length + 1) * kWidth;
-  if (!backward) return bench.time(forward, "FLOP/s", 2 * product);
-  bench.device.run(forward);
-  bench.time(kernel::AttentionBackward{forward, heads(), heads(), heads(), heads()}, "FLOP/s", 5 * product);
-}
-
-void norm(benchmark::State& state, DType dtype) {
-  Bench bench(state, dtype);
-  const Tensor in = bench.random(kTokens, kWidth);
-  bench.time(kernel::Norm{.epsilon = 1e-5F,
-                          .in = in,
-                          .weight = bench.random(kWidth, 1),
-                          .out = bench.random(kTokens, kWidth),
-                          .statistics = bench.random(kTokens, 2, DType::Float32)},
-             "B/s", 2 * in.bytes());
-}
-
-void gelu(benchmark::State& state, DType dtype) {
-  Bench bench(state, dtype);
-  const Tensor in = bench.random(kTokens, 4 * kWidth);
-  bench.time(kernel::Activation{ActivationKind::GeluTanh, in, bench.random(kTokens, 4 * kWidth)}, "B/s",
-             2 * in.bytes());
-}
-
-void logit_statistics(benchmark::State& state) {
-  Bench bench(state, DType::Float32);
-  const Tensor logits = bench.random(512, 50257);
-  bench.time(kernel::LogitStatistics{{logits, bench.device.upload(std::vector<int32_t>(512))},
-                                     bench.random(512, kernel::LogitStatistics::kColumns)},
-             "B/s", logits.bytes());
-}
-
-void adamw(benchmark::State& state) {
-  Bench bench(state, DType::Float32);
-  constexpr int64_t kElements = 1 << 24;
-  const auto zeros = [&] { return bench.device.zeros(DType::Float32, kElements); };
-  const kernel::Update update{.master = bench.random(kElements, 1),
-                              .gradient = bench.random(kElements, 1),
-                              .squared_norm = bench.device.zeros(DType::Float32, 1)};
-  bench.time(kernel::AdamW{update, zeros(), zeros(), 0.9, 0.99, 1e-8F}, "B/s", 7 * update.master.bytes());
+std::vector<std::string> operation_names(const OperationCase& source) {
+  std::vector<std::string> names;
+  Device device(make_cpu_backend());
+  Operands operands(
+      device, DType::Float32, source.aligned, Operands::Kind::Aligned,
+      [&](kernel::Operation operation) { names.emplace_back(kernel::operation_name(operation)); });
+  source.run(operands);
+  return names;
 }
 
 // Between two ranks. Rank 0 keeps the time.
@@ -128,35 +62,36 @@ void collective(benchmark::State& state,
                            benchmark::Counter::kIsIterationInvariantRate};
 }
 
-void register_all() {
-  const auto add = [](const std::string& name, auto... arguments) {
-    return benchmark::RegisterBenchmark(name.c_str(), arguments...)
-        ->UseRealTime()
-        ->Unit(benchmark::kMicrosecond);
-  };
-  for (const DType dtype : {DType::Float32, DType::BFloat16}) {
-    const std::string type = name_of(dtype);
-    for (const auto& [name, choice] : {std::pair{"library", GemmChoice::Library}, {"own", GemmChoice::Own}}) {
-      if (choice == GemmChoice::Library && dtype != DType::Float32 && !cpu_has_bf16()) continue;
-      auto* cases =
-          add("gemm/" + type + "/" + name, gemm, dtype, choice)->ArgNames({"tokens", "in", "out", "product"});
-      for (const auto [tokens, in, out] : {std::array<int64_t, 3>{kTokens, kWidth, 4 * kWidth},
-                                           {kTokens, 4 * kWidth, kWidth},
-                                           {512, kWidth, 50257},
-                                           {768, 128, 512},
-                                           {kTokens, 576, 16}})
-        cases->ArgsProduct({{tokens}, {in}, {out}, {0, 1, 2}});
+auto* add(const std::string& name, auto... arguments) {
+  return benchmark::RegisterBenchmark(name.c_str(), arguments...)
+      ->UseRealTime()
+      ->Unit(benchmark::kMicrosecond);
+}
+
+void register_case(const OperationCase& source, DType dtype, GemmChoice gemm) {
+  const std::vector<std::string> names = operation_names(source);
+  const bool has_library_gemm =
+      names.front() == kernel::Gemm::kName && (dtype == DType::Float32 || cpu_has_bf16());
+  if (gemm == GemmChoice::Library && !has_library_gemm) return;
+  for (const CaseSize& size : source.timed) {
+    for (size_t number = 0; number < names.size(); ++number) {
+      add(fmt::format("{}/{}/{}/{}x{}x{}/{}:{}", source.name, name_of(dtype),
+                      gemm == GemmChoice::Own ? "own" : "library", size.rows, size.width, size.depth, number,
+                      names[number]),
+          time_operation, TimedCase{&source, dtype, gemm, size}, number);
     }
-    add("attention/" + type, attention, dtype, false)->Arg(64)->Arg(512)->Arg(5120);
-    add("attention_backward/" + type, attention, dtype, true)->Arg(64)->Arg(512)->Arg(5120);
-    add("norm/" + type, norm, dtype);
-    add("gelu/" + type, gelu, dtype);
   }
-  add("logit_statistics", logit_statistics);
-  add("adamw", adamw);
+}
+
+void register_all() {
+  for (const OperationCase& source : operation_cases()) {
+    for (const DType dtype : {DType::Float32, DType::BFloat16}) {
+      for (const GemmChoice gemm : {GemmChoice::Library, GemmChoice::Own}) register_case(source, dtype, gemm);
+    }
+  }
   const auto add_collective = [&](const char* name,
                                   Transfer (*start)(Communicator&, const Tensor&, const Tensor&)) {
-    add(name, collective, start)->Arg(2)->Arg(kTokens * kWidth / 4)->Arg(1 << 24);
+    add(name, collective, start)->Arg(2)->Arg(2048 * 768 / 4)->Arg(1 << 24);
   };
   add_collective("all_reduce",
                  [](auto& group, auto& whole, auto& /*part*/) { return group.all_reduce(whole); });

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "megatron_core/backend/cases/compare.h"
 #include "megatron_core/backend/cpu/cpu_backend.h"
-#include "megatron_core/backend/op_checks.h"
 #include "megatron_core/support/memory.h"
 #include "megatron_core/support/text.h"
 #include "parallel/gpu/gpu_module.h"

@@ -9,7 +9,6 @@
 
 #include "megatron_core/backend/cpu/gemm.h"
 #include "megatron_core/backend/cpu/kernels.h"
-#include "megatron_core/backend/uniform_backend.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/memory.h"
 #include "megatron_core/support/text.h"
@@ -40,7 +39,7 @@ int quota_cores() {
                                                 : omp_get_num_procs();
 }
 
-class CpuBackend final : public UniformBackend<CpuBackend> {
+class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const CpuOptions& options)
       : team_(find_kernels(options.instruction_set), kOpenMpUsable ? options.threads : 1),
@@ -75,10 +74,14 @@ class CpuBackend final : public UniformBackend<CpuBackend> {
 
   void synchronize() override {}
 
-  void submit(const kernel::Gemm& op) { gemm_.run(op); }
-  void submit(const auto& op) { cpu::run(team_, op); }
+  void submit(kernel::Operation operation) override {
+    std::visit([this](const auto* op) { execute(*op); }, operation);
+  }
 
  private:
+  void execute(const kernel::Gemm& op) { gemm_.run(op); }
+  void execute(const auto& op) { cpu::run(team_, op); }
+
   cpu::Team team_;
   cpu::Gemm gemm_;
 };

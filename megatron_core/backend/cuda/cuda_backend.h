@@ -1,14 +1,14 @@
 // The backend for NVIDIA GPUs. All of its work goes on one stream, and the host waits only to read.
 #pragma once
 
+#include "megatron_core/backend/backend.h"
 #include "megatron_core/backend/cuda/attention.h"
 #include "megatron_core/backend/cuda/kernels.h"
-#include "megatron_core/backend/uniform_backend.h"
 
 namespace braid::cuda {
 
 // Create it on the thread that will use it, after cudaSetDevice.
-class CudaBackend final : public UniformBackend<CudaBackend> {
+class CudaBackend final : public Backend {
  public:
   using FusedMaker = std::function<std::unique_ptr<FusedAttention>(Queue&)>;
 
@@ -23,12 +23,16 @@ class CudaBackend final : public UniformBackend<CudaBackend> {
   void write(const void* host, const Tensor& tensor) override;
   void synchronize() override;
 
-  void submit(const kernel::Gemm& op) { matmul_.run(op); }
-  void submit(const kernel::Attention& op) { attention_.run(op); }
-  void submit(const kernel::AttentionBackward& op) { attention_.run(op); }
-  void submit(const auto& op) { cuda::run(queue_, op); }
+  void submit(kernel::Operation operation) override {
+    std::visit([this](const auto* op) { execute(*op); }, operation);
+  }
 
  private:
+  void execute(const kernel::Gemm& op) { matmul_.run(op); }
+  void execute(const kernel::Attention& op) { attention_.run(op); }
+  void execute(const kernel::AttentionBackward& op) { attention_.run(op); }
+  void execute(const auto& op) { cuda::run(queue_, op); }
+
   std::byte* stage(int64_t bytes);
 
   // Copies pass through page-locked memory, since CUDA may wait for the stream before it copies any other.

@@ -6,30 +6,13 @@
 
 namespace braid::cuda {
 
-// elementwise.cu
-void run(Queue& queue, const kernel::Fill& op);
-void run(Queue& queue, const kernel::Copy& op);
-void run(Queue& queue, const kernel::Add& op);
-void run(Queue& queue, const kernel::Multiply& op);
-void run(Queue& queue, const kernel::InverseRoot& op);
-void run(Queue& queue, const kernel::Activation& op);
-void run(Queue& queue, const kernel::ActivationBackward& op);
-void run(Queue& queue, const kernel::Rotate& op);
-void run(Queue& queue, const kernel::Dropout& op);
+// GEMMs and attention go through NVIDIA's libraries, and have no kernel of this form.
+#define BRAID_DECLARE(Name) void run(Queue& queue, const kernel::Name& op);
+BRAID_OPERATIONS(BRAID_DECLARE)
+#undef BRAID_DECLARE
 
-// rows.cu
-void run(Queue& queue, const kernel::SumRows& op);
-void run(Queue& queue, const kernel::RowSquares& op);
-void run(Queue& queue, const kernel::GatherRows& op);
-void run(Queue& queue, const kernel::ScatterRows& op);
-void run(Queue& queue, const kernel::Norm& op);
-void run(Queue& queue, const kernel::NormBackward& op);
 // out = the rows of `terms`, added in fp32 and in order, and rounded once.
 void sum_in_order(Queue& queue, const Tensor& terms, const Tensor& out);
-
-// softmax.cu
-void run(Queue& queue, const kernel::LogitStatistics& op);
-void run(Queue& queue, const kernel::CrossEntropy& op);
 
 // Attention's scores for a block of queries, in each of some heads. Strips are [heads * queries, keys].
 struct ScoreStrip {
@@ -45,10 +28,5 @@ struct ScoreStrip {
   int64_t head_step = 1;
 };
 void run(Queue& queue, const ScoreStrip& strip);
-
-// update.cu
-void run(Queue& queue, const kernel::SumOfSquares& op);
-void run(Queue& queue, const kernel::AdamW& op);
-void run(Queue& queue, const kernel::Sgd& op);
 
 }  // namespace braid::cuda

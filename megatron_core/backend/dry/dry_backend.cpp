@@ -4,13 +4,12 @@
 
 #include <algorithm>
 
-#include "megatron_core/backend/uniform_backend.h"
 #include "megatron_core/support/memory.h"
 
 namespace braid {
 namespace {
 
-class DryBackend final : public UniformBackend<DryBackend> {
+class DryBackend final : public Backend {
  public:
   explicit DryBackend(double& flops) : flops_(flops) {}
 
@@ -28,24 +27,9 @@ class DryBackend final : public UniformBackend<DryBackend> {
   void write(const void* /*host*/, const Tensor& /*tensor*/) override {}
   void synchronize() override {}
 
-  void submit(const kernel::Gemm& op) {
-    flops_ += 2 * static_cast<double>(op.a.size()) * static_cast<double>(op.out.columns());
-  }
-  void submit(const kernel::Attention& op) { flops_ += 2 * product_of(op); }
-  // The scores again, and the gradients of the weights, values, queries and keys.
-  void submit(const kernel::AttentionBackward& op) { flops_ += 5 * product_of(op.forward); }
-  void submit(const auto& /*op*/) {}
+  void submit(kernel::Operation operation) override { flops_ += kernel::work_of(operation).matrix_flops; }
 
  private:
-  static double product_of(const kernel::Attention& op) {
-    double flops = 0;
-    for (size_t i = 1; i < op.segment_offsets.size(); ++i) {
-      const double length = op.segment_offsets[i] - op.segment_offsets[i - 1];
-      flops += length * (length + 1) * static_cast<double>(op.query.columns());
-    }
-    return flops;
-  }
-
   double& flops_;
 };
 

@@ -1,4 +1,4 @@
-// Every operation of one backend against another's, in every type, on awkward and on aligned shapes.
+// Compares two backends on every operation's case, in every type, on aligned and on strided operands.
 #pragma once
 
 #include <string>

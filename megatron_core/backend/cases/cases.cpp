@@ -1,0 +1,208 @@
+#include "megatron_core/backend/cases/cases.h"
+
+#include <cmath>
+
+namespace braid {
+namespace cases {
+namespace {
+
+constexpr DType kFloat = DType::Float32;
+
+void elementwise(Operands& with) {
+  const Tensor in_place = with.matrix();
+  with.run(kernel::Fill{with.matrix(), 0.5F});
+  with.run(kernel::Copy{with.matrix(), with.matrix(with.size.rows, with.size.width, kFloat), -3});
+  with.run(kernel::Copy{with.matrix(with.size.rows, with.size.width, kFloat), with.matrix()});
+  with.run(kernel::Add{in_place, with.matrix(), in_place, 2});
+  with.run(kernel::Add{with.matrix(), with.matrix(1, with.size.width), with.matrix()});
+  with.run(kernel::Multiply{with.matrix(), with.matrix(), with.matrix()});
+  with.run(kernel::Multiply{with.matrix(), with.matrix(1, with.size.width, kFloat), with.matrix()});
+  with.run(kernel::InverseRoot{with.positive_floats(with.size.width)});
+}
+
+void gemm(Operands& with) {
+  const int64_t depth = with.size.depth;
+  for (int variant = 0; variant < 8; ++variant) {
+    const bool transpose_a = variant % 2 == 1;
+    const bool transpose_b = variant % 4 >= 2;
+    const bool has_bias = variant % 3 == 0;
+    with.run(kernel::Gemm{
+        .a = transpose_a ? with.matrix(depth, with.size.rows) : with.matrix(with.size.rows, depth),
+        .b = transpose_b ? with.matrix(with.size.width, depth) : with.matrix(depth, with.size.width),
+        .out = with.matrix(with.size.rows, with.size.width, variant % 5 == 1 ? kFloat : with.dtype),
+        .bias = has_bias ? with.packed(with.size.width, 1, with.dtype) : Tensor(),
+        .transpose_a = transpose_a,
+        .transpose_b = transpose_b,
+        .accumulate = variant % 3 == 1,
+        .scale = has_bias ? 1 : -0.5F});
+  }
+}
+
+// A linear layer from `depth` features to `width`: its output, its input's gradient and its weight's.
+void linear(Operands& with) {
+  const Tensor in = with.matrix(with.size.rows, with.size.depth);
+  const Tensor weight = with.matrix(with.size.width, with.size.depth);
+  const Tensor out_gradient = with.matrix();
+  with.run(kernel::Gemm{.a = in, .b = weight, .out = with.matrix(), .transpose_b = true});
+  with.run(kernel::Gemm{.a = out_gradient, .b = weight, .out = with.matrix(with.size.rows, with.size.depth)});
+  with.run(kernel::Gemm{.a = out_gradient,
+                        .b = in,
+                        .out = with.matrix(with.size.width, with.size.depth, kFloat),
+                        .transpose_a = true,
+                        .accumulate = true});
+}
+
+void row_sums(Operands& with) {
+  with.run(kernel::SumRows{with.matrix(), with.floats(with.size.width)});
+  with.run(kernel::SumRows{with.matrix(), with.floats(with.size.width), with.matrix()});
+  with.run(
+      kernel::RowSquares{with.matrix(with.size.rows, with.size.width, kFloat), with.floats(with.size.rows)});
+}
+
+void embedding(Operands& with) {
+  with.run(kernel::GatherRows{with.matrix(9, with.size.width, kFloat), with.integers(with.size.rows, 1, 14),
+                              with.matrix(), 2});
+  with.run(kernel::ScatterRows{with.matrix(), with.integers(with.size.rows, 1, 14),
+                               with.matrix(9, with.size.width, kFloat), 2});
+}
+
+void norms(Operands& with) {
+  for (const NormKind kind : {NormKind::Layer, NormKind::RootMeanSquare}) {
+    for (const int64_t runs : {1, 3}) {
+      const bool is_full = kind == NormKind::Layer;
+      const auto optional = [&](const Tensor& tensor) { return is_full ? tensor : Tensor(); };
+      const int64_t width = with.size.width / runs;
+      const kernel::Norm norm{.kind = kind,
+                              .epsilon = 1e-3F,
+                              .in = with.matrix(),
+                              .addend = optional(with.matrix()),
+                              .sum = optional(with.matrix()),
+                              .weight = with.packed(width, 1, with.dtype),
+                              .bias = optional(with.packed(width, 1, with.dtype)),
+                              .out = with.matrix(),
+                              .statistics = with.packed(with.size.rows, 2 * runs, kFloat)};
+      with.run(norm);
+      with.run(kernel::NormBackward{kind, is_full ? norm.sum : norm.in, norm.weight, norm.statistics,
+                                    with.matrix(), optional(with.matrix()), with.matrix(), with.floats(width),
+                                    optional(with.floats(width))});
+    }
+  }
+}
+
+void activations(Operands& with) {
+  for (const auto kind : {ActivationKind::Gelu, ActivationKind::GeluTanh, ActivationKind::Silu,
+                          ActivationKind::Relu, ActivationKind::Sigmoid, ActivationKind::Tanh}) {
+    for (const int64_t width : {with.size.width, 2 * with.size.width}) {
+      const Tensor in = with.matrix(with.size.rows, width);
+      with.run(kernel::Activation{kind, in, with.matrix(with.size.rows, with.size.width)});
+      with.run(kernel::ActivationBackward{kind, in, with.matrix(with.size.rows, with.size.width),
+                                          with.matrix(with.size.rows, width)});
+    }
+  }
+}
+
+void rotation(Operands& with) {
+  const int64_t head_size = with.size.width / 9;
+  for (const bool inverse : {false, true})
+    with.run(kernel::Rotate{with.matrix(), with.matrix(), with.packed(11, inverse ? 16 : 26, kFloat),
+                            with.integers(with.size.rows, 1, 11), 7, head_size, inverse});
+}
+
+void dropout(Operands& with) {
+  with.run(kernel::Dropout{with.matrix(), with.matrix(), with.mask(with.size.rows, 0.3F)});
+}
+
+// Two query heads share each key and value head.
+void attend(Operands& with, const std::vector<int32_t>& offsets, int64_t head_size, float dropout,
+            int64_t past) {
+  const int64_t rows = offsets.back();
+  const auto queries = [&] { return with.matrix(rows, with.size.width); };
+  const auto keys = [&] { return with.matrix(past + rows, with.size.width / 2); };
+  const kernel::Attention forward{queries(), keys(),
+                                  keys(),    offsets,
+                                  head_size, with.mask(rows, dropout),
+                                  queries(), with.private_floats(rows, with.size.width / head_size)};
+  with.run(forward);
+  if (past == 0) with.run(kernel::AttentionBackward{forward, queries(), queries(), keys(), keys()});
+}
+
+// The aligned case has segments of `depth` tokens, in a form that a fused kernel takes.
+void attention(Operands& with) {
+  if (with.is_strided()) {
+    attend(with, {0, 1, 270, 279}, 5, 0.2F, 0);
+    return attend(with, {0, 3}, 5, 0, 9);
+  }
+  std::vector<int32_t> offsets;
+  for (int64_t offset = 0; offset <= with.size.rows; offset += with.size.depth)
+    offsets.push_back(static_cast<int32_t>(offset));
+  attend(with, offsets, 64, 0, 0);
+}
+
+// The vocabulary has two shards, of `width` tokens each.
+void cross_entropy(Operands& with) {
+  const int64_t rows = with.size.rows;
+  const int64_t tokens = with.size.width;
+  const Tensor labels = with.integers(rows, 1, static_cast<int32_t>(2 * tokens));
+  const Tensor statistics = with.packed(2 * rows, kernel::LogitStatistics::kColumns, kFloat);
+  const kernel::LogitShard first{with.matrix(rows, tokens, kFloat), labels, 0};
+  const kernel::LogitShard second{with.matrix(rows, tokens, kFloat), labels, tokens};
+  with.run(kernel::LogitStatistics{first, statistics.slice_rows({0, rows})});
+  with.run(kernel::LogitStatistics{second, statistics.slice_rows({rows, 2 * rows})});
+  with.run(kernel::CrossEntropy{first, statistics, with.floats(1), with.matrix(rows, tokens), 3});
+  with.run(kernel::CrossEntropy{second, statistics, with.floats(1), second.logits, 3});
+}
+
+void updates(Operands& with) {
+  const int64_t size = with.size.rows * with.size.width;
+  const Tensor squared_norm = with.positive_floats(1);
+  with.run(kernel::SumOfSquares{with.floats(size), squared_norm});
+  const auto update = [&](const Tensor& norm) {
+    return kernel::Update{with.floats(size),
+                          with.floats(size),
+                          with.dtype == kFloat ? Tensor() : with.packed(size, 1, with.dtype),
+                          norm,
+                          50,
+                          0.3F,
+                          0.1F};
+  };
+  with.run(
+      kernel::AdamW{update(squared_norm), with.floats(size), with.positive_floats(size), 0.9, 0.8, 1e-2F, 3});
+  with.run(kernel::Sgd{update(squared_norm), with.is_strided() ? with.floats(size) : Tensor(), 0.7F});
+  // A norm that is not finite must change nothing.
+  if (with.is_strided()) {
+    for (const float norm : {NAN, INFINITY}) with.run(kernel::Sgd{update(with.private_floats(1, 1, norm))});
+  }
+}
+
+}  // namespace
+}  // namespace cases
+
+const std::vector<OperationCase>& operation_cases() {
+  constexpr CaseSize kAligned{24, 288, 32};
+  constexpr CaseSize kOdd{37, 261, 19};
+  constexpr CaseSize kResidual{2048, 768};
+  static const std::vector<OperationCase> all{
+      {"elementwise", cases::elementwise, kAligned, kOdd, {kResidual}},
+      {"gemm", cases::gemm, kAligned, kOdd, {}},
+      {"linear",
+       cases::linear,
+       kAligned,
+       kOdd,
+       {{2048, 3072, 768}, {2048, 768, 3072}, {512, 50257, 768}, {768, 512, 128}, {2048, 16, 576}}},
+      {"row sums", cases::row_sums, kAligned, kOdd, {kResidual}},
+      {"embedding", cases::embedding, kAligned, kOdd, {kResidual}},
+      {"norms", cases::norms, kAligned, kOdd, {kResidual}},
+      {"activations", cases::activations, {3, 288}, {3, 261}, {{2048, 3072}}},
+      {"rotation", cases::rotation, kAligned, kOdd, {{2048, 576}}},
+      {"dropout", cases::dropout, kAligned, kOdd, {kResidual}},
+      {"attention",
+       cases::attention,
+       {128, 256, 64},
+       {.width = 20},
+       {{2048, 768, 64}, {2048, 768, 512}, {5120, 768, 5120}}},
+      {"cross-entropy", cases::cross_entropy, {5, 2592}, {5, 2349}, {{512, 25129}}},
+      {"updates", cases::updates, kAligned, kOdd, {{4096, 4096}}}};
+  return all;
+}
+
+}  // namespace braid

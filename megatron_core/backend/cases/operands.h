@@ -1,0 +1,75 @@
+// Random operands for one run of an operation's case, on one device.
+#pragma once
+
+#include <functional>
+
+#include "megatron_core/backend/device.h"
+
+namespace braid {
+
+// Each case says what it takes these three numbers to mean.
+struct CaseSize {
+  int64_t rows = 0;
+  int64_t width = 0;
+  int64_t depth = 0;
+};
+
+// Two sets of operands that are asked for the same tensors, in the same order, hold the same values.
+class Operands : Pinned {
+ public:
+  // Aligned and Strided tensors lie between guard values, and are all kept for `error_beside`. Strided
+  // matrices are slices of columns. Timed tensors are plain, and their values repeat, so that large ones are
+  // quick to fill.
+  enum class Kind { Aligned, Strided, Timed };
+  // Takes each operation of the case in place of the device.
+  using Runner = std::function<void(kernel::Operation)>;
+
+  Operands(Device& device, DType type, CaseSize case_size, Kind kind, Runner runner = {})
+      : dtype(type), size(case_size), device_(device), kind_(kind), runner_(std::move(runner)) {}
+
+  template <class Op>
+  void run(const Op& op) {
+    runner_ ? runner_(&op) : device_.run(op);
+  }
+  bool is_strided() const { return kind_ == Kind::Strided; }
+
+  Tensor matrix(int64_t rows, int64_t columns, DType type) {
+    return add(rows, columns, type, is_strided() ? 3 : 0);
+  }
+  Tensor matrix(int64_t rows, int64_t columns) { return matrix(rows, columns, dtype); }
+  Tensor matrix() { return matrix(size.rows, size.width); }
+  // Contiguous, whatever the kind.
+  Tensor packed(int64_t rows, int64_t columns, DType type) { return add(rows, columns, type, 0); }
+  Tensor floats(int64_t count) { return packed(count, 1, DType::Float32); }
+  Tensor positive_floats(int64_t count);
+  // From 0 to below `limit`.
+  Tensor integers(int64_t rows, int64_t columns, int32_t limit);
+  // For values that each backend may keep in its own way. They are not compared.
+  Tensor private_floats(int64_t rows, int64_t columns, float value = 0);
+  kernel::DropoutMask mask(int64_t rows, float probability) {
+    return {probability, {7}, integers(rows, 2, 1000), 3};
+  }
+
+  // The relative L2 error of the worst tensor. It is infinite if a guard differs, or a value is not finite.
+  double error_beside(const Operands& reference) const;
+
+  const DType dtype;
+  const CaseSize size;
+
+ private:
+  struct Guarded {
+    Tensor whole;
+    int64_t margin;  // guard columns on each side
+  };
+
+  Tensor add(int64_t rows, int64_t columns, DType type, int64_t margin);
+
+  Device& device_;
+  Kind kind_;
+  Runner runner_;
+  RandomKey key_;
+  std::vector<Guarded> guarded_;
+  std::vector<Tensor> kept_;
+};
+
+}  // namespace braid
