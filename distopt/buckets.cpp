@@ -10,13 +10,14 @@ constexpr int64_t kAlignment = 32;  // elements: a cache line in 16 bits
 
 auto kind_of(const Parameter& parameter) {
   const ParameterSpec& spec = parameter.spec();
-  return std::tuple(spec.tie_group, spec.partial_gradient, spec.split == Split::None, spec.decayed,
-                    spec.trainable, spec.sparse, spec.read_in_backward, parameter.dtype());
+  return std::tuple(spec.tie_group, placement_of(spec), spec.decayed, spec.trainable, spec.sparse,
+                    spec.read_in_backward, parameter.dtype());
 }
 
 }  // namespace
 
-std::vector<BucketLayout> make_buckets(const Parameters& parameters, int shards, int64_t elements) {
+std::vector<BucketLayout> make_buckets(const Parameters& parameters, const RankGroups& groups,
+                                       int64_t elements) {
   std::vector<BucketLayout> buckets;
   for (Parameter* parameter : parameters) {
     const auto open = std::ranges::find_if(buckets, [&](const BucketLayout& bucket) {
@@ -27,7 +28,10 @@ std::vector<BucketLayout> make_buckets(const Parameters& parameters, int shards,
     bucket.places.push_back({bucket.size, bucket.size + parameter->size()});
     bucket.size += round_up(parameter->size(), kAlignment);
   }
-  for (BucketLayout& bucket : buckets) bucket.size = round_up(bucket.size, shards * kAlignment);
+  for (BucketLayout& bucket : buckets) {
+    bucket.shard_group = &groups.along(placement_of(bucket.traits()).sharded_over);
+    bucket.size = round_up(bucket.size, bucket.shard_group->size() * kAlignment);
+  }
   return buckets;
 }
 

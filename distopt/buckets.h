@@ -1,7 +1,7 @@
 // Parameters, packed into flat buckets that are gathered, reduced and updated as a whole.
 #pragma once
 
-#include "megatron_core/module/parameter.h"
+#include "parallel/rank_context.h"
 
 namespace braid {
 
@@ -9,14 +9,16 @@ namespace braid {
 // parameters and tensor-partial ones have buckets of their own, which are cut identically across their group.
 struct BucketLayout {
   Parameters parameters;
-  std::vector<Range> places;  // each parameter's elements; the gaps stay zero
-  int64_t size = 0;           // a multiple of the number of shards
+  std::vector<Range> places;            // each parameter's elements; the gaps stay zero
+  Communicator* shard_group = nullptr;  // the ranks that divide the bucket
+  int64_t size = 0;                     // a multiple of the number of shards
 
   const ParameterSpec& traits() const { return parameters.front()->spec(); }
   DType dtype() const { return parameters.front()->dtype(); }
 };
 
 // In the order of their first parameters. A bucket is closed once it holds `elements` or more.
-std::vector<BucketLayout> make_buckets(const Parameters& parameters, int shards, int64_t elements);
+std::vector<BucketLayout> make_buckets(const Parameters& parameters, const RankGroups& groups,
+                                       int64_t elements);
 
 }  // namespace braid

@@ -17,7 +17,7 @@ void DistributedOptimizer::start_gathering() {
   for (const bool vectors : {true, false}) {
     for (Bucket& bucket : buffers_.buckets()) {
       if (!bucket.is_stale || bucket.layout.traits().is_vector != vectors) continue;
-      bucket.gathering = context_.groups.data().all_gather(bucket.owned_weights, bucket.weights);
+      bucket.gathering = bucket.layout.shard_group->all_gather(bucket.owned_weights, bucket.weights);
       bucket.is_stale = false;
     }
   }

@@ -19,11 +19,17 @@ GradientReducer::GradientReducer(ParameterBuffers& buffers, GradientPlan plan, b
   for (Bucket& bucket : buffers.buckets()) {
     if (!bucket.is_trainable()) continue;
     const Reduction& mean = mean_for(bucket);
+    require(
+        !bucket.shards(Sharding::State) || &mean.communicator(context_.groups) == bucket.layout.shard_group,
+        "a reduce-scatter needs the ranks that average {} to be those that shard it",
+        bucket.layout.parameters.front()->name());
     const bool is_shared = std::ranges::any_of(plan_, [&](const Reduction& reduction) {
       return reduction.owner != Reduction::Owner::DistOpt && covers(reduction, bucket);
     });
     Entry& entry = entries_.emplace_back(Entry{&bucket, &mean, !overlaps || is_shared || mean.sparse});
-    if (mean.sparse) entry.sparse = std::make_unique<SparseSum>(bucket.layout, context_);
+    if (mean.sparse)
+      entry.sparse =
+          std::make_unique<SparseSum>(bucket.layout, mean.communicator(context_.groups), context_.device);
   }
   std::ranges::reverse(entries_);
   std::ranges::stable_partition(entries_, std::not_fn(&Entry::must_wait));
@@ -32,7 +38,7 @@ GradientReducer::GradientReducer(ParameterBuffers& buffers, GradientPlan plan, b
 
 const Reduction& GradientReducer::mean_for(const Bucket& bucket) const {
   const auto found = std::ranges::find_if(plan_, [&](const Reduction& reduction) {
-    return reduction.group == Reduction::Group::Data && covers(reduction, bucket);
+    return reduction.kind == Reduction::Kind::Mean && covers(reduction, bucket);
   });
   require(found != plan_.end(), "the plan has no data reduction for {}",
           bucket.layout.parameters.front()->name());
@@ -101,7 +107,7 @@ void GradientReducer::finish(float factor) {
   }
   started_ = 0;
   for (const Reduction& reduction : plan_) {
-    if (reduction.owner == Reduction::Owner::DistOpt && reduction.group != Reduction::Group::Data)
+    if (reduction.owner == Reduction::Owner::DistOpt && reduction.kind != Reduction::Kind::Mean)
       sum_owned(reduction);
   }
 }

@@ -9,7 +9,7 @@ namespace braid {
 // Under FSDP each unit's matrices have buckets of their own. Vectors are too small to be worth the messages,
 // and stay whole, as does anything outside a unit.
 ParameterBuffers::ParameterBuffers(Module& model, const OptimizerConfig& config, const RankContext& context)
-    : device_(context.device), data_ranks_(context.groups.data()) {
+    : device_(context.device), groups_(context.groups) {
   const Sharding sharding = config.sharding();
   if (sharding >= Sharding::Gradients) {
     for (const auto& [slot, unit] : model.slots_of<Unit>()) {
@@ -24,11 +24,11 @@ ParameterBuffers::ParameterBuffers(Module& model, const OptimizerConfig& config,
 }
 
 void ParameterBuffers::add_buckets(const Parameters& parameters, int64_t elements, Sharding sharding) {
-  for (const BucketLayout& layout : make_buckets(parameters, data_ranks_.size(), elements)) {
+  for (const BucketLayout& layout : make_buckets(parameters, groups_, elements)) {
     Bucket& bucket = buckets_.emplace_back(Bucket{.layout = layout, .sharding = sharding});
     // All that a frozen bucket has is weights.
     if (!bucket.is_trainable() && sharding < Sharding::Weights) bucket.sharding = Sharding::None;
-    bucket.part = even_part(layout.size, data_ranks_.size(), data_ranks_.rank());
+    bucket.part = even_part(layout.size, layout.shard_group->size(), layout.shard_group->rank());
     bucket.owned = bucket.shards(Sharding::State) ? bucket.part : Range{0, layout.size};
     const auto allocate = [&](Sharding level, DType dtype, Purpose purpose, Tensor& whole) {
       if (bucket.shards(level)) return device_.empty(dtype, bucket.owned.size(), 1, purpose);

@@ -15,7 +15,7 @@ namespace braid {
 struct Bucket {
   BucketLayout layout;
   Sharding sharding = Sharding::None;
-  Range part;   // this data rank's equal part
+  Range part;   // this rank's equal part, within the shard group
   Range owned;  // what it loads and updates: that part, or without sharding all
   // Weights have the parameters' own type. Gradients are fp32, and a frozen bucket has none.
   Tensor owned_weights, owned_gradients;
@@ -59,7 +59,7 @@ class ParameterBuffers final : public ParameterStore {
   void add_buckets(const Parameters& parameters, int64_t elements, Sharding sharding);
 
   Device& device_;
-  const Communicator& data_ranks_;
+  const RankGroups& groups_;
   std::deque<Bucket> buckets_;
   std::unordered_map<const Parameter*, Place> places_;
   std::function<void()> on_complete_bucket_;

@@ -12,7 +12,7 @@ namespace braid {
 class SparseSum {
  public:
   // The bucket holds one table, or this tensor rank's rows of it.
-  SparseSum(const BucketLayout& bucket, const RankContext& context);
+  SparseSum(const BucketLayout& bucket, Communicator& group, Device& device);
 
   // Finds the rows that the batches touch, and agrees with the other data ranks on how many to send.
   void expect(std::span<const MicroBatch> micro_batches);
@@ -21,7 +21,8 @@ class SparseSum {
 
  private:
   const Parameter& table_;
-  RankContext context_;
+  Communicator& group_;
+  Device& device_;
   std::vector<int32_t> rows_;  // among this rank's; then -1, up to the length that all ranks send
 };
 

@@ -33,7 +33,7 @@ void UnitSharding::fetch(const Unit& unit, Unit::Direction direction) {
     if (bucket->weights || (direction == Unit::Direction::Backward && !layout.traits().read_in_backward))
       continue;
     bucket->weights = context_.device.empty(layout.dtype(), layout.size, 1, Purpose::InUse);
-    bucket->gathering = context_.groups.data().all_gather(bucket->owned_weights, bucket->weights);
+    bucket->gathering = layout.shard_group->all_gather(bucket->owned_weights, bucket->weights);
   }
 }
 

@@ -6,33 +6,37 @@ namespace braid {
 
 GradientPlan make_gradient_plan(const Parameters& parameters, const RankGroups& groups,
                                 const GradientPlanOptions& options, bool distributed_optimizer) {
-  using Group = Reduction::Group;
+  using Kind = Reduction::Kind;
   using Owner = Reduction::Owner;
-
   // The distributed optimizer takes over the model-parallel sums, and runs them on its shards alone.
   const Owner model_parallel = distributed_optimizer ? Owner::DistOpt : Owner::Model;
-  // The mean over data ranks. The options only move part of the division to before the sum.
-  const auto data_ranks = static_cast<float>(groups.data().size());
-  const float predivide = options.divides_before_sum ? data_ranks : options.predivide_factor;
+  // The options only move part of the mean's division to before the sum.
+  const auto averaged_ranks = static_cast<float>(groups.along(kAveragingAxes).size());
+  const float predivide = options.divides_before_sum ? averaged_ranks : options.predivide_factor;
 
-  Reduction partial{.group = Group::Tensor, .owner = model_parallel};
-  Reduction tied{.group = Group::Embedding, .owner = model_parallel};
-  Reduction mean{.group = Group::Data,
-                 .owner = Owner::DistOpt,
-                 .prescale = 1 / predivide,
-                 .postscale = predivide / data_ranks};
-  Reduction sparse_mean = mean;
-  sparse_mean.sparse = true;
+  GradientPlan plan;
+  const auto add = [&](Parameter* parameter, const Reduction& wanted) {
+    const auto found = std::ranges::find_if(plan, [&](const Reduction& entry) {
+      return entry.kind == wanted.kind && entry.over == wanted.over && entry.sparse == wanted.sparse;
+    });
+    (found != plan.end() ? *found : plan.emplace_back(wanted)).parameters.push_back(parameter);
+  };
   for (Parameter* parameter : parameters) {
     const ParameterSpec& spec = parameter->spec();
     if (!spec.trainable) continue;
-    if (spec.partial_gradient) partial.parameters.push_back(parameter);
-    if (!spec.tie_group.empty()) tied.parameters.push_back(parameter);
-    (options.sparse && spec.sparse ? sparse_mean : mean).parameters.push_back(parameter);
+    const Placement placement = placement_of(spec);
+    if (!placement.partial_over.empty())
+      add(parameter, {Kind::Partial, placement.partial_over, model_parallel});
+    if (!spec.tie_group.empty()) add(parameter, {Kind::Tied, Axis::Pipeline, model_parallel});
+    add(parameter, {.kind = Kind::Mean,
+                    .over = placement.averaged_over,
+                    .owner = Owner::DistOpt,
+                    .prescale = 1 / predivide,
+                    .postscale = predivide / averaged_ranks,
+                    .sparse = options.sparse && spec.sparse});
   }
-
-  GradientPlan plan{partial, tied, mean, sparse_mean};
-  std::erase_if(plan, [](const Reduction& reduction) { return reduction.parameters.empty(); });
+  std::ranges::stable_sort(plan, {},
+                           [](const Reduction& entry) { return std::pair(entry.kind, entry.sparse); });
   return plan;
 }
 
@@ -41,8 +45,7 @@ bool Reduction::covers(const Parameter* parameter) const {
 }
 
 Communicator& Reduction::communicator(const RankGroups& groups) const {
-  if (group == Group::Tensor) return groups.tensor();
-  return group == Group::Embedding ? groups.embedding() : groups.data();
+  return kind == Kind::Tied ? groups.embedding() : groups.along(over);
 }
 
 void GradientPlanOptions::declare(const config::Section& model) {

@@ -7,18 +7,19 @@
 namespace braid {
 
 struct Reduction {
-  enum class Group {
-    Tensor,     // the layernorm (sequence-parallel) all-reduce, for any replicated parameter with a partial
-                // gradient
-    Embedding,  // a tied embedding's sum over the first and the last stage
-    Data,       // the mean over data ranks
+  enum class Kind {
+    Partial,  // the layernorm (sequence-parallel) all-reduce, for any replicated parameter with a partial
+              // gradient
+    Tied,     // a tied embedding's sum over the first and the last stage
+    Mean,     // the mean over the ranks that took other samples
   };
   enum class Owner {
     Model,    // models/finalize_gradients.cpp
     DistOpt,  // distopt/gradient_reducer.cpp, under either optimizer
   };
 
-  Group group;
+  Kind kind;
+  Axes over;
   Owner owner;
   Parameters parameters;
   // The sum is over gradients times `prescale`, and is then multiplied by `postscale`.

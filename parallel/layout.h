@@ -2,7 +2,7 @@
 #pragma once
 
 #include "megatron_core/config/schema.h"
-#include "parallel/rank_grid.h"
+#include "parallel/placement.h"
 
 namespace braid {
 
@@ -24,6 +24,8 @@ struct Layout {
 
   int ranks() const { return devices * nodes; }
   int data_size() const { return ranks() / (tensor_size * pipeline_size); }
+  // Into how many shares a global batch is divided.
+  int sample_shares() const { return grid().size(kSampleAxes); }
   // The runs of layers that each stage holds.
   int chunks() const { return pipeline_size > 1 ? virtual_size.value_or(1) : 1; }
   RankGrid grid() const { return RankGrid({tensor_size, data_size(), pipeline_size}); }

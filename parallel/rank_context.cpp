@@ -1,37 +1,51 @@
 #include "parallel/rank_context.h"
 
-#include <numeric>
+#include <algorithm>
 
 namespace braid {
 
 RankGroups::RankGroups(Transport& transport, const Layout& layout)
-    : sequence_parallel_(layout.sequence_parallel) {
-  const RankGrid grid = layout.grid();
-  require(grid.size() == transport.size(), "a grid of {} ranks cannot run on {}", grid.size(),
+    : grid_(layout.grid()), rank_(transport.rank()), sequence_parallel_(layout.sequence_parallel) {
+  require(grid_.size() == transport.size(), "a grid of {} ranks cannot run on {}", grid_.size(),
           transport.size());
-  std::vector<int> everyone(grid.size());
-  std::iota(everyone.begin(), everyone.end(), 0);
-  const auto join = [&](const char* name, const std::vector<int>& ranks) {
-    return std::make_unique<MeteredCommunicator>(transport, name, ranks);
+  const auto join = [&](Axes axes, const GroupSpec& group) {
+    groups_.push_back({axes, std::make_unique<MeteredCommunicator>(transport, group)});
+    return groups_.back().communicator.get();
   };
-  world_ = join("world", everyone);
-  for (size_t axis = 0; axis < axes_.size(); ++axis)
-    axes_[axis] = join(kAxisNames[axis], grid.line(transport.rank(), static_cast<Axis>(axis)));
-  const std::vector<int> stages = grid.line(transport.rank(), Axis::Pipeline);
-  pipeline_backward_ = join("backward pipeline", stages);
+  std::vector<Axes> wanted{Axes::all()};
+  wanted.insert(wanted.end(), kAxes.begin(), kAxes.end());
+  wanted.insert(wanted.end(), {kAveragingAxes, kShardingAxes});
+  for (const Axes axes : wanted) {
+    if (std::ranges::count(groups_, axes, &Group::axes) == 0)
+      join(axes, {axes.name(), grid_.group(rank_, axes), axes.contains(Axis::Pipeline)});
+  }
+  const std::vector<int> stages = grid_.group(rank_, Axis::Pipeline);
+  pipeline_backward_ = join(Axis::Pipeline, {"backward pipeline", stages});
+  const bool is_an_end = is_first_stage() != is_last_stage();
   embedding_ =
-      join("embedding", is_first_stage() != is_last_stage() ? std::vector{stages.front(), stages.back()}
-                                                            : std::vector{transport.rank()});
+      join(Axis::Pipeline,
+           {"embedding", is_an_end ? std::vector{stages.front(), stages.back()} : std::vector{rank_}, false});
+}
+
+Communicator& RankGroups::along(Axes axes) const {
+  const auto found = std::ranges::find(groups_, axes, &Group::axes);
+  if (found == groups_.end()) defect("the ranks have no {} group", axes.name());
+  return *found->communicator;
 }
 
 int64_t RankGroups::bytes_sent(Axis axis) const {
-  return along(axis).bytes_sent() +
-         (axis == Axis::Pipeline ? pipeline_backward_->bytes_sent() + embedding_->bytes_sent() : 0);
+  const auto is_slower = [&](Axes axes) {
+    return std::ranges::any_of(kAxes, [&](Axis other) { return other > axis && axes.contains(other); });
+  };
+  int64_t bytes = 0;
+  for (const auto& [axes, communicator] : groups_) {
+    if (axes != Axes::all() && axes.contains(axis) && !is_slower(axes)) bytes += communicator->bytes_sent();
+  }
+  return bytes;
 }
 
 void RankGroups::record_on(Timeline* timeline) const {
-  for (const Group& group : axes_) group->record_on(timeline);
-  for (const Group* group : {&world_, &pipeline_backward_, &embedding_}) (*group)->record_on(timeline);
+  for (const Group& group : groups_) group.communicator->record_on(timeline);
 }
 
 Range RankGroups::resident_rows(int64_t rows) const {
@@ -39,7 +53,8 @@ Range RankGroups::resident_rows(int64_t rows) const {
 }
 
 bool RankGroups::is_primary_for(const ParameterSpec& spec) const {
-  return (spec.split != Split::None || tensor().rank() == 0) &&
+  const Placement placement = placement_of(spec);
+  return grid_.place(rank_, placement.replicated_over().without(placement.sharded_over)) == 0 &&
          (spec.tie_group.empty() || embedding().rank() == 0);
 }
 

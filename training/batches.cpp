@@ -10,8 +10,9 @@ GlobalBatch load_batch(const Dataset& dataset, Range samples, int64_t micro_batc
     batch.counts.tokens += counts.tokens;
     batch.counts.scored += counts.scored;
   }
-  batch.most_micro_batches = ceil_div(ceil_div(samples.size(), groups.data().size()), micro_batch_size);
-  const Range own = even_part(samples.size(), groups.data().size(), groups.data().rank());
+  const Share share = groups.sample_share();
+  batch.most_micro_batches = ceil_div(ceil_div(samples.size(), share.count), micro_batch_size);
+  const Range own = even_part(samples.size(), share.count, share.index);
   for (int64_t first = own.begin; first < own.end; first += micro_batch_size) {
     std::vector<Sample> loaded;
     for (int64_t number = first; number < block_at(first, micro_batch_size, own.end).end; ++number) {

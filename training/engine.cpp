@@ -83,7 +83,7 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   options.training = true;
   options.dropout_key = RandomKey{static_cast<uint64_t>(config_.trainer.seed)}.derive("dropout").derive(step);
   const double scale = loss_scale_ ? loss_scale_->scale : 1;
-  options.loss_seed = static_cast<float>(scale * context_.groups.data().size() / scored);
+  options.loss_seed = static_cast<float>(scale * context_.groups.along(kAveragingAxes).size() / scored);
   const bool updates = batch.counts.scored > 0;
 
   const auto timed = [&](const char* name, auto work) {

@@ -1,4 +1,4 @@
-// How a group of ranks talks: three collectives and point-to-point messages, all on contiguous tensors.
+// How a group of ranks talks: collectives and point-to-point messages, all on contiguous tensors.
 #pragma once
 
 #include <memory>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "megatron_core/support/pinned.h"
-#include "megatron_core/tensor/tensor.h"
+#include "parallel/comm/exchange.h"
 
 namespace braid {
 
@@ -31,23 +31,44 @@ class [[nodiscard]] Transfer {
   std::unique_ptr<State> state_;
 };
 
+struct GroupSpec {
+  std::string name;
+  std::vector<int> ranks;    // in the world; a rank's place in this list is its rank in the group
+  bool has_messages = true;  // a group with collectives alone needs fewer of NCCL's communicators
+};
+
 // All ranks of a group start its collectives in the same order, and the messages from one rank to another are
 // matched in order. Sums are formed in fp32 and, but for NCCL's of fp32 values, in rank order. Every rank
 // gets the same bits.
 class Communicator : Pinned {
  public:
+  Communicator(GroupSpec group, int world_rank);
   virtual ~Communicator() = default;
 
-  virtual int rank() const = 0;
-  virtual int size() const = 0;
+  const GroupSpec& group() const { return group_; }
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(group_.ranks.size()); }
 
-  virtual Transfer all_reduce(const Tensor& buffer) = 0;
+  Transfer all_reduce(const Tensor& buffer) { return start({Exchange::AllReduce, buffer, buffer}); }
   // `part` is this rank's equal share of `whole`. It may lie at that place inside `whole`.
-  virtual Transfer reduce_scatter(const Tensor& whole, const Tensor& part) = 0;
-  virtual Transfer all_gather(const Tensor& part, const Tensor& whole) = 0;
+  Transfer reduce_scatter(const Tensor& whole, const Tensor& part) {
+    return start({Exchange::ReduceScatter, whole, part});
+  }
+  Transfer all_gather(const Tensor& part, const Tensor& whole) {
+    return start({Exchange::AllGather, part, whole});
+  }
   // A send is unbuffered: it ends only when the peer has started to receive.
-  virtual Transfer send(const Tensor& message, int peer) = 0;
-  virtual Transfer receive(const Tensor& message, int peer) = 0;
+  Transfer send(const Tensor& message, int peer) { return start({Exchange::Message, message, {}, peer}); }
+  Transfer receive(const Tensor& message, int peer) { return start({Exchange::Message, {}, message, peer}); }
+
+  // Any of the above. Every transport makes the same checks here.
+  Transfer start(const Call& call);
+
+ private:
+  virtual Transfer start_checked(const Call& call) = 0;
+
+  GroupSpec group_;
+  int rank_;
 };
 
 // One rank's connection to the others.
@@ -57,9 +78,8 @@ class Transport : Pinned {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
-  // Every member calls this with the same name and list, after equally many earlier calls. A rank's place in
-  // the list is its rank in the group.
-  virtual std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) = 0;
+  // Every member calls this with the same group, after equally many earlier calls.
+  virtual std::unique_ptr<Communicator> join(const GroupSpec& group) = 0;
 };
 
 }  // namespace braid

@@ -1,25 +1,23 @@
 #include "parallel/comm/dry_transport.h"
 
-#include "parallel/comm/checked_communicator.h"
-
 namespace braid {
 namespace {
 
 class DryTransfer final : public Transfer::State {
  public:
-  explicit DryTransfer(CheckedCommunicator::Call call) : call_(std::move(call)) {}
+  explicit DryTransfer(Call call) : call_(std::move(call)) {}
   void wait() override {}
 
  private:
-  CheckedCommunicator::Call call_;
+  Call call_;
 };
 
-class DryCommunicator final : public CheckedCommunicator {
+class DryCommunicator final : public Communicator {
  public:
-  using CheckedCommunicator::CheckedCommunicator;
+  using Communicator::Communicator;
 
  private:
-  Transfer start(const Call& call) override { return Transfer(std::make_unique<DryTransfer>(call)); }
+  Transfer start_checked(const Call& call) override { return Transfer(std::make_unique<DryTransfer>(call)); }
 };
 
 class DryTransport final : public Transport {
@@ -28,8 +26,8 @@ class DryTransport final : public Transport {
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
-  std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) override {
-    return std::make_unique<DryCommunicator>(name, ranks, rank_);
+  std::unique_ptr<Communicator> join(const GroupSpec& group) override {
+    return std::make_unique<DryCommunicator>(group, rank_);
   }
 
  private:

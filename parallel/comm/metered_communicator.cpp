@@ -25,32 +25,13 @@ class TimedTransfer final : public Transfer::State {
 
 }  // namespace
 
-Transfer MeteredCommunicator::all_reduce(const Tensor& buffer) {
-  return metered("all-reduce", 2 * others_share(buffer), inner_->all_reduce(buffer));
-}
-
-Transfer MeteredCommunicator::reduce_scatter(const Tensor& whole, const Tensor& part) {
-  return metered("reduce-scatter", others_share(whole), inner_->reduce_scatter(whole, part));
-}
-
-Transfer MeteredCommunicator::all_gather(const Tensor& part, const Tensor& whole) {
-  return metered("all-gather", others_share(whole), inner_->all_gather(part, whole));
-}
-
-Transfer MeteredCommunicator::send(const Tensor& message, int peer) {
-  return metered("send", message.bytes(), inner_->send(message, peer));
-}
-
-Transfer MeteredCommunicator::receive(const Tensor& message, int peer) {
-  return metered("receive", 0, inner_->receive(message, peer));
-}
-
-Transfer MeteredCommunicator::metered(const char* operation, int64_t bytes, Transfer transfer) {
-  bytes_sent_ += bytes;
+Transfer MeteredCommunicator::start_checked(const Call& call) {
+  Transfer transfer = inner_->start(call);
+  bytes_sent_ += call.bytes_sent(size());
   ++transfers_;
   if (timeline_ == nullptr || size() == 1) return transfer;
-  return Transfer(std::make_unique<TimedTransfer>(std::move(transfer), *timeline_,
-                                                  fmt::format("{} {} #{}", name_, operation, transfers_)));
+  return Transfer(std::make_unique<TimedTransfer>(
+      std::move(transfer), *timeline_, fmt::format("{} {} #{}", group().name, call.name(), transfers_)));
 }
 
 }  // namespace braid

@@ -2,12 +2,9 @@
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/backend/device.h"
-#include "parallel/comm/checked_communicator.h"
 
 namespace braid {
 namespace {
-
-using Call = CheckedCommunicator::Call;
 
 class StagedTransfer final : public Transfer::State {
  public:
@@ -15,15 +12,8 @@ class StagedTransfer final : public Transfer::State {
       : backend_(backend), out_(call.out) {
     const Tensor in = call.in ? host.empty_like(call.in) : Tensor();
     if (in) backend.read(call.in, in.address());
-    if (out_) host_out_ = call.exchange == Exchange::AllReduce ? in : host.empty_like(out_);
-    switch (call.exchange) {
-      case Exchange::AllReduce: inner_ = on_host.all_reduce(in); break;
-      case Exchange::ReduceScatter: inner_ = on_host.reduce_scatter(in, host_out_); break;
-      case Exchange::AllGather: inner_ = on_host.all_gather(in, host_out_); break;
-      case Exchange::Message:
-        inner_ = in ? on_host.send(in, call.peer) : on_host.receive(host_out_, call.peer);
-        break;
-    }
+    if (out_) host_out_ = call.is_in_place() ? in : host.empty_like(out_);
+    inner_ = on_host.start({call.exchange, in, host_out_, call.peer});
   }
 
   void wait() override {
@@ -37,17 +27,13 @@ class StagedTransfer final : public Transfer::State {
   Transfer inner_{nullptr};
 };
 
-class StagedCommunicator final : public CheckedCommunicator {
+class StagedCommunicator final : public Communicator {
  public:
-  StagedCommunicator(Transport& on_host, const std::string& name, const std::vector<int>& ranks, Device& host,
-                     Backend& backend)
-      : CheckedCommunicator(name, ranks, on_host.rank()),
-        on_host_(on_host.join(name, ranks)),
-        host_(host),
-        backend_(backend) {}
+  StagedCommunicator(Transport& on_host, const GroupSpec& group, Device& host, Backend& backend)
+      : Communicator(group, on_host.rank()), on_host_(on_host.join(group)), host_(host), backend_(backend) {}
 
  private:
-  Transfer start(const Call& call) override {
+  Transfer start_checked(const Call& call) override {
     if (size() == 1 && call.in.address() == call.out.address()) return Transfer(nullptr);
     return Transfer(std::make_unique<StagedTransfer>(*on_host_, host_, backend_, call));
   }
@@ -63,8 +49,8 @@ class StagedTransport final : public Transport {
 
   int rank() const override { return on_host_.rank(); }
   int size() const override { return on_host_.size(); }
-  std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) override {
-    return std::make_unique<StagedCommunicator>(on_host_, name, ranks, host_, backend_);
+  std::unique_ptr<Communicator> join(const GroupSpec& group) override {
+    return std::make_unique<StagedCommunicator>(on_host_, group, host_, backend_);
   }
 
  private:

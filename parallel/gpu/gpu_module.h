@@ -21,7 +21,6 @@ struct GpuPeers {
   double timeout_s = 600;
   // Runs its argument on rank 0, and gives every rank the result.
   std::function<std::string(const std::function<std::string()>&)> lead;
-  std::vector<std::string> groups_without_messages;  // they then need fewer of NCCL's communicators
 };
 
 class GpuModule : Pinned {

@@ -10,7 +10,7 @@ namespace braid::test {
 std::unique_ptr<Communicator> join_all(Transport& transport) {
   std::vector<int> everyone(transport.size());
   std::iota(everyone.begin(), everyone.end(), 0);
-  return transport.join("test", everyone);
+  return transport.join({"test", everyone});
 }
 
 namespace {

@@ -22,21 +22,18 @@ struct Rank {
   }
 };
 
-using Start = std::function<Transfer(const Tensor& in, const Tensor& out)>;
-
 class HeldTransfer final : public Transfer::State {
  public:
-  HeldTransfer(Rank& rank, Tensor in, Tensor out, const Start& start)
-      : rank_(rank), in_(std::move(in)), out_(std::move(out)) {
+  HeldTransfer(Rank& rank, Communicator& inner, const Call& call)
+      : rank_(rank), in_(call.in), out_(call.out) {
     const Tensor host_in = in_ ? rank.host.empty_like(in_) : Tensor();
     if (in_) rank.device.backend().read(in_, host_in.address());
     if (out_) {
-      host_out_ =
-          in_.address() == out_.address() && in_.size() == out_.size() ? host_in : rank.host.empty_like(out_);
+      host_out_ = call.is_in_place() ? host_in : rank.host.empty_like(out_);
       rank.device.run(kernel::Fill{.out = out_, .value = NAN});
     }
     untouched_ = rank.bytes_of(in_) + rank.bytes_of(out_);
-    inner_ = start(host_in, host_out_);
+    inner_ = inner.start({call.exchange, host_in, host_out_, call.peer});
   }
   ~HeldTransfer() override {
     if (!waited_ && std::uncaught_exceptions() == 0) ADD_FAILURE() << "a transfer was never waited for";
@@ -60,37 +57,16 @@ class HeldTransfer final : public Transfer::State {
 
 class StrictCommunicator final : public Communicator {
  public:
-  StrictCommunicator(std::unique_ptr<Communicator> inner, std::string group, Rank& rank)
-      : inner_(std::move(inner)), group_(std::move(group)), rank_(rank) {}
-
-  int rank() const override { return inner_->rank(); }
-  int size() const override { return inner_->size(); }
-
-  Transfer all_reduce(const Tensor& buffer) override {
-    return hold("all_reduce", buffer, buffer, [&](auto& in, auto&) { return inner_->all_reduce(in); });
-  }
-  Transfer reduce_scatter(const Tensor& whole, const Tensor& part) override {
-    return hold("reduce_scatter", whole, part,
-                [&](auto& in, auto& out) { return inner_->reduce_scatter(in, out); });
-  }
-  Transfer all_gather(const Tensor& part, const Tensor& whole) override {
-    return hold("all_gather", part, whole, [&](auto& in, auto& out) { return inner_->all_gather(in, out); });
-  }
-  Transfer send(const Tensor& message, int peer) override {
-    return hold("send", message, {}, [&](auto& in, auto&) { return inner_->send(in, peer); });
-  }
-  Transfer receive(const Tensor& message, int peer) override {
-    return hold("receive", {}, message, [&](auto&, auto& out) { return inner_->receive(out, peer); });
-  }
+  StrictCommunicator(Transport& inner, const GroupSpec& group, Rank& rank)
+      : Communicator(group, inner.rank()), inner_(inner.join(group)), rank_(rank) {}
 
  private:
-  Transfer hold(const char* operation, const Tensor& in, const Tensor& out, const Start& start) {
-    if (rank_.observer) rank_.observer({group_, operation, in});
-    return Transfer(std::make_unique<HeldTransfer>(rank_, in, out, start));
+  Transfer start_checked(const Call& call) override {
+    if (rank_.observer) rank_.observer({group().name, call.name(), call.in});
+    return Transfer(std::make_unique<HeldTransfer>(rank_, *inner_, call));
   }
 
   std::unique_ptr<Communicator> inner_;
-  std::string group_;
   Rank& rank_;
 };
 
@@ -101,8 +77,8 @@ class StrictTransport final : public Transport {
 
   int rank() const override { return inner_.rank(); }
   int size() const override { return inner_.size(); }
-  std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) override {
-    return std::make_unique<StrictCommunicator>(inner_.join(name, ranks), name, rank_);
+  std::unique_ptr<Communicator> join(const GroupSpec& group) override {
+    return std::make_unique<StrictCommunicator>(inner_, group, rank_);
   }
 
  private:

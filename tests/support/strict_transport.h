@@ -11,7 +11,7 @@ namespace braid::test {
 
 struct Message {
   std::string group;
-  std::string operation;  // "all_reduce", "reduce_scatter", "all_gather", "send" or "receive"
+  std::string operation;  // "all-reduce", "reduce-scatter", "all-gather", "send" or "receive"
   Tensor in;              // absent for a receive
 };
 

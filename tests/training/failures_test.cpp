@@ -57,7 +57,7 @@ class Failures : public testing::Test {
 
 TEST_F(Failures, AWaitNamesTheMissingRankTheOperationAndTheStep) {
   const RankHooks stall =
-      after_first_save(1, "reduce_scatter", [](Device& /*device*/, const Message& /*message*/) {
+      after_first_save(1, "reduce-scatter", [](Device& /*device*/, const Message& /*message*/) {
         std::this_thread::sleep_for(std::chrono::seconds(8));
       });
   const Texts overrides =
@@ -85,7 +85,7 @@ TEST_F(Failures, WeightsThatAnUpdateHasOverflowedAreNeverSaved) {
 TEST_F(Failures, AStopThatRanksHearOfAtDifferentTimesIsOneDecision) {
   std::atomic<bool> stop;
   const RankHooks request =
-      after_first_save(3, "all_reduce", [&](Device& /*device*/, const Message& /*message*/) { stop = true; });
+      after_first_save(3, "all-reduce", [&](Device& /*device*/, const Message& /*message*/) { stop = true; });
   EXPECT_EQ(train_with(layout(1, 2, 3, {"exp_manager.checkpoint_callback_params.save_top_k=-1"}),
                        {.stop = &stop, .hooks = request}),
             Ending::Stopped);

@@ -37,7 +37,7 @@ struct NormTraffic {
   int64_t elements = 0;
 
   void observe(const Message& message) {
-    if (message.group != "tensor" || message.operation != "all_reduce") return;
+    if (message.group != "tensor" || message.operation != "all-reduce") return;
     for (const Tensor& gradient : gradients) {
       const std::byte* begin = std::max(gradient.address(), message.in.address());
       const std::byte* end =
@@ -89,7 +89,7 @@ TEST(Verify, NamesTheFirstTensorThatIsReducedTwice) {
   VerifyOptions broken;
   broken.hooks.wrap_transport = [](Transport& inner, Device& device) {
     return make_strict(inner, device, [&device](const Message& message) {
-      if (message.group == "tensor" && message.operation == "all_reduce" && message.in.columns() == 1)
+      if (message.group == "tensor" && message.operation == "all-reduce" && message.in.columns() == 1)
         device.scale(message.in, 2);
     });
   };

@@ -51,7 +51,7 @@ void collective(benchmark::State& state,
                 Transfer (*start)(Communicator&, const Tensor& whole, const Tensor& part)) {
   run_on_threads({.ranks = 2, .spin = cpu_cores() > 1}, [&](Transport& transport) {
     Device device(make_cpu_backend());
-    const auto group = transport.join("all", {0, 1});
+    const auto group = transport.join({"all", {0, 1}});
     const Tensor whole = device.zeros(DType::Float32, state.range(0));
     const Tensor part = whole.slice_rows(even_part(whole.rows(), 2, group->rank()));
     for (int64_t turn = 0;

@@ -1,6 +1,7 @@
 #include "training/checkpoint/replicas.h"
 
 #include <map>
+#include <ranges>
 
 #include "megatron_core/support/hash.h"
 #include "parallel/comm/host_messages.h"
@@ -17,7 +18,7 @@ void require_equal_replicas(const std::vector<HeldWeight>& weights, const RankCo
     }
     return hashes[weight.parameter];
   };
-  const auto compare = [&](Communicator& group, const char* name, auto is_replicated) {
+  const auto compare = [&](Communicator& group, auto is_replicated) {
     if (group.size() == 1) return;
     std::vector<const Parameter*> compared;
     std::vector<uint64_t> own{static_cast<uint64_t>(context.groups.world().rank())};
@@ -34,14 +35,20 @@ void require_equal_replicas(const std::vector<HeldWeight>& weights, const RankCo
           "the replicas of {} differ between ranks {} and {} of one {} group, so no checkpoint is written. "
           "That is a "
           "fault of the hardware or of braid",
-          compared[place - 1]->name(), all.front(), all[i - place], name);
+          compared[place - 1]->name(), all.front(), all[i - place], group.group().name);
     }
   };
   const RankGroups& groups = context.groups;
-  compare(groups.data(), "data", [](const HeldWeight& weight) { return !weight.is_shard; });
-  compare(groups.tensor(), "tensor",
-          [](const HeldWeight& weight) { return weight.parameter->spec().split == Split::None; });
-  compare(groups.embedding(), "embedding",
+  for (const Axis axis : std::views::reverse(kAxes)) {
+    if (axis == Axis::Pipeline) continue;
+    compare(groups.along(axis), [&](const HeldWeight& weight) {
+      const Placement placement = placement_of(weight.parameter->spec());
+      return placement.replicated_over()
+          .without(weight.is_shard ? placement.sharded_over : Axes())
+          .contains(axis);
+    });
+  }
+  compare(groups.embedding(),
           [](const HeldWeight& weight) { return !weight.parameter->spec().tie_group.empty(); });
 }
 

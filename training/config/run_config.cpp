@@ -66,7 +66,7 @@ void RunConfig::resolve(int64_t tokenizer_size) {
         model.max_positions > 0 ? std::min(kUsualLength, model.max_positions) : kUsualLength);
   }
   if (examples.is_used()) examples.resolve(trainer.sequence_length);
-  trainer.resolve(layout.data_size(), layout.pipeline_size);
+  trainer.resolve(layout.sample_shares(), layout.pipeline_size);
   // A restored model's tokenizer may have a few tokens that the model lacks. The data is checked for them.
   model.resolve(longest_sequence(), restore_from_path ? 0 : tokenizer_size);
   if (const int64_t most = own_model != nullptr ? model.max_positions : model.longest_sequence();

@@ -43,7 +43,7 @@ class LongestSamples final : public Dataset {
 struct DryRank {
   DryRank(const RunConfig& config, int stage)
       : transport(make_dry_transport(
-            stage * (config.layout.ranks() / config.layout.pipeline_size) + config.layout.tensor_size - 1,
+            stage * config.layout.grid().stride(Axis::Pipeline) + config.layout.tensor_size - 1,
             config.layout.ranks())),
         groups(*transport, config.layout),
         model(make_model(config, groups)) {}
@@ -54,8 +54,8 @@ struct DryRank {
 };
 
 PlannedReduction describe(const Reduction& reduction, const RankGroups& groups) {
-  constexpr std::array kGroups{"tensor", "embedding", "data"};
-  PlannedReduction planned{kGroups[static_cast<size_t>(reduction.group)],
+  PlannedReduction planned{reduction.communicator(groups).group().name,
+                           reduction.kind == Reduction::Kind::Mean,
                            reduction.owner == Reduction::Owner::Model ? "model" : "distopt",
                            reduction.communicator(groups).size(),
                            reduction.prescale,
@@ -82,7 +82,7 @@ bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
 
   const auto since = [&](const Cost& earlier) {
     Cost cost{flops};
-    for (const Axis axis : {Axis::Tensor, Axis::Data, Axis::Pipeline})
+    for (const Axis axis : kAxes)
       cost.bytes[static_cast<size_t>(axis)] = static_cast<double>(rank.groups.bytes_sent(axis));
     cost.add(earlier, -1);
     return cost;
@@ -95,7 +95,7 @@ bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
   });
 
   const TrainerConfig& trainer = config.trainer;
-  const int64_t round = trainer.micro_batch_size * config.layout.data_size();
+  const int64_t round = trainer.micro_batch_size * config.layout.sample_shares();
   const int64_t all = trainer.global_batch_size / round;
   plan.pipeline = engine.pipeline_for(all, true);
   const int64_t few = int64_t{2} * plan.pipeline.stages;

@@ -15,7 +15,8 @@ struct Cost {
 };
 
 struct PlannedReduction {
-  const char* group;
+  std::string group;
+  bool is_mean;
   const char* owner;
   int ranks;
   float prescale, postscale;

@@ -47,10 +47,9 @@ void print_reductions(const Plan& plan, Console& console) {
   console.line("\ngradient plan");
   for (size_t stage = 0; stage < plan.stages.size(); ++stage) {
     for (const PlannedReduction& reduction : plan.stages[stage].reductions) {
-      const std::string_view group = reduction.group;
       console.line(fmt::format("  stage {}: {}{} over {} in the {} group, owned by {}: {}, from {}", stage,
-                               reduction.sparse ? "sparse " : "", group == "data" ? "mean" : "sum",
-                               count_of(reduction.ranks, "rank"), group, reduction.owner,
+                               reduction.sparse ? "sparse " : "", reduction.is_mean ? "mean" : "sum",
+                               count_of(reduction.ranks, "rank"), reduction.group, reduction.owner,
                                count_of(std::ssize(reduction.parameters), "tensor"),
                                reduction.parameters.front()));
     }

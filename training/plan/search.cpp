@@ -14,9 +14,7 @@ constexpr double kClearlySlower = 1.05;
 
 // A group is within a node if it and all faster axes are.
 double seconds_to_send(const Cost& cost, Axis axis, const Layout& layout, const Cluster& cluster) {
-  const int span = axis == Axis::Pipeline
-                       ? layout.ranks()
-                       : layout.tensor_size * (axis == Axis::Data ? layout.data_size() : 1);
+  const int span = layout.grid().stride(axis) * layout.grid().size(axis);
   return cost.bytes_on(axis) / 1e9 / (layout.devices % span == 0 ? cluster.link_gb_s : cluster.network_gb_s);
 }
 
@@ -147,7 +145,7 @@ std::vector<Candidate> search(const RunConfig& config, const Cluster& cluster, C
     if (is_too_deep(layout, found)) continue;
     for (const int64_t micro_batch : std::set<int64_t>{1, config.trainer.micro_batch_size}) {
       const int64_t round =
-          micro_batch * layout.data_size() * (layout.chunks() > 1 ? layout.pipeline_size : 1);
+          micro_batch * layout.sample_shares() * (layout.chunks() > 1 ? layout.pipeline_size : 1);
       if (config.trainer.global_batch_size % round != 0) continue;
       divides_batch = true;
       RunConfig candidate = config;

@@ -40,11 +40,8 @@ void run_ranks(const RunConfig& config, const std::function<void(const RankConte
   const int threads = threads_per_rank(config, job);
   const GpuModule* gpus = config.trainer.gpus;
   const bool uses_nccl = gpus != nullptr && each_rank_has_a_gpu(config, job);
-  const GpuPeers peers{job.rank(),
-                       job.size(),
-                       config.trainer.timeout_s,
-                       [&](const auto& work) { return job.lead(work); },
-                       {"tensor", "data", "embedding"}};
+  const GpuPeers peers{job.rank(), job.size(), config.trainer.timeout_s,
+                       [&](const auto& work) { return job.lead(work); }};
 
   const auto rank = [&](Transport* on_host, int rank_on_host) {
     std::unique_ptr<Backend> backend = gpus != nullptr ? gpus->make_backend(gpu_of(rank_on_host, *gpus))

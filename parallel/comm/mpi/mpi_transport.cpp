@@ -8,12 +8,10 @@
 #include <utility>
 
 #include "megatron_core/backend/cpu/host_sum.h"
-#include "parallel/comm/checked_communicator.h"
 
 namespace braid::mpi {
 namespace {
 
-using Call = CheckedCommunicator::Call;
 using Round = std::optional<std::vector<Wire>>;
 
 constexpr int64_t kRoundElements = int64_t{1} << 20;
@@ -30,9 +28,14 @@ struct Group {
 // sums them, or sends the part to all, or does one and then the other.
 class Collective {
  public:
-  Collective(Group& group, const Call& call)
+  struct Phases {
+    bool sums = false;
+    bool spreads = false;
+  };
+
+  Collective(Group& group, const Call& call, Phases phases)
       : group_(group),
-        exchange_(call.exchange),
+        phases_(phases),
         dtype_(call.dtype()),
         elements_(call.elements()),
         in_(call.in.address()),
@@ -42,10 +45,10 @@ class Collective {
   Round operator()() {
     if (std::exchange(awaits_terms_, false)) {
       sum_terms();
-      if (exchange_ == Exchange::AllReduce) return spread();
+      if (phases_.spreads) return spread();
     }
     if (++round_ * slice_ >= ceil_div(elements_, size())) return std::nullopt;
-    if (exchange_ != Exchange::AllGather) return ask_for_terms();
+    if (phases_.sums) return ask_for_terms();
     const Range own = slice_of(group_.rank);
     std::memmove(in_whole(out_, own), in_part(in_, own), bytes_in(own));
     return spread();
@@ -92,7 +95,7 @@ class Collective {
     std::vector<const std::byte*> terms(size());
     for (int rank = 0; rank < size(); ++rank)
       terms[rank] = rank == group_.rank ? in_whole(in_, own) : term_from(rank);
-    std::byte* sum = exchange_ == Exchange::AllReduce ? in_whole(out_, own) : in_part(out_, own);
+    std::byte* sum = phases_.spreads ? in_whole(out_, own) : in_part(out_, own);
     if (size() > 1 || sum != terms.front()) sum_on_host(dtype_, terms, own.size(), sum);
   }
 
@@ -106,7 +109,7 @@ class Collective {
   }
 
   Group& group_;
-  Exchange exchange_;
+  Phases phases_;
   DType dtype_;
   int64_t elements_;
   // Addresses, not tensors: the link's thread may be the last to hold this, and a pool has one thread.
@@ -131,24 +134,26 @@ class MpiTransfer final : public Transfer::State {
   std::shared_ptr<Link::Running> running_;
 };
 
-class MpiCommunicator final : public CheckedCommunicator {
+class MpiCommunicator final : public Communicator {
  public:
-  // It uses that tag and the next.
-  MpiCommunicator(Link& link, const std::string& name, const std::vector<int>& members, int tag)
-      : CheckedCommunicator(name, members, link.rank()),
-        link_(link),
-        group_{name, members, rank()},
-        tag_(tag) {}
+  // It uses `tag` for messages, and the next tag for collectives.
+  MpiCommunicator(Link& link, const GroupSpec& group, int tag)
+      : Communicator(group, link.rank()), link_(link), group_{group.name, group.ranks, rank()}, tag_(tag) {}
 
  private:
-  Transfer start(const Call& call) override {
+  Transfer start_checked(const Call& call) override {
     Work work;
-    if (call.exchange == Exchange::Message) {
-      const Tensor& message = call.in ? call.in : call.out;
-      work = one_round(tag_, {{call.in ? Wire::Kind::UnbufferedSend : Wire::Kind::Receive,
-                               group_.members[call.peer], message.address(), message.bytes()}});
-    } else {
-      work = {.tag = tag_ + 1, .queues = true, .next_round = Collective(group_, call)};
+    const auto collective = [&](Collective::Phases phases) {
+      return Work{.tag = tag_ + 1, .queues = true, .next_round = Collective(group_, call, phases)};
+    };
+    switch (call.exchange) {
+      case Exchange::AllReduce: work = collective({.sums = true, .spreads = true}); break;
+      case Exchange::ReduceScatter: work = collective({.sums = true}); break;
+      case Exchange::AllGather: work = collective({.spreads = true}); break;
+      case Exchange::Message:
+        const Tensor& message = call.in ? call.in : call.out;
+        work = one_round(tag_, {{call.in ? Wire::Kind::UnbufferedSend : Wire::Kind::Receive,
+                                 group_.members[call.peer], message.address(), message.bytes()}});
     }
     work.describe = [this, exchange = call.exchange, dtype = call.dtype(), elements = call.elements()] {
       return fmt::format("{} in the {} group", describe_transfer(exchange, dtype, elements), group_.name);
@@ -167,8 +172,8 @@ class MpiTransport final : public Transport {
 
   int rank() const override { return link_.rank(); }
   int size() const override { return link_.size(); }
-  std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) override {
-    return std::make_unique<MpiCommunicator>(link_, name, ranks, std::exchange(next_tag_, next_tag_ + 2));
+  std::unique_ptr<Communicator> join(const GroupSpec& group) override {
+    return std::make_unique<MpiCommunicator>(link_, group, std::exchange(next_tag_, next_tag_ + 2));
   }
 
  private:

@@ -9,7 +9,6 @@
 
 #include "megatron_core/backend/cuda/kernels.h"
 #include "megatron_core/support/error.h"
-#include "parallel/comm/checked_communicator.h"
 #include "parallel/comm/nccl/watchdog.h"
 
 namespace braid::nccl {
@@ -17,7 +16,6 @@ namespace {
 
 using cuda::Event;
 using cuda::Queue;
-using Call = CheckedCommunicator::Call;
 
 void check(ncclResult_t result, const char* call) {
   if (result != ncclSuccess)
@@ -92,15 +90,10 @@ class NcclTransfer final : public Transfer::State {
   Call call_;
 };
 
-class NcclCommunicator final : public CheckedCommunicator {
+class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(const std::string& name, const std::vector<int>& members, int own, const Lanes& lanes,
-                   Traffic& traffic)
-      : CheckedCommunicator(name, members, own),
-        name_(name),
-        members_(members),
-        lanes_(lanes),
-        traffic_(traffic) {
+  NcclCommunicator(const GroupSpec& spec, int own, const Lanes& lanes, Traffic& traffic)
+      : Communicator(spec, own), lanes_(lanes), traffic_(traffic) {
     for (int lane = 0; lane < kMessageLanes; ++lane) {
       if (lanes_[lane] != nullptr) connect_neighbours(lane);
     }
@@ -122,12 +115,11 @@ class NcclCommunicator final : public CheckedCommunicator {
     lane.queue.synchronize();
   }
 
-  Transfer start(const Call& call) override {
+  Transfer start_checked(const Call& call) override {
     if (size() == 1 && call.in.address() != call.out.address()) copy(call.in, call.out, traffic_.computation);
     if (size() == 1 || call.elements() == 0) return Transfer(nullptr);
     Lane* lane = call.exchange == Exchange::Message ? lanes_[lane_of(call.in ? rank() : call.peer, size())]
                                                     : lanes_.back();
-    require(lane != nullptr, "the {} group was not set up for messages", name_);
     const auto ready = std::make_shared<Event>();
     const auto end = std::make_shared<Event>();
     traffic_.computation.record(*ready);
@@ -144,8 +136,8 @@ class NcclCommunicator final : public CheckedCommunicator {
   }
 
   std::function<std::string()> description_of(const Call& call) const {
-    return [name = name_, exchange = call.exchange, dtype = call.dtype(), elements = call.elements(),
-            peer = call.peer < 0 ? -1 : members_[call.peer]] {
+    return [name = group().name, exchange = call.exchange, dtype = call.dtype(), elements = call.elements(),
+            peer = call.peer < 0 ? -1 : group().ranks[call.peer]] {
       return fmt::format("{}{} in the {} group", describe_transfer(exchange, dtype, elements),
                          peer < 0 ? "" : fmt::format(" with rank {}", peer), name);
     };
@@ -162,17 +154,23 @@ class NcclCommunicator final : public CheckedCommunicator {
     void* const in = call.in.address();
     void* const out = call.out.address();
     cudaStream_t stream = lane.queue.stream();
-    if (call.exchange == Exchange::Message)
-      return call.in ? lane.send(call.in, call.peer) : lane.receive(call.out, call.peer);
-    if (call.exchange == Exchange::AllGather)
-      return check(ncclAllGather(in, out, call.in.bytes(), ncclUint8, lane.communicator, stream),
-                   "ncclAllGather");
-    if (call.dtype() != DType::Float32) return sum_narrow(call, lane);
-    if (call.exchange == Exchange::AllReduce)
-      return check(ncclAllReduce(in, out, call.in.size(), ncclFloat32, ncclSum, lane.communicator, stream),
-                   "ncclAllReduce");
-    check(ncclReduceScatter(in, out, call.out.size(), ncclFloat32, ncclSum, lane.communicator, stream),
-          "ncclReduceScatter");
+    const bool is_narrow = call.dtype() != DType::Float32;
+    switch (call.exchange) {
+      case Exchange::AllReduce:
+        if (is_narrow) return sum_narrow(call, lane);
+        return check(ncclAllReduce(in, out, call.in.size(), ncclFloat32, ncclSum, lane.communicator, stream),
+                     "ncclAllReduce");
+      case Exchange::ReduceScatter:
+        if (is_narrow) return sum_narrow(call, lane);
+        return check(
+            ncclReduceScatter(in, out, call.out.size(), ncclFloat32, ncclSum, lane.communicator, stream),
+            "ncclReduceScatter");
+      case Exchange::AllGather:
+        return check(ncclAllGather(in, out, call.in.bytes(), ncclUint8, lane.communicator, stream),
+                     "ncclAllGather");
+      case Exchange::Message:
+        return call.in ? lane.send(call.in, call.peer) : lane.receive(call.out, call.peer);
+    }
   }
 
   // NCCL would round a 16-bit sum at every hop. Here each rank receives all terms of its part, and rounds
@@ -202,8 +200,6 @@ class NcclCommunicator final : public CheckedCommunicator {
     });
   }
 
-  std::string name_;
-  std::vector<int> members_;
   Lanes lanes_;
   Traffic& traffic_;
 };
@@ -239,12 +235,12 @@ class NcclTransport final : public Transport {
   int size() const override { return peers_.size; }
 
   // All ranks of the world take part in each split, also those that have no use for it.
-  std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) override {
+  std::unique_ptr<Communicator> join(const GroupSpec& group) override {
+    const std::vector<int>& ranks = group.ranks;
     const auto place = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
-    const bool has_messages = std::ranges::count(peers_.groups_without_messages, name) == 0;
     const auto inside = traffic_.watchdog.inside_nccl();
     Lanes lanes{};
-    for (int number = has_messages ? 0 : kMessageLanes; number < std::ssize(lanes); ++number) {
+    for (int number = group.has_messages ? 0 : kMessageLanes; number < std::ssize(lanes); ++number) {
       const bool is_needed = ranks.size() > 1 && (number != 2 || ranks.size() % 2 == 1);
       ncclComm_t communicator = nullptr;
       check(ncclCommSplit(world_, is_needed ? ranks.front() : NCCL_SPLIT_NOCOLOR, place, &communicator,
@@ -254,7 +250,7 @@ class NcclTransport final : public Transport {
       lanes[number] = &lanes_.emplace_back();
       lanes[number]->communicator = communicator;
     }
-    return std::make_unique<NcclCommunicator>(name, ranks, rank(), lanes, traffic_);
+    return std::make_unique<NcclCommunicator>(group, rank(), lanes, traffic_);
   }
 
  private:

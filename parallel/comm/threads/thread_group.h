@@ -7,7 +7,7 @@
 #include <map>
 #include <mutex>
 
-#include "parallel/comm/checked_communicator.h"
+#include "parallel/comm/communicator.h"
 
 namespace braid::threads {
 

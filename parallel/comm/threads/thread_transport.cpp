@@ -11,7 +11,6 @@ namespace braid {
 namespace {
 
 using threads::Group;
-using Call = CheckedCommunicator::Call;
 
 class ThreadTransfer final : public Transfer::State {
  public:
@@ -41,15 +40,15 @@ class ThreadTransfer final : public Transfer::State {
   std::shared_ptr<Group::Meeting> meeting_;
 };
 
-class ThreadCommunicator final : public CheckedCommunicator {
+class ThreadCommunicator final : public Communicator {
  public:
-  ThreadCommunicator(Group& group, const std::string& name, const std::vector<int>& members, int own)
-      : CheckedCommunicator(name, members, own), group_(group), everyone_(members.size()) {
+  ThreadCommunicator(Group& group, const GroupSpec& spec, int own)
+      : Communicator(spec, own), group_(group), everyone_(spec.ranks.size()) {
     std::iota(everyone_.begin(), everyone_.end(), 0);
   }
 
  private:
-  Transfer start(const Call& call) override {
+  Transfer start_checked(const Call& call) override {
     const std::vector<int> members = call.exchange != Exchange::Message ? everyone_
                                      : call.in                          ? std::vector{rank(), call.peer}
                                                                         : std::vector{call.peer, rank()};
@@ -118,8 +117,8 @@ class ThreadTransport final : public Transport {
   int rank() const override { return rank_; }
   int size() const override { return world_.size(); }
 
-  std::unique_ptr<Communicator> join(const std::string& name, const std::vector<int>& ranks) override {
-    return std::make_unique<ThreadCommunicator>(world_.group(name, ranks), name, ranks, rank_);
+  std::unique_ptr<Communicator> join(const GroupSpec& group) override {
+    return std::make_unique<ThreadCommunicator>(world_.group(group.name, group.ranks), group, rank_);
   }
 
  private:

@@ -1,0 +1,53 @@
+#include "parallel/comm/exchange.h"
+
+#include <array>
+
+#include "megatron_core/support/error.h"
+
+namespace braid {
+namespace {
+
+struct ExchangeTraits {
+  const char* article;
+  const char* name;
+  bool in_is_share = false;  // one rank's equal share of `out`
+  bool out_is_share = false;
+  int rounds = 1;  // in each round, a rank sends all of the whole but its own share
+};
+
+// In the order of Exchange.
+constexpr auto kExchanges = std::to_array<ExchangeTraits>({{"an", "all-reduce", false, false, 2},
+                                                           {"a", "reduce-scatter", false, true},
+                                                           {"an", "all-gather", true, false},
+                                                           {"a", "message"}});
+
+const ExchangeTraits& traits_of(Exchange exchange) { return kExchanges.at(static_cast<size_t>(exchange)); }
+
+}  // namespace
+
+const char* Call::name() const {
+  if (exchange == Exchange::Message) return in ? "send" : "receive";
+  return traits_of(exchange).name;
+}
+
+int64_t Call::bytes_sent(int ranks) const {
+  if (exchange == Exchange::Message) return in.bytes();
+  return traits_of(exchange).rounds * (elements() * size_of(dtype()) / ranks * (ranks - 1));
+}
+
+void Call::check_shapes(int ranks) const {
+  require(in.contiguous() && out.contiguous(), "only contiguous tensors can be transferred");
+  const ExchangeTraits& traits = traits_of(exchange);
+  if (!traits.in_is_share && !traits.out_is_share) return;
+  const Tensor& part = traits.in_is_share ? in : out;
+  const Tensor& whole = traits.in_is_share ? out : in;
+  if (whole.dtype() != part.dtype() || whole.size() != part.size() * ranks)
+    defect("{} is not one of {} equal parts of {}", part.describe(), ranks, whole.describe());
+}
+
+std::string describe_transfer(Exchange exchange, DType dtype, int64_t elements) {
+  const ExchangeTraits& traits = traits_of(exchange);
+  return fmt::format("{} {} of {} {} values", traits.article, traits.name, elements, name_of(dtype));
+}
+
+}  // namespace braid
