@@ -12,8 +12,14 @@ void LearningRateConfig::declare(const config::Section& optim) {
                "What the rate does after the warm-up.");
   sched.key("warmup_steps", warmup_steps, "Steps of linear warm-up.").at_least(0);
   sched.key("warmup_ratio", warmup_ratio, "The warm-up as a fraction of all steps.").at_least(0).below(1);
-  sched.key("constant_steps", constant_steps, "Steps at min_lr after the cosine.").at_least(0);
-  sched.key("min_lr", minimum, "Where the cosine ends.").at_least(0);
+  sched.key("constant_steps", constant_steps, "Steps at min_lr after the cosine.")
+      .unused_if([this] { return shape == Shape::Constant; },
+                 "the rate is constant; set model.optim.sched.name=CosineAnnealing")
+      .at_least(0);
+  sched.key("min_lr", minimum, "Where the cosine ends.")
+      .unused_if([this] { return shape == Shape::Constant; },
+                 "the rate is constant; set model.optim.sched.name=CosineAnnealing")
+      .at_least(0);
 }
 
 void LearningRateConfig::check() const {

@@ -1,5 +1,7 @@
 #include "distopt/optimizer.h"
 
+#include <algorithm>
+
 #include "distopt/distributed_optimizer.h"
 #include "distopt/replicated_optimizer.h"
 
@@ -14,13 +16,11 @@ Optimizer::Optimizer(const OptimizerSetup& setup)
       reducer_(buffers_, setup.plan, config_.overlap_gradients && !config_.fsdp, context_) {
   for (const Bucket& bucket : buffers_.buckets()) {
     if (!bucket.is_trainable()) continue;
-    const int64_t size = bucket.owned.size();
-    shards_.push_back(
-        {.bucket = bucket,
-         .masters = bucket.layout.dtype() == DType::Float32
-                        ? bucket.owned_weights
-                        : context_.device.zeros(DType::Float32, size, 1, Purpose::OptimizerState),
-         .rule = UpdateRule(config_, context_.device, size)});
+    const auto state = [&] {
+      return context_.device.zeros(DType::Float32, bucket.owned.size(), 1, Purpose::OptimizerState);
+    };
+    shards_.push_back({bucket, bucket.layout.dtype() == DType::Float32 ? bucket.owned_weights : state()});
+    std::generate_n(std::back_inserter(shards_.back().moments), config_.rule().moments(), state);
   }
 }
 
@@ -51,7 +51,8 @@ void Optimizer::measure_gradients(const Tensor& squared_norm) {
     }
   };
   context_.device.run(kernel::Fill{.out = squared_norm});
-  // A replica counts zero times, which still spoils the norm if that replica alone is not finite.
+  // Copies on ranks that are not primary must not count. Their sum is multiplied by 0, and not skipped, so
+  // that a NaN or an infinity in a copy still makes the norm NaN.
   add_squares(false);
   context_.device.scale(squared_norm, 0);
   add_squares(true);
@@ -63,14 +64,15 @@ void Optimizer::update(const Tensor& squared_norm, double learning_rate) {
   for (const Shard& shard : shards_) {
     const Bucket& bucket = shard.bucket;
     const bool decayed = bucket.layout.traits().decayed || config_.decay_norms_and_biases;
-    shard.rule.apply({.master = shard.masters,
-                      .gradient = bucket.owned_gradients,
-                      .rounded = bucket.layout.dtype() == DType::Float32 ? Tensor() : bucket.owned_weights,
-                      .squared_norm = squared_norm,
-                      .max_norm = config_.max_gradient_norm,
-                      .learning_rate = static_cast<float>(learning_rate),
-                      .weight_decay = decayed ? config_.weight_decay : 0},
-                     updates_);
+    const kernel::Update update{
+        .master = shard.masters,
+        .gradient = bucket.owned_gradients,
+        .rounded = bucket.layout.dtype() == DType::Float32 ? Tensor() : bucket.owned_weights,
+        .squared_norm = squared_norm,
+        .max_norm = config_.max_gradient_norm,
+        .learning_rate = static_cast<float>(learning_rate),
+        .weight_decay = decayed ? config_.weight_decay : 0};
+    config_.rule().apply(context_.device, update, shard.moments, updates_);
   }
   weights_changed();
   if (!config_.overlap_weights) await_weights();

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "distopt/gradient_reducer.h"
-#include "distopt/update_rule.h"
 #include "parallel/comm/collect.h"
 
 namespace braid {
@@ -34,7 +33,7 @@ class Optimizer : Pinned {
 
   // Sets the weights and their masters. A rank reads only what it owns.
   void load(const WeightSource& source);
-  // With that, all that the next update depends on.
+  // Sets the update rule's state, from one source for each moment. With `load`, that restores a checkpoint.
   void load_moments(const std::vector<const WeightSource*>& moments, int64_t updates);
   int64_t updates() const { return updates_; }
   // This rank's part of the state. Over all ranks each logical element is there once, and no message is
@@ -75,7 +74,7 @@ class Optimizer : Pinned {
   struct Shard {
     const Bucket& bucket;
     Tensor masters;  // the weights themselves, if they are fp32
-    UpdateRule rule;
+    std::vector<Tensor> moments;
   };
 
   // The owned parts of the weights have changed.

@@ -1,47 +1,107 @@
 #include "distopt/optimizer_config.h"
 
+#include <algorithm>
+
 namespace braid {
 
-void OptimizerConfig::declare(const config::Section& root) {
+using config::OnResume;
+
+namespace {
+
+using Rules = std::vector<std::shared_ptr<UpdateRule>>;
+
+// Both are null if no rule has that name.
+std::pair<const UpdateRule*, const UpdateRule::Name*> find_rule(const Rules& rules, std::string_view text) {
+  for (const auto& rule : rules) {
+    const auto name = std::ranges::find(rule->names, text, &UpdateRule::Name::text);
+    if (name != rule->names.end()) return {rule.get(), &*name};
+  }
+  return {};
+}
+
+// Names that mean the same are all written back as the first of them.
+std::vector<std::pair<std::string, std::string>> rule_choices(const Rules& rules) {
+  std::vector<std::pair<std::string, std::string>> choices;
+  for (const auto& rule : rules) {
+    for (const auto& [text, implies_distributed] : rule->names)
+      choices.emplace_back(
+          text,
+          std::ranges::find(rule->names, implies_distributed, &UpdateRule::Name::implies_distributed)->text);
+  }
+  return choices;
+}
+
+}  // namespace
+
+const UpdateRule& OptimizerConfig::rule() const { return *find_rule(rules, name).first; }
+
+bool OptimizerConfig::is_distributed() const {
+  return distributed || fsdp || find_rule(rules, name).second->implies_distributed;
+}
+
+void OptimizerConfig::declare(const config::Section& root, const config::Condition& is_fp16,
+                              const config::Condition& has_frozen_base) {
   root.section("trainer")
       .key("gradient_clip_val", max_gradient_norm,
            "The largest gradient norm that an update uses. 0: no clipping.")
+      .on_resume(OnResume::Applies)
       .at_least(0);
   const config::Section model = root.section("model");
-  model.key("do_layer_norm_weight_decay", decay_norms_and_biases,
-            "Also decay norm weights and biases. On a frozen base, all that trains is decayed anyway.");
-  model.key("fsdp", fsdp,
-            "Shard gradients, and by default weights, over the data ranks. It implies optim.distributed.");
-  model.choice("fsdp_sharding_strategy", fsdp_sharding,
-               {{"full", Sharding::Weights}, {"grad", Sharding::Gradients}, {"hybrid", Sharding::None}},
-               "grad shards the gradients (ZeRO-2), and full the weights too (ZeRO-3). hybrid is refused.");
-  loss_scale.declare(model);
+  model
+      .key("do_layer_norm_weight_decay", decay_norms_and_biases,
+           "Also decay norm weights and biases. On a frozen base, all that trains is decayed anyway.")
+      .on_resume(OnResume::Applies)
+      .unused_if(has_frozen_base, "on a frozen base, all that trains is decayed");
+  model
+      .key("fsdp", fsdp,
+           "Shard gradients, and by default weights, over the data ranks. It implies optim.distributed.")
+      .on_resume(OnResume::Free);
+  model
+      .choice("fsdp_sharding_strategy", fsdp_sharding,
+              {{"full", Sharding::Weights}, {"grad", Sharding::Gradients}, {"hybrid", Sharding::None}},
+              "grad shards the gradients (ZeRO-2), and full the weights too (ZeRO-3). hybrid is refused.")
+      .on_resume(OnResume::Free)
+      .unused_if([this] { return !fsdp; }, "model.fsdp is false");
+  loss_scale.declare(
+      model.on_resume(OnResume::Applies).unused_if(std::not_fn(is_fp16), "the precision is not 16"));
 
   const config::Section optim = model.section("optim");
-  optim.choice("name", name,
-               {{"adamw", {Rule::AdamW, false}},
-                {"fused_adam", {Rule::AdamW, false}},
-                {"distributed_fused_adam", {Rule::AdamW, true}},
-                {"mcore_distributed_optim", {Rule::AdamW, true}},
-                {"sgd", {Rule::Sgd, false}}},
-               "The update rule. All but sgd are AdamW, and the two that say so imply distributed.");
-  optim.key("distributed", distributed, "Shard masters and moments over the data ranks (ZeRO-1).");
+  optim
+      .choice(
+          "name", name, rule_choices(rules),
+          "The update rule. The two names with `distributed` in them are AdamW, and imply optim.distributed.")
+      .on_resume(OnResume::SameOptimizer)
+      .compared_by([known = rules](const std::string& text) -> std::string {
+        const UpdateRule* found = find_rule(known, text).first;
+        return found != nullptr ? found->title : text;
+      });
+  optim.key("distributed", distributed, "Shard masters and moments over the data ranks (ZeRO-1).")
+      .on_resume(OnResume::Free);
   optim.key("bucket_cap_mb", bucket_megabytes, "A bucket of gradients is closed once it holds this many MiB.")
+      .on_resume(OnResume::Free)
       .at_least(1e-4)
       .below(1e6);
-  optim.key("overlap_grad_sync", overlap_gradients,
-            "Reduce each bucket as the last backward pass completes it.");
-  optim.key("overlap_param_sync", overlap_weights, "Gather updated weights during the next forward pass.");
+  optim
+      .key("overlap_grad_sync", overlap_gradients,
+           "Reduce each bucket as the last backward pass completes it.")
+      .on_resume(OnResume::Free)
+      .unused_if([this] { return fsdp; }, kWhyFsdpIsDense);
+  optim.key("overlap_param_sync", overlap_weights, "Gather updated weights during the next forward pass.")
+      .on_resume(OnResume::Free)
+      .unused_if([this] { return !is_distributed(); }, "the optimizer is not distributed");
   optim.key("weight_decay", weight_decay, "Decoupled in AdamW, and added to the gradient in SGD.")
+      .on_resume(OnResume::Applies)
       .at_least(0);
-  optim.key("betas", betas, "AdamW's two decay rates.").at_least(0).below(1);
-  optim.key("eps", epsilon, "Added to AdamW's denominator.").at_least(1e-30);
-  optim.key("momentum", momentum, "SGD's momentum.").at_least(0).below(1);
-  learning_rate.declare(optim);
+  for (const auto& each : rules) {
+    each->declare(optim.on_resume(OnResume::Applies).unused_when([this, own = each.get()] {
+      return &rule() == own ? "" : fmt::format("the optimizer is {}", rule().title);
+    }));
+  }
+  learning_rate.declare(optim.on_resume(OnResume::Applies));
 }
 
 void OptimizerConfig::check() const {
-  if (betas.size() != 2) config::conflict({"model.optim.betas"}, "AdamW takes two betas, as in [0.9, 0.95]");
+  for (const auto& each : rules) each->check();
   if (fsdp && fsdp_sharding == Sharding::None)
     config::conflict({"model.fsdp_sharding_strategy"},
                      "braid shards over all data ranks, not within nodes; use full");

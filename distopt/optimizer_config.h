@@ -3,23 +3,18 @@
 
 #include "distopt/learning_rate.h"
 #include "distopt/loss_scale.h"
+#include "distopt/update_rule.h"
 
 namespace braid {
 
 // What is divided among the data ranks, each with all before it: ZeRO's stages.
 enum class Sharding { None, State, Gradients, Weights };
 
+inline constexpr const char* kWhyFsdpIsDense = "FSDP reduces each layer's gradients densely, as they come";
+
 struct OptimizerConfig {
-  enum class Rule { AdamW, Sgd };
-
-  struct Name {
-    Rule rule = Rule::AdamW;
-    bool implies_distributed = false;
-
-    bool operator==(const Name&) const = default;
-  };
-
-  Name name;
+  std::vector<std::shared_ptr<UpdateRule>> rules = all_update_rules();  // copies of a config share them
+  std::string name = rules.front()->names.front().text;
   bool distributed = false;
   bool fsdp = false;
   Sharding fsdp_sharding = Sharding::Weights;
@@ -30,23 +25,20 @@ struct OptimizerConfig {
   LearningRateConfig learning_rate;
   float weight_decay = 0.01F;
   bool decay_norms_and_biases = false;
-  std::vector<double> betas{0.9, 0.999};
-  float epsilon = 1e-8F;
-  float momentum = 0;
   float max_gradient_norm = 1;
 
-  void declare(const config::Section& root);
+  void declare(const config::Section& root, const config::Condition& is_fp16,
+               const config::Condition& has_frozen_base);
   void check() const;
 
-  bool is_distributed() const { return distributed || name.implies_distributed || fsdp; }
+  const UpdateRule& rule() const;
+  bool is_distributed() const;
   Sharding sharding() const {
     return fsdp ? fsdp_sharding : is_distributed() ? Sharding::State : Sharding::None;
   }
   int64_t bucket_elements() const {
     return static_cast<int64_t>(bucket_megabytes * (1 << 20) / sizeof(float));
   }
-  // Values of state for each master.
-  int moments() const { return name.rule == Rule::AdamW ? 2 : momentum > 0 ? 1 : 0; }
 };
 
 }  // namespace braid

@@ -36,8 +36,8 @@ void Optimizer::load(const WeightSource& source) {
 void Optimizer::load_moments(const std::vector<const WeightSource*>& moments, int64_t updates) {
   updates_ = updates;
   for (const Shard& shard : shards_) {
-    for (size_t kind = 0; kind < shard.rule.moments().size(); ++kind)
-      read(*moments.at(kind), shard.bucket, shard.rule.moments()[kind]);
+    for (size_t kind = 0; kind < shard.moments.size(); ++kind)
+      read(*moments.at(kind), shard.bucket, shard.moments[kind]);
   }
 }
 
@@ -64,10 +64,10 @@ void Optimizer::list_blocks(const Bucket& bucket, const Tensor& owned, std::vect
 
 std::vector<StateBlock> Optimizer::state() const {
   std::vector<StateBlock> state;
-  for (int kind = 0; kind <= config_.moments(); ++kind) {
+  for (int kind = 0; kind <= config_.rule().moments(); ++kind) {
     std::vector<HeldBlock> blocks;
     for (const Shard& shard : shards_)
-      list_blocks(shard.bucket, kind == 0 ? shard.masters : shard.rule.moments()[kind - 1], blocks);
+      list_blocks(shard.bucket, kind == 0 ? shard.masters : shard.moments[kind - 1], blocks);
     for (const HeldBlock& block : blocks) state.push_back({kind, block});
   }
   return state;

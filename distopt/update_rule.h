@@ -1,24 +1,40 @@
-// AdamW and SGD on one flat run of masters, with the state that they keep for it.
+// How a gradient changes the weights: AdamW or SGD. Each rule is one file in distopt/rules/, with its config
+// keys, and a line in table.cpp there.
 #pragma once
 
-#include "distopt/optimizer_config.h"
 #include "megatron_core/backend/device.h"
+#include "megatron_core/config/schema.h"
 
 namespace braid {
 
-class UpdateRule {
+// An instance holds its rule's settings. It keeps no state of a run, so all ranks share one.
+class UpdateRule : Pinned {
  public:
-  UpdateRule(const OptimizerConfig& config, Device& device, int64_t elements);
+  // A value of model.optim.name.
+  struct Name {
+    const char* text;
+    bool implies_distributed = false;
+  };
 
-  // `step` counts updates from 1.
-  void apply(const kernel::Update& update, int64_t step) const;
-  // AdamW's two, or SGD's velocity, or none.
-  const std::vector<Tensor>& moments() const { return moments_; }
+  UpdateRule(const char* own_title, std::vector<Name> own_names)
+      : title(own_title), names(std::move(own_names)) {}
+  virtual ~UpdateRule() = default;
 
- private:
-  const OptimizerConfig& config_;
-  Device& device_;
-  std::vector<Tensor> moments_;
+  // `optim` already has the rules for a resume and for a run with another update rule.
+  virtual void declare(const config::Section& optim) = 0;
+  virtual void check() const {}
+
+  // How many fp32 values of state each weight has. The optimizer allocates, shards, saves and loads them.
+  virtual int moments() const = 0;
+  // Updates one rank's flat shard of a bucket. `step` counts updates from 1.
+  virtual void apply(Device& device, const kernel::Update& update, std::span<const Tensor> moments,
+                     int64_t step) const = 0;
+
+  const char* const title;  // for messages
+  const std::vector<Name> names;
 };
+
+// A new instance of each rule, with its default settings. The first is the default rule.
+std::vector<std::shared_ptr<UpdateRule>> all_update_rules();
 
 }  // namespace braid

@@ -1,12 +1,11 @@
-// The architecture settings. One GPT covers the GPT-2 and Llama families.
+// The settings of the shared blocks, under NeMo's key names. They describe a model from scratch, and a family
+// fills them in from a config.json.
 #pragma once
 
 #include "megatron_core/backend/operations.h"
-#include "megatron_core/config/schema.h"
+#include "models/model_shape.h"
 
 namespace braid {
-
-inline constexpr const char* kTokenEmbedding = "model.embed_tokens.weight";
 
 enum class PositionKind { Learned, Rotary };
 
@@ -33,20 +32,8 @@ struct RotaryConfig {
   Llama3Scaling llama3;
 };
 
-// What a model's files fix. Sizes that start at 0 are derived by `resolve`.
-struct GptShape {
-  static constexpr int64_t kCountLimit = 10'000;  // on layers and heads
-  static constexpr int64_t kSizeLimit = 1 << 24;  // keeps every product of two sizes well inside 64 bits
-
-  int64_t layers = 12;
-  int64_t hidden_size = 768;
-  int64_t heads = 12;
-  int64_t key_heads = 0;
-  int64_t head_size = 0;
-  int64_t ffn_size = 0;
-  int64_t vocabulary_size = 0;
-  int64_t max_positions = 0;
-
+// The architecture: all that a model's files fix.
+struct GptShape : ModelShape {
   NormKind norm = NormKind::Layer;
   float norm_epsilon = 1e-5F;
   bool qk_norm = false;
@@ -61,20 +48,18 @@ struct GptShape {
 
   void declare(const config::Section& model);
   void resolve(int64_t sequence_length, int64_t tokenizer_size);
-  void check_layout(int tensor_size, int pipeline_size, int chunks) const;
+  void declare_blocks(const config::Section& model);
 
   bool has_qkv_bias() const { return qkv_bias.value_or(bias); }
   bool has_mlp_bias() const { return mlp_bias.value_or(bias); }
   int64_t rotary_width() const {
     return static_cast<int64_t>(static_cast<double>(head_size) * rotary.percentage);
   }
-  int64_t longest_sequence() const;
-  // Each stage's layers, or under interleaving each chunk's in the model's order, balanced by multiplications
-  // per token.
-  std::vector<Range> stage_layers(int stages, int64_t sequence_length) const;
+  // The multiplications for each token in one layer. Pipeline stages are balanced by it.
+  double layer_cost(int64_t sequence_length) const;
 };
 
-// With what a run is free to choose.
+// The architecture, and the settings that each run chooses for itself: dropout and initialization.
 struct GptConfig : GptShape {
   float hidden_dropout = 0;
   float attention_dropout = 0;
@@ -82,7 +67,9 @@ struct GptConfig : GptShape {
   float init_deviation = 0.02F;
   bool scaled_init = true;
 
-  void declare(const config::Section& model);
+  // Sizes and init_method_std go under `model`. Keys that only the shared blocks read go under `blocks`.
+  void declare(const config::Section& model, const config::Section& blocks,
+               const config::Condition& is_restored);
 };
 
 }  // namespace braid

@@ -1,9 +1,6 @@
 #include "models/stage.h"
 
-#include <set>
-
 #include "megatron_core/module/recompute.h"
-#include "parallel/comm/dry_transport.h"
 
 namespace braid {
 
@@ -35,24 +32,6 @@ Variable Stage::forward(Pass& pass, const Variable& input) {
   Variable hidden = input;
   for (Unit* unit : chunks_.at(pass.options().chunk)) hidden = unit->forward(pass, hidden);
   return hidden;
-}
-
-void inspect_model(const MakeArchitecture& make, int64_t layers, const Inspection& body) {
-  const auto alone = make_dry_transport(0, 1);
-  const RankGroups groups(*alone, {});
-  Stage whole(make(groups), {.chunks = {{0, layers}}}, groups);
-  body(whole, groups);
-}
-
-std::vector<LogicalTensor> logical_tensors(const MakeArchitecture& make, int64_t layers) {
-  std::vector<LogicalTensor> tensors;
-  inspect_model(make, layers, [&](Module& model, const RankGroups& /*groups*/) {
-    tensors = logical_tensors(model.parameters());
-  });
-  std::set<std::string_view> names;
-  for (const LogicalTensor& tensor : tensors)
-    require(names.insert(tensor.name).second, "the model has two tensors called {}", tensor.name);
-  return tensors;
 }
 
 }  // namespace braid

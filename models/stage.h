@@ -2,7 +2,6 @@
 // last.
 #pragma once
 
-#include "megatron_core/module/logical.h"
 #include "megatron_core/module/unit.h"
 #include "models/architecture.h"
 #include "parallel/rank_context.h"
@@ -30,13 +29,5 @@ class Stage final : public Module {
   const RankGroups& groups_;
   std::vector<std::vector<Unit*>> chunks_;
 };
-
-using MakeArchitecture = std::function<std::unique_ptr<Architecture>(const RankGroups&)>;
-using Inspection = std::function<void(Module&, const RankGroups&)>;
-
-// Builds the whole model on one rank, without storage, for `body` to look at or extend.
-void inspect_model(const MakeArchitecture& make, int64_t layers, const Inspection& body);
-// Every tensor of the whole model, in forward order.
-std::vector<LogicalTensor> logical_tensors(const MakeArchitecture& make, int64_t layers);
 
 }  // namespace braid

@@ -4,6 +4,8 @@
 
 namespace braid {
 
+using config::OnResume;
+
 GradientPlan make_gradient_plan(const Parameters& parameters, const RankGroups& groups,
                                 const GradientPlanOptions& options, bool distributed_optimizer) {
   using Kind = Reduction::Kind;
@@ -48,16 +50,23 @@ Communicator& Reduction::communicator(const RankGroups& groups) const {
   return kind == Kind::Tied ? groups.embedding() : groups.along(over);
 }
 
-void GradientPlanOptions::declare(const config::Section& model) {
+void GradientPlanOptions::declare(const config::Section& model, const config::Reason& why_dense) {
   model
       .key("gradient_predivide_factor", predivide_factor,
            "Divide gradients by this before their data-parallel sum, and make up for it after.")
+      .on_resume(OnResume::Free)
+      .unused_if([this] { return divides_before_sum; }, "prescale_gradients divides fully")
       .at_least(1e-6)
       .below(1e6);
-  model.key("prescale_gradients", divides_before_sum,
-            "Divide gradients by the number of data ranks before their sum, not after.");
-  model.key("sparse_gradients", sparse,
-            "Send only the touched rows of the input embedding's gradient, if it is not tied to the output.");
+  model
+      .key("prescale_gradients", divides_before_sum,
+           "Divide gradients by the number of data ranks before their sum, not after.")
+      .on_resume(OnResume::Free);
+  model
+      .key("sparse_gradients", sparse,
+           "Send only the touched rows of the input embedding's gradient, if it is not tied to the output.")
+      .on_resume(OnResume::Free)
+      .unused_when(why_dense);
 }
 
 }  // namespace braid

@@ -39,7 +39,8 @@ struct GradientPlanOptions {
   bool divides_before_sum = false;
   bool sparse = false;
 
-  void declare(const config::Section& model);
+  // `why_dense` says why the run cannot send sparse gradients.
+  void declare(const config::Section& model, const config::Reason& why_dense);
 };
 
 GradientPlan make_gradient_plan(const Parameters& parameters, const RankGroups& groups,

@@ -4,6 +4,9 @@
 #include <numeric>
 
 namespace braid {
+
+using config::OnResume;
+
 namespace {
 
 constexpr int kRankLimit = 4097;  // rank threads in one process
@@ -17,30 +20,42 @@ void Layout::declare(const config::Section& root) {
       .key("devices", devices,
            "Ranks on each node; under mpirun or srun, by default all that it starts. Those that tensor and "
            "pipeline parallelism leave over are data parallel.")
+      .on_resume(OnResume::Free)
       .at_least(1)
       .below(kRankLimit);
   trainer.key("num_nodes", nodes, "Machines. More than one needs mpirun or srun.")
+      .on_resume(OnResume::Free)
       .at_least(1)
       .below(kNodeLimit);
   const config::Section model = root.section("model");
   model.key("tensor_model_parallel_size", tensor_size, "Ranks that share each layer.")
+      .on_resume(OnResume::Free)
       .at_least(1)
       .below(kRankLimit);
   model.key("pipeline_model_parallel_size", pipeline_size, "Stages that the layers are divided into.")
+      .on_resume(OnResume::Free)
       .at_least(1)
       .below(kRankLimit);
   model
       .key(
           "virtual_pipeline_model_parallel_size", virtual_size,
           "Interleaving: each stage holds this many runs of layers, which shortens the pipeline's idle time.")
+      .on_resume(OnResume::Free)
+      .unused_if([this] { return pipeline_size == 1; }, "there is one stage")
       .at_least(1)
       .below(kRankLimit);
-  model.choice(
-      "pipeline_schedule", schedule,
-      {{"1f1b", PipelineSchedule::OneForwardOneBackward}, {"zero_bubble", PipelineSchedule::ZeroBubble}},
-      "zero_bubble puts off weight gradients to fill the time in which a stage would be idle.");
-  model.key("sequence_parallel", sequence_parallel,
-            "Also split norms, dropout and residuals over the tensor ranks.");
+  model
+      .choice(
+          "pipeline_schedule", schedule,
+          {{"1f1b", PipelineSchedule::OneForwardOneBackward}, {"zero_bubble", PipelineSchedule::ZeroBubble}},
+          "zero_bubble puts off weight gradients to fill the time in which a stage would be idle.")
+      .on_resume(OnResume::Free)
+      .unused_if([this] { return pipeline_size == 1; }, "there is one stage");
+  model
+      .key("sequence_parallel", sequence_parallel,
+           "Also split norms, dropout and residuals over the tensor ranks.")
+      .on_resume(OnResume::Free)
+      .unused_if([this] { return tensor_size == 1; }, "there is one tensor rank");
 }
 
 void Layout::check() const {

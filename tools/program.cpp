@@ -7,7 +7,7 @@
 
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
-#include "models/own_model.h"
+#include "models/families/own.h"
 #include "tools/cli/command.h"
 #include "training/config/key_reference.h"
 
@@ -36,12 +36,11 @@ void add_argument(CLI::App& parser, const Argument& argument) {
   });
 }
 
-Commands commands_for(const OwnModel* own_model) {
+Commands all_commands() {
   Commands commands;
   for (const auto make : {train_command, verify_command, plan_command, eval_command, generate_command,
                           export_command, preprocess_command, doctor_command, keys_command}) {
-    if (own_model == nullptr || (make != generate_command && make != export_command))
-      commands.push_back(make());
+    commands.push_back(make());
   }
   return commands;
 }
@@ -50,16 +49,18 @@ void add_command(CLI::App& parser, Command& command) {
   CLI::App* subcommand = parser.add_subcommand(command.name, command.summary);
   for (const Argument& argument : command.arguments) add_argument(*subcommand, argument);
   subcommand->footer([&command, program = parser.get_name()] {
-    const std::string keys = command.takes_config ? describe_keys_as_text(command.own_model) + "\n" : "";
+    const std::string keys = command.takes_config ? describe_keys_as_text(command.families) + "\n" : "";
     return fmt::format("{}Example:\n  {} {} {}", keys, program, command.name, command.example);
   });
   subcommand->callback([&command] { command.run(); });
 }
 
 int run(int argc, char** argv, const OwnModel* own_model, Job& job) {
-  const Commands commands = commands_for(own_model);
+  const Commands commands = all_commands();
+  const auto own_family = own_model != nullptr ? families::own(*own_model) : nullptr;
+  const Families known = own_family ? Families{own_family.get()} : built_in_families();
   if (argc > 2 && std::string_view(argv[1]) == "--complete") {
-    for (const std::string& word : complete(commands, {argv + 2, argv + argc}, own_model))
+    for (const std::string& word : complete(commands, {argv + 2, argv + argc}, known))
       std::puts(word.c_str());
     return kDone;
   }
@@ -71,7 +72,7 @@ int run(int argc, char** argv, const OwnModel* own_model, Job& job) {
   std::vector<std::string> names;
   for (const auto& command : commands) {
     command->processes = &job;
-    command->own_model = own_model;
+    command->families = known;
     add_command(parser, *command);
     names.push_back(command->name);
   }
@@ -92,7 +93,7 @@ int run(int argc, char** argv, const OwnModel* own_model, Job& job) {
     return parser.exit(request);
   } catch (const CLI::ParseError& error) {
     job = Job::join_launched();  // so that one process says it
-    const std::vector<std::string> options = complete(commands, {argv[1], "--"}, own_model);
+    const std::vector<std::string> options = complete(commands, {argv[1], "--"}, known);
     for (const std::string& word : parser.remaining(true)) {
       if (word.starts_with("--"))
         refuse("there is no option {}; the nearest is {}", word, nearest(word, options));

@@ -5,8 +5,7 @@ namespace braid {
 
 struct OwnModel;
 
-// Returns the exit status. With a model of its own, the program has the commands train, verify, plan, eval,
-// preprocess, doctor and keys.
+// Returns the exit status. With `own_model`, every command works on that model in place of braid's families.
 int run_program(int argc, char** argv, const OwnModel* own_model = nullptr);
 
 }  // namespace braid

@@ -5,6 +5,7 @@
 
 #include "megatron_core/module/float16_module.h"
 #include "models/finalize_gradients.h"
+#include "models/stage.h"
 #include "parallel/comm/host_messages.h"
 #include "parallel/pipeline/checker.h"
 
@@ -23,7 +24,7 @@ OptimizerConfig optimizer_settings(const RunConfig& config) {
 std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& groups) {
   const StageLayers layers{config.layers_of(groups.pipeline().rank()),
                            config.trainer.recompute == RecomputeMode::Full};
-  std::unique_ptr<Module> model = std::make_unique<Stage>(config.architecture()(groups), layers, groups);
+  std::unique_ptr<Module> model = std::make_unique<Stage>(config.model.make(groups), layers, groups);
   const DType type = config.trainer.compute_type();
   if (config.trainer.uses_o2()) model = std::make_unique<Float16Module>(std::move(model), type);
   if (config.method) peft::tune(*model, *config.method, groups, config.tuning.o2 ? type : DType::Float32);
@@ -63,10 +64,10 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
       pass_options_{.dtype = config.trainer.compute_type(),
                     .training = false,
                     .selective_recompute = config.trainer.recompute == RecomputeMode::Selective},
-      report_(context.device.zeros(DType::Float32, 2 + StopFlags().size())),
+      report_(context.device.zeros(DType::Float32, 4)),
       loss_(report_.slice_rows({0, 1})),
       squared_norm_(report_.slice_rows({1, 2})),
-      votes_(report_.slice_rows({2, report_.rows()})) {
+      flags_(report_.slice_rows({2, report_.rows()})) {
   if (trains.empty())
     trains = any_rank(context.groups.pipeline(), context.device,
                       trained_virtual_stages(*model_, config.layout, context.groups));
@@ -75,7 +76,7 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
 }
 
 StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
-                              const std::function<StopFlags()>& vote) {
+                              const std::function<StopFlags()>& own_flags) {
   // The loss is a sum over the global batch's scored tokens, divided by their count. The data reduction takes
   // a mean over ranks, which the seed makes up for.
   const auto scored = static_cast<double>(std::max<int64_t>(batch.counts.scored, 1));
@@ -97,17 +98,18 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   timed("gradient norm", [&] { optimizer_->measure_gradients(squared_norm_); });
   if (updates) timed("update", [&] { optimizer_->update(squared_norm_, learning_rate); });
 
-  if (vote) {
-    const StopFlags own = vote();
-    context_.device.backend().write(std::vector<float>(own.begin(), own.end()).data(), votes_);
-    context_.groups.world().all_reduce(votes_).wait();
+  if (own_flags) {
+    const StopFlags own = own_flags();
+    const std::array<float, 2> values{own.stop ? 1.F : 0, own.save ? 1.F : 0};
+    context_.device.backend().write(values.data(), flags_);
+    context_.groups.world().all_reduce(flags_).wait();
   }
 
   // Every rank reads the same norm, so all skip together.
   const std::vector<float> report = context_.device.download(report_);
   StepResult result{.loss = report[0] / scored,
                     .gradient_norm = std::sqrt(report[1]),
-                    .votes = {report[2] > 0, report[3] > 0}};
+                    .flags = {report[2] > 0, report[3] > 0}};
   const bool overflowed = !std::isfinite(result.gradient_norm);
   if (updates && overflowed) optimizer_->update_was_skipped();
   if (loss_scale_) {
@@ -131,7 +133,7 @@ void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options) 
                {.stage = *model_,
                 .micro_batches = batch.micro_batches,
                 .options = options,
-                .boundary_width = config_.model.hidden_size,
+                .boundary_width = config_.model.shape().hidden_size,
                 .loss = loss_,
                 .wrapper = wrapper_},
                context_);

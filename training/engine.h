@@ -13,26 +13,32 @@ std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& gr
 // For a model that is only evaluated: it then has no gradients and no optimizer state.
 std::unique_ptr<Module> frozen(std::unique_ptr<Module> model);
 
-// For each piece of the model, whether this stage holds it and it has something to train.
+// For each virtual stage, whether this rank holds it and it has something to train.
 std::vector<bool> trained_virtual_stages(Module& stage, const Layout& layout, const RankGroups& groups);
 // The layout's schedule, checked.
 Schedule schedule_for(const Layout& layout, const Pipeline& pipeline);
 
-// Questions that ranks may answer differently, which travel with the step's results to spare a second read.
-using StopFlags = std::array<bool, 2>;
+// Whether to stop, and whether to save. Ranks may see a signal or a deadline at different steps, so each flag
+// is true on all ranks if it is true on any. The flags travel with the step's results, which spares a second
+// read of the device.
+struct StopFlags {
+  bool stop = false;
+  bool save = false;
+};
 
 struct StepResult {
   double loss = 0;                   // the mean over the global batch's scored tokens
   double gradient_norm = 0;          // before clipping
   std::optional<double> loss_scale;  // in fp16
   bool skipped = false;              // the gradients overflowed, and a lower scale may cure that
-  StopFlags votes{};                 // whether any rank has said yes
+  StopFlags flags;
 };
 
 // Every rank makes every call, and every rank gets the same results.
 class Engine : Pinned {
  public:
-  // `trains` is `trained_virtual_stages` over all stages. Without it, they are asked.
+  // `trains` is the union of `trained_virtual_stages` over all stages. If it is empty, the stages exchange
+  // theirs.
   Engine(const RunConfig& config, std::unique_ptr<Module> model, const RankContext& context,
          std::vector<bool> trains = {});
 
@@ -47,7 +53,7 @@ class Engine : Pinned {
 
   // `step` counts from 1. The reduced gradients stay in place until the next call.
   StepResult train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
-                        const std::function<StopFlags()>& vote = {});
+                        const std::function<StopFlags()>& own_flags = {});
   // The summed loss of the batch's scored tokens, without dropout.
   double evaluate(const GlobalBatch& batch);
 
@@ -66,7 +72,7 @@ class Engine : Pinned {
   ActionWrapper wrapper_;
   std::map<std::pair<int, int>, Actions> checked_schedules_;
   Tensor report_;  // all that the host reads of a step: the three below
-  Tensor loss_, squared_norm_, votes_;
+  Tensor loss_, squared_norm_, flags_;
 };
 
 }  // namespace braid

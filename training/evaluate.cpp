@@ -5,8 +5,6 @@
 
 #include "megatron_core/support/text.h"
 #include "models/hf/pretrained.h"
-#include "models/hf/write_config.h"
-#include "models/own_model_files.h"
 #include "models/peft/stored_adapter.h"
 #include "training/setup/job_checks.h"
 #include "training/setup/run_folder.h"
@@ -24,11 +22,10 @@ bool same_places(const VirtualPrompts& a, const VirtualPrompts& b) {
 std::shared_ptr<const WeightSource> adopt_adapter(Run& run, const std::string& folder, Console& console) {
   if (!run.config.method) refuse("{} holds an adapter, and this config describes none", folder);
   Adapter trained(peft::read_adapter(folder, console), run.config.method->base(), console);
-  const peft::Scheme found = trained.method()->scheme();
-  const peft::Scheme described = run.config.method->scheme();
-  if (found != (described == peft::Scheme::PTuning ? peft::Scheme::Prompt : described))
-    refuse("{} holds the method {}, and this config describes {}", folder, name_of(found),
-           name_of(described));
+  const std::string_view found = trained.method()->scheme();
+  const std::string_view described = run.config.method->scheme();
+  if (found != run.config.tuning.restored_as(described))
+    refuse("{} holds the method {}, and this config describes {}", folder, found, described);
   if (!same_places(trained.method()->prompts(), run.config.method->prompts()))
     refuse("{} holds other prompts than this config describes", folder);
   run.config.method = trained.method();
@@ -48,9 +45,8 @@ SavedWeights saved_weights(Run& run, Console& console) {
   if (path_exists(final_model)) {
     if (run.adapter) refuse("{} holds a whole model, and this config describes an adapter", final_model);
     const std::string origin = "the run's final model, " + final_model;
-    if (run.config.own_model != nullptr) return {run.config.own_model_files().open(final_model), origin};
-    hf::Pretrained trained(final_model, console);
-    if (const auto difference = hf::first_difference(trained.model(), run.stored_as)) {
+    hf::Pretrained trained(final_model, run.families, console);
+    if (const auto difference = hf::first_difference(trained.stored().model, run.stored_as.model)) {
       refuse("{} holds another model than this config describes: its {}", final_model, *difference);
     }
     return {trained.open_weights(), origin};

@@ -52,10 +52,12 @@ class RankLoop {
   void load() {
     const checkpoint::CheckpointPointer& saved = state_.resumed;
     if (!saved) return engine_.optimizer().load(*run_.initial_weights);
-    const checkpoint::SavedState first(saved, 1);
-    const checkpoint::SavedState second(saved, 2);
+    std::deque<checkpoint::SavedState> moments;
+    std::vector<const WeightSource*> sources;
+    for (int kind = 1; kind <= saved->manifest().moments; ++kind)
+      sources.push_back(&moments.emplace_back(saved, kind));
     engine_.optimizer().load(checkpoint::SavedState(saved, 0, run_.initial_weights));
-    engine_.optimizer().load_moments({&first, &second}, saved->manifest().progress.updates);
+    engine_.optimizer().load_moments(sources, saved->manifest().progress.updates);
     progress_ = saved->manifest().progress;
     const bool is_branch = saved->folder() != state_.checkpoints.path_of(progress_.step);
     // Another initial scale is a request to start from that.
@@ -94,7 +96,7 @@ class RankLoop {
     progress_.updates = engine_.optimizer().updates();
     progress_.val_loss.reset();
     if (leads_) state_.reporter->step({step, result, rate, batch.counts.tokens, seconds_since(start)});
-    return result.votes;
+    return result.flags;
   }
 
   void validate() {

@@ -18,8 +18,12 @@ struct Shapes : ModelSettings {
   NormShape norm(const std::string& name) const {
     return {.name = name, .width = hidden_size, .epsilon = 1e-5F};
   }
-  LinearShape linear(int64_t inputs, std::vector<Segment> outputs) const {
-    return {.outputs = std::move(outputs), .inputs = inputs, .deviation = init_deviation};
+  // Adapters find their targets by these roles.
+  LinearShape linear(int64_t inputs, std::vector<Segment> outputs, std::vector<LinearRole> roles) const {
+    return {.outputs = std::move(outputs),
+            .inputs = inputs,
+            .deviation = init_deviation,
+            .roles = std::move(roles)};
   }
   TableShape positions() const { return {"positions.weight", max_positions, hidden_size, init_deviation}; }
   // The output layer is this table too.
@@ -47,6 +51,7 @@ class Embeddings final : public Module {
 class Block final : public Module {
  public:
   Block(const std::string& name, const Shapes& shapes, const RankGroups& groups) {
+    using enum LinearRole;
     const int64_t width = shapes.hidden_size;
     const int64_t queries = shapes.heads * shapes.head_size;
     const int64_t keys = shapes.key_heads * shapes.head_size;
@@ -55,10 +60,15 @@ class Block final : public Module {
 
     norm_ = &add_child<Norm>(shapes.norm(name + ".norm"), groups);
     qkv_ = &add_child<ColumnParallelLinear>(
-        shapes.linear(width, {{name + ".q", queries}, {name + ".k", keys}, {name + ".v", keys}}), groups);
-    out_ = &add_child<RowParallelLinear>(shapes.linear(queries, {{name + ".out", width}}), groups);
-    up_ = &add_child<ColumnParallelLinear>(shapes.linear(width, {{name + ".up", shapes.ffn_size}}), groups);
-    down_ = &add_child<RowParallelLinear>(shapes.linear(shapes.ffn_size, {{name + ".down", width}}), groups);
+        shapes.linear(width, {{name + ".q", queries}, {name + ".k", keys}, {name + ".v", keys}},
+                      {Query, Key, Value}),
+        groups);
+    out_ = &add_child<RowParallelLinear>(shapes.linear(queries, {{name + ".out", width}}, {AttentionOutput}),
+                                         groups);
+    up_ = &add_child<ColumnParallelLinear>(shapes.linear(width, {{name + ".up", shapes.ffn_size}}, {Up}),
+                                           groups);
+    down_ = &add_child<RowParallelLinear>(shapes.linear(shapes.ffn_size, {{name + ".down", width}}, {Down}),
+                                          groups);
     dropout_ =
         &add_child<Dropout>(DropoutSite{name, static_cast<float>(shapes.options.at("dropout"))}, groups);
   }

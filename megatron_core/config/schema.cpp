@@ -21,6 +21,25 @@ void check_bounds(const Key& key, const Value& value) {
 
 }  // namespace
 
+Reason reason_if(Condition condition, std::string text) {
+  return [condition = std::move(condition), text = std::move(text)] { return condition() ? text : ""; };
+}
+
+Key& Key::on_resume(OnResume rule) {
+  resume_rule = rule;
+  return *this;
+}
+
+Key& Key::compared_by(std::function<std::string(const std::string&)> of_text) {
+  meaning = std::move(of_text);
+  return *this;
+}
+
+Key& Key::unused_when(Reason reason) {
+  why_unused.push_back(std::move(reason));
+  return *this;
+}
+
 Key& Key::at_least(double bound) {
   least = bound;
   return *this;
@@ -125,6 +144,26 @@ bool Schema::is_changed(const std::string& path) const {
   return is_set(path) && key->write().describe() != key->default_value.describe();
 }
 
+std::vector<std::string> Schema::unused_notes() const {
+  std::vector<std::string> notes;
+  for (const Key& key : keys_) {
+    if (!is_changed(key.path)) continue;
+    for (const Reason& why : key.why_unused) {
+      const std::string reason = why();
+      if (reason.empty()) continue;
+      notes.push_back(fmt::format("{} has no effect: {}", key.path, reason));
+      break;
+    }
+  }
+  return notes;
+}
+
+void Schema::require_resume_rules() const {
+  for (const Key& key : keys_)
+    require(key.resume_rule.has_value(),
+            "the key {} does not say whether it may change on a resume; declare it with on_resume", key.path);
+}
+
 std::string Schema::explain(const Conflict& conflict) const {
   std::string message = conflict.what();
   for (const std::string& path : conflict.paths) {
@@ -147,6 +186,25 @@ bool Schema::is_section(const std::string& path) const {
                              [prefix = path + "."](const Key& key) { return key.path.starts_with(prefix); });
 }
 
+Section Section::section(std::string_view name) const {
+  Section inner = *this;
+  inner.path_ = join_path(path_, name);
+  return inner;
+}
+
+Section Section::on_resume(OnResume rule) const {
+  require(rule != OnResume::Free, "only a key can be free to change on a resume, and not all of '{}'", path_);
+  Section copy = *this;
+  copy.resume_rule_ = rule;
+  return copy;
+}
+
+Section Section::unused_when(Reason reason) const {
+  Section copy = *this;
+  copy.why_unused_.push_back(std::move(reason));
+  return copy;
+}
+
 Key& Section::add(std::string_view name, std::string type, std::string_view help,
                   std::function<bool(const Value&)> read, std::function<Value()> write) const {
   Value default_value = write();
@@ -155,7 +213,9 @@ Key& Section::add(std::string_view name, std::string type, std::string_view help
                        .help = std::string(help),
                        .default_value = std::move(default_value),
                        .read = std::move(read),
-                       .write = std::move(write)});
+                       .write = std::move(write),
+                       .resume_rule = resume_rule_,
+                       .why_unused = why_unused_});
 }
 
 Key& Section::add_records(std::string_view name, std::string_view help, const std::function<size_t()>& size,

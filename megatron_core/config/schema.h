@@ -1,6 +1,7 @@
 // The config's keys. Each is declared once, beside the code that it configures, and bound to a field whose
-// initial value is its default. Parsing, the resolved config, `--help` and the reference page all come from
-// that.
+// initial value is its default. The declaration also says whether the key may change when a run resumes, and
+// when it has no effect. Parsing, the resolved config, `--help`, the reference page, notes and resume checks
+// all come from it.
 #pragma once
 
 #include <deque>
@@ -13,6 +14,23 @@
 
 namespace braid::config {
 
+// What happens if a run resumes with another value of a key than its checkpoint has.
+enum class OnResume {
+  Free,           // nothing: the key bears only on the layout, or on what is logged or saved
+  Applies,        // the new value applies from the next step on, with a note
+  SameSamples,    // refused unless the samples stay the same, as when a file moves
+  SameBase,       // refused unless the base model's weights stay the same
+  SameSeed,       // refused, as another seed
+  SameOptimizer,  // refused, as another optimizer
+  SameModel,      // refused, as another model
+};
+
+// Both are asked after the config has been resolved. A Reason says why a key has no effect, and is empty if
+// it has one.
+using Condition = std::function<bool()>;
+using Reason = std::function<std::string()>;
+Reason reason_if(Condition condition, std::string text);
+
 struct Key {
   std::string path, type, help;
   Value default_value;
@@ -22,6 +40,19 @@ struct Key {
   std::optional<double> least, limit;
   std::vector<std::string> aliases;
   std::vector<Key> fields;  // of each item in a list of maps, as descriptions only
+  std::optional<OnResume> resume_rule;
+  std::vector<Reason> why_unused;  // the first that is not empty is reported
+  std::function<std::string(const std::string&)> meaning;
+
+  // Every key of a run must have a rule, its own or its section's.
+  Key& on_resume(OnResume rule);
+  // For a key with several spellings of one thing: a resume compares what `of_text` makes of the two values.
+  Key& compared_by(std::function<std::string(const std::string&)> of_text);
+  // A config that changes the key from its default then gets a note that it has no effect.
+  Key& unused_if(Condition condition, std::string reason) {
+    return unused_when(reason_if(std::move(condition), std::move(reason)));
+  }
+  Key& unused_when(Reason reason);
 
   // Bounds on a number, or on each number of a list.
   Key& at_least(double bound);
@@ -62,6 +93,11 @@ class Schema {
   // Whether the tree that was read set this key, and whether to something other than its default.
   bool is_set(const std::string& path) const { return given_.contains(path); }
   bool is_changed(const std::string& path) const;
+  // A line for each key that the tree changed, and that has no effect.
+  std::vector<std::string> unused_notes() const;
+  // Throws if a key has no rule for a resume.
+  void require_resume_rules() const;
+
   // The conflict's message, and a line for each key with its value and origin.
   std::string explain(const Conflict& conflict) const;
   // Runs `body`, and refuses with the explanation of any conflict that it throws.
@@ -89,7 +125,15 @@ class Section {
  public:
   explicit Section(Schema& schema, std::string path = {}) : schema_(&schema), path_(std::move(path)) {}
 
-  Section section(std::string_view name) const { return Section(*schema_, join_path(path_, name)); }
+  // Each of these gives a copy, whose keys and subsections inherit the rules that it has so far. A section's
+  // rule for a resume cannot be Free, so that no key changes in silence unless its own declaration says that
+  // it may.
+  Section section(std::string_view name) const;
+  Section on_resume(OnResume rule) const;
+  Section unused_if(Condition condition, std::string reason) const {
+    return unused_when(reason_if(std::move(condition), std::move(reason)));
+  }
+  Section unused_when(Reason reason) const;
 
   template <class T>
   Key& key(std::string_view name, T& field, std::string_view help) const {
@@ -140,6 +184,8 @@ class Section {
 
   Schema* schema_;
   std::string path_;
+  std::optional<OnResume> resume_rule_;
+  std::vector<Reason> why_unused_;
 };
 
 }  // namespace braid::config

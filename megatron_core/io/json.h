@@ -8,11 +8,10 @@
 #include <string>
 #include <string_view>
 
+#include "megatron_core/io/json_fwd.h"
 #include "megatron_core/support/error.h"
 
 namespace braid {
-
-using Json = nlohmann::json;
 
 // `place` is a file, or a file and line, and opens any error message.
 Json parse_json(std::string_view text, std::string_view place);

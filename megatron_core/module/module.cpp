@@ -1,5 +1,7 @@
 #include "megatron_core/module/module.h"
 
+#include "megatron_core/support/error.h"
+
 namespace braid {
 
 Module::Module() = default;
@@ -27,6 +29,13 @@ std::vector<Child*> Module::slots() {
 
 Parameter& Module::add_parameter(ParameterSpec spec, Share share) {
   return parameters_.emplace_back(std::move(spec), share);
+}
+
+void Child::require_wrappable() const {
+  if (!is_called_directly_) return;
+  const Parameters own = module_->parameters();
+  refuse("no adapter can wrap the layer of {}, because the model adds it with add_module; use add_child",
+         own.empty() ? "this slot" : own.front()->name());
 }
 
 Child& Module::add_child(std::unique_ptr<Module> module) { return children_.emplace_back(std::move(module)); }

@@ -57,16 +57,24 @@ class Child {
 
   template <class W, class... Args>
   void wrap(Args&&... args) {
+    require_wrappable();
     module_ = std::make_unique<W>(std::move(module_), std::forward<Args>(args)...);
   }
 
  private:
+  friend Module;
+
+  void require_wrappable() const;
+
   std::unique_ptr<Module> module_;
+  bool is_called_directly_ = false;  // its owner holds the module itself, and would bypass a wrapper
 };
 
 template <class M, class... Args>
 M& Module::add_module(Args&&... args) {
-  return static_cast<M&>(add_child<M>(std::forward<Args>(args)...).module());
+  Child& slot = add_child<M>(std::forward<Args>(args)...);
+  slot.is_called_directly_ = true;
+  return static_cast<M&>(slot.module());
 }
 
 template <class M>

@@ -1,6 +1,7 @@
 #include "megatron_core/support/text.h"
 
 #include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
@@ -73,12 +74,14 @@ std::vector<std::string> split(std::string_view text, char separator) {
 }
 
 std::string join(const std::vector<std::string>& items, std::string_view separator) {
-  std::string result;
-  for (const std::string& item : items) {
-    if (&item != items.data()) result += separator;
-    result += item;
-  }
-  return result;
+  return fmt::format("{}", fmt::join(items, separator));
+}
+
+std::string join_with_and(std::vector<std::string> items) {
+  if (items.size() < 2) return join(items, "");
+  const std::string last = items.back();
+  items.pop_back();
+  return join(items, ", ") + " and " + last;
 }
 
 std::optional<std::string> environment_variable(const char* name) {

@@ -18,6 +18,8 @@ std::string shortened(std::string_view text, size_t bytes);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& items, std::string_view separator);
 
+// "a, b and c"
+std::string join_with_and(std::vector<std::string> items);
 // "c" of "a.b.c".
 inline std::string_view last_name(std::string_view path) { return path.substr(path.rfind('.') + 1); }
 

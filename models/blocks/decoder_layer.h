@@ -1,23 +1,13 @@
-// One pre-norm transformer layer. Logical tensors carry the names that Hugging Face's Llama gives them.
+// One pre-norm transformer layer: attention and then the MLP, each on a residual branch.
 #pragma once
 
-#include "models/blocks/rotary.h"
-#include "parallel/layers/norm.h"
+#include "models/blocks/parts.h"
 
 namespace braid {
 
-// What every part of a stage is built from. All three outlive the part.
-struct GptParts {
-  const GptConfig& config;
-  const RankGroups& groups;
-  RotaryTable& rotary;
-
-  NormShape norm(std::string name) const;
-};
-
 class DecoderLayer final : public Module {
  public:
-  DecoderLayer(const std::string& name, const GptParts& parts);
+  DecoderLayer(const std::string& name, const BlockParts& parts);
   Variable forward(Pass& pass, const Variable& input) override;
 
  private:

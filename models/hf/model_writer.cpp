@@ -1,24 +1,19 @@
 #include "models/hf/model_writer.h"
 
 #include "megatron_core/io/checksums.h"
-#include "models/hf/write_config.h"
 
 namespace braid::hf {
 
 ModelWriter::ModelWriter(std::string folder, const StoredModel& model, const Tokenizer& tokenizer,
                          StoredType type)
-    : ModelWriter(std::move(folder), TensorMap(model), tokenizer, type) {
-  write_config(temporary_.path(), model, type, tokenizer);
-  if (model.chat_template) write_file(path_of("chat_template.jinja"), *model.chat_template);
-}
-
-ModelWriter::ModelWriter(std::string folder, TensorMap map, const Tokenizer& tokenizer, StoredType type)
     : folder_(std::move(folder)),
       temporary_(temporary_name(is_folder(folder_) ? folder_ + "/model" : folder_)),
-      map_(std::move(map)) {
+      map_(model.model) {
   make_folders(temporary_.path());
   tokenizer.save(temporary_.path());
   weights_ = std::make_unique<SafetensorsWriter>(path_of("model.safetensors"), map_.shapes, type);
+  write_config(temporary_.path(), model, type, tokenizer);
+  if (model.chat_template) write_file(path_of("chat_template.jinja"), *model.chat_template);
 }
 
 void ModelWriter::write(const Piece& piece, std::span<const float> values) {

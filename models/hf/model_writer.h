@@ -3,6 +3,7 @@
 
 #include "megatron_core/module/logical.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
+#include "models/hf/stored_model.h"
 #include "models/hf/tensor_map.h"
 
 namespace braid::hf {
@@ -11,15 +12,14 @@ namespace braid::hf {
 class ModelWriter final : public TensorSink {
  public:
   ModelWriter(std::string folder, const StoredModel& model, const Tokenizer& tokenizer, StoredType type);
-  // Without a config.json, which the caller adds.
-  ModelWriter(std::string folder, TensorMap map, const Tokenizer& tokenizer, StoredType type);
 
-  // Where a file of the folder lies until `finish`.
-  std::string path_of(const std::string& file) const { return temporary_.path() + "/" + file; }
   void write(const Piece& piece, std::span<const float> values) override;
   void finish();
 
  private:
+  // Where a file of the folder lies until `finish`.
+  std::string path_of(const std::string& file) const { return temporary_.path() + "/" + file; }
+
   std::string folder_;
   RemoveOnExit temporary_;
   TensorMap map_;

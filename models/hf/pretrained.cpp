@@ -1,16 +1,18 @@
 #include "models/hf/pretrained.h"
 
 #include "megatron_core/io/json.h"
-#include "models/hf/read_config.h"
 
 namespace braid::hf {
 
-Pretrained::Pretrained(const std::string& name, Console& console)
-    : files_(name, console),
-      model_(read_config(files_.require("config.json"))),
-      tokenizer_(model_tokenizer(files_)) {
+Pretrained::Pretrained(const std::string& name, const Families& families, Console& console)
+    : files_(name, console), stored_(read_config(files_.require("config.json"), families)) {
   if (const auto path = files_.find("generation_config.json"))
-    model_.generation_config = load_json(*path).dump();
+    stored_.generation_config = load_json(*path).dump();
+}
+
+const TokenizerPointer& Pretrained::tokenizer() {
+  if (!tokenizer_) tokenizer_ = model_tokenizer(files_);
+  return tokenizer_;
 }
 
 std::vector<int32_t> stop_tokens(const StoredModel& model, const Tokenizer& tokenizer) {

@@ -2,26 +2,27 @@
 #pragma once
 
 #include "megatron_core/text/tokenizer/load.h"
+#include "models/hf/stored_model.h"
 #include "models/hf/stored_weights.h"
 
 namespace braid::hf {
 
-// The config and the tokenizer are read at once. The weights, which may have to be downloaded, wait to be
+// The config is read at once. The tokenizer and the weights, which may have to be downloaded, wait to be
 // asked for.
 class Pretrained {
  public:
   // `name` is a folder or a hub name.
-  Pretrained(const std::string& name, Console& console);
+  Pretrained(const std::string& name, const Families& families, Console& console);
 
-  const StoredModel& model() const { return model_; }
-  const TokenizerPointer& tokenizer() const { return tokenizer_; }
+  const StoredModel& stored() const { return stored_; }
+  const TokenizerPointer& tokenizer();
   std::shared_ptr<const StoredWeights> open_weights() {
-    return std::make_shared<StoredWeights>(files_, model_);
+    return std::make_shared<StoredWeights>(files_, stored_.model);
   }
 
  private:
   ModelFiles files_;
-  StoredModel model_;
+  StoredModel stored_;
   TokenizerPointer tokenizer_;
 };
 

@@ -12,7 +12,6 @@ namespace {
 
 constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
-constexpr const char* kOutput = "lm_head.weight";
 
 std::set<std::string> weight_files(ModelFiles& files) {
   if (files.has_locally(kSingleFile) || !files.has_locally(kIndexFile)) {
@@ -31,20 +30,16 @@ std::set<std::string> weight_files(ModelFiles& files) {
   return paths;
 }
 
-// Masks and frequencies that older versions of transformers saved, and that the config determines.
-bool is_buffer(std::string_view name) {
-  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
-         name.ends_with("rotary_emb.inv_freq");
-}
-
 }  // namespace
 
-StoredWeights::StoredWeights(ModelFiles& files, const StoredModel& model) : map_(model) {
+StoredWeights::StoredWeights(ModelFiles& files, const Model& model) : map_(model) {
+  const ModelOutline& outline = map_.outline;
+  if (outline.has_tied_output()) tied_copy_ = map_.names.renamed(outline.output_layer()->name + ".weight");
   for (const std::string& path : weight_files(files)) {
     check_weights(path);
-    index(files_.emplace_back(path), model);
+    index(files_.emplace_back(path));
   }
-  if (model.config.tied_output) settle_tied_output(map_.places.at(kTokenEmbedding).name);
+  if (!tied_copy_.empty()) settle_tied_output(map_.places.at(outline.token_embedding).name);
   for (const auto& [name, shape] : map_.shapes) {
     const auto found = locations_.find(name);
     if (found == locations_.end()) refuse("{}: the tensor {} is missing", files.name(), name);
@@ -57,13 +52,17 @@ StoredWeights::StoredWeights(ModelFiles& files, const StoredModel& model) : map_
   }
 }
 
-// A model that was saved without its head has no prefix on its names.
-void StoredWeights::index(const SafetensorsReader& file, const StoredModel& model) {
-  const std::string prefix = model.family == Family::Gpt2 ? "transformer." : "model.";
-  for (const auto& [name, tensor] : file.tensors()) {
-    if (is_buffer(name)) continue;
-    const std::string full_name = name == kOutput || map_.shapes.contains(name) ? name : prefix + name;
-    if (name != kOutput && !map_.shapes.contains(full_name)) {
+void StoredWeights::index(const SafetensorsReader& file) {
+  const auto is_expected = [&](const std::string& name) {
+    return name == tied_copy_ || map_.shapes.contains(name);
+  };
+  for (const auto& entry : file.tensors()) {
+    const std::string& name = entry.first;
+    if (std::ranges::any_of(map_.names.buffers,
+                            [&](std::string_view ending) { return name.ends_with(ending); }))
+      continue;
+    const std::string full_name = is_expected(name) ? name : map_.names.base_prefix + name;
+    if (full_name.empty() || !is_expected(full_name)) {
       refuse("{}: the tensor {} is unknown: the model of config.json has no place for it", file.path(), name);
     }
     if (!locations_.emplace(full_name, Location{&file, name}).second)
@@ -73,7 +72,7 @@ void StoredWeights::index(const SafetensorsReader& file, const StoredModel& mode
 
 // Tied weights may be stored under either name, or as two identical copies.
 void StoredWeights::settle_tied_output(const std::string& embedding) {
-  const auto stored = locations_.extract(kOutput);
+  const auto stored = locations_.extract(tied_copy_);
   if (stored.empty()) return;
   const Location& copy = stored.mapped();
   const auto [original, was_missing] = locations_.emplace(embedding, copy);
@@ -90,7 +89,7 @@ void StoredWeights::settle_tied_output(const std::string& embedding) {
   }
   if (!same) {
     refuse("{}: {} differs from {}, though config.json ties them; set tie_word_embeddings to false",
-           copy.file->path(), kOutput, embedding);
+           copy.file->path(), tied_copy_, embedding);
   }
 }
 

@@ -13,7 +13,7 @@ namespace braid::hf {
 class StoredWeights final : public WeightSource {
  public:
   // Refuses a tensor that is missing, unknown or misshapen, by name.
-  StoredWeights(ModelFiles& files, const StoredModel& model);
+  StoredWeights(ModelFiles& files, const Model& model);
 
   // The narrowest type that holds every tensor exactly.
   StoredType type() const;
@@ -29,10 +29,11 @@ class StoredWeights final : public WeightSource {
     const StoredTensor& tensor() const { return file->tensors().at(name); }
   };
 
-  void index(const SafetensorsReader& file, const StoredModel& model);
+  void index(const SafetensorsReader& file);
   void settle_tied_output(const std::string& embedding);
 
   TensorMap map_;
+  std::string tied_copy_;  // the name under which a tied output layer may be stored; empty if it is not tied
   std::deque<SafetensorsReader> files_;
   std::map<std::string, Location> locations_;
 };

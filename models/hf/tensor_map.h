@@ -5,11 +5,12 @@
 
 #include "megatron_core/io/safetensors.h"
 #include "megatron_core/module/logical.h"
-#include "models/hf/family.h"
+#include "models/family.h"
+#include "models/outline.h"
 
 namespace braid::hf {
 
-// GPT-2 stacks Q, K and V in one tensor, and stores linear layers as [in, out].
+// A stored tensor may stack several logical ones, and may be transposed.
 struct StoredPlace {
   std::string name;
   int64_t first_row = 0;  // before any transpose
@@ -19,9 +20,10 @@ struct StoredPlace {
 };
 
 struct TensorMap {
-  explicit TensorMap(const StoredModel& model);
-  TensorMap(const std::vector<LogicalTensor>& tensors, Family family);
+  explicit TensorMap(const Model& model);
 
+  ModelOutline outline;
+  TensorNames names;
   std::map<std::string, StoredPlace> places;           // by logical name
   std::map<std::string, std::vector<int64_t>> shapes;  // by stored name
 };

@@ -1,7 +1,6 @@
 #include "models/peft/adapter.h"
 
-#include "models/peft/methods/ia3.h"
-#include "models/peft/methods/lora_files.h"
+#include "megatron_core/support/text.h"
 #include "models/peft/methods/prompt/new_prompts.h"
 #include "models/peft/methods/prompt/prompt_files.h"
 
@@ -9,7 +8,6 @@ namespace braid {
 namespace {
 
 using peft::Projection;
-using peft::Scheme;
 
 class AdaptedWeights final : public WeightSource {
  public:
@@ -25,32 +23,16 @@ class AdaptedWeights final : public WeightSource {
   std::shared_ptr<const HostTensors> own_;
 };
 
-peft::MethodPointer new_method(const TuningConfig& config, const peft::BaseModel& base,
-                               const Tokenizer& tokenizer) {
-  switch (config.scheme) {
-    case Scheme::Lora: return make_lora(config.lora, base);
-    case Scheme::Adapter: return make_bottleneck(config.bottleneck, base);
-    case Scheme::Ia3: return make_ia3(config.ia3_layers, base);
-    case Scheme::Selective: return make_selective(config.selective, base);
-    default: return make_prompt_method(leading_prompt(config.scheme, config.leading, tokenizer, base), base);
-  }
-}
-
 peft::MethodPointer stored_method(peft::StoredAdapter& stored, const TuningConfig& config,
                                   const peft::BaseModel& base, HostTensors& own) {
   const auto type = get_or<std::string>(stored.config, "peft_type", "");
-  if (type == "LORA") {
-    peft::LoraSpec plan = restore_lora(stored, base, own);
-    plan.dropout = config.lora.dropout.value_or(plan.dropout);
-    return make_lora(std::move(plan), base);
-  }
-  if (type == "IA3") return restore_ia3(stored, base, own);
-  if (type == "PROMPT_TUNING" || type == "P_TUNING")
-    return make_prompt_method(prompt::restore_leading(stored, base, own), base);
   if (type == prompt::kTableType) return make_prompt_method(prompt::restore_table(stored, base, own), base);
-  if (type == "BRAID_ADAPTER") return restore_bottleneck(stored, base, config.bottleneck.dropout, own);
-  if (type == "BRAID_SELECTIVE") return restore_selective(stored, base, own);
-  refuse("braid cannot honour peft_type = \"{}\"; it has LORA, IA3, PROMPT_TUNING and P_TUNING", type);
+  std::vector<std::string> known_to_peft;
+  for (const auto& scheme : config.schemes) {
+    if (scheme->traits.peft_type == type) return scheme->restore(stored, base, own);
+    if (!scheme->traits.peft_type.starts_with("BRAID_")) known_to_peft.emplace_back(scheme->traits.peft_type);
+  }
+  refuse("braid cannot honour peft_type = \"{}\"; it has {}", type, join_with_and(known_to_peft));
 }
 
 // It may be only another name for the same model, so this is no error.
@@ -82,30 +64,30 @@ prompt::PromptSpec restored_table(const std::string& path, const peft::BaseModel
 
 }  // namespace
 
-Adapter::Adapter(const TuningConfig& config, const peft::BaseModel& base, const Tokenizer& tokenizer,
-                 Console& console) {
+Adapter::Adapter(const TuningConfig& config, const peft::BaseModel& base,
+                 const peft::TokenizerSource& tokenizer, Console& console) {
   const std::vector<std::string> keys{"model.peft.peft_scheme", "model.peft.restore_from_path"};
   if (config.tasks.is_used()) {
-    if (config.scheme != Scheme::None || config.restore_from_path)
+    if (config.scheme != TuningConfig::kNone || config.restore_from_path)
       config::conflict(keys, "a run takes either model.peft or the keys of multi-task prompt learning");
-    prompt::PromptSpec plan{.scheme = Scheme::Tasks};
+    prompt::PromptSpec plan{.scheme = prompt::kTasksScheme};
     if (config.tasks.restore_path) plan = restored_table(*config.tasks.restore_path, base, *values_, console);
     add_new_tasks(plan, config.tasks, tokenizer, base, console);
     method_ = make_prompt_method(std::move(plan), base);
     return;
   }
   if (!config.restore_from_path) {
-    method_ = new_method(config, base, tokenizer);
+    method_ = config.find(config.scheme)->make(base, tokenizer);
     return;
   }
   restore(peft::read_adapter(*config.restore_from_path, console), config, base, console);
-  const Scheme found = method_->scheme();
-  if (found == Scheme::Tasks)
+  const std::string_view found = method_->scheme();
+  if (found == prompt::kTasksScheme)
     config::conflict(keys, "that is a table of tasks, which model.restore_path takes");
-  if (found == Scheme::Prompt && config.scheme == Scheme::PTuning) {
+  if (found != config.scheme && found == config.restored_as(config.scheme)) {
     console.line("note: only an encoder's output is stored, so this prompt continues as plain prompt tuning");
-  } else if (config.scheme != Scheme::None && config.scheme != found) {
-    config::conflict(keys, "the restored adapter's method is {}", name_of(found));
+  } else if (config.scheme != TuningConfig::kNone && config.scheme != found) {
+    config::conflict(keys, "the restored adapter's method is {}", found);
   }
 }
 
@@ -119,16 +101,16 @@ void Adapter::restore(peft::StoredAdapter stored, const TuningConfig& config, co
   chat_template_ = stored.chat_template;
   reading(stored.path, [&] {
     method_ = stored_method(stored, config, base, *values_);
-    const Projection& output = base.projections.back();
+    const Projection& output = base.output_layer();
     if (const std::string key = peft::StoredAdapter::key(output.module + ".base_layer.weight");
         stored.tensors.contains(key))
-      output_copy_ = stored.take(key, {output.outputs(), output.inputs});
+      output_copy_ = stored.take(key, {output.outputs, output.inputs});
     require_all_taken(stored);
   });
 }
 
 void Adapter::check_base_copy(const WeightSource& base) {
-  const Projection& output = method_->base().projections.back();
+  const Projection& output = method_->base().output_layer();
   if (output_copy_.empty() ||
       std::exchange(output_copy_, {}) == read_piece(base, {output.weight, output.rows, {0, output.inputs}})) {
     return;

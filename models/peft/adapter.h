@@ -9,7 +9,7 @@ namespace braid {
 class Adapter {
  public:
   // What the config asks for: new, restored, or a restored table with new tasks.
-  Adapter(const TuningConfig& config, const peft::BaseModel& base, const Tokenizer& tokenizer,
+  Adapter(const TuningConfig& config, const peft::BaseModel& base, const peft::TokenizerSource& tokenizer,
           Console& console);
   // As it is stored.
   Adapter(peft::StoredAdapter stored, const peft::BaseModel& base, Console& console);

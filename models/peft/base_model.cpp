@@ -1,47 +1,56 @@
 #include "models/peft/base_model.h"
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
+#include <map>
 #include <set>
 
 #include "megatron_core/support/text.h"
-#include "models/blocks/gpt_model.h"
-#include "parallel/layers/linear.h"
 
 namespace braid::peft {
 namespace {
 
-constexpr std::string_view kLayers = "model.layers.";
-
-// A name for projections, and the ends of their logical names.
-struct Group {
-  std::string_view name, members;
-};
-
-constexpr std::string_view kAll = "q_proj k_proj v_proj o_proj gate_proj up_proj down_proj";
-constexpr auto kGroups = std::to_array<Group>({{"attention_qkv", "q_proj k_proj v_proj"},
-                                               {"linear_qkv", "q_proj k_proj v_proj"},
-                                               {"attention_dense", "o_proj"},
-                                               {"linear_proj", "o_proj"},
-                                               {"mlp_fc1", "gate_proj up_proj"},
-                                               {"linear_fc1", "gate_proj up_proj"},
-                                               {"mlp_fc2", "down_proj"},
-                                               {"linear_fc2", "down_proj"},
-                                               {"attention", "q_proj k_proj v_proj o_proj"},
-                                               {"mlp", "gate_proj up_proj down_proj"},
-                                               {"all", kAll},
-                                               {"all-linear", kAll},
-                                               {"output_layer", "lm_head"}});
-
-bool stands_for(const std::string& name, const Projection& projection) {
-  const auto* group = std::ranges::find(kGroups, lowercase(name), &Group::name);
-  if (group == kGroups.end()) return path_ends_with(projection.module, lowercase(name));
-  return std::ranges::count(split(group->members, ' '), last_name(projection.name)) > 0;
+// NeMo's and peft's names for sets of projections. `all` is every projection but the output layer.
+const std::vector<LinearRole>* roles_named(std::string_view name) {
+  using enum LinearRole;
+  static const std::vector every{Other, Query, Key, Value, AttentionOutput, Gate, Up, Down};
+  static const std::map<std::string_view, std::vector<LinearRole>> sets{
+      {"attention_qkv", {Query, Key, Value}},
+      {"linear_qkv", {Query, Key, Value}},
+      {"attention_dense", {AttentionOutput}},
+      {"linear_proj", {AttentionOutput}},
+      {"mlp_fc1", {Gate, Up}},
+      {"linear_fc1", {Gate, Up}},
+      {"mlp_fc2", {Down}},
+      {"linear_fc2", {Down}},
+      {"attention", {Query, Key, Value, AttentionOutput}},
+      {"mlp", {Gate, Up, Down}},
+      {"all", every},
+      {"all-linear", every},
+      {"output_layer", {OutputLayer}}};
+  const auto found = sets.find(name);
+  return found == sets.end() ? nullptr : &found->second;
 }
 
-int64_t layer_of(const std::string& name) {
-  return name.starts_with(kLayers) ? std::stoll(name.substr(kLayers.size())) : Projection::kNoLayer;
+bool stands_for(const std::string& name, const Projection& projection) {
+  const std::vector<LinearRole>* roles = roles_named(lowercase(name));
+  if (roles != nullptr && std::ranges::count(*roles, projection.role) > 0) return true;
+  // A model without roles may itself call a layer `mlp`, say.
+  return (roles == nullptr || projection.role == LinearRole::Other) &&
+         path_ends_with(lowercase(projection.module), lowercase(name));
+}
+
+// Those in the selected layers, and those outside any layer.
+Projections in_layers(Projections projections, const LayerSelection& layers, int64_t layer_count) {
+  for (const int64_t number : layers.numbers) {
+    if (number > layer_count)
+      refuse("layer_selection has {}, and the model's layers are 1 to {}", number, layer_count);
+  }
+  std::erase_if(projections, [&](const Projection& projection) {
+    return !layers.numbers.empty() && projection.layer != Projection::kNoLayer &&
+           std::ranges::count(layers.numbers, projection.layer + 1) == 0;
+  });
+  return projections;
 }
 
 }  // namespace
@@ -50,40 +59,23 @@ void LayerSelection::declare(const config::Section& method) {
   method.key("layer_selection", numbers, "The layers to adapt, numbered from 1. Default: all.").at_least(1);
 }
 
-BaseModel::BaseModel(const std::string& path_or_name, hf::StoredModel model)
-    : name(lasting_name(path_or_name)), stored(std::move(model)), files(stored) {
-  inspect_model(stored.config, [&](Module& whole, const RankGroups& /*groups*/) {
-    for (const auto& [slot, layer] : whole.slots_of<LinearShard>()) {
-      const LinearShape& shape = layer->shape();
-      for (size_t i = 0; i < shape.outputs.size(); ++i) {
-        const auto& [output, width] = shape.outputs[i];
-        // A tied output layer is a module that has no tensor of its own.
-        const auto found = files.places.find(output + ".weight");
-        const hf::StoredPlace place =
-            found != files.places.end() ? found->second : hf::StoredPlace{output + ".weight"};
-        projections.push_back({.name = output,
-                               .weight = layer->weights().weight->spec().segments[i].name,
-                               .fused = shape.outputs.front().name,
-                               .module = place.name.substr(0, place.name.rfind('.')),
-                               .rows = Range{0, width}.shifted(place.first_row),
-                               .inputs = shape.inputs,
-                               .layer = layer_of(output)});
-      }
-    }
-  });
+BaseModel::BaseModel(const std::string& path_or_name, Model frozen)
+    : name(lasting_name(path_or_name)), model(std::move(frozen)), files(model) {
+  for (const LinearMap& linear : files.outline.linear_maps) {
+    // A tied output layer is a module that has no tensor of its own.
+    const auto found = files.places.find(linear.name + ".weight");
+    const hf::StoredPlace place = found != files.places.end()
+                                      ? found->second
+                                      : hf::StoredPlace{files.names.renamed(linear.name + ".weight")};
+    projections.push_back({linear, place.name.substr(0, place.name.rfind('.')),
+                           Range{0, linear.outputs}.shifted(place.first_row)});
+  }
 }
 
 Projections BaseModel::select(const std::vector<std::string>& names, const LayerSelection& layers) const {
-  for (const int64_t number : layers.numbers) {
-    if (number > stored.config.layers)
-      refuse("layer_selection has {}, and the model's layers are 1 to {}", number, stored.config.layers);
-  }
-  Projections chosen = projections;
+  Projections chosen = in_layers(projections, layers, model.shape().layers);
   std::erase_if(chosen, [&](const Projection& projection) {
-    const bool in_layers = layers.numbers.empty() || projection.layer == Projection::kNoLayer ||
-                           std::ranges::count(layers.numbers, projection.layer + 1) > 0;
-    return !in_layers ||
-           std::ranges::none_of(names, [&](const std::string& one) { return stands_for(one, projection); });
+    return std::ranges::none_of(names, [&](const std::string& one) { return stands_for(one, projection); });
   });
   for (const std::string& one : names) {
     if (std::ranges::any_of(chosen, [&](const Projection& found) { return stands_for(one, found); }))
@@ -96,6 +88,26 @@ Projections BaseModel::select(const std::vector<std::string>& names, const Layer
         one, layers.numbers.empty() ? "" : " of the selected layers", join({own.begin(), own.end()}, ", "));
   }
   return chosen;
+}
+
+Projections BaseModel::select_roles(const std::vector<LinearRole>& roles, const LayerSelection& layers,
+                                    std::string_view method) const {
+  Projections chosen = in_layers(projections, layers, model.shape().layers);
+  std::erase_if(
+      chosen, [&](const Projection& projection) { return std::ranges::count(roles, projection.role) == 0; });
+  for (const LinearRole role : roles) {
+    if (std::ranges::count(chosen, role, &Projection::role) == 0)
+      refuse(
+          "the {} method finds its layers by their roles, and this model's LinearShapes do not give them all",
+          method);
+  }
+  return chosen;
+}
+
+const Projection& BaseModel::output_layer() const {
+  const auto found = std::ranges::find_if(projections, &Projection::is_output_layer);
+  if (found == projections.end()) refuse("the model has no OutputLoss, which adapters need");
+  return *found;
 }
 
 std::vector<Projections> BaseModel::modules() const {

@@ -5,20 +5,10 @@
 
 namespace braid::peft {
 
-// One logical linear map. Several may be fused in one of braid's layers, and in one of Hugging Face's
-// modules.
-struct Projection {
-  static constexpr int64_t kNoLayer = -1;  // the output layer's
-
-  std::string name;    // model.layers.0.self_attn.k_proj
-  std::string weight;  // the logical tensor that holds its weights
-  std::string fused;   // the first projection of braid's layer
-  std::string module;  // transformer.h.0.attn.c_attn
-  Range rows;          // its outputs among that module's
-  int64_t inputs = 0;
-  int64_t layer = kNoLayer;
-
-  int64_t outputs() const { return rows.size(); }
+// A linear map, and its place in Hugging Face's modules, each of which may stack several.
+struct Projection : LinearMap {
+  std::string module;  // the module's path
+  Range rows;          // its outputs among the module's
 };
 
 using Projections = std::vector<Projection>;
@@ -31,16 +21,22 @@ struct LayerSelection {
 };
 
 struct BaseModel {
-  BaseModel(const std::string& path_or_name, hf::StoredModel model);
+  BaseModel(const std::string& path_or_name, Model frozen);
 
   // The projections of those layers that any of the names, NeMo's or Hugging Face's, stands for. Refuses a
   // name that stands for none, and a layer that the model lacks.
   Projections select(const std::vector<std::string>& names, const LayerSelection& layers) const;
+  // The same for projections with these roles. Refuses a model that lacks one of them; `method` is for that
+  // message.
+  Projections select_roles(const std::vector<LinearRole>& roles, const LayerSelection& layers,
+                           std::string_view method) const;
+  // Refuses a model that has none.
+  const Projection& output_layer() const;
   // Hugging Face's linear modules in forward order, each as its projections.
   std::vector<Projections> modules() const;
 
   std::string name;  // its lasting name
-  hf::StoredModel stored;
+  Model model;
   hf::TensorMap files;
   Projections projections;
 };

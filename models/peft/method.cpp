@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "models/blocks/gpt_model.h"
+#include "models/outline.h"
 
 namespace braid::peft {
 
@@ -22,7 +22,7 @@ void tune(Module& stage, const Method& method, const RankGroups& groups, DType m
 
 std::vector<ParameterSpec> own_parameters(const Method& method) {
   std::vector<ParameterSpec> specs;
-  inspect_model(method.base().stored.config, [&](Module& model, const RankGroups& groups) {
+  inspect_model(method.base().model, [&](Module& model, const RankGroups& groups) {
     tune(model, method, groups);
     for (const Parameter* parameter : model.parameters()) {
       if (is_trainable(parameter) || !method.base().files.places.contains(parameter->name()))

@@ -14,8 +14,6 @@ namespace braid::peft {
 
 struct StoredAdapter;
 
-enum class Scheme { None, Lora, Adapter, Ia3, Prompt, PTuning, Selective, Tasks };
-
 // Its own tensors are those that it adds, and those of the base that it trains.
 class Method : Pinned {
  public:
@@ -23,7 +21,8 @@ class Method : Pinned {
   virtual ~Method() = default;
 
   const BaseModel& base() const { return base_; }
-  virtual Scheme scheme() const = 0;
+  // Its name in model.peft.peft_scheme.
+  virtual std::string_view scheme() const = 0;
 
   // Adds its modules to one rank's stage, which may be inside any wrappers.
   virtual void attach(Module& stage, const RankGroups& groups) const = 0;

@@ -11,7 +11,7 @@ namespace {
 bool is_targeted(const Json& config, const Projection& first) {
   const Json targets = config.value("target_modules", Json());
   if (names_module(config.value("exclude_modules", Json()), first.module)) return false;
-  if (targets == "all-linear") return first.layer != Projection::kNoLayer;
+  if (targets == "all-linear") return !first.is_output_layer();
   if (!names_module(targets, first.module)) return false;
   // peft does not hold a module that is named by its whole path to the layers.
   const Json layers = config.value("layers_to_transform", Json());

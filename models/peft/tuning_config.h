@@ -1,31 +1,29 @@
 // The settings of every way to tune a frozen base.
 #pragma once
 
-#include "models/peft/methods/bottleneck.h"
-#include "models/peft/methods/lora.h"
 #include "models/peft/methods/prompt/prompt_config.h"
-#include "models/peft/methods/selective.h"
+#include "models/peft/scheme.h"
 
 namespace braid {
 
 struct TuningConfig {
-  peft::Scheme scheme = peft::Scheme::None;
+  static constexpr std::string_view kNone = "none";
+
+  std::string_view scheme = kNone;
   std::optional<std::string> restore_from_path;
   bool o2 = false;
-  peft::LoraConfig lora;
-  peft::BottleneckConfig bottleneck;
-  peft::LayerSelection ia3_layers;
-  peft::SelectiveConfig selective;
-  prompt::LeadingPromptConfig leading;
+  std::vector<std::shared_ptr<peft::Scheme>> schemes = peft::all_schemes();  // copies of a config share them
   prompt::TasksConfig tasks;
 
-  void declare(const config::Section& model);
-
-  bool is_used() const { return scheme != peft::Scheme::None || restore_from_path || tasks.is_used(); }
-  // Why the key at this path has no effect with that method; null if it has one, or is none of these.
-  const char* why_unused(std::string_view path, peft::Scheme method) const;
+  // `method` is where the run will keep the method that these settings come to. Which keys have an effect
+  // depends on it, because a restored adapter brings its own.
+  void declare(const config::Section& model, const peft::MethodPointer& method,
+               const config::Condition& is_fp32);
+  bool is_used() const { return scheme != kNone || restore_from_path || tasks.is_used(); }
+  // Null if no scheme has that name.
+  const peft::Scheme* find(std::string_view name) const;
+  // The scheme under which a stored result of this one continues.
+  std::string_view restored_as(std::string_view name) const;
 };
-
-const char* name_of(peft::Scheme scheme);
 
 }  // namespace braid

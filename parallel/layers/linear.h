@@ -8,11 +8,16 @@
 
 namespace braid {
 
+// What an output of a linear layer is for. Adapters choose their targets by role, whatever a model calls its
+// layers.
+enum class LinearRole { Other, Query, Key, Value, AttentionOutput, Gate, Up, Down, OutputLayer };
+
 struct LinearShape {
   std::vector<Segment> outputs;  // each one's name, without ".weight", and its number of features
   int64_t inputs = 0;
   bool bias = false;
   float deviation = 0;
+  std::vector<LinearRole> roles;  // one for each output; or empty, and then all are Other
 };
 
 // One rank's GEMM of a split layer, inside the region. An adapter takes this module's slot, and so shares the

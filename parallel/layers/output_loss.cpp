@@ -34,9 +34,10 @@ OutputLoss::OutputLoss(const std::string& name, Parameter& weight, const RankGro
       first_token_(weight.pieces().front().rows.begin),
       rows_per_block_(
           std::max<int64_t>(1, logits_per_block / ceil_div(vocabulary_size_, groups.tensor().size()))),
-      projection_(add_child<LinearShard>(
-          LinearShape{.outputs = {{name, vocabulary_size_}}, .inputs = weight.columns()},
-          ops::LinearWeights{.weight = &weight, .fp32_output = true})) {}
+      projection_(add_child<LinearShard>(LinearShape{.outputs = {{name, vocabulary_size_}},
+                                                     .inputs = weight.columns(),
+                                                     .roles = {LinearRole::OutputLayer}},
+                                         ops::LinearWeights{.weight = &weight, .fp32_output = true})) {}
 
 // Each block is a pass of its own through the projection, which may have an adapter around it.
 Variable OutputLoss::forward(Pass& pass, const Variable& input) {

@@ -2,8 +2,9 @@
 #include <numbers>
 
 #include "megatron_core/module/host_tensors.h"
-#include "models/blocks/gpt_model.h"
 #include "models/finalize_gradients.h"
+#include "models/outline.h"
+#include "parallel/comm/dry_transport.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tiny_run.h"
 
@@ -14,8 +15,8 @@ constexpr int kUpdates = 10;
 constexpr double kRate = 0.01;
 
 // All of a source's values, asked for as if every tensor started out standard normal.
-std::unique_ptr<HostTensors> whole(const GptConfig& model, const WeightSource& source) {
-  auto tensors = std::make_unique<HostTensors>(logical_tensors(model));
+std::unique_ptr<HostTensors> whole(const Model& model, const WeightSource& source) {
+  auto tensors = std::make_unique<HostTensors>(outline_of(model).tensors);
   for (const LogicalTensor& tensor : tensors->tensors()) {
     const ParameterSpec spec{.columns = tensor.columns, .is_vector = tensor.is_vector, .initializer = {0, 1}};
     source.read(spec, {tensor.name, {0, tensor.rows}, {0, tensor.columns}}, tensors->values(tensor.name));
@@ -24,8 +25,7 @@ std::unique_ptr<HostTensors> whole(const GptConfig& model, const WeightSource& s
 }
 
 // Ten clipped AdamW updates in double precision. Update u's gradient is RandomWeights(u).
-std::map<std::string, std::vector<double>> reference_weights(const GptConfig& model,
-                                                             const HostTensors& initial) {
+std::map<std::string, std::vector<double>> reference_weights(const Model& model, const HostTensors& initial) {
   std::map<std::string, std::vector<double>> weights;
   std::map<std::string, std::vector<double>> firsts;
   std::map<std::string, std::vector<double>> seconds;
@@ -131,7 +131,9 @@ TEST(Buckets, KeepUnlikeParametersApartAndLetShardsCutThroughThem) {
   Parameter frozen({.segments = {{"frozen", 10}}, .trainable = false}, {});
   Parameter second({.segments = {{"second", 100}}}, {});
   Parameter third({.segments = {{"third", 100}}}, {});
-  const auto buckets = make_buckets({&first, &partial, &tied, &frozen, &second, &third}, 3, 200);
+  const auto transport = make_dry_transport(0, 3);
+  const RankGroups groups(*transport, {.devices = 3});
+  const auto buckets = make_buckets({&first, &partial, &tied, &frozen, &second, &third}, groups, 200);
   ASSERT_EQ(buckets.size(), 5);
   EXPECT_EQ(buckets[0].parameters, (Parameters{&first, &second}));
   EXPECT_EQ(buckets[1].parameters, Parameters{&partial});

@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "megatron_core/module/host_tensors.h"
-#include "models/blocks/gpt_model.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tiny_run.h"
 #include "training/verify/tolerance.h"
@@ -20,7 +19,7 @@ constexpr std::array kShardings{"model.optim.distributed=false", "model.optim.di
 struct FirstStep {
   explicit FirstStep(const Texts& overrides)
       : run(tiny_run(overrides)),
-        before(logical_tensors(run.config.model)),
+        before(run.config.tensors()),
         after(before.tensors()),
         gradients(before.tensors()) {
     const auto rank = [&](Engine& engine, const RankContext& context) {
@@ -173,7 +172,7 @@ TEST(LossScale, AnOverflowOnOneRankMakesAllSkip) {
   for (const char* sharding : kShardings) {
     const braid::Run run = tiny_run(layout(
         2, 2, 3, {sharding, "trainer.precision=16", "model={native_amp_init_scale: 64, hysteresis: 1}"}));
-    HostTensors before(logical_tensors(run.config.model));
+    HostTensors before(run.config.tensors());
     HostTensors after(before.tensors());
     with_engines(run, [&](Engine& engine, const RankContext& context) {
       engine.optimizer().write_weights(before);

@@ -4,7 +4,7 @@
 
 #include "megatron_core/support/text.h"
 #include "tests/support/program.h"
-#include "training/config/run_config.h"
+#include "training/config/settings.h"
 
 namespace braid::test {
 namespace {

@@ -2,7 +2,7 @@
 #include "megatron_core/support/text.h"
 #include "tests/support/tiny_program.h"
 #include "training/config/foreign_keys.h"
-#include "training/config/run_config.h"
+#include "training/config/settings.h"
 
 namespace braid::test {
 namespace {

@@ -1,16 +1,36 @@
-// examples/own_model: a program with a model of its own.
+// A program with a model of its own: examples/own_model, and the unchanged copy of it that braid 0.1 shipped.
 #include "megatron_core/io/safetensors.h"
 #include "tests/support/tiny_program.h"
 
 namespace braid::test {
 namespace {
 
-class OwnProgram : public TinyProgramTest {
+class OwnProgram : public TinyProgramTest, public testing::WithParamInterface<const char*> {
  protected:
-  OwnProgram() { program = example_path(); }
+  OwnProgram() { program = example_path(GetParam()); }
+
+  // Trains runs/tiny/final, and writes tune.yaml, which tunes that model to answer two questions.
+  void make_base() {
+    ASSERT_TRUE(succeeds("train tiny.yaml model.own.dropout=0.05"));
+    folder.write("examples.jsonl", times(4, R"({"input": "1", "output": "milk"})"
+                                            "\n"
+                                            R"({"input": "2", "output": "wall"})"
+                                            "\n"));
+    folder.write("tune.yaml", R"(trainer: {precision: 32, max_steps: 80}
+model:
+  restore_from_path: runs/tiny/final
+  global_batch_size: 8
+  data: {train_ds: examples.jsonl, validation_ds: examples.jsonl}
+  optim: {lr: 1e-2}
+)");
+  }
+  std::string answer(const std::string& model) const { return braid("generate --prompt 2 " + model).out; }
 };
 
-TEST_F(OwnProgram, ComputesTheSameInEveryLayout) {
+INSTANTIATE_TEST_SUITE_P(Example, OwnProgram, testing::Values("parallel_blocks", "released_parallel_blocks"),
+                         [](const auto& instance) { return instance.param; });
+
+TEST_P(OwnProgram, ComputesTheSameInEveryLayout) {
   for (const char* more : {"", " model.fsdp=true model.activations_checkpoint_granularity=full",
                            " model.num_layers=4 model.virtual_pipeline_model_parallel_size=2 "
                            "model.pipeline_schedule=zero_bubble",
@@ -20,7 +40,7 @@ TEST_F(OwnProgram, ComputesTheSameInEveryLayout) {
   }
 }
 
-TEST_F(OwnProgram, TrainsResumesInAnotherLayoutAndEvaluatesWhatItWrote) {
+TEST_P(OwnProgram, TrainsResumesInAnotherLayoutAndEvaluatesWhatItWrote) {
   const Outcome stopped = braid(std::string("train tiny.yaml trainer.max_time=0") + kEightRanks);
   EXPECT_EQ(stopped.status, 143);
   EXPECT_TRUE(mentions(stopped.out, {"model.hidden_dropout has no effect: this program has its own model"}));
@@ -38,14 +58,57 @@ TEST_F(OwnProgram, TrainsResumesInAnotherLayoutAndEvaluatesWhatItWrote) {
   EXPECT_TRUE(is_refused("eval tiny.yaml model.num_attention_heads=2", {"another model", "kv_channels"}));
 }
 
-TEST_F(OwnProgram, HasItsOwnKeysAndRefusesWhatOnlyTheGptHas) {
+TEST_P(OwnProgram, HasItsOwnKeys) {
   EXPECT_TRUE(mentions(braid("plan --help").out, {"parallel_blocks plan run.yaml", "model.own.dropout = 0"}));
   EXPECT_TRUE(
       mentions(braid(std::string("plan tiny.yaml --json") + kEightRanks).out, {"blocks.0.norm.weight"}));
   EXPECT_TRUE(is_refused("train tiny.yaml model.own.dropout=1", {"dropout of blocks.0 is 1"}));
-  EXPECT_TRUE(is_refused("train tiny.yaml model.peft.peft_scheme=lora", {"its own model"}));
   EXPECT_TRUE(is_refused("train tiny.yaml model.own.gate_fusion=1", {"no key model.own.gate_fusion"}));
-  EXPECT_TRUE(is_refused("generate runs/tiny", {"no command 'generate'"}));
+}
+
+TEST_P(OwnProgram, IsRestoredAndGeneratesWhatItWasTaught) {
+  make_base();
+  const Outcome tuned = braid("train tune.yaml model.own.dropout=0.3");
+  EXPECT_TRUE(mentions(tuned.out, {"model.own.dropout has no effect: the restored model has 0.05"}));
+  EXPECT_EQ(answer("runs/tune"), " wall");
+  ASSERT_TRUE(succeeds("export runs/tune/checkpoints/step-00000080 --out exported"));
+  EXPECT_TRUE(read_bytes(folder / "exported/model.safetensors") == weights("tune"));
+
+  folder.write("gpt2/config.json", R"({"model_type": "gpt2"})");
+  EXPECT_TRUE(is_refused("generate gpt2 --prompt a", {"gpt2", "this program has parallel_blocks"}));
+}
+
+TEST_P(OwnProgram, TakesAdaptersAndPromptsInAnyLayoutAndMergesThem) {
+  make_base();
+  const std::string lora = " model.peft.peft_scheme=lora model.peft.lora_tuning.target_modules=";
+  for (const std::string& method :
+       {lora + "[all] model.peft.lora_tuning.use_dora=true", lora + "[q,down,output]",
+        std::string(" model.peft.peft_scheme=prompt model.peft.prompt_tuning.init_text=ab"),
+        std::string(" model.peft.peft_scheme=selective "
+                    "model.peft.selective_tuning.tunable_base_param_names=[norm]")}) {
+    EXPECT_TRUE(succeeds("verify tune.yaml" + method + kEightRanks)) << method;
+  }
+  ASSERT_TRUE(succeeds("train tune.yaml" + lora + "[all]"));
+  ASSERT_TRUE(succeeds("export runs/tune --merge --out merged"));
+  EXPECT_EQ(answer("runs/tune"), " wall");
+  EXPECT_EQ(answer("merged"), " wall");
+
+  ASSERT_TRUE(succeeds("train tune.yaml name=head trainer.max_steps=1" + lora + "[output]"));
+  EXPECT_TRUE(is_refused("export runs/head --merge --out untied", {"always ties its output layer"}));
+}
+
+// The released example gives its linear layers no roles.
+TEST_P(OwnProgram, NeedsRolesForMethodsThatChooseTheirOwnTargets) {
+  make_base();
+  for (const std::string scheme : {"lora", "ia3", "adapter"}) {
+    const std::string command = "verify tune.yaml model.peft.peft_scheme=" + scheme + kEightRanks;
+    if (std::string_view(GetParam()) == "parallel_blocks") {
+      EXPECT_TRUE(succeeds(command));
+    } else {
+      EXPECT_TRUE(is_refused(
+          command, {scheme == "lora" ? "This model's are down, k, out, output, q, up, v" : "roles"}));
+    }
+  }
 }
 
 }  // namespace

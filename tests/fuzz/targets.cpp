@@ -12,12 +12,12 @@
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
 #include "megatron_core/text/jinja/jinja.h"
-#include "models/hf/read_config.h"
+#include "models/hf/stored_model.h"
 #include "models/peft/adapter.h"
 #include "models/peft/stored_adapter.h"
 #include "tests/support/helpers.h"
 #include "training/checkpoint/manifest.h"
-#include "training/config/run_config.h"
+#include "training/config/settings.h"
 
 namespace braid::test {
 namespace {
@@ -131,7 +131,9 @@ void tokenizer(std::string_view bytes) {
   }
 }
 
-void model_config(std::string_view bytes) { hf::read_config(folder().write("config.json", bytes)); }
+void model_config(std::string_view bytes) {
+  hf::read_config(folder().write("config.json", bytes), built_in_families());
+}
 
 // From lines of "name rows" or "name rows columns", with values that all differ.
 std::map<std::string, peft::StoredAdapter::Array> listed_tensors(std::string_view lines) {
@@ -156,7 +158,9 @@ std::map<std::string, peft::StoredAdapter::Array> listed_tensors(std::string_vie
 void adapter(std::string_view bytes) {
   static const peft::BaseModel base(
       "base", hf::read_config(folder().write("base.json", R"({"model_type": "gpt2", "n_layer": 1, "n_embd": 8,
-                                                              "n_head": 2, "vocab_size": 10})")));
+                                                              "n_head": 2, "vocab_size": 10})"),
+                              built_in_families())
+                  .model);
   const auto restore_and_store = [](const peft::StoredAdapter& stored) {
     const Adapter restored(stored, base, silent_console());
     return restored.method()->store(restored.values());

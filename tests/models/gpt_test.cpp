@@ -3,8 +3,9 @@
 #include "megatron_core/module/float16_module.h"
 #include "megatron_core/module/host_tensors.h"
 #include "megatron_core/module/recompute.h"
-#include "models/blocks/gpt_model.h"
-#include "models/hf/family.h"
+#include "models/family.h"
+#include "models/outline.h"
+#include "parallel/layers/norm.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tiny_run.h"
 
@@ -28,7 +29,7 @@ double squares(std::span<const float> values) {
 void expect_gradients_match_finite_differences(const Texts& overrides) {
   const Run run = tiny_run(overrides);
   HostTensors gradients(run.config.method ? peft::trainable_tensors(*run.config.method)
-                                          : logical_tensors(run.config.model));
+                                          : run.config.tensors());
   with_engines(run, [&](Engine& engine, const RankContext& context) {
     HostTensors weights(logical_tensors(engine.model().parameters()));
     const auto loss = [&] { return engine.train_step(run.training_batch(1, context.groups), 1, 0).loss; };
@@ -99,7 +100,7 @@ TEST(Gpt, HasGpt2sParameterCountAndScaledInitialization) {
 
   braid::Run run = tiny_run({"model={hidden_size: 128, num_layers: 2}"});
   run.initial_weights = std::make_shared<RandomWeights>(1);
-  HostTensors weights(logical_tensors(run.config.model));
+  HostTensors weights(run.config.tensors());
   with_engines(run, [&](Engine& engine, const RankContext&) { engine.optimizer().write_weights(weights); });
   const auto size_of_values = [&](const std::string& name) {
     const auto values = weights.values("model.layers.1." + name);
@@ -133,7 +134,7 @@ TEST(Gpt, EachDropoutActsInTrainingAloneAndDrawsAfreshEachStep) {
 
 TEST(Gpt, ExportsAsTheArchitectureThatMatches) {
   const auto type = [](const Texts& overrides) {
-    return std::string(hf::names_of(hf::stored_as(tiny_run(overrides).config.model).family).model_type);
+    return tiny_run(overrides).config.model.stored_form().family->model_type;
   };
   EXPECT_EQ(type({"model.bias=false"}), "gpt2");
   EXPECT_EQ(type({kLlama}), "llama");
@@ -141,6 +142,13 @@ TEST(Gpt, ExportsAsTheArchitectureThatMatches) {
   EXPECT_EQ(type({kLlama, "model.qk_layernorm=true"}), "qwen3");
   EXPECT_EQ(type({kLlama, "model.rotary_percentage=0.7"}), "braid_gpt");
   EXPECT_EQ(type({"model.position_embedding_type=rope"}), "braid_gpt");
+}
+
+TEST(Slots, AChildThatItsOwnerCallsDirectlyCannotBeWrapped) {
+  inspect_model(tiny_run({}).config.model, [](Module& model, const RankGroups& /*groups*/) {
+    EXPECT_TRUE(refuses([&] { model.slots_of<Norm>().front().first->wrap<Recompute>(); },
+                        {"input_layernorm", "add_child"}));
+  });
 }
 
 }  // namespace

@@ -89,9 +89,9 @@ TEST(StrictTransport, ExposesAMissingWaitAndAReusedBuffer) {
 
 TEST(RankGrid, OrdersRanksAsMegatronDoes) {
   const RankGrid grid({2, 3, 4});
-  EXPECT_EQ(grid.line(9, Axis::Tensor), (std::vector{8, 9}));
-  EXPECT_EQ(grid.line(9, Axis::Data), (std::vector{7, 9, 11}));
-  EXPECT_EQ(grid.line(9, Axis::Pipeline), (std::vector{3, 9, 15, 21}));
+  EXPECT_EQ(grid.group(9, Axis::Tensor), (std::vector{8, 9}));
+  EXPECT_EQ(grid.group(9, Axis::Data), (std::vector{7, 9, 11}));
+  EXPECT_EQ(grid.group(9, Axis::Pipeline), (std::vector{3, 9, 15, 21}));
 }
 
 }  // namespace

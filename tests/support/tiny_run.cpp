@@ -44,8 +44,9 @@ class RaggedData final : public Dataset {
     const int32_t scored_in_four = draw(5);
     Sample sample = Sample::of(std::vector<int32_t>(length), std::vector<int32_t>(length));
     for (int32_t place = 0; place < length; ++place) {
-      sample.ids[place] = draw(config_.model.vocabulary_size);
-      sample.labels[place] = draw(4) < scored_in_four ? draw(config_.model.vocabulary_size) : kUnscored;
+      sample.ids[place] = draw(config_.model.shape().vocabulary_size);
+      sample.labels[place] =
+          draw(4) < scored_in_four ? draw(config_.model.shape().vocabulary_size) : kUnscored;
       if (place > 0 && draw(12) == 0) sample.segment_starts.push_back(place);
     }
     if (slots_.empty()) return sample;
@@ -98,8 +99,10 @@ Run tiny_run(const std::vector<std::string>& overrides) {
   RunConfig& config = settings.config;
   config.resolve(1);
   if (config.tuning.is_used()) {
-    const peft::BaseModel base("tiny", hf::stored_as(config.model));
-    config.method = Adapter(config.tuning, base, *byte_tokenizer(), silent_console()).method();
+    const peft::BaseModel base("tiny", config.model.stored_form());
+    const TokenizerPointer bytes = byte_tokenizer();
+    config.method =
+        Adapter(config.tuning, base, [&]() -> const Tokenizer& { return *bytes; }, silent_console()).method();
   }
   const auto dataset = std::make_shared<RaggedData>(config);
   const RunData data({{.name = "ragged", .training = dataset}}, dataset);

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "models/blocks/gpt_model.h"
 #include "models/finalize_gradients.h"
 #include "parallel/pipeline/checker.h"
 #include "parallel/pipeline/executor.h"
@@ -20,7 +19,7 @@ std::string distributed(bool on) { return fmt::format("model.optim.distributed={
 
 std::vector<float> weights_after(const Texts& overrides, int steps) {
   const Run run = tiny_run(overrides);
-  HostTensors weights(logical_tensors(run.config.model));
+  HostTensors weights(run.config.tensors());
   with_engines(run, [&](Engine& engine, const RankContext& context) {
     for (int step = 1; step <= steps; ++step) take_step(engine, run, context, step);
     engine.optimizer().write_weights(weights);
@@ -130,7 +129,7 @@ TEST(Pipelines, GiveTheSameGradientsWithWeightWorkDeferredToTheEnd) {
           actions, [](Action action) { return action.kind != Action::Kind::WeightBackward; });
     }
     check_schedule(schedule, {2, 12});
-    HostTensors expected(logical_tensors(run.config.model));
+    HostTensors expected(run.config.tensors());
     HostTensors deferred(expected.tensors());
     with_engines(run, [&](Engine& engine, const RankContext& context) {
       const GlobalBatch batch = run.training_batch(1, context.groups);

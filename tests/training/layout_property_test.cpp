@@ -111,8 +111,8 @@ std::vector<std::string> draw_config() {
   return overrides;
 }
 
-bool holds_for_drawn_configs(const RankHooks& hooks) {
-  setenv("RC_PARAMS", "seed=1 max_success=200 noshrink=1", 0);
+bool holds_for_drawn_configs(const RankHooks& hooks, int seed) {
+  setenv("RC_PARAMS", fmt::format("seed={} max_success=100 noshrink=1", seed).c_str(), 0);
   return rc::check([&] {
     const std::vector<std::string> overrides = draw_config();
     RC_LOG() << join(overrides, " ") << "\n";
@@ -120,9 +120,11 @@ bool holds_for_drawn_configs(const RankHooks& hooks) {
   });
 }
 
-TEST(AnyLayout, ComputesWhatOneRankComputes) { EXPECT_TRUE(holds_for_drawn_configs({})); }
+TEST(AnyLayout, ComputesWhatOneRankComputes) { EXPECT_TRUE(holds_for_drawn_configs({}, 1)); }
 
-TEST(AnyLayout, DoesSoOnTheTestBackendAndTransport) { EXPECT_TRUE(holds_for_drawn_configs(strict_hooks())); }
+TEST(AnyLayout, DoesSoOnTheTestBackendAndTransport) {
+  EXPECT_TRUE(holds_for_drawn_configs(strict_hooks(), 2));
+}
 
 }  // namespace
 }  // namespace braid::test

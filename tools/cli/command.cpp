@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "megatron_core/io/file.h"
+#include "training/config/settings.h"
 #include "training/setup/accelerator.h"
 
 namespace braid::cli {
@@ -12,7 +13,7 @@ std::unique_ptr<Settings> ConfigCommand::read_settings() const {
   *processes = Job::join_launched();
   if (const std::string inside = config_path_ + "/config.yaml"; path_exists(inside))
     refuse("{} is a folder; give its config, {}", config_path_, inside);
-  auto settings = std::make_unique<Settings>(config_path_, overrides_, own_model);
+  auto settings = std::make_unique<Settings>(config_path_, overrides_, families);
   // New processes could not read a pipe again, so with one the ranks stay threads.
   if (std::error_code ignored;
       processes->is_alone() && std::filesystem::is_regular_file(config_path_, ignored))

@@ -9,11 +9,11 @@
 #include <variant>
 #include <vector>
 
+#include "models/model.h"
 #include "parallel/job/job.h"
 
 namespace braid {
 class Settings;
-struct OwnModel;
 }  // namespace braid
 
 namespace braid::cli {
@@ -36,9 +36,9 @@ class Command {
   std::string name, summary;
   std::string example;  // the arguments of one
   std::vector<Argument> arguments;
-  bool takes_config = false;  // its help then lists the config keys
-  Job* processes = nullptr;   // a command that has ranks joins them, so that a failure is reported once
-  const OwnModel* own_model = nullptr;
+  bool takes_config = false;   // its help then lists the config keys
+  Job* processes = nullptr;    // a command that has ranks joins them, so that a failure is reported once
+  Families families;           // braid's own, or the one of a program that has its own model
   bool stopped_early = false;  // set by `run`, if its work is left for another launch to finish
 
  protected:
@@ -77,6 +77,6 @@ using Commands = std::vector<std::unique_ptr<Command>>;
 // For a shell: what the last of these words, which follow the program's name, may become. Nothing stands for
 // a file's name.
 std::vector<std::string> complete(const Commands& commands, const std::vector<std::string>& words,
-                                  const OwnModel* own_model);
+                                  const Families& families);
 
 }  // namespace braid::cli

@@ -8,7 +8,7 @@
 namespace braid::cli {
 
 std::vector<std::string> complete(const Commands& commands, const std::vector<std::string>& words,
-                                  const OwnModel* own_model) {
+                                  const Families& families) {
   const std::string& start = words.back();
   const bool has_config =
       words.size() > 2 && std::any_of(words.begin() + 1, words.end() - 1, [](const std::string& word) {
@@ -19,7 +19,7 @@ std::vector<std::string> complete(const Commands& commands, const std::vector<st
     if (words.size() == 1) found.push_back(command->name);
     if (words.size() == 1 || command->name != words.front()) continue;
     if (!start.starts_with('-'))
-      return command->takes_config && has_config ? complete_key(start, own_model) : found;
+      return command->takes_config && has_config ? complete_key(start, families) : found;
     for (const Argument& argument : command->arguments) found.push_back(argument.name);
   }
   if (start.starts_with('-')) found.emplace_back("--help");

@@ -32,6 +32,7 @@ class Export final : public Command {
   void run() override {
     Console console(stdout);
     if (type_) options_.type = parse_type(*type_);
+    options_.families = families;
     export_model(options_, console);
   }
 

@@ -46,6 +46,7 @@ class Generate final : public Command {
       if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
         fail("cannot write the output");
     };
+    options_.families = families;
     generate(options_, print, console);
     if (isatty(STDOUT_FILENO) != 0) print("\n");
   }

@@ -17,7 +17,7 @@ class Keys final : public Command {
 
   void run() override {
     std::fputs((markdown_ ? describe_keys_as_markdown()
-                          : describe_keys_as_text(own_model) + "\n" + describe_foreign_keys_as_text())
+                          : describe_keys_as_text(families) + "\n" + describe_foreign_keys_as_text())
                    .c_str(),
                stdout);
   }

@@ -33,7 +33,7 @@ class Plan final : public ConfigCommand {
     Console& notes = json_ ? aside : console;
     if (!search_ && cluster_ != plan::Cluster())
       refuse("the cluster's options are for --search; trainer.devices and trainer.num_nodes size one layout");
-    const RunConfig config = plan::read_config(config_path_, overrides_, search_, own_model, notes);
+    const RunConfig config = plan::read_config(config_path_, overrides_, search_, families, notes);
     if (search_) {
       if (cluster_.devices == 0) cluster_.devices = config.layout.ranks();
       const std::vector<plan::Candidate> found = plan::search(config, cluster_, notes);

@@ -13,6 +13,9 @@ BELOW = {
     "tools": ["training", "models", "distopt", "parallel", "megatron_core"],
 }
 FOLDERS = [*BELOW, "tests"]
+# These folders see a model's shapes and roles, and never its family or its blocks.
+FAMILY_BLIND = ("training/", "models/peft/")
+FAMILY_HEADERS = ("models/families/", "models/blocks/", "models/family.h")
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)[">]')
 
 
@@ -30,6 +33,8 @@ def faults(path: Path) -> list[str]:
             found.append(f"{path}:{number}: write {header} from the repository root")
         elif target in FOLDERS and target not in allowed:
             found.append(f"{path}:{number}: {folder}/ must not include {target}/")
+        elif str(path).startswith(FAMILY_BLIND) and header.startswith(FAMILY_HEADERS):
+            found.append(f"{path}:{number}: use models/model.h or models/outline.h, not {header}")
     return found
 
 

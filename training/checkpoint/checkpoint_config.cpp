@@ -6,53 +6,78 @@
 #include "megatron_core/support/text.h"
 
 namespace braid {
+
+using config::OnResume;
+
 namespace {
 
 // Each has one meaning here. They are keys so that a config that asks for another is refused.
 void declare_monitor(const config::Section& callback, std::string& monitor, std::string& mode) {
-  callback.choice("monitor", monitor, {{"val_loss", "val_loss"}, {"validation_loss", "val_loss"}},
-                  "What is compared.");
-  callback.choice("mode", mode, {{"min", "min"}}, "Lower is better.");
+  callback
+      .choice("monitor", monitor, {{"val_loss", "val_loss"}, {"validation_loss", "val_loss"}},
+              "What is compared.")
+      .on_resume(OnResume::Free);
+  callback.choice("mode", mode, {{"min", "min"}}, "Lower is better.").on_resume(OnResume::Free);
 }
 
 }  // namespace
 
 void CheckpointConfig::declare(const config::Section& manager) {
-  manager.key("create_checkpoint_callback", enabled, "Write checkpoints.");
-  manager.key("resume_if_exists", resume,
-              "Go on from the run folder's newest checkpoint. If false, refuse such a folder.");
-  manager.key("resume_ignore_no_checkpoint", may_start_afresh,
-              "Start at step 1 if there is none. If false, refuse.");
+  manager.key("create_checkpoint_callback", enabled, "Write checkpoints.").on_resume(OnResume::Free);
+  manager
+      .key("resume_if_exists", resume,
+           "Go on from the run folder's newest checkpoint. If false, refuse such a folder.")
+      .on_resume(OnResume::Free);
+  manager
+      .key("resume_ignore_no_checkpoint", may_start_afresh,
+           "Start at step 1 if there is none. If false, refuse.")
+      .on_resume(OnResume::Free);
   manager
       .key("resume_from_checkpoint", resume_from,
            "Another run's checkpoint to go on from, until the run folder has one of its own.")
+      .on_resume(OnResume::Free)
       .names_files();
-  const config::Section callback = manager.section("checkpoint_callback_params");
+  const config::Section callback =
+      manager.section("checkpoint_callback_params")
+          .unused_if([this] { return !enabled; }, "create_checkpoint_callback is false");
   callback
       .key("every_n_train_steps", interval,
            "Steps between checkpoints. 0: at each val_check_interval, and after 30 minutes without one.")
+      .on_resume(OnResume::Free)
       .at_least(0);
   callback
       .key("save_top_k", keep_best,
            "Keep this many of the best, or without validation the newest, and always the latest. -1: all.")
+      .on_resume(OnResume::Free)
       .at_least(-1);
-  callback.key("save_best_model", final_is_best,
-               "Make final/ the step with the lowest val_loss, not the last.");
-  callback.key("async_save", in_background, "Write from a copy in memory while training goes on.");
+  callback
+      .key("save_best_model", final_is_best, "Make final/ the step with the lowest val_loss, not the last.")
+      .on_resume(OnResume::Applies);
+  callback.key("async_save", in_background, "Write from a copy in memory while training goes on.")
+      .on_resume(OnResume::Free);
   declare_monitor(callback, monitor, mode);
 }
 
 void StoppingConfig::declare(const config::Section& root) {
-  root.section("trainer").key("max_time", max_time,
-                              "Save and exit this long after each launch: DD:HH:MM:SS, HH:MM:SS or seconds.");
+  root.section("trainer")
+      .key("max_time", max_time,
+           "Save and exit this long after each launch: DD:HH:MM:SS, HH:MM:SS or seconds.")
+      .on_resume(OnResume::Free);
   const config::Section manager = root.section("exp_manager");
-  manager.key("create_early_stopping_callback", early, "End the run when val_loss has stopped falling.");
-  const config::Section callback = manager.section("early_stopping_callback_params");
-  callback.key("min_delta", min_delta, "The least fall below the best so far that counts.").at_least(0);
-  callback.key("patience", patience, "Validations in a row without one, after which the run ends.")
+  manager.key("create_early_stopping_callback", early, "End the run when val_loss has stopped falling.")
+      .on_resume(OnResume::Applies);
+  const config::Section callback =
+      manager.section("early_stopping_callback_params")
+          .unused_if([this] { return !early; }, "create_early_stopping_callback is false");
+  callback.key("min_delta", min_delta, "The least fall below the best so far that counts.")
+      .on_resume(OnResume::Applies)
       .at_least(0);
-  callback.key("verbose", verbose, "Say so after each validation that uses up patience.");
-  callback.key("strict", strict, "Refuse a run that has nothing to validate on.");
+  callback.key("patience", patience, "Validations in a row without one, after which the run ends.")
+      .on_resume(OnResume::Applies)
+      .at_least(0);
+  callback.key("verbose", verbose, "Say so after each validation that uses up patience.")
+      .on_resume(OnResume::Free);
+  callback.key("strict", strict, "Refuse a run that has nothing to validate on.").on_resume(OnResume::Free);
   declare_monitor(callback, monitor, mode);
 }
 

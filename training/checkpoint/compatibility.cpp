@@ -11,121 +11,29 @@
 namespace braid::checkpoint {
 namespace {
 
-// What a setting bears on, and so whether it may change when a run resumes.
-enum class Bearing {
-  Nothing,  // the layout, and what is logged or saved
-  Course,   // it applies from the next step on
-  Data,     // it may change if the samples stay the same, as when a file moves
-  Base,     // likewise, if the weights do
-  Seed,     // it may not
-  Model,    // nor may this
-};
-
-// The first that a path starts with counts. Any other key is the architecture's, or else sets the course.
-constexpr auto kBearings = std::to_array<std::pair<std::string_view, Bearing>>({
-    {"name", Bearing::Nothing},
-    {"exp_manager.create_early_stopping_callback", Bearing::Course},
-    {"exp_manager.early_stopping_callback_params.patience", Bearing::Course},
-    {"exp_manager.early_stopping_callback_params.min_delta", Bearing::Course},
-    {"exp_manager.checkpoint_callback_params.save_best_model", Bearing::Course},
-    {"exp_manager.", Bearing::Nothing},
-    {"trainer.max_time", Bearing::Nothing},
-    {"trainer.max_", Bearing::Course},
-    {"trainer.precision", Bearing::Course},
-    {"trainer.gradient_clip_val", Bearing::Course},
-    {"trainer.val_check_interval", Bearing::Course},
-    {"trainer.limit_val_batches", Bearing::Course},
-    {"trainer.", Bearing::Nothing},
-    {"model.tensor_model_parallel_size", Bearing::Nothing},
-    {"model.pipeline_", Bearing::Nothing},
-    {"model.virtual_pipeline_", Bearing::Nothing},
-    {"model.sequence_parallel", Bearing::Nothing},
-    {"model.fsdp", Bearing::Nothing},
-    {"model.sparse_gradients", Bearing::Nothing},
-    {"model.optim.bucket_cap_mb", Bearing::Nothing},
-    {"model.optim.overlap_", Bearing::Nothing},
-    {"model.micro_batch_size", Bearing::Nothing},
-    {"model.megatron_amp_O2", Bearing::Nothing},
-    {"model.peft.megatron_amp_O2", Bearing::Nothing},
-    {"model.activations_checkpoint_", Bearing::Nothing},
-    {"model.gradient_predivide_factor", Bearing::Nothing},
-    {"model.prescale_gradients", Bearing::Nothing},
-    {"model.optim.distributed", Bearing::Nothing},
-    {"model.report_validation_metric", Bearing::Nothing},
-    {"model.data.index_mapping_dir", Bearing::Nothing},
-    {"model.data.validation_ds.metric.", Bearing::Nothing},
-    {"model.data.validation_ds.tokens_to_generate", Bearing::Nothing},
-    {"model.data.", Bearing::Data},
-    {"model.tokenizer.", Bearing::Data},
-    {"model.seed", Bearing::Seed},
-    {"model.encoder_seq_length", Bearing::Data},
-    {"model.answer_only_loss", Bearing::Data},
-    {"model.restore_from_path", Bearing::Base},
-    {"model.peft.lora_tuning.adapter_dropout", Bearing::Course},
-    {"model.peft.adapter_tuning.adapter_dropout", Bearing::Course},
-    {"model.peft.", Bearing::Model},
-    {"model.own.", Bearing::Model},
-    {"model.virtual_prompt_style", Bearing::Model},
-    {"model.task_templates", Bearing::Model},
-    {"model.new_tasks", Bearing::Model},
-    {"model.restore_path", Bearing::Model},
-    {"model.p_tuning.", Bearing::Model},
-});
-
-Bearing bearing_of(const std::string& path) {
-  for (const auto& [start, bearing] : kBearings) {
-    if (path.starts_with(start)) return bearing;
-  }
-  config::Schema schema;
-  GptShape architecture;
-  architecture.declare(config::Section(schema, "model"));
-  return std::ranges::count(schema.keys(), path, &config::Key::path) > 0 ? Bearing::Model : Bearing::Course;
-}
-
-using Changes = std::map<Bearing, std::string>;  // lines
-
-// A key that only one side has came with another version of braid, and is at its default.
-void collect_changes(const config::Value& before, const config::Value& now, const std::string& path,
-                     Changes& changes) {
-  for (const config::Value& item : now.items) {
-    const config::Value* earlier = before.child(item.key);
-    const std::string item_path = config::join_path(path, item.key);
-    if (earlier == nullptr) continue;
-    if (item.kind == config::Value::Kind::Map) {
-      collect_changes(*earlier, item, item_path, changes);
-    } else if (earlier->describe() != item.describe()) {
-      // Every name but sgd is AdamW, sharded or not.
-      const bool is_same_rule =
-          item_path == "model.optim.name" && earlier->text != "sgd" && item.text != "sgd";
-      changes[is_same_rule ? Bearing::Nothing : bearing_of(item_path)] +=
-          fmt::format("\n  {} was {}, and is now {}", item_path, earlier->describe(), item.describe());
-    }
-  }
-}
+using config::Changes;
+using config::OnResume;
 
 Changes changes_from(const std::string& config_path, const Run& run) {
-  Changes changes;
-  collect_changes(config::load_yaml(config_path), config::parse_yaml(run.resolved_yaml, ""), "", changes);
-  changes.erase(Bearing::Nothing);
-  return changes;
+  return config::changes_since(config::load_yaml(config_path), run.keys);
 }
 
 // The data and the base count by their contents, whatever their settings say.
-void judge_contents(Changes& changes, Bearing bearing, bool is_same) {
+void judge_contents(Changes& changes, OnResume rule, bool is_same) {
   if (is_same) {
-    changes.erase(bearing);
+    changes.erase(rule);
   } else {
-    changes.try_emplace(bearing, bearing == Bearing::Data
-                                     ? "\n  the contents of the data's files have changed"
-                                     : "\n  the weights in the base's files have changed");
+    changes.try_emplace(rule, rule == OnResume::SameSamples
+                                  ? "\n  the contents of the data's files have changed"
+                                  : "\n  the weights in the base's files have changed");
   }
 }
 
 void judge_contents(Changes& changes, const Fingerprints& before, const Fingerprints& now) {
-  judge_contents(changes, Bearing::Base, before.base == now.base);
+  judge_contents(changes, OnResume::SameBase, before.base == now.base);
   const bool is_same_data =
       before.training_data == now.training_data && before.validation_data == now.validation_data;
-  if (!changes.contains(Bearing::Seed)) judge_contents(changes, Bearing::Data, is_same_data);
+  if (!changes.contains(OnResume::SameSeed)) judge_contents(changes, OnResume::SameSamples, is_same_data);
 }
 
 // Of a corpus too large to read at each start: its size, and samples from all over it, as they are shuffled.
@@ -170,9 +78,10 @@ std::string tensor_difference(const std::vector<LogicalTensor>& stored,
 }
 
 void require_model(const Checkpoint& checkpoint, const Run& run, Changes changes) {
-  if (changes.contains(Bearing::Model))
-    refuse_other(checkpoint, "another model", changes[Bearing::Base] + changes[Bearing::Model]);
-  if (changes.contains(Bearing::Base)) refuse_other(checkpoint, "another base model", changes[Bearing::Base]);
+  if (changes.contains(OnResume::SameModel))
+    refuse_other(checkpoint, "another model", changes[OnResume::SameBase] + changes[OnResume::SameModel]);
+  if (changes.contains(OnResume::SameBase))
+    refuse_other(checkpoint, "another base model", changes[OnResume::SameBase]);
   const std::string lines = tensor_difference(checkpoint.manifest().tensors, run.config.trainable_tensors());
   if (!lines.empty()) refuse_other(checkpoint, "another model", lines);
 }
@@ -191,23 +100,23 @@ std::string changes_since(const std::string& config_path, const std::optional<Ma
   Changes changes = changes_from(config_path, run);
   if (saved) judge_contents(changes, saved->fingerprints, fingerprints);
   std::string all;
-  for (const auto& [bearing, lines] : changes) all += lines;
+  for (const auto& [rule, lines] : changes) all += lines;
   return all;
 }
 
 std::string validation_changes_since(const std::string& config_path, const Run& run) {
-  config::Value before = config::load_yaml(config_path);
-  std::erase_if(before.entry("model").entry("data").entry("train_ds").items, [](const config::Value& item) {
-    return item.key == "file_names" || item.key == "concat_sampling_probabilities";
+  std::vector<config::ResolvedKey> keys = run.keys;
+  std::erase_if(keys, [](const config::ResolvedKey& key) {
+    return key.path == "model.data.train_ds.file_names" ||
+           key.path == "model.data.train_ds.concat_sampling_probabilities";
   });
-  Changes changes;
-  collect_changes(before, config::parse_yaml(run.resolved_yaml, ""), "", changes);
-  return changes[Bearing::Data];
+  return config::changes_since(config::load_yaml(config_path), keys)[OnResume::SameSamples];
 }
 
 void require_same_model(const Checkpoint& checkpoint, const Run& run) {
   Changes changes = changes_from(checkpoint.config_path(), run);
-  judge_contents(changes, Bearing::Base, checkpoint.manifest().fingerprints.base == base_fingerprint(run));
+  judge_contents(changes, OnResume::SameBase,
+                 checkpoint.manifest().fingerprints.base == base_fingerprint(run));
   require_model(checkpoint, run, changes);
 }
 
@@ -217,23 +126,25 @@ void require_resumable(const Checkpoint& checkpoint, const Run& run, const Finge
   Changes changes = changes_from(checkpoint.config_path(), run);
   judge_contents(changes, manifest.fingerprints, fingerprints);
   require_model(checkpoint, run, changes);
-  if (changes.contains(Bearing::Seed)) refuse_other(checkpoint, "another seed", changes[Bearing::Seed]);
-  if (changes.contains(Bearing::Data)) {
+  if (changes.contains(OnResume::SameSeed))
+    refuse_other(checkpoint, "another seed", changes[OnResume::SameSeed]);
+  if (changes.contains(OnResume::SameSamples)) {
     const bool same_training = fingerprints.training_data == manifest.fingerprints.training_data;
     refuse_other(checkpoint, same_training ? "other validation data" : "other training data",
-                 changes[Bearing::Data]);
+                 changes[OnResume::SameSamples]);
   }
   const bool compares_losses = run.config.checkpoints.final_is_best || run.config.stopping.early;
   if (compares_losses && manifest.progress.lowest_val_loss &&
       manifest.progress.validation_samples != run.length.validation_samples()) {
     refuse_other(checkpoint, "another number of validation samples, so its losses cannot be compared",
-                 changes[Bearing::Course]);
+                 changes[OnResume::Applies]);
   }
-  if (manifest.moments != run.config.optimizer.moments())
-    refuse_other(checkpoint, "another optimizer", changes[Bearing::Course]);
-  if (changes.contains(Bearing::Course))
+  if (changes.contains(OnResume::SameOptimizer) || manifest.moments != run.config.optimizer.rule().moments())
+    refuse_other(checkpoint, "another optimizer",
+                 changes[OnResume::SameOptimizer] + changes[OnResume::Applies]);
+  if (changes.contains(OnResume::Applies))
     console.line(fmt::format("note: these settings change after step {}:{}", manifest.progress.step,
-                             changes[Bearing::Course]));
+                             changes[OnResume::Applies]));
 }
 
 }  // namespace braid::checkpoint

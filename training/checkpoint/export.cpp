@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "models/blocks/gpt_model.h"
 #include "models/hf/model_writer.h"
+#include "models/outline.h"
 #include "models/peft/stored_adapter.h"
 #include "training/checkpoint/saved_model.h"
 
@@ -20,20 +20,21 @@ void write_model(SavedModel& model, const std::string& folder, std::optional<Sto
       refuse(
           "--merge folds LoRA, DoRA, IA3 and selective tuning into the base, and the {} method is none of "
           "them",
-          name_of(model.adapter->method()->scheme()));
+          model.adapter->method()->scheme());
     }
   }
   const SavedModel::Weights base = model.open_weights();
   hf::StoredModel stored = model.stored_as;
   const bool unties =
-      method != nullptr && method->unties_output() && std::exchange(stored.config.tied_output, false);
-
+      method != nullptr && method->unties_output() && method->base().files.outline.has_tied_output();
+  if (unties) stored.model = stored.model.untied();
+  const ModelOutline outline = outline_of(stored.model);
   hf::ModelWriter writer(folder, stored, *model.tokenizer,
                          type.value_or(method != nullptr ? StoredType::Float32 : base.type));
-  for (const LogicalTensor& tensor : logical_tensors(stored.config)) {
+  for (const LogicalTensor& tensor : outline.tensors) {
     for_each_band(tensor, [&](const Piece& band) {
       Piece source = band;
-      if (unties && band.name == "lm_head.weight") source.name = method->base().projections.back().weight;
+      if (unties && band.name == outline.output_layer()->weight) source.name = outline.token_embedding;
       std::vector<float> values = read_piece(*base.source, source);
       if (method != nullptr) method->merge(*own, band, values);
       writer.write(band, values);
@@ -49,7 +50,7 @@ void export_model(const ExportOptions& options, Console& console) {
   if (path_exists(options.folder) && !(is_folder(folder) && std::filesystem::is_empty(folder))) {
     refuse("{} is there already, and export overwrites nothing; name a new or empty folder", options.folder);
   }
-  SavedModel model(options.source, options.adapter, console);
+  SavedModel model(options.source, options.adapter, options.families, console);
   if (model.adapter && model.adapter->has_base_copy())
     model.adapter->check_base_copy(*model.open_weights().source);
   if (options.merge && !model.adapter) console.line("note: --merge has no effect: the source has no adapter");

@@ -6,6 +6,7 @@
 
 #include "megatron_core/io/console.h"
 #include "megatron_core/io/safetensors.h"
+#include "models/model.h"
 
 namespace braid {
 
@@ -15,6 +16,7 @@ struct ExportOptions {
   std::string folder;
   std::optional<StoredType> type;  // without one, the tensors keep their own, and a merged model's are fp32
   bool merge = false;
+  Families families = built_in_families();
 };
 
 void export_model(const ExportOptions& options, Console& console);

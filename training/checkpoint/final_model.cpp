@@ -1,6 +1,5 @@
 #include "training/checkpoint/final_model.h"
 
-#include "models/own_model_files.h"
 #include "models/peft/stored_adapter.h"
 
 namespace braid {
@@ -8,8 +7,6 @@ namespace braid {
 FinalModel::FinalModel(const Run& run, std::string folder) : run_(run), folder_(std::move(folder)) {
   if (run.adapter) {
     for (const LogicalTensor& tensor : run.config.trainable_tensors()) adapter_.add(tensor);
-  } else if (run.config.own_model != nullptr) {
-    model_ = run.config.own_model_files().writer(folder_, *run.tokenizer);
   } else {
     model_ = std::make_unique<hf::ModelWriter>(folder_, run.stored_as, *run.tokenizer, StoredType::Float32);
   }

@@ -10,9 +10,11 @@
 namespace braid::checkpoint {
 namespace {
 
-constexpr std::array<std::string_view, 3> kKinds{"master", "moment1", "moment2"};
+constexpr int kMostMoments = 8;
 constexpr int64_t kLargestCount = int64_t{1} << 60;
 constexpr int64_t kLargestExtent = int64_t{1} << 30;
+
+std::string kind_name(int kind) { return kind == 0 ? "master" : fmt::format("moment{}", kind); }
 
 Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
 
@@ -109,7 +111,7 @@ Manifest read_manifest(const std::string& folder) {
         .progress = parse_progress(json),
         .fingerprints = {fingerprint("base"), fingerprint("training_data"), fingerprint("validation_data")},
         .parts = static_cast<int>(count_in(json, "parts", 1 << 24)),
-        .moments = static_cast<int>(count_in(json, "moments", kKinds.size() - 1))};
+        .moments = static_cast<int>(count_in(json, "moments", kMostMoments))};
     for (const auto& item : json.at("tensors").items()) {
       manifest.tensors.push_back({item.key(), count_in(item.value(), "rows", kLargestExtent),
                                   count_in(item.value(), "columns", kLargestExtent)});
@@ -121,16 +123,17 @@ Manifest read_manifest(const std::string& folder) {
 std::string part_name(int rank) { return fmt::format("part-{:05}.safetensors", rank); }
 
 std::string block_key(int kind, const Piece& block) {
-  return fmt::format("{}/{}/{}/{}", kKinds.at(kind), block.name, block.rows.begin, block.columns.begin);
+  return fmt::format("{}/{}/{}/{}", kind_name(kind), block.name, block.rows.begin, block.columns.begin);
 }
 
 BlockPlace parse_block_key(const std::string& key) {
   if (const std::vector<std::string> names = split(key, '/'); names.size() == 4) {
-    const BlockPlace place{static_cast<int>(std::ranges::find(kKinds, names[0]) - kKinds.begin()), names[1],
-                           parse_integer(names[2]).value_or(-1), parse_integer(names[3]).value_or(-1)};
+    int kind = 0;
+    while (kind <= kMostMoments && kind_name(kind) != names[0]) ++kind;
+    const BlockPlace place{kind, names[1], parse_integer(names[2]).value_or(-1),
+                           parse_integer(names[3]).value_or(-1)};
     const Range extent{0, kLargestExtent};
-    if (place.kind < std::ssize(kKinds) && extent.contains(place.row) && extent.contains(place.column))
-      return place;
+    if (kind <= kMostMoments && extent.contains(place.row) && extent.contains(place.column)) return place;
   }
   refuse("'{:.200}' is not the name of a block of a tensor", key);
 }

@@ -1,11 +1,21 @@
 #include "training/checkpoint/saved_model.h"
 
+#include <algorithm>
+
 #include "models/hf/pretrained.h"
 #include "models/peft/stored_adapter.h"
 #include "training/setup/run_folder.h"
 
 namespace braid {
 namespace {
+
+// A family's files may need biases that the run did not have, and that its checkpoints therefore lack.
+class ZeroBiases final : public WeightSource {
+ public:
+  void read(const ParameterSpec& /*spec*/, const Piece& /*piece*/, std::span<float> values) const override {
+    std::ranges::fill(values, 0);
+  }
+};
 
 // Null if `source` is neither a checkpoint nor a run that has yet to finish.
 checkpoint::CheckpointPointer checkpoint_of(const std::string& source, Console& console) {
@@ -24,7 +34,8 @@ checkpoint::CheckpointPointer checkpoint_of(const std::string& source, Console& 
 }  // namespace
 
 SavedModel::SavedModel(const std::string& source, const std::optional<std::string>& adapter_name,
-                       Console& console) {
+                       Families families, Console& console)
+    : families_(std::move(families)) {
   const std::string final_model = RunPaths{source}.final_model();
   const std::string name = path_exists(final_model) ? final_model : source;
   if (const auto saved = checkpoint_of(source, console)) {
@@ -44,8 +55,8 @@ SavedModel::SavedModel(const std::string& source, const std::optional<std::strin
 }
 
 void SavedModel::open_base(const std::string& name, Console& console) {
-  const auto base = std::make_shared<hf::Pretrained>(name, console);
-  stored_as = base->model();
+  const auto base = std::make_shared<hf::Pretrained>(name, families_, console);
+  stored_as = base->stored();
   tokenizer = base->tokenizer();
   open_weights = [base] {
     const auto weights = base->open_weights();
@@ -55,11 +66,11 @@ void SavedModel::open_base(const std::string& name, Console& console) {
 
 // Its config says what the tensors are, and where the tokenizer and any base lie.
 void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Console& console) {
-  const Run run = prepare_model(saved->config_path(), console);
+  const Run run = prepare_model(saved->config_path(), families_, console);
   require_same_model(*saved, run);
   stored_as = run.stored_as;
   tokenizer = run.tokenizer;
-  const auto masters = std::make_shared<checkpoint::SavedState>(saved, 0);
+  const auto masters = std::make_shared<checkpoint::SavedState>(saved, 0, std::make_shared<ZeroBiases>());
   open_weights = [masters] { return Weights{masters}; };
   if (!run.adapter) return;
 
@@ -79,7 +90,7 @@ void SavedModel::put_on(peft::StoredAdapter stored, const std::string& base_name
   }
   stored_as.chat_template = stored.chat_template;
   adapter_type = stored.type;
-  adapter.emplace(std::move(stored), peft::BaseModel(base_name, stored_as), console);
+  adapter.emplace(std::move(stored), peft::BaseModel(base_name, stored_as.model), console);
 }
 
 }  // namespace braid

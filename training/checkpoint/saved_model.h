@@ -15,7 +15,8 @@ class SavedModel {
 
   // `source` is a model's folder or hub name; an adapter's folder, which names its base; a checkpoint; or a
   // run folder, for its final/ or else its newest checkpoint.
-  SavedModel(const std::string& source, const std::optional<std::string>& adapter_name, Console& console);
+  SavedModel(const std::string& source, const std::optional<std::string>& adapter_name, Families families,
+             Console& console);
 
   // Without the adapter's. They may have to be downloaded, so they wait to be asked for.
   std::function<Weights()> open_weights;
@@ -28,6 +29,8 @@ class SavedModel {
   void open_base(const std::string& name, Console& console);
   void open_checkpoint(const checkpoint::CheckpointPointer& saved, Console& console);
   void put_on(peft::StoredAdapter stored, const std::string& base_name, Console& console);
+
+  Families families_;
 };
 
 }  // namespace braid

@@ -50,7 +50,7 @@ Saver::Saver(const Run& run, const Fingerprints& fingerprints, const CheckpointD
       console_(console),
       manifest_{.fingerprints = fingerprints,
                 .parts = context.groups.world().size(),
-                .moments = run.config.optimizer.moments()} {
+                .moments = run.config.optimizer.rule().moments()} {
   if (context.groups.world().rank() == 0) manifest_.tensors = run.config.trainable_tensors();
 }
 

@@ -4,14 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "models/model.h"
+
 namespace braid {
 
-struct OwnModel;
-
-std::string describe_keys_as_text(const OwnModel* own_model);
+std::string describe_keys_as_text(const Families& families);
 std::string describe_foreign_keys_as_text();
 std::string describe_keys_as_markdown();
 // The ways in which an override can go on: to the next dot, to the "=", or to a named value.
-std::vector<std::string> complete_key(std::string_view start, const OwnModel* own_model);
+std::vector<std::string> complete_key(std::string_view start, const Families& families);
 
 }  // namespace braid

@@ -7,6 +7,9 @@
 #include "megatron_core/support/text.h"
 
 namespace braid {
+
+using config::OnResume;
+
 namespace {
 
 using config::conflict;
@@ -33,80 +36,109 @@ const char* name_of(RecomputeMode mode) {
 
 void TrainerConfig::declare(const config::Section& root) {
   const config::Section trainer = root.section("trainer");
-  trainer.choice("accelerator", accelerator,
-                 {{"auto", Accelerator::Auto}, {"cpu", Accelerator::Cpu}, {"gpu", Accelerator::Gpu}},
-                 "What to compute on. auto: the GPUs, if there are any.");
+  trainer
+      .choice("accelerator", accelerator,
+              {{"auto", Accelerator::Auto}, {"cpu", Accelerator::Cpu}, {"gpu", Accelerator::Gpu}},
+              "What to compute on. auto: the GPUs, if there are any.")
+      .on_resume(OnResume::Free);
   trainer.key("threads", threads, "Threads for each rank. Default: the cores, shared among the ranks.")
+      .on_resume(OnResume::Free)
       .at_least(1)
       .below(4097);
-  trainer.choice("precision", precision,
-                 {{"auto", Precision::Auto},
-                  {"32", Precision::Float32},
-                  {"32-true", Precision::Float32},
-                  {"32-mixed", Precision::Float32},
-                  {"bf16", Precision::BFloat16},
-                  {"bf16-mixed", Precision::BFloat16},
-                  {"16", Precision::Float16},
-                  {"16-mixed", Precision::Float16}},
-                 "Of activations and GEMM operands. auto: bf16 where the hardware has it. 16 is fp16 with "
-                 "loss scaling.");
+  trainer
+      .choice("precision", precision,
+              {{"auto", Precision::Auto},
+               {"32", Precision::Float32},
+               {"32-true", Precision::Float32},
+               {"32-mixed", Precision::Float32},
+               {"bf16", Precision::BFloat16},
+               {"bf16-mixed", Precision::BFloat16},
+               {"16", Precision::Float16},
+               {"16-mixed", Precision::Float16}},
+              "Of activations and GEMM operands. auto: bf16 where the hardware has it. 16 is fp16 with "
+              "loss scaling.")
+      .on_resume(OnResume::Applies);
   trainer
       .key("max_steps", max_steps,
            "Updates. -1 is unset; the first limit reached wins, and with none a run is one epoch.")
+      .on_resume(OnResume::Applies)
       .at_least(-1)
       .below(1e11);
   trainer.key("max_epochs", max_epochs, "Passes over the training data. -1 is unset.")
+      .on_resume(OnResume::Applies)
       .at_least(-1)
       .below(1e6);
   trainer.key("max_tokens", max_tokens, "Training tokens, rounded up to a whole step. -1 is unset.")
+      .on_resume(OnResume::Applies)
       .at_least(-1)
       .below(1e17);
   trainer
       .key("log_every_n_steps", log_interval, "Steps between console lines. metrics.jsonl gets every step.")
+      .on_resume(OnResume::Free)
       .at_least(1);
   trainer.key("trace_steps", traced_steps, "Steps to write a Chrome or Perfetto trace of, under traces/.")
+      .on_resume(OnResume::Free)
       .at_least(1);
-  trainer.key("profile", profile,
-              "At the end, print the time that rank 0 spent on each operation, and in waiting.");
-  trainer.key("val_check_interval", validation_interval,
-              "Steps between validations, or a fraction of an epoch. The last step is always validated.");
-  trainer.key("limit_val_batches", validation_batches,
-              "Global batches to validate on, or a fraction of them. 0: none.");
+  trainer
+      .key("profile", profile,
+           "At the end, print the time that rank 0 spent on each operation, and in waiting.")
+      .on_resume(OnResume::Free);
+  trainer
+      .key("val_check_interval", validation_interval,
+           "Steps between validations, or a fraction of an epoch. The last step is always validated.")
+      .on_resume(OnResume::Applies);
+  trainer
+      .key("limit_val_batches", validation_batches,
+           "Global batches to validate on, or a fraction of them. 0: none.")
+      .on_resume(OnResume::Applies);
   trainer.key("timeout_s", timeout_s, "The longest wait for another rank, in seconds.")
+      .on_resume(OnResume::Free)
       .at_least(0.001)
       .below(1e8);
 
   const config::Section model = root.section("model");
-  const auto count = [&](const char* name, int64_t& field, const char* help) {
-    model.key(name, field, help).at_least(1).below(kCountLimit).derived();
+  const auto count = [&](const char* name, int64_t& field, OnResume rule, const char* help) {
+    model.key(name, field, help).on_resume(rule).at_least(1).below(kCountLimit).derived();
   };
-  model.key("seed", seed, "Decides the initial weights, the data order and dropout.");
-  count("encoder_seq_length", sequence_length,
+  model.key("seed", seed, "Decides the initial weights, the data order and dropout.")
+      .on_resume(OnResume::SameSeed);
+  count("encoder_seq_length", sequence_length, OnResume::SameSamples,
         "Tokens in a sample. Default: 1024, or the model's positions if they are fewer.");
-  count("global_batch_size", global_batch_size, "Samples in a step, over all ranks. Default: 16.");
-  count("micro_batch_size", micro_batch_size,
+  count("global_batch_size", global_batch_size, OnResume::Applies,
+        "Samples in a step, over all ranks. Default: 16.");
+  count("micro_batch_size", micro_batch_size, OnResume::Free,
         "Samples in one pass on one rank. Default: up to 2048 tokens' worth.");
   model
       .key("validation_global_batch_size", validation_batch_size,
            "The batch that limit_val_batches and validation_drop_last count in. Default: global_batch_size.")
+      .on_resume(OnResume::Applies)
       .at_least(1)
       .below(kCountLimit);
   model.alias("data.validation_ds.global_batch_size", "validation_global_batch_size");
-  model.key("drop_last", drops_last_batch, "End a run that is measured in epochs before a short last batch.");
-  model.key("validation_drop_last", drops_last_validation_batch,
-            "Leave a short last batch out of each validation.");
+  model.key("drop_last", drops_last_batch, "End a run that is measured in epochs before a short last batch.")
+      .on_resume(OnResume::Applies);
+  model
+      .key("validation_drop_last", drops_last_validation_batch,
+           "Leave a short last batch out of each validation.")
+      .on_resume(OnResume::Applies);
   model.alias("data.seq_length", "encoder_seq_length");
   for (const std::string name : {"global_batch_size", "micro_batch_size", "drop_last"})
     model.alias("data.train_ds." + name, name);
   for (const char* name : {"data.validation_drop_last", "data.validation_ds.drop_last"})
     model.alias(name, "validation_drop_last");
-  model.key(
-      "megatron_amp_O2", o2,
-      "In 16-bit modes, keep 16-bit weights beside the fp32 masters, to save casting them. Default: true.");
-  model.choice(
-      "activations_checkpoint_granularity", recompute,
-      {{"none", RecomputeMode::None}, {"selective", RecomputeMode::Selective}, {"full", RecomputeMode::Full}},
-      "What backward computes again to save memory: norm and activation outputs, or whole layers.");
+  model
+      .key("megatron_amp_O2", o2,
+           "In 16-bit modes, keep 16-bit weights beside the fp32 masters, to save casting them. Default: "
+           "true.")
+      .on_resume(OnResume::Free)
+      .unused_if([this] { return precision == Precision::Float32 && o2 == true; }, "the precision is 32");
+  model
+      .choice("activations_checkpoint_granularity", recompute,
+              {{"none", RecomputeMode::None},
+               {"selective", RecomputeMode::Selective},
+               {"full", RecomputeMode::Full}},
+              "What backward computes again to save memory: norm and activation outputs, or whole layers.")
+      .on_resume(OnResume::Free);
 }
 
 void TrainerConfig::resolve(int data_ranks, int stages) {
@@ -143,11 +175,17 @@ DType TrainerConfig::compute_type() const {
 }
 
 void OutputConfig::declare(const config::Section& root) {
-  root.key("name", name, "The run's name. Default: the config file's.");
+  root.key("name", name, "The run's name. Default: the config file's.").on_resume(OnResume::Free);
   const config::Section manager = root.section("exp_manager");
-  manager.key("name", experiment_name, "The run's name, in preference to the top-level one.");
-  manager.key("exp_dir", parent_folder, "The folder that holds run folders. Default: runs.").names_files();
-  manager.key("explicit_log_dir", explicit_folder, "The run folder. Default: exp_dir/name.").names_files();
+  manager.key("name", experiment_name, "The run's name, in preference to the top-level one.")
+      .on_resume(OnResume::Free);
+  manager.key("exp_dir", parent_folder, "The folder that holds run folders. Default: runs.")
+      .on_resume(OnResume::Free)
+      .unused_if([this] { return explicit_folder.has_value(); }, "explicit_log_dir names the folder")
+      .names_files();
+  manager.key("explicit_log_dir", explicit_folder, "The run folder. Default: exp_dir/name.")
+      .on_resume(OnResume::Free)
+      .names_files();
 }
 
 std::string OutputConfig::folder() const {

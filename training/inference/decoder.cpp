@@ -1,6 +1,9 @@
 #include "training/inference/decoder.h"
 
+#include <algorithm>
+
 #include "megatron_core/module/fixed_weights.h"
+#include "models/outline.h"
 #include "training/engine.h"
 #include "training/setup/run_ranks.h"
 
@@ -8,6 +11,8 @@ namespace braid {
 
 void with_generator(RunConfig config, const WeightSource& weights,
                     const std::function<void(const Generator&)>& body) {
+  if (std::ranges::count_if(outline_of(config.model).linear_maps, &LinearMap::is_output_layer) != 1)
+    refuse("generation needs a model with one OutputLoss");
   config.layout = {};
   config.trainer.threads.reset();
   run_ranks(config, [&](const RankContext& context) {
@@ -15,10 +20,6 @@ void with_generator(RunConfig config, const WeightSource& weights,
     const FixedWeights storage(model->parameters(), weights, context.device);
     body({*model, context.device, config.trainer.compute_type()});
   });
-}
-
-int64_t longest_input(const hf::StoredModel& model) {
-  return std::min(model.config.longest_sequence(), model.sliding_window.value_or(INT64_MAX));
 }
 
 std::vector<float> Decoder::logits() {

@@ -4,7 +4,6 @@
 #include "megatron_core/autograd/key_value_cache.h"
 #include "megatron_core/module/logical.h"
 #include "megatron_core/module/module.h"
-#include "models/hf/family.h"
 #include "training/config/run_config.h"
 
 namespace braid {
@@ -19,9 +18,6 @@ struct Generator {
 // Loads the config's model on a single rank, whatever the config's layout.
 void with_generator(RunConfig config, const WeightSource& weights,
                     const std::function<void(const Generator&)>& body);
-
-// The most tokens that braid can give the model.
-int64_t longest_input(const hf::StoredModel& model);
 
 class Decoder {
  public:

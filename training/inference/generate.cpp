@@ -73,13 +73,13 @@ void check_text(const GenerateOptions& options) {
   if (!is_valid) refuse("the prompt is not valid UTF-8");
 }
 
-void check_ids(const std::vector<int32_t>& ids, const hf::StoredModel& model) {
-  if (const int32_t largest = std::ranges::max(ids); largest >= model.config.vocabulary_size) {
+void check_ids(const std::vector<int32_t>& ids, const Model& model) {
+  if (const int32_t largest = std::ranges::max(ids); largest >= model.shape().vocabulary_size) {
     refuse("the prompt has the token id {}, outside the model's vocabulary of {}", largest,
-           model.config.vocabulary_size);
+           model.shape().vocabulary_size);
   }
-  if (std::ssize(ids) > longest_input(model))
-    refuse("the prompt has {} tokens, and braid can give this model {}", ids.size(), longest_input(model));
+  if (std::ssize(ids) > model.longest_input())
+    refuse("the prompt has {} tokens, and braid can give this model {}", ids.size(), model.longest_input());
 }
 
 }  // namespace
@@ -87,12 +87,12 @@ void check_ids(const std::vector<int32_t>& ids, const hf::StoredModel& model) {
 void generate(const GenerateOptions& options, const std::function<void(std::string_view)>& emit,
               Console& console) {
   check_text(options);
-  SavedModel model(options.model, options.adapter, console);
+  SavedModel model(options.model, options.adapter, options.families, console);
   const Tokenizer& tokenizer = *model.tokenizer;
   const Prompt prompt = encode_prompt(options, model);
-  check_ids(prompt.ids, model.stored_as);
+  check_ids(prompt.ids, model.stored_as.model);
 
-  RunConfig config{.model = model.stored_as.config};
+  RunConfig config{.model = model.stored_as.model};
   config.trainer.precision = Precision::Float32;
   std::shared_ptr<const WeightSource> weights = model.open_weights().source;
   if (model.adapter) {
@@ -103,7 +103,7 @@ void generate(const GenerateOptions& options, const std::function<void(std::stri
     Decoder sequence(generator, prompt.ids);
     std::string bytes;
     for (int64_t count = 0; count < options.max_new_tokens; ++count) {
-      if (const int64_t longest = longest_input(model.stored_as); sequence.length() > longest) {
+      if (const int64_t longest = config.model.longest_input(); sequence.length() > longest) {
         console.line(fmt::format("\nnote: stopped at the model's limit of {} tokens", longest));
         break;
       }

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "megatron_core/io/console.h"
+#include "models/model.h"
 #include "training/inference/sampling.h"
 
 namespace braid {
@@ -22,6 +23,7 @@ struct GenerateOptions {
   int64_t max_new_tokens = 100;
   Sampling sampling;
   int64_t seed = 1234;
+  Families families = built_in_families();
 };
 
 // Hands each new piece of the continuation to `emit`, in whole characters. It runs on one rank, in fp32.

@@ -19,7 +19,7 @@ class NoWeights final : public WeightSource {
 class LongestSamples final : public Dataset {
  public:
   explicit LongestSamples(const RunConfig& config)
-      : length_(config.longest_sequence()), vocabulary_(config.model.vocabulary_size) {
+      : length_(config.longest_sequence()), vocabulary_(config.model.shape().vocabulary_size) {
     const VirtualPrompts prompts = config.prompts();
     slots_ = std::min(length_, prompts.tasks.empty() ? prompts.leading : prompts.tasks.back().slots().end);
   }

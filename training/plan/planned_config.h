@@ -8,6 +8,6 @@ namespace braid::plan {
 // `source` is a YAML config; or a model's folder, hub name or config.json, which is then planned in bf16. For
 // a search, the layout need not be valid.
 RunConfig read_config(const std::string& source, std::vector<std::string> overrides, bool for_search,
-                      const OwnModel* own_model, Console& console);
+                      const Families& families, Console& console);
 
 }  // namespace braid::plan

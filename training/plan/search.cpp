@@ -18,7 +18,7 @@ double seconds_to_send(const Cost& cost, Axis axis, const Layout& layout, const 
   return cost.bytes_on(axis) / 1e9 / (layout.devices % span == 0 ? cluster.link_gb_s : cluster.network_gb_s);
 }
 
-std::vector<Layout> layouts_for(const GptConfig& model, const Cluster& cluster) {
+std::vector<Layout> layouts_for(const ModelShape& model, const Cluster& cluster) {
   if (cluster.devices > kMostRanks)
     refuse("--devices is {}, and the limit is {}", cluster.devices, kMostRanks);
   const auto devices = static_cast<int>(std::min(cluster.devices, cluster.devices_per_node));
@@ -66,8 +66,8 @@ void try_savings(RunConfig config, const Cluster& cluster, std::vector<Candidate
   }
 }
 
-// Whether, at this tensor size, a shallower pipeline has been clearly slower than one that is shallower
-// still.
+// Whether deeper pipelines have stopped paying at this tensor size: the deepest one tried before this layout
+// was clearly slower than some shallower one.
 bool is_too_deep(const Layout& layout, const std::vector<Candidate>& found) {
   std::map<int, double> best;  // by stages
   for (const auto& [config, peak, seconds] : found) {
@@ -136,7 +136,7 @@ double estimate_step_seconds(const Plan& plan, const Layout& layout, const Clust
 }
 
 std::vector<Candidate> search(const RunConfig& config, const Cluster& cluster, Console& console) {
-  const std::vector<Layout> layouts = layouts_for(config.model, cluster);
+  const std::vector<Layout> layouts = layouts_for(config.model.shape(), cluster);
   std::vector<Candidate> found;
   bool divides_batch = false;
   for (size_t i = 0; i < layouts.size(); ++i) {

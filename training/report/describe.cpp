@@ -2,7 +2,7 @@
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/support/text.h"
-#include "models/blocks/gpt_model.h"
+#include "models/outline.h"
 #include "parallel/gpu/gpu_module.h"
 #include "training/setup/accelerator.h"
 #include "training/setup/run_ranks.h"
@@ -19,12 +19,12 @@ int64_t count_elements(const std::vector<LogicalTensor>& tensors) {
 std::string describe_tuning(const peft::Method& method) {
   const int64_t trainable = count_elements(peft::trainable_tensors(method));
   int64_t total = 0;
-  inspect_model(method.base().stored.config, [&](Module& model, const RankGroups& groups) {
+  inspect_model(method.base().model, [&](Module& model, const RankGroups& groups) {
     method.attach(model, groups);
     total = count_elements(logical_tensors(model.parameters()));
   });
-  return fmt::format("{}: {} trainable of {} parameters in total ({:.3g}%)", name_of(method.scheme()),
-                     trainable, total, 100 * static_cast<double>(trainable) / static_cast<double>(total));
+  return fmt::format("{}: {} trainable of {} parameters in total ({:.3g}%)", method.scheme(), trainable,
+                     total, 100 * static_cast<double>(trainable) / static_cast<double>(total));
 }
 
 void describe_cpu_ranks(const Run& run, Console& console) {
@@ -77,8 +77,8 @@ std::string describe_layout(const RunConfig& config) {
 void describe_model(const RunConfig& config, Console& console) {
   const auto parameters = static_cast<double>(count_elements(config.tensors()));
   console.line(fmt::format("model   {} parameters: {} of width {}, vocabulary {}, from {}",
-                           format_count(parameters), count_of(config.model.layers, "layer"),
-                           config.model.hidden_size, config.model.vocabulary_size,
+                           format_count(parameters), count_of(config.model.shape().layers, "layer"),
+                           config.model.shape().hidden_size, config.model.shape().vocabulary_size,
                            config.restore_from_path.value_or("scratch")));
   if (config.method) console.line("tuning  " + describe_tuning(*config.method));
 }

@@ -26,8 +26,8 @@ Job start_job_for_gpus(const RunConfig& config) {
 
 std::string describe_attention(const RunConfig& config) {
   const GpuModule& module = *config.trainer.gpus;
-  const GptConfig& model = config.model;
-  if (model.attention_dropout > 0) return "blocked, since cuDNN's dropout would draw other bits";
+  const ModelShape& model = config.model.shape();
+  if (config.model.attention_dropout() > 0) return "blocked, since cuDNN's dropout would draw other bits";
   const std::string refusal = module.why_not_fused(*module.make_backend(0), config.trainer.compute_type(),
                                                    model.head_size, model.heads / model.key_heads);
   if (!refusal.empty()) return "blocked, since " + refusal;

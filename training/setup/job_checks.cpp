@@ -29,13 +29,10 @@ void require_same_config(const Run& run) {
   const std::string leaders = run.job.lead([&] { return run.resolved_yaml; });
   if (leaders != run.resolved_yaml) {
     const config::Value theirs = config::parse_yaml(leaders, "");
-    const config::Value ours = config::parse_yaml(run.resolved_yaml, "");
-    const Settings known(run.config.own_model);
-    for (const config::Key& key : known.schema.keys()) {
+    for (const config::ResolvedKey& key : run.keys) {
       const config::Value* there = theirs.find(key.path);
-      const config::Value* here = ours.find(key.path);
-      if (there == nullptr || here == nullptr || there->describe() == here->describe()) continue;
-      refuse("the config differs from rank 0's: {} is {} here, and {} there", key.path, here->describe(),
+      if (there == nullptr || there->describe() == key.value) continue;
+      refuse("the config differs from rank 0's: {} is {} here, and {} there", key.path, key.value,
              there->describe());
     }
     refuse("the config has other keys than rank 0's; run one version of braid everywhere");

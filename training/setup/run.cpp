@@ -3,30 +3,18 @@
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/data/finetuning/example_dataset.h"
-#include "models/hf/pretrained.h"
-#include "models/peft/stored_adapter.h"
-#include "training/checkpoint/manifest.h"
 #include "training/setup/accelerator.h"
 #include "training/setup/job_checks.h"
+#include "training/setup/resolve.h"
 
 namespace braid {
 namespace {
-
-// The model's architecture and tokenizer take the place of the config's. Returns the tokenizer to use.
-TokenizerPointer adopt(const hf::Pretrained& base, Settings& settings, Console& console) {
-  const RunConfig& config = settings.config;
-  adopt_architecture(base.model(), settings, console);
-  if (config.tokenizer.library == TokenizerConfig::Library::Unset) return base.tokenizer();
-  if (!base.tokenizer()->parts().vocabulary) return make_tokenizer(config.tokenizer, console);
-  console.line("note: model.tokenizer has no effect: the restored model has its own");
-  return base.tokenizer();
-}
 
 RunData load_data(const RunConfig& config, const Tokenizer& tokenizer, Console& console) {
   const DataContext context{.tokenizer = tokenizer,
                             .console = console,
                             .sequence_length = config.trainer.sequence_length,
-                            .vocabulary_size = config.model.vocabulary_size,
+                            .vocabulary_size = config.model.shape().vocabulary_size,
                             .seed = static_cast<uint64_t>(config.trainer.seed),
                             .workers = cpu_cores()};
   const VirtualPrompts prompts = config.prompts();
@@ -71,28 +59,19 @@ void check_validation(const Run& run, Console& console) {
 
 Run assemble(Settings& settings, decltype(load_data) get_data, Console& console) {
   RunConfig& config = settings.config;
-  std::optional<hf::Pretrained> base;
-  check_base(config);
-  if (config.restore_from_path) base.emplace(*config.restore_from_path, console);
-  const TokenizerPointer tokenizer =
-      base ? adopt(*base, settings, console) : make_tokenizer(config.tokenizer, console);
-  config.resolve(tokenizer->vocabulary_size());
-  std::optional<Adapter> adapter;
-  if (base && config.tuning.is_used()) {
-    const peft::BaseModel frozen(config.restore_from_path.value_or(""), base->model());
-    config.method = adapter.emplace(config.tuning, frozen, *tokenizer, console).method();
-    if (!config.examples.chat_template && adapter->chat_template() != tokenizer->parts().chat_template)
-      config.examples.chat_template = adapter->chat_template();
-  }
-  config.check_data();
-  if (base) base->model().check_window(config.longest_sequence());
+  auto [base, adapter, tokenizer] = resolve_settings(settings, Resolving::ForRun, console);
+  if (adapter && !config.examples.chat_template &&
+      adapter->chat_template() != tokenizer->parts().chat_template)
+    config.examples.chat_template = adapter->chat_template();
   for (const std::string& note : settings.notes()) console.line("note: " + note);
 
   const RunData data = get_data(config, *tokenizer, console);
   Run run{.config = config,
           .resolved_yaml = config::emit_yaml(settings.schema.write()),
+          .keys = config::resolved_keys(settings.schema),
+          .families = settings.families,
           .tokenizer = tokenizer,
-          .stored_as = base ? base->model() : hf::stored_as(config.model),
+          .stored_as = base ? base->stored() : hf::StoredModel{config.model.stored_form()},
           .adapter = adapter,
           .data = data,
           .length = RunLength(config.trainer, data)};
@@ -105,40 +84,6 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console)
 }
 
 }  // namespace
-
-void adopt_architecture(const hf::StoredModel& base, Settings& settings, Console& console) {
-  const config::Value given = settings.schema.write();
-  static_cast<GptShape&>(settings.config.model) = base.config;
-  for (const config::Key& key : settings.schema.keys()) {
-    const std::string adopted = key.write().describe();
-    if (!settings.schema.is_set(key.path) || given.find(key.path)->describe() == adopted) continue;
-    console.line(fmt::format("note: {} has no effect: the restored model has {}", key.path, adopted));
-  }
-}
-
-void check_base(const RunConfig& config) {
-  if (config.own_model != nullptr &&
-      (config.restore_from_path || config.tuning.is_used() || config.examples.wants_exact_match())) {
-    config::conflict(
-        {"model.restore_from_path", "model.peft.peft_scheme", "model.data.validation_ds.metric.name"},
-        "restoring, adapters and generated answers are for braid's GPT, and this program has its own model");
-  }
-  if (config.tuning.is_used() && !config.restore_from_path) {
-    config::conflict(
-        {"model.restore_from_path", "model.peft.peft_scheme", "model.new_tasks"},
-        "adapters and prompts need a trained model to freeze; name one in model.restore_from_path");
-  }
-  if (config.restore_from_path && checkpoint::has_manifest(*config.restore_from_path) &&
-      !path_exists(*config.restore_from_path + "/config.json")) {
-    config::conflict({"model.restore_from_path"},
-                     "that folder holds a checkpoint; braid export makes a model of it");
-  }
-  if (config.restore_from_path && peft::is_adapter_folder(*config.restore_from_path)) {
-    config::conflict(
-        {"model.restore_from_path", "model.peft.restore_from_path"},
-        "that folder holds an adapter; give it as model.peft.restore_from_path, beside its base");
-  }
-}
 
 // The leader goes first, so that one process downloads and tokenizes, and finds most mistakes.
 Run prepare_run(Settings& settings, Console& console, const Job& job) {
@@ -156,8 +101,8 @@ Run prepare_run(Settings& settings, Console& console, const Job& job) {
   return run;
 }
 
-Run prepare_model(const std::string& config_path, Console& console) {
-  Settings settings(config_path, {});
+Run prepare_model(const std::string& config_path, const Families& families, Console& console) {
+  Settings settings(config_path, {}, families);
   try {
     return settings.schema.explaining([&] { return assemble(settings, no_data, console); });
   } catch (const InputError& error) {

@@ -1,12 +1,14 @@
 // Everything that a run's ranks share, made ready and checked before any of them starts.
 #pragma once
 
+#include "megatron_core/config/changes.h"
 #include "megatron_core/module/logical.h"
+#include "models/hf/stored_model.h"
 #include "models/hf/stored_weights.h"
 #include "models/peft/adapter.h"
 #include "parallel/job/job.h"
 #include "training/batches.h"
-#include "training/config/run_config.h"
+#include "training/config/settings.h"
 #include "training/run_length.h"
 
 namespace braid {
@@ -14,6 +16,8 @@ namespace braid {
 struct Run {
   RunConfig config;
   std::string resolved_yaml;
+  std::vector<config::ResolvedKey> keys;
+  Families families;
   std::shared_ptr<const Tokenizer> tokenizer;
   hf::StoredModel stored_as;
   std::shared_ptr<const hf::StoredWeights> base_weights;  // null from scratch
@@ -36,12 +40,7 @@ struct Run {
 // Resolves the settings, refuses what cannot run, and opens the data. Settings with no effect go to the
 // console.
 Run prepare_run(Settings& settings, Console& console, const Job& job = {});
-// The same without any data, for a run's own config.yaml.
-Run prepare_model(const std::string& config_path, Console& console);
-
-// Two steps of that. The first throws config::Conflict if the base that the config names cannot be one. In
-// the second, the base's architecture takes the place of the config's.
-void check_base(const RunConfig& config);
-void adopt_architecture(const hf::StoredModel& base, Settings& settings, Console& console);
+// Prepares a run from its own config.yaml, without any data.
+Run prepare_model(const std::string& config_path, const Families& families, Console& console);
 
 }  // namespace braid

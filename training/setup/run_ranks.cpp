@@ -49,8 +49,8 @@ void run_ranks(const RunConfig& config, const std::function<void(const RankConte
     Backend& unwrapped = *backend;
     Device device(hooks.wrap_backend ? hooks.wrap_backend(std::move(backend)) : std::move(backend));
     // The trial of fused attention frees memory, which waits for an idle GPU, so it comes before any traffic.
-    if (const GptConfig& model = config.model;
-        gpus != nullptr && model.key_heads > 0 && model.attention_dropout == 0)
+    if (const ModelShape& model = config.model.shape();
+        gpus != nullptr && model.key_heads > 0 && config.model.attention_dropout() == 0)
       gpus->why_not_fused(unwrapped, config.trainer.compute_type(), model.head_size,
                           model.heads / model.key_heads);
     require(uses_nccl || on_host != nullptr, "the processes that braid has started share a GPU");

@@ -17,8 +17,7 @@ RunConfig on_one_rank(RunConfig config, bool on_cpu) {
   config.gradients = {};
   config.trainer.threads = cpu_cores();  // the layout's ranks are waiting meanwhile
   config.trainer.recompute = RecomputeMode::None;
-  config.optimizer.name = {
-      .rule = OptimizerConfig::Rule::Sgd};  // its update is thrown away, and SGD keeps no state
+  config.optimizer.name = "sgd";  // the update is thrown away, and SGD keeps the least state
   config.optimizer.distributed = config.optimizer.fsdp = false;
   return config;
 }

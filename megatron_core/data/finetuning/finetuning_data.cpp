@@ -11,6 +11,9 @@
 #include "megatron_core/support/unicode.h"
 
 namespace braid {
+
+using config::OnResume;
+
 namespace {
 
 using config::conflict;
@@ -139,21 +142,28 @@ class Loader {
 
 }  // namespace
 
-void ExampleFilesConfig::declare(const config::Section& files) {
+void ExampleFilesConfig::declare(const config::Section& files, const config::Reason& why_no_template) {
   files.key("file_names", file_names, "JSONL files, folders or globs of examples.").names_files();
-  files.key("prompt_template", prompt_template,
-            "Text with a line's {fields}, ending in the answer's. Default: {input} {output}.");
-  files.key("label_key", label_key, "The answer's field. Default: the template's last.");
+  files
+      .key("prompt_template", prompt_template,
+           "Text with a line's {fields}, ending in the answer's. Default: {input} {output}.")
+      .unused_when(why_no_template);
+  files.key("label_key", label_key, "The answer's field. Default: the template's last.")
+      .unused_when(why_no_template);
   files
       .key("max_seq_length", max_length,
            "The most tokens of an example, virtual ones too. Default: encoder_seq_length.")
       .at_least(2)
       .below(1 << 24);
   files.key("min_seq_length", min_length, "Shorter examples are skipped.").at_least(1);
-  files.key("truncation_field", truncation_field,
-            "The fields, with commas, that lose any excess. Default: all but the answer.");
-  files.choice("truncation_method", truncation_side, {{"right", Side::Right}, {"left", Side::Left}},
-               "The end of those fields that is cut. Default: right.");
+  files
+      .key("truncation_field", truncation_field,
+           "The fields, with commas, that lose any excess. Default: all but the answer.")
+      .unused_when(why_no_template);
+  files
+      .choice("truncation_method", truncation_side, {{"right", Side::Right}, {"left", Side::Left}},
+              "The end of those fields that is cut. Default: right.")
+      .unused_when(why_no_template);
   files.key("add_bos", add_bos, "Begin a templated example with BOS. Default: as the tokenizer does.");
   files.key("add_eos", add_eos, "End a templated example with EOS. Default: true.");
 }
@@ -174,10 +184,14 @@ void ExampleFilesConfig::inherit(const ExampleFilesConfig& other) {
   if (truncation_side == Side::Unset) truncation_side = other.truncation_side;
 }
 
-void FinetuningDataConfig::declare(const config::Section& model) {
+void FinetuningDataConfig::declare(const config::Section& keys, const config::Condition& has_tasks) {
+  const config::Section model =
+      keys.on_resume(OnResume::SameSamples)
+          .unused_if([this] { return !is_used(); }, "the data is text, not examples");
+  const config::Reason why_no_template = config::reason_if(has_tasks, "each task has its own template");
   const config::Section data = model.section("data");
   const config::Section train = data.section("train_ds");
-  training.declare(train);
+  training.declare(train, why_no_template);
   train
       .key("concat_sampling_probabilities", weights,
            "A weight for each of file_names. Default: one dataset of them all.")
@@ -186,25 +200,33 @@ void FinetuningDataConfig::declare(const config::Section& model) {
   train.key("packed_sequence", packed,
             "Pack examples into samples of max_seq_length. Batch sizes then count those.");
   const config::Section held_out = data.section("validation_ds");
-  validation.declare(held_out);
-  held_out.section("metric").choice("name", metric,
-                                    {{"loss", Metric::Loss}, {"exact_string_match", Metric::ExactMatch}},
-                                    "With exact_string_match, braid eval also generates and checks answers.");
-  model.key("report_validation_metric", report_metric,
-            "The same as validation_ds.metric.name=exact_string_match.");
+  validation.declare(held_out, why_no_template);
+  held_out.section("metric")
+      .choice("name", metric, {{"loss", Metric::Loss}, {"exact_string_match", Metric::ExactMatch}},
+              "With exact_string_match, braid eval also generates and checks answers.")
+      .on_resume(OnResume::Free);
+  model
+      .key("report_validation_metric", report_metric,
+           "The same as validation_ds.metric.name=exact_string_match.")
+      .on_resume(OnResume::Free);
   held_out
       .key("tokens_to_generate", tokens_to_generate,
            "Where a generated answer is cut off. Default: at the right answer's length, and 32 more if that "
            "has an EOS.")
+      .on_resume(OnResume::Free)
+      .unused_if([this] { return !wants_exact_match(); }, "no metric needs generated answers")
       .at_least(1);
   // NeMo's prompt learning has plain lists of files, and these settings beside them.
   data.alias("train_ds", "train_ds.file_names");
   data.alias("validation_ds", "validation_ds.file_names");
   for (const std::string name : {"add_bos", "add_eos", "shuffle", "min_seq_length", "max_seq_length"})
     data.alias(name, "train_ds." + name);
-  data.key("chat_template", chat_template, "Jinja text to render `messages` with. Default: the model's own.");
-  model.key("answer_only_loss", answer_only_loss,
-            "Score only answers and the assistant's turns, not the text before them.");
+  data.key("chat_template", chat_template, "Jinja text to render `messages` with. Default: the model's own.")
+      .unused_when(why_no_template);
+  model
+      .key("answer_only_loss", answer_only_loss,
+           "Score only answers and the assistant's turns, not the text before them.")
+      .unused_when(why_no_template);
 }
 
 void FinetuningDataConfig::resolve(int64_t default_length) {

@@ -17,7 +17,7 @@ struct ExampleFilesConfig {
   std::optional<int64_t> min_length, max_length;
   std::optional<bool> add_bos, add_eos;
 
-  void declare(const config::Section& files);
+  void declare(const config::Section& files, const config::Reason& why_no_template);
   void inherit(const ExampleFilesConfig& other);
 };
 
@@ -34,7 +34,7 @@ struct FinetuningDataConfig {
   bool report_metric = false;
   std::optional<int64_t> tokens_to_generate;
 
-  void declare(const config::Section& model);
+  void declare(const config::Section& keys, const config::Condition& has_tasks);
   void resolve(int64_t default_length);
 
   bool is_used() const { return !training.file_names.empty() || !validation.file_names.empty(); }

@@ -10,6 +10,9 @@
 #include "megatron_core/support/text.h"
 
 namespace braid {
+
+using config::OnResume;
+
 namespace {
 
 using config::conflict;
@@ -67,7 +70,8 @@ CorpusSplit split_corpus(const Corpus& corpus, double from, double to) {
 
 }  // namespace
 
-void PretrainingDataConfig::declare(const config::Section& data) {
+void PretrainingDataConfig::declare(const config::Section& keys) {
+  const config::Section data = keys.on_resume(OnResume::SameSamples);
   data.key("data_prefix", data_prefix,
            "A text or JSONL file, a folder, a glob or a .bin/.idx prefix; or [weight, source, weight, "
            "source, ...].")
@@ -76,6 +80,7 @@ void PretrainingDataConfig::declare(const config::Section& data) {
   data.key("append_eod", append_eod, "Put the end-of-document token after each text file and JSON record.");
   data.key("index_mapping_dir", index_mapping_dir,
            "Where raw text is tokenized to, once. Default: ~/.cache/braid/data.")
+      .on_resume(OnResume::Free)
       .names_files();
   data.key("splits_string", splits_string, "The shares of training, validation and (unused) test data.");
   data.key("shuffle_documents", shuffle_documents,

@@ -17,7 +17,7 @@ struct PretrainingDataConfig {
   bool reset_position_ids = false;
   bool eod_mask_loss = false;
 
-  void declare(const config::Section& data);
+  void declare(const config::Section& keys);
   void check() const;
 };
 

@@ -14,7 +14,8 @@ const std::string& needed(const std::optional<std::string>& value, const std::st
 
 }  // namespace
 
-void TokenizerConfig::declare(const config::Section& tokenizer) {
+void TokenizerConfig::declare(const config::Section& keys) {
+  const config::Section tokenizer = keys.on_resume(config::OnResume::SameSamples);
   tokenizer.choice(
       "library", library,
       {{"bytes", Library::Bytes},
@@ -23,11 +24,18 @@ void TokenizerConfig::declare(const config::Section& tokenizer) {
        {"megatron", Library::Megatron}},
       "The kind of tokenizer; megatron is GPT-2's BPE. Default: the restored model's own, else bytes.");
   tokenizer.key("type", type, "For huggingface: a model's folder or hub name, or a tokenizer.json.")
+      .unused_if([this] { return library != Library::Megatron && library != Library::HuggingFace; },
+                 "it is for huggingface")
       .names_files();
-  tokenizer.key("model", model, "For sentencepiece: the model file.").names_files();
+  tokenizer.key("model", model, "For sentencepiece: the model file.")
+      .unused_if([this] { return library != Library::SentencePiece; }, "it is for sentencepiece")
+      .names_files();
   tokenizer.key("vocab_file", vocabulary_file, "For megatron: vocab.json. Default: GPT-2's, from the hub.")
+      .unused_if([this] { return library != Library::Megatron; }, "it is for megatron")
       .names_files();
-  tokenizer.key("merge_file", merges_file, "For megatron: merges.txt.").names_files();
+  tokenizer.key("merge_file", merges_file, "For megatron: merges.txt.")
+      .unused_if([this] { return library != Library::Megatron; }, "it is for megatron")
+      .names_files();
 }
 
 TokenizerPointer make_tokenizer(const TokenizerConfig& config, Console& console) {

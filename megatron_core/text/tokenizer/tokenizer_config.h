@@ -12,7 +12,9 @@ struct TokenizerConfig {
   Library library = Library::Unset;
   std::optional<std::string> type, model, vocabulary_file, merges_file;
 
-  void declare(const config::Section& tokenizer);
+  void declare(const config::Section& keys);
+  // Whether the tokenizer needs no file.
+  bool is_built_in() const { return library == Library::Unset || library == Library::Bytes; }
 };
 
 // An unset library means bytes.

@@ -1,7 +1,7 @@
-#include "models/peft/methods/bottleneck.h"
-
+// NeMo's adapters: norm, down, swish and up, added to the output of attention and to that of the MLP.
 #include <algorithm>
 
+#include "models/peft/scheme.h"
 #include "models/peft/stored_adapter.h"
 #include "models/stored_settings.h"
 #include "parallel/layers/dropout.h"
@@ -10,6 +10,30 @@
 
 namespace braid::peft {
 namespace {
+
+struct BottleneckConfig {
+  enum class NormPosition { Before, After };
+
+  int64_t width = 32;
+  std::optional<float> dropout;
+  NormPosition norm_position = NormPosition::Before;
+  LayerSelection layers;
+  LowRankInit init;
+
+  void declare(const SchemeKeys& keys) {
+    keys.fixed.key("adapter_dim", width, "The bottleneck's width.").at_least(1).below(1 << 16);
+    keys.adjustable
+        .key("adapter_dropout", dropout,
+             "Dropout on an adapter's output. Default: a restored adapter's, else 0.")
+        .at_least(0)
+        .below(1);
+    keys.fixed.choice("norm_position", norm_position,
+                      {{"pre", NormPosition::Before}, {"post", NormPosition::After}},
+                      "Whether its LayerNorm comes first or last.");
+    layers.declare(keys.fixed);
+    init.declare(keys.fixed);
+  }
+};
 
 // It stands between the tensor-parallel regions and is replicated, so it sends nothing, and has any width.
 class BottleneckLayer final : public Wrapper {
@@ -25,9 +49,9 @@ class BottleneckLayer final : public Wrapper {
       return &add_child<ReplicatedLinear>(shape, groups);
     };
     norm_ = &add_child<Norm>(
-        NormShape{.name = name + ".norm", .width = after.outputs(), .epsilon = 1e-5F, .bias = true}, groups);
-    down_ = linear(".down", config.width, after.outputs(), config.init.down);
-    up_ = linear(".up", after.outputs(), config.width, config.init.up);
+        NormShape{.name = name + ".norm", .width = after.outputs, .epsilon = 1e-5F, .bias = true}, groups);
+    down_ = linear(".down", config.width, after.outputs, config.init.down);
+    up_ = linear(".up", after.outputs, config.width, config.init.up);
     dropout_ = &add_child<Dropout>(DropoutSite{name, config.dropout.value_or(0)}, groups);
   }
 
@@ -50,9 +74,13 @@ class BottleneckLayer final : public Wrapper {
 class Bottleneck final : public Method {
  public:
   Bottleneck(const BottleneckConfig& config, const BaseModel& base)
-      : Method(base), config_(config), after_(base.select({"attention_dense", "mlp_fc2"}, config.layers)) {}
+      : Method(base),
+        config_(config),
+        after_(base.select_roles({LinearRole::AttentionOutput, LinearRole::Down}, config.layers, "adapter")) {
+    config.init.check();
+  }
 
-  Scheme scheme() const override { return Scheme::Adapter; }
+  std::string_view scheme() const override { return "adapter"; }
 
   void attach(Module& stage, const RankGroups& groups) const override {
     for (const auto& [slot, layer] : stage.slots_of<RowParallelLinear>()) {
@@ -73,35 +101,32 @@ class Bottleneck final : public Method {
   Projections after_;
 };
 
+class BottleneckScheme final : public Scheme {
+ public:
+  BottleneckScheme()
+      : Scheme({.name = "adapter", .section = "adapter_tuning", .peft_type = "BRAID_ADAPTER"}) {}
+
+  void declare(const SchemeKeys& keys) override { config_.declare(keys); }
+
+  MethodPointer make(const BaseModel& base, const TokenizerSource& /*tokenizer*/) const override {
+    return std::make_shared<Bottleneck>(config_, base);
+  }
+
+  MethodPointer restore(StoredAdapter& stored, const BaseModel& base, HostTensors& own) const override {
+    stored.allow_only({"adapter_tuning"});
+    auto config = settings_from_json<BottleneckConfig>(stored.config.at("adapter_tuning"));
+    if (config_.dropout) config.dropout = config_.dropout;
+    MethodPointer method = std::make_shared<Bottleneck>(config, base);
+    stored.take_as_they_are(*method, own);
+    return method;
+  }
+
+ private:
+  BottleneckConfig config_;
+};
+
 }  // namespace
 
-void BottleneckConfig::declare(const config::Section& adapter) {
-  adapter.key("adapter_dim", width, "The bottleneck's width.").at_least(1).below(1 << 16);
-  adapter
-      .key("adapter_dropout", dropout,
-           "Dropout on an adapter's output. Default: a restored adapter's, else 0.")
-      .at_least(0)
-      .below(1);
-  adapter.choice("norm_position", norm_position,
-                 {{"pre", NormPosition::Before}, {"post", NormPosition::After}},
-                 "Whether its LayerNorm comes first or last.");
-  layers.declare(adapter);
-  init.declare(adapter);
-}
-
-MethodPointer make_bottleneck(const BottleneckConfig& config, const BaseModel& base) {
-  config.init.check();
-  return std::make_shared<Bottleneck>(config, base);
-}
-
-MethodPointer restore_bottleneck(StoredAdapter& stored, const BaseModel& base, std::optional<float> dropout,
-                                 HostTensors& own) {
-  stored.allow_only({"adapter_tuning"});
-  auto config = settings_from_json<BottleneckConfig>(stored.config.at("adapter_tuning"));
-  if (dropout) config.dropout = dropout;
-  MethodPointer method = make_bottleneck(config, base);
-  stored.take_as_they_are(*method, own);
-  return method;
-}
+std::shared_ptr<Scheme> bottleneck_scheme() { return std::make_shared<BottleneckScheme>(); }
 
 }  // namespace braid::peft

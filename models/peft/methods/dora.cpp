@@ -8,7 +8,7 @@ DoraLayer::DoraLayer(std::unique_ptr<Module> inner, const LinearShard& layer, co
   for (const LoraTarget& target : targets) {
     terms_.push_back(&add_module<LowRank>(lora, target, layer, groups));
     for (const Projection& projection : target.projections) {
-      const ParameterSpec spec{.segments = {{LoraTarget::magnitude(projection).name, projection.outputs()}},
+      const ParameterSpec spec{.segments = {{LoraTarget::magnitude(projection).name, projection.outputs}},
                                .is_vector = true,
                                .initializer = {.mean = 1}};
       magnitudes_[projection.name] = &add_parameter(layer.along_outputs(spec), groups.tensor_share());

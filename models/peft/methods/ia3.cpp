@@ -1,8 +1,8 @@
-#include "models/peft/methods/ia3.h"
-
+// IA3: trained factors, which start at 1, on the keys, the values and the MLP's activation.
 #include <algorithm>
 
 #include "models/peft/module_patterns.h"
+#include "models/peft/scheme.h"
 #include "models/peft/stored_adapter.h"
 #include "parallel/layers/linear.h"
 
@@ -18,7 +18,7 @@ struct Factors {
 
   LogicalTensor tensor() const {
     return {.name = projection.name + kSuffix,
-            .rows = on_inputs ? projection.inputs : projection.outputs(),
+            .rows = on_inputs ? projection.inputs : projection.outputs,
             .is_vector = true};
   }
 };
@@ -54,7 +54,7 @@ class Ia3 final : public Mergeable {
  public:
   Ia3(std::vector<Factors> all, const BaseModel& base) : Mergeable(base), all_(std::move(all)) {}
 
-  Scheme scheme() const override { return Scheme::Ia3; }
+  std::string_view scheme() const override { return "ia3"; }
 
   void attach(Module& stage, const RankGroups& groups) const override {
     for (const auto& [slot, layer] : stage.slots_of<LinearShard>()) {
@@ -83,7 +83,7 @@ class Ia3 final : public Mergeable {
     }
   }
 
-  bool unties_output() const override { return all_.back().projection.layer == Projection::kNoLayer; }
+  bool unties_output() const override { return all_.back().projection.is_output_layer(); }
 
   // Where a module has further outputs, as GPT-2's has the queries, their factors are 1.
   StoredAdapter store(const HostTensors& own) const override {
@@ -105,7 +105,7 @@ class Ia3 final : public Mergeable {
     targets.merge(endings_of(on_inputs, base()));
     stored.config.update({{"target_modules", targets},
                           {"feedforward_modules", endings_of(on_inputs, base())},
-                          {"fan_in_fan_out", base().stored.family == hf::Family::Gpt2}});
+                          {"fan_in_fan_out", base().files.names.transposes_linear_weights}});
     return stored;
   }
 
@@ -118,37 +118,51 @@ class Ia3 final : public Mergeable {
   std::vector<Factors> all_;
 };
 
+class Ia3Scheme final : public Scheme {
+ public:
+  Ia3Scheme()
+      : Scheme({.name = "ia3", .section = "ia3_tuning", .peft_type = "IA3", .adds_matrices = false}) {}
+
+  void declare(const SchemeKeys& keys) override { layers_.declare(keys.fixed); }
+
+  MethodPointer make(const BaseModel& base, const TokenizerSource& /*tokenizer*/) const override {
+    std::vector<Factors> all;
+    for (const Projection& projection :
+         base.select_roles({LinearRole::Key, LinearRole::Value, LinearRole::Down}, layers_, "ia3"))
+      all.push_back({projection, projection.role == LinearRole::Down});
+    return std::make_shared<Ia3>(std::move(all), base);
+  }
+
+  MethodPointer restore(StoredAdapter& stored, const BaseModel& base, HostTensors& own) const override {
+    // peft may have put factors on any linear layer's outputs or inputs.
+    stored.allow_only(
+        {"target_modules", "exclude_modules", "feedforward_modules", "fan_in_fan_out", "init_ia3_weights"});
+    std::vector<Factors> all;
+    for (const Projections& module : targeted_modules(stored.config, base)) {
+      const Projection& first = module.front();
+      const bool on_inputs = names_module(stored.config.value("feedforward_modules", Json()), first.module);
+      if (on_inputs &&
+          std::ranges::count(base.projections, first.fused, &Projection::fused) != std::ssize(module)) {
+        refuse(
+            "braid cannot honour feedforward_modules with {}, whose input it shares with another projection",
+            first.module);
+      }
+      const std::vector<float> values =
+          stored.take(StoredAdapter::key(first.module) + kSuffix, Ia3::stored_shape(module, on_inputs));
+      for (const Projection& projection : on_inputs ? Projections{first} : module) {
+        const LogicalTensor tensor = all.emplace_back(Factors{projection, on_inputs}).tensor();
+        own.add(tensor, std::span(values).subspan(projection.rows.begin, tensor.rows));
+      }
+    }
+    return std::make_shared<Ia3>(std::move(all), base);
+  }
+
+ private:
+  LayerSelection layers_;
+};
+
 }  // namespace
 
-MethodPointer make_ia3(const LayerSelection& layers, const BaseModel& base) {
-  std::vector<Factors> all;
-  for (const Projection& projection : base.select({"attention_qkv", "mlp_fc2"}, layers)) {
-    if (!projection.name.ends_with(".q_proj"))
-      all.push_back({projection, projection.name.ends_with(".down_proj")});
-  }
-  return std::make_shared<Ia3>(std::move(all), base);
-}
-
-MethodPointer restore_ia3(StoredAdapter& stored, const BaseModel& base, HostTensors& own) {
-  stored.allow_only(
-      {"target_modules", "exclude_modules", "feedforward_modules", "fan_in_fan_out", "init_ia3_weights"});
-  std::vector<Factors> all;
-  for (const Projections& module : targeted_modules(stored.config, base)) {
-    const Projection& first = module.front();
-    const bool on_inputs = names_module(stored.config.value("feedforward_modules", Json()), first.module);
-    if (on_inputs &&
-        std::ranges::count(base.projections, first.fused, &Projection::fused) != std::ssize(module)) {
-      refuse("braid cannot honour feedforward_modules with {}, whose input it shares with another projection",
-             first.module);
-    }
-    const std::vector<float> values =
-        stored.take(StoredAdapter::key(first.module) + kSuffix, Ia3::stored_shape(module, on_inputs));
-    for (const Projection& projection : on_inputs ? Projections{first} : module) {
-      const LogicalTensor tensor = all.emplace_back(Factors{projection, on_inputs}).tensor();
-      own.add(tensor, std::span(values).subspan(projection.rows.begin, tensor.rows));
-    }
-  }
-  return std::make_shared<Ia3>(std::move(all), base);
-}
+std::shared_ptr<Scheme> ia3_scheme() { return std::make_shared<Ia3Scheme>(); }
 
 }  // namespace braid::peft

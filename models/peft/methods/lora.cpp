@@ -6,6 +6,7 @@
 
 #include "models/peft/methods/dora.h"
 #include "models/peft/methods/lora_files.h"
+#include "models/peft/scheme.h"
 
 namespace braid::peft {
 namespace {
@@ -37,7 +38,7 @@ class Lora final : public Mergeable {
  public:
   Lora(LoraSpec lora, const BaseModel& base) : Mergeable(base), lora_(std::move(lora)) {}
 
-  Scheme scheme() const override { return Scheme::Lora; }
+  std::string_view scheme() const override { return "lora"; }
 
   void attach(Module& stage, const RankGroups& groups) const override {
     for (const auto& [slot, layer] : stage.slots_of<LinearShard>()) {
@@ -59,7 +60,7 @@ class Lora final : public Mergeable {
     for_each_projection([&](const LoraTarget& target, const Projection& projection) {
       const std::string name = LoraTarget::magnitude(projection).name;
       if (!fresh.contains(name)) return;
-      for_each_band({projection.weight, projection.outputs(), projection.inputs}, [&](const Piece& band) {
+      for_each_band({projection.weight, projection.outputs, projection.inputs}, [&](const Piece& band) {
         std::vector<float> values = read_piece(base, band);
         add_product(fresh, target, projection, band.rows, values,
                     [&](int64_t index, std::span<float> row) { fresh.values(name)[index] = norm_of(row); });
@@ -79,9 +80,7 @@ class Lora final : public Mergeable {
     });
   }
 
-  bool unties_output() const override {
-    return lora_.targets.back().projections.front().layer == Projection::kNoLayer;
-  }
+  bool unties_output() const override { return lora_.targets.back().projections.front().is_output_layer(); }
 
   StoredAdapter store(const HostTensors& own) const override { return store_lora(lora_, base(), own); }
 
@@ -115,64 +114,94 @@ class Lora final : public Mergeable {
   LoraSpec lora_;
 };
 
+struct LoraConfig {
+  enum class Variant { AsInPeft, Nemo, Canonical };
+
+  std::vector<std::string> targets{"attention_qkv"};
+  LayerSelection layers;
+  Variant variant = Variant::AsInPeft;
+  int64_t rank = 32;
+  std::optional<double> alpha;
+  std::optional<float> dropout;
+  bool rank_stabilized = false;
+  bool decomposed = false;
+  LowRankInit init;
+
+  void declare(const SchemeKeys& keys) {
+    const config::Section& lora = keys.fixed;
+    lora.key(
+        "target_modules", targets,
+        "attention_qkv, attention_dense, mlp_fc1, mlp_fc2, attention, mlp, all, or Hugging Face's module "
+        "names.");
+    layers.declare(lora);
+    lora.choice(
+        "variant", variant, {{"nemo", Variant::Nemo}, {"canonical", Variant::Canonical}},
+        "Whether fused projections share one A, or have one each. Default: as peft has it for the model.");
+    lora.key("adapter_dim", rank, "The rank.").at_least(1).below(1 << 16);
+    lora.key("alpha", alpha, "The scale is alpha / rank. Default: the rank.").at_least(1e-9).below(1e9);
+    keys.adjustable
+        .key("adapter_dropout", dropout, "Dropout before A. Default: a restored adapter's, else 0.")
+        .at_least(0)
+        .below(1);
+    lora.key("use_rslora", rank_stabilized, "rsLoRA: make the scale alpha / sqrt(rank).");
+    lora.key("use_dora", decomposed, "DoRA: normalize each adapted row, and train its magnitude.");
+    init.declare(lora);
+  }
+};
+
+class LoraScheme final : public Scheme {
+ public:
+  LoraScheme() : Scheme({.name = "lora", .section = "lora_tuning", .peft_type = "LORA"}) {}
+
+  void declare(const SchemeKeys& keys) override { config_.declare(keys); }
+
+  MethodPointer make(const BaseModel& base, const TokenizerSource& /*tokenizer*/) const override {
+    config_.init.check();
+    if (config_.targets.empty()) refuse("target_modules is empty");
+    LoraSpec lora{.dropout = config_.dropout.value_or(0),
+                  .rank_stabilized = config_.rank_stabilized,
+                  .decomposed = config_.decomposed,
+                  .init = config_.init};
+    // Neighbours that agree in this share an A.
+    const auto sharing = config_.variant == LoraConfig::Variant::Nemo        ? &Projection::fused
+                         : config_.variant == LoraConfig::Variant::Canonical ? &Projection::name
+                                                                             : &Projection::module;
+    for (const Projection& projection : base.select(config_.targets, config_.layers)) {
+      if (lora.targets.empty() || lora.targets.back().projections.front().*sharing != projection.*sharing)
+        lora.targets.push_back({.rank = config_.rank, .alpha = config_.alpha.value_or(config_.rank)});
+      lora.targets.back().projections.push_back(projection);
+    }
+    return std::make_shared<Lora>(std::move(lora), base);
+  }
+
+  MethodPointer restore(StoredAdapter& stored, const BaseModel& base, HostTensors& own) const override {
+    LoraSpec lora = restore_lora(stored, base, own);
+    lora.dropout = config_.dropout.value_or(lora.dropout);
+    return std::make_shared<Lora>(std::move(lora), base);
+  }
+
+ private:
+  LoraConfig config_;
+};
+
 }  // namespace
 
-void LoraConfig::declare(const config::Section& lora) {
-  lora.key("target_modules", targets,
-           "attention_qkv, attention_dense, mlp_fc1, mlp_fc2, attention, mlp, all, or Hugging Face's module "
-           "names.");
-  layers.declare(lora);
-  lora.choice(
-      "variant", variant, {{"nemo", Variant::Nemo}, {"canonical", Variant::Canonical}},
-      "Whether fused projections share one A, or have one each. Default: as peft has it for the model.");
-  lora.key("adapter_dim", rank, "The rank.").at_least(1).below(1 << 16);
-  lora.key("alpha", alpha, "The scale is alpha / rank. Default: the rank.").at_least(1e-9).below(1e9);
-  lora.key("adapter_dropout", dropout, "Dropout before A. Default: a restored adapter's, else 0.")
-      .at_least(0)
-      .below(1);
-  lora.key("use_rslora", rank_stabilized, "rsLoRA: make the scale alpha / sqrt(rank).");
-  lora.key("use_dora", decomposed, "DoRA: normalize each adapted row, and train its magnitude.");
-  init.declare(lora);
-}
+std::shared_ptr<Scheme> lora_scheme() { return std::make_shared<LoraScheme>(); }
 
 LogicalTensor LoraTarget::a() const {
   return {projections.front().name + ".lora_A.weight", rank, projections.front().inputs};
 }
 
 LogicalTensor LoraTarget::b(const Projection& projection) const {
-  return {projection.name + ".lora_B.weight", projection.outputs(), rank};
+  return {projection.name + ".lora_B.weight", projection.outputs, rank};
 }
 
 LogicalTensor LoraTarget::magnitude(const Projection& projection) {
-  return {
-      .name = projection.name + ".lora_magnitude_vector", .rows = projection.outputs(), .is_vector = true};
+  return {.name = projection.name + ".lora_magnitude_vector", .rows = projection.outputs, .is_vector = true};
 }
 
 double LoraSpec::divisor(int64_t rank) const {
   return rank_stabilized ? std::sqrt(rank) : static_cast<double>(rank);
-}
-
-MethodPointer make_lora(const LoraConfig& config, const BaseModel& base) {
-  config.init.check();
-  if (config.targets.empty()) refuse("target_modules is empty");
-  LoraSpec lora{.dropout = config.dropout.value_or(0),
-                .rank_stabilized = config.rank_stabilized,
-                .decomposed = config.decomposed,
-                .init = config.init};
-  // Neighbours that agree in this share an A.
-  const auto sharing = config.variant == LoraConfig::Variant::Nemo        ? &Projection::fused
-                       : config.variant == LoraConfig::Variant::Canonical ? &Projection::name
-                                                                          : &Projection::module;
-  for (const Projection& projection : base.select(config.targets, config.layers)) {
-    if (lora.targets.empty() || lora.targets.back().projections.front().*sharing != projection.*sharing)
-      lora.targets.push_back({.rank = config.rank, .alpha = config.alpha.value_or(config.rank)});
-    lora.targets.back().projections.push_back(projection);
-  }
-  return make_lora(std::move(lora), base);
-}
-
-MethodPointer make_lora(LoraSpec lora, const BaseModel& base) {
-  return std::make_shared<Lora>(std::move(lora), base);
 }
 
 }  // namespace braid::peft

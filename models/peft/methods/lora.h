@@ -5,22 +5,6 @@
 
 namespace braid::peft {
 
-struct LoraConfig {
-  enum class Variant { AsInPeft, Nemo, Canonical };
-
-  std::vector<std::string> targets{"attention_qkv"};
-  LayerSelection layers;
-  Variant variant = Variant::AsInPeft;
-  int64_t rank = 32;
-  std::optional<double> alpha;
-  std::optional<float> dropout;
-  bool rank_stabilized = false;
-  bool decomposed = false;
-  LowRankInit init;
-
-  void declare(const config::Section& lora);
-};
-
 // One A, and a B for each of the projections of one layer that share it.
 struct LoraTarget {
   Projections projections;
@@ -45,8 +29,5 @@ struct LoraSpec {
     return static_cast<float>(target.alpha / divisor(target.rank));
   }
 };
-
-MethodPointer make_lora(const LoraConfig& config, const BaseModel& base);
-MethodPointer make_lora(LoraSpec lora, const BaseModel& base);
 
 }  // namespace braid::peft

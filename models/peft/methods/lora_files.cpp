@@ -41,7 +41,7 @@ int64_t store_module(const LoraSpec& lora, const Projections& module, const Host
     for (const Projection& projection : target.projections) {
       if (projection.module != path) continue;
       const std::span<const float> part = own.values(target.b(projection).name);
-      for (int64_t row = 0; row < projection.outputs(); ++row)
+      for (int64_t row = 0; row < projection.outputs; ++row)
         std::copy_n(&part[row * each], each, &b[(projection.rows.begin + row) * rank + index * each]);
       if (lora.decomposed)
         std::ranges::copy(own.values(LoraTarget::magnitude(projection).name),
@@ -105,7 +105,7 @@ StoredAdapter store_lora(const LoraSpec& lora, const BaseModel& base, const Host
                         {"lora_dropout", as_written(lora.dropout)},
                         {"use_rslora", lora.rank_stabilized},
                         {"use_dora", lora.decomposed},
-                        {"fan_in_fan_out", base.stored.family == hf::Family::Gpt2},
+                        {"fan_in_fan_out", base.files.names.transposes_linear_weights},
                         {"bias", "none"}});
   return stored;
 }

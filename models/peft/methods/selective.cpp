@@ -1,34 +1,27 @@
-#include "models/peft/methods/selective.h"
-
+// Selective tuning: some of the base's own parameters train, and nothing is added.
 #include <algorithm>
 #include <array>
 
 #include "megatron_core/support/text.h"
-#include "models/blocks/gpt_model.h"
+#include "models/outline.h"
+#include "models/peft/scheme.h"
 #include "models/peft/stored_adapter.h"
 #include "models/stored_settings.h"
 
 namespace braid::peft {
 namespace {
 
-constexpr auto kNemoNames = std::to_array<std::pair<std::string_view, std::string_view>>(
-    {{"model.embed_tokens", "embedding.word_embeddings"},
-     {"model.embed_positions", "embedding.position_embeddings"},
-     {"model.norm", "decoder.final_layernorm"},
-     {"model.layers", "decoder.layers"},
-     {"lm_head", "output_layer"},
-     {"self_attn", "self_attention"},
-     {"post_attention_layernorm", "pre_mlp_layernorm"},
-     {"q_norm", "q_layernorm"},
-     {"k_norm", "k_layernorm"},
-     {"q_proj", "linear_qkv"},
-     {"k_proj", "linear_qkv"},
-     {"v_proj", "linear_qkv"},
-     {"o_proj", "linear_proj"},
-     {"gate_proj", "linear_fc1"},
-     {"up_proj", "linear_fc1"},
-     {"down_proj", "linear_fc2"}});
+struct SelectiveConfig {
+  std::vector<std::string> names;
 
+  void declare(const config::Section& selective) {
+    selective.key(
+        "tunable_base_param_names", names,
+        "Parts of the names, NeMo's or Hugging Face's, of the parameters that train: self_attention, bias.");
+  }
+};
+
+// Refuses a name that matches nothing, or only a part of a fused parameter.
 class Selective final : public Mergeable {
  public:
   Selective(SelectiveConfig config, const BaseModel& base) : Mergeable(base), config_(std::move(config)) {
@@ -40,12 +33,12 @@ class Selective final : public Mergeable {
       refuse("'{}' matches no parameter. It must be some whole parts of a name such as {}, or NeMo's for it",
              name, base.files.places.at(base.projections.front().weight).name);
     }
-    inspect_model(base.stored.config, [&](Module& model, const RankGroups& /*groups*/) {
+    inspect_model(base.model, [&](Module& model, const RankGroups& /*groups*/) {
       for (const Parameter* parameter : model.parameters()) require_whole(parameter->spec());
     });
   }
 
-  Scheme scheme() const override { return Scheme::Selective; }
+  std::string_view scheme() const override { return "selective"; }
   void attach(Module& /*stage*/, const RankGroups& /*groups*/) const override {}
   bool trains(const ParameterSpec& spec) const override { return is_chosen(spec.segments.front().name); }
 
@@ -64,11 +57,10 @@ class Selective final : public Mergeable {
  private:
   // In Hugging Face's spelling of the tensor's name, or in NeMo's.
   bool matches(const std::string& name, const std::string& tensor) const {
-    std::string nemo = tensor;
-    for (const auto& [from, to] : kNemoNames) nemo = replace_all(nemo, from, to);
     return std::ranges::any_of(
-        std::array{base().files.places.at(tensor).name, nemo}, [&](const std::string& path) {
-          return ("." + path + ".").find("." + lowercase(name) + ".") != std::string::npos;
+        std::array{base().files.places.at(tensor).name, base().model.nemo_name(tensor)},
+        [&](const std::string& path) {
+          return ("." + lowercase(path) + ".").find("." + lowercase(name) + ".") != std::string::npos;
         });
   }
 
@@ -89,24 +81,34 @@ class Selective final : public Mergeable {
   SelectiveConfig config_;
 };
 
+class SelectiveScheme final : public Scheme {
+ public:
+  SelectiveScheme()
+      : Scheme({.name = "selective",
+                .section = "selective_tuning",
+                .peft_type = "BRAID_SELECTIVE",
+                .adds_matrices = false}) {}
+
+  void declare(const SchemeKeys& keys) override { config_.declare(keys.fixed); }
+
+  MethodPointer make(const BaseModel& base, const TokenizerSource& /*tokenizer*/) const override {
+    return std::make_shared<Selective>(config_, base);
+  }
+
+  MethodPointer restore(StoredAdapter& stored, const BaseModel& base, HostTensors& own) const override {
+    stored.allow_only({"selective_tuning"});
+    MethodPointer method = std::make_shared<Selective>(
+        settings_from_json<SelectiveConfig>(stored.config.at("selective_tuning")), base);
+    stored.take_as_they_are(*method, own);
+    return method;
+  }
+
+ private:
+  SelectiveConfig config_;
+};
+
 }  // namespace
 
-void SelectiveConfig::declare(const config::Section& selective) {
-  selective.key(
-      "tunable_base_param_names", names,
-      "Parts of the names, NeMo's or Hugging Face's, of the parameters that train: self_attention, bias.");
-}
-
-MethodPointer make_selective(const SelectiveConfig& config, const BaseModel& base) {
-  return std::make_shared<Selective>(config, base);
-}
-
-MethodPointer restore_selective(StoredAdapter& stored, const BaseModel& base, HostTensors& own) {
-  stored.allow_only({"selective_tuning"});
-  MethodPointer method =
-      make_selective(settings_from_json<SelectiveConfig>(stored.config.at("selective_tuning")), base);
-  stored.take_as_they_are(*method, own);
-  return method;
-}
+std::shared_ptr<Scheme> selective_scheme() { return std::make_shared<SelectiveScheme>(); }
 
 }  // namespace braid::peft

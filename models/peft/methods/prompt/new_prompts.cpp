@@ -12,21 +12,6 @@ namespace {
 using config::conflict;
 using Kind = EncoderConfig::Kind;
 
-std::vector<int32_t> tokens_of(const std::string& text, const Tokenizer& tokenizer,
-                               const peft::BaseModel& base) {
-  std::vector<int32_t> ids = tokenizer.encode(text);
-  if (ids.empty()) refuse("a prompt cannot start as the text '{}', which has no tokens", text);
-  if (const int32_t most = std::ranges::max(ids); most >= base.stored.config.vocabulary_size)
-    refuse("the text '{}' has the token id {}, outside the model's vocabulary", text, most);
-  return ids;
-}
-
-EncoderConfig checked(const EncoderConfig& encoder) {
-  if (encoder.kind == Kind::Mlp && encoder.layers < 2)
-    refuse("the mlp encoder needs num_layers of at least 2");
-  return encoder;
-}
-
 // The text that a new task starts as, if it does not start at random.
 std::optional<std::string> first_text(const TasksConfig& config, size_t index) {
   const std::vector<std::string> keys{"model.new_tasks", "model.prompt_tuning.new_prompt_init_methods",
@@ -68,22 +53,16 @@ void check_restored(const PromptSpec& spec, const TasksConfig& config, Console& 
 
 }  // namespace
 
-PromptSpec leading_prompt(peft::Scheme scheme, const LeadingPromptConfig& config, const Tokenizer& tokenizer,
-                          const peft::BaseModel& base) {
-  constexpr int64_t kUsualLength = 20;
-  PromptSpec spec{.scheme = scheme};
-  if (scheme == peft::Scheme::PTuning) {
-    spec.add_leading(config.encoded_tokens).encoder = checked(config.encoder);
-  } else if (config.init_text) {
-    const std::vector<int32_t> ids = tokens_of(*config.init_text, tokenizer, base);
-    spec.add_leading(config.tokens.value_or(std::ssize(ids))).first_tokens = ids;
-  } else {
-    spec.add_leading(config.tokens.value_or(kUsualLength));
-  }
-  return spec;
+std::vector<int32_t> tokens_of(const std::string& text, const Tokenizer& tokenizer,
+                               const peft::BaseModel& base) {
+  std::vector<int32_t> ids = tokenizer.encode(text);
+  if (ids.empty()) refuse("a prompt cannot start as the text '{}', which has no tokens", text);
+  if (const int32_t most = std::ranges::max(ids); most >= base.model.shape().vocabulary_size)
+    refuse("the text '{}' has the token id {}, outside the model's vocabulary", text, most);
+  return ids;
 }
 
-void add_new_tasks(PromptSpec& spec, const TasksConfig& config, const Tokenizer& tokenizer,
+void add_new_tasks(PromptSpec& spec, const TasksConfig& config, const peft::TokenizerSource& tokenizer,
                    const peft::BaseModel& base, Console& console) {
   if (config.restore_path) check_restored(spec, config, console);
   const auto restored = std::ssize(spec.prompts);
@@ -99,9 +78,10 @@ void add_new_tasks(PromptSpec& spec, const TasksConfig& config, const Tokenizer&
     const TaskTemplate* task = template_of(config, name);
     if (task == nullptr) conflict({"model.new_tasks"}, "model.task_templates has no taskname '{}'", name);
     Prompt& prompt = spec.add_task(*task);
-    prompt.encoder = checked(config.new_encoder());
+    prompt.encoder = config.new_encoder().checked();
     if (prompt.encoder.kind != Kind::Embedding) continue;
-    if (const auto text = first_text(config, index)) prompt.first_tokens = tokens_of(*text, tokenizer, base);
+    if (const auto text = first_text(config, index))
+      prompt.first_tokens = tokens_of(*text, tokenizer(), base);
   }
   if (spec.prompts.empty())
     conflict({"model.new_tasks", "model.restore_path"},

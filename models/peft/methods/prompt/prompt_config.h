@@ -17,17 +17,15 @@ struct EncoderConfig {
 
   // The keys that both forms have.
   void declare(const config::Section& p_tuning);
+  // For the keys of widths, which the two forms name differently.
+  config::Section with_encoder(const config::Section& p_tuning) const;
+  // Refuses settings that make no encoder.
+  const EncoderConfig& checked() const;
 };
 
-// Virtual tokens before every example.
-struct LeadingPromptConfig {
-  std::optional<int64_t> tokens;
-  std::optional<std::string> init_text;
-  int64_t encoded_tokens = 10;
-  EncoderConfig encoder{.kind = EncoderConfig::Kind::GeluMlp, .hidden = 1024, .embedding_width = 1024};
-
-  void declare(const config::Section& peft);
-};
+// What Method::scheme gives for a table of tasks, which has keys of its own and is no peft_scheme.
+inline constexpr std::string_view kTasksScheme = "multi-task prompt";
+inline constexpr double kPromptSizeLimit = 1 << 16;
 
 struct TasksConfig {
   enum class Style { Unset, PromptTuning, PTuning };
@@ -40,7 +38,8 @@ struct TasksConfig {
   std::vector<std::optional<std::string>> init_texts;
   EncoderConfig encoder{.kind = EncoderConfig::Kind::GeluMlp};
 
-  void declare(const config::Section& model);
+  // `why_no_tasks` says why the run has no table of tasks.
+  void declare(const config::Section& model, const config::Reason& why_no_tasks);
 
   bool is_used() const {
     return style != Style::Unset || !templates.empty() || !new_tasks.empty() || restore_path;

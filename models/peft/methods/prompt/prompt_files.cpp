@@ -14,11 +14,11 @@ std::string table_key(const std::string& task) { return fmt::format("prompt_tabl
 
 StoredAdapter::Array as_array(const Prompt& prompt, const BaseModel& base,
                               const std::vector<float>& vectors) {
-  return {{prompt.slots.size(), base.stored.config.hidden_size}, vectors};
+  return {{prompt.slots.size(), base.model.shape().hidden_size}, vectors};
 }
 
 StoredAdapter store_one(const Prompt& prompt, const BaseModel& base, const std::vector<float>& vectors) {
-  const GptConfig& model = base.stored.config;
+  const ModelShape& model = base.model.shape();
   const bool is_plain = prompt.encoder.kind == EncoderConfig::Kind::Embedding;
   StoredAdapter stored = StoredAdapter::of(is_plain ? "PROMPT_TUNING" : "P_TUNING", base);
   stored.config.update({{"num_virtual_tokens", prompt.slots.size()},
@@ -34,7 +34,7 @@ StoredAdapter store_one(const Prompt& prompt, const BaseModel& base, const std::
 void take_vectors(StoredAdapter& stored, const std::string& key, const Prompt& prompt, const BaseModel& base,
                   HostTensors& own) {
   const LogicalTensor tensor{Encoder::embedding_name(prompt.name), prompt.slots.size(),
-                             base.stored.config.hidden_size};
+                             base.model.shape().hidden_size};
   own.add(tensor, stored.take(key, {tensor.rows, tensor.columns}));
 }
 
@@ -68,7 +68,7 @@ PromptSpec restore_leading(StoredAdapter& stored, const BaseModel& base, HostTen
 
 PromptSpec restore_table(StoredAdapter& stored, const BaseModel& base, HostTensors& own) {
   stored.allow_only({"task_templates"});
-  PromptSpec spec{.scheme = peft::Scheme::Tasks};
+  PromptSpec spec{.scheme = kTasksScheme};
   for (const Json& item : stored.config.at("task_templates")) {
     const auto task = settings_from_json<TaskTemplate>(item);
     Prompt& prompt = spec.add_task(task);

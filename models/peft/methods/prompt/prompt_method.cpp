@@ -14,9 +14,12 @@ namespace {
 class PromptMethod final : public peft::Method {
  public:
   PromptMethod(PromptSpec spec, const peft::BaseModel& base)
-      : Method(base), spec_(std::move(spec)), width_(base.stored.config.hidden_size) {}
+      : Method(base), spec_(std::move(spec)), width_(base.model.shape().hidden_size) {
+    if (base.files.outline.token_embedding.empty())
+      refuse("the model has no VocabParallelEmbedding, which prompts need");
+  }
 
-  peft::Scheme scheme() const override { return spec_.scheme; }
+  std::string_view scheme() const override { return spec_.scheme; }
   VirtualPrompts prompts() const override { return spec_.places; }
 
   void attach(Module& stage, const RankGroups& groups) const override {
@@ -30,7 +33,7 @@ class PromptMethod final : public peft::Method {
       const std::span<float> vectors = fresh.values(Encoder::embedding_name(prompt.name));
       for (int64_t row = 0; row < prompt.slots.size(); ++row) {
         const int32_t token = prompt.first_tokens[row % prompt.first_tokens.size()];
-        base.read({}, {kTokenEmbedding, {token, token + 1}, {0, width_}},
+        base.read({}, {this->base().files.outline.token_embedding, {token, token + 1}, {0, width_}},
                   vectors.subspan(row * width_, width_));
       }
     }

@@ -8,7 +8,7 @@
 namespace braid::prompt {
 
 struct PromptSpec {
-  peft::Scheme scheme = peft::Scheme::Prompt;
+  std::string_view scheme = "prompt";
   VirtualPrompts places;
   std::vector<Prompt> prompts;  // the one that leads, or one for each task
 

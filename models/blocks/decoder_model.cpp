@@ -1,4 +1,4 @@
-#include "models/blocks/gpt_model.h"
+#include "models/blocks/decoder_model.h"
 
 #include "models/blocks/decoder_layer.h"
 #include "parallel/layers/dropout.h"
@@ -13,7 +13,7 @@ TableShape table_of(const GptConfig& config, const char* name, int64_t rows) {
 }
 
 TableShape token_table(const GptConfig& config) {
-  TableShape table = table_of(config, kTokenEmbedding, config.vocabulary_size);
+  TableShape table = table_of(config, "model.embed_tokens.weight", config.vocabulary_size);
   if (config.tied_output) table.tie_group = "embedding";
   return table;
 }
@@ -42,7 +42,7 @@ class Embeddings final : public Module {
 
 class Head final : public Module {
  public:
-  Head(const GptParts& parts, Parameter* tied)
+  Head(const BlockParts& parts, Parameter* tied)
       : norm_(add_module<Norm>(parts.norm("model.norm"), parts.groups)) {
     const GptConfig& config = parts.config;
     const TableShape table =
@@ -61,29 +61,16 @@ class Head final : public Module {
   OutputLoss* output_;
 };
 
-class Gpt final : public Architecture {
- public:
-  Gpt(const GptConfig& config, const RankGroups& groups)
-      : config_(config), rotary_(config), parts_{config_, groups, rotary_} {}
-
-  std::unique_ptr<Module> embeddings() override {
-    return std::make_unique<Embeddings>(config_, parts_.groups);
-  }
-  std::unique_ptr<Module> layer(int64_t index) override {
-    return std::make_unique<DecoderLayer>(fmt::format("model.layers.{}", index), parts_);
-  }
-  std::unique_ptr<Module> head(Parameter* tied) override { return std::make_unique<Head>(parts_, tied); }
-
- private:
-  GptConfig config_;
-  RotaryTable rotary_;
-  GptParts parts_;
-};
-
 }  // namespace
 
-MakeArchitecture gpt(const GptConfig& config) {
-  return [config](const RankGroups& groups) { return std::make_unique<Gpt>(config, groups); };
+std::unique_ptr<Module> DecoderModel::embeddings() {
+  return std::make_unique<Embeddings>(config_, parts_.groups);
 }
+
+std::unique_ptr<Module> DecoderModel::layer(int64_t index) {
+  return std::make_unique<DecoderLayer>(layer_name(index), parts_);
+}
+
+std::unique_ptr<Module> DecoderModel::head(Parameter* tied) { return std::make_unique<Head>(parts_, tied); }
 
 }  // namespace braid

@@ -1,0 +1,10 @@
+// Json for a header's declarations, without the cost of parsing the whole library.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+namespace braid {
+
+using Json = nlohmann::json;
+
+}  // namespace braid

@@ -1,0 +1,33 @@
+// What the shared blocks are built from. Their logical tensors carry the names that Hugging Face's Llama
+// gives them.
+#pragma once
+
+#include <cmath>
+
+#include "models/blocks/rotary.h"
+#include "parallel/layers/norm.h"
+
+namespace braid {
+
+// All three must outlive the blocks.
+struct BlockParts {
+  const GptConfig& config;
+  const RankGroups& groups;
+  RotaryTable& rotary;
+
+  NormShape norm(std::string name) const {
+    return {.name = std::move(name),
+            .width = config.hidden_size,
+            .kind = config.norm,
+            .epsilon = config.norm_epsilon,
+            .bias = config.bias && config.norm == NormKind::Layer};
+  }
+
+  // The initial spread of the two projections that write to the residual stream.
+  float output_deviation() const {
+    return config.init_deviation /
+           (config.scaled_init ? std::sqrt(2 * static_cast<float>(config.layers)) : 1);
+  }
+};
+
+}  // namespace braid

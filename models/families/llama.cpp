@@ -1,0 +1,37 @@
+// Llama 1 to 3, and the models that borrow its type, such as SmolLM2.
+#include "models/families/llama_config.h"
+
+namespace braid::families {
+namespace {
+
+class Llama final : public DecoderFamily {
+ public:
+  Llama() : DecoderFamily("llama", "LlamaForCausalLM") {}
+
+  void read(const Json& file, Model& model) const override {
+    read_llama_config(file, {}, model.config);
+    model.config.qkv_bias = model.config.bias = get_or(file, "attention_bias", false);
+    model.config.mlp_bias = get_or(file, "mlp_bias", false);
+  }
+
+  Json write(const Model& model) const override {
+    Json file = write_llama_config(model.config);
+    file["attention_bias"] = model.config.bias;
+    file["mlp_bias"] = model.config.has_mlp_bias();
+    return file;
+  }
+
+  std::optional<GptConfig> holds(const GptConfig& trained) const override {
+    return trained.qk_norm || trained.hidden_size % trained.heads != 0 ? std::nullopt
+                                                                       : as_llama_config(trained);
+  }
+};
+
+}  // namespace
+
+const ModelFamily& llama() {
+  static const Llama family;
+  return family;
+}
+
+}  // namespace braid::families

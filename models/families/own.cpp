@@ -1,0 +1,85 @@
+#include "models/families/own.h"
+
+#include <array>
+
+#include "models/families/config_file.h"
+
+namespace braid::families {
+namespace {
+
+struct StoredSize {
+  const char* key;
+  int64_t ModelShape::* field;
+  int64_t limit = ModelShape::kSizeLimit;
+};
+
+constexpr auto kOwnSizes =
+    std::to_array<StoredSize>({{"num_layers", &ModelShape::layers, ModelShape::kCountLimit},
+                               {"hidden_size", &ModelShape::hidden_size},
+                               {"num_attention_heads", &ModelShape::heads, ModelShape::kCountLimit},
+                               {"num_query_groups", &ModelShape::key_heads},
+                               {"kv_channels", &ModelShape::head_size},
+                               {"ffn_hidden_size", &ModelShape::ffn_size},
+                               {"vocab_size", &ModelShape::vocabulary_size},
+                               {"max_position_embeddings", &ModelShape::max_positions}});
+
+class Own final : public ModelFamily {
+ public:
+  explicit Own(const OwnModel& own) : ModelFamily(own.name, ""), own_(own) {}
+
+  void read(const Json& file, Model& model) const override {
+    for (const auto& [key, field, limit] : kOwnSizes) model.config.*field = read_size(file, key, 0, limit);
+    model.options = own_.options;
+    const Json stored = file.value("own", Json::object());
+    for (const auto& item : stored.items()) {
+      if (!own_.options.contains(item.key())) refuse("{} has no option '{}'", model_type, item.key());
+      model.options[item.key()] = item.value();
+    }
+  }
+
+  Json write(const Model& model) const override {
+    Json file{{"own", model.options}};
+    for (const StoredSize& size : kOwnSizes) file[size.key] = model.config.*size.field;
+    return file;
+  }
+
+  std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override {
+    const GptConfig& config = model.config;
+    return own_.make({.layers = config.layers,
+                      .hidden_size = config.hidden_size,
+                      .heads = config.heads,
+                      .key_heads = config.key_heads,
+                      .head_size = config.head_size,
+                      .ffn_size = config.ffn_size,
+                      .vocabulary_size = config.vocabulary_size,
+                      .max_positions = config.max_positions,
+                      .init_deviation = config.init_deviation,
+                      .options = model.options},
+                     groups);
+  }
+
+  // The shared blocks' keys have no effect on this model, so they must not bear on what is stored either.
+  Model stored_form(const Model& trained) const override {
+    return {.family = this, .config = {{trained.shape()}}, .options = trained.options};
+  }
+
+  void declare(Model& model, const config::Section& keys,
+               const config::Condition& is_restored) const override {
+    model.config.declare(keys, keys.unused_if([] { return true; }, "this program has its own model"),
+                         is_restored);
+    model.options = own_.options;
+    for (auto& [name, value] : model.options)
+      keys.section("own")
+          .key(name, value, "An option of this program's model.")
+          .on_resume(config::OnResume::SameModel);
+  }
+
+ private:
+  const OwnModel& own_;
+};
+
+}  // namespace
+
+std::unique_ptr<ModelFamily> own(const OwnModel& model) { return std::make_unique<Own>(model); }
+
+}  // namespace braid::families

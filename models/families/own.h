@@ -1,0 +1,12 @@
+// A program's own model as a family. Its files have each tensor under its logical name.
+#pragma once
+
+#include "models/family.h"
+#include "models/own_model.h"
+
+namespace braid::families {
+
+// `model` must outlive the result.
+std::unique_ptr<ModelFamily> own(const OwnModel& model);
+
+}  // namespace braid::families

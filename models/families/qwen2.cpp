@@ -1,0 +1,28 @@
+// Qwen2 and Qwen2.5: Llama with biases on Q, K and V alone. A model from scratch is never stored as this
+// family, because transformers would give it Qwen's tokenizer, whatever the folder holds.
+#include "models/families/llama_config.h"
+
+namespace braid::families {
+namespace {
+
+class Qwen2 final : public DecoderFamily {
+ public:
+  Qwen2() : DecoderFamily("qwen2", "Qwen2ForCausalLM") {}
+
+  void read(const Json& file, Model& model) const override {
+    read_llama_config(file, {.vocabulary_size = 151936, .max_positions = 32768}, model.config);
+    model.config.qkv_bias = true;
+    model.sliding_window = read_qwen_window(file, model.config.layers);
+  }
+
+  Json write(const Model& model) const override { return write_llama_config(model.config); }
+};
+
+}  // namespace
+
+const ModelFamily& qwen2() {
+  static const Qwen2 family;
+  return family;
+}
+
+}  // namespace braid::families

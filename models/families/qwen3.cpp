@@ -1,0 +1,37 @@
+// Qwen3: Llama with a norm on each query and key head.
+#include "models/families/llama_config.h"
+
+namespace braid::families {
+namespace {
+
+class Qwen3 final : public DecoderFamily {
+ public:
+  Qwen3() : DecoderFamily("qwen3", "Qwen3ForCausalLM") {}
+
+  void read(const Json& file, Model& model) const override {
+    read_llama_config(file, {.vocabulary_size = 151936, .max_positions = 32768, .head_size = 128},
+                      model.config);
+    model.config.qk_norm = true;
+    model.config.qkv_bias = model.config.bias = get_or(file, "attention_bias", false);
+    model.sliding_window = read_qwen_window(file, model.config.layers);
+  }
+
+  Json write(const Model& model) const override {
+    Json file = write_llama_config(model.config);
+    file["attention_bias"] = model.config.bias;
+    return file;
+  }
+
+  std::optional<GptConfig> holds(const GptConfig& trained) const override {
+    return trained.qk_norm && !trained.has_mlp_bias() ? as_llama_config(trained) : std::nullopt;
+  }
+};
+
+}  // namespace
+
+const ModelFamily& qwen3() {
+  static const Qwen3 family;
+  return family;
+}
+
+}  // namespace braid::families

@@ -1,0 +1,28 @@
+// The table of model families. Each name is a function in the file of that name. braid_gpt must stay last.
+#include "models/family.h"
+
+// clang-format off
+#define BRAID_FAMILIES(EACH) \
+  EACH(gpt2) \
+  EACH(llama) \
+  EACH(mistral) \
+  EACH(qwen2) \
+  EACH(qwen3) \
+  EACH(braid_gpt)
+// clang-format on
+
+namespace braid {
+namespace families {
+#define BRAID_DECLARE(name) const ModelFamily& name();
+BRAID_FAMILIES(BRAID_DECLARE)
+#undef BRAID_DECLARE
+}  // namespace families
+
+const Families& built_in_families() {
+#define BRAID_ENTRY(name) &families::name(),
+  static const Families all{BRAID_FAMILIES(BRAID_ENTRY)};
+#undef BRAID_ENTRY
+  return all;
+}
+
+}  // namespace braid

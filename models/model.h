@@ -1,0 +1,52 @@
+// A model without its weights: a family, and the settings that make one model of it.
+#pragma once
+
+#include <any>
+
+#include "models/architecture.h"
+#include "models/gpt_config.h"
+#include "parallel/rank_context.h"
+
+namespace braid {
+
+class ModelFamily;
+
+// The families that a program can read. It trains the last one from scratch.
+using Families = std::vector<const ModelFamily*>;
+const Families& built_in_families();
+
+// The data members are for models/. Other folders use the functions.
+struct Model {
+  const ModelFamily* family = built_in_families().back();
+  GptConfig config;
+  std::map<std::string, double> options;  // further config keys, which the family declares
+  std::any family_settings;  // whatever else the family reads from config.json, in a type of its own
+  std::optional<int64_t> sliding_window;
+
+  void declare(const config::Section& keys, const config::Condition& is_restored);
+  // Takes a restored model's architecture, and keeps the run's dropout and initialization.
+  void adopt(const Model& restored);
+  void resolve(int64_t sequence_length, int64_t tokenizer_size) {
+    config.resolve(sequence_length, tokenizer_size);
+  }
+
+  const ModelShape& shape() const { return config; }
+  float attention_dropout() const { return config.attention_dropout; }
+  // How many tokens the model's positions reach.
+  int64_t longest_sequence() const;
+  // braid has no sliding window, so a model with one takes no sequence that is longer than its window.
+  int64_t longest_input() const;
+  void check_window(int64_t sequence_length) const;
+  // The layers of each virtual stage, balanced by multiplications per token.
+  std::vector<Range> stage_layers(int virtual_stages, int64_t sequence_length) const;
+
+  // For one rank. `groups` must outlive the result.
+  std::unique_ptr<Architecture> make(const RankGroups& groups) const;
+  // A model from scratch, as the family that best describes it will store it.
+  Model stored_form() const;
+  // The same model with an output layer of its own. Refuses a model whose family cannot have one.
+  Model untied() const;
+  std::string nemo_name(const std::string& tensor) const;
+};
+
+}  // namespace braid

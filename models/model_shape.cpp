@@ -1,0 +1,75 @@
+#include "models/model_shape.h"
+
+#include <algorithm>
+
+#include "megatron_core/support/text.h"
+
+namespace braid {
+
+using config::conflict;
+
+void ModelShape::declare_sizes(const config::Section& model) {
+  const auto size = [&](const char* name, int64_t& field, const char* help) -> config::Key& {
+    return model.key(name, field, help).on_resume(config::OnResume::SameModel).at_least(1).below(kSizeLimit);
+  };
+  size("num_layers", layers, "Transformer layers.").below(kCountLimit);
+  size("hidden_size", hidden_size, "Width of the residual stream.");
+  size("num_attention_heads", heads, "Query heads.").below(kCountLimit);
+  size("num_query_groups", key_heads, "Key and value heads. Default: one for each query head.").derived();
+  size("kv_channels", head_size, "Width of a head. Default: hidden_size / num_attention_heads.").derived();
+  size("ffn_hidden_size", ffn_size, "Width of the MLP. Default: 4 x hidden_size.").derived();
+  size("override_vocab_size", vocabulary_size, "Rows of the embedding. Default: the tokenizer's size.")
+      .derived();
+  size("max_position_embeddings", max_positions, "The longest sequence. Default: encoder_seq_length.")
+      .derived();
+}
+
+void ModelShape::resolve_sizes(int64_t sequence_length, int64_t tokenizer_size) {
+  if (head_size == 0 && hidden_size % heads != 0) {
+    conflict({"model.hidden_size", "model.num_attention_heads"},
+             "{} heads do not divide a hidden size of {}; use {} heads, or set model.kv_channels", heads,
+             hidden_size, list_divisors(hidden_size));
+  }
+  const auto derive = [](int64_t& size, int64_t value) { size = size == 0 ? value : size; };
+  derive(head_size, hidden_size / heads);
+  derive(key_heads, heads);
+  derive(ffn_size, 4 * hidden_size);
+  derive(vocabulary_size, tokenizer_size);
+  derive(max_positions, sequence_length);
+
+  if (heads % key_heads != 0) {
+    conflict({"model.num_attention_heads", "model.num_query_groups"},
+             "{} query groups do not divide {} heads; the valid numbers are {}", key_heads, heads,
+             list_divisors(heads));
+  }
+  if (vocabulary_size < tokenizer_size) {
+    conflict({"model.override_vocab_size"}, "a vocabulary of {} cannot hold the tokenizer's {} tokens",
+             vocabulary_size, tokenizer_size);
+  }
+}
+
+void ModelShape::check_layout(int tensor_size, int pipeline_size, int chunks) const {
+  if (key_heads % tensor_size != 0) {
+    conflict({"model.tensor_model_parallel_size", "model.num_attention_heads", "model.num_query_groups"},
+             "{} tensor ranks cannot share {} key and value heads equally; the valid tensor sizes are {}",
+             tensor_size, key_heads, list_divisors(key_heads));
+  }
+  if (std::min(ffn_size, vocabulary_size) < tensor_size) {
+    conflict({"model.tensor_model_parallel_size", "model.ffn_hidden_size", "model.override_vocab_size"},
+             "{} tensor ranks cannot each have a part of an MLP of {} and a vocabulary of {}", tensor_size,
+             ffn_size, vocabulary_size);
+  }
+  if (layers < pipeline_size) {
+    conflict({"model.pipeline_model_parallel_size", "model.num_layers"},
+             "{} pipeline stages are more than the model's {}; use {} stages at most", pipeline_size,
+             count_of(layers, "layer"), layers);
+  }
+  if (layers / pipeline_size < chunks) {
+    conflict({"model.virtual_pipeline_model_parallel_size", "model.pipeline_model_parallel_size",
+              "model.num_layers"},
+             "{} stages of {} chunks each are more than the model's {}; use {} chunks at most", pipeline_size,
+             chunks, count_of(layers, "layer"), layers / pipeline_size);
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,29 @@
+// A model's sizes. They are all that training/ knows of a model, whatever its family.
+#pragma once
+
+#include "megatron_core/config/schema.h"
+#include "megatron_core/support/range.h"
+
+namespace braid {
+
+// A size that starts at 0 is derived by `resolve`, unless the config sets it.
+struct ModelShape {
+  static constexpr int64_t kCountLimit = 10'000;  // on layers and heads
+  static constexpr int64_t kSizeLimit = 1 << 24;  // keeps every product of two sizes well inside 64 bits
+
+  int64_t layers = 12;
+  int64_t hidden_size = 768;
+  int64_t heads = 12;
+  int64_t key_heads = 0;
+  int64_t head_size = 0;
+  int64_t ffn_size = 0;
+  int64_t vocabulary_size = 0;
+  int64_t max_positions = 0;
+
+  void declare_sizes(const config::Section& model);
+  void resolve_sizes(int64_t sequence_length, int64_t tokenizer_size);
+  // Throws config::Conflict if the model cannot be divided so.
+  void check_layout(int tensor_size, int pipeline_size, int chunks) const;
+};
+
+}  // namespace braid

@@ -1,0 +1,62 @@
+#include "models/outline.h"
+
+#include <algorithm>
+#include <set>
+
+#include "models/stage.h"
+#include "parallel/comm/dry_transport.h"
+#include "parallel/layers/embedding.h"
+
+namespace braid {
+namespace {
+
+void add_linear_maps(const LinearShard& linear, int64_t layer, std::vector<LinearMap>& maps) {
+  const LinearShape& shape = linear.shape();
+  require(shape.roles.empty() || shape.roles.size() == shape.outputs.size(), "{} has {} outputs and {} roles",
+          shape.outputs.front().name, shape.outputs.size(), shape.roles.size());
+  for (size_t i = 0; i < shape.outputs.size(); ++i) {
+    maps.push_back({.name = shape.outputs[i].name,
+                    .weight = linear.weights().weight->spec().segments[i].name,
+                    .fused = shape.outputs.front().name,
+                    .inputs = shape.inputs,
+                    .outputs = shape.outputs[i].rows,
+                    .layer = layer,
+                    .role = shape.roles.empty() ? LinearRole::Other : shape.roles[i]});
+  }
+}
+
+}  // namespace
+
+const LinearMap* ModelOutline::output_layer() const {
+  const auto found = std::ranges::find_if(linear_maps, &LinearMap::is_output_layer);
+  return found == linear_maps.end() ? nullptr : &*found;
+}
+
+ModelOutline outline_of(const Model& model) {
+  ModelOutline outline;
+  inspect_model(model, [&](Module& whole, const RankGroups& /*groups*/) {
+    outline.tensors = logical_tensors(whole.parameters());
+    if (const auto tables = whole.slots_of<VocabParallelEmbedding>(); !tables.empty())
+      outline.token_embedding = tables.front().second->parameters().front()->name();
+    int64_t layer = LinearMap::kNoLayer;  // the units are the embeddings, each layer, and the head
+    for (const auto& [unit_slot, unit] : whole.slots_of<Unit>()) {
+      for (const auto& [slot, linear] : unit->slots_of<LinearShard>())
+        add_linear_maps(*linear, layer < model.shape().layers ? layer : LinearMap::kNoLayer,
+                        outline.linear_maps);
+      ++layer;
+    }
+  });
+  std::set<std::string_view> names;
+  for (const LogicalTensor& tensor : outline.tensors)
+    require(names.insert(tensor.name).second, "the model has two tensors called {}", tensor.name);
+  return outline;
+}
+
+void inspect_model(const Model& model, const std::function<void(Module&, const RankGroups&)>& body) {
+  const auto alone = make_dry_transport(0, 1);
+  const RankGroups groups(*alone, {});
+  Stage whole(model.make(groups), {.chunks = {{0, model.shape().layers}}}, groups);
+  body(whole, groups);
+}
+
+}  // namespace braid

@@ -1,0 +1,44 @@
+// A model's tensors, and the roles of its parts. They are found by building the model without storage, so no
+// family has to list them.
+#pragma once
+
+#include "megatron_core/module/logical.h"
+#include "models/model.h"
+#include "parallel/layers/linear.h"
+
+namespace braid {
+
+// One logical linear map. Several may be fused in one layer, as Q, K and V are.
+struct LinearMap {
+  static constexpr int64_t kNoLayer = -1;  // for a map in the embeddings or the head
+
+  std::string name;    // without ".weight"
+  std::string weight;  // the logical tensor with its weights; for a tied output layer, the embedding
+  std::string fused;   // the name of the first map in its layer
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  int64_t layer = kNoLayer;
+  LinearRole role = LinearRole::Other;
+
+  bool is_output_layer() const { return role == LinearRole::OutputLayer; }
+};
+
+// All lists are in forward order.
+struct ModelOutline {
+  std::vector<LogicalTensor> tensors;
+  std::vector<LinearMap> linear_maps;
+  std::string token_embedding;  // its logical tensor; empty if the model has no VocabParallelEmbedding
+
+  // Null if the model has no OutputLoss.
+  const LinearMap* output_layer() const;
+  bool has_tied_output() const {
+    return output_layer() != nullptr && output_layer()->weight == token_embedding;
+  }
+};
+
+ModelOutline outline_of(const Model& model);
+
+// Builds the whole model on one rank, without storage, for `body` to look at or extend.
+void inspect_model(const Model& model, const std::function<void(Module&, const RankGroups&)>& body);
+
+}  // namespace braid

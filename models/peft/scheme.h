@@ -1,0 +1,47 @@
+// A value of model.peft.peft_scheme: its config keys, and the making and restoring of its Method. Each scheme
+// is one file in methods/, and a line in table.cpp there.
+#pragma once
+
+#include "models/peft/method.h"
+
+namespace braid::peft {
+
+// Gives the base's tokenizer, which is loaded only if a scheme asks.
+using TokenizerSource = std::function<const Tokenizer&()>;
+
+// A scheme's section of the config, twice, with different rules.
+struct SchemeKeys {
+  SchemeKeys(const config::Section& both) : fixed(both), adjustable(both) {}
+  SchemeKeys(config::Section for_shapes, config::Section for_training)
+      : fixed(std::move(for_shapes)), adjustable(std::move(for_training)) {}
+
+  config::Section fixed;       // a resume cannot change these keys, and a restored adapter has its own values
+  config::Section adjustable;  // these keys, such as dropout, apply in both cases
+};
+
+// An instance holds its scheme's settings.
+class Scheme : Pinned {
+ public:
+  struct Traits {
+    std::string_view name;       // in peft_scheme
+    std::string_view section;    // under model.peft
+    std::string_view peft_type;  // in adapter_config.json; it starts with BRAID_ if peft lacks the method
+    bool adds_matrices = true;
+    std::string_view restored_as = name;  // the scheme that a stored result continues under
+  };
+
+  explicit Scheme(const Traits& own) : traits(own) {}
+  virtual ~Scheme() = default;
+
+  virtual void declare(const SchemeKeys& keys) = 0;
+  virtual MethodPointer make(const BaseModel& base, const TokenizerSource& tokenizer) const = 0;
+  // Moves the method's tensors from `stored` to `own`, and refuses a setting that it cannot honour.
+  virtual MethodPointer restore(StoredAdapter& stored, const BaseModel& base, HostTensors& own) const = 0;
+
+  const Traits traits;
+};
+
+// A new instance of each scheme, with its default settings.
+std::vector<std::shared_ptr<Scheme>> all_schemes();
+
+}  // namespace braid::peft

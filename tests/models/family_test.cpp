@@ -1,0 +1,141 @@
+// The seam for model families, tried with one that braid lacks. All that it takes is this file's two classes.
+#include "megatron_core/io/safetensors.h"
+#include "models/blocks/attention.h"
+#include "models/blocks/decoder_model.h"
+#include "models/blocks/mlp.h"
+#include "models/families/llama_config.h"
+#include "models/hf/model_writer.h"
+#include "tests/support/helpers.h"
+#include "tests/support/tiny_run.h"
+#include "training/checkpoint/export.h"
+#include "training/inference/generate.h"
+#include "training/trainer.h"
+
+namespace braid::test {
+namespace {
+
+// A norm after each branch, in place of one before it.
+class PostNormLayer final : public Module {
+ public:
+  PostNormLayer(const std::string& name, const BlockParts& parts)
+      : attention_(add_child<SelfAttention>(name + ".self_attn", parts)),
+        first_norm_(add_child<Norm>(parts.norm(name + ".first_norm"), parts.groups)),
+        mlp_(add_child<Mlp>(name + ".mlp", parts)),
+        second_norm_(add_child<Norm>(parts.norm(name + ".second_norm"), parts.groups)) {}
+
+  Variable forward(Pass& pass, const Variable& input) override {
+    const Variable attended = ops::add(pass, input, first_norm_(pass, attention_(pass, input)));
+    return ops::add(pass, attended, second_norm_(pass, mlp_(pass, attended)));
+  }
+
+ private:
+  Child &attention_, &first_norm_, &mlp_, &second_norm_;
+};
+
+// Its config.json says from which layer on the norms come last, and its files stack the gate and up
+// projections.
+class PostNormFamily final : public families::DecoderFamily {
+ public:
+  PostNormFamily() : DecoderFamily("post_norm", "PostNormForCausalLM") {}
+
+  void read(const Json& file, Model& model) const override {
+    families::read_llama_config(file, {}, model.config);
+    model.family_settings = families::read_size(file, "first_post_norm_layer", 0);
+  }
+  Json write(const Model& model) const override {
+    Json file = families::write_llama_config(model.config);
+    file["first_post_norm_layer"] = std::any_cast<int64_t>(model.family_settings);
+    return file;
+  }
+  TensorNames tensor_names() const override {
+    return {.renamings = {{"gate_proj", "both_proj"}, {"up_proj", "both_proj"}}};
+  }
+  std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override {
+    auto made = std::make_unique<Layers>(model.config, groups);
+    made->first = std::any_cast<int64_t>(model.family_settings);
+    return made;
+  }
+
+ private:
+  struct Layers final : DecoderModel {
+    using DecoderModel::DecoderModel;
+    std::unique_ptr<Module> layer(int64_t index) override {
+      return index < first ? DecoderModel::layer(index)
+                           : std::make_unique<PostNormLayer>(layer_name(index), parts());
+    }
+    int64_t first = 0;
+  };
+};
+
+class NewFamily : public testing::Test {
+ protected:
+  NewFamily() {
+    known.insert(known.begin(), &family);
+    const hf::StoredModel stored = hf::read_config(folder.write("config.json", R"({"model_type": "post_norm",
+        "first_post_norm_layer": 1, "num_hidden_layers": 3, "hidden_size": 16, "num_attention_heads": 2,
+        "intermediate_size": 21, "vocab_size": 257, "tie_word_embeddings": true})"),
+                                                   known);
+    hf::ModelWriter writer(folder / "base", stored, *byte_tokenizer(), StoredType::Float32);
+    for (const LogicalTensor& tensor : outline_of(stored.model).tensors) {
+      std::vector<float> values(tensor.whole().size());
+      RandomWeights(1).read({.initializer = {.deviation = 0.3F}}, tensor.whole(), values);
+      writer.write(tensor.whole(), values);
+    }
+    writer.finish();
+    folder.write("examples.jsonl", times(8, R"({"input": "one", "output": "two"})"
+                                            "\n"));
+  }
+
+  braid::Run run_with(const std::string& tuning) const {
+    Settings settings(std::nullopt,
+                      layout(2, 1, 2,
+                             {"trainer.precision=32", "trainer.max_steps=3", "model.sequence_parallel=true",
+                              "model.global_batch_size=2", "model.optim.lr=0.05",
+                              "model.restore_from_path=" + folder / "base",
+                              "model.data.train_ds=" + folder / "examples.jsonl",
+                              "exp_manager.explicit_log_dir=" + folder / "run", "model.peft=" + tuning}),
+                      known);
+    return prepare_run(settings, silent_console());
+  }
+
+  std::string generated(const std::string& model) const {
+    std::string text;
+    generate(
+        {.model = folder / model, .prompt = "one", .max_new_tokens = 12, .families = known},
+        [&](std::string_view more) { text += more; }, silent_console());
+    return text;
+  }
+
+  PostNormFamily family;
+  Families known = built_in_families();
+  TemporaryFolder folder;
+};
+
+TEST_F(NewFamily, TakesEveryMethodInAnyLayout) {
+  for (const auto& scheme : peft::all_schemes()) {
+    const std::string tuning =
+        fmt::format("{{peft_scheme: {}, selective_tuning: {{tunable_base_param_names: [second_norm]}}}}",
+                    scheme->traits.name);
+    EXPECT_NO_THROW(verify(run_with(tuning), {.steps = 2}, silent_console())) << tuning;
+  }
+}
+
+TEST_F(NewFamily, TrainsGeneratesAndExportsUnderItsOwnNames) {
+  train(run_with("{peft_scheme: lora, lora_tuning: {target_modules: [both_proj, lm_head]}}"), {},
+        silent_console());
+  export_model({.source = folder / "run", .folder = folder / "merged", .merge = true, .families = known},
+               silent_console());
+
+  const Json config = load_json(folder / "merged/config.json");
+  EXPECT_EQ(config["model_type"], "post_norm");
+  EXPECT_EQ(config["tie_word_embeddings"], false);
+  const SafetensorsReader weights(folder / "merged/model.safetensors");
+  EXPECT_EQ(weights.tensors().at("model.layers.1.mlp.both_proj.weight").shape,
+            (std::vector<int64_t>{42, 16}));
+  EXPECT_FALSE(weights.tensors().contains("model.layers.0.first_norm.weight"));
+  EXPECT_EQ(generated("merged"), generated("run"));
+  EXPECT_NE(generated("merged"), generated("base"));
+}
+
+}  // namespace
+}  // namespace braid::test

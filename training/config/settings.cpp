@@ -1,0 +1,61 @@
+#include "training/config/settings.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "megatron_core/config/interpolation.h"
+#include "megatron_core/config/overrides.h"
+#include "megatron_core/config/yaml.h"
+#include "training/config/foreign_keys.h"
+
+namespace braid {
+
+Settings::Settings(Families known) : families(std::move(known)) {
+  config.model.family = families.back();
+  config.declare(schema);
+  schema.require_resume_rules();
+}
+
+Settings::Settings(const std::optional<std::string>& path, const std::vector<std::string>& overrides,
+                   Families known)
+    : Settings(std::move(known)) {
+  config.output.name = std::filesystem::path(path.value_or("")).stem();
+  config::Value root = path ? config::load_yaml(*path) : config::parse_yaml("{}", "");
+  for (const std::string& override_text : overrides) config::apply_override(root, override_text);
+  config::Value defaults = schema.write();
+  for (const config::Key& key : schema.keys()) {  // a key that is still to be derived has no value yet
+    if (key.default_value.kind == config::Value::Kind::Null)
+      config::apply_override(defaults, key.path + "=null");
+  }
+  root = config::interpolate(root, defaults);
+  foreign_notes_ = remove_foreign_keys(root);
+  schema.read(root);
+}
+
+std::vector<std::string> Settings::notes() const {
+  std::vector<std::string> notes = foreign_notes_;
+  std::ranges::move(schema.unused_notes(), std::back_inserter(notes));
+  // false is this key's default, and only a changed key gets a note from its own rules.
+  if (config.optimizer.is_distributed() && schema.is_set("model.optim.distributed") &&
+      !config.optimizer.distributed) {
+    notes.push_back(fmt::format("model.optim.distributed=false has no effect: {} implies it",
+                                config.optimizer.fsdp ? "model.fsdp" : "model.optim.name"));
+  }
+  const Layout& layout = config.layout;
+  if (const int64_t count =
+          config.trainer.global_batch_size / config.trainer.micro_batch_size / layout.sample_shares();
+      layout.chunks() > 1 && count % layout.pipeline_size != 0) {
+    notes.push_back(
+        fmt::format("interleaving takes micro-batches in rounds of {}, so with {} a part of each step's last "
+                    "round is idle",
+                    layout.pipeline_size, count));
+  }
+  if (config.tokenizer.library == TokenizerConfig::Library::SentencePiece) {
+    notes.emplace_back(
+        "transformers reads a SentencePiece model as Llama's kind, an unnormalized BPE; for another kind, "
+        "use final/tokenizer.model with SentencePiece itself");
+  }
+  return notes;
+}
+
+}  // namespace braid

@@ -1,0 +1,27 @@
+// A run's config with the schema that is bound to it, read from a file and a command line.
+#pragma once
+
+#include "training/config/run_config.h"
+
+namespace braid {
+
+class Settings : Pinned {
+ public:
+  // All defaults.
+  explicit Settings(Families known = built_in_families());
+  // Without a path, only the overrides are read.
+  Settings(const std::optional<std::string>& path, const std::vector<std::string>& overrides,
+           Families known = built_in_families());
+
+  // For a resolved config: a line for each setting that has no effect, or another than the user may expect.
+  std::vector<std::string> notes() const;
+
+  const Families families;
+  RunConfig config;
+  config::Schema schema;
+
+ private:
+  std::vector<std::string> foreign_notes_;
+};
+
+}  // namespace braid
