@@ -14,6 +14,7 @@ include(cmake/Dependencies.cmake)
 # Only braid's own sources include these.
 find_package(CLI11 REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
+find_path(FP16_INCLUDE_DIR fp16.h REQUIRED)
 
 add_subdirectory(megatron_core)
 add_subdirectory(parallel)

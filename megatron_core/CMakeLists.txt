@@ -3,7 +3,7 @@ braid_library(compute BATCHES "tensor support autograd module" backend "config i
   EXCEPT "backend/cuda/|vector_kernels")
 # Highway includes this file again for each instruction set, so it cannot be part of a batch.
 target_sources(braid_compute PRIVATE backend/cpu/vector_kernels.cpp)
-target_include_directories(braid_compute SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
+target_include_directories(braid_compute SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR} ${FP16_INCLUDE_DIR})
 target_link_libraries(braid_compute
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE OpenMP::OpenMP_CXX hwy::hwy ZLIB::ZLIB external::dnnl external::utf8proc external::xxhash external::yaml-cpp

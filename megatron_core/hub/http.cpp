@@ -30,8 +30,6 @@ class Transfer : Pinned {
     set(CURLOPT_CONNECTTIMEOUT, kPatienceSeconds);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     set(CURLOPT_LOW_SPEED_TIME, 10 * kPatienceSeconds);
-    set(CURLOPT_HEADERDATA, this);
-    set(CURLOPT_HEADERFUNCTION, &Transfer::on_header);
     set(CURLOPT_WRITEDATA, this);
     set(CURLOPT_WRITEFUNCTION, &Transfer::on_data);
     if (request.token) {  // libcurl keeps credentials to the first host, port and scheme
@@ -54,11 +52,12 @@ class Transfer : Pinned {
     }
     long status = 0;
     curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status);
-    if (code != CURLE_OK && code != CURLE_HTTP_RETURNED_ERROR) return {0, curl_easy_strerror(code), headers_};
+    if (code != CURLE_OK && code != CURLE_HTTP_RETURNED_ERROR)
+      return {0, curl_easy_strerror(code), headers()};
     if (status != 200 && status != 206)
-      return {static_cast<int>(status), fmt::format("HTTP status {}", status), headers_};
+      return {static_cast<int>(status), fmt::format("HTTP status {}", status), headers()};
     if (!request_.path.empty()) append("");  // an empty file is a file too
-    return {200, "", headers_};
+    return {200, "", headers()};
   }
 
  private:
@@ -80,12 +79,17 @@ class Transfer : Pinned {
       request_.progress(static_cast<double>(received_) / static_cast<double>(resumed_at_ + length));
   }
 
-  static size_t on_header(char* bytes, size_t /*one*/, size_t size, Transfer* self) {
-    const std::string_view line(bytes, size);
-    if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      self->headers_.try_emplace(lowercase(line.substr(0, colon)), trim(line.substr(colon + 1)));
+  // Of the last attempt, through all of its redirects.
+  std::map<std::string, std::string> headers() const {
+    std::map<std::string, std::string> all;
+    long redirects = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_COUNT, &redirects);
+    for (int reply = 0; reply <= redirects; ++reply) {
+      for (curl_header* header = nullptr;
+           (header = curl_easy_nextheader(curl_.get(), CURLH_HEADER, reply, header)) != nullptr;)
+        all.try_emplace(lowercase(header->name), header->value);
     }
-    return size;
+    return all;
   }
 
   // An exception must not pass through libcurl.
@@ -102,7 +106,6 @@ class Transfer : Pinned {
   const Download& request_;
   std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(), curl_easy_cleanup};
   std::unique_ptr<File> file_;
-  std::map<std::string, std::string> headers_;
   int64_t received_ = 0;
   int64_t resumed_at_ = 0;
   std::exception_ptr failure_;

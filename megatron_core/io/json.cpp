@@ -1,6 +1,7 @@
 #include "megatron_core/io/json.h"
 
-#include "megatron_core/io/json_outline.h"
+#include <algorithm>
+
 #include "megatron_core/io/text_reader.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
@@ -9,8 +10,8 @@ namespace braid {
 namespace {
 
 constexpr size_t kLargestFile = size_t{256} << 20;
-constexpr int kMostDepth = 100;  // copying and printing a value recurse
-constexpr int64_t kMostValues = 10'000'000;
+constexpr int kMostJsonDepth = 100;  // copying and printing a value recurse
+constexpr int64_t kMostJsonValues = 10'000'000;
 
 // Without the library's "[json.exception...]".
 std::string_view reason_of(const Json::exception& error) {
@@ -18,22 +19,55 @@ std::string_view reason_of(const Json::exception& error) {
   return text.substr(text.find("] ") + 2);
 }
 
-// Before parsing, since a parsed value takes tens of times the memory of its text.
-void check_size(std::string_view text, std::string_view place) {
-  JsonOutline outline;
-  int64_t values = 0;
-  for (const char letter : text) {
-    if (!outline.step(letter) || (letter != ',' && letter != '[' && letter != '{')) continue;
-    if (outline.depth() > kMostDepth + 1)
-      refuse("{}: the JSON nests more than {} levels deep", place, kMostDepth);
-    if (++values > kMostValues) refuse("{}: the JSON has more than {} values", place, kMostValues);
+// Counts values and levels before any are built, since a parsed value takes tens of times the memory of its
+// text.
+class JsonSizeCheck final : public Json::json_sax_t {
+ public:
+  explicit JsonSizeCheck(std::string_view place) : place_(place) {}
+
+  bool null() override { return count(); }
+  bool boolean(bool /*value*/) override { return count(); }
+  bool number_integer(number_integer_t /*value*/) override { return count(); }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return count(); }
+  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return count(); }
+  bool string(string_t& /*value*/) override { return count(); }
+  bool binary(binary_t& /*value*/) override { return count(); }
+  bool key(string_t& /*name*/) override { return true; }
+  bool start_object(size_t /*size*/) override { return count(1); }
+  bool start_array(size_t /*size*/) override { return count(1); }
+  bool end_object() override { return depth_-- > 0; }
+  bool end_array() override { return depth_-- > 0; }
+  // The parse that follows reports it.
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    return false;
   }
+
+ private:
+  bool count(int levels = 0) {
+    depth_ += levels;
+    if (depth_ > kMostJsonDepth + 1)
+      refuse("{}: the JSON nests more than {} levels deep", place_, kMostJsonDepth);
+    if (++values_ > kMostJsonValues) refuse("{}: the JSON has more than {} values", place_, kMostJsonValues);
+    return true;
+  }
+
+  std::string_view place_;
+  int depth_ = 0;
+  int64_t values_ = 0;
+};
+
+// Most records are too short, and have too few brackets, to need a second pass.
+bool may_exceed_limits(std::string_view text) {
+  return std::ssize(text) > kMostJsonValues || std::ranges::count_if(text, [](char letter) {
+                                                 return letter == '[' || letter == '{';
+                                               }) > kMostJsonDepth;
 }
 
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view place) {
-  check_size(text, place);
+  if (JsonSizeCheck check(place); may_exceed_limits(text)) Json::sax_parse(text, &check);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {

@@ -1,6 +1,9 @@
 #include "megatron_core/io/text_reader.h"
 
+#include <iconv.h>
+
 #include <algorithm>
+#include <cerrno>
 
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/unicode.h"
@@ -24,16 +27,17 @@ TextReader::TextReader(std::string path)
     return found;
   };
   if (skip("\xef\xbb\xbf")) return;
-  if (skip(kLittleEndianMark)) {
-    encoding_ = Encoding::Utf16Little;
-  } else if (skip(kBigEndianMark)) {
-    encoding_ = Encoding::Utf16Big;
-  }
+  const char* encoding = skip(kLittleEndianMark) ? "UTF-16LE" : skip(kBigEndianMark) ? "UTF-16BE" : nullptr;
+  if (encoding == nullptr) return;
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<intptr_t>(converter) == -1)
+    refuse("{}: this system's iconv lacks {}; save the file as UTF-8", path_, encoding);
+  from_utf16_.reset(converter, iconv_close);
 }
 
 std::string TextReader::next() {
   while (true) {
-    std::string text = encoding_ == Encoding::Utf8 ? take_utf8() : take_utf16();
+    std::string text = from_utf16_ ? take_utf16() : take_utf8();
     normalize_line_ends(text);
     if (!text.empty()) return text;
     const std::string more = stream_.next();
@@ -43,7 +47,7 @@ std::string TextReader::next() {
   }
 }
 
-// Leaves a character that the block cuts through for the next call.
+// take_utf8 and take_utf16 leave a character that the block cuts through for the next call.
 std::string TextReader::take_utf8() {
   const auto* bytes = reinterpret_cast<const unsigned char*>(undecoded_.data());
   size_t valid = 0;
@@ -67,24 +71,17 @@ std::string TextReader::take_utf8() {
 }
 
 std::string TextReader::take_utf16() {
-  const size_t high = encoding_ == Encoding::Utf16Big ? 0 : 1;
-  const auto unit = [&](size_t at) {
-    return static_cast<unsigned char>(undecoded_[at + high]) << 8 |
-           static_cast<unsigned char>(undecoded_[at + 1 - high]);
-  };
-  std::string text;
-  size_t used = 0;
-  while (used + 2 <= undecoded_.size()) {
-    int code = unit(used);
-    const bool is_pair = (code & 0xfc00) == 0xd800;
-    if (is_pair && used + 4 > undecoded_.size()) break;
-    if (is_pair && (unit(used + 2) & 0xfc00) == 0xdc00)
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(used + 2) & 0x3ff));
-    if (code == 0 || (code & ~0x7ff) == 0xd800) reject(text, "it is not valid UTF-16; save it as UTF-8");
-    text += to_utf8(code);
-    used += is_pair ? 4 : 2;
-  }
-  undecoded_.erase(0, used);
+  std::string text(undecoded_.size() / 2 * 3, '\0');  // two bytes become three at most
+  char* in = undecoded_.data();
+  char* out = text.data();
+  size_t in_left = undecoded_.size();
+  size_t out_left = text.size();
+  const bool is_invalid =
+      iconv(from_utf16_.get(), &in, &in_left, &out, &out_left) == SIZE_MAX && errno == EILSEQ;
+  text.resize(text.size() - out_left);
+  undecoded_.erase(0, undecoded_.size() - in_left);
+  if (const size_t zero = text.find('\0'); is_invalid || zero != std::string::npos)
+    reject(text.substr(0, zero), "it is not valid UTF-16; save it as UTF-8");
   return text;
 }
 

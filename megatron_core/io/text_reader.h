@@ -18,8 +18,6 @@ class TextReader {
   int64_t consumed() const { return stream_.consumed(); }
 
  private:
-  enum class Encoding { Utf8, Utf16Little, Utf16Big };
-
   std::string take_utf8();
   std::string take_utf16();
   void normalize_line_ends(std::string& text);
@@ -27,7 +25,7 @@ class TextReader {
 
   std::string path_;
   ByteStream stream_;
-  Encoding encoding_ = Encoding::Utf8;
+  std::shared_ptr<void> from_utf16_;  // iconv's converter; null for UTF-8
   std::string undecoded_;
   bool after_carriage_return_ = false;
   int64_t lines_decoded_ = 0;

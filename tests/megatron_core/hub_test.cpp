@@ -70,6 +70,17 @@ TEST_F(Hub, TheTokenNeverFollowsARedirectToAnotherHost) {
   for (const std::string& request : store.requests()) EXPECT_FALSE(mentions(request, {"secret"}));
 }
 
+TEST_F(Hub, AFailedAttemptsHeadersDoNotNameTheFile) {
+  int answered = 0;
+  MockServer hub([&](const std::string&) {
+    return ++answered == 1 ? http_response(503, "ETag: \"error\"\r\n")
+                           : http_response(200, kIdentity, answered == 2 ? "" : "{}");
+  });
+  point_at(hub);
+  EXPECT_EQ(contents("config.json"), "{}");
+  EXPECT_TRUE(path_exists(home / "hub/models--org--model/blobs/abc"));
+}
+
 TEST_F(Hub, TriesAgainFromWhereItGotTo) {
   const std::string whole = http_response(200, "", "0123456789");
   const std::vector<std::string> answers{http_response(503), http_response(200, kIdentity),

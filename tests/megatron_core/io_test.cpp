@@ -46,6 +46,9 @@ TEST(TextReader, GivesTheSameTextHoweverItWasSaved) {
 TEST(TextReader, NamesTheLineOfWhatIsNotText) {
   EXPECT_TRUE(refuses([] { as_text("one\r\ncaf\xe9 au lait"); }, {"file.txt:2", "0xe9", "UTF-8"}));
   EXPECT_TRUE(refuses([] { as_text("one\n\ntwo\0"s); }, {"file.txt:3", "binary"}));
+  EXPECT_TRUE(refuses([] { as_text("\xff\xfe\n\0\x00\xdc\n\0"s); }, {"file.txt:2", "not valid UTF-16"}));
+  EXPECT_TRUE(refuses([] { as_text("\xff\xfe\n\0\0\0"s); }, {"file.txt:2", "not valid UTF-16"}));
+  EXPECT_TRUE(refuses([] { as_text("\xff\xfe\n\0\x3d\xd8"s); }, {"broken character"}));
   EXPECT_TRUE(refuses([] { as_text("cut \xf0\x9f"); }, {"broken character"}));
   EXPECT_TRUE(refuses([] { as_text(gzip("some text").substr(0, 15)); }, {"cut short"}));
   EXPECT_TRUE(refuses([] { as_text(zstd("some text").substr(0, 12)); }, {"cut short"}));

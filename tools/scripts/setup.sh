@@ -7,7 +7,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/braid
 
 build_packages=(
   g++ cmake ninja-build ccache
-  libdnnl-dev libhwy-dev librandom123-dev libxxhash-dev
+  libdnnl-dev libhwy-dev librandom123-dev libxxhash-dev libfp16-dev
   libyaml-cpp-dev libfmt-dev libcli11-dev nlohmann-json3-dev
   libpcre2-dev libsentencepiece-dev libutf8proc-dev zlib1g-dev libzstd-dev
   libopenmpi-dev openmpi-bin ca-certificates

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "megatron_core/autograd/micro_batch.h"
-#include "megatron_core/io/json_outline.h"
+#include "megatron_core/data/json_outline.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/text/jinja/jinja.h"
