@@ -55,6 +55,18 @@ provide_clang_openmp() {
   export LIBRARY_PATH=$folder${LIBRARY_PATH:+:$LIBRARY_PATH}
 }
 
+# stage NAME COMMAND...: runs the command, and prints how long it took. A list of all stages is printed at the exit.
+stage_times=()
+stage() {
+  local name=$1 start=$SECONDS
+  shift
+  echo "== $name" >&2
+  trap 'printf "%s\n" "== the stages" "${stage_times[@]}" >&2' EXIT
+  "$@"
+  stage_times+=("$(printf '%6d s  %s' $((SECONDS - start)) "$name")")
+  echo "== ${stage_times[-1]}" >&2
+}
+
 has_cuda_toolkit() { command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]; }
 
 # Prints the folder with cuDNN's frontend headers, which NVIDIA ships as a Python package. Without pip, or without a

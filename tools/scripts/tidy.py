@@ -1,4 +1,4 @@
-"""Runs clang-tidy on each source that has changed since it was last found clean.
+"""Runs clang-tidy on each batch of sources that has changed since it was last found clean.
 
 Usage, from the repository root: tidy.py BUILD_FOLDER CACHE_FOLDER
 """
@@ -25,11 +25,18 @@ def included_by(path: Path) -> frozenset[Path]:
     return frozenset({path}).union(*(included_by(ROOT / header) for header in headers))
 
 
+def settings_of(source: Path) -> list[Path]:
+    """Each .clang-tidy above the source, the nearest first. A batch goes by the first source in it."""
+    if source.name.startswith("UnifiedSource"):
+        source = ROOT / PROJECT_INCLUDE.findall(source.read_text())[0]
+    candidates = [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
+    return [path for path in candidates if path.exists()]
+
+
 def fingerprint(source: Path, command: str, version: str) -> str:
     """Covers the source, its headers, flags and settings; not the checkout's place, nor -Werror."""
-    settings = [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
     digest = hashlib.sha256((version + command.replace(str(ROOT), "").replace(" -Werror", "")).encode())
-    for path in sorted(included_by(source)) + [path for path in settings if path.exists()]:
+    for path in sorted(included_by(source)) + settings_of(source):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
@@ -49,8 +56,9 @@ def main() -> int:
     print(f"clang-tidy: {len(changed)} of {len(markers)} sources to check", flush=True)
 
     def is_clean(source: str) -> bool:
+        settings = f"--config-file={settings_of(Path(source).resolve())[0]}"
         result = subprocess.run(
-            [TIDY, "--quiet", "-p", build, source], capture_output=True, text=True, check=False
+            [TIDY, "--quiet", settings, "-p", build, source], capture_output=True, text=True, check=False
         )
         if result.returncode == 0:
             markers[source].touch()
