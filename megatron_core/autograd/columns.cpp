@@ -7,7 +7,7 @@ Range columns_of(const ColumnFactors& factors) {
   return Range{0, factors.vector->size()}.shifted(factors.first_column);
 }
 
-// In fp32, with ones where no vector reaches.
+// Every column's factor, as one fp32 row. A column that no vector covers gets 1.
 Tensor factor_row(Pass& pass, int64_t width, const std::vector<ColumnFactors>& factors) {
   const Tensor all = pass.device().empty(DType::Float32, width);
   pass.run(kernel::Fill{.out = all, .value = 1});

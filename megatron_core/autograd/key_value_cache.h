@@ -9,13 +9,14 @@ namespace braid {
 
 class KeyValueCache {
  public:
-  // Appends a layer's new keys and values, [new tokens, keys | values], and returns those of all tokens so
-  // far. Layers are told apart by the order in which they call, which must be the same in every pass.
+  // Appends a layer's new keys and values, [new tokens, keys | values], and returns the keys and
+  // values of all tokens so far. Layers are told apart by the order of their calls, which must be the
+  // same in every pass.
   Tensor extend(Pass& pass, const Tensor& fresh);
 
  private:
   struct Entry {
-    Tensor memory;  // [capacity, keys and values]; it doubles when full
+    Tensor memory;  // [capacity, keys | values]; the capacity doubles when full
     int64_t rows = 0;
   };
 

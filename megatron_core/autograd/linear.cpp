@@ -3,7 +3,7 @@
 namespace braid::ops {
 namespace {
 
-// Of factor * input * those rows of the weight, transposed.
+// The backward pass of factor * input * transpose(weight[rows]).
 Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& weight, Range rows,
                                 float factor) {
   return [&pass, &weight, rows, factor, in_gradient = input.gradient,
@@ -11,7 +11,8 @@ Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& we
     if (in_gradient)
       in_gradient.add_product(pass.device(),
                               {.a = gradient, .b = pass.weight(&weight)->slice_rows(rows), .scale = factor});
-    // Making the input again may take a collective, which must not queue behind the input gradient's.
+    // Rebuilding the input may take a collective, which must not queue behind the collective on
+    // the input's gradient.
     const Tensor early = saved && !pass.tape().defers() ? saved() : Tensor();
     pass.tape().hand_over({&weight}, [&pass, &weight, rows, factor, saved, early, gradient] {
       pass.run(kernel::Gemm{.a = gradient,
@@ -29,7 +30,7 @@ Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& we
 Variable embedding(Pass& pass, Parameter& table, const Tensor& indices) {
   const int64_t first = table.pieces().front().rows.begin;
   const Tensor out = pass.empty(indices.size(), table.columns());
-  // The stored table is read as it is: converting the rows that are used is cheaper than converting them all.
+  // The table is read in its stored type: converting only the gathered rows is cheaper than converting all.
   pass.run(kernel::GatherRows{.table = *Lease(table, ParameterStore::Part::Weight),
                               .indices = indices,
                               .out = out,

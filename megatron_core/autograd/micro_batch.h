@@ -10,8 +10,8 @@ namespace braid {
 
 inline constexpr int32_t kUnscored = -100;
 
-// A virtual token takes its vector from a prompt, not from the vocabulary. Its id is negative, and stands for
-// a slot among those of all the run's prompts. The slot of any other id comes out negative.
+// A virtual token takes its vector from a prompt, not from the vocabulary. Its id is negative, and encodes a
+// slot, numbered across all of the run's prompts. For an ordinary token's id, `slot_of` is negative.
 constexpr int32_t virtual_token(int64_t slot) { return static_cast<int32_t>(-1 - slot); }
 constexpr int32_t slot_of(int32_t id) { return -1 - id; }
 
@@ -19,9 +19,9 @@ struct Sample {
   std::vector<int32_t> ids;
   std::vector<int32_t> labels;  // what each position should predict, or kUnscored
   std::vector<int32_t> positions;
-  std::vector<int32_t> segment_starts{0};  // attention does not reach back across a start
+  std::vector<int32_t> segment_starts{0};  // attention does not reach back across a segment's start
 
-  // One segment, with positions from 0.
+  // Makes a sample of one segment, with positions from 0.
   static Sample of(std::vector<int32_t> ids, std::vector<int32_t> labels);
   int64_t scored_tokens() const;
 };
@@ -30,12 +30,12 @@ struct Sample {
 struct MicroBatch {
   std::vector<int32_t> ids;
   std::vector<int32_t> positions;
-  std::vector<int32_t>
-      coordinates;  // for each row: its sample's number in the global batch, its place in that
+  // Two numbers for each row: its sample's number in the global batch, and its place in that sample.
+  std::vector<int32_t> coordinates;
   std::vector<int32_t> segment_offsets;
   std::vector<int32_t> scored_rows;
-  std::vector<int32_t> labels;  // of the scored rows
-  int64_t tokens = 0;           // the rows that are not padding
+  std::vector<int32_t> labels;  // one for each scored row
+  int64_t tokens = 0;           // the number of rows that are not padding
 
   int64_t rows() const { return std::ssize(ids); }
 };

@@ -3,7 +3,8 @@
 namespace braid::ops {
 namespace {
 
-// Completes and runs a norm whose tensors are filled in. Returns the statistics.
+// Adds the weights and settings to a norm whose input and output are set, and runs it.
+// Returns the statistics.
 Tensor run_forward(Pass& pass, const NormWeights& weights, kernel::Norm norm) {
   const WeightLease weight = pass.weight(weights.weight);
   const WeightLease bias = pass.weight(weights.bias);
@@ -17,7 +18,8 @@ Tensor run_forward(Pass& pass, const NormWeights& weights, kernel::Norm norm) {
   return norm.statistics;
 }
 
-// The weight gradients come from the same pass over the rows as the input's, so they are not handed over.
+// One kernel computes both the weight gradients and the input's gradient, so the weight gradients do not go
+// through Tape::hand_over.
 void run_backward(Pass& pass, const NormWeights& weights, kernel::NormBackward norm) {
   const WeightLease weight = pass.weight(weights.weight);
   const Lease weight_gradient = gradient_of(weights.weight);
@@ -70,7 +72,7 @@ SumAndNorm add_norm(Pass& pass, const Variable& a, const Variable& b, const Norm
 
 Variable norm_heads(Pass& pass, const Variable& packed, HeadLayout heads, const NormWeights& query,
                     const NormWeights& key) {
-  // Returns a tensor like `from`, with the value heads copied and the others left to fill.
+  // Returns a tensor like `from`, with the value heads copied and the query and key heads left to fill.
   const auto pass_values = [&pass, heads](const Tensor& from) {
     Tensor to = pass.device().empty_like(from);
     pass.run(kernel::Copy{.in = from.slice_columns(heads.values()), .out = to.slice_columns(heads.values())});

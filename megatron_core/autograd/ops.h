@@ -1,5 +1,5 @@
 // The differentiable operations that models are written in. Each computes only the gradients that are needed.
-// Under selective recompute the outputs of norms and activations are not kept: they are large and cheap.
+// Selective recompute drops the outputs of norms and activations, which are large and cheap to compute again.
 #pragma once
 
 #include <optional>
@@ -13,46 +13,47 @@ Variable add(Pass& pass, const Variable& a, const Variable& b);
 Variable as_sum(Pass& pass, const Tensor& sum, const Variable& a, const Variable& b);
 Variable multiply(Pass& pass, const Variable& a, const Variable& b);
 
-// A vector of factors for as many neighbouring columns.
+// Factors for neighbouring columns, from `first_column` on: one column for each element of `vector`.
 struct ColumnFactors {
   Parameter* vector = nullptr;
   int64_t first_column = 0;
   Tensor constants;  // optional, fp32, as long as the vector: further factors, which have no gradient
 };
 
-// Other columns pass unchanged. The factors are used as they are stored, not rounded to the pass's type: near
-// 1, bf16 could not show what training does to them.
+// Multiplies columns by their factors; a column without a factor passes unchanged. The factors are used as
+// they are stored, not rounded to the pass's type: near 1, bf16 is too coarse to show their updates.
 Variable scale_columns(Pass& pass, const Variable& input, const std::vector<ColumnFactors>& factors);
-// Adds factor * term to as many columns of `sum`, in place: nothing else may use the value of `sum`.
+// Adds factor * term to the columns of `sum` from `first_column` on. The addition is in place, so nothing
+// else may use the value of `sum`.
 Variable add_to_columns(Pass& pass, const Variable& sum, int64_t first_column, const Variable& term,
                         float factor);
 
 Variable slice(Pass& pass, const Variable& input, Range rows, Range columns);
-// A matrix from its blocks, which are given row by row and all have one shape.
+// Joins blocks into one matrix. The blocks are given row by row, and all have the same shape.
 Variable assemble(Pass& pass, const std::vector<Variable>& blocks, int64_t blocks_per_row);
-// An index that `input` has no row for gives zeros.
+// Gathers rows of `input`. An index that `input` has no row for gives zeros.
 Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices);
 
 // A gated activation takes [gate | up], and returns half as many columns.
 Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool gated);
 
-// The mask of the dropout site with this name, over all rows of the batch. Outside training it drops nothing.
+// The mask of the dropout site named `site`, over all rows of the batch. Outside training, nothing drops.
 kernel::DropoutMask dropout_mask(const Pass& pass, std::string_view site, float probability, int64_t first);
 Variable dropout(Pass& pass, const Variable& input, const kernel::DropoutMask& mask);
 
-// Rows of a table. An index whose row another rank holds gives zeros.
+// Looks up rows of an embedding table. An index whose row another rank holds gives zeros.
 Variable embedding(Pass& pass, Parameter& table, const Tensor& indices);
 
 struct LinearWeights {
   Parameter* weight = nullptr;  // [out, in]
   Parameter* bias = nullptr;
-  bool add_bias = true;  // false: another rank adds it, and it only gets its gradient here
+  bool add_bias = true;  // false: another rank adds the bias, and this rank only computes its gradient
   bool fp32_output = false;
-  std::optional<Range> rows;  // only these of the weight, for a layer without a bias
+  std::optional<Range> rows;  // use only these rows of the weight; for a layer without a bias
 };
 
 Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights);
-// `add_to_columns` of a linear layer without a bias, in one GEMM.
+// Like `add_to_columns`, where the term is a linear layer's output without a bias. Takes one GEMM.
 Variable add_linear(Pass& pass, const Variable& sum, int64_t first_column, const Variable& input,
                     Parameter& weight, float factor);
 

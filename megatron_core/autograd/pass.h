@@ -13,14 +13,14 @@ namespace braid {
 class KeyValueCache;
 
 struct PassOptions {
-  DType dtype = DType::Float32;  // of activations, their gradients, and weights as operations see them
+  DType dtype = DType::Float32;  // the type of activations, their gradients, and weights in use
   bool training = true;          // false: no dropout and no tape
   bool selective_recompute = false;
-  RandomKey dropout_key;  // the step's
+  RandomKey dropout_key;  // this step's key, from which each dropout site derives its own
   float loss_seed = 1;    // the gradient of each scored token's loss
-  int chunk = 0;          // which of an interleaved stage's runs of layers to go through
-  // Set only when generating, with `training` false. ops::attention and OutputLoss look at it, so a model
-  // need not.
+  int chunk = 0;          // which of an interleaved stage's chunks (runs of layers) to run
+  // The cache is set only when generating, with `training` false. ops::attention and OutputLoss check for the
+  // cache, so a model need not.
   KeyValueCache* cache = nullptr;
 
   bool is_generating() const { return cache != nullptr; }
@@ -38,7 +38,7 @@ class WeightLease : public Lease {
   WeightLease(const Parameter& parameter, Device& device, DType dtype);
 };
 
-// Backward closures refer to their pass, which owns them.
+// A pass owns its backward closures, so they may hold a reference to the pass.
 class Pass : Pinned {
  public:
   using Backward = std::function<void(const Tensor& output_gradient)>;
@@ -57,11 +57,11 @@ class Pass : Pinned {
     device_.run(operation);
   }
   Tensor empty(int64_t rows, int64_t columns) const { return device_.empty(options_.dtype, rows, columns); }
-  // Empty for a null parameter.
+  // The parameter's weight in the pass's type. The lease is empty for a null parameter.
   WeightLease weight(const Parameter* parameter) const;
 
-  // Makes an operation's output. `backward` goes on the tape only if one of the inputs or parameters needs
-  // it.
+  // Makes an operation's output. `backward` goes on the tape only if one of the inputs or
+  // parameters needs a gradient.
   Variable result(Tensor value, std::initializer_list<Gradient> inputs, Parameters parameters,
                   Backward backward);
 

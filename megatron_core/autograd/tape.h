@@ -8,21 +8,21 @@
 
 namespace braid {
 
-// Each closure names the parameters whose gradients it may add to. From these the tape keeps every
-// parameter's count of outstanding contributions. A closure, and all that it saved, is dropped as soon as it
-// has run.
+// Each closure names the parameters whose gradients it may add to. From these lists the tape keeps
+// every parameter's count of outstanding contributions. A closure, with all that it saved, is dropped
+// as soon as it has run.
 class Tape {
  public:
   using Closure = std::function<void()>;
   enum class WeightGradients { AtOnce, Deferred };
 
   void record(Parameters parameters, Closure backward);
-  // For a backward closure that waits for other ranks. The weight gradients that would have run just before
-  // it are left for it to run, with `fill_wait`, while its message travels.
+  // Records a backward closure that waits for other ranks. The weight gradients that are due just before the
+  // closure are held back, so that the closure can run them with `fill_wait` while its message travels.
   void record_transfer(Closure backward);
   void fill_wait();
-  // Called from a backward closure, for work that no input gradient waits for. It is dropped if none of the
-  // parameters is trainable.
+  // Queues weight-gradient work, which no input gradient waits for. Call this from a backward closure. The
+  // work is dropped if none of the parameters is trainable.
   void hand_over(Parameters parameters, Closure weight_gradient);
 
   void backward(WeightGradients timing);

@@ -8,19 +8,20 @@
 
 namespace braid {
 
-// A handle to a variable's gradient; empty if nothing trainable lies behind the variable. Backward closures
-// capture this rather than the variable, so that they do not keep its value alive.
+// A handle to a variable's gradient; empty if the variable depends on nothing trainable. Backward closures
+// capture the Gradient rather than the Variable, so that they do not keep the variable's value alive.
 class Gradient {
  public:
   static Gradient wanted();
 
   explicit operator bool() const { return sum_ != nullptr; }
-  // A tensor that has been handed over is shared, and nobody writes to it again.
+  // Adds `term` to the gradient. The gradient may keep `term` without a copy, so nobody
+  // may write to it again.
   void add(Device& device, const Tensor& term) const;
-  // Adds a product without transposes, whose `out` is left absent. If no one else has the sum so far, it is
-  // added to in place.
+  // Adds a matrix product, which must have no transposes and no `out`. If the sum so far is not shared, the
+  // GEMM accumulates into it in place.
   void add_product(Device& device, kernel::Gemm product) const;
-  // The sum so far, if any. It leaves the handle empty of terms.
+  // Returns the sum so far, or an absent tensor if no term has been added, and clears the sum.
   Tensor take() const;
 
  private:
@@ -32,13 +33,13 @@ class Gradient {
   std::shared_ptr<Sum> sum_;
 };
 
-// Gives a value back in the backward pass.
+// Returns a forward value during the backward pass, either kept or computed again.
 using Saved = std::function<Tensor()>;
 
 struct Variable {
   Tensor value;
   Gradient gradient;
-  Saved rebuild;  // set if making the value again is better than keeping it
+  Saved rebuild;  // set if computing the value again is better than keeping it
 
   Saved save() const;
 };

@@ -6,11 +6,12 @@
 
 namespace braid {
 
-// Operations take effect in submission order, perhaps after the call returns. They take no tensor memory.
+// Operations take effect in submission order, perhaps after the call returns. An operation takes no memory
+// from the rank's pool.
 class Backend : public SystemMemory {
  public:
-  // The host's only view of a (contiguous) tensor. `read` waits for all earlier work; `write` is ordered like
-  // any operation, and is done with `host` when it returns.
+  // `read` and `write` are the host's only access to a tensor, which must be contiguous. `read` waits for all
+  // earlier work. `write` is ordered like any operation, and has finished with `host` when it returns.
   virtual void read(const Tensor& tensor, void* host) = 0;
   virtual void write(const void* host, const Tensor& tensor) = 0;
   // Waits for all earlier work.
@@ -20,7 +21,7 @@ class Backend : public SystemMemory {
   void run(const Op& op) {
     submit(&op);
   }
-  // The arguments are valid only during the call.
+  // The operation's argument struct is valid only during the call.
   virtual void submit(kernel::Operation operation) = 0;
 };
 

@@ -10,7 +10,7 @@
 
 namespace braid {
 
-// Outlives every tensor that it makes.
+// A Device must outlive every tensor that it makes.
 class Device : Pinned {
  public:
   explicit Device(std::unique_ptr<Backend> backend) : backend_(std::move(backend)), pool_(*backend_) {}
@@ -24,21 +24,21 @@ class Device : Pinned {
     const Timed timed(timeline_, Operation::kName, TimeSpan::Kind::Operation);
     backend_->run(operation);
   }
-  // Each operation goes on this timeline, until it is set to null again.
+  // Records each later operation on `timeline`. Null stops the recording.
   void record_on(Timeline* timeline) { timeline_ = timeline; }
   Timeline* timeline() const { return timeline_; }
 
   Tensor empty(DType dtype, int64_t rows, int64_t columns = 1, Purpose purpose = Purpose::Activations);
   Tensor empty_like(const Tensor& model) { return empty(model.dtype(), model.rows(), model.columns()); }
   Tensor zeros(DType dtype, int64_t rows, int64_t columns = 1, Purpose purpose = Purpose::Activations);
-  // The tensor itself if it has that type already.
+  // Converts a tensor to `dtype`. Returns the tensor itself if it has that type already.
   Tensor cast(const Tensor& tensor, DType dtype);
-  // In place. A factor of 1 costs nothing.
+  // Multiplies a tensor by `factor` in place. A factor of 1 costs nothing.
   void scale(const Tensor& tensor, float factor);
 
   Tensor upload(std::span<const int32_t> values, int64_t columns = 1);
   Tensor upload(std::span<const float> values, int64_t columns = 1);
-  // Waits for all earlier work.
+  // Waits for all earlier work, and returns the tensor's values as floats.
   std::vector<float> download(const Tensor& tensor);
 
  private:

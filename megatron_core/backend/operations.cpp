@@ -5,7 +5,7 @@
 namespace braid::kernel {
 namespace {
 
-// `flops_each` for every element of `elements`. An absent operand has no bytes.
+// Counts `flops_each` FLOPs per element of `elements`, and the operands' bytes. An absent operand has none.
 Work vector_work(const Tensor& elements, double flops_each, std::initializer_list<Tensor> operands) {
   Work work{.vector_flops = flops_each * static_cast<double>(elements.size())};
   for (const Tensor& operand : operands) work.bytes += static_cast<double>(operand.bytes());
@@ -16,7 +16,7 @@ Work matrix_work(double flops, std::initializer_list<Tensor> operands) {
   return {.matrix_flops = flops, .bytes = vector_work({}, 0, operands).bytes};
 }
 
-// Of one product over all pairs of a query and a key that it sees.
+// The FLOPs of one matrix product over every pair of a query and a key that the query sees.
 double causal_product_flops(const Attention& op) {
   const auto past = static_cast<double>(op.key.rows() - op.query.rows());
   double flops = 0;
@@ -54,12 +54,12 @@ Work Gemm::work() const {
                      {a, b, out, accumulate ? out : Tensor()});
 }
 
-// The scores, and the weighted sum of the values.
+// Two products: the scores, and the weighted sum of the values.
 Work Attention::work() const {
   return matrix_work(2 * causal_product_flops(*this), {query, key, value, out});
 }
 
-// The scores again, and the gradients of the weights, values, queries and keys.
+// Five products: the scores again, and the gradients of the probabilities, values, queries and keys.
 Work AttentionBackward::work() const {
   return matrix_work(5 * causal_product_flops(forward),
                      {forward.query, forward.key, forward.value, forward.out, out_gradient, query_gradient,

@@ -18,12 +18,12 @@ enum class ActivationKind { Gelu, GeluTanh, Silu, Relu, Sigmoid, Tanh };
 
 namespace braid::kernel {
 
-// What an operation costs. `braid plan` adds up the matrix FLOPs, and the benchmarks divide all three by the
-// time.
+// What an operation costs. `braid plan` adds up the matrix FLOPs, and the benchmarks divide all three
+// figures by the time taken.
 struct Work {
   double matrix_flops = 0;
   double vector_flops = 0;  // nominal: a root or an exponential counts as one
-  double bytes = 0;         // of the operands, each time that one is read or written
+  double bytes = 0;         // the operands' bytes, counted at each read and each write
 };
 
 struct Fill {
@@ -43,7 +43,7 @@ struct Copy {
   Work work() const;
 };
 
-// out = a + b_factor * b. `out` may be either input. If `b` has one row, that row serves for all.
+// out = a + b_factor * b. `out` may be either input. A `b` with one row is broadcast to every row.
 struct Add {
   static constexpr const char* kName = "add";
   Tensor a, b, out;
@@ -52,7 +52,7 @@ struct Add {
   Work work() const;
 };
 
-// out = a * b, element by element. `out` may be either input. If `b` has one row, that row serves for all.
+// out = a * b, element by element. `out` may be either input. A `b` with one row is broadcast to every row.
 struct Multiply {
   static constexpr const char* kName = "multiply";
   Tensor a, b, out;
@@ -68,8 +68,8 @@ struct InverseRoot {
   Work work() const;
 };
 
-// out (+)= scale * a b + bias, for a [m, k] and b [k, n] after their transposes. `out` has their type or is
-// fp32. A product with a bias has no scale.
+// out (+)= scale * a b + bias, where `a` is [m, k] and `b` is [k, n] after their transposes. `out` is fp32 or
+// has the type of `a` and `b`. A product with a bias must have a scale of 1.
 struct Gemm {
   static constexpr const char* kName = "gemm";
   Tensor a, b, out;
@@ -162,8 +162,8 @@ struct ActivationBackward {
   Work work() const;
 };
 
-// RoPE on the first `heads` heads of each row. Feature i pairs with feature i + width / 2; the rest is
-// copied.
+// RoPE on the first `heads` heads of each row. In a head, feature i pairs with feature i + width / 2, where
+// width is that of `table`. All other columns are copied.
 struct Rotate {
   static constexpr const char* kName = "rotate";
   Tensor in, out;
@@ -171,7 +171,7 @@ struct Rotate {
   Tensor positions;  // int32 [rows]
   int64_t heads = 0;
   int64_t head_size = 0;
-  bool inverse = false;  // the rotation's own backward
+  bool inverse = false;  // rotate the other way, which is the backward pass
 
   Work work() const;
 };
@@ -184,7 +184,7 @@ struct DropoutMask {
   int64_t first = 0;   // the logical number of this rank's first column, or in attention of its first head
 };
 
-// out = mask * in, which is also its own backward.
+// out = mask * in. The backward pass is the same operation, on the gradient.
 struct Dropout {
   static constexpr const char* kName = "dropout";
   Tensor in, out;
@@ -197,14 +197,16 @@ struct Dropout {
 // single segment, forward only, `key` and `value` may begin with more rows: the past, which every query sees.
 struct Attention {
   static constexpr const char* kName = "attention";
-  Tensor query, key, value;              // [rows, heads * head_size]
-  std::vector<int32_t> segment_offsets;  // with the end; on the host, as they decide the work to launch
+  Tensor query, key, value;  // [rows, heads * head_size]
+  // Each segment's first row, then the last segment's end. The offsets are on the host, because they decide
+  // what work to launch.
+  std::vector<int32_t> segment_offsets;
   int64_t head_size = 0;
   DropoutMask dropout;
   Tensor out;
-  Tensor log_sum_exp;  // fp32 [rows, query heads], for the backward pass, in any order
+  Tensor log_sum_exp;  // fp32 [rows, query heads], for the backward pass; the backend picks the order
 
-  float scale() const;  // of the scores
+  float scale() const;  // the factor on the scores: 1 / sqrt(head_size)
 
   Work work() const;
 };
@@ -225,7 +227,8 @@ struct LogitShard {
   int64_t first_token = 0;
 };
 
-// What one shard knows of each row: its maximum, its sum of exp(logit - maximum), and the label's logit or 0.
+// For each row of one shard: the largest logit, the sum of exp(logit - maximum), and the label's logit, or 0
+// if another shard holds the label.
 struct LogitStatistics {
   static constexpr const char* kName = "logit statistics";
   enum Column { kMaximum, kSum, kLabelLogit };
@@ -256,8 +259,8 @@ struct SumOfSquares {
   Work work() const;
 };
 
-// What the update rules share. The gradient counts times min(1, max_norm / (norm + 1e-6)), which is worked
-// out on the device. Nothing changes if the norm is not finite.
+// The arguments that all update rules share. The gradient is clipped by the factor min(1, max_norm / (norm +
+// 1e-6)), which is computed on the device. Nothing changes if the norm is not finite.
 struct Update {
   Tensor master, gradient;  // fp32, contiguous
   Tensor rounded;           // optional: receives the new masters in 16 bits
@@ -276,14 +279,14 @@ struct AdamW {
   float epsilon = 0;
   int64_t step = 1;  // from 1
 
-  // The rate, and a factor on the second moment's root, that make up for the moments' start at zero.
+  // Adam's bias correction: the corrected learning rate, and the factor on the second moment's square root.
   float step_size() const;
   float second_correction() const;
 
   Work work() const;
 };
 
-// As in PyTorch, the decay joins the gradient before the momentum does.
+// As in PyTorch, weight decay is added to the gradient before momentum is applied.
 struct Sgd {
   static constexpr const char* kName = "sgd";
   Update update;
@@ -337,5 +340,5 @@ inline Work work_of(Operation operation) {
 }  // namespace braid::kernel
 
 namespace braid {
-namespace op = kernel;  // the name under which programs written for braid 0.1 know it
+namespace op = kernel;  // the name of `kernel` in programs written for braid 0.1
 }  // namespace braid

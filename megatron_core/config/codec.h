@@ -1,4 +1,4 @@
-// How each C++ type of setting is named, read from a config and written back to one.
+// How a setting of each C++ type is named, read from a config and written back.
 #pragma once
 
 #include <cstdint>
@@ -8,16 +8,16 @@
 
 namespace braid::config {
 
-// Lightning's convention: a whole number is a count, and one written with a point is a fraction of the whole.
+// Lightning's convention: a whole number is a count, and a number with a decimal point is a fraction.
 struct CountOrFraction {
   double amount = 0;
   bool is_fraction = false;
 
-  // A fraction above zero gives at least one.
+  // The count, or the fraction of `whole`. A fraction above zero gives at least 1.
   std::int64_t of(std::int64_t whole) const;
 };
 
-// `read` returns false if the value is not of the type.
+// Converts between a config value and a field of type T. `read` returns false if the value is not a T.
 template <class T>
 struct Codec {
   static std::string type();
@@ -25,7 +25,7 @@ struct Codec {
   static Value write(const T& field);
 };
 
-// `null` and `auto` both leave the choice to braid.
+// `null` leaves the choice to braid. So does `auto`, unless the setting is text.
 template <class T>
 struct Codec<std::optional<T>> {
   static std::string type() { return Codec<T>::type(); }

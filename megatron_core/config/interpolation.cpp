@@ -14,7 +14,7 @@ namespace {
 constexpr std::string_view kOpen = "${";
 constexpr size_t kNone = std::string_view::npos;
 
-// The first of `wanted` outside any nested braces.
+// The position of the first `wanted` character outside any nested braces.
 size_t find_outer(std::string_view text, char wanted) {
   int depth = 0;
   for (size_t at = 0; at < text.size(); ++at) {
@@ -66,14 +66,14 @@ class Interpolator {
                                 kMostValues, kMostBytes));
   }
 
-  // For what is taken as it is, with nothing in it expanded.
+  // Counts a value and its items against the size limits, for a value that is used without being expanded.
   Value counted(Value value, const Place& place) {
     for (Value& item : value.items) item = counted(std::move(item), place);
     count(value, place);
     return value;
   }
 
-  // Text that is one interpolation keeps the kind of what it refers to. Anything else becomes text.
+  // Text that is exactly one interpolation takes the kind of the value referred to. Anything else stays text.
   Value expand(std::string_view text, const Place& place) {
     if (++depth_ > kMostDepth)
       reject(place, fmt::format("interpolations chain more than {} deep", kMostDepth));

@@ -1,15 +1,16 @@
-// OmegaConf's interpolation.
+// OmegaConf's interpolation: `${...}` in a config value refers to another key, or calls a resolver.
 #pragma once
 
 #include "megatron_core/config/value.h"
 
 namespace braid::config {
 
-// Replaces `${a.b}`, `${.sibling}`, `${..uncle}` and the resolvers `multiply`, `sum`, `int_div` and `oc.env`.
-// They nest and chain, and `\${` is a literal. A key that the config leaves out is looked up in `defaults`.
+// Replaces `${a.b}`, `${.sibling}`, `${..uncle}` and the resolvers `multiply`, `sum`, `int_div` and
+// `oc.env`. Interpolations nest and chain, and `\${` is a literal. A key that the config leaves out is
+// looked up in `defaults`.
 Value interpolate(const Value& root, const Value& defaults);
 
-// Text that interpolates to `text`.
+// Escapes each "${", so that interpolating the result gives `text` back.
 std::string escape_interpolations(std::string_view text);
 
 }  // namespace braid::config

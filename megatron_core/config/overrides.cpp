@@ -9,7 +9,7 @@
 namespace braid::config {
 namespace {
 
-// Each method returns nothing if the text is not what it parses.
+// Parses an override's value. A method returns nothing if the text is not of the form that the method parses.
 class ValueParser {
  public:
   ValueParser(std::string_view text, std::string origin) : rest_(text), origin_(std::move(origin)) {}
@@ -53,7 +53,7 @@ class ValueParser {
     return value;
   }
 
-  // It may be quoted, as in JSON.
+  // A map's key may be quoted, as in JSON.
   std::string map_key() { return skip('"') ? quoted('"').value_or(Value()).text : bare(":,}"); }
 
   std::optional<Value> quoted(char quote) {
@@ -65,7 +65,7 @@ class ValueParser {
     return skip(quote) ? std::optional(Value::scalar(text, origin_)) : std::nullopt;
   }
 
-  // Up to the first of `stops` that is outside braces, so that an interpolation stays whole.
+  // Takes unquoted text up to the first of `stops` outside braces, so that an interpolation stays whole.
   std::string bare(std::string_view stops) {
     size_t length = 0;
     for (int braces = 0; length < rest_.size(); ++length) {
@@ -83,7 +83,7 @@ class ValueParser {
   std::string origin_;
 };
 
-// What only begins like a list or a map is text: a glob such as {a,b}/*.txt, or a template.
+// A value that only begins like a list or a map is text: a glob such as {a,b}/*.txt, or a template.
 Value parse_value(std::string_view text, const std::string& origin) {
   if (auto value = ValueParser(text, origin).whole()) return *value;
   if (text.starts_with('[') && text.find(']') == std::string_view::npos) {

@@ -115,8 +115,8 @@ void Schema::read_key(const Key& key, const Value& value) {
          value.describe(), join(key.choices, ", "), nearest(value.describe(), key.choices));
 }
 
-// The likeliest key has a similar name, or failing that a similar path: the right name in the wrong section
-// wins.
+// Suggests the nearest key. The last name weighs more than the whole path, so that the right name in the
+// wrong section wins.
 void Schema::refuse_unknown(const Value& value, const std::string& path) const {
   if (value.kind == Value::Kind::Map && !value.items.empty()) {
     refuse_unknown(value.items.front(), join_path(path, value.items.front().key));

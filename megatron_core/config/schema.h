@@ -1,7 +1,7 @@
-// The config's keys. Each is declared once, beside the code that it configures, and bound to a field whose
-// initial value is its default. The declaration also says whether the key may change when a run resumes, and
-// when it has no effect. Parsing, the resolved config, `--help`, the reference page, notes and resume checks
-// all come from it.
+// The config's keys. Each key is declared once, beside the code that it configures, and bound to a field
+// whose initial value is the key's default. The declaration also says whether the key may change when a run
+// resumes, and when the key has no effect. Parsing, the resolved config, `--help`, the reference page, notes
+// and resume checks all come from these declarations.
 #pragma once
 
 #include <deque>
@@ -14,19 +14,19 @@
 
 namespace braid::config {
 
-// What happens if a run resumes with another value of a key than its checkpoint has.
+// What happens if a run resumes with a value for a key that differs from the checkpoint's value.
 enum class OnResume {
-  Free,           // nothing: the key bears only on the layout, or on what is logged or saved
+  Free,           // nothing: the key affects only the layout, or what is logged or saved
   Applies,        // the new value applies from the next step on, with a note
   SameSamples,    // refused unless the samples stay the same, as when a file moves
   SameBase,       // refused unless the base model's weights stay the same
-  SameSeed,       // refused, as another seed
-  SameOptimizer,  // refused, as another optimizer
-  SameModel,      // refused, as another model
+  SameSeed,       // refused, because the seed would differ
+  SameOptimizer,  // refused, because the optimizer would differ
+  SameModel,      // refused, because the model would differ
 };
 
-// Both are asked after the config has been resolved. A Reason says why a key has no effect, and is empty if
-// it has one.
+// Conditions and Reasons are called after the config has been resolved. A Reason returns why a key has no
+// effect, or an empty string if the key has an effect.
 using Condition = std::function<bool()>;
 using Reason = std::function<std::string()>;
 Reason reason_if(Condition condition, std::string text);
@@ -39,16 +39,17 @@ struct Key {
   std::function<Value()> write;
   std::optional<double> least, limit;
   std::vector<std::string> aliases;
-  std::vector<Key> fields;  // of each item in a list of maps, as descriptions only
+  std::vector<Key> fields;  // for a list of maps: the keys of each item, as descriptions only
   std::optional<OnResume> resume_rule;
-  std::vector<Reason> why_unused;  // the first that is not empty is reported
+  std::vector<Reason> why_unused;  // the first reason that is not empty is reported
   std::function<std::string(const std::string&)> meaning;
 
-  // Every key of a run must have a rule, its own or its section's.
+  // Every key of a run must have a resume rule, either its own or its section's.
   Key& on_resume(OnResume rule);
-  // For a key with several spellings of one thing: a resume compares what `of_text` makes of the two values.
+  // For a key whose value has several spellings: a resume compares `of_text` of the old and new values.
   Key& compared_by(std::function<std::string(const std::string&)> of_text);
-  // A config that changes the key from its default then gets a note that it has no effect.
+  // While `condition` holds, a config that changes the key from its default gets a note that
+  // the key has no effect.
   Key& unused_if(Condition condition, std::string reason) {
     return unused_when(reason_if(std::move(condition), std::move(reason)));
   }
@@ -59,7 +60,7 @@ struct Key {
   Key& below(double bound);
   // For a field that starts at 0 and is worked out from other settings unless the config sets it.
   Key& derived();
-  // For a path, or a list with paths in it: "~/" is then the home folder.
+  // For a path, or a list with paths in it: a leading "~/" expands to the home folder.
   Key& names_files();
 };
 
@@ -78,7 +79,7 @@ template <class... Args>
   throw Conflict(std::move(paths), fmt::format(format, std::forward<Args>(args)...));
 }
 
-// It refers to the fields that were declared to it, and must not outlive them.
+// The set of declared keys. A Schema refers to the keys' fields, and must not outlive those fields.
 class Schema {
  public:
   Key& add(Key key);
@@ -87,10 +88,11 @@ class Schema {
 
   // Sets the fields from a tree, or from the part of one that lies at `path`. A null leaves the default.
   void read(const Value& section, const std::string& path = "");
-  // The fields as they are now.
+  // The fields' current values, as a tree.
   Value write() const;
 
-  // Whether the tree that was read set this key, and whether to something other than its default.
+  // `is_set`: the tree that was read set this key. `is_changed`: the key is set, and
+  // differs from its default.
   bool is_set(const std::string& path) const { return given_.contains(path); }
   bool is_changed(const std::string& path) const;
   // A line for each key that the tree changed, and that has no effect.
@@ -125,9 +127,9 @@ class Section {
  public:
   explicit Section(Schema& schema, std::string path = {}) : schema_(&schema), path_(std::move(path)) {}
 
-  // Each of these gives a copy, whose keys and subsections inherit the rules that it has so far. A section's
-  // rule for a resume cannot be Free, so that no key changes in silence unless its own declaration says that
-  // it may.
+  // `section`, `on_resume`, `unused_if` and `unused_when` each return a copy of this Section, whose keys and
+  // subsections inherit the rules given so far. A section's resume rule cannot be Free, so that no key
+  // changes silently unless its own declaration allows that.
   Section section(std::string_view name) const;
   Section on_resume(OnResume rule) const;
   Section unused_if(Condition condition, std::string reason) const {
@@ -142,13 +144,13 @@ class Section {
         [&field] { return Codec<T>::write(field); });
   }
 
-  // Another name for a key; a config that has both must give them one value. It may also be a section's name,
-  // and then means the key unless it holds a map.
+  // Declares another name for a key; a config that has both names must give them the same value. An alias may
+  // also be a section's name, and then means the key unless the config gives it a map.
   void alias(std::string_view name, std::string_view key) const {
     schema_->add_alias(join_path(path_, name), join_path(path_, key));
   }
 
-  // A list of maps. Each becomes a T, which declares its own keys.
+  // Declares a key that holds a list of maps. Each map becomes a T, which declares its own keys.
   template <class T>
   Key& records(std::string_view name, std::vector<T>& field, std::string_view help) const {
     return add_records(
@@ -156,7 +158,8 @@ class Section {
         [&field](size_t index, const Section& keys) { field[index].declare(keys); });
   }
 
-  // One of some named values, in any letter case. Of several names for a value, the first is written back.
+  // Declares a key that takes one of the named `options`, in any letter case. If a value has several names,
+  // the first name is written back.
   template <class T>
   Key& choice(std::string_view name, T& field,
               const std::vector<std::pair<std::string, std::type_identity_t<T>>>& options,

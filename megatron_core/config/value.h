@@ -7,7 +7,8 @@
 
 namespace braid::config {
 
-// Well above any real config. They keep a runaway alias or interpolation from using up the machine.
+// These limits are well above any real config. They keep a runaway alias or interpolation from
+// using up the machine.
 inline constexpr int kMostDepth = 64;
 inline constexpr size_t kMostValues = 200'000;
 inline constexpr size_t kMostBytes = 4 << 20;
@@ -18,10 +19,10 @@ struct Value {
   enum class Kind { Null, Scalar, List, Map };
 
   Kind kind = Kind::Null;
-  std::string text;      // a scalar's; the schema gives it its type
-  bool is_text = false;  // a scalar that is written out in quotes
+  std::string text;      // a scalar's text; the schema decides its type
+  bool is_text = false;  // the scalar is written out in quotes
   std::vector<Value> items;
-  std::string key;     // this value's, if it is in a map
+  std::string key;     // this value's key, if the value is in a map
   std::string origin;  // "run.yaml:12", or the override that set it
 
   static Value scalar(std::string text, std::string origin = {});
@@ -29,21 +30,21 @@ struct Value {
   // A map's item by key, or a list's by number; null if there is none.
   Value* child(std::string_view name);
   const Value* child(std::string_view name) const;
-  // The same along a dotted path.
+  // The value at a dotted path below this value; null if there is none.
   const Value* find(std::string_view path) const;
-  // Makes this a map if it is null, and returns the item, which is added if it is new.
+  // Returns the item called `name`, and adds the item if it is new. A null value first becomes a map.
   Value& entry(std::string_view name);
 
   bool is_auto() const;
 
-  // On one line, as YAML's flow style would have it.
+  // The value on one line, in YAML's flow style.
   std::string describe() const;
 };
 
-// "a.b" for "a" and "b", and "b" at the top.
+// Joins "a" and "b" into "a.b". With an empty parent, the result is "b".
 std::string join_path(std::string_view parent, std::string_view name);
 
-// "a" for "a.b", and nothing for "b".
+// The parent of "a.b" is "a", and the parent of "b" is empty.
 std::string parent_of(const std::string& path);
 
 }  // namespace braid::config

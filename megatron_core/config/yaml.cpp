@@ -20,11 +20,11 @@ std::string line_of(const std::string& file_name, const Mark& mark) {
   return fmt::format("{}:{}", file_name, mark.line + 1);
 }
 
-// Goes through the text before any tree is built, since the library's nodes take hundreds of bytes each.
+// Checks the size limits before any tree is built, since yaml-cpp's nodes take hundreds of bytes each.
 class SizeCheck final : public YAML::EventHandler {
  public:
   SizeCheck(const std::string& text, std::string file_name) : file_name_(std::move(file_name)) {
-    // Before its first event, the library may queue every token of a bracket that is open.
+    // Before its first event, yaml-cpp may queue every token inside an open bracket.
     const auto starts_token = [](char letter) {
       return std::string_view("[{,:?&*!'\"").find(letter) != std::string_view::npos;
     };
@@ -40,7 +40,7 @@ class SizeCheck final : public YAML::EventHandler {
   using Text = const std::string&;
 
   void OnDocumentStart(const Mark& mark) override {
-    // At a stray comma the library yields empty documents for ever.
+    // At a stray comma, yaml-cpp yields empty documents for ever.
     if (std::exchange(document_start_, mark.pos) == mark.pos) throw YAML::ParserException(mark, "stray text");
   }
   void OnDocumentEnd() override {}
@@ -52,7 +52,7 @@ class SizeCheck final : public YAML::EventHandler {
   void OnMapStart(const Mark& mark, Text, Anchor, Style) override { count(mark, 1); }
   void OnMapEnd() override { --depth_; }
 
-  // A map's keys count here too.
+  // A map's keys count as nodes too, so the limit on nodes is twice kMostValues.
   void count(const Mark& mark, int levels) {
     depth_ += levels;
     if (depth_ > kMostDepth + 1 || ++nodes_ > 2 * kMostValues)
@@ -66,7 +66,7 @@ class SizeCheck final : public YAML::EventHandler {
   size_t nodes_ = 0;
 };
 
-// For the escapes \N and \_, the library gives a character's number as one byte, which is not UTF-8.
+// For the escapes \N and \_, yaml-cpp gives a character's number as one byte, which is not UTF-8.
 std::string scalar_text(const YAML::Node& node) {
   std::string text;
   for (std::string_view rest = node.Scalar(); !rest.empty();) {
@@ -130,7 +130,7 @@ class Converter {
   size_t bytes_ = 0;
 };
 
-// The parser's own messages do not point at these.
+// A hint about a tab or a no-break space, which the parser's own messages do not point at.
 const char* invisible_cause(const std::string& text) {
   if (text.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
   return text.find(":\u00a0") != std::string::npos

@@ -1,4 +1,4 @@
-// Config trees from and to YAML.
+// Reading config trees from YAML, and writing them as YAML.
 #pragma once
 
 #include "megatron_core/config/value.h"

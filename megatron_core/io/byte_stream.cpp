@@ -18,7 +18,7 @@ class ByteStream::Decompressor : Pinned {
   };
 
   virtual ~Decompressor() = default;
-  // Takes what it uses off the front of `in`.
+  // Decompresses into `out`, and removes the consumed bytes from the front of `in`.
   virtual Result run(std::string_view& in, std::span<char> out) = 0;
 
   bool at_frame_end = false;

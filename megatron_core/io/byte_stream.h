@@ -1,4 +1,4 @@
-// A file's bytes a block at a time, decompressed if it is gzip or zstd.
+// A file's bytes a block at a time, decompressed if the file is gzip or zstd.
 #pragma once
 
 #include <memory>
@@ -10,13 +10,13 @@ namespace braid {
 
 class ByteStream {
  public:
-  // The format is told from the first bytes, not the name.
+  // The format is detected from the file's first bytes, not from its name.
   explicit ByteStream(const std::string& path);
   ~ByteStream();
 
-  // Empty only at the end.
+  // The next block of bytes; empty only at the end of the file.
   std::string next();
-  // Bytes of the file itself, for progress.
+  // How many bytes have been read from the file, before decompression. For reporting progress.
   int64_t consumed() const { return consumed_; }
 
   class Decompressor;

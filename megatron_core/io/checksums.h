@@ -16,8 +16,9 @@ void write_checksums(const std::string& folder, const Checksums& sums);
 // Refuses a list that is missing or malformed.
 Checksums read_checksums(const std::string& folder);
 
-// For a model's weights, the one file of its folder that nobody edits by hand. The check refuses a file that
-// differs from the checksum beside it, and passes one that has none.
+// Both take a model's weights file, the one file of its folder that nobody edits by hand. `seal_weights`
+// writes a checksum beside the file. `check_weights` refuses a file that differs from its checksum, and
+// passes a file that has none.
 void seal_weights(const std::string& path);
 void check_weights(const std::string& path);
 

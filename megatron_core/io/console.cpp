@@ -14,13 +14,13 @@ constexpr auto kProgressInterval = std::chrono::milliseconds(100);
 constexpr auto kQuietInterval = std::chrono::seconds(30);
 constexpr int kBarWidth = 24;
 
-// A live line that wrapped could not be erased.
+// The live line must be narrower than the terminal, because a line that wrapped could not be erased.
 size_t usable_width(std::FILE* stream) {
   winsize size{};
   return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 79;
 }
 
-// mpirun gives its processes a terminal wherever their output goes.
+// mpirun gives its processes a terminal wherever their output goes, so under mpirun isatty proves nothing.
 bool is_watched(std::FILE* stream) {
   return stream != nullptr && isatty(fileno(stream)) != 0 && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
 }
@@ -42,7 +42,7 @@ void Console::line(std::string_view text) {
 void Console::progress(std::string_view text) {
   const std::scoped_lock lock(mutex_);
   const auto now = std::chrono::steady_clock::now();
-  // In a log, it is a plain line, and only after a long silence.
+  // In a log, progress is a plain line, and is shown only after a long silence.
   if (!is_terminal_) {
     if (now - last_progress_ >= kQuietInterval) show(text, false);
     return;

@@ -10,15 +10,15 @@ namespace braid {
 
 class Console {
  public:
-  // With a null stream it shows nothing.
+  // With a null stream, the console shows nothing.
   explicit Console(std::FILE* stream);
   ~Console();
 
   void line(std::string_view text);
-  // Replaces the live line, at most a few times a second. Where the stream is no terminal, it is a plain
-  // line after each half minute of silence.
+  // Replaces the live line, at most a few times a second. If the stream is not a terminal, the text is
+  // printed as a plain line, and only after half a minute of silence.
   void progress(std::string_view text);
-  // "label [#####     ]  50%" as the live line.
+  // Shows "label [#####     ]  50%" as the live line.
   void progress_bar(std::string_view label, double fraction);
 
  private:

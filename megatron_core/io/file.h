@@ -15,7 +15,8 @@ std::string_view bytes_of(std::span<const T> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
-// An open file. One that cannot be read is bad input; one that cannot be written is a failure of the run.
+// An open file. A file that cannot be read is bad input; a file that cannot be written is a
+// failure of the run.
 class File : Pinned {
  public:
   enum class Mode { Read, Create, Append };
@@ -33,7 +34,8 @@ class File : Pinned {
   // Threads may write different places at once.
   void write_at(int64_t offset, std::string_view bytes) const;
   void sync() const;
-  // False if another open file has the lock. The system drops it when its holder ends, however that happens.
+  // Takes an exclusive lock; false if another open file holds the lock. The system drops the lock when its
+  // holder ends, however that happens.
   bool try_lock() const;
 
  private:
@@ -60,17 +62,17 @@ bool is_folder(const std::string& path);
 void make_folders(const std::string& path);
 // $XDG_CACHE_HOME, else ~/.cache.
 std::string user_cache_folder();
-// Replaces `to` in one step, which survives a crash once this returns.
+// Renames `from` to `to` in one atomic step. Once this returns, the new file survives a crash.
 void publish(const std::string& from, const std::string& to);
-// The same for a folder. If `to` is an existing folder, which may be a mount point or a link, the files move
-// into it.
+// Like `publish`, for a folder. If `to` is an existing folder, which may be a mount point or a link, the
+// files move into `to` one by one.
 void publish_folder(const std::string& from, const std::string& to);
 // A name beside `path` that no other writer uses, to write to and then publish.
 std::string temporary_name(const std::string& path);
-// A reader sees the old contents or the new, never a part.
+// Writes a file atomically: a reader sees the old contents or the new, never a part.
 void write_file(const std::string& path, std::string_view contents);
 
-// Removes a file or folder, if it is still there, when it goes out of scope.
+// On destruction, removes a file or folder if it still exists.
 class RemoveOnExit : Pinned {
  public:
   explicit RemoveOnExit(std::string path) : path_(std::move(path)) {}

@@ -13,14 +13,14 @@ constexpr size_t kLargestFile = size_t{256} << 20;
 constexpr int kMostJsonDepth = 100;  // copying and printing a value recurse
 constexpr int64_t kMostJsonValues = 10'000'000;
 
-// Without the library's "[json.exception...]".
+// The error's message, without the library's "[json.exception...]" prefix.
 std::string_view reason_of(const Json::exception& error) {
   const std::string_view text = error.what();
   return text.substr(text.find("] ") + 2);
 }
 
-// Counts values and levels before any are built, since a parsed value takes tens of times the memory of its
-// text.
+// Counts values and levels before any are built, since a parsed value takes tens of times the
+// memory of its text.
 class JsonSizeCheck final : public Json::json_sax_t {
  public:
   explicit JsonSizeCheck(std::string_view place) : place_(place) {}
@@ -37,7 +37,7 @@ class JsonSizeCheck final : public Json::json_sax_t {
   bool start_array(size_t /*size*/) override { return count(1); }
   bool end_object() override { return depth_-- > 0; }
   bool end_array() override { return depth_-- > 0; }
-  // The parse that follows reports it.
+  // A syntax error only stops the count. The full parse that follows reports the error.
   bool parse_error(size_t /*position*/, const std::string& /*token*/,
                    const Json::exception& /*error*/) override {
     return false;
@@ -57,7 +57,7 @@ class JsonSizeCheck final : public Json::json_sax_t {
   int64_t values_ = 0;
 };
 
-// Most records are too short, and have too few brackets, to need a second pass.
+// Most records are too short, and have too few brackets, to need the extra pass of JsonSizeCheck.
 bool may_exceed_limits(std::string_view text) {
   return std::ssize(text) > kMostJsonValues || std::ranges::count_if(text, [](char letter) {
                                                  return letter == '[' || letter == '{';

@@ -18,11 +18,11 @@ Json parse_json(std::string_view text, std::string_view place);
 Json load_json(const std::string& path);
 void save_json(const std::string& path, const Json& value);
 
-// Runs code that reads parsed JSON. Whatever it refuses, or finds missing or mistyped, is reported under
-// `place`.
+// Runs `body`, which reads parsed JSON. If `body` refuses its input, or finds a field missing or mistyped,
+// the error is reported under `place`.
 void reading(std::string_view place, const std::function<void()>& body);
 
-// A field that is absent or null gives nothing. One of another type is refused by name.
+// A field that is absent or null gives nothing. A field of another type is refused by name.
 template <class T>
 std::optional<T> get_optional(const Json& object, const char* key) {
   const auto found = object.find(key);
@@ -41,10 +41,10 @@ T get_or(const Json& object, const char* key, T fallback) {
   return get_optional<T>(object, key).value_or(std::move(fallback));
 }
 
-// 1e-5F as the double 1e-5, not 9.99999974e-6.
+// Widens a float by way of its shortest decimal form: 1e-5F becomes the double 1e-5, not 9.99999974e-6.
 double as_written(float value);
 
-// "a, b, c": an object's keys, for a message about a missing one.
+// "a, b, c": an object's keys, for a message about a missing key.
 std::string list_keys(const Json& object);
 
 }  // namespace braid

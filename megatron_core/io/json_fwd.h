@@ -1,4 +1,4 @@
-// Json for a header's declarations, without the cost of parsing the whole library.
+// Declares the Json type for headers, without the cost of parsing the whole library.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>

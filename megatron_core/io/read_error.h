@@ -1,4 +1,4 @@
-// A file that may well be whole, and that the system would not let braid read.
+// The error for a file that the system would not let braid read. The file itself may well be intact.
 #pragma once
 
 #include "megatron_core/support/error.h"

@@ -23,7 +23,7 @@ struct TypeName {
   int64_t bytes;
 };
 
-// The first three are in StoredType's order.
+// The format's element types. The first three are in StoredType's order.
 constexpr auto kTypes = std::to_array<TypeName>({{"F32", 4},
                                                  {"BF16", 2},
                                                  {"F16", 2},

@@ -16,7 +16,7 @@ struct Block {
 };
 
 struct StoredTensor {
-  std::string type;  // the format's name for it: "F32"
+  std::string type;  // the format's name for the element type: "F32"
   std::vector<int64_t> shape;
   Range bytes;  // in the file
 };
@@ -28,9 +28,9 @@ class SafetensorsReader {
 
   const std::string& path() const { return path_; }
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
-  // Refuses a tensor of any other type.
+  // Refuses a tensor whose type is not F32, BF16 or F16.
   StoredType type_of(const std::string& name) const;
-  // Touches no other part of the file.
+  // Reads one block of a tensor as floats, and touches no other part of the file.
   void read(const std::string& name, Block block, std::span<float> values) const;
 
  private:
@@ -39,7 +39,8 @@ class SafetensorsReader {
   std::map<std::string, StoredTensor> tensors_;
 };
 
-// The layout is fixed first, so that each rank can write its own blocks in any order. The rest reads as zero.
+// The file's layout is fixed first, so that each rank can write its own blocks in any order. Whatever is not
+// written reads as zero.
 class SafetensorsWriter {
  public:
   SafetensorsWriter(const std::string& path, const std::map<std::string, std::vector<int64_t>>& shapes,

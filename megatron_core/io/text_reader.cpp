@@ -47,7 +47,7 @@ std::string TextReader::next() {
   }
 }
 
-// take_utf8 and take_utf16 leave a character that the block cuts through for the next call.
+// If a block ends inside a character, take_utf8 and take_utf16 leave that character for the next call.
 std::string TextReader::take_utf8() {
   const auto* bytes = reinterpret_cast<const unsigned char*>(undecoded_.data());
   size_t valid = 0;

@@ -1,4 +1,4 @@
-// The one way in for text that people write: configs, corpora and examples.
+// The one reader for text files that people write: configs, corpora and examples.
 #pragma once
 
 #include "megatron_core/io/byte_stream.h"

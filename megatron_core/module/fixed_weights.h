@@ -1,4 +1,4 @@
-// Storage for parameters that are only read, where there is no optimizer to provide it.
+// Storage for read-only parameters, for use where no optimizer provides their storage.
 #pragma once
 
 #include <unordered_map>

@@ -1,4 +1,4 @@
-// Logical tensors in host memory, to fill or to load from.
+// Logical tensors in host memory, which ranks can write their pieces to or load weights from.
 #pragma once
 
 #include <map>
@@ -11,10 +11,10 @@ class HostTensors final : public WeightSource, public TensorSink {
  public:
   explicit HostTensors(const std::vector<LogicalTensor>& tensors = {});
 
-  // Every value starts as NaN, so one that no rank writes cannot go unnoticed.
+  // Adds a tensor whose values start as NaN, so that a value that no rank writes cannot go unnoticed.
   std::span<float> add(const LogicalTensor& tensor);
   void add(const LogicalTensor& tensor, std::span<const float> values);
-  // Adds a copy of each of the other's tensors that this lacks.
+  // Copies in each tensor of `other` whose name is not here yet.
   void complete_from(const HostTensors& other);
   bool contains(const std::string& name) const { return entries_.contains(name); }
 

@@ -53,7 +53,7 @@ void for_each_band(const LogicalTensor& tensor, const std::function<void(const P
     visit({tensor.name, block_at(first, rows, tensor.rows), {0, tensor.columns}});
 }
 
-// Of each piece: a row's end, whole rows, and a row's start.
+// Within each piece, the elements fall into the end of a row, then whole rows, then the start of a row.
 std::vector<Piece> blocks_of(const Parameter& parameter, Range elements) {
   std::vector<Piece> blocks;
   for (const Piece& piece : parameter.pieces()) {

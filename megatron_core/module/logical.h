@@ -22,7 +22,8 @@ struct LogicalTensor {
 std::vector<LogicalTensor> logical_tensors(const ParameterSpec& spec);
 std::vector<LogicalTensor> logical_tensors(const Parameters& parameters);
 
-// Ranks call a source at the same time. `values` is the piece's block, row by row.
+// Where weights are loaded from. Several ranks may call `read` at once. `values` receives
+// the piece, row by row.
 class WeightSource : Pinned {
  public:
   virtual ~WeightSource() = default;
@@ -35,7 +36,8 @@ class TensorSink : Pinned {
   virtual void write(const Piece& piece, std::span<const float> values) = 0;
 };
 
-// A new model's weights. Each depends on the seed, its tensor's name and its place there, so on no layout.
+// A new model's weights. Each value depends only on the seed, its tensor's name and its place in that tensor,
+// so every parallel layout gets the same values.
 class RandomWeights final : public WeightSource {
  public:
   explicit RandomWeights(uint64_t seed) : key_(RandomKey{seed}.derive("initialization")) {}
@@ -45,15 +47,15 @@ class RandomWeights final : public WeightSource {
   RandomKey key_;
 };
 
-// From a source that needs no parameter's record, as stored weights do not.
+// Reads a piece with an empty ParameterSpec, so the source must not need one. Stored weights do not.
 std::vector<float> read_piece(const WeightSource& source, const Piece& piece);
-// Calls `visit` with each of a few runs of whole rows that make up the tensor, none larger than 16 MB or so.
+// Cuts the tensor into bands of whole rows, of up to about 16 MB each, and calls `visit` with each band.
 void for_each_band(const LogicalTensor& tensor, const std::function<void(const Piece&)>& visit);
 
-// Some consecutive elements of a rank's parameter, as blocks that are no larger than such a band.
+// Cuts a range of a rank's parameter into rectangular pieces, of up to about 16 MB each.
 std::vector<Piece> blocks_of(const Parameter& parameter, Range elements);
 
-// This rank's share of a parameter.
+// Reads this rank's share of a parameter.
 std::vector<float> read_share(const WeightSource& source, const Parameter& parameter);
 
 }  // namespace braid

@@ -17,15 +17,16 @@ class Module : Pinned {
 
   virtual Variable forward(Pass& pass, const Variable& input) = 0;
 
-  // Whether this is a model's first stage, which reads the batch, and whether its last, which gives the loss.
+  // `pre_process` is true for a model's first stage, which reads the batch. `post_process` is true for the
+  // last stage, which computes the loss.
   virtual bool pre_process() const { return true; }
   virtual bool post_process() const { return true; }
 
-  // Its children's, then its own.
+  // All parameters in and below this module: the children's first, then the module's own.
   Parameters parameters();
-  // Every slot below this module, in forward order. Through them a model is extended without being edited.
+  // Every slot below this module, in forward order. Wrapping a slot extends a model without editing it.
   std::vector<Child*> slots();
-  // Those that hold an M, each with its module.
+  // The slots below this module that hold a module of type M, each paired with that module.
   template <class M>
   std::vector<std::pair<Child*, M*>> slots_of();
 
@@ -33,12 +34,12 @@ class Module : Pinned {
   Parameter& add_parameter(ParameterSpec spec, Share share);
   Child& add_child(std::unique_ptr<Module> module);
 
-  // A child that is called through its slot, so that a wrapper can take its place later.
+  // Adds a child that is called through its slot, so that a wrapper can take the child's place later.
   template <class M, class... Args>
   Child& add_child(Args&&... args) {
     return add_child(std::make_unique<M>(std::forward<Args>(args)...));
   }
-  // A child that is called through its own type, and is never wrapped.
+  // Adds a child that is called through its own type, and so can never be wrapped.
   template <class M, class... Args>
   M& add_module(Args&&... args);
 
@@ -67,7 +68,7 @@ class Child {
   void require_wrappable() const;
 
   std::unique_ptr<Module> module_;
-  bool is_called_directly_ = false;  // its owner holds the module itself, and would bypass a wrapper
+  bool is_called_directly_ = false;  // the parent calls the module itself, and would bypass a wrapper
 };
 
 template <class M, class... Args>
@@ -86,7 +87,7 @@ std::vector<std::pair<Child*, M*>> Module::slots_of() {
   return found;
 }
 
-// A module around another. It answers the stage queries as that one does, and no wrapper can do otherwise.
+// A module around another module. Every wrapper takes `pre_process` and `post_process` from its inner module.
 class Wrapper : public Module {
  public:
   explicit Wrapper(std::unique_ptr<Module> inner) : inner_(add_child(std::move(inner))) {}

@@ -18,7 +18,7 @@ struct Segment {
   int64_t rows = 0;
 };
 
-// Normal around `mean`; a constant when `deviation` is 0.
+// Initial values are normal around `mean`, or equal to `mean` when `deviation` is 0.
 struct Initializer {
   float mean = 0;
   float deviation = 0;
@@ -35,7 +35,7 @@ struct ParameterSpec {
   bool trainable = true;
   bool decayed = true;
   bool read_in_backward = true;  // false for a table, whose values only the forward pass needs
-  bool sparse = false;           // its gradient is zero but in the rows that the batch's ids name
+  bool sparse = false;           // the gradient is zero except in the rows that the batch's ids name
   Initializer initializer;
 };
 
@@ -56,7 +56,7 @@ struct Piece {
 
 class Parameter;
 
-// Keeps parameters' weights and gradients. A tensor from it is valid until the matching release.
+// Keeps parameters' weights and gradients. A tensor from `acquire` is valid until the matching `release`.
 class ParameterStore : Pinned {
  public:
   enum class Part { Weight, Gradient };
@@ -64,11 +64,12 @@ class ParameterStore : Pinned {
   virtual ~ParameterStore() = default;
   virtual Tensor acquire(const Parameter& parameter, Part part) = 0;
   virtual void release(const Parameter& parameter, Part part) noexcept = 0;
-  // This rank's last contribution of the step has been submitted.
+  // Called once this rank has submitted the step's last contribution to the parameter's gradient.
   virtual void gradient_complete(const Parameter& parameter) = 0;
 };
 
-// Access to a weight or a gradient for as long as the lease lives. It is empty for what does not exist.
+// Access to a weight or a gradient for as long as the lease lives. The lease of a weight or gradient that
+// does not exist is empty.
 class Lease : Pinned {
  public:
   Lease() = default;
@@ -86,7 +87,7 @@ class Lease : Pinned {
   ParameterStore::Part part_{};
 };
 
-// Holds no memory itself, so a model of any size can be built and inspected for nothing.
+// A Parameter holds no tensor memory itself, so a model of any size is cheap to build and inspect.
 class Parameter : Pinned {
  public:
   Parameter(ParameterSpec spec, Share share);
@@ -99,14 +100,14 @@ class Parameter : Pinned {
   int64_t size() const { return pieces_.back().offset + pieces_.back().size(); }
   DType dtype() const { return dtype_; }
 
-  // Both only before a store is attached.
+  // Call `set_dtype` and `freeze` only before a store is attached.
   void set_dtype(DType dtype);
   void freeze();
 
   void attach(ParameterStore& store) { store_ = &store; }
   ParameterStore& store() const;
 
-  // Counts the gradient contributions that are still to come, and tells the store when none is left.
+  // These two count the gradient contributions that are still to come, and tell the store when none is left.
   void expect_contribution() { ++expected_; }
   void contribution_landed();
 

@@ -2,8 +2,8 @@
 
 namespace braid {
 
-// The second run records onto the tape that is being played. A tape is a stack, so those entries come next.
-// Dropout needs no care: its masks depend on position alone.
+// The second forward pass records onto the tape that is being played. A tape is a stack, so the new entries
+// run next. Dropout needs no saved state: its masks depend only on a key and a position.
 Variable Recompute::forward(Pass& pass, const Variable& input) {
   const Tensor output = pass.without_gradients([&] { return inner_(pass, input).value; });
   return pass.result(output, {input.gradient}, parameters(), [this, &pass, input](const Tensor& gradient) {

@@ -1,5 +1,4 @@
-// Full recompute: a module that keeps only its input, and runs its forward pass again during the backward
-// pass.
+// Full recompute: a module that keeps only its input, and repeats its forward pass during the backward pass.
 #pragma once
 
 #include "megatron_core/module/module.h"

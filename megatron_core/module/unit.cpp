@@ -12,8 +12,8 @@ void Unit::attach(Listener& listener) {
   own_ = parameters();
 }
 
-// The marks go on the tape whether or not a gradient will come this way. Weight gradients run in the order in
-// which they are handed over, so the last mark follows all of the unit's.
+// The listener's calls go on the tape whether or not a gradient will reach this unit. Weight gradients run in
+// the order in which they are handed over, so `gradients_added` follows all of the unit's weight gradients.
 Variable Unit::forward(Pass& pass, const Variable& input) {
   if (listener_ == nullptr) return inner_(pass, input);
   Tape& tape = pass.tape();

@@ -1,5 +1,5 @@
-// A link in a stage's chain of modules, whose parameters are used together: a layer, the embeddings, or the
-// output layer. A store that cannot keep all parameters at hand listens for when each unit works.
+// A unit is a module whose parameters are used together: a layer, the embeddings, or the output layer. A
+// stage is a chain of units. A store that cannot keep all parameters at hand listens for when each unit runs.
 #pragma once
 
 #include "megatron_core/module/module.h"
@@ -10,7 +10,7 @@ class Unit final : public Wrapper {
  public:
   enum class Direction { Forward, Backward };
 
-  // The calls depend on the schedule alone, never on the data, so a listener may start collectives in them.
+  // A listener's calls depend on the schedule alone, never on the data, so they may start collectives.
   class Listener {
    public:
     virtual void begin(const Unit& unit, Direction direction) = 0;
@@ -22,7 +22,8 @@ class Unit final : public Wrapper {
     ~Listener() = default;
   };
 
-  // `previous` is the unit before it in its chunk, or null. `borrowed` belong to an earlier unit.
+  // `previous` is the preceding unit in the same chunk, or null. `borrowed` lists the parameters that this
+  // unit uses but an earlier unit owns.
   Unit(std::unique_ptr<Module> inner, int chunk, Unit* previous, Parameters borrowed = {});
 
   Variable forward(Pass& pass, const Variable& input) override;

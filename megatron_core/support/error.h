@@ -19,20 +19,20 @@ template <class... Args>
   throw InputError(fmt::format(format, std::forward<Args>(args)...));
 }
 
-// A failure while running. The command exits with status 1.
+// Throws for a failure while running. The command exits with status 1.
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
   throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
 }
 
-// A mistake in the calling code.
+// Throws for a mistake in the calling code.
 template <class... Args>
 [[noreturn]] void defect(fmt::format_string<Args...> format, Args&&... args) {
   throw std::logic_error(fmt::format(format, std::forward<Args>(args)...));
 }
 
-// An invariant, checked in every build. Where the message's arguments are costly, test first and call
-// `defect`.
+// Checks an invariant, in every build. Where the message's arguments are costly to compute, test the
+// condition first and call `defect`.
 template <class... Args>
 void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
   if (!condition) defect(format, std::forward<Args>(args)...);

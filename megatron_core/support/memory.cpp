@@ -8,7 +8,7 @@
 namespace braid {
 namespace {
 
-// The number on a line of a file in /proc, which gives it in kB.
+// The size, in bytes, on the line that starts with `name` in a /proc file. The file lists sizes in kB.
 std::optional<int64_t> bytes_listed(const char* path, std::string_view name) {
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {

@@ -11,8 +11,8 @@ class OutOfMemory : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// The bytes that this process can still take: what the machine has free, within its container's limit. Linux
-// would promise more, and end the process when it came to use them.
+// The bytes that this process can still take: what the machine has free, within the container's limit. Linux
+// would grant a larger allocation, and then kill the process when the pages were touched.
 std::int64_t available_host_memory();
 
 }  // namespace braid

@@ -10,7 +10,7 @@
 namespace braid {
 
 // Items are gathered into batches, and at most `workers` batches are under way, so memory is bounded. `take`
-// runs on the adding thread. Of several failures, the earliest item's is thrown.
+// runs on the thread that adds the items. If several items fail, the earliest item's exception is thrown.
 template <class Item, class Result>
 class OrderedWorkers {
  public:

@@ -22,7 +22,7 @@ struct Range {
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
-// Its size is not above zero if they have nothing in common.
+// The intersection of two ranges. Its size is zero or negative if the ranges are disjoint.
 constexpr Range overlap(Range a, Range b) {
   return {a.begin > b.begin ? a.begin : b.begin, a.end < b.end ? a.end : b.end};
 }
@@ -32,7 +32,7 @@ constexpr Range even_part(int64_t total, int64_t parts, int64_t index) {
   return {total * index / parts, total * (index + 1) / parts};
 }
 
-// The range of at most `size` that starts at `begin` and stops at `limit`.
+// The range of `size` indices that starts at `begin`, cut short at `limit`.
 constexpr Range block_at(int64_t begin, int64_t size, int64_t limit) {
   return {begin, begin + size < limit ? begin + size : limit};
 }

@@ -13,27 +13,27 @@ std::string lowercase(std::string_view text);
 std::string_view trim(std::string_view text);
 // An empty `from` changes nothing.
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
-// For a message: whole characters, at most `bytes` of them, and "..." if there were more.
+// Shortens text for a message to at most `bytes` bytes of whole characters, and adds "..." if any were cut.
 std::string shortened(std::string_view text, size_t bytes);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& items, std::string_view separator);
 
 // "a, b and c"
 std::string join_with_and(std::vector<std::string> items);
-// "c" of "a.b.c".
+// The last name of a dotted path: "c" for "a.b.c".
 inline std::string_view last_name(std::string_view path) { return path.substr(path.rfind('.') + 1); }
 
-// Nothing if it is unset or empty.
+// Returns nothing if the variable is unset or empty.
 std::optional<std::string> environment_variable(const char* name);
 
 // The finite number that all of `text` spells: "12", "1_000", "1e-5", ".5".
 std::optional<double> parse_number(std::string_view text);
-// The same for whole numbers, exact over 64 bits. "1e9" is whole.
+// The whole number that all of `text` spells, exact over 64 bits. "1e9" counts as whole.
 std::optional<std::int64_t> parse_integer(std::string_view text);
 
 // The number of single-character edits that turn one text into the other. A long `from` is cut short.
 std::int64_t edit_distance(std::string_view from, std::string_view to);
-// The candidate at the least edit distance from `text`. There must be at least one.
+// The candidate at the least edit distance from `text`. `candidates` must not be empty.
 std::string nearest(std::string_view text, const std::vector<std::string>& candidates);
 
 // "1, 2, 4": the divisors of `number`, for messages that list the valid sizes.

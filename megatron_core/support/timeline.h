@@ -16,7 +16,8 @@ inline double seconds_since(Clock::time_point start) {
 }
 
 struct TimeSpan {
-  enum class Kind { Part, Operation, Start, Wait };  // of a step; of the backend; and of a transfer
+  // A span is a part of a step, an operation of the backend, the start of a transfer, or the wait for one.
+  enum class Kind { Part, Operation, Start, Wait };
 
   std::string name;
   Kind kind = Kind::Part;
@@ -25,7 +26,7 @@ struct TimeSpan {
 
 using Timeline = std::vector<TimeSpan>;
 
-// Puts its own lifetime on a timeline, unless that is null.
+// Records its own lifetime as a span on a timeline. With a null timeline, a Timed does nothing.
 class Timed : Pinned {
  public:
   Timed(Timeline* timeline, std::string_view name, TimeSpan::Kind kind = TimeSpan::Kind::Part)

@@ -1,4 +1,4 @@
-// UTF-8.
+// Decoding, encoding, classifying and normalizing the characters of UTF-8 text.
 #pragma once
 
 #include <string>
@@ -26,8 +26,8 @@ bool is_word_character(char32_t code);
 // `form` is NFC, NFD, NFKC or NFKD.
 std::string normalize_unicode(std::string_view text, std::string_view form);
 
-// Takes the whole characters off the front of `bytes`, with U+FFFD for each broken one. A character that may
-// yet be completed stays, unless `at_end`.
+// Takes the whole characters off the front of `bytes`, with U+FFFD in place of each broken character. An
+// unfinished last character stays in `bytes`, unless `at_end` is set.
 std::string take_characters(std::string& bytes, bool at_end);
 
 }  // namespace braid

@@ -40,8 +40,8 @@ std::shared_ptr<std::byte> Pool::allocate(int64_t bytes, Purpose purpose) {
           }};
 }
 
-// Slabs double with the pool, so that a small rank stays small and a large one has few slab ends to
-// waste.
+// Slabs double with the pool, up to a size of kLargestSharedSlab unless one block needs more. A small rank
+// therefore stays small, and a large rank has few slab ends to waste.
 void Pool::grow(int64_t bytes) {
   const int64_t size = round_up(std::max(bytes, std::min(usage_.reserved, kLargestSharedSlab)), kHugePage);
   std::byte* slab = system_.reserve(size);

@@ -13,7 +13,7 @@
 
 namespace braid {
 
-// A pool asks the system for multiples of this.
+// The size of every slab is a multiple of kHugePage.
 inline constexpr int64_t kHugePage = int64_t{2} << 20;
 
 // Where a pool gets its slabs.
@@ -24,8 +24,8 @@ class SystemMemory : Pinned {
   virtual void unreserve(std::byte* slab, int64_t bytes) noexcept = 0;
 };
 
-// What a tensor's memory is for. Under FSDP, `InUse` is the whole weights and gradients of the layers at
-// work.
+// What a tensor's memory is for. Under FSDP, `InUse` covers the unsharded weights and gradients of the
+// layers that are running.
 enum class Purpose { Weights, Gradients, OptimizerState, InUse, Activations };
 inline constexpr std::array kPurposeNames{"weights", "gradients", "optimizer", "layers_in_use",
                                           "activations"};

@@ -22,7 +22,7 @@ uint32_t low_word(uint64_t value) { return static_cast<uint32_t>(value); }
   return r123::Philox4x32()(counter, {{low_word(key.bits), low_word(key.bits >> 32)}});
 }
 
-// One Philox call serves four neighbouring columns. `convert` turns its words into their four values.
+// One Philox call serves four neighbouring columns. `convert` turns the call's four words into their values.
 template <class Convert>
 void fill(RandomKey key, RandomPosition start, std::span<float> out, Convert convert) {
   const int64_t end = start.column + std::ssize(out);
@@ -39,7 +39,7 @@ void fill(RandomKey key, RandomPosition start, std::span<float> out, Convert con
   }
 }
 
-// In (0, 1].
+// A uniform value in (0, 1].
 float uniform(uint32_t word) { return static_cast<float>((word >> 8) + 1) * 0x1p-24F; }
 
 }  // namespace
@@ -73,8 +73,8 @@ void fill_dropout_mask(RandomKey key, RandomPosition start, float probability, s
   });
 }
 
-// A Feistel network permutes the next power of four; walking on from a value past `count` stays a
-// permutation.
+// A Feistel network permutes the range up to the next power of four. A result of `count` or more is permuted
+// again until it is in range (cycle walking), which gives a permutation of [0, count).
 int64_t permuted_index(RandomKey key, int64_t index, int64_t count) {
   constexpr uint32_t kRounds = 6;
   const auto half_bits = std::max<uint64_t>(1, (std::bit_width(static_cast<uint64_t>(count - 1)) + 1) / 2);

@@ -33,7 +33,7 @@ void fill_dropout_mask(RandomKey key, RandomPosition start, float probability, s
 // Entry `index` of a random permutation of [0, count), in constant time and memory.
 int64_t permuted_index(RandomKey key, int64_t index, int64_t count);
 
-// An element is dropped if its 32 random bits are below this.
+// Dropout drops an element if the element's 32 random bits are below this threshold.
 inline uint64_t dropout_threshold(float probability) {
   return static_cast<uint64_t>(static_cast<double>(probability) * 0x1p32);
 }

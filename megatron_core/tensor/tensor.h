@@ -10,8 +10,8 @@
 
 namespace braid {
 
-// A handle: copies and slices share the memory, which returns to its pool with the last of them.
-// A default-constructed Tensor is absent, which is how an operation's optional operand is left out.
+// A Tensor is a handle: copies and slices share the memory, which returns to its pool when the last handle
+// goes. A default-constructed Tensor is absent, which is how an operation's optional operand is left out.
 class Tensor {
  public:
   Tensor() = default;
@@ -32,7 +32,7 @@ class Tensor {
   Tensor reshape(int64_t rows, int64_t columns) const;
   Tensor flat() const { return reshape(size(), 1); }
 
-  // A device address. Only backends and transports may follow it.
+  // A device address. Only backends and transports may dereference it.
   std::byte* address() const { return memory_.get(); }
   std::byte* address(int64_t row, int64_t column = 0) const {
     return address() + (row * stride_ + column) * size_of(dtype_);
@@ -52,7 +52,7 @@ class Tensor {
   int64_t stride_ = 0;
 };
 
-// All of it in one row; absent if it is.
+// The whole tensor as one row. An absent tensor stays absent.
 inline Tensor as_row(const Tensor& tensor) { return tensor ? tensor.reshape(1, tensor.size()) : tensor; }
 
 }  // namespace braid

@@ -38,7 +38,8 @@ void gemm(Operands& with) {
   }
 }
 
-// A linear layer from `depth` features to `width`: its output, its input's gradient and its weight's.
+// The three GEMMs of a linear layer from `depth` features to `width`: the output, the input's gradient and
+// the weight's gradient.
 void linear(Operands& with) {
   const Tensor in = with.matrix(with.size.rows, with.size.depth);
   const Tensor weight = with.matrix(with.size.width, with.size.depth);

@@ -9,7 +9,7 @@ namespace braid {
 
 struct OpCheck {
   std::string name;  // "norms, bf16, strided"
-  double error = 0;  // the worst tensor's, in L2, relative; infinite if anything around a tensor has changed
+  double error = 0;  // the worst tensor's relative L2 error, from Operands::error_beside
   double allowed = 0;
 
   bool passed() const { return error <= allowed; }

@@ -7,7 +7,7 @@
 
 namespace braid {
 
-// Each case says what it takes these three numbers to mean.
+// The dimensions of a case's operands. Each case gives the three numbers its own meaning.
 struct CaseSize {
   int64_t rows = 0;
   int64_t width = 0;
@@ -18,10 +18,10 @@ struct CaseSize {
 class Operands : Pinned {
  public:
   // Aligned and Strided tensors lie between guard values, and are all kept for `error_beside`. Strided
-  // matrices are slices of columns. Timed tensors are plain, and their values repeat, so that large ones are
-  // quick to fill.
+  // matrices are slices of columns. Timed tensors have no guards, and their values repeat, so that large
+  // tensors are quick to fill.
   enum class Kind { Aligned, Strided, Timed };
-  // Takes each operation of the case in place of the device.
+  // A Runner, if given, receives each operation of the case in place of the device.
   using Runner = std::function<void(kernel::Operation)>;
 
   Operands(Device& device, DType type, CaseSize case_size, Kind kind, Runner runner = {})
@@ -38,19 +38,19 @@ class Operands : Pinned {
   }
   Tensor matrix(int64_t rows, int64_t columns) { return matrix(rows, columns, dtype); }
   Tensor matrix() { return matrix(size.rows, size.width); }
-  // Contiguous, whatever the kind.
+  // A contiguous matrix, even when the operands are Strided.
   Tensor packed(int64_t rows, int64_t columns, DType type) { return add(rows, columns, type, 0); }
   Tensor floats(int64_t count) { return packed(count, 1, DType::Float32); }
   Tensor positive_floats(int64_t count);
-  // From 0 to below `limit`.
+  // Random integers in [0, limit).
   Tensor integers(int64_t rows, int64_t columns, int32_t limit);
-  // For values that each backend may keep in its own way. They are not compared.
+  // A tensor for values that each backend may keep in its own way. `error_beside` does not compare it.
   Tensor private_floats(int64_t rows, int64_t columns, float value = 0);
   kernel::DropoutMask mask(int64_t rows, float probability) {
     return {probability, {7}, integers(rows, 2, 1000), 3};
   }
 
-  // The relative L2 error of the worst tensor. It is infinite if a guard differs, or a value is not finite.
+  // The worst tensor's relative L2 error; infinite if a guard value differs or any value is not finite.
   double error_beside(const Operands& reference) const;
 
   const DType dtype;

@@ -1,6 +1,6 @@
-// Blocked causal attention. A thread takes one key head of one segment, and walks its queries a block at a
-// time. It holds one strip of scores, [block, keys up to the block's end], and never visits the keys past
-// that.
+// Blocked causal attention. A thread takes one key head of one segment, and walks the queries a block
+// at a time. The thread holds one strip of scores, [block, keys up to the block's end], and never
+// visits the later keys.
 #include <algorithm>
 #include <cmath>
 
@@ -11,8 +11,10 @@ namespace braid::cpu {
 namespace {
 
 constexpr int64_t kQueryBlock = 8 * PanelProduct::kTileRows;
-constexpr int64_t kKeyBlock = 512;   // their panels stay in L2 for all of a block's queries
-constexpr int64_t kRowPadding = 16;  // score rows are masked to a multiple of this, to keep the vectors whole
+// The panels of this many keys stay in L2 for all of a block's queries.
+constexpr int64_t kKeyBlock = 512;
+// Rows of scores are padded with masked values to a multiple of kRowPadding, to keep the SIMD vectors whole.
+constexpr int64_t kRowPadding = 16;
 
 enum Buffer {
   kKeysAcross,  // panels of keys by column
@@ -71,12 +73,12 @@ class KeyHead {
     return worker_.buffer(strip) + (row - block.begin) * stride_;
   }
 
-  // The keys or values, for `against_keys` and for `over_keys`.
+  // Both pack the keys or values into panels: `pack_across` for `against_keys`, `pack_along` for `over_keys`.
   void pack_across(const Tensor& tensor, Buffer panels) const { pack(tensor, keys_, columns, true, panels); }
   void pack_along(const Tensor& tensor, Buffer panels) const { pack(tensor, keys_, columns, false, panels); }
 
-  // strip[query, key] = factor * vectors[query] . panels[key], where the query sees the key, and a little
-  // beyond.
+  // strip[query, key] = factor * vectors[query] . panels[key], for the keys that the query sees and a
+  // few keys beyond them.
   void against_keys(Buffer vectors, Buffer panels, Buffer strip, float factor) const {
     for_visible([&](Range tile, Range keys) {
       worker_.kernels.multiply_panels(
@@ -130,14 +132,15 @@ class KeyHead {
                                      .accumulate = true});
   }
 
-  // Calls body(head) for each `block` of each query head, with its queries and its masked scores filled in.
+  // Calls body(head) for each `block` of each query head, with the block's queries and
+  // masked scores filled in.
   template <class Body>
   void for_query_blocks(Body body) {
     for (int64_t head = query_heads_.begin; head < query_heads_.end; ++head) {
       for (int64_t first = rows.begin; first < rows.end; first += kQueryBlock) {
         block = block_at(first, kQueryBlock, rows.end);
-        stride_ =
-            padded_length(block.end - 1) | kRowPadding;  // an odd number of cache lines, to spread over L1
+        // The stride is an odd number of cache lines, to spread the rows over L1's sets.
+        stride_ = padded_length(block.end - 1) | kRowPadding;
         worker_.load_block(op_.query, block, columns_of(head), worker_.buffer(kQueries));
         against_keys(kQueries, kKeysAcross, kScores, op_.scale());
         for (int64_t row = block.begin; row < block.end; ++row) mask(kScores, row, -INFINITY);
@@ -146,7 +149,7 @@ class KeyHead {
     }
   }
 
-  // What a row does not see becomes `hidden` as far as the softmax goes, and zero after that.
+  // Sets the entries of the keys that a row does not see: to `hidden` up to `padded_length`, then to zero.
   void mask(Buffer strip, int64_t row, float hidden) const {
     float* values = row_of(strip, row);
     std::fill(values + visible_to(row), values + padded_length(row), hidden);
@@ -154,10 +157,10 @@ class KeyHead {
   }
 
   int64_t visible_to(int64_t row) const { return past_rows(op_) + row - rows.begin + 1; }
-  // How many scores of a tensor row go through the softmax. Those after them are zero already.
+  // How many of a row's scores go through the softmax. The later scores are zero already.
   int64_t padded_length(int64_t row) const { return round_up(visible_to(row), kRowPadding); }
 
-  // The dropout factors for those scores, or null without dropout.
+  // The dropout factors for the first `padded_length` scores of a row, or null without dropout.
   const float* dropout_mask(int64_t head, int64_t row) const {
     const kernel::DropoutMask& dropout = op_.dropout;
     if (dropout.probability == 0) return nullptr;
@@ -179,7 +182,8 @@ class KeyHead {
                worker_.buffer(kSpare));
   }
 
-  // Calls body(a tile of the block's rows, keys that its last row sees).
+  // Calls body(tile, keys) for each tile of the block's rows, and each run of keys that the
+  // tile's last row sees.
   template <class Body>
   void for_visible(Body body) const {
     for (int64_t key = 0; key < visible_to(block.end - 1); key += kKeyBlock) {
@@ -194,7 +198,7 @@ class KeyHead {
   const Worker& worker_;
   int64_t width_;
   Range query_heads_, keys_;
-  int64_t stride_ = 0;  // of a strip
+  int64_t stride_ = 0;  // floats from one row of a strip to the next
 };
 
 }  // namespace

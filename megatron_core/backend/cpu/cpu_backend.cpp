@@ -30,7 +30,7 @@ const cpu::VectorKernels& find_kernels(const std::string& instruction_set) {
          join(cpu_instruction_sets(), ", "));
 }
 
-// A container may be allowed less time than all the cores that it sees.
+// A container's CPU quota may amount to fewer cores than the container can see.
 int quota_cores() {
   std::ifstream limit("/sys/fs/cgroup/cpu.max");
   int64_t quota = 0;
@@ -47,8 +47,8 @@ class CpuBackend final : public Backend {
     omp_set_num_threads(team_.threads());
   }
 
-  // Fresh pages are costly, and huge ones far less so. They need an aligned address, so the mapping is
-  // trimmed.
+  // Faulting in fresh memory is costly, and far less so with huge pages. Huge pages need an aligned address,
+  // so the mapping is made too large and then trimmed.
   std::byte* reserve(int64_t bytes) override {
     if (const int64_t available = available_host_memory(); bytes > available)
       throw OutOfMemory(fmt::format("{} MB are free", available >> 20));

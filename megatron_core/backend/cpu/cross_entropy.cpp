@@ -9,7 +9,7 @@ namespace {
 
 using enum kernel::LogitStatistics::Column;
 
-// Where the row's label is among this shard's logits. It may lie outside them.
+// The column of the row's label in this shard's logits; out of range if another shard holds the label.
 int64_t label_column(const kernel::LogitShard& shard, int64_t row) {
   return *shard.labels.row<int32_t>(row) - shard.first_token;
 }

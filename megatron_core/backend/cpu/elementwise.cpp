@@ -7,7 +7,7 @@
 namespace braid::cpu {
 namespace {
 
-constexpr int64_t kRunLength = 2048;  // a few such buffers fit in L1
+constexpr int64_t kRunLength = 2048;  // a few buffers of this many floats fit in L1
 
 void require_same_shape(const char* operation, const Tensor& a, const Tensor& b) {
   if (a.rows() != b.rows() || a.columns() != b.columns()) {

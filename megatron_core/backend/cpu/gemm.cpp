@@ -48,7 +48,8 @@ bool has_bf16_gemm() {
 // oneDNN's matmul, with a primitive kept for each shape.
 class Gemm::Library {
  public:
-  // Rank threads share nothing through oneDNN's own cache, whose locking ThreadSanitizer cannot follow.
+  // oneDNN's own cache is turned off: rank threads would share it, and ThreadSanitizer cannot
+  // follow its locking.
   Library() {
     static std::once_flag once;
     std::call_once(once, dnnl::set_primitive_cache_capacity, 0);
@@ -129,8 +130,8 @@ Gemm::Gemm(Team& team, GemmChoice choice)
 Gemm::~Gemm() = default;
 
 // Some versions of oneDNN misread 16-bit operands whose rows have gaps between them. In fp32, braid's own
-// kernel is chosen only where it has been measured to win, and never for a few rows, which would not repay
-// its packing.
+// kernel is chosen only where it has been measured to win, and never for a product of a few rows, which would
+// not repay the packing.
 bool Gemm::suits_library(const kernel::Gemm& op) const {
   if (choice_ == GemmChoice::Own || op.scale != 1 || op.a.dtype() == DType::Float16) return false;
   if (op.a.dtype() == DType::BFloat16) return native_bf16_ && op.a.contiguous() && op.b.contiguous();

@@ -8,7 +8,7 @@
 
 namespace braid::cpu {
 
-// Whether this processor multiplies bf16 faster than fp32. Elsewhere bf16 operands are widened.
+// Whether this processor multiplies bf16 faster than fp32. If not, bf16 operands are widened to fp32.
 bool has_bf16_gemm();
 
 class Gemm {

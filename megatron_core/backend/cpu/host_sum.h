@@ -1,4 +1,4 @@
-// The sum that every transport forms, so that all of them give the same bits.
+// The sum on the host that transports reduce with, so that every transport gives the same bits.
 #pragma once
 
 #include <span>
@@ -8,7 +8,8 @@
 
 namespace braid {
 
-// Adds runs of `count` values in fp32, in the order given, and rounds once. `out` may be one of them.
+// Adds `terms`, each an array of `count` values, in fp32 and in the order given, and rounds once. `out` may
+// be one of the terms.
 void sum_on_host(DType dtype, std::span<const std::byte* const> terms, int64_t count, std::byte* out);
 
 }  // namespace braid

@@ -22,7 +22,7 @@ void run(Team& team, const kernel::Norm& op) {
         float* sum = Worker::target(op.sum, row, worker.buffer(0));
         worker.kernels.add_scaled(in, worker.load(op.addend, row, worker.buffer(1)), 1, sum, columns);
         worker.store(sum, op.sum, row);
-        in = worker.load(op.sum, row, sum);  // rounded, as the backward pass will find it
+        in = worker.load(op.sum, row, sum);  // the rounded sum, which the backward pass will also read
       }
       float* out = Worker::target(op.out, row, worker.buffer(1));
       auto* statistics = op.statistics.row<float>(row);

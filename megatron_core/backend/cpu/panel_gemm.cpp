@@ -8,12 +8,14 @@ namespace {
 
 constexpr int64_t kTileRows = PanelProduct::kTileRows;
 constexpr int64_t kDepth = 768;        // six rows of `a` this long leave room in L1
-constexpr int64_t kStridedDepth = 64;  // for an operand that is read in place, a cache line for each step
+constexpr int64_t kStridedDepth = 64;  // the depth for a transposed `a` read in place: a cache line each step
 constexpr int64_t kPanelFloats = 48 * 1024;  // a block of `b`, in under half of L2
-constexpr int64_t kRows = 1536;  // with the next, what a 16-bit result's fp32 sums are kept for at once
+// A 16-bit result is summed in fp32, in blocks of at most kRows by kColumns.
+constexpr int64_t kRows = 1536;
 constexpr int64_t kColumns = 1024;
 
-// Calls `body` with nearly equal parts of a range, of at most `most`, and in whole units but for the last.
+// Calls `body` with nearly equal parts of a range. Each part is at most `most` long before it is rounded up
+// to a multiple of `unit`; the last part takes what is left.
 template <class Body>
 void for_parts(Range range, int64_t most, int64_t unit, Body body) {
   const int64_t size = round_up(ceil_div(range.size(), ceil_div(range.size(), most)), unit);
@@ -25,7 +27,8 @@ Range units_part(int64_t extent, int64_t unit, int64_t parts, int64_t index) {
   return {std::min(units.begin * unit, extent), std::min(units.end * unit, extent)};
 }
 
-// Each thread packs the operands of its own rectangle, and so waits for no other. Squarer ones pack less.
+// How many parts to cut the result's rows into. Each thread packs the operands of its own rectangle of the
+// result, and so waits for no other thread. Squarer rectangles need less packing.
 int64_t row_parts(int64_t m, int64_t n, int threads) {
   int64_t best = 1;
   const auto edges = [&](int64_t parts) { return ceil_div(m, parts) + ceil_div(n, threads / parts); };
@@ -64,12 +67,12 @@ class Rectangle {
 
  private:
   void add_product(Range m, Range n, Range k, float* sums, int64_t sums_row) {
-    PanelProduct product{
-        .panel_size = (k.size() + 1) * width_,  // a spare row keeps panels off each other's cache sets
-        .out_row = sums_row,
-        .k = k.size(),
-        .scale = op_.scale,
-        .accumulate = op_.accumulate || k.begin > 0};
+    // Each panel has a spare row, which keeps the panels off each other's cache sets.
+    PanelProduct product{.panel_size = (k.size() + 1) * width_,
+                         .out_row = sums_row,
+                         .k = k.size(),
+                         .scale = op_.scale,
+                         .accumulate = op_.accumulate || k.begin > 0};
     const int64_t tile_size = lay_out_a(m, k, product);
     const float* a = product.a;
     for_parts(n, std::max(kWidestPanel, kPanelFloats / k.size()), width_, [&](Range block) {
@@ -95,7 +98,8 @@ class Rectangle {
     });
   }
 
-  // Returns the floats from one tile of rows to the next. fp32 rows need no copy.
+  // Points `product` at a block of `a`, and returns the floats from one tile of rows to the next.
+  // fp32 rows need no copy.
   int64_t lay_out_a(Range m, Range k, PanelProduct& product) const {
     const Tensor a = block_of(op_.a, op_.transpose_a, m, k);
     const bool is_wide = a.dtype() == DType::Float32;
@@ -109,7 +113,8 @@ class Rectangle {
     return kTileRows * product.a_row;
   }
 
-  // Several rows are taken at once, so that each tile gets whole cache lines.
+  // Packs a transposed `a` into tiles. Several rows are taken at once, so that each tile
+  // gets whole cache lines.
   int64_t pack_columns(const Tensor& a, PanelProduct& product) const {
     constexpr int64_t kAtOnce = 8;
     const int64_t tile_size = kTileRows * (a.rows() + kAtOnce);
@@ -139,7 +144,7 @@ class Rectangle {
   const kernel::Gemm& op_;
   const Worker& worker_;
   int64_t width_;
-  bool strides_a_ = false;  // it is transposed, and used too little to repay a copy
+  bool strides_a_ = false;  // `a` is transposed, and read in place: it is used too little to repay a copy
 };
 
 }  // namespace

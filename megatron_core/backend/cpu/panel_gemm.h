@@ -9,8 +9,8 @@ inline constexpr int64_t kWidestPanel = 32;
 
 void run_panel_gemm(Team& team, const kernel::Gemm& op);
 
-// Makes panels of a block of a tensor, or of that block's transpose. `spare` has room for kWidestPanel of its
-// rows.
+// Packs a block of a tensor, or the block's transpose, into panels. `spare` must have room for
+// kWidestPanel rows of the block.
 void pack_block(const Worker& worker, const Tensor& block, bool transposed, float* panels, int64_t panel_size,
                 float* spare);
 

@@ -25,8 +25,8 @@ HWY_INLINE void add_row(float factor, Floats left, Floats right, Floats& left_su
   right_sum = hn::MulAdd(splat(factor), right, right_sum);
 }
 
-// Six rows by two vectors: twelve sums and three operands, which is what sixteen registers hold. A tile at
-// the bottom edge repeats its last row, and one at the right edge has the panel's zeros.
+// A tile is six rows by two vectors: twelve sums and three operands, which fit in sixteen registers. A tile
+// at the bottom edge repeats its last row, and a tile at the right edge reads the zeros that pad the panel.
 HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t row, int64_t column,
                               const float* HWY_RESTRICT panel) {
   const int64_t rows = std::min(kTileRows, product.m - row);
@@ -69,7 +69,7 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t row, int64_t 
     hn::StoreU(left, FloatTag(), to);
     hn::StoreU(right, FloatTag(), to + lanes());
   };
-  // An edge tile goes through a whole one, so that it runs the same arithmetic.
+  // An edge tile goes through a full-size buffer, so that it runs the same arithmetic as any other tile.
   std::array<float, kTileRows * 2 * kMostLanes> edge;
   const bool is_edge = rows < kTileRows || columns < panel_width();
   if (is_edge && accumulate) {

@@ -33,7 +33,7 @@ class Worker {
         scratches_(scratches) {}
 
   float* buffer(int number) const { return buffers_ + number * buffer_size_; }
-  // For room whose size is not known before the loop.
+  // Scratch memory whose size is not known before the loop.
   float* scratch(int number, int64_t floats) const { return scratches_[number].reserve(floats); }
 
   // A row as floats: the tensor's own memory, or a copy in `spare`.
@@ -42,7 +42,7 @@ class Worker {
   static float* target(const Tensor& tensor, int64_t row, float* spare);
   void store(const float* values, const Tensor& tensor, int64_t row) const;
 
-  // A block of a tensor to or from densely packed floats.
+  // These two copy a block of a tensor to or from densely packed floats.
   void load_block(const Tensor& tensor, Range rows, Range columns, float* packed) const;
   void store_block(const float* packed, const Tensor& tensor, Range rows, Range columns) const;
 
@@ -62,14 +62,15 @@ struct Loop {
   int64_t buffer_size = 0;  // floats
 };
 
-// A loop over the rows of a tensor, with buffers that each hold one.
+// A loop over the rows of a tensor, with buffers that each hold one row.
 inline Loop rows_of(const Tensor& tensor, int buffers) {
   return {
       .count = tensor.rows(), .cost = tensor.columns(), .buffers = buffers, .buffer_size = tensor.columns()};
 }
 
-// The sum of `partial_sum` over short pieces of a run. One long fp32 sum drops its small terms and comes out
-// low, which in a softmax over a real vocabulary is enough to spoil the fourth digit of every gradient.
+// Adds up `partial_sum` over short parts of a run, in double. One long fp32 sum drops its small
+// terms and comes out low, which in a softmax over a real vocabulary is enough to spoil the fourth
+// digit of every gradient.
 template <class PartialSum>
 float accurate_sum(Range run, PartialSum partial_sum) {
   constexpr int64_t kTermsInFloat = 128;
@@ -101,7 +102,7 @@ class Team {
 
   // Zeroed room for `floats` partial sums per thread, which outlasts the next loop.
   float* partial_sums(int64_t floats);
-  // total += each thread's sums, in thread order. They start at `sums` and lie `floats` apart.
+  // total += each thread's partial sums, in thread order. Thread t's sums start at sums + t * floats.
   void add_partial_sums(const float* sums, int64_t floats, const Tensor& total) const;
 
  private:

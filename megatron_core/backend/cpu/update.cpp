@@ -7,7 +7,7 @@
 namespace braid::cpu {
 namespace {
 
-// Short enough that a run's masters are still in L1 when they are rounded.
+// A run is short enough that its master weights are still in L1 when they are rounded to 16 bits.
 constexpr int64_t kUpdateRun = 1024;
 
 Loop runs_of(const Tensor& tensor) {
@@ -19,7 +19,8 @@ Loop runs_of(const Tensor& tensor) {
 
 float* at(const Tensor& tensor, Range run) { return tensor.row<float>(0) + run.begin; }
 
-// Calls rule(worker, run, clip factor) over the masters, and rounds each run after it.
+// Calls rule(worker, run, clip factor) on each run of the master weights, and then rounds that run to 16 bits
+// if the update asks for it.
 template <class Rule>
 void update_runs(Team& team, const kernel::Update& update, Rule rule) {
   const float norm = std::sqrt(*update.squared_norm.row<float>(0));

@@ -216,8 +216,8 @@ namespace braid::cpu {
 
 HWY_EXPORT(this_build);
 
-// Highway dispatches on a process-wide choice. Each build is looked up through it once, so that after this
-// every backend holds its own table and the choice no longer matters.
+// Highway dispatches on a process-wide choice of instruction set. Each build is looked up through that choice
+// once. From then on every backend holds its own table of kernels, and the choice no longer matters.
 std::vector<const VectorKernels*> supported_vector_kernels() {
   static const std::vector<const VectorKernels*> builds = [] {
     std::vector<const VectorKernels*> found;

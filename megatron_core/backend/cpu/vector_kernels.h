@@ -27,8 +27,8 @@ struct AdamWRun {
   float second_correction;  // 1 / sqrt(1 - beta2^step)
 };
 
-// out (+)= scale * a b + bias, for `b` in panels: each holds `panel_width` columns, row after row, and the
-// last is filled up with zeros.
+// out (+)= scale * a b + bias, with `b` packed in panels. Each panel holds `panel_width` columns, row after
+// row, and the last panel is padded with zeros.
 struct PanelProduct {
   static constexpr int64_t kTileRows = 6;
 
@@ -41,7 +41,7 @@ struct PanelProduct {
   int64_t m, n, k;
   float scale = 1;
   bool accumulate = false;
-  const float* bias = nullptr;  // filled up like a panel's row
+  const float* bias = nullptr;  // padded with zeros to a multiple of `panel_width`
 };
 
 struct VectorKernels {
@@ -49,12 +49,12 @@ struct VectorKernels {
   int64_t panel_width;
 
   void (*multiply_panels)(const PanelProduct& product);
-  // Makes panels of k x n floats, whose rows lie `stride` apart; or, if they are transposed, whose columns
-  // do.
+  // Packs a k x n matrix into panels. `stride` is the distance between the matrix's rows or, if `transposed`,
+  // between its columns.
   void (*pack_panels)(const float* in, int64_t stride, bool transposed, int64_t k, int64_t n, float* panels,
                       int64_t panel_size);
 
-  // From and to any floating type.
+  // `widen` converts any floating type to fp32, and `narrow` converts back.
   void (*widen)(DType dtype, const std::byte* in, float* out, int64_t n);
   void (*narrow)(const float* in, DType dtype, std::byte* out, int64_t n);
 
@@ -84,7 +84,7 @@ struct VectorKernels {
   void (*adamw)(const AdamWRun& run);
 };
 
-// The builds that this machine can run, best first.
+// The kernels for each instruction set that this machine can run, best first.
 std::vector<const VectorKernels*> supported_vector_kernels();
 
 }  // namespace braid::cpu

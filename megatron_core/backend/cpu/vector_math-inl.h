@@ -28,7 +28,7 @@ using TagOf = hn::Rebind<T, FloatTag>;
 HWY_INLINE Floats splat(float value) { return hn::Set(FloatTag(), value); }
 HWY_INLINE float sum_of_lanes(Floats lanes) { return hn::GetLane(hn::SumOfLanes(FloatTag(), lanes)); }
 
-// One step of a loop over a run: a whole vector of it.
+// A step of a loop over a run that covers one whole SIMD vector.
 struct WholeStep {
   int64_t at;
 
@@ -43,7 +43,8 @@ struct WholeStep {
   HWY_INLINE static Floats or_else(Floats lanes, float /*filler*/) { return lanes; }
 };
 
-// The last, partial step. It goes through a buffer, so that it runs the same arithmetic as the others.
+// A loop's last, partial step. The values go through a buffer, so that the arithmetic is
+// that of a whole step.
 struct PartialStep {
   int64_t at;
   size_t count;
@@ -82,8 +83,8 @@ HWY_INLINE float sum_steps(int64_t n, Term term) {
   return sum_of_lanes(sum);
 }
 
-// The conversions of tensor/dtype.h, with each 16-bit value in the low half of a word. Highway's own truncate
-// in some versions, and on some targets lose infinities.
+// The conversions of tensor/dtype.h, with each 16-bit value in the low half of a word. Highway's own
+// conversions truncate in some versions, and lose infinities on some targets.
 using Words = hn::Vec<TagOf<uint32_t>>;
 
 HWY_INLINE Words word(uint32_t value) { return hn::Set(TagOf<uint32_t>(), value); }
@@ -136,8 +137,9 @@ HWY_INLINE Floats polynomial(Floats x, float highest, Lower... lower) {
   return sum;
 }
 
-// e^x as 2^n e^r, with |r| <= ln(2) / 2. Unlike Highway's own it passes a NaN on, so a broken run cannot look
-// healthy, and it gives 0 in place of subnormal results, which would slow the GEMM that reads them.
+// e^x as 2^n e^r, with |r| <= ln(2) / 2. Unlike Highway's exp, this function passes a NaN on, so a
+// broken run cannot look healthy. It also gives 0 in place of subnormal results, which would slow the
+// GEMM that reads them.
 HWY_INLINE Floats exp(Floats x) {
   constexpr float kRounder = 0x1.8p23F + 127;  // adding this leaves n + 127 in the low bits
   const auto too_small = hn::Lt(x, splat(-87));
@@ -152,7 +154,7 @@ HWY_INLINE Floats exp(Floats x) {
 
 HWY_INLINE Floats sigmoid(Floats x) { return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x)))); }
 
-// Near zero, where 2 sigmoid(2x) - 1 would lose digits, it is the Taylor series.
+// tanh(x) is 2 sigmoid(2x) - 1. Near zero that formula would lose digits, so the Taylor series is used.
 HWY_INLINE Floats tanh(Floats x) {
   const Floats series = polynomial(hn::Mul(x, x), 62.F / 2835, -17.F / 315, 2.F / 15, -1.F / 3, 1.F);
   return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.3F)), hn::Mul(x, series),
@@ -172,7 +174,8 @@ HWY_INLINE Floats gate(Floats x, Floats& slope) {
     slope = hn::Mul(bell, splat(0.39894228F));
     return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
   } else {
-    // GELU's (1 + tanh(u)) / 2 is sigmoid(2u), so both of the others are a sigmoid of a cubic.
+    // GELU's (1 + tanh(u)) / 2 is sigmoid(2u), so the gates of GeluTanh and Silu are both a
+    // sigmoid of a cubic.
     constexpr float kLinear = Kind == ActivationKind::Silu ? 1 : 2 * 0.79788456F;
     constexpr float kCubic = Kind == ActivationKind::Silu ? 0 : kLinear * 0.044715F;
     const Floats square = hn::Mul(x, x);

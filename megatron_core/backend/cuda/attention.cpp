@@ -9,9 +9,10 @@
 namespace braid::cuda {
 namespace {
 
-// cuDNN compiles a plan for each shape, which batches of ever new lengths would not repay.
+// The fused path takes only lengths that are multiples of kLengthUnit. cuDNN compiles a plan for each shape,
+// which would not pay off if every batch had a new length.
 constexpr int32_t kLengthUnit = 64;
-constexpr double kTolerance = 2e-2;  // in L2; both paths round their probabilities to 16 bits
+constexpr double kTolerance = 2e-2;  // relative L2 error; both paths round their probabilities to 16 bits
 
 double relative_error(std::span<const float> expected, std::span<const float> actual) {
   double error = 0;

@@ -1,4 +1,5 @@
-// Attention by the fused path where that applies and has proved itself, and by the blocked path elsewhere.
+// Attention on the GPU. The fused path (cuDNN) runs where it applies and has matched the blocked path in a
+// trial. The blocked path runs everywhere else.
 #pragma once
 
 #include <map>
@@ -19,13 +20,14 @@ class Attention : Pinned {
     auto operator<=>(const Kind&) const = default;
   };
 
-  // `backend` is the one that this belongs to, and lends memory for the trial.
+  // `backend` owns this object, and lends memory for the trial that compares the two paths.
   Attention(Backend& backend, Queue& queue, Matmul& matmul, std::unique_ptr<FusedAttention> fused)
       : backend_(backend), queue_(queue), matmul_(matmul), fused_(std::move(fused)) {}
 
   void run(const kernel::Attention& op);
   void run(const kernel::AttentionBackward& op);
-  // Empty if the fused path is used for this kind. The first time, it tries both paths on a small input.
+  // Why the fused path is not used for this kind of attention; empty if it is used. The first call for a
+  // 16-bit kind compares both paths on a small input.
   const std::string& why_not_fused(const Kind& kind);
 
  private:

@@ -10,7 +10,8 @@ namespace {
 constexpr int64_t kQueryBlock = 256;
 constexpr int64_t kStripAlignment = 8;
 
-// A block of a segment's queries, in one query head for each key head. Each product is a batch over those.
+// A block of a segment's queries, in one query head for each key head. Each matrix product is batched
+// over the key heads.
 class QueryBlock {
  public:
   QueryBlock(const kernel::Attention& op, Matmul& matmul, Range segment, Range rows, int64_t member)
@@ -23,7 +24,7 @@ class QueryBlock {
         heads_(op.key.columns() / op.head_size),
         group_(op.query.columns() / op.key.columns()) {}
 
-  // Room for the softmax and, if asked, its backward pass; with the scores filled in.
+  // Computes the scores, and returns them with room for the softmax and, if `backward`, for its gradients.
   ScoreStrip score(Queue& queue, bool backward) const {
     const int64_t rows = heads_ * rows_.size();
     const int64_t stride = round_up(keys_.size(), kStripAlignment);
@@ -90,12 +91,12 @@ class QueryBlock {
   const kernel::Attention& op_;
   Matmul& matmul_;
   Range segment_, rows_;
-  int64_t member_;  // among the query heads that share a key head
+  int64_t member_;  // which of the query heads that share a key head
   Range keys_;
   int64_t heads_, group_;
 };
 
-// The last block of a segment comes first, so that the scratch memory grows at once.
+// A segment's last block, which sees the most keys, comes first, so that the scratch memory grows at once.
 template <class Body>
 void for_query_blocks(const kernel::Attention& op, Matmul& matmul, Body body) {
   for (size_t i = 1; i < op.segment_offsets.size(); ++i) {

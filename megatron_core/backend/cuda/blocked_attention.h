@@ -1,5 +1,5 @@
-// Attention on cuBLASLt and braid's softmax kernel. It takes every case, in memory that is linear in the
-// sequence.
+// Blocked attention, on cuBLASLt and braid's softmax kernel. This path takes every case, in memory that is
+// linear in the sequence length.
 #pragma once
 
 #include "megatron_core/backend/cuda/matmul.h"
@@ -7,7 +7,7 @@
 namespace braid::cuda {
 
 void run_blocked(Queue& queue, Matmul& matmul, const kernel::Attention& op);
-// It needs nothing from the forward pass, so that may have been the fused one.
+// The backward pass reads no output of the forward pass, so it may follow a fused forward pass.
 void run_blocked(Queue& queue, Matmul& matmul, const kernel::AttentionBackward& op);
 
 }  // namespace braid::cuda

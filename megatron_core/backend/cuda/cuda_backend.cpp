@@ -63,7 +63,8 @@ void CudaBackend::write(const void* host, const Tensor& tensor) {
   }
 }
 
-// A device calls this as it is destroyed, perhaps because of an error that CUDA would now report again.
+// A Device's destructor calls this function, perhaps while unwinding from an error that CUDA
+// would report again.
 void CudaBackend::synchronize() {
   if (std::uncaught_exceptions() == 0) queue_.synchronize();
   staged_ = 0;

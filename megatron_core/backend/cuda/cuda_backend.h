@@ -7,7 +7,7 @@
 
 namespace braid::cuda {
 
-// Create it on the thread that will use it, after cudaSetDevice.
+// Create the backend on the thread that will use it, after cudaSetDevice.
 class CudaBackend final : public Backend {
  public:
   using FusedMaker = std::function<std::unique_ptr<FusedAttention>(Queue&)>;
@@ -35,7 +35,8 @@ class CudaBackend final : public Backend {
 
   std::byte* stage(int64_t bytes);
 
-  // Copies pass through page-locked memory, since CUDA may wait for the stream before it copies any other.
+  // Copies pass through page-locked memory, since CUDA may wait for the stream before
+  // copying pageable memory.
   std::unique_ptr<void, cudaError_t (*)(void*)> staging_{nullptr, cudaFreeHost};
   int64_t staged_ = 0;  // bytes that queued copies may still use
   Queue queue_{Queue::Priority::Computation};

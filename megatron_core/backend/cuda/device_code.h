@@ -19,7 +19,7 @@ inline constexpr int kWarp = 32;
 inline constexpr int kPack = 8;  // one 16-byte access in 16 bits, and two in fp32
 inline constexpr unsigned kAllLanes = 0xffffffff;
 
-// Loops over a pack have a constant length, and are unrolled, so that it stays in registers.
+// Loops over a pack have a constant length, and are unrolled, so that the pack stays in registers.
 struct Pack {
   float at[kPack];
 };
@@ -63,24 +63,24 @@ struct Most {
   BRAID_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-// A tensor as a kernel sees it. The type is a branch that all threads take alike, which costs less than
-// memory does.
+// A tensor as a kernel sees it. The element type is a run-time branch that all threads take alike, which
+// costs less than the memory access does.
 class View {
  public:
-  // A tensor with one row serves for every row.
+  // A tensor with one row is broadcast to every row.
   explicit View(const Tensor& tensor)
       : data_(reinterpret_cast<char*>(tensor.address())),
         stride_(tensor.rows() == 1 ? 0 : tensor.stride()),
         dtype_(tensor.dtype()) {}
 
   BRAID_DEVICE explicit operator bool() const { return data_ != nullptr; }
-  // For fp32 and int32.
+  // One element, without conversion: for fp32 and int32 tensors.
   template <class T>
   BRAID_DEVICE T& at(int64_t row, int64_t column = 0) const {
     return reinterpret_cast<T*>(data_)[row * stride_ + column];
   }
 
-  // Zeros follow the place's end.
+  // Loads a place's elements as floats. The rest of the pack is zero.
   BRAID_DEVICE Pack load(Place place) const {
     Pack pack;
     if (is_narrow()) {
@@ -110,7 +110,7 @@ class View {
   }
 
  private:
-  // It moves in 16-byte accesses where it is whole and aligned.
+  // A pack's elements in their stored type. A whole, aligned Run moves in 16-byte accesses.
   template <class T>
   struct alignas(16) Run {
     T at[kPack];
@@ -155,7 +155,7 @@ class View {
 BRAID_DEVICE int lane() { return static_cast<int>(threadIdx.x) % kWarp; }
 BRAID_DEVICE int64_t global_thread() { return int64_t{blockIdx.x} * kBlock + threadIdx.x; }
 
-// Every lane gets the result.
+// Reduces `value` over a warp. Every lane gets the result.
 template <class Combine>
 BRAID_DEVICE float over_warp(Combine combine, float value) {
 #pragma unroll
@@ -164,8 +164,8 @@ BRAID_DEVICE float over_warp(Combine combine, float value) {
   return value;
 }
 
-// Every thread gets the result. The second barrier keeps the next reduction from overwriting this one's
-// values.
+// Reduces `value` over a block. Every thread gets the result. The second barrier keeps the next reduction
+// from overwriting `of_warps` too soon.
 template <class Combine>
 BRAID_DEVICE float over_block(Combine combine, float value) {
   __shared__ float of_warps[kBlock / kWarp];
@@ -202,7 +202,7 @@ void launch(Queue& queue, int64_t threads, Body body) {
   check(cudaLaunchKernelEx(&config, kernel<Body>, body), "a kernel's launch");
 }
 
-// A thread for each place of a matrix, with at most `most` elements in each.
+// Runs one thread for each place of a matrix. A place has at most `most` elements.
 template <class Body>
 struct PlaceKernel {
   int64_t rows, columns, places_in_row;
@@ -222,7 +222,7 @@ void for_places(Queue& queue, int64_t rows, int64_t columns, Body body, int most
   launch(queue, rows * places_in_row, PlaceKernel<Body>{rows, columns, places_in_row, most, body});
 }
 
-// A warp or a block for each of `count` items.
+// Runs one warp or one block for each of `count` items.
 template <class Body>
 struct TeamKernel {
   int64_t count;

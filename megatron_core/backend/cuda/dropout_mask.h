@@ -1,4 +1,4 @@
-// The bits of fill_dropout_mask, for kernels.
+// Dropout masks inside CUDA kernels, with the same bits that fill_dropout_mask gives on the host.
 #pragma once
 
 #include <Random123/philox.h>
@@ -16,10 +16,10 @@ class MaskView {
         factor_(1 / (1 - mask.probability)) {}
 
   BRAID_DEVICE bool drops() const { return threshold_ > 0; }
-  // Where in its sample a row of the batch is.
+  // The place of a batch row within its sample.
   BRAID_DEVICE int32_t place_of(int64_t row) const { return coordinates_.at<int32_t>(row, 1); }
 
-  // The factors for a row of the batch, from that logical column on.
+  // A pack of dropout factors for a row of the batch, from the logical column `first_column` on.
   BRAID_DEVICE Pack factors(int64_t row, int64_t head, int64_t first_column) const {
     Pack pack;
     uint4 words{};

@@ -24,7 +24,7 @@ BRAID_DEVICE Activated activated(ActivationKind kind, float x) {
     const float gate = 0.5F * erfcf(-0.70710678F * x);
     return {x * gate, gate + x * 0.39894228F * expf(-0.5F * x * x)};
   }
-  // GELU's (1 + tanh(u)) / 2 is sigmoid(2u), so the others are all a sigmoid of a cubic.
+  // GELU's (1 + tanh(u)) / 2 is sigmoid(2u), so GeluTanh, Silu and Sigmoid all use a sigmoid of a cubic.
   const float linear = kind == ActivationKind::GeluTanh ? 2 * 0.79788456F : 1;
   const float cubic = kind == ActivationKind::GeluTanh ? linear * 0.044715F : 0;
   const float gate = sigmoid(x * (linear + cubic * x * x));
@@ -81,7 +81,7 @@ void run(Queue& queue, const kernel::InverseRoot& op) {
 void run(Queue& queue, const kernel::Activation& op) {
   const View in(op.in), out(op.out);
   const ActivationKind kind = op.kind;
-  const int64_t up = op.in.columns() - op.out.columns();  // where those columns start, if it is gated
+  const int64_t up = op.in.columns() - op.out.columns();  // the first `up` column; 0 if not gated
   for_places(queue, op.out.rows(), op.out.columns(), [=] __device__(Place place) {
     const Pack values = each([&](float x) { return activated(kind, x).value; }, in.load(place));
     out.store(place, up > 0 ? each(Times(), values, in.load(place.shifted(up))) : values);
@@ -105,7 +105,7 @@ void run(Queue& queue, const kernel::ActivationBackward& op) {
   });
 }
 
-// The thread of a pair's first feature writes both. A place must not straddle the halves of a head.
+// The thread of a pair's first feature writes both features. A place must not straddle the halves of a head.
 void run(Queue& queue, const kernel::Rotate& op) {
   const View in(op.in), out(op.out), table(op.table), positions(op.positions);
   const int64_t pairs = op.table.columns() / 2;

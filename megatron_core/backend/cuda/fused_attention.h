@@ -8,13 +8,13 @@
 
 namespace braid::cuda {
 
-// It takes 16-bit segments of one length, without dropout or a past.
+// The fused path takes 16-bit segments of equal length, without dropout or cached keys and values.
 class FusedAttention : Pinned {
  public:
   virtual ~FusedAttention() = default;
 
-  // Each returns an empty text, or else why it has queued nothing. A backward pass is taken only if the
-  // forward pass was.
+  // Each `run` returns an empty string on success, or else the reason why it queued nothing. A backward pass
+  // is accepted only if its forward pass was.
   virtual std::string run(const kernel::Attention& op) = 0;
   virtual std::string run(const kernel::AttentionBackward& op) = 0;
 };

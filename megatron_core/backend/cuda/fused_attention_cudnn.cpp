@@ -13,11 +13,11 @@ namespace graph = cudnn_frontend::graph;
 using cudnn_frontend::DataType_t;
 using Node = std::shared_ptr<graph::Tensor_attributes>;
 
-// A deterministic backward pass may keep the gradient of all scores, which grows with the square of the
-// length.
+// The limit on cuDNN's workspace. A deterministic backward pass may keep the gradient of all scores, which
+// grows with the square of the sequence length.
 constexpr int64_t kMostWorkspace = int64_t{2} << 30;
 
-// A graph's tensors, by their ids less one.
+// The tensors of a cuDNN graph. A tensor's id in the graph is its role plus one.
 enum Role {
   kQuery,
   kKey,
@@ -40,8 +40,8 @@ std::vector<Tensor> tensors_of(const kernel::AttentionBackward& op) {
   return tensors;
 }
 
-// cuDNN reads the packed projection in place, as [batch, head, position, feature] with our strides. The
-// statistics have the one order that all of its versions take.
+// cuDNN reads the packed projection in place, as [batch, head, position, feature] with braid's strides. The
+// statistics are [batch, head, position], the one order that every version of cuDNN takes.
 void lay_out(graph::Tensor_attributes& node, Role role, const Tensor& tensor, const kernel::Attention& op) {
   const int64_t length = op.segment_offsets[1];
   const int64_t batch = tensor.rows() / length;

@@ -28,14 +28,14 @@ void set(cublasStatus_t (*setter)(Handle, Attribute, const void*, size_t), const
         "setting an attribute of cuBLASLt");
 }
 
-// In bytes, of every matrix of the batch, up to the 256 that any algorithm is content with.
+// The alignment in bytes that every matrix of the batch has, capped at 256, which satisfies any algorithm.
 uint32_t alignment_of(const Tensor& tensor, int64_t batch_stride = 0) {
   const uintptr_t bits =
       reinterpret_cast<uintptr_t>(tensor.address()) | (batch_stride * size_of(tensor.dtype())) | 256;
   return static_cast<uint32_t>(bits & -bits);
 }
 
-// cuBLASLt's matrices are column-major, so it sees each of ours transposed.
+// cuBLASLt's matrices are column-major, so cuBLASLt sees each of braid's matrices transposed.
 Owned<cublasLtMatrixLayout_t> layout_of(const Tensor& tensor, int64_t count, int64_t batch_stride) {
   const cudaDataType type = tensor.dtype() == DType::Float32    ? CUDA_R_32F
                             : tensor.dtype() == DType::BFloat16 ? CUDA_R_16BF
@@ -51,7 +51,7 @@ Owned<cublasLtMatrixLayout_t> layout_of(const Tensor& tensor, int64_t count, int
   return layout;
 }
 
-// It computes the transpose of our product, so our `b` is its A, and our `a` its B.
+// cuBLASLt computes the transpose of braid's product, so `b` is cuBLASLt's A, and `a` is its B.
 struct Plan {
   Owned<cublasLtMatmulDesc_t> description;
   Owned<cublasLtMatrixLayout_t> a, b, out;
@@ -70,7 +70,7 @@ class Matmul::Library : Pinned {
   Library() { check(cublasLtCreate(&handle_), "cublasLtCreate"); }
   ~Library() { cublasLtDestroy(handle_); }
 
-  // Returns false if cuBLASLt has no algorithm for it.
+  // Returns false if cuBLASLt has no algorithm for the product.
   bool run(Queue& queue, const kernel::Gemm& op, const Batch& batch) {
     const Plan& plan = plan_for(op, batch);
     if (!plan.algorithm) return false;
@@ -111,7 +111,7 @@ class Matmul::Library : Pinned {
     describe(CUBLASLT_MATMUL_DESC_TRANSB, op.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (op.bias) {
       describe(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-      plan.set_bias(op.bias);  // the choice of algorithm looks at its alignment
+      plan.set_bias(op.bias);  // the choice of algorithm depends on the bias's alignment
     }
 
     cublasLtMatmulPreference_t created = nullptr;
@@ -121,7 +121,7 @@ class Matmul::Library : Pinned {
       set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
-    // The other ways of splitting a sum would keep its parts in a 16-bit result's type.
+    // Split-K must reduce in fp32: the other schemes would keep partial sums in a 16-bit result's type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(op.b, batch.b));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(op.a, batch.a));
@@ -147,7 +147,8 @@ Matmul::Matmul(Queue& queue) : queue_(queue), library_(std::make_unique<Library>
 
 Matmul::~Matmul() = default;
 
-// The epilogue takes only a bias of the result's type, and not with every alignment.
+// cuBLASLt's epilogue adds a bias only if the bias has the result's type, and not with every alignment. Any
+// other bias is added afterwards.
 void Matmul::run(const kernel::Gemm& op, const Batch& batch) {
   if (op.bias && op.bias.dtype() == op.out.dtype() && library_->run(queue_, op, batch)) return;
   kernel::Gemm plain = op;

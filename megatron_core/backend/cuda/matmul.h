@@ -8,7 +8,7 @@
 
 namespace braid::cuda {
 
-// The same product on several sets of operands, which lie so many elements apart.
+// The same product on `count` sets of operands. `a`, `b` and `out` are the elements from one set to the next.
 struct Batch {
   int64_t count = 1;
   int64_t a = 0, b = 0, out = 0;

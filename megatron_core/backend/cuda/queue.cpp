@@ -40,7 +40,8 @@ Queue::~Queue() {
   cudaStreamDestroy(stream_);
 }
 
-// It polls, since a wait inside CUDA has no deadline, and would not end if another rank had died.
+// The host polls the stream, since a wait inside CUDA has no deadline, and would never end if
+// another rank had died.
 void Queue::synchronize() const {
   constexpr double kSpinSeconds = 0.002;
   const auto start = Clock::now();

@@ -1,4 +1,4 @@
-// CUDA's streams, events and memory, each with an owner.
+// RAII owners for CUDA's streams, events and scratch memory.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -25,12 +25,12 @@ class Event : Pinned {
   cudaEvent_t event_ = nullptr;
 };
 
-// A stream on the calling thread's GPU, with grow-only memory for the inside of its operations.
+// A stream on the calling thread's GPU, with grow-only scratch memory for the stream's operations.
 class Queue : Pinned {
  public:
-  // Traffic gets the GPU before computation does, since other ranks are waiting for it.
+  // Traffic gets the GPU before computation does, since other ranks are waiting for the traffic.
   enum class Priority { Computation, Traffic };
-  // Each names memory that may be in use at the same time as the others.
+  // Each kind of scratch has its own memory, so different kinds may be in use at the same time.
   enum class Scratch { Library, Partial, Strips, Sums };
 
   explicit Queue(Priority priority);
@@ -38,16 +38,17 @@ class Queue : Pinned {
 
   cudaStream_t stream() const { return stream_; }
   void record(const Event& event) const { check(cudaEventRecord(event.get(), stream_), "cudaEventRecord"); }
-  // Later work waits for the event's last record. The host does not.
+  // Makes later work on this stream wait for the event's last record. The host does not wait.
   void await(const Event& event) const {
     check(cudaStreamWaitEvent(stream_, event.get(), 0), "cudaStreamWaitEvent");
   }
 
-  // Waits for all earlier work. Meanwhile it calls the watcher with the seconds so far, which may throw.
+  // Waits for all earlier work, and meanwhile calls the watcher with the seconds waited.
+  // The watcher may throw.
   void synchronize() const;
   void set_watcher(std::function<void(double)> watcher) { watcher_ = std::move(watcher); }
 
-  // Valid for the work that is queued before this kind is next asked for.
+  // The tensor is valid for the work that is queued before the next request for the same kind of scratch.
   Tensor scratch(Scratch kind, DType dtype, int64_t rows, int64_t columns = 1);
 
  private:

@@ -4,7 +4,8 @@
 
 namespace braid::cuda {
 
-// sum += the rows that `term` gives. Runs of rows are summed side by side, and then those sums in order.
+// sum += the rows that `term` gives. Runs of rows are summed in parallel, and the runs' sums
+// are added in order.
 template <class Term>
 void add_rows(Queue& queue, int64_t rows, const Tensor& sum, Term term) {
   const int64_t run_length = std::max<int64_t>(16, ceil_div(rows, 256));
@@ -41,7 +42,7 @@ void sum_in_order(Queue& queue, const Tensor& terms, const Tensor& out) {
   });
 }
 
-// Of what `term` gives over a row, for every lane.
+// The sum of what `term` gives over a row. Every lane of the warp gets the result.
 template <class Term>
 BRAID_DEVICE float warp_sum(int64_t row, int64_t columns, Term term) {
   float sum = 0;
@@ -68,8 +69,8 @@ void run(Queue& queue, const kernel::GatherRows& op) {
   });
 }
 
-// The warp of an index's first occurrence adds all of its rows, in order. The other warps find that they are
-// not the first, and leave.
+// The warp of an index's first occurrence adds every row with that index, in order. The warps of later
+// occurrences find an earlier match, and return.
 void run(Queue& queue, const kernel::ScatterRows& op) {
   const View rows(op.rows), indices(op.indices), table(op.table);
   const int64_t first = op.first_index, held = op.table.rows(), count = op.rows.rows(),
@@ -91,7 +92,7 @@ void run(Queue& queue, const kernel::ScatterRows& op) {
   });
 }
 
-// A warp takes each run. It reads the run three times, the last two from the cache.
+// One warp normalizes each run of columns, and reads the run three times, the last two from the cache.
 void run(Queue& queue, const kernel::Norm& op) {
   const View given(op.in), addend(op.addend), in(op.addend ? op.sum : op.in), out(op.out),
       statistics(op.statistics);

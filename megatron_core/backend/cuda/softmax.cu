@@ -11,7 +11,7 @@ struct RowStatistics {
   float label_logit = 0;
 };
 
-// For all of the `Threads` that share the row.
+// A row's maximum and sum of exponentials. All of the `Threads` threads that share the row get the result.
 template <int Threads>
 BRAID_DEVICE RowStatistics statistics_of(const View& values, int64_t row, int64_t columns) {
   const auto over_all = [](auto combine, float value) {

@@ -4,7 +4,7 @@
 
 namespace braid::cuda {
 
-// Calls rule(place, masters, clipped gradient) for the new masters, unless the norm is not finite.
+// Stores rule(place, master weights, clipped gradient) as the new master weights, if the norm is finite.
 template <class Rule>
 void update_places(Queue& queue, const kernel::Update& update, Rule rule) {
   const View master(as_row(update.master)), gradient(as_row(update.gradient)),

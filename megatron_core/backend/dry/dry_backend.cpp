@@ -13,7 +13,7 @@ class DryBackend final : public Backend {
  public:
   explicit DryBackend(double& flops) : flops_(flops) {}
 
-  // Addresses with no pages behind them, so that following one is a fault.
+  // Reserves addresses with no pages behind them, so that any access is a fault.
   std::byte* reserve(int64_t bytes) override {
     void* mapping = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED) throw OutOfMemory("even its addresses are more than the system has");

@@ -1,4 +1,5 @@
-// A backend that has no memory and computes nothing. The real code, run on it, shows what it would need.
+// A backend that has no memory and computes nothing. Running the real code on this backend shows how much
+// memory and arithmetic that code would need.
 #pragma once
 
 #include <memory>
