@@ -5,8 +5,9 @@
 
 namespace braid {
 
-// A bucket's parameters agree in all that reduction, the norm and the update ask about. So tied
-// parameters and tensor-partial ones have buckets of their own, which are cut identically across their group.
+// The parameters of a bucket agree in every trait that the reduction, the gradient norm and the update depend
+// on. So tied parameters, and parameters with a partial gradient, have buckets of their own, which are cut
+// identically on all ranks that sum them.
 struct BucketLayout {
   Parameters parameters;
   std::vector<Range> places;            // each parameter's elements; the gaps stay zero
@@ -17,7 +18,8 @@ struct BucketLayout {
   DType dtype() const { return parameters.front()->dtype(); }
 };
 
-// In the order of their first parameters. A bucket is closed once it holds `elements` or more.
+// Returns the buckets in the order of their first parameters. A bucket is closed once it holds
+// `elements` or more.
 std::vector<BucketLayout> make_buckets(const Parameters& parameters, const RankGroups& groups,
                                        int64_t elements);
 

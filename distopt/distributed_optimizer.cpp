@@ -6,13 +6,13 @@ DistributedOptimizer::DistributedOptimizer(const OptimizerSetup& setup) : Optimi
   if (config_.fsdp) units_.emplace(setup.model, buffers_, reducer_, context_);
 }
 
-// A bucket that shards its weights is gathered anew for each use anyway.
+// A bucket that shards its weights is never marked stale, since it is gathered anew for each use anyway.
 void DistributedOptimizer::weights_changed() {
   for (Bucket& bucket : buffers_.buckets())
     bucket.is_stale = bucket.shards(Sharding::State) && !bucket.shards(Sharding::Weights);
 }
 
-// A forward pass needs the vectors from its start, and the matrices in their order.
+// Buckets of vectors are gathered first: a forward pass needs them from its start, and the matrices in order.
 void DistributedOptimizer::start_gathering() {
   for (const bool vectors : {true, false}) {
     for (Bucket& bucket : buffers_.buckets()) {

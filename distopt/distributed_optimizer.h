@@ -1,5 +1,6 @@
-// Each data rank keeps the masters and moments of an equal shard of every bucket, and updates that alone
-// (ZeRO-1). Under FSDP it also keeps only that shard of the gradients (ZeRO-2), and of the weights (ZeRO-3).
+// The distributed optimizer. Each data rank keeps the masters and moments of an equal shard of every bucket,
+// and updates only that shard (ZeRO-1). Under FSDP a rank also keeps only its shard of the gradients
+// (ZeRO-2), and of the weights (ZeRO-3).
 #pragma once
 
 #include "distopt/optimizer.h"
@@ -7,7 +8,8 @@
 
 namespace braid {
 
-// The gradient plan also gives it the layernorm and tied-embedding all-reduces, which it runs on the shards.
+// The gradient plan makes this optimizer the owner of the layernorm and tied-embedding all-reduces too. The
+// optimizer runs them on its shards.
 class DistributedOptimizer final : public Optimizer {
  public:
   explicit DistributedOptimizer(const OptimizerSetup& setup);

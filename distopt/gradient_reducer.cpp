@@ -11,8 +11,9 @@ bool covers(const Reduction& reduction, const Bucket& bucket) {
 
 }  // namespace
 
-// Gradients are completed from the last layer to the first. Which is complete when can also depend on a
-// rank's data, so buckets keep to one order. One that another owner has yet to reduce must wait for that.
+// Gradients are completed from the last layer to the first. The exact order can depend on a rank's data, so
+// all ranks start their buckets in one fixed order. A bucket that the model has yet to reduce must wait until
+// the model has done so.
 GradientReducer::GradientReducer(ParameterBuffers& buffers, GradientPlan plan, bool overlaps,
                                  const RankContext& context)
     : buffers_(buffers), plan_(std::move(plan)), context_(context) {

@@ -9,29 +9,30 @@
 
 namespace braid {
 
-// The data reduction goes first, so that the others move only what a rank owns. Sums commute, and the ranks
-// of a tensor or embedding group own the same elements of those buckets.
+// The data reduction goes first, so that the tensor and tied sums move only what a rank owns. Sums commute,
+// and the ranks of a tensor or embedding group own the same elements of the buckets that they sum.
 class GradientReducer : Pinned {
  public:
   // With `overlaps`, a bucket's data reduction starts as soon as its gradients are complete.
   GradientReducer(ParameterBuffers& buffers, GradientPlan plan, bool overlaps, const RankContext& context);
 
-  // Before the step's first pass.
+  // Tells the sparse sums which micro-batches the step has. Call before the step's first pass.
   void expect(std::span<const MicroBatch> micro_batches);
 
-  // For a bucket that shards its gradients: sends away what its temporary buffer holds. The sums reach the
-  // shard in `await_sent`.
+  // Starts to reduce the temporary whole gradients of a bucket that shards its gradients. `await_sent` adds
+  // the sums to this rank's shard.
   void send(Bucket& bucket);
   void await_sent();
 
-  // After it, what a rank owns of a gradient is final, and has been multiplied by `factor`.
+  // Completes all reductions. Afterwards the part of each gradient that this rank owns is final, and has been
+  // multiplied by `factor`.
   void finish(float factor);
 
  private:
   struct Entry {
     Bucket* bucket = nullptr;
     const Reduction* mean = nullptr;
-    bool must_wait = false;  // until the schedule has ended
+    bool must_wait = false;  // the reduction may not start until the schedule has ended
     std::unique_ptr<SparseSum> sparse;
     Transfer transfer{nullptr};
   };

@@ -9,14 +9,14 @@ void LearningRateConfig::declare(const config::Section& optim) {
   optim.key("lr", peak, "The learning rate, or its peak.").at_least(0);
   const config::Section sched = optim.section("sched");
   sched.choice("name", shape, {{"constant", Shape::Constant}, {"CosineAnnealing", Shape::Cosine}},
-               "What the rate does after the warm-up.");
+               "What the learning rate does after the warm-up.");
   sched.key("warmup_steps", warmup_steps, "Steps of linear warm-up.").at_least(0);
   sched.key("warmup_ratio", warmup_ratio, "The warm-up as a fraction of all steps.").at_least(0).below(1);
-  sched.key("constant_steps", constant_steps, "Steps at min_lr after the cosine.")
+  sched.key("constant_steps", constant_steps, "Steps at min_lr after the cosine decay.")
       .unused_if([this] { return shape == Shape::Constant; },
                  "the rate is constant; set model.optim.sched.name=CosineAnnealing")
       .at_least(0);
-  sched.key("min_lr", minimum, "Where the cosine ends.")
+  sched.key("min_lr", minimum, "The learning rate at the end of the cosine decay.")
       .unused_if([this] { return shape == Shape::Constant; },
                  "the rate is constant; set model.optim.sched.name=CosineAnnealing")
       .at_least(0);

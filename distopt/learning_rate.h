@@ -23,7 +23,7 @@ struct LearningRateConfig {
   int64_t decay_length(int64_t total_steps) const {
     return total_steps - warmup_length(total_steps) - constant_steps;
   }
-  // For the update that follows `updates_done` others.
+  // The learning rate of the next update, after `updates_done` updates.
   double at(int64_t updates_done, int64_t total_steps) const;
 };
 

@@ -16,10 +16,12 @@ void LossScaleConfig::declare(const config::Section& model) {
       .below(kGreatestScale);
   model
       .key("native_amp_growth_interval", growth_interval,
-           "The scale doubles after this many steps without an overflow.")
+           "The fp16 loss scale doubles after this many steps without an overflow.")
       .at_least(1);
   model
-      .key("hysteresis", hysteresis, "It halves at this overflow since it last grew, and at each after that.")
+      .key(
+          "hysteresis", hysteresis,
+          "The fp16 loss scale halves after this many overflows since it last grew, and at each further one.")
       .at_least(1);
 }
 

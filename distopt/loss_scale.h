@@ -20,7 +20,8 @@ struct LossScale {
   int64_t clean_steps = 0;  // since the last overflow or growth
   int64_t overflows = 0;    // since the last growth
 
-  // Returns false after an overflow that no lower scale is left to cure.
+  // Adjusts the scale after a step. Returns false if an overflow calls for a lower scale, and the scale is
+  // already at its minimum.
   bool record(bool overflowed, const LossScaleConfig& config);
 };
 

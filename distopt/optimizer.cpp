@@ -7,8 +7,8 @@
 
 namespace braid {
 
-// FSDP's messages are sent as the units work, and no other may come between them at a time that differs by
-// rank.
+// Under FSDP the other buckets' reductions do not overlap the backward pass. FSDP starts its collectives as
+// the units work, and no other collective may come between them at a time that differs by rank.
 Optimizer::Optimizer(const OptimizerSetup& setup)
     : config_(setup.config),
       context_(setup.context),
@@ -36,11 +36,11 @@ void Optimizer::await_weights() {
 }
 
 void Optimizer::reduce_gradients(float loss_scale) {
-  await_weights();  // those that no pass has used
+  await_weights();  // the gathers of weights that no pass has used
   reducer_.finish(1 / loss_scale);
 }
 
-// Each data rank takes its equal part of a bucket, which it owns under either optimizer.
+// Each data rank measures its equal part of a bucket. A rank owns that part under either optimizer.
 void Optimizer::measure_gradients(const Tensor& squared_norm) {
   const auto add_squares = [&](bool primary) {
     for (const Shard& shard : shards_) {

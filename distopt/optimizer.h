@@ -1,4 +1,5 @@
-// From raw gradients to new weights. The two optimizers differ in how much of each bucket a data rank owns.
+// The optimizer turns raw gradients into new weights. The replicated and the distributed optimizer differ in
+// how much of each bucket a data rank owns.
 #pragma once
 
 #include "distopt/gradient_reducer.h"
@@ -13,7 +14,7 @@ struct OptimizerSetup {
   RankContext context;
 };
 
-// A block of a logical tensor's optimizer state.
+// A piece of a logical tensor's optimizer state.
 struct StateBlock {
   int kind = 0;  // 0 for the masters, and from 1 for the update rule's moments
   HeldBlock block;
@@ -26,37 +27,40 @@ struct HeldWeight {
   bool is_shard = false;  // the other data ranks hold other values
 };
 
-// It gives the parameters their storage. Every rank makes every call, in the same order.
+// The optimizer gives the parameters their storage. Every rank makes every call, in the same order.
 class Optimizer : Pinned {
  public:
   virtual ~Optimizer() = default;
 
   // Sets the weights and their masters. A rank reads only what it owns.
   void load(const WeightSource& source);
-  // Sets the update rule's state, from one source for each moment. With `load`, that restores a checkpoint.
+  // Sets the update rule's state, from one source for each moment. `load` and `load_moments` together
+  // restore a checkpoint.
   void load_moments(const std::vector<const WeightSource*>& moments, int64_t updates);
   int64_t updates() const { return updates_; }
-  // This rank's part of the state. Over all ranks each logical element is there once, and no message is
-  // needed.
+  // This rank's part of the masters and moments. Over all ranks, each logical element appears once. The call
+  // sends no message.
   std::vector<StateBlock> state() const;
   std::vector<HeldWeight> held_weights();
 
-  // Zeroes the gradients, and starts to gather what the last update has changed. Each weight is waited for
-  // where it is first used.
+  // Zeroes the gradients, and starts to gather the weights that the last update has changed. Each weight is
+  // waited for where it is first used.
   void begin_step(std::span<const MicroBatch> micro_batches);
-  // For any other use of the weights after an update.
+  // Gathers the updated weights, and waits for them. Call before any use of the weights outside
+  // a training step.
   void await_weights();
-  // Completes the plan's entries that the optimizer owns. After it, what a rank owns of a gradient is final.
+  // Completes the plan's entries that the optimizer owns. Afterwards the part of each gradient that this rank
+  // owns is final.
   void reduce_gradients(float loss_scale = 1);
-  // Writes the squared norm of the whole model's gradient to an fp32 scalar, counting each logical element
-  // once.
+  // Writes the squared norm of the whole model's gradient to an fp32 scalar. Each logical element is
+  // counted exactly once.
   void measure_gradients(const Tensor& squared_norm);
-  // Clips and updates. No weight changes if the norm is not finite, which the host has yet to find out, and
-  // then says with `update_was_skipped`.
+  // Clips the gradients and updates the weights. No weight changes if the norm is not finite. The host learns
+  // of that only later, and then calls `update_was_skipped`.
   void update(const Tensor& squared_norm, double learning_rate);
   void update_was_skipped() { --updates_; }
 
-  // Each logical element reaches rank 0's sink once, in fp32.
+  // In each of the `write_` methods, every logical element reaches rank 0's sink once, in fp32.
   void write_weights(TensorSink& sink);
   void write_trainable_weights(TensorSink& sink) const;
   void write_gradients(TensorSink& sink) const;
@@ -77,7 +81,7 @@ class Optimizer : Pinned {
     std::vector<Tensor> moments;
   };
 
-  // The owned parts of the weights have changed.
+  // Called after the parts of the weights that this rank owns have changed.
   virtual void weights_changed() = 0;
   virtual void start_gathering() = 0;
 

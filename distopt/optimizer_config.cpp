@@ -10,7 +10,7 @@ namespace {
 
 using Rules = std::vector<std::shared_ptr<UpdateRule>>;
 
-// Both are null if no rule has that name.
+// Returns the rule and its entry for the name `text`. Both are null if no rule has that name.
 std::pair<const UpdateRule*, const UpdateRule::Name*> find_rule(const Rules& rules, std::string_view text) {
   for (const auto& rule : rules) {
     const auto name = std::ranges::find(rule->names, text, &UpdateRule::Name::text);
@@ -19,7 +19,7 @@ std::pair<const UpdateRule*, const UpdateRule::Name*> find_rule(const Rules& rul
   return {};
 }
 
-// Names that mean the same are all written back as the first of them.
+// The choices of model.optim.name. Synonyms are all written back as the first name with their meaning.
 std::vector<std::pair<std::string, std::string>> rule_choices(const Rules& rules) {
   std::vector<std::pair<std::string, std::string>> choices;
   for (const auto& rule : rules) {
@@ -49,7 +49,7 @@ void OptimizerConfig::declare(const config::Section& root, const config::Conditi
   const config::Section model = root.section("model");
   model
       .key("do_layer_norm_weight_decay", decay_norms_and_biases,
-           "Also decay norm weights and biases. On a frozen base, all that trains is decayed anyway.")
+           "Decay norm weights and biases too. On a frozen base, all that trains is decayed anyway.")
       .on_resume(OnResume::Applies)
       .unused_if(has_frozen_base, "on a frozen base, all that trains is decayed");
   model
@@ -89,7 +89,9 @@ void OptimizerConfig::declare(const config::Section& root, const config::Conditi
   optim.key("overlap_param_sync", overlap_weights, "Gather updated weights during the next forward pass.")
       .on_resume(OnResume::Free)
       .unused_if([this] { return !is_distributed(); }, "the optimizer is not distributed");
-  optim.key("weight_decay", weight_decay, "Decoupled in AdamW, and added to the gradient in SGD.")
+  optim
+      .key("weight_decay", weight_decay,
+           "The weight decay: decoupled in AdamW, and added to the gradient in SGD.")
       .on_resume(OnResume::Applies)
       .at_least(0);
   for (const auto& each : rules) {

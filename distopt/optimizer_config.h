@@ -1,4 +1,4 @@
-// The `model.optim` settings.
+// The optimizer's settings: `model.optim`, and the keys for clipping, FSDP and loss scaling.
 #pragma once
 
 #include "distopt/learning_rate.h"
@@ -7,13 +7,13 @@
 
 namespace braid {
 
-// What is divided among the data ranks, each with all before it: ZeRO's stages.
+// ZeRO's stages: what is sharded over the data ranks. Each level also shards all that the lower levels do.
 enum class Sharding { None, State, Gradients, Weights };
 
 inline constexpr const char* kWhyFsdpIsDense = "FSDP reduces each layer's gradients densely, as they come";
 
 struct OptimizerConfig {
-  std::vector<std::shared_ptr<UpdateRule>> rules = all_update_rules();  // copies of a config share them
+  std::vector<std::shared_ptr<UpdateRule>> rules = all_update_rules();  // shared by copies of a config
   std::string name = rules.front()->names.front().text;
   bool distributed = false;
   bool fsdp = false;

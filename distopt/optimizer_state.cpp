@@ -1,11 +1,11 @@
-// Optimizer: moving its state from and to logical tensors.
+// The methods of Optimizer that load its state from logical tensors, and write it to them.
 #include "distopt/optimizer.h"
 
 namespace braid {
 namespace {
 
-// Calls visit(parameter, block, place) for some elements of a bucket. A place is among those that the rank
-// owns.
+// Calls visit(parameter, block, place) for each piece of a logical tensor within the bucket's `elements`.
+// `place` is counted from the first element that this rank owns.
 template <class Visit>
 void for_blocks(const Bucket& bucket, Range elements, Visit visit) {
   const BucketLayout& layout = bucket.layout;
@@ -54,7 +54,7 @@ void Optimizer::read(const WeightSource& source, const Bucket& bucket, const Ten
   });
 }
 
-// Each data rank lists its equal part of a bucket, which it owns under either optimizer.
+// Each data rank lists its equal part of a bucket. A rank owns that part under either optimizer.
 void Optimizer::list_blocks(const Bucket& bucket, const Tensor& owned, std::vector<HeldBlock>& blocks) const {
   if (!context_.groups.is_primary_for(bucket.layout.traits())) return;
   for_blocks(bucket, bucket.part, [&](const Parameter& /*parameter*/, const Piece& block, Range place) {

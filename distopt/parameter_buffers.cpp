@@ -26,7 +26,7 @@ ParameterBuffers::ParameterBuffers(Module& model, const OptimizerConfig& config,
 void ParameterBuffers::add_buckets(const Parameters& parameters, int64_t elements, Sharding sharding) {
   for (const BucketLayout& layout : make_buckets(parameters, groups_, elements)) {
     Bucket& bucket = buckets_.emplace_back(Bucket{.layout = layout, .sharding = sharding});
-    // All that a frozen bucket has is weights.
+    // A frozen bucket has only weights, so it is sharded only where weights are.
     if (!bucket.is_trainable() && sharding < Sharding::Weights) bucket.sharding = Sharding::None;
     bucket.part = even_part(layout.size, layout.shard_group->size(), layout.shard_group->rank());
     bucket.owned = bucket.shards(Sharding::State) ? bucket.part : Range{0, layout.size};
@@ -36,7 +36,7 @@ void ParameterBuffers::add_buckets(const Parameters& parameters, int64_t element
       return whole.slice_rows(bucket.owned);
     };
     bucket.owned_weights = allocate(Sharding::Weights, layout.dtype(), Purpose::Weights, bucket.weights);
-    device_.run(kernel::Fill{.out = bucket.owned_weights});  // for the gaps
+    device_.run(kernel::Fill{.out = bucket.owned_weights});  // zeroes the gaps between parameters
     if (bucket.is_trainable())
       bucket.owned_gradients =
           allocate(Sharding::Gradients, DType::Float32, Purpose::Gradients, bucket.gradients);

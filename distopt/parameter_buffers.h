@@ -16,10 +16,11 @@ struct Bucket {
   BucketLayout layout;
   Sharding sharding = Sharding::None;
   Range part;   // this rank's equal part, within the shard group
-  Range owned;  // what it loads and updates: that part, or without sharding all
+  Range owned;  // what this rank loads and updates: `part`, or without sharding the whole bucket
   // Weights have the parameters' own type. Gradients are fp32, and a frozen bucket has none.
   Tensor owned_weights, owned_gradients;
-  // Whole. Where the bucket shards them, they exist only while a unit uses them.
+  // The whole bucket's weights and gradients. If they are sharded, the whole tensors exist only while a
+  // unit uses them.
   Tensor weights, gradients;
   Transfer gathering{nullptr};  // of the whole weights
   bool is_stale = false;        // other ranks have updated their parts since the last gather
@@ -39,7 +40,8 @@ class ParameterBuffers final : public ParameterStore {
   Bucket& bucket_of(const Parameter& parameter) const { return *places_.at(&parameter).bucket; }
 
   void zero_gradients();
-  // Zeros, if nothing has asked for them since they were last sent away.
+  // The bucket's whole gradients. Sharded gradients get a new buffer of zeros at the first call after the
+  // last buffer was sent away.
   const Tensor& whole_gradients(Bucket& bucket);
   // Guards against reducing a gradient that a backward pass has yet to add to.
   void require_complete_gradients() const;

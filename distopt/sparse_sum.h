@@ -16,14 +16,16 @@ class SparseSum {
 
   // Finds the rows that the batches touch, and agrees with the other data ranks on how many to send.
   void expect(std::span<const MicroBatch> micro_batches);
-  // Leaves what an all-reduce of `prescale` times the bucket would, to the bit.
+  // Leaves in `bucket` the same bits as a dense all-reduce of `prescale` times the bucket would.
   void run(const Tensor& bucket, float prescale) const;
 
  private:
   const Parameter& table_;
   Communicator& group_;
   Device& device_;
-  std::vector<int32_t> rows_;  // among this rank's; then -1, up to the length that all ranks send
+  // The touched rows, numbered within this rank's part of the table, and padded with -1 to the length that
+  // all ranks send.
+  std::vector<int32_t> rows_;
 };
 
 }  // namespace braid

@@ -1,11 +1,11 @@
-// FSDP: a unit's whole weights and gradients exist only while it works.
+// FSDP: a unit's whole weights and gradients exist only while the unit runs.
 #pragma once
 
 #include "distopt/gradient_reducer.h"
 
 namespace braid {
 
-// The next unit's weights are gathered during this one's work, and the previous one's gradients reduced.
+// While one unit runs, the next unit's weights are gathered and the previous unit's gradients are reduced.
 class UnitSharding final : public Unit::Listener, Pinned {
  public:
   UnitSharding(Module& model, ParameterBuffers& buffers, GradientReducer& reducer,

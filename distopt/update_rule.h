@@ -20,7 +20,8 @@ class UpdateRule : Pinned {
       : title(own_title), names(std::move(own_names)) {}
   virtual ~UpdateRule() = default;
 
-  // `optim` already has the rules for a resume and for a run with another update rule.
+  // Declares the rule's config keys. `optim` already says what a changed key means on resume, and that the
+  // keys are unused in a run with another update rule.
   virtual void declare(const config::Section& optim) = 0;
   virtual void check() const {}
 
@@ -30,7 +31,7 @@ class UpdateRule : Pinned {
   virtual void apply(Device& device, const kernel::Update& update, std::span<const Tensor> moments,
                      int64_t step) const = 0;
 
-  const char* const title;  // for messages
+  const char* const title;  // the rule's name in messages
   const std::vector<Name> names;
 };
 

@@ -12,7 +12,7 @@ GradientPlan make_gradient_plan(const Parameters& parameters, const RankGroups& 
   using Owner = Reduction::Owner;
   // The distributed optimizer takes over the model-parallel sums, and runs them on its shards alone.
   const Owner model_parallel = distributed_optimizer ? Owner::DistOpt : Owner::Model;
-  // The options only move part of the mean's division to before the sum.
+  // The gradient is a mean either way: the options only choose how much of its division precedes the sum.
   const auto averaged_ranks = static_cast<float>(groups.along(kAveragingAxes).size());
   const float predivide = options.divides_before_sum ? averaged_ranks : options.predivide_factor;
 
@@ -53,7 +53,7 @@ Communicator& Reduction::communicator(const RankGroups& groups) const {
 void GradientPlanOptions::declare(const config::Section& model, const config::Reason& why_dense) {
   model
       .key("gradient_predivide_factor", predivide_factor,
-           "Divide gradients by this before their data-parallel sum, and make up for it after.")
+           "Divide gradients by this factor before their data-parallel sum, and make up for it after.")
       .on_resume(OnResume::Free)
       .unused_if([this] { return divides_before_sum; }, "prescale_gradients divides fully")
       .at_least(1e-6)

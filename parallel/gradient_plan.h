@@ -8,10 +8,10 @@ namespace braid {
 
 struct Reduction {
   enum class Kind {
-    Partial,  // the layernorm (sequence-parallel) all-reduce, for any replicated parameter with a partial
-              // gradient
-    Tied,     // a tied embedding's sum over the first and the last stage
-    Mean,     // the mean over the ranks that took other samples
+    // The layernorm (sequence-parallel) all-reduce, for any replicated parameter with a partial gradient.
+    Partial,
+    Tied,  // a tied embedding's sum over the first and the last stage
+    Mean,  // the mean over the ranks that took different samples
   };
   enum class Owner {
     Model,    // models/finalize_gradients.cpp
@@ -31,7 +31,7 @@ struct Reduction {
   Communicator& communicator(const RankGroups& groups) const;
 };
 
-// Sums commute, so each owner picks its own order.
+// The entries may run in any order, because sums commute. Each owner picks its own.
 using GradientPlan = std::vector<Reduction>;
 
 struct GradientPlanOptions {

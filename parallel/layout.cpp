@@ -18,12 +18,12 @@ void Layout::declare(const config::Section& root) {
   const config::Section trainer = root.section("trainer");
   trainer
       .key("devices", devices,
-           "Ranks on each node; under mpirun or srun, by default all that it starts. Those that tensor and "
-           "pipeline parallelism leave over are data parallel.")
+           "Ranks on each node; under mpirun or srun, by default all that the launcher starts. The ranks "
+           "that tensor and pipeline parallelism leave over are data parallel.")
       .on_resume(OnResume::Free)
       .at_least(1)
       .below(kRankLimit);
-  trainer.key("num_nodes", nodes, "Machines. More than one needs mpirun or srun.")
+  trainer.key("num_nodes", nodes, "The number of machines. More than one needs mpirun or srun.")
       .on_resume(OnResume::Free)
       .at_least(1)
       .below(kNodeLimit);
@@ -53,7 +53,7 @@ void Layout::declare(const config::Section& root) {
       .unused_if([this] { return pipeline_size == 1; }, "there is one stage");
   model
       .key("sequence_parallel", sequence_parallel,
-           "Also split norms, dropout and residuals over the tensor ranks.")
+           "Split norms, dropout and residuals over the tensor ranks, along the sequence.")
       .on_resume(OnResume::Free)
       .unused_if([this] { return tensor_size == 1; }, "there is one tensor rank");
 }

@@ -1,4 +1,4 @@
-// The settings that spread a run over ranks. They change how fast it goes, never what it computes.
+// The settings that spread a run over ranks. They change how fast the run goes, never what it computes.
 #pragma once
 
 #include "megatron_core/config/schema.h"
@@ -24,9 +24,9 @@ struct Layout {
 
   int ranks() const { return devices * nodes; }
   int data_size() const { return ranks() / (tensor_size * pipeline_size); }
-  // Into how many shares a global batch is divided.
+  // The number of shares into which a global batch is divided.
   int sample_shares() const { return grid().size(kSampleAxes); }
-  // The runs of layers that each stage holds.
+  // The number of chunks (runs of layers) that each stage holds.
   int chunks() const { return pipeline_size > 1 ? virtual_size.value_or(1) : 1; }
   RankGrid grid() const { return RankGrid({tensor_size, data_size(), pipeline_size}); }
 };

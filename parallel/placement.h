@@ -7,10 +7,10 @@
 
 namespace braid {
 
-// "Data parallel" means three things, which are kept apart although they are now the same axis.
-inline constexpr Axes kSampleAxes = Axis::Data;     // ranks along these take different samples
-inline constexpr Axes kAveragingAxes = Axis::Data;  // gradients are averaged over these
-inline constexpr Axes kShardingAxes = Axis::Data;   // the distributed optimizer divides its state over these
+// "Data parallel" means three things, which are kept apart although all three are the same axis.
+inline constexpr Axes kSampleAxes = Axis::Data;     // the axes along which ranks take different samples
+inline constexpr Axes kAveragingAxes = Axis::Data;  // the axes over which gradients are averaged
+inline constexpr Axes kShardingAxes = Axis::Data;   // the axes that shard the distributed optimizer's state
 
 struct Placement {
   Axes split_over;    // each rank has a different part of the logical tensor

@@ -1,4 +1,4 @@
-// One rank's whole world: its device and its groups. Everything that needs either is handed this.
+// What one rank works with: its device and its groups. Code that needs either is handed a RankContext.
 #pragma once
 
 #include "megatron_core/backend/device.h"
@@ -14,14 +14,15 @@ class RankGroups : Pinned {
  public:
   RankGroups(Transport& transport, const Layout& layout);
 
-  // The ranks that differ from this one only on these axes: one axis, all of them, or a set of placement.h.
+  // The group of ranks that differ from this rank only on `axes`. There is a group for each single axis, for
+  // all axes together, and for kAveragingAxes and kShardingAxes (parallel/placement.h).
   Communicator& along(Axes axes) const;
   Communicator& world() const { return along(Axes::all()); }
   Communicator& tensor() const { return along(Axis::Tensor); }
   Communicator& data() const { return along(Axis::Data); }
   Communicator& pipeline() const { return along(Axis::Pipeline); }
-  // The pipeline's ranks again. Gradients have a channel of their own, since two stages may send each other
-  // both kinds.
+  // A second group of the pipeline's ranks, for gradients. Gradients need a channel of their own, since two
+  // stages may send each other both activations and gradients.
   Communicator& pipeline_backward() const { return *pipeline_backward_; }
   // The first and the last stage, which share tied parameters. A stage between them is alone in its group.
   Communicator& embedding() const { return *embedding_; }
@@ -38,8 +39,8 @@ class RankGroups : Pinned {
   // in the gradient norm, and writes it to files.
   bool is_primary_for(const ParameterSpec& spec) const;
 
-  // The bytes that this rank has sent so far in groups whose slowest axis is this one. The pipeline's include
-  // the sums of tied gradients, and the world's are not counted.
+  // The bytes that this rank has sent so far in the groups whose slowest axis is `axis`. The pipeline axis
+  // includes the sums of tied gradients. Bytes sent in the world group are not counted.
   int64_t bytes_sent(Axis axis) const;
   void record_on(Timeline* timeline) const;
 
@@ -63,7 +64,7 @@ struct RankContext {
 
   // Returns once every rank has called it.
   void barrier() const;
-  // Operations and transfers go on this timeline, until it is set to null again.
+  // Records operations and transfers on `timeline`, until a call with null.
   void record_on(Timeline* timeline) const;
 };
 

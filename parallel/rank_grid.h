@@ -1,5 +1,5 @@
-// Where each rank stands: a grid with one axis for each kind of parallelism. A group of ranks is a set of
-// axes.
+// Where each rank stands: a grid with one axis for each kind of parallelism. A set of axes defines a group:
+// the ranks that differ only on those axes.
 #pragma once
 
 #include <array>
@@ -8,8 +8,8 @@
 
 namespace braid {
 
-// In Megatron's order, fastest first. parallel/placement.h says what each axis means for samples and
-// parameters.
+// The axes, in Megatron's order, fastest first. parallel/placement.h says what each axis means for
+// samples and parameters.
 enum class Axis { Tensor, Data, Pipeline };
 inline constexpr std::array kAxes{Axis::Tensor, Axis::Data, Axis::Pipeline};
 inline constexpr std::array<const char*, kAxes.size()> kAxisNames{"tensor", "data", "pipeline"};
@@ -46,7 +46,7 @@ class RankGrid {
   int stride(Axis axis) const;
   // The ranks that differ from `rank` only on these axes, in rising order.
   std::vector<int> group(int rank, Axes axes) const;
-  // Where `rank` stands in that group.
+  // The index of `rank` in `group(rank, axes)`.
   int place(int rank, Axes axes) const;
 
   std::string describe() const;  // "tensor 2 x data 1 x pipeline 4"

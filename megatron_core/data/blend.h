@@ -1,4 +1,4 @@
-// Several datasets as one.
+// Two ways to combine several datasets into one: a weighted blend for training, and a mix for validation.
 #pragma once
 
 #include <mutex>
@@ -28,14 +28,15 @@ class Blend final : public Dataset {
 
   std::vector<DatasetPointer> sources_;
   std::vector<double> weights_;
-  // The rule is sequential. Each source's count at the start of every block makes any sample quick to find.
+  // Each draw depends on all earlier draws. Keeping each source's count at the start of every block of
+  // samples makes any sample quick to find.
   mutable std::mutex mutex_;
   mutable std::vector<std::vector<int64_t>> counts_;
   mutable int64_t block_ = -1;
   mutable std::vector<Draw> draws_;
 };
 
-// For validation: every sample of every source once, mixed so that the first few stand for the whole.
+// For validation: every sample of every source once, mixed so that the first few samples stand for the whole.
 DatasetPointer mix(std::vector<DatasetPointer> sources);
 
 }  // namespace braid

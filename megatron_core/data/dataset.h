@@ -1,4 +1,4 @@
-// Samples by number.
+// The interface of a dataset, which gives samples by their index.
 #pragma once
 
 #include <memory>
@@ -18,10 +18,11 @@ class Dataset : Pinned {
  public:
   virtual ~Dataset() = default;
 
-  // The samples of one epoch. A training set goes on past them, into the next epoch.
+  // The number of samples in one epoch. A training set also takes higher indices, which lie in later epochs.
   virtual int64_t size() const = 0;
   virtual Sample sample(int64_t index) const = 0;
-  // Every rank asks this of every sample in a global batch, so it is worth a shortcut.
+  // Counts a sample's tokens. Every rank counts every sample of a global batch, so an override that does not
+  // build the sample is worth having.
   virtual TokenCounts count(int64_t index) const {
     const Sample counted = sample(index);
     return {std::ssize(counted.ids), counted.scored_tokens()};

@@ -13,7 +13,8 @@ class FileProgress {
  public:
   FileProgress(const std::vector<std::string>& files, Console& console);
 
-  // Calls `step`, which reads from that reader of one of the files, until it returns false.
+  // Calls `step` until it returns false, and advances the bar. `step` reads one of the
+  // files through `reader`.
   void follow(const TextReader& reader, const std::function<bool()>& step);
 
  private:

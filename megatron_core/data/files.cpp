@@ -32,13 +32,13 @@ void collect(const fs::path& path, std::set<std::string>& files) {
   }
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
-    const bool links_to_folder = entry.is_symlink() && is_folder(entry.path());  // it could lead in a circle
+    const bool links_to_folder = entry.is_symlink() && is_folder(entry.path());  // a link could form a cycle
     if (!entry.path().filename().string().starts_with('.') && !links_to_folder) collect(entry.path(), files);
   }
   if (error) refuse("cannot read the folder {}: {}", path.string(), error.message());
 }
 
-// In lowercase, and without a compression's suffix: ".jsonl" for "A.JSONL.gz".
+// A path's extension in lowercase, without a compression's suffix: ".jsonl" for "A.JSONL.gz".
 std::string extension_of(const std::string& path) {
   const fs::path name = lowercase(path);
   const bool is_compressed =
@@ -46,8 +46,8 @@ std::string extension_of(const std::string& path) {
   return (is_compressed ? name.stem() : name).extension();
 }
 
-// A file with one of these names is meant as data. If braid cannot read it, the run must not go on without
-// it.
+// A file with one of these extensions is meant as data. If braid cannot read such a file, the run must not go
+// on without it.
 constexpr auto kDataExtensions = std::to_array<std::string_view>(
     {".txt", ".text", ".md", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".arrow", ".bin",
      ".idx", ".zip", ".tar", ".tgz", ".xz", ".bz2", ".lz4", ".7z"});

@@ -1,4 +1,4 @@
-// From what a user calls a source to the files that it stands for.
+// Finds the files that a user's data source stands for, and tells JSON records from plain text.
 #pragma once
 
 #include <string>
@@ -8,13 +8,13 @@
 
 namespace braid {
 
-// A file, a folder with all below it but hidden names, or a glob (`*`, `?`, `[ab]`, `{a,b}`, `~`). The result
-// is sorted, and never empty. Pictures and other binary files in a folder or glob are left out, and named on
-// the console.
+// `source` is a file, a folder (with everything below it except hidden names), or a glob (`*`, `?`, `[ab]`,
+// `{a,b}`, `~`). The result is sorted, and never empty. Pictures and other binary files in a folder or glob
+// are left out, and named on the console.
 std::vector<std::string> find_files(const std::string& source, Console& console);
 
-// By name: .jsonl, .ndjson or .json, perhaps followed by .gz or .zst. Under any other name, a file whose
-// first record is a JSON object with this key.
+// True for a file named .jsonl, .ndjson or .json, perhaps followed by .gz or .zst. A file of any other name
+// counts if its first record is a JSON object that has `key`.
 bool holds_json_records(const std::string& path, const std::string& key);
 
 }  // namespace braid

@@ -20,7 +20,7 @@ class JsonOutline {
     return !in_string_;
   }
 
-  // The brackets that are open.
+  // How many brackets are open.
   std::int64_t depth() const { return depth_; }
 
  private:

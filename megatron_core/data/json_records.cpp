@@ -76,7 +76,7 @@ JsonRecord JsonRecordReader::take_line() {
   return record;
 }
 
-// Up to the bracket that closes its first; or, of what is no object or array, up to the next comma.
+// Takes one JSON value: an object or an array up to its closing bracket, anything else up to the next comma.
 JsonRecord JsonRecordReader::take_value() {
   JsonRecord record{.place = form_ == Form::Array ? fmt::format("{}, item {}", place(), ++items_) : place()};
   JsonOutline outline;

@@ -1,4 +1,4 @@
-// The records of a JSON file, one at a time.
+// Reads the records of a JSON file, one at a time.
 #pragma once
 
 #include "megatron_core/io/json.h"
@@ -32,7 +32,7 @@ class JsonRecordReader {
   char skip_space();
   bool refill();
   std::string place() const;
-  // Appends what is unread, up to `end`, to the record.
+  // Appends the unread text, up to `end`, to the record.
   void take(size_t end, JsonRecord& record);
   JsonRecord take_line();
   JsonRecord take_value();
@@ -45,9 +45,9 @@ class JsonRecordReader {
   int64_t items_ = 0;
 };
 
-// Refuses a record that lacks the field, and lists those that it has.
+// Returns a record's field. Refuses a record that lacks the field, and lists the fields that the record has.
 const Json& field_of(const Json& record, const std::string& name, std::string_view advice);
-// The same for a field that is used as text. A number, true and false are spelled out.
+// Returns a record's field as text, with the check of `field_of`. A number, true and false are spelled out.
 std::string field_text(const Json& record, const std::string& name, std::string_view advice);
 
 }  // namespace braid

@@ -16,7 +16,7 @@ struct DataContext {
   const Tokenizer& tokenizer;
   Console& console;
   int64_t sequence_length = 0;
-  int64_t vocabulary_size = 0;  // the model's
+  int64_t vocabulary_size = 0;  // the model's vocabulary, not the tokenizer's
   uint64_t seed = 0;
   int workers = 1;
 
@@ -29,7 +29,7 @@ struct DataSource {
   DatasetPointer training;
 };
 
-// A validation example, as something to answer.
+// A validation example as a prompt to generate from, with the right answer.
 struct Question {
   std::vector<int32_t> prompt, answer;
   std::string task;
@@ -41,10 +41,10 @@ struct RunData {
 
   std::vector<DataSource> sources;
   DatasetPointer training;
-  DatasetPointer validation;        // it may have no samples
-  int64_t uniform_length = 0;       // of every training sample; 0 if they differ
-  std::set<std::string> tasks;      // those that have training examples
-  std::vector<Question> questions;  // only if a metric needs them
+  DatasetPointer validation;        // the validation set may be empty
+  int64_t uniform_length = 0;       // the length of every training sample; 0 if the lengths differ
+  std::set<std::string> tasks;      // the tasks that have training examples
+  std::vector<Question> questions;  // empty unless a metric needs generated answers
 };
 
 }  // namespace braid

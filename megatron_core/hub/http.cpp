@@ -79,7 +79,7 @@ class Transfer : Pinned {
       request_.progress(static_cast<double>(received_) / static_cast<double>(resumed_at_ + length));
   }
 
-  // Of the last attempt, through all of its redirects.
+  // The response headers of the last attempt, through all of its redirects.
   std::map<std::string, std::string> headers() const {
     std::map<std::string, std::string> all;
     long redirects = 0;

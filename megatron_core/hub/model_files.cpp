@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t kSmallFile = 1 << 20;
 
-// Safe as one part of a path or a URL, wherever it came from.
+// Whether a name is safe as one part of a path or a URL, wherever the name came from.
 bool is_plain_name(std::string_view name) {
   const auto is_plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 ||
@@ -43,7 +43,8 @@ bool is_offline() {
   return setting == "1" || setting == "true" || setting == "yes" || setting == "on";
 }
 
-// A mistyped folder, or a run's name without its runs/, also looks like a hub name.
+// Suggests a folder with a similar name, since a mistyped folder, or a run's name without its runs/, also
+// looks like a hub name.
 std::string hint_at_folder(const fs::path& name) {
   std::vector<std::string> folders;
   std::error_code ignored;

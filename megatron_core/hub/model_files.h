@@ -8,18 +8,18 @@
 
 namespace braid {
 
-// A hub model's files come from the standard cache, and are downloaded into it when they are missing. They
-// are all of one commit: the one that the cache has, or else the newest.
+// A hub model's files come from the standard cache, and are downloaded into it when they are missing. All
+// files come from one commit: the commit that the cache has, or else the newest.
 class ModelFiles {
  public:
-  // A folder of that name wins over a hub model.
+  // `name` is a folder or a hub model. If it could be either, the folder wins.
   ModelFiles(std::string name, Console& console);
 
   const std::string& name() const { return name_; }
   // The file's path, or nothing if the model has no such file.
   std::optional<std::string> find(const std::string& file);
   std::string require(const std::string& file);
-  // Whether it is on this machine already. It is never downloaded.
+  // Whether the file is on this machine already. The call never downloads anything.
   bool has_locally(const std::string& file) const;
   // Explains that the model lacks something, or is not there at all.
   [[noreturn]] void refuse_missing(const std::string& what) const;

@@ -19,7 +19,7 @@ std::string describe_error(int code) {
   return reinterpret_cast<const char*>(message.data());
 }
 
-// PCRE2's \s also takes U+180E, which the library that these patterns were written for does not.
+// PCRE2's \s also matches U+180E, unlike the \s of the library that tokenizers' patterns were written for.
 std::string with_unicode_spaces(std::string_view pattern) {
   std::string rewritten;
   for (size_t at = 0; at < pattern.size();) {
@@ -41,7 +41,7 @@ Regex::Regex(std::string_view pattern) {
                             &offset, nullptr),
               pcre2_code_free);
   if (!code_) refuse("the pattern '{}' is not one that braid can use: {}", pattern, describe_error(error));
-  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // where it fails, matching is only slower
+  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // without the JIT, matching is only slower
 }
 
 Regex Regex::literal(std::string_view text) {

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kParcelBytes = size_t{4} << 20;
 
-// In a parcel, each block is one of these, its name, and its values in fp32.
+// In a parcel, each piece is a Label, then the piece's name, then its values in fp32.
 struct Label {
   Range rows, columns;
   size_t name_length = 0;
@@ -41,7 +41,7 @@ void unpack(std::string_view parcel, TensorSink& sink) {
 
 }  // namespace
 
-// It goes in rounds, so that no wait lasts as long as the writing of a whole model.
+// The pieces travel in rounds, so that no wait lasts as long as the writing of a whole model.
 void collect(const std::vector<HeldBlock>& own, TensorSink& sink, const RankContext& context) {
   auto next = own.begin();
   for (bool any = true; any;) {

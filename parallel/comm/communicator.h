@@ -10,8 +10,9 @@
 
 namespace braid {
 
-// A transfer under way. It keeps its tensors alive; until `wait` returns, nobody may write its inputs or
-// touch its outputs. Dropping it unfinished abandons the transfer, which is only for ranks that are failing.
+// A transfer under way. The transfer keeps its tensors alive; until `wait` returns, nobody may write
+// its inputs or touch its outputs. Destroying an unfinished transfer abandons it, which only a failing
+// rank may do.
 class [[nodiscard]] Transfer {
  public:
   class State : Pinned {
@@ -33,13 +34,13 @@ class [[nodiscard]] Transfer {
 
 struct GroupSpec {
   std::string name;
-  std::vector<int> ranks;    // in the world; a rank's place in this list is its rank in the group
+  std::vector<int> ranks;    // world ranks; a rank's place in this list is its rank in the group
   bool has_messages = true;  // a group with collectives alone needs fewer of NCCL's communicators
 };
 
 // All ranks of a group start its collectives in the same order, and the messages from one rank to another are
-// matched in order. Sums are formed in fp32 and, but for NCCL's of fp32 values, in rank order. Every rank
-// gets the same bits.
+// matched in order. Sums are formed in fp32 and in rank order, except that NCCL picks its own order for fp32
+// tensors. Every rank gets the same bits.
 class Communicator : Pinned {
  public:
   Communicator(GroupSpec group, int world_rank);
@@ -50,7 +51,7 @@ class Communicator : Pinned {
   int size() const { return static_cast<int>(group_.ranks.size()); }
 
   Transfer all_reduce(const Tensor& buffer) { return start({Exchange::AllReduce, buffer, buffer}); }
-  // `part` is this rank's equal share of `whole`. It may lie at that place inside `whole`.
+  // `part` is this rank's equal share of `whole`. `part` may be a view of that share inside `whole`.
   Transfer reduce_scatter(const Tensor& whole, const Tensor& part) {
     return start({Exchange::ReduceScatter, whole, part});
   }
@@ -61,7 +62,7 @@ class Communicator : Pinned {
   Transfer send(const Tensor& message, int peer) { return start({Exchange::Message, message, {}, peer}); }
   Transfer receive(const Tensor& message, int peer) { return start({Exchange::Message, {}, message, peer}); }
 
-  // Any of the above. Every transport makes the same checks here.
+  // Starts a collective or a message of any kind, after the checks that all transports share.
   Transfer start(const Call& call);
 
  private:
@@ -78,7 +79,7 @@ class Transport : Pinned {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
-  // Every member calls this with the same group, after equally many earlier calls.
+  // Every member of the group calls `join` with the same spec, after the same number of earlier joins.
   virtual std::unique_ptr<Communicator> join(const GroupSpec& group) = 0;
 };
 

@@ -1,5 +1,5 @@
-// One rank of a world that does not exist. Its transfers hold their tensors as real ones do, and move
-// nothing.
+// A transport for dry runs: one rank of a world that does not exist. Its transfers hold their tensors as real
+// transfers do, and move nothing.
 #pragma once
 
 #include "parallel/comm/communicator.h"

@@ -10,12 +10,12 @@ namespace {
 struct ExchangeTraits {
   const char* article;
   const char* name;
-  bool in_is_share = false;  // one rank's equal share of `out`
+  bool in_is_share = false;  // `in` is one rank's equal share of `out`
   bool out_is_share = false;
-  int rounds = 1;  // in each round, a rank sends all of the whole but its own share
+  int rounds = 1;  // in each round, a rank sends the whole tensor except for its own share
 };
 
-// In the order of Exchange.
+// One row for each value of Exchange, in the enum's order.
 constexpr auto kExchanges = std::to_array<ExchangeTraits>({{"an", "all-reduce", false, false, 2},
                                                            {"a", "reduce-scatter", false, true},
                                                            {"an", "all-gather", true, false},

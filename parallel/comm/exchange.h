@@ -1,4 +1,4 @@
-// The kinds of transfer between ranks, and one rank's side of one.
+// The kinds of transfer between ranks, and one rank's side of a transfer.
 #pragma once
 
 #include <string>
@@ -12,25 +12,25 @@ namespace braid {
 // need no change.
 enum class Exchange { AllReduce, ReduceScatter, AllGather, Message };
 
-// A message has a peer, and only `in` at its sender or `out` at its receiver.
+// One rank's side of a transfer. A message has a peer, and only `in` at its sender or `out` at its receiver.
 struct Call {
   Exchange exchange;
   Tensor in, out;
   int peer = -1;
 
   DType dtype() const { return (in ? in : out).dtype(); }
-  // Of the larger tensor, where the other is one rank's share of it.
+  // The size of the larger of `in` and `out`. Where they differ, the smaller is one rank's share, or absent.
   int64_t elements() const { return in.size() > out.size() ? in.size() : out.size(); }
   bool is_in_place() const { return in.address() == out.address() && in.size() == out.size(); }
-  // "all-reduce", "send" and so on.
+  // The call's name: "all-reduce", "send" and so on.
   const char* name() const;
-  // What this rank sends, in a group of that many ranks.
+  // The bytes that this rank sends, in a group of `ranks` members.
   int64_t bytes_sent(int ranks) const;
-  // Throws if the tensors do not suit the exchange in a group of that many ranks.
+  // Throws if the tensors do not suit the exchange in a group of `ranks` members.
   void check_shapes(int ranks) const;
 };
 
-// "an all-reduce of 3 fp32 values"
+// Describes a transfer for an error message: "an all-reduce of 3 fp32 values".
 std::string describe_transfer(Exchange exchange, DType dtype, int64_t elements);
 
 }  // namespace braid

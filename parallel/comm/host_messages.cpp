@@ -5,7 +5,7 @@
 namespace braid {
 namespace {
 
-// Only sums look at a tensor's type, so bytes can travel as any.
+// Only sums look at a tensor's type, so bytes can travel in a tensor of any type.
 Tensor room_for(Device& device, uint64_t bytes) {
   return device.empty(DType::Float32, ceil_div(static_cast<int64_t>(bytes), sizeof(float)));
 }

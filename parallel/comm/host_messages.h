@@ -8,12 +8,12 @@
 
 namespace braid {
 
-// Every member's numbers, in rank order. All give equally many.
+// Every member's numbers, in rank order. All members must give the same count of numbers.
 std::vector<uint64_t> gather_numbers(Communicator& group, Device& device, const std::vector<uint64_t>& own);
-// For each question, whether any member says yes.
+// For each flag, whether any member has set it.
 std::vector<bool> any_rank(Communicator& group, Device& device, std::vector<bool> own);
-// On the first member, calls `take` with each member's bytes that are not empty, in rank order. Returns, on
-// all, whether there were any.
+// On the group's first member, calls `take` with each member's bytes in rank order, skipping members that
+// have none. Returns, on every member, whether any member had bytes.
 bool gather_on_first(Communicator& group, Device& device, std::string own,
                      const std::function<void(int rank, std::string_view bytes)>& take);
 

@@ -11,7 +11,7 @@ class MeteredCommunicator final : public Communicator {
   MeteredCommunicator(Transport& transport, const GroupSpec& group)
       : Communicator(group, transport.rank()), inner_(transport.join(group)) {}
 
-  // By this rank, so far.
+  // The bytes that this rank has sent in the group so far.
   int64_t bytes_sent() const { return bytes_sent_; }
   void record_on(Timeline* timeline) { timeline_ = timeline; }
 

@@ -1,4 +1,5 @@
-// A transport for host memory, made to carry a GPU's tensors. It is slow, and lets ranks share one GPU.
+// Carries a GPU's tensors over a transport for host memory, by copying them through the host. Staging is
+// slow, but lets ranks share one GPU.
 #pragma once
 
 #include "megatron_core/backend/backend.h"

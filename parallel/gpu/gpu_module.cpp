@@ -11,7 +11,8 @@
 namespace braid {
 namespace {
 
-// Beside the program in a build folder, or where the same prefix has it installed.
+// The CUDA module's path: under the program's prefix if it is installed there, or else beside the program, as
+// in a build folder.
 std::string usual_path() {
   std::error_code ignored;
   const std::filesystem::path folder = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
@@ -29,8 +30,9 @@ GpuSearch find_gpus() {
   if (!path_exists(path))
     return {.why_not = path + " is missing; it is built where the CUDA toolkit is found"};
 
-  // A kernel that is loaded at its first use can wait for a running transfer, and that for the kernel; so can
-  // two streams that share a hardware queue.
+  // Both settings prevent deadlocks. A kernel that is loaded at its first use can wait for a running
+  // transfer, while the transfer waits for the kernel. Two streams that share a hardware queue can block each
+  // other in the same way.
   setenv("CUDA_MODULE_LOADING", "EAGER", 0);
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   void* library = dlopen(path.c_str(), RTLD_NOW);

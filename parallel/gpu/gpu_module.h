@@ -1,5 +1,5 @@
-// All that braid asks of GPUs. It lives in a library that is loaded on demand, so one build runs with or
-// without them.
+// The interface for all that braid asks of GPUs. The implementation lives in a library that is loaded on
+// demand, so one build runs with or without GPUs.
 #pragma once
 
 #include <functional>
@@ -27,27 +27,27 @@ class GpuModule : Pinned {
  public:
   virtual ~GpuModule() = default;
 
-  // Not empty. Throws, with the reason, if there is none that braid can use.
+  // Lists at least one GPU. Throws, with the reason, if there is no GPU or braid cannot use one of them.
   virtual std::vector<GpuInfo> gpus() const = 0;
   virtual std::string library_versions() const = 0;
 
-  // Call it on the thread that will use the backend.
+  // Call `make_backend` on the thread that will use the backend.
   virtual std::unique_ptr<Backend> make_backend(int gpu) const = 0;
-  // Each rank must have a GPU of its own. The transport must not outlive `backend`, which is one of this
-  // module's.
+  // Each rank must have a GPU of its own. The transport must not outlive `backend`, which must come from
+  // this module's `make_backend`.
   virtual std::unique_ptr<Transport> make_transport(Backend& backend, const GpuPeers& peers) const = 0;
-  // Empty if that backend uses fused attention for these heads. It finds out by a trial.
+  // Why `backend` does not use fused attention for these heads; empty if it does. A trial run decides.
   virtual std::string why_not_fused(Backend& backend, DType dtype, int64_t head_size,
                                     int64_t group) const = 0;
 };
 
 struct GpuSearch {
-  const GpuModule* module = nullptr;  // it lasts as long as the process
+  const GpuModule* module = nullptr;  // the module lasts as long as the process
   std::string why_not;
 };
 
-// Loads libbraid_cuda.so from beside the program or its ../lib/braid, or the file that BRAID_CUDA_MODULE
-// names.
+// Loads the file that BRAID_CUDA_MODULE names, or else libbraid_cuda.so from the program's ../lib/braid or
+// from beside the program.
 GpuSearch find_gpus();
 
 }  // namespace braid

@@ -1,5 +1,5 @@
-// The processes that work together, one for each rank; or this process alone. mpirun or srun starts them, or
-// for a machine's GPUs braid itself.
+// A job is the processes that work together, one for each rank, or this process alone. mpirun or srun starts
+// the processes; for the GPUs of one machine, braid can start them itself.
 #pragma once
 
 #include <functional>
@@ -8,14 +8,15 @@
 
 namespace braid {
 
-// A handle. All processes make the same calls. Those here wait for as long as every process stays alive,
-// since they are for work that has no step's length, such as tokenizing a corpus.
+// A handle to the job. All processes make the same calls. A Job's calls wait for as long as every process
+// stays alive, since they serve work that can take far longer than a step, such as tokenizing a corpus.
 class Job {
  public:
   Job() = default;
-  // If this process is one of several, joins them. At most once in a process.
+  // Joins the other processes, if this process was launched as one of several. Call at most once
+  // in a process.
   static Job join_launched();
-  // See start_own_job.
+  // Starts more processes of this program, with this process as the leader; see start_own_job.
   static Job start(int processes) { return Job(start_own_job(processes)); }
 
   bool is_alone() const { return link_ == nullptr; }
@@ -24,12 +25,14 @@ class Job {
   int size() const { return place_.size; }
   bool leads() const { return rank() == 0; }
 
-  // The longest wait of a transfer, and the time after which the waits below ask who is alive.
+  // Sets the longest wait of a transfer. After the same time, a Job's own waits check which
+  // processes are alive.
   void set_timeout(double seconds) const;
-  // Not for a process that is alone. Null in a job that braid has started.
+  // The transport for host memory; null in a job that braid has started. A process that is alone
+  // must not ask.
   std::unique_ptr<Transport> transport() const { return link_->transport(); }
 
-  // The leader alone runs `work`, and all get its result.
+  // The leader alone runs `work`, and every process gets the result.
   std::string lead(const std::function<std::string()>& work) const;
   bool decide(const std::function<bool()>& question) const {
     return !lead([&] { return question() ? "yes" : ""; }).empty();
@@ -38,7 +41,7 @@ class Job {
   std::vector<std::string> gather(const std::string& text) const;
   void barrier() const;
 
-  // A process ends with one of these two. However many fail, one prints its message.
+  // A process ends with either `finish` or `fail`. However many processes fail, only one prints its message.
   void finish() const;
   void fail(std::string_view message, int status) const;
 

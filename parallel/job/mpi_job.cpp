@@ -13,7 +13,7 @@ using mpi::Wire;
 
 constexpr int kJobTag = Link::kFirstFreeTag;
 
-// A batch script has Slurm's variables for the job, but only srun's tasks have those for a step.
+// A batch script has Slurm's variables for the job, but only srun's tasks have the variables for a step.
 int64_t launched_processes() {
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     if (const auto value = environment_variable(name)) return parse_integer(*value).value_or(1);

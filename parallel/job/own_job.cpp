@@ -1,5 +1,6 @@
-// A job that braid starts itself. Each child has two sockets to the leader: one for the job's texts, and one
-// on which it says how it ends. The children die with the leader, and the leader ends when a child fails.
+// A job that braid starts itself. Each child has two sockets to the leader: one for the job's texts, and
+// one on which the child reports how it ends. The children die with the leader, and the leader ends when
+// a child fails.
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
@@ -25,9 +26,9 @@
 namespace braid {
 namespace {
 
-constexpr const char* kVariable = "BRAID_CHILD";  // its rank, the job's size, and its two sockets
+constexpr const char* kVariable = "BRAID_CHILD";  // the child's rank, the job's size, and two sockets
 
-// Both return false or nothing if the other end is gone.
+// If the socket's other end is gone, `write_text` returns false and `read_text` returns nothing.
 bool write_text(int socket, const std::string& text) {
   const int64_t length = std::ssize(text);
   const std::string message = std::string(bytes_of<int64_t>({&length, 1})) + text;
@@ -54,14 +55,14 @@ std::optional<std::string> read_text(int socket) {
   return fill(text.data(), length) ? std::optional(text) : std::nullopt;
 }
 
-// Whoever watches the other end is about to end this process.
+// Blocks for ever. The caller has failed or lost its peer, so the job's end is about to take this process.
 [[noreturn]] void await_end() {
   while (true) pause();
 }
 
 struct Sockets {
   int texts = -1;
-  int ending = -1;  // an exit status as one character, and a line to print
+  int ending = -1;  // carries an exit status as one character, and a line to print
 };
 
 class OwnJob : public JobLink {

@@ -1,4 +1,5 @@
-// Dropout whose mask is the same in every layout, because each rank names the elements that it holds.
+// Dropout whose mask is the same in every layout: each rank draws the mask by the logical coordinates of the
+// elements that it holds.
 #pragma once
 
 #include "megatron_core/module/module.h"

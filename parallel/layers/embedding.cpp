@@ -9,14 +9,14 @@ namespace braid {
 namespace {
 
 // A lookup gives zeros for a row that the rank lacks, so an index past every rank's rows has to be caught
-// here. For a virtual token those zeros are what a prompt is added to.
+// here. A virtual token is meant to look up zeros, to which its prompt is added.
 void require_indices(const std::vector<int32_t>& indices, const Parameter& table) {
   const int64_t rows = table.spec().segments.front().rows;
   const int32_t most = std::ranges::max(indices);
   require(most < rows, "{} has {} rows, and the batch asks for row {}", table.name(), rows, most);
 }
 
-// An output layer that is tied to it gives every row a gradient.
+// The table's gradient is sparse unless the table is tied: a tied output layer gives every row a gradient.
 ParameterSpec input_table(const TableShape& shape) {
   ParameterSpec spec = vocabulary_table(shape);
   spec.sparse = shape.tie_group.empty();

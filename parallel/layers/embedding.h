@@ -1,4 +1,4 @@
-// Embeddings. They read the pass's batch, and ignore their input.
+// The token and position embeddings. Both look up the pass's batch, and ignore their `input`.
 #pragma once
 
 #include "megatron_core/module/module.h"
@@ -14,7 +14,7 @@ struct TableShape {
   std::string tie_group;
 };
 
-// The record of a table with one row for each token, divided by token over the tensor ranks.
+// The spec of a table with one row for each token, divided by token over the tensor ranks.
 ParameterSpec vocabulary_table(const TableShape& shape);
 
 class VocabParallelEmbedding final : public Module {
@@ -27,7 +27,7 @@ class VocabParallelEmbedding final : public Module {
   Parameter& table_;
 };
 
-// Replicated: each rank looks up its resident rows.
+// Every tensor rank holds the whole position table, and looks up only its resident rows.
 class PositionEmbedding final : public Module {
  public:
   PositionEmbedding(const TableShape& shape, const RankGroups& groups);

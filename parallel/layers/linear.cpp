@@ -55,9 +55,9 @@ Variable ColumnParallelLinear::forward(Pass& pass, const Variable& input) {
   return (*shard_)(pass, enter_region(pass, input, groups_));
 }
 
-// The bias rides in rank 0's GEMM and reaches the others through the sum. Every rank sees the whole output
-// gradient, with or without sequence parallelism, so the bias gradient is complete on each and needs no
-// reduction.
+// Only tensor rank 0 adds the bias, in its GEMM, and the bias reaches the other ranks through the sum. Every
+// rank sees the whole output gradient, with or without sequence parallelism, so the bias gradient is complete
+// on each rank and needs no reduction.
 RowParallelLinear::RowParallelLinear(const LinearShape& shape, const RankGroups& groups) : groups_(groups) {
   ops::LinearWeights weights{&add_parameter(weight_spec(shape, Split::Columns), groups.tensor_share())};
   if (shape.bias) weights.bias = &add_parameter(bias_spec(shape, Split::None), groups.tensor_share());

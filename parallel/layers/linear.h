@@ -1,5 +1,5 @@
-// Linear layers split over tensor ranks. A column-parallel one opens a region and a row-parallel one closes
-// it.
+// Linear layers split over tensor ranks. A column-parallel layer opens a tensor-parallel region, and a
+// row-parallel layer closes the region.
 #pragma once
 
 #include "megatron_core/autograd/ops.h"
@@ -8,20 +8,20 @@
 
 namespace braid {
 
-// What an output of a linear layer is for. Adapters choose their targets by role, whatever a model calls its
-// layers.
+// What an output of a linear layer is for. Adapters choose their targets by role, whatever names a model
+// gives to its layers.
 enum class LinearRole { Other, Query, Key, Value, AttentionOutput, Gate, Up, Down, OutputLayer };
 
 struct LinearShape {
-  std::vector<Segment> outputs;  // each one's name, without ".weight", and its number of features
+  std::vector<Segment> outputs;  // each output's name, without ".weight", and its number of features
   int64_t inputs = 0;
   bool bias = false;
   float deviation = 0;
-  std::vector<LinearRole> roles;  // one for each output; or empty, and then all are Other
+  std::vector<LinearRole> roles;  // one role for each output; if empty, every role is Other
 };
 
-// One rank's GEMM of a split layer, inside the region. An adapter takes this module's slot, and so shares the
-// layer's collectives and needs none of its own.
+// One rank's GEMM of a split layer, inside the tensor-parallel region. An adapter takes this module's slot,
+// and so shares the layer's collectives and needs none of its own.
 class LinearShard final : public Module {
  public:
   // The weights belong to another module.
@@ -32,13 +32,15 @@ class LinearShard final : public Module {
 
   const LinearShape& shape() const { return shape_; }
   const ops::LinearWeights& weights() const { return weights_; }
-  // Otherwise the inputs are split, and the output is this rank's term of a sum.
+  // True in a column-parallel layer. A row-parallel layer splits its inputs instead, and its output is this
+  // rank's term of a sum.
   bool splits_outputs() const { return weights_.weight->spec().split == Split::Rows; }
-  // Where this rank's part of the output with this name begins among its columns.
+  // The column of this rank's result at which its part of the named output begins.
   int64_t first_column_of(const std::string& output) const;
 
-  // Complete the record of an adapter's parameter that runs along the layer's outputs, or its inputs. It is
-  // split where they are. Otherwise it is replicated, and each rank finds one term of its gradient.
+  // Both methods complete the spec of an adapter's parameter that runs along the layer's outputs, or along
+  // its inputs. If the layer splits that dimension, the parameter is split the same way. Otherwise the
+  // parameter is replicated, and each rank computes one term of its gradient.
   ParameterSpec along_outputs(ParameterSpec spec) const;
   ParameterSpec along_inputs(ParameterSpec spec) const;
 
@@ -69,7 +71,7 @@ class RowParallelLinear final : public Module {
   Child* shard_;
 };
 
-// A small layer that every tensor rank holds whole, for use between the regions.
+// A small layer that every tensor rank holds whole, for use outside the tensor-parallel regions.
 class ReplicatedLinear final : public Module {
  public:
   ReplicatedLinear(const LinearShape& shape, const RankGroups& groups);

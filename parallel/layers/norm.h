@@ -1,4 +1,4 @@
-// Norms. Their weights are replicated over tensor ranks.
+// LayerNorm and RMSNorm as modules. Their weights are replicated over tensor ranks.
 #pragma once
 
 #include "megatron_core/autograd/ops.h"
@@ -13,7 +13,7 @@ struct NormShape {
   NormKind kind = NormKind::Layer;
   float epsilon = 0;
   bool bias = false;
-  bool per_head = false;  // it is used inside a tensor-parallel region, on this rank's heads
+  bool per_head = false;  // the norm runs inside a tensor-parallel region, on this rank's heads
 };
 
 class Norm final : public Module {
@@ -21,7 +21,7 @@ class Norm final : public Module {
   Norm(const NormShape& shape, const RankGroups& groups);
 
   Variable forward(Pass& pass, const Variable& input) override { return ops::norm(pass, input, weights_); }
-  // For the operations that fuse a norm with something else.
+  // The weights are exposed for the operations that fuse a norm with something else.
   const ops::NormWeights& weights() const { return weights_; }
 
  private:

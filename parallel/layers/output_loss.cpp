@@ -14,7 +14,8 @@ Tensor gather(Pass& pass, const Tensor& hidden, const Tensor& rows) {
   return gathered;
 }
 
-// What a projection may ask about some of the scored rows: their labels, and their coordinates for dropout.
+// The micro-batch of one block of scored rows. It has only what the projection's pass may ask for: the rows'
+// labels, and their coordinates for dropout.
 MicroBatch scored_part(const MicroBatch& batch, Range scored) {
   MicroBatch part{.labels = {batch.labels.begin() + scored.begin, batch.labels.begin() + scored.end}};
   for (int64_t index = scored.begin; index < scored.end; ++index) {
@@ -26,7 +27,8 @@ MicroBatch scored_part(const MicroBatch& batch, Range scored) {
 
 }  // namespace
 
-// Blocks of rows are sized for the largest share, so that all tensor ranks cut alike.
+// Blocks of rows are sized for the largest share of the vocabulary, so that all tensor ranks cut
+// the same blocks.
 OutputLoss::OutputLoss(const std::string& name, Parameter& weight, const RankGroups& groups,
                        int64_t logits_per_block)
     : groups_(groups),
@@ -39,7 +41,7 @@ OutputLoss::OutputLoss(const std::string& name, Parameter& weight, const RankGro
                                                      .roles = {LinearRole::OutputLayer}},
                                          ops::LinearWeights{.weight = &weight, .fp32_output = true})) {}
 
-// Each block is a pass of its own through the projection, which may have an adapter around it.
+// Each block of rows is a pass of its own through the projection, which may have an adapter around it.
 Variable OutputLoss::forward(Pass& pass, const Variable& input) {
   if (pass.options().is_generating()) return logits(pass, input);
   const std::vector<int32_t>& labels = pass.host_batch().labels;
@@ -74,7 +76,8 @@ Variable OutputLoss::forward(Pass& pass, const Variable& input) {
   return {.value = loss};
 }
 
-// Also gives the logits their gradient, if anything needs it. Three numbers a row cross ranks.
+// Adds one block's cross-entropy to `loss`, and gives the logits their gradient if anything needs it. The
+// tensor ranks exchange only three numbers for each row.
 void OutputLoss::add_loss(Pass& block, const Variable& logits, const Tensor& loss) const {
   Communicator& tensor = groups_.tensor();
   const int64_t rows = logits.value.rows();

@@ -10,14 +10,15 @@ inline constexpr int64_t kLogitsPerChunk = int64_t{1} << 25;  // 128 MB
 
 class OutputLoss final : public Module {
  public:
-  // `weight` is a vocabulary table of another module. `name` is this layer's, also if that is the embedding.
+  // `weight` is a vocabulary table that another module owns. `name` is the output layer's own name, even
+  // where `weight` is the tied embedding.
   OutputLoss(const std::string& name, Parameter& weight, const RankGroups& groups,
              int64_t logits_per_block = kLogitsPerChunk);
 
-  // Returns the sum of the scored rows' losses, an fp32 scalar that is the same on every tensor rank.
-  // Logits exist for a block of rows at a time. The backward seed is known beforehand
-  // (PassOptions::loss_seed), so each block's backward pass runs at once, and no weight gradient is deferred.
-  // During generation it returns `logits` instead.
+  // Returns the sum of the scored rows' losses, an fp32 scalar that is the same on every tensor rank. Logits
+  // exist for a block of rows at a time. The backward seed is known beforehand (PassOptions::loss_seed), so
+  // each block's backward pass runs at once, and no weight gradient is deferred. During generation, `forward`
+  // returns what `logits` does instead.
   Variable forward(Pass& pass, const Variable& input) override;
   // The scored rows' fp32 logits over this rank's share of the vocabulary, with no backward pass.
   Variable logits(Pass& pass, const Variable& input);

@@ -10,7 +10,7 @@ Tensor gather_rows(Device& device, const Tensor& resident, const RankGroups& gro
   return whole;
 }
 
-// Summing in place is safe: what crosses a border is the fresh output of the region's own GEMM or lookup.
+// Summing in place is safe: `partial` is the fresh output of the region's own GEMM or lookup.
 std::pair<Tensor, Transfer> start_sum(Device& device, const Tensor& partial, const RankGroups& groups) {
   if (!groups.sequence_parallel()) return {partial, groups.tensor().all_reduce(partial)};
   const Tensor resident =

@@ -1,5 +1,5 @@
-// The borders of a tensor-parallel region. Inside one, each rank has all rows and some features. Outside, it
-// has all features, and under sequence parallelism only its resident rows.
+// The borders of a tensor-parallel region. Inside a region, each rank has all rows and some features.
+// Outside, a rank has all features, and under sequence parallelism only its resident rows.
 #pragma once
 
 #include "megatron_core/autograd/pass.h"
@@ -10,7 +10,7 @@ namespace braid {
 // Forward: gathers the rows, if they are split. Backward: sums the ranks' gradients, while the weight
 // gradient of the layer that follows is computed.
 Variable enter_region(Pass& pass, const Variable& input, const RankGroups& groups);
-// Forward: sums the ranks' partial results, whose memory it may reuse. Backward: gathers the rows.
+// Forward: sums the ranks' partial results, and may overwrite `partial` to do so. Backward: gathers the rows.
 Variable leave_region(Pass& pass, const Variable& partial, const RankGroups& groups);
 
 }  // namespace braid

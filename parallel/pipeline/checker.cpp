@@ -14,8 +14,8 @@ namespace {
 
 using Kind = Action::Kind;
 
-// A kind of action that a virtual stage needs, and the kind that must have ended before it for the same
-// micro-batch.
+// A kind of action that a virtual stage needs for every micro-batch. `after` is the kind of action that must
+// have ended first, for the same micro-batch.
 struct Need {
   Kind kind;
   std::optional<Kind> after;

@@ -62,7 +62,7 @@ class Executor {
     return (stages.rank() + stages.size() + action.step()) % stages.size();
   }
 
-  // The first of them.
+  // Runs the first action of `actions`. The later actions are there to look ahead at.
   void take(std::span<const Action> actions) {
     const Action& action = actions.front();
     const Timed timed(device_.timeline(), action.describe());
@@ -78,7 +78,8 @@ class Executor {
     if (action.kind == Kind::Forward) return forward(flight, action);
     Tape& tape = flight.pass->tape();
     if (action.kind == Kind::InputBackward) {
-      // When the weight gradients come next anyway, doing each at once frees its operands sooner.
+      // When the weight gradients come next anyway, computing each weight gradient at once frees
+      // its operands sooner.
       const bool fused =
           actions.size() > 1 && actions[1] == Action{Kind::WeightBackward, action.micro_batch, action.chunk};
       tape.backward(fused ? Tape::WeightGradients::AtOnce : Tape::WeightGradients::Deferred);
@@ -118,8 +119,8 @@ class Executor {
     sends.push_back(channel_of(action).send(message, peer_of(action)));
   }
 
-  // So that the message can travel while the stage computes. Every stage knows the micro-batch, so no shape
-  // is ever sent.
+  // Starts the next receive early, so that its message can travel while the stage computes. Every stage knows
+  // the micro-batch, so no shape is ever sent.
   void start_next_receive(std::span<const Action> actions) {
     const auto next = std::ranges::find_if(actions, &Action::is_receive);
     if (arriving_ || next == actions.end()) return;

@@ -1,4 +1,4 @@
-// Runs one stage's action list. Every schedule goes through here.
+// The executor, which runs one stage's list of actions under any pipeline schedule.
 #pragma once
 
 #include "megatron_core/module/module.h"
@@ -7,12 +7,12 @@
 
 namespace braid {
 
-// For a caller that measures each action. It must call `run` once.
+// Wraps each action, for a caller that measures actions. The wrapper must call `run` once.
 using ActionWrapper = std::function<void(const Action& action, const std::function<void()>& run)>;
 
 struct StageWork {
   Module& stage;
-  // If the actions name more than these, the rest are fillers of one token that is not scored.
+  // If the actions name more micro-batches than this list has, the rest are fillers of one unscored token.
   std::span<const MicroBatch> micro_batches;
   PassOptions options;
   int64_t boundary_width = 0;  // features of an activation that passes between stages
@@ -20,7 +20,8 @@ struct StageWork {
   ActionWrapper wrapper;
 };
 
-// In training, each trainable parameter's store hears once that its gradient is complete.
+// Runs the actions in order. In training, each trainable parameter's store is told once that the parameter's
+// gradient is complete.
 void run_schedule(const Actions& actions, const StageWork& work, const RankContext& context);
 
 }  // namespace braid

@@ -8,7 +8,7 @@
 namespace braid {
 
 // Each stage's layers, such that the costliest stage is as cheap as can be. The last stage also bears the
-// output layer, which costs as much as `output_cost` layers, and may be left with nothing else.
+// output layer, which costs as much as `output_cost` layers, so that stage may get no other layer.
 std::vector<Range> partition_layers(int64_t layers, int stages, double output_cost);
 
 }  // namespace braid

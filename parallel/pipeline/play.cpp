@@ -10,7 +10,7 @@ namespace {
 
 // The messages of one kind that one stage has sent, in order.
 struct Channel {
-  std::vector<std::pair<Action, double>> sent;  // with the time at which each can arrive
+  std::vector<std::pair<Action, double>> sent;  // each send, with the time at which its message can arrive
   std::vector<double> received;
 };
 
@@ -20,7 +20,7 @@ struct Player {
   std::array<Channel, 2> channels;  // activations, gradients
 };
 
-// Each of these two returns false if the stage cannot do it yet.
+// `send` and `receive` return false if the stage cannot take the action yet.
 bool send(Player& player, const Action& action, double travel) {
   Channel& channel = player.channels[action.moves_gradient() ? 1 : 0];
   if (channel.sent.size() >= kSendsUnderWay) {

@@ -13,10 +13,10 @@ struct Playback {
     double begin, end;
   };
 
-  std::vector<std::vector<Span>> computations;  // of each stage
+  std::vector<std::vector<Span>> computations;  // one list for each stage
   double length = 0;
 
-  // Of all the stages' time.
+  // The fraction of all the stages' time in which they do not compute.
   double idle_share() const;
 };
 

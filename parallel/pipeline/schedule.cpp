@@ -12,7 +12,7 @@ namespace {
 
 using Kind = Action::Kind;
 
-// A stage's forward and input-backward passes, in the order that both schedules share.
+// A stage's forward and input-backward passes, in the order that 1F1B and the zero-bubble schedule share.
 Actions alternate(const Pipeline& pipeline, int stage) {
   const auto [stages, micro_batches, chunks, frozen] = pipeline;
   require(micro_batches % pipeline.round() == 0, "{} interleaved stages cannot take {} micro-batches", stages,
@@ -35,7 +35,8 @@ Actions alternate(const Pipeline& pipeline, int stage) {
   return order;
 }
 
-// Adds the weight gradients, and the transfers that feed each pass and hand its result on.
+// A stage's whole list of actions: its passes, their weight gradients, and the transfers that feed each pass
+// and hand its result on.
 Actions complete(const Pipeline& pipeline, int stage, bool defers) {
   Actions actions;
   std::deque<Action> deferred;

@@ -25,15 +25,16 @@ struct Action {
   bool is_send() const { return kind == Kind::SendActivation || kind == Kind::SendGradient; }
   bool is_receive() const { return is_transfer() && !is_send(); }
   bool moves_gradient() const { return kind >= Kind::SendGradient; }
-  // From this end of a transfer to the other, along the model: 1 or -1.
+  // The step along the model from this virtual stage to the other end of the transfer: 1 or -1.
   int step() const { return is_send() != moves_gradient() ? 1 : -1; }
-  // F0, B0, W0; sF0, rF0 for activations; sB0, rB0 for gradients; F0.1 in chunk 1.
+  // The action's short name, with its micro-batch: F0, B0 and W0 for the passes; sF0 and rF0 to send and
+  // receive an activation; sB0 and rB0 for a gradient. F0.1 is F0 in chunk 1.
   std::string describe() const;
   bool operator==(const Action&) const = default;
 };
 
-// A stage waits for a receive where it stands. It goes on past a send, but has at most this many of each kind
-// under way: before another, it waits for the oldest.
+// A stage blocks at a receive, but goes on past a send. At most this many sends of each kind (activations,
+// gradients) are under way: before the stage starts another, it waits for the oldest.
 inline constexpr size_t kSendsUnderWay = 3;
 
 using Actions = std::vector<Action>;
@@ -46,21 +47,24 @@ struct Pipeline {
   int stages = 1;
   int micro_batches = 0;
   int chunks = 1;
-  // How many leading virtual stages have nothing to train, and so only run forward. In an evaluation, all.
+  // How many leading virtual stages have nothing to train, and so only run forward. In an evaluation, every
+  // virtual stage is frozen.
   int frozen_virtual_stages = 0;
 
   int virtual_stages() const { return stages * chunks; }
   int virtual_stage_of(int stage, int chunk) const { return chunk * stages + stage; }
-  // Interleaving takes micro-batches in rounds of one for each stage, and `micro_batches` must fill them.
+  // The micro-batches in one round. Interleaving takes one micro-batch for each stage in a round, and
+  // `micro_batches` must be a whole number of rounds.
   int round() const { return chunks > 1 ? stages : 1; }
 };
 
-// After a warm-up, each stage alternates one forward with one backward pass. With one chunk it holds at most
-// as many micro-batches as there are stages from it to the last. With more, this is Megatron's interleaving.
+// 1F1B: after a warm-up, each stage alternates one forward with one backward pass. With one chunk, a stage
+// holds at most as many micro-batches as there are stages from it to the last. With more chunks, this is
+// Megatron's interleaved schedule.
 Schedule one_forward_one_backward(const Pipeline& pipeline);
-// The same order of passes, but a stage sends each input gradient before it computes the weight gradients,
-// and stage s puts those off by s passes. This is ZB-H1 (Qi et al., 2023): no stage holds more micro-batches
-// than the first does anyway.
+// The zero-bubble schedule ZB-H1 (Qi et al., 2023). The passes run in 1F1B's order, but a stage sends each
+// input gradient before it computes the weight gradients, and stage s puts its weight gradients off by s
+// passes. No stage holds more micro-batches than the first stage does anyway.
 Schedule zero_bubble(const Pipeline& pipeline);
 
 }  // namespace braid

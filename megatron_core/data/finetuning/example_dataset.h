@@ -1,4 +1,4 @@
-// Tokenized examples as samples.
+// A dataset of tokenized fine-tuning examples: one example in each sample, or several after packing.
 #pragma once
 
 #include <optional>
@@ -13,7 +13,7 @@ class ExampleDataset final : public Dataset {
   // With `shuffle`, each epoch has an order of its own.
   explicit ExampleDataset(std::optional<RandomKey> shuffle) : shuffle_(shuffle) {}
 
-  // Labels are not shifted. The example is a sample by itself.
+  // Adds an example as a sample of its own. Give `labels` unshifted.
   void add(std::span<const int32_t> ids, std::span<const int32_t> labels);
   // Regroups the examples into samples of at most `length` tokens, best fit and longest first. Each example
   // keeps its own attention and positions.
@@ -25,7 +25,7 @@ class ExampleDataset final : public Dataset {
  private:
   std::optional<RandomKey> shuffle_;
   std::vector<int32_t> inputs_, targets_;
-  std::vector<std::vector<Range>> samples_;  // each one's examples, as places in those
+  std::vector<std::vector<Range>> samples_;  // each sample's examples, as ranges in inputs_ and targets_
 };
 
 }  // namespace braid

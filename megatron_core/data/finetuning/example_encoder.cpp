@@ -51,7 +51,8 @@ Range last_scored_run(const std::vector<int32_t>& labels) {
   return run;
 }
 
-// Less its last `count` tokens, in whole characters; empty if it has no more than those.
+// The text without its last `count` tokens, cut at a whole character. Empty if the text has no more
+// than `count` tokens.
 std::string without_last_tokens(const std::string& text, int64_t count, const Tokenizer& tokenizer) {
   const std::vector<int32_t> ids = tokenizer.encode_following(text);
   if (count >= std::ssize(ids)) return "";
@@ -87,12 +88,13 @@ Example ExampleEncoder::encode(const JsonRecord& source) const {
   return as_given || has_target(example.tokens) ? example : Example{.question = example.question};
 }
 
-// Takes an example whose answers alone are scored.
+// Adds the leading virtual tokens, makes the question and truncates. On entry only the example's answers are
+// scored; without `answer_only`, all its text is scored afterwards.
 void ExampleEncoder::finish(Example& example, bool answer_only) const {
   auto& [ids, labels] = example.tokens;
   ids = format_.prompts.with_leading(ids);
   labels.insert(labels.begin(), format_.prompts.leading, kUnscored);
-  // A template has given its answer already, from before any field was shortened.
+  // `from_template` has stored the answer already, as it was before any field was shortened.
   const std::optional<Question> given = std::exchange(example.question, std::nullopt);
   if (const Range answer = last_scored_run(labels); format_.makes_questions && answer.size() > 0) {
     const auto start = ids.begin() + answer.begin;
@@ -118,7 +120,7 @@ ScoredTokens ExampleEncoder::from_ids(const Json& record) const {
   }
   if (const Json mask = record.value("attention_mask", Json::array());
       std::count(mask.begin(), mask.end(), 0) > 0) {
-    // Padding on the right cannot reach what is scored. Anywhere else it would be attended to.
+    // Padding on the right cannot reach what is scored. Padding anywhere else would be attended to.
     const auto padding = std::find(mask.begin(), mask.end(), 0) - mask.begin();
     if (std::any_of(tokens.labels.begin() + std::min(padding, std::ssize(tokens.labels)), tokens.labels.end(),
                     [](int32_t label) { return label != kUnscored; })) {
@@ -194,8 +196,8 @@ std::vector<int32_t> ExampleEncoder::opening() const {
   return {tokenizer_.parts().bos.value_or(tokenizer_.end_of_document())};
 }
 
-// Takes the excess off the truncation fields, always from the longest. If they cannot bear it and keep a
-// token each, they stay whole, and the example loses its end instead.
+// Takes the excess tokens off the truncation fields, always from the longest field. If the fields cannot lose
+// that many and keep a token each, they stay whole, and the example loses its end instead.
 bool ExampleEncoder::shorten_fields(std::vector<std::vector<int32_t>>& pieces, int64_t excess) const {
   std::vector<int64_t> kept(pieces.size());
   for (size_t i = 0; i < pieces.size(); ++i) {

@@ -1,4 +1,5 @@
-// One fine-tuning example, in any of its three forms, as tokens.
+// Turns one fine-tuning example into tokens. An example is a record with the fields of a template, with
+// `messages`, or with `input_ids` and `labels`.
 #pragma once
 
 #include <mutex>
@@ -15,12 +16,12 @@ struct ExampleFormat {
   std::optional<std::string> chat_template;
   VirtualPrompts prompts;
   int64_t min_length = 1;
-  int64_t max_length = 0;  // with any virtual tokens
+  int64_t max_length = 0;  // counting any virtual tokens
   int64_t vocabulary_size = 0;
-  std::optional<bool> add_bos;  // unset: as the tokenizer's own rule has it
+  std::optional<bool> add_bos;  // if unset, the tokenizer's own rule decides
   bool add_eos = true;
   bool answer_only = true;
-  std::vector<std::string> truncation_fields;  // empty: any but the answer
+  std::vector<std::string> truncation_fields;  // if empty, any field but the answer may be cut
   bool truncates_left = false;
   bool makes_questions = false;
 };
@@ -28,13 +29,14 @@ struct ExampleFormat {
 struct Example {
   ScoredTokens tokens;  // empty if the example is skipped: it is too short, or leaves nothing to predict
   bool truncated = false;
-  bool has_point_zero = false;  // its answer is a number such as 1.0, which may be meant as 1
+  bool has_point_zero = false;  // the answer is a number such as 1.0, which may be meant as 1
   std::string task;
-  std::optional<Question>
-      question;  // from the example before its end was cut, also if it is skipped for that
+  // The question is made before the example's end is cut, and is kept even if the cut leaves
+  // nothing to score.
+  std::optional<Question> question;
 };
 
-// Any number of threads may use one at once.
+// Any number of threads may use one encoder at once.
 class ExampleEncoder {
  public:
   ExampleEncoder(ExampleFormat format, const Tokenizer& tokenizer)
@@ -53,7 +55,7 @@ class ExampleEncoder {
 
   ExampleFormat format_;
   const Tokenizer& tokenizer_;
-  // Made on first use: data that has no conversations needs no chat template.
+  // The chat template is made on first use: data that has no conversations needs no chat template.
   mutable std::mutex mutex_;
   mutable std::unique_ptr<ChatTemplate> chat_;
 };

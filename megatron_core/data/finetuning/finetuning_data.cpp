@@ -45,7 +45,7 @@ ExampleFormat format_of(const ExampleFilesConfig& files, const std::string& path
   return format;
 }
 
-// On one line, with the scored tokens between [[ and ]], and <v> for each virtual token.
+// An example's text on one line, with the scored tokens between [[ and ]], and <v> for each virtual token.
 std::string describe_example(const ScoredTokens& tokens, const Tokenizer& tokenizer) {
   constexpr size_t kLongest = 1200;
   std::string text;
@@ -110,7 +110,7 @@ class Loader {
     return dataset;
   }
 
-  // Of all that has been loaded so far.
+  // The tasks and the questions of all files that have been loaded so far.
   std::set<std::string> tasks;
   std::vector<Question> questions;
 
@@ -155,14 +155,14 @@ void ExampleFilesConfig::declare(const config::Section& files, const config::Rea
            "The most tokens of an example, virtual ones too. Default: encoder_seq_length.")
       .at_least(2)
       .below(1 << 24);
-  files.key("min_seq_length", min_length, "Shorter examples are skipped.").at_least(1);
+  files.key("min_seq_length", min_length, "Examples with fewer tokens than this are skipped.").at_least(1);
   files
       .key("truncation_field", truncation_field,
-           "The fields, with commas, that lose any excess. Default: all but the answer.")
+           "The fields to cut if an example is too long, separated by commas. Default: all but the answer.")
       .unused_when(why_no_template);
   files
       .choice("truncation_method", truncation_side, {{"right", Side::Right}, {"left", Side::Left}},
-              "The end of those fields that is cut. Default: right.")
+              "Which end of a truncation_field is cut. Default: right.")
       .unused_when(why_no_template);
   files.key("add_bos", add_bos, "Begin a templated example with BOS. Default: as the tokenizer does.");
   files.key("add_eos", add_eos, "End a templated example with EOS. Default: true.");
@@ -172,7 +172,7 @@ void ExampleFilesConfig::inherit(const ExampleFilesConfig& other) {
   const auto take = [&](auto field) {
     if (!(this->*field)) this->*field = other.*field;
   };
-  if (!prompt_template) {  // these name the template's fields
+  if (!prompt_template) {  // these two keys name the template's fields
     take(&ExampleFilesConfig::label_key);
     take(&ExampleFilesConfig::truncation_field);
   }
@@ -196,9 +196,9 @@ void FinetuningDataConfig::declare(const config::Section& keys, const config::Co
       .key("concat_sampling_probabilities", weights,
            "A weight for each of file_names. Default: one dataset of them all.")
       .at_least(1e-12);
-  train.key("shuffle", shuffle, "Give each epoch an order of its own.");
+  train.key("shuffle", shuffle, "Shuffle the training examples anew in each epoch.");
   train.key("packed_sequence", packed,
-            "Pack examples into samples of max_seq_length. Batch sizes then count those.");
+            "Pack examples into samples of max_seq_length. Batch sizes then count packed samples.");
   const config::Section held_out = data.section("validation_ds");
   validation.declare(held_out, why_no_template);
   held_out.section("metric")
@@ -211,12 +211,12 @@ void FinetuningDataConfig::declare(const config::Section& keys, const config::Co
       .on_resume(OnResume::Free);
   held_out
       .key("tokens_to_generate", tokens_to_generate,
-           "Where a generated answer is cut off. Default: at the right answer's length, and 32 more if that "
-           "has an EOS.")
+           "Where a generated answer is cut off. Default: at the right answer's length, and 32 more if the "
+           "right answer has an EOS.")
       .on_resume(OnResume::Free)
       .unused_if([this] { return !wants_exact_match(); }, "no metric needs generated answers")
       .at_least(1);
-  // NeMo's prompt learning has plain lists of files, and these settings beside them.
+  // NeMo's prompt learning has plain lists of files, with add_bos and the like beside them in `model.data`.
   data.alias("train_ds", "train_ds.file_names");
   data.alias("validation_ds", "validation_ds.file_names");
   for (const std::string name : {"add_bos", "add_eos", "shuffle", "min_seq_length", "max_seq_length"})

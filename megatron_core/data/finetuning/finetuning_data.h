@@ -7,7 +7,8 @@
 
 namespace braid {
 
-// What `train_ds` and `validation_ds` both have. The second takes from the first what it leaves unset.
+// The settings that `train_ds` and `validation_ds` both have. What `validation_ds` leaves unset, it
+// takes from `train_ds`.
 struct ExampleFilesConfig {
   enum class Side { Unset, Right, Left };
 
@@ -41,7 +42,8 @@ struct FinetuningDataConfig {
   bool wants_exact_match() const { return metric == Metric::ExactMatch || report_metric; }
 };
 
-// Prints the first example with its scored tokens marked, and how many were truncated and skipped.
+// Loads the training and validation examples. Prints the first example of each task with its scored tokens
+// marked, and how many examples were truncated and skipped.
 RunData load_finetuning_data(const FinetuningDataConfig& config, const VirtualPrompts& prompts,
                              const DataContext& context);
 

@@ -7,15 +7,17 @@
 
 namespace braid {
 
-// Literal text, or a field with the spaces that stood before it. Each is tokenized alone.
+// A fragment of a template: literal text, or a field with the spaces that stood before it. Each fragment
+// is tokenized alone.
 struct TemplatePiece {
   std::string text;
   std::string field;  // empty for literal text
 };
 
-// "{{" and "}}" are braces, and the two characters \n and \t are a line end and a tab.
+// Cuts text into literal fragments and fields. "{{" and "}}" stand for braces, and the two-character escapes
+// \n and \t for a line end and a tab.
 std::vector<TemplatePiece> cut_at_fields(std::string_view source);
-// The same for a whole template, which must end with a field.
+// Cuts a whole template as `cut_at_fields` does, and refuses a template that does not end with a field.
 std::vector<TemplatePiece> parse_prompt_template(std::string_view source);
 
 }  // namespace braid

@@ -27,17 +27,19 @@ void TaskTemplate::declare(const config::Section& task) {
   task.key("total_virtual_tokens", total, "The task's virtual tokens. Default: the sum of the splits.")
       .at_least(1)
       .below(kMostTokens);
-  task.key("virtual_token_splits", splits, "How many each marker stands for. Default: one marker for all.")
+  task.key("virtual_token_splits", splits,
+           "How many virtual tokens each VIRTUAL_PROMPT marker stands for. Default: one marker for all.")
       .at_least(1)
       .below(kMostTokens);
   task.key("truncate_field", truncate_field, "The field that loses its end if an example is too long.");
   task.key("answer_only_loss", answer_only_loss, "Score only the answer, not the text before it.");
-  task.key("answer_field", answer_field, "The answer's field, which ends the template. Default: the last.");
+  task.key("answer_field", answer_field,
+           "The answer's field, which ends the template. Default: the last field.");
 }
 
 Task::Task(TaskTemplate settings, int64_t first_slot)
     : settings_(std::move(settings)), slots_{first_slot, first_slot} {
-  // It also names a folder.
+  // A task's name is also used as the name of a folder.
   if (name().empty() || name().size() > kLongestName || name().starts_with('.') ||
       name().find_first_of({"/\0", 2}) != std::string::npos) {
     refuse("'{}' cannot be a taskname, which has 1 to {} bytes, no '/', and no '.' first", name(),

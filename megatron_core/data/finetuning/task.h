@@ -25,26 +25,27 @@ using TaskFields = std::map<std::string, std::string>;
 
 class Task {
  public:
-  // Refuses a template whose parts do not go together. Its virtual tokens take the slots from `first_slot`.
+  // Refuses a template whose parts do not go together. The task's virtual tokens take the slots
+  // from `first_slot` up.
   Task(TaskTemplate settings, int64_t first_slot);
 
-  // With what was left out filled in.
+  // The task's settings, with the total and the splits filled in where they were left out.
   const TaskTemplate& settings() const { return settings_; }
   const std::string& name() const { return settings_.name; }
   Range slots() const { return slots_; }
-  // The fields before the answer, and the answer's.
+  // The names of the fields before the answer, and the name of the answer's field.
   std::vector<std::string> question_fields() const;
   const std::string& answer_field() const { return parts_[answer_].piece.field; }
   // Whether all virtual tokens come first and in order, which is the only kind of prompt that peft has.
   bool is_prefix() const;
 
   // The filled template, with each stretch of text tokenized whole; `opening` goes before the first stretch.
-  // Without the answer's field it ends where the answer begins.
+  // If `fields` lacks the answer's field, the result ends where the answer begins.
   std::vector<int32_t> encode(const TaskFields& fields, const Tokenizer& tokenizer,
                               std::vector<int32_t> opening) const;
 
  private:
-  // Text, or a run of virtual tokens.
+  // A part of the template: text, a field, or a run of virtual tokens.
   struct Part {
     TemplatePiece piece;
     Range slots;
@@ -60,12 +61,12 @@ class Task {
   size_t answer_ = 0;
 };
 
-// Where a run's virtual tokens go. At most one of the two forms is used.
+// Where a run's virtual tokens go. A run uses `leading` or `tasks`, never both.
 struct VirtualPrompts {
   int64_t leading = 0;  // tokens before every example, in the slots from 0
   std::vector<Task> tasks;
 
-  // Refuses any other name, and lists the tasks.
+  // Finds a task by its name. Refuses an unknown name, and lists the known tasks.
   const Task& task(const std::string& name) const;
   std::vector<int32_t> with_leading(const std::vector<int32_t>& ids) const;
 };

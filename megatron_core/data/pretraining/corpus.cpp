@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Part of every cache name. Raise it when the same input would be tokenized differently.
+// The version is hashed into every cache name. Raise it when the same input would be tokenized differently.
 constexpr int64_t kCacheVersion = 2;
 
 std::string cache_name(const PreprocessJob& job, const Tokenizer& tokenizer) {

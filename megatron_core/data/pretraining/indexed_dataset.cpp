@@ -9,8 +9,9 @@
 namespace braid {
 namespace {
 
-// The index: magic, version, token type, sequences, boundaries; then each sequence's length (i32), each one's
-// byte offset (i64), and the document boundaries as sequence numbers (i64). Nothing in it is aligned.
+// The index: magic, version, token type, sequences, boundaries; then each sequence's length (i32), each
+// sequence's byte offset (i64), and the document boundaries as sequence numbers (i64). Nothing in the
+// index is aligned.
 constexpr std::string_view kMagic{"MMIDIDX\0\0", 9};
 constexpr int64_t kVersionAt = 9;
 constexpr int64_t kTypeAt = 17;
@@ -34,7 +35,8 @@ void store(std::string& bytes, T value) {
   bytes += bytes_of(std::span<const T>(&value, 1));
 }
 
-// Calls body with a value of the C++ type that a code stands for. Returns false if it is no integer type.
+// Calls `body` with a value of the C++ type that `code` stands for. Returns false if the code names
+// no integer type.
 template <class Body>
 bool with_token_type(int code, Body body) {
   switch (code) {
@@ -142,7 +144,7 @@ void IndexedDatasetWriter::append(std::span<const int32_t> ids) {
   if (unwritten_.size() >= kWriteSize) flush();
 }
 
-// A sequence's length is 32-bit, so a longer document takes several.
+// A sequence's length is 32-bit, so a longer document takes several sequences.
 void IndexedDatasetWriter::end_document() {
   if (document_start_ == tokens_) return;
   while (document_start_ < tokens_) {

@@ -1,5 +1,5 @@
-// Megatron's tokenized corpus: PREFIX.bin holds the tokens back to back, and PREFIX.idx says where documents
-// lie.
+// Reads and writes Megatron's tokenized corpus. PREFIX.bin holds the tokens back to back, and PREFIX.idx says
+// where the documents lie.
 #pragma once
 
 #include <vector>
@@ -16,7 +16,7 @@ class IndexedDataset {
   static bool exists(const std::string& prefix);
 
   int64_t documents() const { return documents_; }
-  // The position of a document's first token. That of `documents()` is the number of tokens.
+  // The position of a document's first token. `start_of(documents())` is the number of tokens.
   int64_t start_of(int64_t document) const;
   // Appends tokens, refusing any that lies outside the vocabulary.
   void read(Range tokens, int64_t vocabulary_size, std::vector<int32_t>& ids) const;
@@ -33,7 +33,7 @@ class IndexedDataset {
   int64_t total_tokens_ = 0;
 };
 
-// Neither file appears under its own name until `finish`.
+// Neither the .bin nor the .idx file appears under its own name until `finish`.
 class IndexedDatasetWriter {
  public:
   IndexedDatasetWriter(std::string prefix, int64_t vocabulary_size);

@@ -48,7 +48,7 @@ Tokenized tokenize(const Passage& passage, const PreprocessJob& job, const Token
   return {std::move(ids), passage.ends_document};
 }
 
-// Cuts a text file into passages where that changes no id.
+// Cuts a text file into passages at places where a cut changes no token id.
 class TextCutter {
  public:
   explicit TextCutter(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}

@@ -17,13 +17,13 @@ struct PreprocessJob {
 struct PreprocessResult {
   int64_t documents = 0;
   int64_t tokens = 0;
-  int64_t empty_documents = 0;  // these are left out
+  int64_t empty_documents = 0;  // empty documents are left out of the dataset
 
   std::string describe() const;
 };
 
-// Streams: apart from the index, memory does not grow with the input. Any number of workers writes the same
-// files.
+// The input is streamed: apart from the index, memory does not grow with the input. The output files are the
+// same for any number of workers.
 PreprocessResult preprocess(const PreprocessJob& job, const Tokenizer& tokenizer, Console& console);
 
 }  // namespace braid

@@ -42,7 +42,7 @@ Range TokenWindows::shuffled_document(RandomKey order, int64_t place) const {
   return {start_of(document), start_of(document + 1)};
 }
 
-// A global batch may straddle two epochs, so two are kept.
+// A global batch may straddle two epochs, so the document ends of neighbouring epochs stay cached.
 TokenWindows::DocumentEnds TokenWindows::document_ends(int64_t epoch, RandomKey order) const {
   const std::scoped_lock lock(mutex_);
   std::erase_if(recent_epochs_, [&](const auto& entry) { return std::abs(entry.first - epoch) > 1; });

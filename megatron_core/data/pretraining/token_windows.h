@@ -1,5 +1,5 @@
-// Pretraining samples. A split's documents form one stream, and window i is its tokens iL to iL + L
-// inclusive.
+// Pretraining samples, as windows over a stream of tokens. A split's documents form one stream, and with a
+// sequence length of L, window i is the stream's tokens iL to iL + L inclusive.
 #pragma once
 
 #include <map>
@@ -32,7 +32,7 @@ struct WindowOptions {
 class TokenWindows final : public Dataset {
  public:
   // For training, give `shuffle`: each epoch then has its own order of documents and of windows, and leaves
-  // out its last, partial window. Without it the windows come in order and cover every token.
+  // out its last, partial window. Without `shuffle`, the windows come in order and cover every token.
   TokenWindows(CorpusSplit split, const WindowOptions& options, std::optional<RandomKey> shuffle);
 
   int64_t size() const override;

@@ -16,7 +16,7 @@ using jinja::Data;
 constexpr std::string_view kWayOut =
     "Give a simpler one as model.data.chat_template, or render the examples with transformers and give "
     "input_ids and labels";
-constexpr int64_t kMostMessages = 2000;    // each answer is found by rendering all before it
+constexpr int64_t kMostMessages = 2000;    // each answer is found by rendering all earlier messages
 constexpr int64_t kMostKeys = 50'000;      // a map that keeps its order is searched key by key
 constexpr const char* kMarker = "\uE000";  // a private-use character, which no template treats specially
 
@@ -73,14 +73,15 @@ size_t turn_start(const Renderer& render, const Data& messages, int64_t turn, co
     const std::string prompt = render(Data(messages.begin(), messages.begin() + turn), true);
     if (text.starts_with(prompt)) return prompt.size();
   }
-  // The template renders the history differently once more has been said. The turn begins where changing it
-  // shows.
+  // Some templates render the history differently once more has been said. The turn then begins at the first
+  // character that changes when the turn's content is replaced.
   Data changed = messages;
   changed[turn] = message("assistant", kMarker);
   return std::ranges::mismatch(text, render(changed, false)).in1 - text.begin();
 }
 
-// How many of a text's tokens lie wholly within its beginning, which by itself may end in other tokens.
+// How many tokens of `whole` lie wholly within the text of `beginning`. Tokenized by itself, the beginning
+// may end in other tokens than it has within the whole.
 int64_t tokens_within(const std::vector<int32_t>& beginning, const std::vector<int32_t>& whole,
                       const Tokenizer& tokenizer) {
   auto [own, shared] = std::ranges::mismatch(beginning, whole);
@@ -110,7 +111,7 @@ ChatTemplate::ChatTemplate(const Tokenizer& tokenizer, const std::optional<std::
     refuse("braid cannot reproduce the chat template of {}: {}. {}", tokenizer.parts().name, error.what(),
            kWayOut);
   }
-  // What stands between the first answer and the next question.
+  // The stop token is the first special token between the probe's first answer and its next question.
   const size_t answer = std::min(probe.find(kMarker), probe.size());
   const std::vector<int32_t> after =
       tokenizer.encode(std::string_view(probe).substr(answer, probe.rfind(kMarker) - answer));

@@ -40,7 +40,7 @@ Value split_text(std::string_view text, const std::string& separator, int64_t mo
   return make(std::move(parts));
 }
 
-// Templates do this to role names, so ASCII will do.
+// Templates change the case only of role names, so ASCII will do.
 Value change_case(const std::string& name, std::string text, bool is_filter) {
   bool starts_word = true;
   for (char& letter : text) {
@@ -71,7 +71,7 @@ Value join_items(const Value& value, const std::string& separator) {
   return make(join(parts, separator));
 }
 
-// What is both a filter and a method. Undefined if `name` is not one of them.
+// The builtins that are both a filter and a method. Returns undefined if `name` is no such builtin.
 Value filter_or_method(const std::string& name, const Value& value, const Arguments& arguments,
                        bool is_filter) {
   if (name == "upper" || name == "lower" || name == "capitalize" || name == "title")
@@ -84,7 +84,7 @@ Value filter_or_method(const std::string& name, const Value& value, const Argume
   return list_of(pairs);
 }
 
-// select, reject, selectattr and rejectattr.
+// The filters select, reject, selectattr and rejectattr.
 Value select(const std::string& name, const Value& value, const Arguments& arguments) {
   const size_t test = name.ends_with("attr") ? 1 : 0;
   std::vector<Value> kept = items_of(value);

@@ -10,7 +10,7 @@ struct Arguments {
   std::map<std::string, Value> named;
 
   bool is_just(size_t count) const { return positional.size() == count && named.empty(); }
-  // Undefined if it was not given.
+  // The argument at `position`, or else the argument called `name`. Undefined if neither was given.
   Value get(size_t position, const std::string& name = "") const;
 };
 

@@ -20,7 +20,7 @@ Expression negated(Expression operand) {
   return [operand = std::move(operand)](Scope& scope) { return make(!is_true(operand(scope))); };
 }
 
-// One method for each level of precedence, loosest first.
+// The parser has one method for each level of precedence, loosest first.
 class Parser {
  public:
   explicit Parser(Tokens& tokens) : tokens_(tokens) {}
@@ -67,7 +67,8 @@ class Parser {
     return left;
   }
 
-  // Python's a < b < c is not a chain of this kind, so a second comparison is left to be refused.
+  // Parses operators that chain from the left. Python's a < b < c is no such chain, so without `chains` a
+  // second comparison is left unparsed, and is refused later.
   Expression binary(std::initializer_list<std::string_view> symbols, Level tighter, bool chains = true) {
     Expression left = (this->*tighter)();
     while (std::ranges::any_of(symbols, [&](std::string_view symbol) { return tokens_.at(symbol); })) {
@@ -188,7 +189,7 @@ class Parser {
     };
   }
 
-  // None, if no bracket follows.
+  // Parses a call's arguments. The list is empty if no bracket follows.
   ArgumentList arguments() {
     std::vector<std::pair<std::string, Expression>> given;
     if (tokens_.skip("(")) {

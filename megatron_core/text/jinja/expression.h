@@ -13,13 +13,13 @@ struct Scope {
   Scope* outer = nullptr;
   std::map<std::string, Value> variables;
 
-  // Null if no scope has it.
+  // Looks a variable up from this scope outwards. Null if no scope has the variable.
   Value* find(const std::string& name);
 };
 
 using Expression = std::function<Value(Scope&)>;
 
-// Without `conditional`, it stops before an `if`, as a `for` needs.
+// Without `conditional`, parsing stops before an `if`, as the sequence of a `for` tag needs.
 Expression parse_expression(Tokens& tokens, bool conditional = true);
 
 }  // namespace braid::jinja

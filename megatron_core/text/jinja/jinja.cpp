@@ -10,7 +10,7 @@ namespace braid::jinja {
 
 namespace {
 
-// A process that is suspended, or short of cores, uses none of them.
+// The CPU seconds that this thread has used. Time spent suspended, or waiting for a core, does not count.
 double thread_seconds() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
@@ -85,7 +85,7 @@ class TemplateParser {
  public:
   explicit TemplateParser(std::string_view source) : tokens_(source) {}
 
-  // Up to and including the word of a tag that is one of `enders`; to the end if there are none.
+  // Parses statements up to and including the word of a tag in `enders`, or without `enders` to the end.
   Statement block(std::initializer_list<std::string_view> enders) {
     ++depth_;
     std::vector<Statement> statements;

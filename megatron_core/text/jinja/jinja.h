@@ -5,7 +5,7 @@
 
 namespace braid::jinja {
 
-// Both methods throw InputError for whatever braid cannot render exactly as Jinja would.
+// The constructor and `render` throw InputError for whatever braid cannot render exactly as Jinja would.
 class Template {
  public:
   explicit Template(std::string_view source);

@@ -1,5 +1,5 @@
-// A Jinja template as tokens, with white space trimmed as transformers has it (trim_blocks and
-// lstrip_blocks).
+// Cuts a Jinja template into tokens. White space is trimmed as in transformers, which sets
+// trim_blocks and lstrip_blocks.
 #pragma once
 
 #include <string>
@@ -21,16 +21,17 @@ class Tokens {
   explicit Tokens(std::string_view source);
 
   const Token& peek(size_t ahead = 0) const { return tokens_[std::min(next_ + ahead, tokens_.size() - 1)]; }
-  // Whether that token is this name or symbol.
+  // Whether the token `ahead` places on is the name or symbol `text`.
   bool at(std::string_view text, size_t ahead = 0) const;
   Token take();
   bool skip(std::string_view text);
   void expect(std::string_view text);
   std::string take_name();
 
-  // Parsers call this for each construct. The count bounds how deeply they, and then rendering, can recurse.
+  // Parsers call this for each construct. The count bounds how deeply parsing, and then
+  // rendering, can recurse.
   void count_construct();
-  // Each tag starts afresh, from its depth among blocks.
+  // The count starts afresh for each tag, from the tag's depth among blocks.
   void restart_count(int depth) { constructs_ = depth; }
 
  private:

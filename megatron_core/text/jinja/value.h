@@ -8,16 +8,18 @@
 
 namespace braid::jinja {
 
-// Keys keep their order, because `tojson` shows it.
+// Keys keep their order, because `tojson` shows the order.
 using Data = nlohmann::ordered_json;
-// Null is Jinja's "undefined". A part of a value shares its owner, so looking inside copies nothing.
+// Null is Jinja's "undefined". A part of a value shares ownership of the whole value, so looking
+// inside copies nothing.
 using Value = std::shared_ptr<const Data>;
 
-// Far above any real conversation: the bytes of one value with all that is in it, and the items of one list.
+// Limits far above any real conversation: the bytes of one value with all its parts, and the items
+// of one list.
 inline constexpr size_t kLongestText = size_t{16} << 20;
 inline constexpr int64_t kMostItems = 100'000;
 
-// Refuses what would take that many bytes, before it is built.
+// Refuses a value of more than kLongestText bytes, before the value is built.
 void require_room(size_t bytes);
 Value make(Data data);
 // Refuses an undefined value.
@@ -28,20 +30,20 @@ int64_t integer_of(const Value& value);
 bool is_true(const Value& value);
 bool equal(const Value& a, const Value& b);
 bool contains(const Value& container, const Value& item);
-// `value[key]` and `value.key`.
+// Evaluates `value[key]` and `value.key`.
 Value item_of(const Value& value, const Value& key);
-// Undefined or none bounds are left open.
+// Evaluates `value[start:stop:step]`. A bound that is undefined or none is left open.
 Value slice_of(const Value& value, const Value& start, const Value& stop, const Value& step);
 // What a `for` loop sees: a list's items, a map's keys, a text's characters.
 std::vector<Value> items_of(const Value& value);
 int64_t length_of(const Value& value);
 Value list_of(const std::vector<Value>& items);
-// One of + - * / // % ~ == != < <= > >=.
+// `symbol` is one of + - * / // % ~ == != < <= > >=.
 Value apply_operator(std::string_view symbol, const Value& a, const Value& b);
 
-// As `{{ value }}` prints it.
+// The text that `{{ value }}` prints.
 std::string to_text(const Value& value);
-// As Python's json.dumps does; on one line if `indent` is negative.
+// Writes JSON as Python's json.dumps does; on one line if `indent` is negative.
 std::string to_json(const Data& data, int indent);
 
 }  // namespace braid::jinja

@@ -15,9 +15,9 @@ struct AddedToken {
   int32_t id = 0;
   std::string text;
   bool special = false;
-  bool normalized = false;  // it is looked for after normalization, not before
+  bool normalized = false;  // the token is looked for after normalization, not before
   bool single_word = false;
-  bool strips_left = false;  // it takes in the white space on that side
+  bool strips_left = false;  // the token takes in the white space on its left
   bool strips_right = false;
 };
 
@@ -25,8 +25,8 @@ class AddedTokenFinder {
  public:
   void add(AddedToken token);
 
-  // Appends the id of each leftmost, longest match, and calls `between` with the text around them and its
-  // offset.
+  // Appends the id of each leftmost, longest match. Calls `between` with each stretch of text outside the
+  // matches, and with the stretch's offset.
   void split(std::string_view text, std::vector<int32_t>& ids,
              const std::function<void(std::string_view, size_t)>& between) const;
 

@@ -15,14 +15,14 @@ struct BpeOptions {
   bool byte_fallback = false;  // an unknown character becomes <0xNN> tokens
   bool whole_words = false;    // a word that is a token is taken without merging
   bool fuse_unknown = false;
-  std::optional<std::string> unknown;  // without it, an unknown character is dropped
+  std::optional<std::string> unknown;  // the unknown token; if unset, an unknown character is dropped
 };
 
 // Tokens are given as the tokenizer's files spell them.
 class Bpe {
  public:
   Bpe(std::unordered_map<std::string, int32_t> tokens, const BpeOptions& options);
-  // In order of priority.
+  // Add the merges in order of priority, highest first.
   void add_merge(const std::string& left, const std::string& right);
 
   int64_t size() const { return std::ssize(spellings_); }

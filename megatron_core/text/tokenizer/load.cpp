@@ -62,7 +62,7 @@ std::optional<int32_t> id_of(const std::string& text, const TokenizerParts& part
   return std::nullopt;
 }
 
-// A chat template is text, or a list of named ones.
+// A chat template is text, or a list of named templates.
 std::optional<std::string> chat_template_in(const Json& settings) {
   const Json templates = settings.value("chat_template", Json());
   if (!templates.is_array()) return get_optional<std::string>(settings, "chat_template");
@@ -72,7 +72,7 @@ std::optional<std::string> chat_template_in(const Json& settings) {
   return std::nullopt;
 }
 
-// What tokenizer_config.json and special_tokens_map.json add.
+// Applies tokenizer_config.json or special_tokens_map.json: added tokens, special tokens and a chat template.
 void use_settings(const Json& settings, TokenizerParts& parts) {
   const Json added = settings.value("added_tokens_decoder", Json::object());
   for (const auto& item : added.items())
@@ -84,8 +84,8 @@ void use_settings(const Json& settings, TokenizerParts& parts) {
   if (const auto text = chat_template_in(settings)) parts.chat_template = text;
 }
 
-// A token that the settings name; else the one that the vocabulary marks, or an added token with a usual
-// name.
+// Settles the id of BOS or EOS: the token that the settings name; else the token that the vocabulary marks;
+// else an added token with one of the `usual` names.
 void settle_token(const std::string& name, const std::vector<std::string>& usual, std::optional<int32_t>& id,
                   TokenizerParts& parts) {
   if (const auto named = parts.template_variables.find(name); named != parts.template_variables.end()) {
@@ -141,7 +141,7 @@ bool use_vocabulary_of(ModelFiles& model, const Json& settings, TokenizerParts& 
 
 }  // namespace
 
-// transformers gets it as a byte-level BPE with no merges.
+// The byte tokenizer is saved for transformers as a byte-level BPE with no merges.
 TokenizerPointer byte_tokenizer() {
   Json vocabulary{{"<|endoftext|>", 256}};
   for (int byte = 0; byte < 256; ++byte) vocabulary[spell_byte(static_cast<unsigned char>(byte))] = byte;

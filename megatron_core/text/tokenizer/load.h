@@ -8,16 +8,16 @@ namespace braid {
 
 using TokenizerPointer = std::shared_ptr<const Tokenizer>;
 
-// Needs no files: each byte is its own id, and 256 ends a document.
+// The byte tokenizer needs no files: each byte is its own id, and 256 ends a document.
 TokenizerPointer byte_tokenizer();
 TokenizerPointer gpt2_tokenizer(const std::string& vocabulary_path, const std::string& merges_path);
 TokenizerPointer sentencepiece_tokenizer(const std::string& path);
 
-// From tokenizer.json; else vocab.json with merges.txt; else tokenizer.model. With none of them, it cannot
-// read text.
+// A model's tokenizer, from tokenizer.json; else from vocab.json with merges.txt; else from tokenizer.model.
+// If the model has none of these files, the result cannot read text.
 TokenizerPointer model_tokenizer(ModelFiles& model);
 
-// "bytes", a tokenizer.json, a SentencePiece model, a model's folder or a hub name.
+// `name` is "bytes", a tokenizer.json, a SentencePiece model, a model's folder or a hub name.
 TokenizerPointer named_tokenizer(const std::string& name, Console& console);
 
 }  // namespace braid

@@ -1,4 +1,4 @@
-// Text to token ids, and back.
+// The tokenizer, which turns text into token ids, and ids back into bytes.
 #pragma once
 
 #include <map>
@@ -17,24 +17,24 @@ struct TokenizerParts {
   std::optional<int32_t> bos, eos;
   std::map<std::string, std::string> template_variables;  // bos_token and the like
   std::optional<std::string> chat_template;
-  std::map<std::string, std::string> files;  // the contents, by name, from which transformers loads it
+  std::map<std::string, std::string> files;  // the files that transformers loads: contents by name
 };
 
-// Any number of threads may use one at once. Text must be UTF-8.
+// Any number of threads may use one tokenizer at once. Text must be UTF-8.
 class Tokenizer {
  public:
   explicit Tokenizer(TokenizerParts parts);
 
   const TokenizerParts& parts() const { return parts_; }
   int64_t vocabulary_size() const { return size_; }
-  // Refuses if there is none.
+  // The EOS token. Refuses if the tokenizer has none.
   int32_t end_of_document() const;
   bool is_special(int32_t id) const;
 
-  // Without the prefix and suffix.
+  // The ids of `text`, without the tokenizer's prefix and suffix.
   std::vector<int32_t> encode(std::string_view text) const;
-  // The same for text that follows other text: less its first space, if the tokenizer supplies one of its
-  // own.
+  // Like `encode`, for text that follows other text. A leading space is dropped if the tokenizer supplies a
+  // space of its own.
   std::vector<int32_t> encode_following(std::string_view text) const;
   bool supplies_space() const { return supplies_space_; }
   // Puts the prefix in front, unless the text began with it already.
@@ -43,10 +43,10 @@ class Tokenizer {
   // the ids of the whole, whatever comes after; 0 if none is found.
   size_t late_cut(std::string_view text) const;
 
-  // Empty for an id that the tokenizer lacks, as a model with a padded vocabulary may give.
+  // A token's bytes. Empty for an id that the tokenizer lacks, as a model with a padded vocabulary may give.
   std::string bytes_of(int32_t id) const;
 
-  // Differs between tokenizers that could give different ids.
+  // A hash that differs between tokenizers that could give different ids.
   uint64_t fingerprint() const;
   void save(const std::string& folder) const;
 

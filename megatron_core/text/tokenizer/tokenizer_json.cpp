@@ -12,9 +12,9 @@ namespace {
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-constexpr size_t kMostSteps = 64;  // of one component, and tokens on one side of a text
+constexpr size_t kMostSteps = 64;  // the limit on a component's steps, and on a prefix's or suffix's tokens
 
-// Steps that each lengthen a text could do so without bound.
+// Limits a text's growth: a chain of normalizers that each lengthen the text could do so without bound.
 void limit_growth(std::string_view text, std::string_view normalized) {
   if (normalized.size() > 16 * text.size() + (1 << 20))
     refuse("the tokenizer's normalizers make a text over 16 times as long");
@@ -28,7 +28,7 @@ int32_t token_id(const Json& id) {
 
 using Normalizer = std::function<std::string(std::string_view)>;
 using Emit = std::function<void(std::string_view)>;
-// Emits the pieces of a piece of text.
+// A pre-tokenizer step, which cuts a stretch of text and emits each part.
 using Splitter = std::function<void(std::string_view, bool starts_text, const Emit&)>;
 
 // A component as a list of its steps, with sequences flattened.
@@ -224,7 +224,7 @@ void read_tokenizer_json(const Json& file, TokenizerParts& parts) {
   for (const Json& entry : file.value("added_tokens", Json()))
     parts.added.push_back(read_added_token(entry, token_id(entry.at("id"))));
   for (const Json& step : steps_of(file, "post_processor", "processors")) read_post_processor(step, parts);
-  // Between them these do what Bpe::bytes_of does.
+  // The accepted decoders need no code here: together they do what Bpe::bytes_of does.
   const std::vector<std::string> decoders{"ByteLevel",    "Metaspace", "Replace",
                                           "ByteFallback", "Fuse",      "Strip"};
   for (const Json& step : steps_of(file, "decoder", "decoders")) {

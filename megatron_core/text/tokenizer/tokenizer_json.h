@@ -11,7 +11,7 @@ void read_tokenizer_json(const Json& file, TokenizerParts& parts);
 
 AddedToken read_added_token(const Json& entry, int64_t id);
 
-// The tokenizer.json of a byte-level BPE. `split` is GPT-2's way of splitting text into words.
+// The tokenizer.json of a byte-level BPE. With `split`, text is split into words in GPT-2's way.
 Json byte_level_json(const Json& vocabulary, const Json& merges, bool split);
 
 }  // namespace braid

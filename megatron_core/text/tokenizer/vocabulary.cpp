@@ -10,8 +10,8 @@
 namespace braid {
 namespace {
 
-// A byte stands for itself if it is visible in Latin-1, and otherwise for the next unused character from
-// U+0100.
+// The character that spells each byte. A byte that is visible in Latin-1 is spelled as itself, and any other
+// byte as the next unused character from U+0100.
 constexpr std::array<char32_t, 256> kByteCharacters = [] {
   std::array<char32_t, 256> characters{};
   char32_t next_unused = 0x100;

@@ -17,17 +17,19 @@ class Vocabulary : Pinned {
 
   virtual int64_t size() const = 0;
   virtual std::string normalize(std::string_view text) const { return std::string(text); }
-  // `text` is normalized, and holds no added token. `starts_text` is false if one came before it.
+  // `text` is normalized, and holds no added token. `starts_text` is false if an added token
+  // came before `text`.
   virtual void encode(std::string_view text, bool starts_text, std::vector<int32_t>& ids) const = 0;
-  // They need not be whole characters.
+  // A token's bytes, which need not be whole characters.
   virtual std::string bytes_of(int32_t id) const = 0;
 };
 
-// SentencePiece's spelling of a token as bytes: "▁" is a space, and "<0x0A>" that byte.
+// The bytes of a token in SentencePiece's spelling, where "▁" is a space and "<0x0A>" is the byte 0x0A.
 std::string unspell_piece(std::string_view piece);
 inline constexpr std::string_view kPieceSpace = "\u2581";
 
-// Byte-level vocabularies spell each byte as a visible character. Nothing is returned for other characters.
+// Byte-level vocabularies spell each byte as a visible character. `unspell_bytes` returns nothing for a token
+// with any other character.
 std::string spell_byte(unsigned char byte);
 std::optional<std::string> unspell_bytes(std::string_view token);
 

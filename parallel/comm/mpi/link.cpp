@@ -57,7 +57,7 @@ MPI_Request post(const Wire& wire, int tag) {
   return request;  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): `has_ended` tests it
 }
 
-// One word of a roll call, which nobody waits for.
+// Sends one word of a roll call, without waiting for the send to end.
 void say(int word, int peer) {
   static std::array<int, 4> words{0, 1, 2, 3};
   MPI_Request request =
@@ -65,7 +65,7 @@ void say(int word, int peer) {
   MPI_Request_free(&request);
 }
 
-// Whether the whole round has.
+// Whether every wire of the current round has ended.
 bool has_ended(Link::Running& running) {
   const int count = static_cast<int>(running.requests.size());
   std::vector<int> indices(count);
@@ -111,7 +111,7 @@ void pause(std::unique_lock<std::mutex>& lock, Clock::duration time) {
   lock.lock();
 }
 
-// At most a few, then how many more.
+// Lists the first few names, and then says how many more there are.
 std::string list_some(std::vector<std::string> names) {
   constexpr int64_t kMost = 4;
   if (const int64_t more = std::ssize(names) - kMost; more > 0) {
@@ -216,8 +216,8 @@ void Link::time_out(const Running& running, const std::string& silent) const {
   fail("{}; every rank is alive, so if the work is just slow, raise trainer.timeout_s", waited);
 }
 
-// A rank that hears of a failure before it has one of its own leaves the report to others. Of those that fail
-// before they hear, the lowest reports.
+// A rank that hears of a failure before it has one of its own leaves the report to others. Of the ranks that
+// fail before they hear, the lowest rank reports.
 void Link::answer_calls() {
   while (true) {
     int has_call = 0;
@@ -237,7 +237,7 @@ void Link::answer_calls() {
   }
 }
 
-// Returns the names of those that do not answer.
+// Returns the names of the ranks that do not answer.
 std::string Link::roll_call(Word word, std::unique_lock<std::mutex>& lock) {
   answers_.assign(size(), std::nullopt);
   answers_[rank_] = Word::Here;

@@ -1,4 +1,5 @@
-// This process's connection to the others of an MPI job. It moves bytes, and knows who has stopped answering.
+// This process's connection to the other processes of an MPI job. The link moves bytes, and finds out which
+// ranks have stopped answering.
 #pragma once
 
 #include <functional>
@@ -15,7 +16,7 @@
 
 namespace braid::mpi {
 
-// Bytes on their way to or from one other rank. Those of one peer and tag are matched in order.
+// Bytes on their way to or from one other rank. Wires with the same peer and tag are matched in order.
 struct Wire {
   enum class Kind { Send, UnbufferedSend, Receive };
 
@@ -27,8 +28,8 @@ struct Wire {
 
 // A transfer, as rounds of wires. A round starts when the one before it has ended.
 struct Work {
-  int tag = 0;          // from kFirstFreeTag
-  bool queues = false;  // behind all earlier work with its tag
+  int tag = 0;          // Link::kFirstFreeTag or higher
+  bool queues = false;  // later work with the same tag waits until this work has ended
   std::function<std::optional<std::vector<Wire>>()> next_round;
   std::function<std::string()> describe;
 };
@@ -49,16 +50,17 @@ class Link : Pinned {
   int rank() const { return rank_; }
   int size() const;
   int rank_on_host() const;
-  // With this one.
+  // How many ranks of this host may run on the same set of cores as this rank, counting this rank.
   int ranks_on_same_cores() const;
   void set_timeout(double seconds) { timeout_s_ = seconds; }
 
   std::shared_ptr<Running> start(Work work);
   void wait(Running& running, Patience patience);
-  // Returns once MPI will not touch that work's memory again. If it is unfinished, that means `give_up`.
+  // Returns once MPI will not touch the work's memory again. Abandoning unfinished work calls `give_up`.
   void abandon(const Running& running);
 
-  // Stops all traffic for good. Of the ranks that call it, it returns in one; the job's end takes the others.
+  // Stops all traffic for good. If several ranks call `give_up`, it returns in the rank that is to report the
+  // failure; the other ranks wait for the end of the job.
   void give_up();
   void finish();
   [[noreturn]] static void abort(int status);
@@ -77,7 +79,7 @@ class Link : Pinned {
   std::vector<Place> places_;
   double timeout_s_ = 600;
 
-  std::mutex mutex_;  // guards MPI itself, and all below
+  std::mutex mutex_;  // guards the calls into MPI, and every member below
   std::list<std::shared_ptr<Running>> open_;
   std::vector<std::optional<Word>> answers_;
   bool failing_ = false;

@@ -21,11 +21,12 @@ struct Group {
   std::string name;
   std::vector<int> members;
   int rank;
-  std::vector<std::byte> terms;  // what the others send for one round's sum
+  std::vector<std::byte> terms;  // what the other ranks send for one round's sum
 };
 
-// Each rank owns an equal part of the whole. Slice by slice, it receives the others' terms of that part and
-// sums them, or sends the part to all, or does one and then the other.
+// One collective, as rounds of messages. Each rank owns an equal part of the whole tensor. Slice by slice, a
+// rank sums the ranks' terms of its part (reduce-scatter), or sends its part to all (all-gather), or does
+// both in turn (all-reduce).
 class Collective {
  public:
   struct Phases {
@@ -67,7 +68,7 @@ class Collective {
   }
   std::byte* term_from(int rank) const { return group_.terms.data() + rank * slice_ * size_of(dtype_); }
 
-  // Each rank starts with the next, so that they do not all call on one at once.
+  // Each rank starts with the rank after it, so that the ranks do not all call on one peer at once.
   template <class Wires>
   Round with_each_other(Wires wires_for) const {
     std::vector<Wire> wires;
@@ -112,7 +113,8 @@ class Collective {
   Phases phases_;
   DType dtype_;
   int64_t elements_;
-  // Addresses, not tensors: the link's thread may be the last to hold this, and a pool has one thread.
+  // The collective holds addresses, not tensors: the link's thread may be the last to hold the collective,
+  // and a memory pool may be used by one thread only.
   std::byte* in_;
   std::byte* out_;
   int64_t slice_;
@@ -136,7 +138,7 @@ class MpiTransfer final : public Transfer::State {
 
 class MpiCommunicator final : public Communicator {
  public:
-  // It uses `tag` for messages, and the next tag for collectives.
+  // The communicator uses `tag` for messages, and the next tag for collectives.
   MpiCommunicator(Link& link, const GroupSpec& group, int tag)
       : Communicator(group, link.rank()), link_(link), group_{group.name, group.ranks, rank()}, tag_(tag) {}
 

@@ -22,7 +22,7 @@ void check(ncclResult_t result, const char* call) {
     fail("{} reports: {}. {}", call, ncclGetErrorString(result), ncclGetLastError(nullptr));
 }
 
-// The calls of `body` proceed together.
+// Runs the NCCL calls in `body` as one NCCL group, so that they proceed together.
 void grouped(const std::function<void()>& body) {
   check(ncclGroupStart(), "ncclGroupStart");
   try {
@@ -34,7 +34,8 @@ void grouped(const std::function<void()>& body) {
   check(ncclGroupEnd(), "ncclGroupEnd");
 }
 
-// NCCL runs a communicator's operations one after another, so each has one stream.
+// An NCCL communicator and its stream. NCCL runs a communicator's operations one after another, so one
+// stream is enough.
 struct Lane {
   ncclComm_t communicator = nullptr;
   Queue queue{Queue::Priority::Traffic};
@@ -49,8 +50,9 @@ struct Lane {
   }
 };
 
-// A receive that waits must not hold up a send. So a message takes its sender's lane, and neighbours on a
-// ring never share one; an odd ring needs a third for that. The last lane is for collectives.
+// A receive that waits must not hold up a send. So a message takes its sender's lane, and neighbours
+// on a ring never send on the same lane; a ring of odd size therefore needs a third lane. The last
+// lane is for collectives.
 constexpr int kMessageLanes = 3;
 using Lanes = std::array<Lane*, kMessageLanes + 1>;
 
@@ -62,8 +64,8 @@ struct Traffic {
   Watchdog watchdog;
   // A receive's kernel would wait on the GPU for as long as the peer takes, and the peer may need this rank's
   // next work. Anything in that work which waits for an idle GPU, as loading a kernel can, would then wait
-  // for ever. So a receive is held back until it is awaited. The host runs ahead of the GPU, so it still
-  // starts early.
+  // for ever. So a receive is held back until it is awaited. The host runs ahead of the GPU, so the receive
+  // still starts early.
   std::deque<std::function<void()>> held_back;
   int64_t launched = 0;
 
@@ -74,7 +76,7 @@ struct Traffic {
 
 class NcclTransfer final : public Transfer::State {
  public:
-  // It needs that many receives to have been launched.
+  // `receives` is how many of the rank's held-back receives must have been launched before `wait` goes on.
   NcclTransfer(Traffic& traffic, int64_t receives, std::shared_ptr<Event> end, Call call)
       : traffic_(traffic), receives_(receives), end_(std::move(end)), call_(std::move(call)) {}
 
@@ -100,8 +102,8 @@ class NcclCommunicator final : public Communicator {
   }
 
  private:
-  // The first message between two ranks holds each host until the other has come, which a pipeline's order
-  // does not allow for.
+  // Exchanges a first message with each neighbour now. The first message between two ranks blocks each host
+  // until the other has come, which a pipeline's order does not allow for.
   void connect_neighbours(int number) const {
     Lane& lane = *lanes_[number];
     const Tensor room = lane.queue.scratch(Queue::Scratch::Sums, DType::Float32, 3);
@@ -174,7 +176,7 @@ class NcclCommunicator final : public Communicator {
   }
 
   // NCCL would round a 16-bit sum at every hop. Here each rank receives all terms of its part, and rounds
-  // once. That moves the same number of bytes.
+  // once. Both ways move the same number of bytes.
   void sum_narrow(const Call& call, Lane& lane) const {
     const auto part = [&](int member) {
       return call.in.flat().slice_rows(even_part(call.in.size(), size(), member));
@@ -234,7 +236,7 @@ class NcclTransport final : public Transport {
   int rank() const override { return peers_.rank; }
   int size() const override { return peers_.size; }
 
-  // All ranks of the world take part in each split, also those that have no use for it.
+  // All ranks of the world take part in each split, even ranks that need no communicator from the split.
   std::unique_ptr<Communicator> join(const GroupSpec& group) override {
     const std::vector<int>& ranks = group.ranks;
     const auto place = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
@@ -254,7 +256,8 @@ class NcclTransport final : public Transport {
   }
 
  private:
-  // While the host waits for the GPU. If that lasts, it may be waiting for a peer's send to end.
+  // Called while the host waits for the GPU. A long wait may be for a peer whose send cannot end, so the
+  // held-back receives are then launched.
   void watch(double waited) {
     if (waited > std::min(1.0, peers_.timeout_s / 2)) traffic_.launch_up_to(INT64_MAX);
     const std::optional<std::string> oldest = traffic_.watchdog.oldest();

@@ -54,7 +54,7 @@ void Watchdog::end_if_late(Clock::time_point since, const std::function<std::str
   std::_Exit(1);
 }
 
-// An error of the GPU is left for the rank itself to meet.
+// This thread ignores GPU errors, and leaves them for the rank's own thread to meet.
 void Watchdog::watch_transfers(const std::stop_token& stop) {
   int64_t seen = -1;
   for (auto since = Clock::now(); pause(stop);) {

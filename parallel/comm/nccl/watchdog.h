@@ -1,4 +1,5 @@
-// The transfers that a rank has queued on its GPU and has not yet seen end.
+// The watchdog tracks the transfers that a rank has queued on its GPU and has not yet seen end. It ends the
+// process of a rank that hangs.
 #pragma once
 
 #include <atomic>
@@ -12,14 +13,14 @@
 
 namespace braid::nccl {
 
-// A rank that waits to read checks its own deadline. But it can also be held inside CUDA or NCCL, as when the
-// queue of launches is full. Nothing gets it out of there, so some seconds after the deadline a thread ends
-// the process.
+// A rank that waits to read from the GPU checks its own deadline. But a rank can also block inside CUDA or
+// NCCL, as when the queue of launches is full. Nothing can interrupt such a call, so a watchdog thread ends
+// the process some seconds after the deadline.
 class Watchdog : Pinned {
  public:
   using Since = std::atomic<Clock::time_point>;
 
-  // For as long as a call that may wait for other ranks lasts.
+  // A guard that times one call which may wait for other ranks. Hold the guard for as long as the call lasts.
   class Inside : Pinned {
    public:
     explicit Inside(Since& since) : since_(since) { since_ = Clock::now(); }
@@ -33,7 +34,7 @@ class Watchdog : Pinned {
 
   void add(std::shared_ptr<cuda::Event> end, std::function<std::string()> describe);
   [[nodiscard]] Inside inside_nccl() { return Inside(call_since_); }
-  // Nothing if all have ended.
+  // Describes the oldest transfer that has not ended. Returns nothing if all transfers have ended.
   std::optional<std::string> oldest();
   std::string complaint(const std::string& transfer) const;
 
@@ -54,7 +55,7 @@ class Watchdog : Pinned {
   std::mutex mutex_;
   std::deque<Started> started_;
   int64_t ended_ = 0;
-  // The second calls nothing of CUDA's, where the first can be held too.
+  // `transfers_thread_` queries CUDA, and can block there too. `calls_thread_` makes no CUDA call.
   std::jthread transfers_thread_, calls_thread_;
 };
 

@@ -120,7 +120,7 @@ void Group::wait(Meeting& meeting, int rank) {
   }
 }
 
-// A rank prefers its own part, whose output it is about to read.
+// A rank prefers its own part, because the rank is about to read that part's output.
 bool Group::run_a_part(Meeting& meeting, int rank, std::unique_lock<std::mutex>& lock) {
   auto part = meeting.parts.begin() + meeting.place_of(rank);
   if (*part == Meeting::Part::Taken) part = std::ranges::find(meeting.parts, Meeting::Part::Posted);

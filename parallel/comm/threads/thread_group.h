@@ -15,7 +15,7 @@ namespace braid::threads {
 struct Post {
   Exchange operation{};
   DType dtype{};
-  int64_t elements = 0;  // of the whole
+  int64_t elements = 0;  // of the whole tensor, not of one rank's share
   const std::byte* in = nullptr;
   std::byte* out = nullptr;
 };
@@ -25,17 +25,17 @@ struct Aborted : std::exception {};
 
 struct Waiting {
   std::chrono::duration<double> timeout;
-  bool spin = false;  // worth it only when every rank has a core
+  bool spin = false;  // poll before sleeping, which pays only when every rank has a core
 };
 
-// An operation starts when all its ranks have posted. It has one part for each of them, and whichever ranks
-// are waiting do the parts. So, as on a network, it can finish while some of its ranks are busy with other
-// work.
+// An operation starts when all its ranks have posted. The work is cut into one part for each rank, and
+// whichever ranks are waiting do the parts. So, as on a network, an operation can finish while some of its
+// ranks are busy with other work.
 class Group : Pinned {
  public:
   struct Meeting;
 
-  // `ranks` are the members' numbers in the world, for messages.
+  // `ranks` are the members' numbers in the world, for error messages.
   Group(std::string name, std::vector<int> ranks, Waiting waiting);
 
   int size() const { return static_cast<int>(ranks_.size()); }
@@ -48,7 +48,7 @@ class Group : Pinned {
   void abort();
 
  private:
-  // The meetings of one list of members, numbered in the order in which each of them posts.
+  // The meetings of one list of members, numbered in the order in which each member posts.
   struct Channel {
     std::vector<int64_t> posted;
     std::map<int64_t, std::shared_ptr<Meeting>> open;
@@ -65,8 +65,8 @@ class Group : Pinned {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::atomic<int64_t> changes_ = 0;
-  std::map<std::pair<bool, std::vector<int>>, Channel>
-      channels_;  // by whether it carries messages, and members
+  // The key is whether the channel carries point-to-point messages, and the channel's members.
+  std::map<std::pair<bool, std::vector<int>>, Channel> channels_;
   bool aborted_ = false;
 };
 

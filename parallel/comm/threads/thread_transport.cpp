@@ -86,7 +86,7 @@ class World {
     changed_.notify_all();
   }
 
-  // Returns, or rethrows the first failure, once that many threads have ended.
+  // Returns, or rethrows the first failure, once `threads` threads have ended.
   void await(int threads) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return ended_ == threads || failure_; });
