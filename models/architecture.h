@@ -5,18 +5,18 @@
 
 namespace braid {
 
-// There is one on each rank. It makes the parts that the rank's stage holds, and outlives them. Between
-// parts, an activation is [the rank's resident rows, hidden size].
+// Each rank has one Architecture, which makes the modules of that rank's stage and outlives them. Between
+// modules, an activation is [the rank's resident rows, hidden size].
 class Architecture : Pinned {
  public:
   virtual ~Architecture() = default;
 
-  // Ignores its input, and reads the pass's batch.
+  // The embeddings module ignores its input, and reads the pass's batch.
   virtual std::unique_ptr<Module> embeddings() = 0;
   virtual std::unique_ptr<Module> layer(int64_t index) = 0;
-  // Returns the summed loss, as OutputLoss does. `tied` is the embeddings' parameter that has a tie group, if
-  // there is one and this stage holds it. On another stage, a tied output layer makes a copy from the same
-  // record.
+  // The head module returns the summed loss, as OutputLoss does. `tied` is the embeddings' parameter that has
+  // a tie group, or null if there is none or another stage holds it. On a stage without the embeddings, a
+  // tied output layer makes its own copy of the parameter, from the same ParameterSpec.
   virtual std::unique_ptr<Module> head(Parameter* tied) = 0;
 };
 

@@ -1,5 +1,5 @@
-// A model family, such as GPT-2 or Qwen3: how its config.json reads and writes, how its files name tensors,
-// and how its layers are made. Each family is one file in models/families/, and a line in table.cpp there.
+// A model family, such as GPT-2 or Qwen3: how its config.json is read and written, how its files name
+// tensors, and how its layers are made. Each family is a file in models/families/ and a line in table.cpp.
 #pragma once
 
 #include "megatron_core/io/json_fwd.h"
@@ -7,15 +7,17 @@
 
 namespace braid {
 
-// How a family's files differ from its logical tensors.
+// How the tensors in a family's files differ from the model's logical tensors.
 struct TensorNames {
-  // Each replaces a part of a logical name. Tensors that end up with one name are stacked, in the model's
-  // order.
+  // Each {from, to} pair replaces a part of a logical name. Tensors that end up with the same name are
+  // stacked, in the model's order.
   std::vector<std::pair<std::string_view, std::string_view>> renamings;
-  bool transposes_linear_weights = false;  // stored as [in, out]; never the output layer's
-  std::string base_prefix;                 // a model that was saved without its head has names that lack this
-  std::vector<std::string_view>
-      buffers;  // endings of stored tensors that the config determines, and braid skips
+  // Whether linear weights are stored as [in, out]. The output layer's weight is never transposed.
+  bool transposes_linear_weights = false;
+  // The prefix that tensor names lack in a model that was saved without its head.
+  std::string base_prefix;
+  // The name endings of stored tensors that braid skips, because the config determines their values.
+  std::vector<std::string_view> buffers;
 
   std::string renamed(std::string logical_name) const;
 };
@@ -27,28 +29,29 @@ class ModelFamily : Pinned {
       : model_type(std::move(type)), transformers_class(std::move(class_name)) {}
   virtual ~ModelFamily() = default;
 
-  // Fills the model from a config.json. It must refuse, by name, any setting that it cannot honour.
+  // Fills the model from a config.json. An override must refuse, by name, any setting that it cannot honour.
   virtual void read(const Json& file, Model& model) const = 0;
-  // The inverse. The caller adds model_type, architectures, vocab_size, tie_word_embeddings and the token
-  // ids.
+  // The model's settings for config.json: the inverse of `read`. The caller adds model_type, architectures,
+  // vocab_size, tie_word_embeddings and the token ids.
   virtual Json write(const Model& model) const = 0;
   virtual TensorNames tensor_names() const { return {}; }
   virtual std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const = 0;
 
-  // How many tokens the model's positions reach.
+  // The longest sequence, in tokens, that the model has positions for.
   virtual int64_t longest_sequence(const Model& model) const { return model.config.max_positions; }
-  // NeMo's name for a logical tensor, which selective tuning accepts too.
+  // NeMo's name for a logical tensor. Selective tuning accepts NeMo's names beside Hugging Face's.
   virtual std::string nemo_name(const std::string& tensor) const { return tensor; }
-  // If the family's files can hold a model that was trained from scratch with these settings: the settings to
-  // write. They may add biases that the family cannot leave out, which are then written as zeros.
+  // The settings under which this family would store a model that was trained from scratch, or nullopt if the
+  // family's files cannot hold that model. The settings may add biases that the family cannot leave out,
+  // which are then written as zeros.
   virtual std::optional<GptConfig> holds(const GptConfig& /*trained*/) const { return std::nullopt; }
 
-  // The next two are for the family that a program trains from scratch: its config keys, and its form in
-  // files.
+  // Declares the model's config keys. Called only on the family that the program trains from scratch.
   virtual void declare(Model& model, const config::Section& keys,
                        const config::Condition& is_restored) const {
     model.config.declare(keys, keys, is_restored);
   }
+  // The family and the settings under which a model that was trained from scratch is stored.
   virtual Model stored_form(const Model& trained) const { return trained; }
 
   const std::string model_type;

@@ -1,4 +1,4 @@
-// The model layer's share of the gradient plan.
+// The gradient reductions that the model owns. The optimizer runs the rest of the gradient plan.
 #pragma once
 
 #include "parallel/gradient_plan.h"

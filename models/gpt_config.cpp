@@ -31,7 +31,7 @@ void GptShape::declare_blocks(const config::Section& model) {
                  "the activation is not gelu");
   fixed.choice("position_embedding_type", positions,
                {{"learned_absolute", PositionKind::Learned}, {"rope", PositionKind::Rotary}},
-               "How the model knows positions.");
+               "How positions are encoded: a learned table, or RoPE.");
 
   const config::Section rope =
       fixed.unused_if([this] { return positions != PositionKind::Rotary; }, "positions are learned");
@@ -41,21 +41,23 @@ void GptShape::declare_blocks(const config::Section& model) {
            "Linear RoPE scaling: positions are divided by this.")
       .at_least(1e-3)
       .below(1e6);
-  rope.key("scale_positional_embedding", rotary.llama3.on,
-           "Llama 3's RoPE scaling, with the next four keys.");
+  rope.key(
+      "scale_positional_embedding", rotary.llama3.on,
+      "Llama 3's RoPE scaling, set by scale_factor, low_freq_factor, high_freq_factor and old_context_len.");
   Llama3Scaling& llama3 = rotary.llama3;
   const config::Section scaling =
       fixed.unused_if([&llama3] { return !llama3.on; }, "scale_positional_embedding is off");
-  scaling.key("scale_factor", llama3.factor, "How much the long waves are slowed.").at_least(1e-3);
+  scaling.key("scale_factor", llama3.factor, "Llama 3's RoPE scaling divides the low frequencies by this.")
+      .at_least(1e-3);
   scaling
       .key("low_freq_factor", llama3.low_frequency_factor,
-           "Waves with fewer turns in the old context are slowed fully.")
+           "RoPE frequencies with fewer turns than this in old_context_len are scaled fully.")
       .at_least(0);
   scaling
       .key("high_freq_factor", llama3.high_frequency_factor,
-           "Waves with more turns in the old context are left alone.")
+           "RoPE frequencies with more turns than this in old_context_len are not scaled.")
       .at_least(0);
-  scaling.key("old_context_len", llama3.original_length, "The length of the old context.")
+  scaling.key("old_context_len", llama3.original_length, "The context length before Llama 3's RoPE scaling.")
       .at_least(1)
       .below(kSizeLimit);
 

@@ -1,5 +1,5 @@
-// The settings of the shared blocks, under NeMo's key names. They describe a model from scratch, and a family
-// fills them in from a config.json.
+// The settings of the shared blocks, under NeMo's key names. For a model from scratch the run's config sets
+// them; for a restored model its family reads them from config.json.
 #pragma once
 
 #include "megatron_core/backend/operations.h"
@@ -16,7 +16,8 @@ struct ActivationChoice {
   bool operator==(const ActivationChoice&) const = default;
 };
 
-// Llama 3 slows the waves that are long beside its original context, and leaves the short ones alone.
+// Llama 3's RoPE scaling: it lowers the frequencies whose wavelengths are long compared with the original
+// context, and leaves the high frequencies alone.
 struct Llama3Scaling {
   bool on = false;
   double factor = 8;
@@ -32,7 +33,7 @@ struct RotaryConfig {
   Llama3Scaling llama3;
 };
 
-// The architecture: all that a model's files fix.
+// The architecture: every setting that a model's files determine.
 struct GptShape : ModelShape {
   NormKind norm = NormKind::Layer;
   float norm_epsilon = 1e-5F;
@@ -55,7 +56,7 @@ struct GptShape : ModelShape {
   int64_t rotary_width() const {
     return static_cast<int64_t>(static_cast<double>(head_size) * rotary.percentage);
   }
-  // The multiplications for each token in one layer. Pipeline stages are balanced by it.
+  // The multiplications per token in one layer. Pipeline stages are balanced by this cost.
   double layer_cost(int64_t sequence_length) const;
 };
 
@@ -67,7 +68,8 @@ struct GptConfig : GptShape {
   float init_deviation = 0.02F;
   bool scaled_init = true;
 
-  // Sizes and init_method_std go under `model`. Keys that only the shared blocks read go under `blocks`.
+  // Declares the sizes and init_method_std in `model`, and the keys that only the shared blocks read in
+  // `blocks`. Both sections have one path, but a family may mark the keys in `blocks` as having no effect.
   void declare(const config::Section& model, const config::Section& blocks,
                const config::Condition& is_restored);
 };

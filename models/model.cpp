@@ -22,7 +22,7 @@ void Model::adopt(const Model& restored) {
   family = restored.family;
   static_cast<GptShape&>(config) = restored.config;
   for (const auto& [name, value] : restored.options)
-    options[name] = value;  // in place: keys refer to the values
+    options[name] = value;  // in place, because config keys are bound to the map's values
   family_settings = restored.family_settings;
   sliding_window = restored.sliding_window;
 }

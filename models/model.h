@@ -11,16 +11,17 @@ namespace braid {
 
 class ModelFamily;
 
-// The families that a program can read. It trains the last one from scratch.
+// The families that a program can read. A model from scratch belongs to the last family in the list.
 using Families = std::vector<const ModelFamily*>;
 const Families& built_in_families();
 
-// The data members are for models/. Other folders use the functions.
+// Only code in models/ should use the data members. Code in other folders calls the member functions.
 struct Model {
   const ModelFamily* family = built_in_families().back();
   GptConfig config;
   std::map<std::string, double> options;  // further config keys, which the family declares
-  std::any family_settings;  // whatever else the family reads from config.json, in a type of its own
+  // Any other settings that the family reads from config.json, in a type of the family's own.
+  std::any family_settings;
   std::optional<int64_t> sliding_window;
 
   void declare(const config::Section& keys, const config::Condition& is_restored);
@@ -32,17 +33,18 @@ struct Model {
 
   const ModelShape& shape() const { return config; }
   float attention_dropout() const { return config.attention_dropout; }
-  // How many tokens the model's positions reach.
+  // The longest sequence, in tokens, that the model has positions for.
   int64_t longest_sequence() const;
-  // braid has no sliding window, so a model with one takes no sequence that is longer than its window.
+  // The longest sequence that braid can give the model. braid has no sliding-window attention, so a model
+  // that has a window takes no sequence longer than that window.
   int64_t longest_input() const;
   void check_window(int64_t sequence_length) const;
   // The layers of each virtual stage, balanced by multiplications per token.
   std::vector<Range> stage_layers(int virtual_stages, int64_t sequence_length) const;
 
-  // For one rank. `groups` must outlive the result.
+  // Makes one rank's Architecture. `groups` must outlive the result.
   std::unique_ptr<Architecture> make(const RankGroups& groups) const;
-  // A model from scratch, as the family that best describes it will store it.
+  // The form in which a model from scratch is stored: under the family that best describes it.
   Model stored_form() const;
   // The same model with an output layer of its own. Refuses a model whose family cannot have one.
   Model untied() const;

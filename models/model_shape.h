@@ -1,4 +1,4 @@
-// A model's sizes. They are all that training/ knows of a model, whatever its family.
+// A model's sizes, which every family has. They are all that training/ knows of a model's architecture.
 #pragma once
 
 #include "megatron_core/config/schema.h"
@@ -6,7 +6,7 @@
 
 namespace braid {
 
-// A size that starts at 0 is derived by `resolve`, unless the config sets it.
+// A size whose default is 0 is derived by `resolve_sizes`, unless the config sets it.
 struct ModelShape {
   static constexpr int64_t kCountLimit = 10'000;  // on layers and heads
   static constexpr int64_t kSizeLimit = 1 << 24;  // keeps every product of two sizes well inside 64 bits
@@ -22,7 +22,7 @@ struct ModelShape {
 
   void declare_sizes(const config::Section& model);
   void resolve_sizes(int64_t sequence_length, int64_t tokenizer_size);
-  // Throws config::Conflict if the model cannot be divided so.
+  // Throws config::Conflict if the model cannot be divided over these tensor ranks, stages and chunks.
   void check_layout(int tensor_size, int pipeline_size, int chunks) const;
 };
 

@@ -1,5 +1,5 @@
-// A model's tensors, and the roles of its parts. They are found by building the model without storage, so no
-// family has to list them.
+// A model's outline: its tensors, and the roles of its linear maps. The outline is found by building the
+// model without storage, so no family has to list its tensors.
 #pragma once
 
 #include "megatron_core/module/logical.h"
@@ -8,13 +8,13 @@
 
 namespace braid {
 
-// One logical linear map. Several may be fused in one layer, as Q, K and V are.
+// One logical linear map. Several maps may be fused in one linear layer, as Q, K and V are.
 struct LinearMap {
   static constexpr int64_t kNoLayer = -1;  // for a map in the embeddings or the head
 
   std::string name;    // without ".weight"
-  std::string weight;  // the logical tensor with its weights; for a tied output layer, the embedding
-  std::string fused;   // the name of the first map in its layer
+  std::string weight;  // the logical tensor of its weights; for a tied output layer, the embedding
+  std::string fused;   // the name of the first map in the same fused linear layer
   int64_t inputs = 0;
   int64_t outputs = 0;
   int64_t layer = kNoLayer;
@@ -27,7 +27,7 @@ struct LinearMap {
 struct ModelOutline {
   std::vector<LogicalTensor> tensors;
   std::vector<LinearMap> linear_maps;
-  std::string token_embedding;  // its logical tensor; empty if the model has no VocabParallelEmbedding
+  std::string token_embedding;  // the tensor's name; empty if the model has no VocabParallelEmbedding
 
   // Null if the model has no OutputLoss.
   const LinearMap* output_layer() const;

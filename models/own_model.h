@@ -1,4 +1,5 @@
-// A model that a program defines for itself, to train in place of the GPT.
+// A model that a program defines for itself, in place of braid's built-in families. The program's commands
+// can train, restore, adapt, evaluate and export the model, and generate text from it.
 #pragma once
 
 #include <functional>
@@ -11,7 +12,8 @@ namespace braid {
 
 using OwnOptions = std::map<std::string, double>;
 
-// From the config's `model` section, with all that it leaves open worked out.
+// The model's sizes and options, from the config's `model` section or a restored model's config.json. Sizes
+// that the config leaves open have been derived.
 struct ModelSettings {
   int64_t layers = 0;  // num_layers
   int64_t hidden_size = 0;
@@ -26,9 +28,10 @@ struct ModelSettings {
 };
 
 struct OwnModel {
-  std::string name;    // the program's, and the model_type in final/config.json
+  std::string name;    // the program's name, and the model_type in final/config.json
   OwnOptions options;  // further config keys, model.own.NAME, with their defaults
-  // Called on each rank, and at times just to list the model's tensors. `groups` outlive the result.
+  // `make` is called on each rank, and at times just to list the model's tensors. `groups` outlives the
+  // Architecture that it returns.
   std::function<std::unique_ptr<Architecture>(const ModelSettings& settings, const RankGroups& groups)> make;
 };
 

@@ -1,5 +1,5 @@
-// One rank's part of a model: its stage's layers, with the embeddings on the first stage and the loss on the
-// last.
+// One rank's part of a model: the layers of its pipeline stage, with the embeddings on the first stage and
+// the loss on the last stage.
 #pragma once
 
 #include "megatron_core/module/unit.h"
@@ -9,7 +9,7 @@
 namespace braid {
 
 struct StageLayers {
-  std::vector<Range> chunks;  // more than one under interleaving
+  std::vector<Range> chunks;  // the layers of each chunk; a stage has several chunks under interleaving
   bool recompute = false;
 };
 
@@ -17,7 +17,7 @@ class Stage final : public Module {
  public:
   Stage(std::unique_ptr<Architecture> architecture, const StageLayers& layers, const RankGroups& groups);
 
-  // Runs the pass's chunk.
+  // Runs the chunk of layers that the pass's options name.
   Variable forward(Pass& pass, const Variable& input) override;
   bool pre_process() const override { return groups_.is_first_stage(); }
   bool post_process() const override { return groups_.is_last_stage(); }

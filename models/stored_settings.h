@@ -1,5 +1,5 @@
-// A model or method that Hugging Face lacks stores its settings under the keys of a braid config, and has
-// them checked alike.
+// Settings as JSON, for a model or method that Hugging Face lacks. The settings are stored under their braid
+// config keys, and are checked like a config when they are read back.
 #pragma once
 
 #include "megatron_core/config/schema.h"

@@ -76,7 +76,7 @@ int run(int argc, char** argv, const OwnModel* own_model, Job& job) {
     add_command(parser, *command);
     names.push_back(command->name);
   }
-  // After the commands, which would inherit it.
+  // The footer is set after the commands are added, because they would inherit it.
   parser.footer(
       fmt::format("Example:\n  {0} train {1}\n\n'{0} COMMAND --help' has a command's options and an example.",
                   program, commands.front()->example));
@@ -92,7 +92,7 @@ int run(int argc, char** argv, const OwnModel* own_model, Job& job) {
   } catch (const CLI::Success& request) {
     return parser.exit(request);
   } catch (const CLI::ParseError& error) {
-    job = Job::join_launched();  // so that one process says it
+    job = Job::join_launched();  // so that only one process reports the error
     const std::vector<std::string> options = complete(commands, {argv[1], "--"}, known);
     for (const std::string& word : parser.remaining(true)) {
       if (word.starts_with("--"))

@@ -7,9 +7,11 @@
 namespace braid {
 
 struct GlobalBatch {
-  std::vector<MicroBatch> micro_batches;  // this data rank's; in a short last batch it may have none
-  TokenCounts counts;                     // over all data ranks
-  int64_t most_micro_batches = 0;         // of any data rank; under FSDP each has to make that many passes
+  // This data rank's micro-batches. In a short last batch a rank may have none.
+  std::vector<MicroBatch> micro_batches;
+  TokenCounts counts;  // over all data ranks
+  // The most micro-batches that any data rank has. Under FSDP every rank has to make that many passes.
+  int64_t most_micro_batches = 0;
 };
 
 GlobalBatch load_batch(const Dataset& dataset, Range samples, int64_t micro_batch_size,

@@ -12,7 +12,7 @@
 namespace braid {
 namespace {
 
-// As in NeMo, a method's vectors are decayed like its matrices.
+// As in NeMo, a PEFT method's vectors get weight decay like its matrices.
 OptimizerConfig optimizer_settings(const RunConfig& config) {
   OptimizerConfig settings = config.optimizer;
   settings.decay_norms_and_biases |= config.method != nullptr;
@@ -77,8 +77,8 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
 
 StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
                               const std::function<StopFlags()>& own_flags) {
-  // The loss is a sum over the global batch's scored tokens, divided by their count. The data reduction takes
-  // a mean over ranks, which the seed makes up for.
+  // The loss is a sum over the global batch's scored tokens, divided by their count. The data-parallel
+  // reduction takes a mean over ranks, so `loss_seed` is multiplied by the number of those ranks.
   const auto scored = static_cast<double>(std::max<int64_t>(batch.counts.scored, 1));
   PassOptions options = pass_options_;
   options.training = true;
@@ -105,7 +105,7 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
     context_.groups.world().all_reduce(flags_).wait();
   }
 
-  // Every rank reads the same norm, so all skip together.
+  // Every rank reads the same gradient norm, so all ranks skip an overflowed update together.
   const std::vector<float> report = context_.device.download(report_);
   StepResult result{.loss = report[0] / scored,
                     .gradient_norm = std::sqrt(report[1]),
@@ -138,7 +138,7 @@ void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options) 
                 .wrapper = wrapper_},
                context_);
   if (context_.groups.tensor().rank() != 0)
-    context_.device.run(kernel::Fill{.out = loss_});  // a copy of rank 0's
+    context_.device.run(kernel::Fill{.out = loss_});  // the loss here duplicates tensor rank 0's
   context_.groups.world().all_reduce(loss_).wait();
 }
 

@@ -8,14 +8,15 @@
 
 namespace braid {
 
-// This rank's stage of the config's model, inside the wrappers that the config asks for, and with its method.
+// This rank's stage of the config's model, inside the wrappers that the config asks for, and with any PEFT
+// method attached.
 std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& groups);
-// For a model that is only evaluated: it then has no gradients and no optimizer state.
+// Freezes a model that is only evaluated, so that it has no gradients and no optimizer state.
 std::unique_ptr<Module> frozen(std::unique_ptr<Module> model);
 
-// For each virtual stage, whether this rank holds it and it has something to train.
+// For each virtual stage: true if this rank holds the virtual stage and it has a trainable parameter.
 std::vector<bool> trained_virtual_stages(Module& stage, const Layout& layout, const RankGroups& groups);
-// The layout's schedule, checked.
+// The layout's pipeline schedule, after `check_schedule` has accepted it.
 Schedule schedule_for(const Layout& layout, const Pipeline& pipeline);
 
 // Whether to stop, and whether to save. Ranks may see a signal or a deadline at different steps, so each flag
@@ -37,18 +38,18 @@ struct StepResult {
 // Every rank makes every call, and every rank gets the same results.
 class Engine : Pinned {
  public:
-  // `trains` is the union of `trained_virtual_stages` over all stages. If it is empty, the stages exchange
-  // theirs.
+  // `trains` is the union of `trained_virtual_stages` over all stages. If `trains` is empty, the stages
+  // compute the union by communicating.
   Engine(const RunConfig& config, std::unique_ptr<Module> model, const RankContext& context,
          std::vector<bool> trains = {});
 
   Module& model() { return *model_; }
   const GradientPlan& plan() const { return plan_; }
   Optimizer& optimizer() { return *optimizer_; }
-  // Only in fp16.
+  // The loss scale, which is set only in fp16.
   std::optional<LossScale>& loss_scale() { return loss_scale_; }
   void wrap_actions(ActionWrapper wrapper) { wrapper_ = std::move(wrapper); }
-  // With as many fillers as its rounds need.
+  // The pipeline's shape for a batch, with filler micro-batches added to complete the last round.
   Pipeline pipeline_for(int64_t micro_batches, bool training) const;
 
   // `step` counts from 1. The reduced gradients stay in place until the next call.
@@ -71,7 +72,7 @@ class Engine : Pinned {
   std::optional<LossScale> loss_scale_;
   ActionWrapper wrapper_;
   std::map<std::pair<int, int>, Actions> checked_schedules_;
-  Tensor report_;  // all that the host reads of a step: the three below
+  Tensor report_;  // all that the host reads of a step; the three tensors below are slices of it
   Tensor loss_, squared_norm_, flags_;
 };
 

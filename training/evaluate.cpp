@@ -13,12 +13,14 @@
 namespace braid {
 namespace {
 
-// The data has been laid out for the config's virtual tokens already.
+// Whether two sets of prompts put their virtual tokens in the same places. A stored adapter must match the
+// config in this, because the data has already been laid out for the config's virtual tokens.
 bool same_places(const VirtualPrompts& a, const VirtualPrompts& b) {
   return a.leading == b.leading && std::ranges::equal(a.tasks, b.tasks, {}, &Task::settings, &Task::settings);
 }
 
-// The stored method takes the place of the config's: it may have the same result in another form.
+// Replaces the config's method with the stored one, which may be the same result in another form: p-tuning,
+// for one, is stored as a plain prompt.
 std::shared_ptr<const WeightSource> adopt_adapter(Run& run, const std::string& folder, Console& console) {
   if (!run.config.method) refuse("{} holds an adapter, and this config describes none", folder);
   Adapter trained(peft::read_adapter(folder, console), run.config.method->base(), console);

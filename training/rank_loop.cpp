@@ -17,7 +17,7 @@ using checkpoint::Progress;
 
 class RankLoop {
  public:
-  // `progress` is the caller's, so that it can say where a failure came.
+  // The caller owns `progress`, so that the caller can say at which step a failure came.
   RankLoop(TrainState& state, const RankContext& context, Progress& progress)
       : state_(state),
         run_(state.run),
@@ -60,20 +60,23 @@ class RankLoop {
     engine_.optimizer().load_moments(sources, saved->manifest().progress.updates);
     progress_ = saved->manifest().progress;
     const bool is_branch = saved->folder() != state_.checkpoints.path_of(progress_.step);
-    // Another initial scale is a request to start from that.
+    // The saved loss scale continues, unless the config has another initial scale: the run then starts from
+    // the new one.
     std::optional<LossScale>& scale = engine_.loss_scale();
     if (const auto& earlier = progress_.loss_scale; scale && earlier && earlier->initial == scale->initial)
       scale = earlier;
-    // Files that stay open keep their room on the disk, also once they are pruned.
+    // Close the checkpoint once every rank has read it: open files keep their disk space even when pruned.
     context_.barrier();
     if (speaks_for_process_) state_.resumed.reset();
     if (!is_branch) return;
-    // The best model is chosen among this folder's checkpoints, so the one that it starts from joins them.
+    // The best model is chosen among this folder's checkpoints, so a run that starts from another run's
+    // checkpoint saves that state here too.
     progress_.lowest_val_loss = progress_.val_loss;
     if (run_.config.checkpoints.enabled) save();
   }
 
-  // All ranks see the same numbers, so they stop here together, and can still publish what they are saving.
+  // All ranks see the same value, so they fail here together, and can still publish a checkpoint that they
+  // are saving.
   void require_finite(const char* what, double value) {
     if (std::isfinite(value)) return;
     saver_.finish();
@@ -113,7 +116,7 @@ class RankLoop {
     }
   }
 
-  // Ranks may see these at different steps, so what any of them sees counts for all.
+  // Ranks may see a signal or a deadline at different steps, so a flag that any rank sets counts for all.
   StopFlags ask_clocks_and_signals() const {
     const TrainOptions& options = state_.options;
     const bool stop =
@@ -139,7 +142,7 @@ class RankLoop {
   bool is_traced() const { return std::ranges::count(run_.config.trainer.traced_steps, progress_.step) > 0; }
 
   void start_recording() {
-    if (is_traced()) context_.barrier();  // so that the tracks start together
+    if (is_traced()) context_.barrier();  // so that the ranks' tracks in the trace start together
     timeline_.clear();
     context_.record_on(is_traced() || is_profiled() ? &timeline_ : nullptr);
   }

@@ -25,7 +25,7 @@ struct TrainState {
 
 bool is_over(const Run& run, const checkpoint::Progress& progress);
 
-// From the launch's checkpoint, or the start, until the run is over or told to stop.
+// Trains one rank from `state.resumed`, or from the start, until the run is over or is told to stop.
 void train_rank(TrainState& state, const RankContext& context);
 
 }  // namespace braid

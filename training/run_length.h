@@ -8,8 +8,8 @@ namespace braid {
 
 class RunLength {
  public:
-  // A run that resumes has made some steps, and read some samples in them, not always in batches of today's
-  // size.
+  // A run that resumes has already made `steps_done` steps and read `samples_done` samples, not always in
+  // batches of the current size.
   RunLength(const TrainerConfig& trainer, const RunData& data, int64_t steps_done = 0,
             int64_t samples_done = 0);
 
@@ -22,7 +22,7 @@ class RunLength {
   }
 
   int64_t validation_samples() const { return validation_samples_; }
-  // Whether there is anything to validate on or not.
+  // Whether `step` ends a validation interval or the run, even if there is nothing to validate on.
   bool ends_interval(int64_t step) const { return step % validation_interval_ == 0 || step == steps(); }
   bool validates_after(int64_t step) const { return validation_samples_ > 0 && ends_interval(step); }
 

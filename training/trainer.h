@@ -1,4 +1,4 @@
-// A launch of a run: it takes the folder, starts the ranks, and writes the result.
+// The top level of `braid train`: takes the run folder, starts the ranks, and writes the result.
 #pragma once
 
 #include <atomic>
@@ -11,8 +11,9 @@ namespace braid {
 
 struct TrainOptions {
   Clock::time_point launched = Clock::now();  // trainer.max_time counts from here
-  const std::atomic<bool>* stop = nullptr;    // once it is true, the run saves after its current step
-  double longest_unsaved_s = 1800;            // unless the config gives an interval
+  // Once `*stop` is true, the run saves and stops after its current step.
+  const std::atomic<bool>* stop = nullptr;
+  double longest_unsaved_s = 1800;  // seconds between saves at most, unless the config gives an interval
   RankHooks hooks;
 };
 

@@ -1,5 +1,5 @@
 // A model that braid lacks: in each block, attention and the MLP stand side by side behind one norm, as in
-// GPT-J. It is written forward only, and with no thought of stages or data ranks.
+// GPT-J. The code has only a forward pass, and ignores pipeline stages and data ranks.
 #include "megatron_core/autograd/ops.h"
 #include "models/own_model.h"
 #include "parallel/layers/dropout.h"
@@ -13,12 +13,13 @@ namespace {
 
 using namespace braid;
 
-// The shapes of the model's layers. Each name must be unique: it seeds the weights, and finds them in files.
+// The shapes of the model's layers. Each tensor's name must be unique: the name seeds the tensor's initial
+// weights, and is its key in files.
 struct Shapes : ModelSettings {
   NormShape norm(const std::string& name) const {
     return {.name = name, .width = hidden_size, .epsilon = 1e-5F};
   }
-  // Adapters find their targets by these roles.
+  // Adapters find the linear layers that they target by `roles`.
   LinearShape linear(int64_t inputs, std::vector<Segment> outputs, std::vector<LinearRole> roles) const {
     return {.outputs = std::move(outputs),
             .inputs = inputs,
@@ -26,7 +27,7 @@ struct Shapes : ModelSettings {
             .roles = std::move(roles)};
   }
   TableShape positions() const { return {"positions.weight", max_positions, hidden_size, init_deviation}; }
-  // The output layer is this table too.
+  // The token embedding. The output layer is tied to this table.
   TableShape tokens() const {
     return {"tokens.weight", vocabulary_size, hidden_size, init_deviation, "tokens"};
   }

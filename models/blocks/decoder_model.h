@@ -1,5 +1,5 @@
 // A whole decoder from the shared blocks: embeddings, pre-norm layers, and a head that gives the loss. A
-// family with another kind of layer derives from it, and overrides `layer`.
+// family with another kind of layer derives from DecoderModel, and overrides `layer`.
 #pragma once
 
 #include "models/architecture.h"

@@ -1,5 +1,5 @@
-// What the shared blocks are built from. Their logical tensors carry the names that Hugging Face's Llama
-// gives them.
+// What the shared blocks (attention, the MLP and the layer) are built from. The blocks' logical tensors carry
+// the names that Hugging Face's Llama gives them.
 #pragma once
 
 #include <cmath>
@@ -9,7 +9,7 @@
 
 namespace braid {
 
-// All three must outlive the blocks.
+// The config, the groups and the rotary table must outlive the blocks.
 struct BlockParts {
   const GptConfig& config;
   const RankGroups& groups;
@@ -23,7 +23,7 @@ struct BlockParts {
             .bias = config.bias && config.norm == NormKind::Layer};
   }
 
-  // The initial spread of the two projections that write to the residual stream.
+  // The initial standard deviation of the two projections that write to the residual stream.
   float output_deviation() const {
     return config.init_deviation /
            (config.scaled_init ? std::sqrt(2 * static_cast<float>(config.layers)) : 1);

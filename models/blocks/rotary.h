@@ -10,8 +10,8 @@ class RotaryTable {
  public:
   explicit RotaryTable(const GptConfig& config);
 
-  // An fp32 table, as kernel::Rotate takes it, that covers the pass's positions. It grows with the longest
-  // seen.
+  // An fp32 table, in the form that kernel::Rotate takes, that covers the pass's positions. The table grows
+  // to fit the largest position seen so far.
   const Tensor& covering(const Pass& pass);
 
  private:

@@ -1,5 +1,5 @@
-// The model that the config's keys describe. It is stored as the first family that can hold it, and otherwise
-// as `braid_gpt`, whose config.json has those keys under `architecture`.
+// The model that is trained from scratch, as the config's keys describe it. The result is stored as the first
+// family that can hold it, and otherwise as `braid_gpt`, whose config.json has the keys under `architecture`.
 #include "models/families/decoder_family.h"
 #include "models/stored_settings.h"
 

@@ -38,7 +38,8 @@ RotaryConfig read_rotary(const Json& file) {
   const Json rope = scaling.is_null() ? file.value("rope_parameters", Json()) : scaling;
   RotaryConfig rotary{.base = read_positive(rope, "rope_theta", get_or(file, "rope_theta", 10000.0))};
   const auto type = get_or(rope, "rope_type", get_or<std::string>(rope, "type", "default"));
-  if (type == "default") return rotary;  // which turns whole heads, whatever partial_rotary_factor says
+  // Default RoPE turns whole heads, whatever partial_rotary_factor says.
+  if (type == "default") return rotary;
   for (const Json& place : {file, rope}) require_setting(place, "partial_rotary_factor", 1.0);
   if (type == "linear") {
     rotary.linear_factor = read_positive(rope, "factor", 0);

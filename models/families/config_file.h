@@ -6,10 +6,10 @@
 
 namespace braid::families {
 
-// Refuses any other value than this one. An absent or null setting passes.
+// Refuses a setting that is not `value`. An absent or null setting passes.
 void require_setting(const Json& file, const char* key, const Json& value);
 
-// Each of these gives `fallback` for an absent or null setting. A fallback of 0 makes the setting required.
+// The read_ functions return `fallback` for an absent or null setting. A fallback of 0 makes it required.
 int64_t read_size(const Json& file, const char* key, int64_t fallback,
                   int64_t limit = ModelShape::kSizeLimit);
 double read_positive(const Json& file, const char* key, double fallback);

@@ -1,4 +1,4 @@
-// The base of a family whose layers are the shared blocks, as the model's GptConfig sets them.
+// The base class of a family whose layers are the shared blocks, configured by the model's GptConfig.
 #pragma once
 
 #include "models/families/config_file.h"
@@ -10,7 +10,7 @@ class DecoderFamily : public ModelFamily {
  public:
   using ModelFamily::ModelFamily;
 
-  // The blocks' logical names, which are Llama's.
+  // By default, files store each tensor under its logical name, which is Llama's name for it.
   TensorNames tensor_names() const override {
     return {.base_prefix = "model.", .buffers = {"rotary_emb.inv_freq"}};
   }

@@ -1,4 +1,4 @@
-// Llama 1 to 3, and the models that borrow its type, such as SmolLM2.
+// Llama 1 to 3, and other models whose model_type is `llama`, such as SmolLM2.
 #include "models/families/llama_config.h"
 
 namespace braid::families {

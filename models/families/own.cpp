@@ -58,7 +58,8 @@ class Own final : public ModelFamily {
                      groups);
   }
 
-  // The shared blocks' keys have no effect on this model, so they must not bear on what is stored either.
+  // Keeps only the sizes and the options: the shared blocks' keys have no effect on a program's own model, so
+  // they must not affect its files.
   Model stored_form(const Model& trained) const override {
     return {.family = this, .config = {{trained.shape()}}, .options = trained.options};
   }

@@ -1,4 +1,4 @@
-// A program's own model as a family. Its files have each tensor under its logical name.
+// A program's own model as a family. The family's files store each tensor under its logical name.
 #pragma once
 
 #include "models/family.h"

@@ -1,4 +1,5 @@
-// The table of model families. Each name is a function in the file of that name. braid_gpt must stay last.
+// The table of model families. Each entry is a function, defined in the file of the same name. braid_gpt must
+// stay last, because the last family is the one that is trained from scratch.
 #include "models/family.h"
 
 // clang-format off

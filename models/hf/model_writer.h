@@ -8,7 +8,8 @@
 
 namespace braid::hf {
 
-// A new folder appears under its name, whole, in `finish`. Without that call nothing is left behind.
+// The files are written under a temporary name, and `finish` publishes them whole. A writer that is destroyed
+// before `finish` leaves nothing behind.
 class ModelWriter final : public TensorSink {
  public:
   ModelWriter(std::string folder, const StoredModel& model, const Tokenizer& tokenizer, StoredType type);

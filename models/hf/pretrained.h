@@ -1,4 +1,4 @@
-// A Hugging Face model, opened.
+// A Hugging Face model in a folder or on the hub: its config, tokenizer and weights.
 #pragma once
 
 #include "megatron_core/text/tokenizer/load.h"
@@ -7,8 +7,8 @@
 
 namespace braid::hf {
 
-// The config is read at once. The tokenizer and the weights, which may have to be downloaded, wait to be
-// asked for.
+// The constructor reads the config. The tokenizer and the weights, which may have to be downloaded, are
+// opened only on request.
 class Pretrained {
  public:
   // `name` is a folder or a hub name.

@@ -11,17 +11,19 @@ namespace braid::hf {
 struct StoredModel {
   Model model;
   std::optional<std::string> original_config, generation_config;  // JSON, if the model was read from files
-  std::optional<std::string> chat_template;  // if the model was trained with another than its tokenizer's
+  // The chat template that the model was trained with, if it differs from the tokenizer's.
+  std::optional<std::string> chat_template;
 };
 
 // Refuses, by name, a model_type that is none of the families, and a setting that its family cannot honour.
 StoredModel read_config(const std::string& path, const Families& families);
 
-// A restored model keeps all that its own files said.
+// Writes config.json and generation_config.json. A restored model keeps the settings of its original files.
 void write_config(const std::string& folder, const StoredModel& stored, StoredType type,
                   const Tokenizer& tokenizer);
 
-// "n_layer is 2, not 3": a setting in which the architecture of `a` is not that of `b`, if there is one.
+// Describes the first setting in which the architectures of `a` and `b` differ, as in "n_layer is 2, not 3".
+// Returns nullopt if they are the same.
 std::optional<std::string> first_difference(const Model& a, const Model& b);
 
 }  // namespace braid::hf

@@ -17,14 +17,15 @@ class StoredWeights final : public WeightSource {
 
   // The narrowest type that holds every tensor exactly.
   StoredType type() const;
-  // Of every tensor's name and stored bytes, however they are spread over files. It reads them all.
+  // A hash of every tensor's name and stored bytes, however the tensors are spread over files. Computing it
+  // reads all the weights.
   uint64_t fingerprint() const;
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
 
  private:
   struct Location {
     const SafetensorsReader* file;
-    std::string name;  // as that file spells it
+    std::string name;  // the tensor's name as `file` spells it
 
     const StoredTensor& tensor() const { return file->tensors().at(name); }
   };

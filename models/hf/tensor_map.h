@@ -10,7 +10,7 @@
 
 namespace braid::hf {
 
-// A stored tensor may stack several logical ones, and may be transposed.
+// One logical tensor's place in a stored tensor, which may stack several logical ones, and may be transposed.
 struct StoredPlace {
   std::string name;
   int64_t first_row = 0;  // before any transpose

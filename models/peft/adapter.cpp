@@ -35,7 +35,8 @@ peft::MethodPointer stored_method(peft::StoredAdapter& stored, const TuningConfi
   refuse("braid cannot honour peft_type = \"{}\"; it has {}", type, join_with_and(known_to_peft));
 }
 
-// It may be only another name for the same model, so this is no error.
+// Notes that the adapter names another base. That may be only another name for the same model, so it is not
+// an error.
 void note_other_base(const peft::StoredAdapter& stored, const peft::BaseModel& base, Console& console) {
   const std::string name = stored.base_name();
   if (name.empty() || peft::lasting_name(name) == base.name) return;

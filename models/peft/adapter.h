@@ -1,4 +1,4 @@
-// A method of tuning, new or restored, with values for its own tensors.
+// An adapter: a PEFT method, new or restored, together with the values of the method's own tensors.
 #pragma once
 
 #include "megatron_core/io/console.h"
@@ -8,22 +8,24 @@ namespace braid {
 
 class Adapter {
  public:
-  // What the config asks for: new, restored, or a restored table with new tasks.
+  // Makes the adapter that the config asks for: a new one, a restored one, or a table of prompts with new
+  // tasks added.
   Adapter(const TuningConfig& config, const peft::BaseModel& base, const peft::TokenizerSource& tokenizer,
           Console& console);
-  // As it is stored.
+  // Restores an adapter with exactly its stored settings.
   Adapter(peft::StoredAdapter stored, const peft::BaseModel& base, Console& console);
 
   const peft::MethodPointer& method() const { return method_; }
   const HostTensors& values() const { return *values_; }
-  // The one that a restored adapter was trained with.
+  // The chat template that a restored adapter was trained with.
   const std::optional<std::string>& chat_template() const { return chat_template_; }
 
-  // peft stores the output layer's weight beside an adapter on it, and would load that over the base's.
+  // When an adapter targets the output layer, peft stores a copy of that layer's base weight, and would load
+  // the copy over the base's. `check_base_copy` refuses a copy that differs from the base's weight.
   bool has_base_copy() const { return !output_copy_.empty(); }
   void check_base_copy(const WeightSource& base);
 
-  // Starts the tensors that were not restored, and returns the weights of the whole adapted model.
+  // Initializes the tensors that were not restored, and returns the weights of the whole adapted model.
   std::shared_ptr<const WeightSource> on_top_of(std::shared_ptr<const WeightSource> base, uint64_t seed = 0);
 
  private:

@@ -40,7 +40,7 @@ bool stands_for(const std::string& name, const Projection& projection) {
          path_ends_with(lowercase(projection.module), lowercase(name));
 }
 
-// Those in the selected layers, and those outside any layer.
+// Keeps the projections that are in the selected layers, and those that are outside any layer.
 Projections in_layers(Projections projections, const LayerSelection& layers, int64_t layer_count) {
   for (const int64_t number : layers.numbers) {
     if (number > layer_count)

@@ -1,14 +1,15 @@
-// The model that a method is attached to, under the names that NeMo, Hugging Face and braid give its parts.
+// The frozen model that a PEFT method is attached to, under the names that NeMo, Hugging Face and braid give
+// its parts.
 #pragma once
 
 #include "models/hf/tensor_map.h"
 
 namespace braid::peft {
 
-// A linear map, and its place in Hugging Face's modules, each of which may stack several.
+// A linear map, and its place in a Hugging Face module. One module may stack several maps.
 struct Projection : LinearMap {
   std::string module;  // the module's path
-  Range rows;          // its outputs among the module's
+  Range rows;          // the map's outputs among the module's outputs
 };
 
 using Projections = std::vector<Projection>;
@@ -23,27 +24,27 @@ struct LayerSelection {
 struct BaseModel {
   BaseModel(const std::string& path_or_name, Model frozen);
 
-  // The projections of those layers that any of the names, NeMo's or Hugging Face's, stands for. Refuses a
-  // name that stands for none, and a layer that the model lacks.
+  // The projections in `layers` that any of `names`, NeMo's or Hugging Face's, stands for. Refuses a name
+  // that stands for no projection, and a layer that the model lacks.
   Projections select(const std::vector<std::string>& names, const LayerSelection& layers) const;
-  // The same for projections with these roles. Refuses a model that lacks one of them; `method` is for that
-  // message.
+  // The projections in `layers` that have one of `roles`. Refuses a model that lacks one of the roles, with a
+  // message that names `method`.
   Projections select_roles(const std::vector<LinearRole>& roles, const LayerSelection& layers,
                            std::string_view method) const;
-  // Refuses a model that has none.
+  // Refuses a model that has no output layer.
   const Projection& output_layer() const;
   // Hugging Face's linear modules in forward order, each as its projections.
   std::vector<Projections> modules() const;
 
-  std::string name;  // its lasting name
+  std::string name;  // as `lasting_name` gives it
   Model model;
   hf::TensorMap files;
   Projections projections;
 };
 
-// A hub name as it is, and a folder by its absolute path.
+// A name for a model that holds in any working directory: a hub name unchanged, or a folder's absolute path.
 std::string lasting_name(const std::string& path_or_name);
-// Whether `ending` is the whole of a dotted path, or its last names.
+// Whether `ending` is the whole of a dotted path, or its last components.
 bool path_ends_with(std::string_view path, std::string_view ending);
 
 }  // namespace braid::peft

@@ -43,9 +43,10 @@ std::vector<LogicalTensor> trainable_tensors(const Method& method) {
 void LowRankInit::declare(const config::Section& method) {
   const std::vector<std::pair<std::string, Kind>> kinds{
       {"xavier", Kind::Xavier}, {"kaiming", Kind::Kaiming}, {"normal", Kind::Normal}, {"zero", Kind::Zero}};
-  method.choice("column_init_method", down, kinds, "How the first matrix starts. kaiming has peft's spread.");
+  method.choice("column_init_method", down, kinds,
+                "How the down matrix (LoRA's A) starts. kaiming has peft's standard deviation.");
   method.choice("row_init_method", up, kinds,
-                "How the second starts. With zero the model starts as the base.");
+                "How the up matrix (LoRA's B) starts. With zero the model starts as the base.");
 }
 
 void LowRankInit::check() const {

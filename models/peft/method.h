@@ -1,4 +1,5 @@
-// A way of tuning a frozen base. It describes the whole model, so all ranks share one.
+// A PEFT method: a way of tuning a frozen base model. A Method describes the whole model, so all ranks share
+// the same one.
 #pragma once
 
 #include "megatron_core/data/finetuning/task.h"
@@ -14,22 +15,23 @@ namespace braid::peft {
 
 struct StoredAdapter;
 
-// Its own tensors are those that it adds, and those of the base that it trains.
+// A method's "own" tensors are the tensors that it adds, and the base's tensors that it trains.
 class Method : Pinned {
  public:
   explicit Method(BaseModel base) : base_(std::move(base)) {}
   virtual ~Method() = default;
 
   const BaseModel& base() const { return base_; }
-  // Its name in model.peft.peft_scheme.
+  // The method's name in model.peft.peft_scheme.
   virtual std::string_view scheme() const = 0;
 
-  // Adds its modules to one rank's stage, which may be inside any wrappers.
+  // Adds the method's modules to one rank's stage. The stage may be inside any wrappers.
   virtual void attach(Module& stage, const RankGroups& groups) const = 0;
   virtual bool trains(const ParameterSpec& /*of_the_base*/) const { return false; }
   virtual VirtualPrompts prompts() const { return {}; }
 
-  // `fresh` has random values for the tensors that were not restored. Sets those that start otherwise.
+  // `fresh` has random values for the tensors that were not restored. Overwrites the tensors that must start
+  // with other values.
   virtual void initialize(const WeightSource& /*base*/, HostTensors& /*fresh*/) const {}
   virtual StoredAdapter store(const HostTensors& own) const = 0;
 
@@ -39,24 +41,26 @@ class Method : Pinned {
 
 using MethodPointer = std::shared_ptr<const Method>;
 
-// A method that amounts to other weights for the base.
+// A method whose result can be merged into the base's weights.
 class Mergeable : public Method {
  public:
   using Method::Method;
 
-  // `values` are the base's for some whole rows of a logical tensor, and become the merged model's.
+  // On entry, `values` holds the base's weights for some whole rows of a logical tensor. On return, it holds
+  // the merged model's.
   virtual void merge(const HostTensors& own, const Piece& rows, std::span<float> values) const = 0;
-  // Whether it changes the output layer and not the embedding, so that the two can no longer be tied.
+  // Whether the method changes the output layer and not the embedding, so that the two can no longer be tied.
   virtual bool unties_output() const = 0;
 };
 
-// Freezes the stage, but for what the method trains, and attaches the method. Added matrices get that type.
+// Freezes the stage's parameters, except those that the method trains, and attaches the method. The matrices
+// that the method adds get `matrix_type`.
 void tune(Module& stage, const Method& method, const RankGroups& groups, DType matrix_type = DType::Float32);
-// The records of the method's own tensors, over the whole model.
+// The specs of the method's own parameters, over the whole model.
 std::vector<ParameterSpec> own_parameters(const Method& method);
 std::vector<LogicalTensor> trainable_tensors(const Method& method);
 
-// NeMo's `column_init_method` and `row_init_method`, for the two matrices of a narrow path.
+// NeMo's `column_init_method` and `row_init_method`: how the down and up matrices of a low-rank path start.
 struct LowRankInit {
   enum class Kind { Xavier, Kaiming, Normal, Zero };
 

@@ -13,7 +13,7 @@ bool is_targeted(const Json& config, const Projection& first) {
   if (names_module(config.value("exclude_modules", Json()), first.module)) return false;
   if (targets == "all-linear") return !first.is_output_layer();
   if (!names_module(targets, first.module)) return false;
-  // peft does not hold a module that is named by its whole path to the layers.
+  // peft does not apply layers_to_transform to a module that target_modules names by its whole path.
   const Json layers = config.value("layers_to_transform", Json());
   return layers.empty() || std::count(layers.begin(), layers.end(), first.layer) > 0 ||
          std::count(targets.begin(), targets.end(), first.module) > 0;
@@ -42,7 +42,7 @@ Json setting_for(const Json& config, const char* setting, const char* patterns, 
   for (const auto& item : entries.items()) {
     if (Regex("^(.*\\.)?(" + item.key() + ")$").is_found_in(path)) return item.value();
   }
-  return config.value(setting, Json(8));  // peft's default for both
+  return config.value(setting, Json(8));  // peft's default for both r and lora_alpha
 }
 
 std::set<std::string> endings_of(const std::set<std::string>& paths, const BaseModel& base) {

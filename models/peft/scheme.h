@@ -1,5 +1,5 @@
-// A value of model.peft.peft_scheme: its config keys, and the making and restoring of its Method. Each scheme
-// is one file in methods/, and a line in table.cpp there.
+// A PEFT scheme is one value of model.peft.peft_scheme. It declares its config keys, and makes or restores
+// its Method. Each scheme is one file in methods/, and a line in table.cpp there.
 #pragma once
 
 #include "models/peft/method.h"
@@ -9,17 +9,19 @@ namespace braid::peft {
 // Gives the base's tokenizer, which is loaded only if a scheme asks.
 using TokenizerSource = std::function<const Tokenizer&()>;
 
-// A scheme's section of the config, twice, with different rules.
+// Two views of a scheme's section of the config. A key gets the rules of the view that declares it.
 struct SchemeKeys {
   SchemeKeys(const config::Section& both) : fixed(both), adjustable(both) {}
   SchemeKeys(config::Section for_shapes, config::Section for_training)
       : fixed(std::move(for_shapes)), adjustable(std::move(for_training)) {}
 
-  config::Section fixed;       // a resume cannot change these keys, and a restored adapter has its own values
-  config::Section adjustable;  // these keys, such as dropout, apply in both cases
+  // For keys that a resume cannot change, and for which a restored adapter has its own values.
+  config::Section fixed;
+  // For keys, such as dropout, that take effect also on a resume and on a restored adapter.
+  config::Section adjustable;
 };
 
-// An instance holds its scheme's settings.
+// A Scheme object also holds the values of the scheme's config keys.
 class Scheme : Pinned {
  public:
   struct Traits {

@@ -69,7 +69,8 @@ std::vector<float> StoredAdapter::take(const std::string& name, const std::vecto
   return std::move(array.values);
 }
 
-// peft gains settings with each version. One that braid has never heard of may well change the result.
+// peft gains settings with each version. A setting that braid does not know may well change the result, so it
+// is refused unless it is off.
 void StoredAdapter::allow_only(const std::vector<std::string_view>& settings) const {
   for (const auto& item : config.items()) {
     const std::string& name = item.key();

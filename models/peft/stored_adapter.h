@@ -13,34 +13,35 @@ struct StoredAdapter {
     std::vector<float> values;
   };
 
-  // What every method's config begins with. `type` is its peft_type.
+  // An adapter with no tensors yet, and the settings that every method's config has. `type` is the peft_type.
   static StoredAdapter of(const char* type, const BaseModel& base);
   // The key of a tensor that belongs to the module at this path.
   static std::string key(const std::string& path) { return "base_model.model." + path; }
 
-  // Empty if the config names none.
+  // The name of the adapter's base model. Empty if the config names no base.
   std::string base_name() const;
-  // Removes a tensor. Refuses one that is missing, has another shape, or is not finite.
+  // Removes a tensor and returns its values. Refuses a tensor that is missing, misshapen or not finite.
   std::vector<float> take(const std::string& name, const std::vector<int64_t>& shape);
-  // Refuses a setting that is on, unless it is one of these or has no bearing on any method's arithmetic.
+  // Refuses a setting that is turned on, unless it is in `settings` or affects no method's arithmetic.
   void allow_only(const std::vector<std::string_view>& settings) const;
 
-  // For a method that peft lacks: its own tensors, under their logical names.
+  // For a method that peft lacks: store and restore the method's own tensors under their logical names.
   void put_as_they_are(const HostTensors& own);
   void take_as_they_are(const Method& method, HostTensors& own);
 
   Json config;
   std::map<std::string, Array> tensors;
   std::optional<std::string> chat_template;
-  StoredType type = StoredType::Float32;  // the narrowest that holds every tensor exactly
-  std::string path;                       // where it was read from; of a part, its place in the folder
+  StoredType type = StoredType::Float32;  // the narrowest type that holds every tensor exactly
+  // Where the adapter was read from. For an entry of `parts`, its subfolder.
+  std::string path;
   std::vector<StoredAdapter> parts;
 };
 
 bool is_adapter_folder(const std::string& path);
-// `name` is its folder, the folder of the run that made it, or a hub name.
+// `name` is the adapter's folder, the folder of the run that made the adapter, or a hub name.
 StoredAdapter read_adapter(const std::string& name, Console& console);
-// A new folder appears under its name, whole.
+// Writes the files under a temporary name first, so that a new `folder` appears only when it is complete.
 void write_adapter(const std::string& folder, const StoredAdapter& adapter, StoredType type,
                    const Tokenizer& tokenizer);
 

@@ -25,11 +25,12 @@ void TuningConfig::declare(const config::Section& model, const peft::MethodPoint
   std::vector<std::pair<std::string, std::string_view>> choices{{std::string(kNone), kNone}};
   for (const auto& each : schemes) choices.emplace_back(each->traits.name, each->traits.name);
   keys.choice("peft_scheme", scheme, choices,
-              "What trains on a frozen base. With none, every weight trains.");
+              "The PEFT method to train on a frozen base. With none, every weight trains.");
   keys.key("restore_from_path", restore_from_path,
-           "An adapter's folder or hub name to continue from. Its method, sizes and targets count.")
+           "An adapter's folder or hub name to continue from. It brings its own method, sizes and targets.")
       .names_files();
-  keys.key("megatron_amp_O2", o2, "O2 for the matrices that a method adds, whatever the base's setting.")
+  keys.key("megatron_amp_O2", o2,
+           "Keep 16-bit copies of the matrices that a PEFT method adds, whatever model.megatron_amp_O2 is.")
       .on_resume(OnResume::Free)
       .unused_if(is_fp32, "the precision is 32")
       .unused_if(adds_no_matrix, "no matrix is added to the model");

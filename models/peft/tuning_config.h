@@ -12,17 +12,18 @@ struct TuningConfig {
   std::string_view scheme = kNone;
   std::optional<std::string> restore_from_path;
   bool o2 = false;
-  std::vector<std::shared_ptr<peft::Scheme>> schemes = peft::all_schemes();  // copies of a config share them
+  // Copies of a TuningConfig share the same Scheme objects.
+  std::vector<std::shared_ptr<peft::Scheme>> schemes = peft::all_schemes();
   prompt::TasksConfig tasks;
 
-  // `method` is where the run will keep the method that these settings come to. Which keys have an effect
-  // depends on it, because a restored adapter brings its own.
+  // `method` refers to the variable in which the run will later keep its PEFT method. Which keys have an
+  // effect depends on that method, because a restored adapter brings its own.
   void declare(const config::Section& model, const peft::MethodPointer& method,
                const config::Condition& is_fp32);
   bool is_used() const { return scheme != kNone || restore_from_path || tasks.is_used(); }
   // Null if no scheme has that name.
   const peft::Scheme* find(std::string_view name) const;
-  // The scheme under which a stored result of this one continues.
+  // The scheme under which a stored result of the scheme `name` continues.
   std::string_view restored_as(std::string_view name) const;
 };
 

@@ -20,7 +20,7 @@ struct TimedCase {
   CaseSize size;
 };
 
-// The operations before the timed one run once, since it may read their results.
+// The operations before the timed one run once, since the timed operation may read their results.
 void time_operation(benchmark::State& state, const TimedCase& timed, size_t number) {
   Device device(make_cpu_backend({.threads = cpu_cores(), .gemm = timed.gemm}));
   size_t next = 0;
@@ -46,7 +46,7 @@ std::vector<std::string> operation_names(const OperationCase& source) {
   return names;
 }
 
-// Between two ranks. Rank 0 keeps the time.
+// Times a collective between two ranks. Rank 0 keeps the time.
 void collective(benchmark::State& state,
                 Transfer (*start)(Communicator&, const Tensor& whole, const Tensor& part)) {
   run_on_threads({.ranks = 2, .spin = cpu_cores() > 1}, [&](Transport& transport) {

@@ -8,13 +8,13 @@
 
 namespace braid::cli {
 
-// The job comes first, so that one of its processes reports a mistake in the config.
+// The job is joined before the config is read, so that only one process reports a mistake in the config.
 std::unique_ptr<Settings> ConfigCommand::read_settings() const {
   *processes = Job::join_launched();
   if (const std::string inside = config_path_ + "/config.yaml"; path_exists(inside))
     refuse("{} is a folder; give its config, {}", config_path_, inside);
   auto settings = std::make_unique<Settings>(config_path_, overrides_, families);
-  // New processes could not read a pipe again, so with one the ranks stay threads.
+  // New processes could not read a piped config again, so with a piped config the ranks stay threads.
   if (std::error_code ignored;
       processes->is_alone() && std::filesystem::is_regular_file(config_path_, ignored))
     *processes = start_job_for_gpus(settings->config);

@@ -34,15 +34,16 @@ class Command {
   virtual void run() = 0;
 
   std::string name, summary;
-  std::string example;  // the arguments of one
+  std::string example;  // the arguments of an example call, for --help
   std::vector<Argument> arguments;
-  bool takes_config = false;   // its help then lists the config keys
-  Job* processes = nullptr;    // a command that has ranks joins them, so that a failure is reported once
-  Families families;           // braid's own, or the one of a program that has its own model
-  bool stopped_early = false;  // set by `run`, if its work is left for another launch to finish
+  bool takes_config = false;  // if true, the command's --help lists the config keys
+  // A command that has ranks joins their job here, so that a failure is reported only once.
+  Job* processes = nullptr;
+  Families families;           // braid's built-in families, or only the program's own model
+  bool stopped_early = false;  // set by `run` if it leaves work for another launch to finish
 
  protected:
-  // Nowhere, on any process but the leader.
+  // Standard output on the leading process, and null on every other process.
   std::FILE* output() const { return processes->leads() ? stdout : nullptr; }
 };
 
@@ -55,7 +56,8 @@ class ConfigCommand : public Command {
                  {"OVERRIDES", &overrides_, "key=value, +key=value, ++key=value or ~key"}};
   }
 
-  // Also joins the job that this process was started in, or starts one if the config's GPUs call for it.
+  // Reads the config and the overrides. Also joins the job that this process was started in, or starts a job
+  // if the config's GPUs call for one.
   std::unique_ptr<Settings> read_settings() const;
 
   std::string config_path_;
@@ -74,8 +76,8 @@ std::unique_ptr<Command> keys_command();
 
 using Commands = std::vector<std::unique_ptr<Command>>;
 
-// For a shell: what the last of these words, which follow the program's name, may become. Nothing stands for
-// a file's name.
+// For a shell's tab completion: the ways to complete the last of `words`, which are the words after the
+// program's name. An empty result tells the shell to complete a file's name.
 std::vector<std::string> complete(const Commands& commands, const std::vector<std::string>& words,
                                   const Families& families);
 

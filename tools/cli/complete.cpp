@@ -1,4 +1,4 @@
-// Words for the tab key.
+// Tab completion of commands, options and config keys.
 #include <algorithm>
 
 #include "megatron_core/support/text.h"

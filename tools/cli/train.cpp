@@ -8,8 +8,9 @@ namespace {
 
 std::atomic<bool> stop_requested;  // a signal's handler can reach nothing but a global
 
-// Schedulers may send SIGTERM more than once, and mpirun passes SIGUSR1 on without ending the job. A second
-// Ctrl-C is a person who will not wait.
+// SIGTERM, SIGUSR1 and SIGINT ask the run to stop. Schedulers may send SIGTERM more than once, and mpirun
+// passes SIGUSR1 on without ending the job. A second Ctrl-C comes from a person who will not wait, so it
+// kills the process.
 void catch_stop_signals() {
   for (const int signal : {SIGTERM, SIGUSR1, SIGINT}) {
     struct sigaction action{};

@@ -6,7 +6,7 @@
 
 namespace braid::checkpoint {
 
-// The version comes first, so that a newer format is never mistaken for damage.
+// The format version is checked before the checksums, so that a newer format is never mistaken for damage.
 Checkpoint::Checkpoint(std::string folder, Bytes bytes)
     : folder_(std::move(folder)), manifest_(read_manifest(folder_)) {
   const Checksums sums = read_checksums(folder_);

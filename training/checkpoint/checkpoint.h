@@ -13,7 +13,8 @@ class Checkpoint : Pinned {
  public:
   enum class Bytes { Unchecked, CheckedByLeader };
 
-  // Reads every byte, unless another process has. Refuses a checkpoint that is damaged, and says how.
+  // Checks every file against its checksum, unless the leading process already has. Refuses a damaged
+  // checkpoint, and says what is wrong.
   explicit Checkpoint(std::string folder, Bytes bytes = Bytes::Unchecked);
 
   const std::string& folder() const { return folder_; }
@@ -21,7 +22,8 @@ class Checkpoint : Pinned {
   const Manifest& manifest() const { return manifest_; }
 
   bool holds(const std::string& tensor) const { return blocks_.contains({0, tensor}); }
-  // `kind` is a StateBlock's. It touches only the blocks that the piece overlaps.
+  // `kind` is 0 for the master weights, and from 1 for the optimizer's moments, as in StateBlock. Only the
+  // stored blocks that overlap `piece` are read.
   void read(int kind, const Piece& piece, std::span<float> values) const;
 
  private:
@@ -42,7 +44,8 @@ class Checkpoint : Pinned {
 
 using CheckpointPointer = std::shared_ptr<const Checkpoint>;
 
-// One kind of a checkpoint's state. The tensors that did not train come from `frozen`.
+// One kind of a checkpoint's state (the masters, or one moment) as a source of tensors. Tensors that the
+// checkpoint lacks, because they did not train, come from `frozen`.
 class SavedState final : public WeightSource {
  public:
   SavedState(CheckpointPointer checkpoint, int kind, std::shared_ptr<const WeightSource> frozen = nullptr)

@@ -11,13 +11,15 @@ using config::OnResume;
 
 namespace {
 
-// Each has one meaning here. They are keys so that a config that asks for another is refused.
+// `monitor` and `mode` each accept only one meaning. They are declared as keys so that a config that asks for
+// anything else is refused.
 void declare_monitor(const config::Section& callback, std::string& monitor, std::string& mode) {
   callback
       .choice("monitor", monitor, {{"val_loss", "val_loss"}, {"validation_loss", "val_loss"}},
-              "What is compared.")
+              "The metric that validations are compared by.")
       .on_resume(OnResume::Free);
-  callback.choice("mode", mode, {{"min", "min"}}, "Lower is better.").on_resume(OnResume::Free);
+  callback.choice("mode", mode, {{"min", "min"}}, "Which way the monitored metric is better: only min.")
+      .on_resume(OnResume::Free);
 }
 
 }  // namespace
@@ -26,11 +28,11 @@ void CheckpointConfig::declare(const config::Section& manager) {
   manager.key("create_checkpoint_callback", enabled, "Write checkpoints.").on_resume(OnResume::Free);
   manager
       .key("resume_if_exists", resume,
-           "Go on from the run folder's newest checkpoint. If false, refuse such a folder.")
+           "Go on from the run folder's newest checkpoint. If false, refuse a folder that has one.")
       .on_resume(OnResume::Free);
   manager
       .key("resume_ignore_no_checkpoint", may_start_afresh,
-           "Start at step 1 if there is none. If false, refuse.")
+           "Start at step 1 if there is no checkpoint to resume from. If false, refuse.")
       .on_resume(OnResume::Free);
   manager
       .key("resume_from_checkpoint", resume_from,
@@ -47,13 +49,14 @@ void CheckpointConfig::declare(const config::Section& manager) {
       .at_least(0);
   callback
       .key("save_top_k", keep_best,
-           "Keep this many of the best, or without validation the newest, and always the latest. -1: all.")
+           "Checkpoints to keep: the best, or without validation the newest. The latest is always kept. "
+           "-1: all.")
       .on_resume(OnResume::Free)
       .at_least(-1);
   callback
       .key("save_best_model", final_is_best, "Make final/ the step with the lowest val_loss, not the last.")
       .on_resume(OnResume::Applies);
-  callback.key("async_save", in_background, "Write from a copy in memory while training goes on.")
+  callback.key("async_save", in_background, "Write checkpoints from a copy in memory while training goes on.")
       .on_resume(OnResume::Free);
   declare_monitor(callback, monitor, mode);
 }
@@ -69,15 +72,18 @@ void StoppingConfig::declare(const config::Section& root) {
   const config::Section callback =
       manager.section("early_stopping_callback_params")
           .unused_if([this] { return !early; }, "create_early_stopping_callback is false");
-  callback.key("min_delta", min_delta, "The least fall below the best so far that counts.")
+  callback
+      .key("min_delta", min_delta,
+           "How far val_loss must fall below its best so far to count as an improvement.")
       .on_resume(OnResume::Applies)
       .at_least(0);
-  callback.key("patience", patience, "Validations in a row without one, after which the run ends.")
+  callback.key("patience", patience, "Validations in a row without an improvement, after which the run ends.")
       .on_resume(OnResume::Applies)
       .at_least(0);
-  callback.key("verbose", verbose, "Say so after each validation that uses up patience.")
+  callback.key("verbose", verbose, "Print a line after each validation that brings no improvement.")
       .on_resume(OnResume::Free);
-  callback.key("strict", strict, "Refuse a run that has nothing to validate on.").on_resume(OnResume::Free);
+  callback.key("strict", strict, "Refuse early stopping in a run that has nothing to validate on.")
+      .on_resume(OnResume::Free);
   declare_monitor(callback, monitor, mode);
 }
 

@@ -1,4 +1,4 @@
-// The settings for saving and resuming, and for stopping before the budget is spent.
+// The settings for saving and resuming, and for stopping before the run has reached its full length.
 #pragma once
 
 #include "megatron_core/config/schema.h"
@@ -32,7 +32,7 @@ struct StoppingConfig {
   std::string mode = "min";
 
   void declare(const config::Section& root);
-  // Infinite without a max_time. Refuses one that is not a time.
+  // max_time in seconds, or infinity if it is unset. Refuses a max_time that is not a time.
   double seconds_allowed() const;
 };
 

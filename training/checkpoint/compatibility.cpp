@@ -18,7 +18,7 @@ Changes changes_from(const std::string& config_path, const Run& run) {
   return config::changes_since(config::load_yaml(config_path), run.keys);
 }
 
-// The data and the base count by their contents, whatever their settings say.
+// The data and the base model are compared by their contents, whatever their config keys say.
 void judge_contents(Changes& changes, OnResume rule, bool is_same) {
   if (is_same) {
     changes.erase(rule);
@@ -36,7 +36,8 @@ void judge_contents(Changes& changes, const Fingerprints& before, const Fingerpr
   if (!changes.contains(OnResume::SameSeed)) judge_contents(changes, OnResume::SameSamples, is_same_data);
 }
 
-// Of a corpus too large to read at each start: its size, and samples from all over it, as they are shuffled.
+// A corpus may be too large to read at each start, so the hash covers only the dataset's size and its first
+// samples. Shuffling draws those samples from all over the corpus.
 Hash hash_of(const Dataset& dataset, Hash hash) {
   constexpr int64_t kMostTokens = int64_t{1} << 22;
   hash = hash.then(dataset.size());

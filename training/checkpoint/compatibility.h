@@ -9,19 +9,20 @@ namespace braid::checkpoint {
 inline constexpr std::string_view kUseAnotherFolder =
     "Give this run a folder of its own, with name=NAME or exp_manager.explicit_log_dir=DIR";
 
-// It reads all of a restored base, and the start of each source of data.
+// Computing the fingerprints reads all the weights of a restored base, and the start of each source of data.
 Fingerprints fingerprints_of(const Run& run);
 
-// A line for each way in which a run would compute something else than that of a config.yaml did. `saved` is
-// the newest manifest of that run, if there is one.
+// A line for each change since the run that wrote `config_path` that would alter what is computed. `saved` is
+// the manifest of that run's newest checkpoint, if it has one.
 std::string changes_since(const std::string& config_path, const std::optional<Manifest>& saved,
                           const Run& run, const Fingerprints& fingerprints);
 
-// The same for the settings of the data, but for which examples are trained on.
+// A line for each data setting that has changed since the run that wrote `config_path`, except for the keys
+// that choose the training examples.
 std::string validation_changes_since(const std::string& config_path, const Run& run);
 
-// Each refuses a checkpoint that does not fit, and shows the difference. The second says on the console which
-// settings change from here on.
+// Both functions refuse a checkpoint that does not fit the run, and show the difference. `require_resumable`
+// also prints the settings that change from the next step on.
 void require_same_model(const Checkpoint& checkpoint, const Run& run);
 void require_resumable(const Checkpoint& checkpoint, const Run& run, const Fingerprints& fingerprints,
                        Console& console);

@@ -32,13 +32,14 @@ std::vector<Manifest> CheckpointDirectory::list() const {
       if (Manifest manifest = read_manifest(path_of(step)); manifest.progress.step == step)
         all.push_back(std::move(manifest));
     } catch (const InputError&) {
-      continue;  // it is named when something needs it
+      continue;  // the damage is reported when something opens the checkpoint
     }
   }
   return all;
 }
 
-// Those that were not validated as the newest is come last, and of equals the newer comes first.
+// Lowest val_loss first. Checkpoints that were not validated on as many samples as the newest come last. Of
+// two equal checkpoints, the newer comes first.
 std::vector<int64_t> CheckpointDirectory::steps_by_merit() const {
   std::vector<Progress> all;
   for (const Manifest& manifest : list()) {

@@ -1,4 +1,4 @@
-// A run's folder of checkpoints. Only a whole one ever has a checkpoint's name.
+// A run's folder of checkpoints. A checkpoint gets its final name only when it is complete.
 #pragma once
 
 #include "megatron_core/io/console.h"
@@ -8,7 +8,8 @@ namespace braid::checkpoint {
 
 class CheckpointDirectory {
  public:
-  enum class Damaged { PassOver, SetAside };  // only the run that holds the lock may move one
+  // Only the run that holds the run folder's lock may set a damaged checkpoint aside.
+  enum class Damaged { PassOver, SetAside };
 
   CheckpointDirectory(std::string folder, Console& console) : folder_(std::move(folder)), console_(console) {}
 
@@ -16,16 +17,18 @@ class CheckpointDirectory {
   // Where a checkpoint lies while it is being written or removed.
   std::string partial_path_of(int64_t step) const { return path_of(step) + ".partial-"; }
 
-  // By their manifests alone, newest first. One whose manifest cannot be read is left out.
+  // The checkpoints' manifests, newest first; no other file is checked. A checkpoint whose manifest cannot be
+  // read is left out.
   std::vector<Manifest> list() const;
   bool is_empty() const { return steps().empty(); }
 
-  // The first that is whole, or null. Each that is not is named on the console. One that cannot be read just
-  // now, or is of a newer format, is not damaged, and is refused.
+  // The newest, or the best, undamaged checkpoint; null if there is none. Each damaged checkpoint on the way
+  // is named on the console. A checkpoint that cannot be read just now, or has a newer format, does not count
+  // as damaged: it is refused.
   CheckpointPointer open_newest(Damaged damaged) const { return open_first(steps(), damaged); }
   CheckpointPointer open_best(Damaged damaged) const { return open_first(steps_by_merit(), damaged); }
 
-  // Leaves the newest and that many of the best; all if it is negative.
+  // Removes all checkpoints but the newest and the `keep_best` best. A negative `keep_best` keeps them all.
   void prune(int64_t keep_best) const;
 
  private:
@@ -37,7 +40,7 @@ class CheckpointDirectory {
   Console& console_;
 };
 
-// Renames a file or folder to `name`, or to that with a number if it is taken. Returns the new path.
+// Renames a file or folder to `name`, with a number appended if `name` is taken. Returns the new path.
 std::string set_aside(const std::string& path, const std::string& name);
 
 }  // namespace braid::checkpoint

@@ -14,7 +14,8 @@ struct ExportOptions {
   std::string source;  // as SavedModel takes it
   std::optional<std::string> adapter;
   std::string folder;
-  std::optional<StoredType> type;  // without one, the tensors keep their own, and a merged model's are fp32
+  // If unset, the tensors keep their stored type, and a merged model's are fp32.
+  std::optional<StoredType> type;
   bool merge = false;
   Families families = built_in_families();
 };

@@ -20,7 +20,7 @@ void FinalModel::copy_from(const WeightSource& weights) {
 void FinalModel::finish() {
   if (model_) model_->finish();
   if (!run_.adapter) return;
-  // What did not train comes from where it was read, not from a rank that may have rounded it.
+  // Tensors that did not train are taken as they were first read, not from a rank that may have rounded them.
   adapter_.complete_from(run_.adapter->values());
   peft::StoredAdapter stored = run_.adapter->method()->store(adapter_);
   stored.chat_template = run_.stored_as.chat_template;

@@ -6,14 +6,14 @@
 
 namespace braid {
 
-// The folder appears, whole, in `finish`.
+// The result's folder appears, complete, when `finish` is called.
 class FinalModel {
  public:
   FinalModel(const Run& run, std::string folder);
 
-  // Takes the tensors that have trained.
+  // The sink that takes the trained tensors.
   TensorSink& sink() { return model_ ? static_cast<TensorSink&>(*model_) : adapter_; }
-  // Fills that from files.
+  // Fills the sink from stored weights, such as a checkpoint's.
   void copy_from(const WeightSource& weights);
   void finish();
 

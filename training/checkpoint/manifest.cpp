@@ -24,7 +24,7 @@ int64_t count_in(const Json& object, const char* key, int64_t most) {
   return count;
 }
 
-// Only an fp16 run has the counts.
+// Only an fp16 run's manifest has the counts of clean steps and overflows.
 std::optional<LossScale> parse_loss_scale(const Json& json) {
   const double scale = json.at("loss_scale");
   if (!json.contains("clean_steps")) return std::nullopt;
@@ -47,7 +47,7 @@ Progress parse_progress(const Json& json) {
 
 }  // namespace
 
-// Lightning's rule, which NeMo uses.
+// Early stopping follows Lightning's rule, which NeMo uses.
 void Progress::record_validation(double loss, int64_t samples_validated, const StoppingConfig& stopping) {
   if (std::exchange(validation_samples, samples_validated) != samples_validated)
     lowest_val_loss = reference_val_loss = std::nullopt;
@@ -64,7 +64,7 @@ bool Progress::stops_early(const StoppingConfig& stopping) const {
 
 std::string manifest_text(const Manifest& manifest) {
   const Progress& progress = manifest.progress;
-  // As text, because many JSON readers would round such numbers.
+  // Fingerprints are written as text, because many JSON readers would round 64-bit numbers.
   const auto hex = [](uint64_t value) { return fmt::format("{:016x}", value); };
   Json json{{"format_version", kFormatVersion},
             {"step", progress.step},

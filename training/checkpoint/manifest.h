@@ -1,5 +1,5 @@
-// What a checkpoint says of itself, and the names of its files and tensors. docs/checkpoints.md has the
-// format.
+// A checkpoint's manifest, and the names of the checkpoint's files and tensors. docs/checkpoints.md describes
+// the format.
 #pragma once
 
 #include <optional>
@@ -19,22 +19,22 @@ inline constexpr const char* kConfigFile = "config.yaml";
 struct Progress {
   int64_t step = 0;
   int64_t samples = 0;                  // the data position
-  int64_t updates = 0;                  // a step with nothing to score makes none
+  int64_t updates = 0;                  // a step with no token to score makes no update
   std::optional<LossScale> loss_scale;  // in fp16
-  std::optional<double> val_loss;       // this step's
-  int64_t validation_samples = 0;       // on which that and the following were measured
+  std::optional<double> val_loss;       // set if this step was validated
+  int64_t validation_samples = 0;       // the samples behind val_loss and the losses below
   std::optional<double> lowest_val_loss;
-  // Early stopping's: the last loss that counted as a fall, and the validations since.
+  // For early stopping: the last loss that counted as an improvement, and the number of validations since.
   std::optional<double> reference_val_loss;
   int64_t stale_validations = 0;
 
-  // A loss on another number of samples than the last starts all comparisons afresh.
+  // If the loss was measured on another number of samples than the last loss, all comparisons start afresh.
   void record_validation(double loss, int64_t samples_validated, const StoppingConfig& stopping);
   bool is_best() const { return val_loss && val_loss == lowest_val_loss; }
   bool stops_early(const StoppingConfig& stopping) const;
 };
 
-// Of what a checkpoint depends on and does not hold.
+// Hashes of the inputs that a checkpoint depends on and does not hold: the base model and the data.
 struct Fingerprints {
   uint64_t base = 0;
   uint64_t training_data = 0;
@@ -46,10 +46,10 @@ struct Manifest {
   Fingerprints fingerprints;
   int parts = 0;
   int moments = 0;
-  std::vector<LogicalTensor> tensors;  // those that train
+  std::vector<LogicalTensor> tensors;  // the tensors that train
 };
 
-// A checkpoint from a later version of braid.
+// Thrown for a checkpoint from a later version of braid.
 class NewerFormat : public InputError {
  public:
   using InputError::InputError;
@@ -60,7 +60,7 @@ bool has_manifest(const std::string& folder);
 Manifest read_manifest(const std::string& folder);
 
 std::string part_name(int rank);
-// `kind` is a StateBlock's.
+// A block's key in a part file. `kind` is 0 for the master weights, and from 1 for the optimizer's moments.
 std::string block_key(int kind, const Piece& block);
 
 struct BlockPlace {
@@ -70,7 +70,7 @@ struct BlockPlace {
   int64_t column = 0;
 };
 
-// Refuses any other text.
+// The inverse of `block_key`. Refuses text that is not such a key.
 BlockPlace parse_block_key(const std::string& key);
 
 }  // namespace braid::checkpoint

@@ -9,7 +9,7 @@
 namespace braid {
 namespace {
 
-// A family's files may need biases that the run did not have, and that its checkpoints therefore lack.
+// Zeros for the biases that a family's files need, but that the run, and so its checkpoint, did not have.
 class ZeroBiases final : public WeightSource {
  public:
   void read(const ParameterSpec& /*spec*/, const Piece& /*piece*/, std::span<float> values) const override {
@@ -64,7 +64,7 @@ void SavedModel::open_base(const std::string& name, Console& console) {
   };
 }
 
-// Its config says what the tensors are, and where the tokenizer and any base lie.
+// The checkpoint's config says what the tensors are, and where the tokenizer and any base model lie.
 void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Console& console) {
   const Run run = prepare_model(saved->config_path(), families_, console);
   require_same_model(*saved, run);

@@ -10,7 +10,7 @@ class SavedModel {
  public:
   struct Weights {
     std::shared_ptr<const WeightSource> source;
-    StoredType type = StoredType::Float32;  // the narrowest that holds them exactly
+    StoredType type = StoredType::Float32;  // the narrowest type that holds the weights exactly
   };
 
   // `source` is a model's folder or hub name; an adapter's folder, which names its base; a checkpoint; or a
@@ -18,7 +18,8 @@ class SavedModel {
   SavedModel(const std::string& source, const std::optional<std::string>& adapter_name, Families families,
              Console& console);
 
-  // Without the adapter's. They may have to be downloaded, so they wait to be asked for.
+  // Opens the base's weights, without the adapter's. The weights may have to be downloaded, so they are
+  // opened only on request.
   std::function<Weights()> open_weights;
   hf::StoredModel stored_as;
   TokenizerPointer tokenizer;

@@ -17,7 +17,7 @@ struct NamedBlock {
   int64_t rows, columns;
 };
 
-// Returns the checksum of what the file then holds.
+// Writes one rank's part of a checkpoint, and returns the file's checksum.
 uint64_t write_part(const std::string& folder, int rank, const std::vector<NamedBlock>& blocks,
                     const Values& values_of) {
   make_folders(folder);
@@ -105,7 +105,8 @@ void Saver::collect_parts() {
       std::async(std::launch::async, &Saver::publish_parts, this, manifest_, std::move(sums), waited_);
 }
 
-// Until the rename nothing looks like a checkpoint, and after it all of one is on the disk.
+// The rename comes last: before it nothing looks like a checkpoint, and after it the whole checkpoint is on
+// the disk.
 void Saver::publish_parts(const Manifest& manifest, const std::vector<uint64_t>& part_sums,
                           double waited) const {
   const int64_t step = manifest.progress.step;

@@ -10,15 +10,15 @@
 
 namespace braid::checkpoint {
 
-// Every rank makes every call. An error of the writing surfaces in one of them.
+// Every rank must make every call. An error in writing is thrown by one of the calls, not always by `save`.
 class Saver : Pinned {
  public:
   Saver(const Run& run, const Fingerprints& fingerprints, const CheckpointDirectory& directory,
         const RankContext& context, Console& console);
 
-  // With async_save it returns once the state is copied.
+  // With async_save, `save` returns as soon as the state is copied.
   void save(Engine& engine, const Progress& progress);
-  // Between steps: if all parts are written, has them published.
+  // Call between steps. If all ranks have written their parts, rank 0 starts to publish the checkpoint.
   void poll();
   // Returns when the last checkpoint is published.
   void finish();
@@ -32,11 +32,12 @@ class Saver : Pinned {
   RankContext context_;
   Console& console_;
   Manifest manifest_;  // of the checkpoint under way
-  double waited_ = 0;  // seconds that training has lost to it
-  // Each block's values, for a save in the background. They are kept for the next: fresh pages are costly.
+  double waited_ = 0;  // seconds that training has lost to the checkpoint under way
+  // Each block's values, for a save in the background. The buffers are kept for the next save, because fresh
+  // memory pages are costly.
   std::vector<std::vector<float>> copy_;
-  // Last, so that their threads end before anything that they use.
-  std::future<uint64_t> part_;  // its checksum
+  // The futures are declared last, so that their threads end before any member that they use is destroyed.
+  std::future<uint64_t> part_;  // the checksum of this rank's part
   std::future<void> publication_;
 };
 

@@ -14,7 +14,8 @@ namespace {
 
 using config::Value;
 
-// In both tables, paths are patterns with spaces between them, and may name whole sections.
+// In kUnsupported and kIgnored, `paths` holds glob patterns with spaces between them. A pattern may name a
+// whole section.
 struct Unsupported {
   const char* paths;
   const char* off;  // the one value that is accepted
@@ -140,7 +141,7 @@ struct Entry {
   Value value;
 };
 
-// Moves what the patterns match, and is not null, from below `section` to `taken`.
+// Removes the entries below `section` that the patterns match, and adds those that are not null to `taken`.
 void take(Value& section, const std::string& path, const std::vector<std::string>& patterns,
           std::vector<Entry>& taken) {
   if (section.kind != Value::Kind::Map || path == "model.own") return;
@@ -173,7 +174,7 @@ bool is_written_as(const Value& value, std::string_view off) {
   return number ? parse_number(value.text) == number : lowercase(trim(value.text)) == off;
 }
 
-// Any other entry of Hydra's list would bring in the settings of another file.
+// Refuses an entry of Hydra's `defaults` list that would bring in the settings of another file.
 void check_defaults(const Value& defaults) {
   for (const Value& entry : defaults.kind == Value::Kind::List ? defaults.items : std::vector{defaults}) {
     const Value& named = entry.items.empty() ? entry : entry.items.front();

@@ -1,16 +1,16 @@
-// The keys of NeMo's configs that braid has no setting for. Each has no bearing on what a run computes, or
-// asks for something that braid lacks.
+// Foreign keys: the keys of NeMo's configs that braid has no setting for. Each one either does not affect
+// what a run computes, or asks for a feature that braid lacks.
 #pragma once
 
 #include "megatron_core/config/value.h"
 
 namespace braid {
 
-// Takes them out of an interpolated config, and refuses one that turns on what braid lacks. Returns notes
-// that name each of those without a bearing once.
+// Removes the foreign keys from an interpolated config, and refuses a key that turns on a feature that braid
+// lacks. Returns notes that name each ignored key once.
 std::vector<std::string> remove_foreign_keys(config::Value& root);
 
-// For the reference: which keys, and what braid makes of them.
+// For the key reference: a group of foreign keys, and what braid does with them.
 struct ForeignKeys {
   std::vector<std::string> paths;  // a * stands for any text
   std::string meaning;

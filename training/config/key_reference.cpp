@@ -18,7 +18,7 @@ std::string default_of(const config::Key& key) {
 
 const char* resume_rule_of(const config::Key& key) {
   using enum config::OnResume;
-  if (!key.resume_rule) return "";  // a field of a list's items goes by the list's rule
+  if (!key.resume_rule) return "";  // the fields of a list's items follow the list's rule
   switch (*key.resume_rule) {
     case Free: return "free";
     case Applies: return "applies";

@@ -11,7 +11,7 @@ namespace braid {
 std::string describe_keys_as_text(const Families& families);
 std::string describe_foreign_keys_as_text();
 std::string describe_keys_as_markdown();
-// The ways in which an override can go on: to the next dot, to the "=", or to a named value.
+// Completions of the override that begins with `start`: up to the next dot, the "=", or a named value.
 std::vector<std::string> complete_key(std::string_view start, const Families& families);
 
 }  // namespace braid

@@ -57,7 +57,8 @@ void RunConfig::resolve(int64_t tokenizer_size) {
   }
   if (examples.is_used()) examples.resolve(trainer.sequence_length);
   trainer.resolve(layout.sample_shares(), layout.pipeline_size);
-  // A restored model's tokenizer may have a few tokens that the model lacks. The data is checked for them.
+  // A restored model's tokenizer may have a few tokens that the model lacks. The data is checked for such
+  // tokens instead.
   model.resolve(longest_sequence(), restore_from_path ? 0 : tokenizer_size);
   if (const int64_t most = model.longest_sequence(); longest_sequence() > most) {
     std::vector<std::string> paths{"model.encoder_seq_length"};

@@ -27,7 +27,7 @@ struct RunConfig {
   FinetuningDataConfig examples;
   OptimizerConfig optimizer;
   TuningConfig tuning;
-  peft::MethodPointer method;  // what `tuning` comes to on the base model; null if every weight trains
+  peft::MethodPointer method;  // the PEFT method that `tuning` resolves to; null if every weight trains
 
   void declare(config::Schema& schema);
   // Derives what was left open, and throws config::Conflict for settings that do not go together.
@@ -37,13 +37,14 @@ struct RunConfig {
 
   int64_t longest_sequence() const;
   VirtualPrompts prompts() const { return method ? method->prompts() : VirtualPrompts(); }
-  // A sparse sum needs the whole gradient, which FSDP does not keep.
+  // The gradient plan's options. FSDP turns sparse sums off: they need the whole gradient, which FSDP does
+  // not keep.
   GradientPlanOptions plan_options() const {
     return {gradients.predivide_factor, gradients.divides_before_sum, gradients.sparse && !optimizer.fsdp};
   }
   // The layers of each of a stage's chunks.
   std::vector<Range> layers_of(int stage) const;
-  // The model's, without a method's.
+  // The model's tensors, without any that a PEFT method adds.
   std::vector<LogicalTensor> tensors() const;
   std::vector<LogicalTensor> trainable_tensors() const;
 };

@@ -35,7 +35,8 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
 std::vector<std::string> Settings::notes() const {
   std::vector<std::string> notes = foreign_notes_;
   std::ranges::move(schema.unused_notes(), std::back_inserter(notes));
-  // false is this key's default, and only a changed key gets a note from its own rules.
+  // model.optim.distributed=false needs a note of its own: false is the key's default, and a key's own rules
+  // give a note only if the key is changed.
   if (config.optimizer.is_distributed() && schema.is_set("model.optim.distributed") &&
       !config.optimizer.distributed) {
     notes.push_back(fmt::format("model.optim.distributed=false has no effect: {} implies it",

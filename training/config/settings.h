@@ -7,13 +7,14 @@ namespace braid {
 
 class Settings : Pinned {
  public:
-  // All defaults.
+  // Leaves every key at its default.
   explicit Settings(Families known = built_in_families());
   // Without a path, only the overrides are read.
   Settings(const std::optional<std::string>& path, const std::vector<std::string>& overrides,
            Families known = built_in_families());
 
-  // For a resolved config: a line for each setting that has no effect, or another than the user may expect.
+  // Call after the config is resolved. Returns a line for each setting that has no effect, or an effect that
+  // the user may not expect.
   std::vector<std::string> notes() const;
 
   const Families families;

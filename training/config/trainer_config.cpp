@@ -18,8 +18,8 @@ constexpr int64_t kDefaultGlobalBatch = 16;
 constexpr int64_t kGoodMicroBatchTokens = 2048;  // enough for GEMMs to run at full speed
 constexpr double kCountLimit = 1 << 24;
 
-// The largest that divides a data rank's samples, is not needlessly long, and leaves the pipeline well
-// filled.
+// The largest micro-batch size that divides a data rank's samples, is not needlessly long, and leaves enough
+// micro-batches to fill the pipeline well.
 int64_t choose_micro_batch(int64_t samples, int64_t sequence_length, int stages) {
   const int64_t least_count = stages == 1 ? 1 : 4 * stages;
   int64_t size =
@@ -55,12 +55,13 @@ void TrainerConfig::declare(const config::Section& root) {
                {"bf16-mixed", Precision::BFloat16},
                {"16", Precision::Float16},
                {"16-mixed", Precision::Float16}},
-              "Of activations and GEMM operands. auto: bf16 where the hardware has it. 16 is fp16 with "
-              "loss scaling.")
+              "The type of activations and GEMM operands. auto: bf16 where the hardware has it. 16 is fp16 "
+              "with loss scaling.")
       .on_resume(OnResume::Applies);
   trainer
       .key("max_steps", max_steps,
-           "Updates. -1 is unset; the first limit reached wins, and with none a run is one epoch.")
+           "Training steps. -1 is unset. The first of max_steps, max_epochs and max_tokens to be reached "
+           "ends the run; with none of them, a run is one epoch.")
       .on_resume(OnResume::Applies)
       .at_least(-1)
       .below(1e11);
@@ -89,7 +90,7 @@ void TrainerConfig::declare(const config::Section& root) {
       .on_resume(OnResume::Applies);
   trainer
       .key("limit_val_batches", validation_batches,
-           "Global batches to validate on, or a fraction of them. 0: none.")
+           "Global batches to validate on, or a fraction of the validation data. 0: none.")
       .on_resume(OnResume::Applies);
   trainer.key("timeout_s", timeout_s, "The longest wait for another rank, in seconds.")
       .on_resume(OnResume::Free)
@@ -177,7 +178,7 @@ DType TrainerConfig::compute_type() const {
 void OutputConfig::declare(const config::Section& root) {
   root.key("name", name, "The run's name. Default: the config file's.").on_resume(OnResume::Free);
   const config::Section manager = root.section("exp_manager");
-  manager.key("name", experiment_name, "The run's name, in preference to the top-level one.")
+  manager.key("name", experiment_name, "The run's name, in preference to the top-level name.")
       .on_resume(OnResume::Free);
   manager.key("exp_dir", parent_folder, "The folder that holds run folders. Default: runs.")
       .on_resume(OnResume::Free)

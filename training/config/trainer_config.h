@@ -14,13 +14,13 @@ enum class RecomputeMode { None, Selective, Full };
 
 const char* name_of(RecomputeMode mode);
 
-// Numbers that start at 0 are derived by `resolve`.
+// The sizes whose default is 0 are derived when the config is resolved, unless the config sets them.
 struct TrainerConfig {
   enum class Accelerator { Auto, Cpu, Gpu };
 
   Accelerator accelerator = Accelerator::Auto;
-  const GpuModule* gpus = nullptr;  // set by choose_accelerator, if the run is to use them
-  std::string why_no_gpu;           // and if it would have
+  const GpuModule* gpus = nullptr;  // set by choose_accelerator if the run is to use GPUs
+  std::string why_no_gpu;           // set by choose_accelerator if it looked for a GPU and found none
   std::optional<int> threads;
   double timeout_s = 600;
 
@@ -46,7 +46,7 @@ struct TrainerConfig {
   config::CountOrFraction validation_batches{1, true};
 
   void declare(const config::Section& root);
-  // The sequence length must be known.
+  // `sequence_length` must be set before this call.
   void resolve(int data_ranks, int stages);
 
   int64_t validation_batch() const { return validation_batch_size.value_or(global_batch_size); }

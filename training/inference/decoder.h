@@ -25,7 +25,7 @@ class Decoder {
       : generator_(generator), fresh_(std::move(prompt)) {}
 
   int64_t length() const { return seen_ + std::ssize(fresh_); }
-  // For the next token. Call it once, and then `append` the choice.
+  // The logits for the next token. Call this once, and then `append` the chosen token.
   std::vector<float> logits();
   void append(int32_t token) { fresh_.push_back(token); }
 

@@ -17,7 +17,8 @@ struct ExactMatches {
   std::map<std::string, Accuracy> by_task;  // in multi-task prompt learning
 };
 
-// Each answer is generated greedily up to a special token, and compared as text, less the space around it.
+// Each answer is generated greedily up to a special token, and compared as text, ignoring the whitespace
+// around it.
 ExactMatches count_exact_matches(const Run& run, const WeightSource& weights, Console& console);
 
 }  // namespace braid

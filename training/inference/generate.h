@@ -1,4 +1,4 @@
-// Text from a model, a token at a time.
+// Generating text from a model, a token at a time.
 #pragma once
 
 #include <functional>
@@ -16,7 +16,7 @@ struct GenerateOptions {
   std::string model;  // a folder or a hub name
   std::optional<std::string> adapter;
   std::optional<std::string> prompt;
-  std::optional<std::string> task;  // of a table of prompts
+  std::optional<std::string> task;  // one of the tasks in a table of prompts
   std::map<std::string, std::string> fields;
   bool chat = false;
   std::optional<std::string> system;
@@ -26,7 +26,7 @@ struct GenerateOptions {
   Families families = built_in_families();
 };
 
-// Hands each new piece of the continuation to `emit`, in whole characters. It runs on one rank, in fp32.
+// Hands each new piece of generated text to `emit`, in whole characters. The model runs on one rank, in fp32.
 void generate(const GenerateOptions& options, const std::function<void(std::string_view)>& emit,
               Console& console);
 

@@ -15,7 +15,8 @@ class NoWeights final : public WeightSource {
             std::span<float> /*values*/) const override {}
 };
 
-// Tokens differ as far as the vocabulary allows, which is the worst case for a sparse gradient.
+// Samples of the greatest length. Their tokens differ as far as the vocabulary allows, which is the worst
+// case for a sparse gradient.
 class LongestSamples final : public Dataset {
  public:
   explicit LongestSamples(const RunConfig& config)
@@ -66,7 +67,7 @@ PlannedReduction describe(const Reduction& reduction, const RankGroups& groups) 
   return planned;
 }
 
-// Adds the rank's stage to the plan, unless it needs too much memory.
+// Adds the rank's stage to the plan. Returns false if the stage needs more memory than `shortcuts` allows.
 bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& trains,
                const Shortcuts& shortcuts, Plan& plan) {
   double flops = 0;

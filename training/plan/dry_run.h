@@ -24,12 +24,13 @@ struct PlannedReduction {
   std::vector<std::string> parameters;
 };
 
-// Of the stage's last tensor rank, whose shares are the largest.
+// A stage's memory and work, measured on its last tensor rank, whose shares are the largest.
 struct StagePlan {
   Pool::Usage memory;
   int64_t parameters = 0;  // before any division among data ranks
   std::vector<PlannedReduction> reductions;
-  std::map<std::pair<Action::Kind, int>, Cost> actions;  // the first micro-batch's, by kind and chunk
+  // The cost of the first micro-batch's actions, by kind and chunk.
+  std::map<std::pair<Action::Kind, int>, Cost> actions;
   Cost step;
 
   Cost cost_of(const Action& action) const { return actions.at({action.kind, action.chunk}); }
@@ -44,11 +45,12 @@ struct Plan {
 };
 
 struct Shortcuts {
-  int64_t most_bytes = INT64_MAX;  // give up at the first stage that needs more
-  bool few_micro_batches = false;  // run enough to fill the pipeline, and multiply up
+  int64_t most_bytes = INT64_MAX;  // give up at the first stage that needs more memory than this
+  bool few_micro_batches = false;  // run only enough micro-batches to fill the pipeline, and extrapolate
 };
 
-// Every sample has the greatest length, and all of its tokens are scored.
+// Plans a step in which every sample has the greatest length, and all of its tokens are scored. Returns
+// nullopt if a stage needs more than `most_bytes`.
 std::optional<Plan> dry_run(const RunConfig& config, const Shortcuts& shortcuts = {});
 
 }  // namespace braid::plan

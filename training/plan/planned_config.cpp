@@ -14,7 +14,7 @@ bool names_a_model(const std::string& source) {
   return !source.empty() && !path_exists(source) && !source.ends_with(".yaml") && !source.ends_with(".yml");
 }
 
-// A plan does not read the data, so what the config leaves open there may stay open.
+// A plan does not read the data, so a data key that the config leaves as ??? gets a placeholder.
 void fill_open_values(const config::Value& value, const std::string& path,
                       std::vector<std::string>& overrides) {
   if (value.text == "???") overrides.insert(overrides.begin(), path + "=[unread]");
@@ -30,15 +30,15 @@ RunConfig read_config(const std::string& source, std::vector<std::string> overri
   const bool is_model = names_a_model(source);
   if (is_model) {
     overrides.insert(overrides.begin(), "trainer.precision=bf16");
-  } else if (std::error_code ignored;
-             std::filesystem::is_regular_file(source, ignored)) {  // a pipe is read only once
+  } else if (std::error_code ignored; std::filesystem::is_regular_file(source, ignored)) {
+    // A pipe can be read only once, so only a regular file is scanned here.
     const config::Value root = config::load_yaml(source);
     if (const config::Value* data = root.find("model.data")) fill_open_values(*data, "model.data", overrides);
   }
   Settings settings(is_model ? std::nullopt : std::optional(source), overrides, families);
   if (is_model && std::exchange(settings.config.restore_from_path, source))
     refuse("{} is the model to plan, so model.restore_from_path cannot name another", source);
-  // A search replaces the layout, so the config's own need not be valid.
+  // A search replaces the layout, so the config's own layout need not be valid.
   const Layout layout = for_search ? std::exchange(settings.config.layout, {}) : settings.config.layout;
   settings.schema.explaining([&] { return resolve_settings(settings, Resolving::ForPlan, console); });
   if (!for_search) {

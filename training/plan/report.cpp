@@ -29,7 +29,7 @@ std::string draw(const std::vector<Playback::Span>& spans, double length) {
   return row;
 }
 
-// A row for each stage.
+// Prints a table with a row for each stage.
 void print_table(const Plan& plan, const std::string& title, const std::vector<std::string>& headings,
                  const std::function<std::vector<std::string>(const StagePlan&)>& cells, Console& console) {
   const auto print = [&](const std::string& first, const std::vector<std::string>& others) {

@@ -1,4 +1,4 @@
-// A plan, or a search's result, for people and as JSON.
+// Prints a plan, or the result of a search, as text for people or as JSON.
 #pragma once
 
 #include "training/plan/search.h"

@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kMostCandidates = 10;
 constexpr double kClearlySlower = 1.05;
 
-// A group is within a node if it and all faster axes are.
+// A group uses the fast link if its axis, together with all faster-varying axes, fits within a node.
 double seconds_to_send(const Cost& cost, Axis axis, const Layout& layout, const Cluster& cluster) {
   const int span = layout.grid().stride(axis) * layout.grid().size(axis);
   return cost.bytes_on(axis) / 1e9 / (layout.devices % span == 0 ? cluster.link_gb_s : cluster.network_gb_s);
@@ -46,7 +46,7 @@ std::vector<Layout> layouts_for(const ModelShape& model, const Cluster& cluster)
   return layouts;
 }
 
-// Each way of saving memory costs time, so one is tried only if the config does not fit without it. More
+// Each way of saving memory costs time, so it is tried only if the config does not fit without it. More
 // sharding is also tried as an alternative to full recompute.
 void try_savings(RunConfig config, const Cluster& cluster, std::vector<Candidate>& found) {
   const auto fits = [&](RecomputeMode mode) {
@@ -81,7 +81,8 @@ bool is_too_deep(const Layout& layout, const std::vector<Candidate>& found) {
       best, [&](const auto& entry) { return entry.second * kClearlySlower < best.rbegin()->second; });
 }
 
-// With all of their micro-batches, which can take a little more memory.
+// Runs the fastest candidates again with all of their micro-batches, which can take a little more memory, and
+// keeps those that still fit.
 std::vector<Candidate> confirm_fastest(std::vector<Candidate> screened, const Cluster& cluster) {
   std::ranges::stable_sort(screened, {}, &Candidate::step_seconds);
   std::vector<Candidate> confirmed;

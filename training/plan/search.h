@@ -9,9 +9,9 @@ struct Cluster {
   int64_t devices = 0;
   int64_t devices_per_node = 8;
   double memory_gb = 80;
-  double tflops = 400;       // that a device really sustains
-  double link_gb_s = 300;    // that it can send within its node
-  double network_gb_s = 40;  // and to other nodes
+  double tflops = 400;       // the rate that a device really sustains
+  double link_gb_s = 300;    // what a device can send within its node
+  double network_gb_s = 40;  // what a device can send to other nodes
 
   int64_t memory_bytes() const { return memory_gb < 1e9 ? static_cast<int64_t>(memory_gb * 1e9) : INT64_MAX; }
   bool operator==(const Cluster&) const = default;
@@ -25,11 +25,12 @@ struct Candidate {
   std::vector<std::string> overrides() const;
 };
 
-// GEMMs and attention run at the cluster's rate, and other operations take no time. Tensor traffic is waited
-// for. Data traffic hides behind the pass that starts it, or at the step's ends behind one micro-batch.
+// The estimate assumes that GEMMs and attention run at the cluster's rate, and that other operations take no
+// time. A rank waits for tensor-parallel traffic. Data-parallel traffic overlaps the pass that starts it, or,
+// at the start and end of a step, one micro-batch.
 double estimate_step_seconds(const Plan& plan, const Layout& layout, const Cluster& cluster);
 
-// The fastest ten, in order. They all have the config's global batch.
+// The ten fastest layouts, fastest first. Every candidate has the config's global batch size.
 std::vector<Candidate> search(const RunConfig& config, const Cluster& cluster, Console& console);
 
 }  // namespace braid::plan

@@ -1,4 +1,4 @@
-// What a run says of itself before it starts.
+// The summary that a run prints before it starts.
 #pragma once
 
 #include "training/setup/run.h"

@@ -33,7 +33,7 @@ std::string field(int number, std::string_view bytes) {
   return varint(number << 3 | 2) + varint(bytes.size()) + std::string(bytes);
 }
 
-// The bytes and their CRC-32C, rotated and offset as the record format has it.
+// The bytes and their CRC-32C, which is rotated and offset as TensorBoard's record format requires.
 std::string with_crc(const std::string& bytes) {
   uint32_t crc = ~0U;
   for (const char byte : bytes) {

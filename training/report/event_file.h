@@ -9,7 +9,8 @@ namespace braid {
 
 class EventFile {
  public:
-  // Adds a file to the folder. It tells readers to drop what earlier files have from `first_step` on.
+  // Adds an event file to the folder. The new file tells readers to drop what earlier files hold from
+  // `first_step` on.
   EventFile(const std::string& folder, int64_t first_step);
 
   void add(int64_t step, const std::vector<std::pair<std::string_view, double>>& scalars);

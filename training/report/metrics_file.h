@@ -1,5 +1,5 @@
-// Reading back what an earlier launch left in metrics.jsonl. A killed one may not have finished its last
-// line.
+// Reading back what an earlier launch left in metrics.jsonl. A launch that was killed may have left its last
+// line unfinished.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace braid {
 
-// 0 if there is none.
+// The last step that the file reports, or 0 if it reports none.
 std::int64_t last_reported_step(const std::string& path);
 void drop_steps_after(const std::string& path, std::int64_t step);
 

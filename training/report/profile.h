@@ -10,8 +10,8 @@ namespace braid {
 
 class Profile {
  public:
-  // The first span covers a step, and the others lie within it. Unless it stays the only one, the first step
-  // is left out, as it warms caches up.
+  // The timeline's first span covers the step, and the other spans lie within it. The first step warms caches
+  // up, so the profile leaves it out unless it is the only step.
   void add_step(const Timeline& timeline);
   void print(Console& console) const;
 

@@ -7,7 +7,7 @@
 namespace braid {
 namespace {
 
-constexpr double kMemory = 0.95;  // per step
+constexpr double kMemory = 0.95;  // the decay per step of the sums behind the recent speed
 
 // The shortest text that reads back as the same number, and that JSON readers take for a float.
 template <class Real>

@@ -21,7 +21,7 @@ class Reporter {
 
   void step(const StepReport& report);
   void validation(int64_t step, double loss);
-  // Before a checkpoint, so that no power cut leaves one without its metrics.
+  // Call before a checkpoint is saved, so that no power cut leaves a checkpoint without its metrics.
   void sync() const { metrics_.sync(); }
 
  private:
@@ -29,7 +29,8 @@ class Reporter {
   EventFile events_;
   const Run& run_;
   Console& console_;
-  double recent_tokens_ = 0;  // these three decay together, and their ratios give the recent speed
+  // These three sums decay together, and their ratios give the recent speed.
+  double recent_tokens_ = 0;
   double recent_seconds_ = 0;
   double recent_steps_ = 0;
 };

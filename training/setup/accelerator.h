@@ -6,13 +6,13 @@
 
 namespace braid {
 
-// Before the config is resolved. Throws config::Conflict if it demands a GPU and there is none.
+// Call before the config is resolved. Throws config::Conflict if the config demands a GPU and there is none.
 void choose_accelerator(TrainerConfig& trainer);
 
-// If there is a GPU here for each of the config's several ranks, starts a process for each.
+// If the config has several ranks and this host has a GPU for each, starts a process for each rank.
 Job start_job_for_gpus(const RunConfig& config);
 
-// Which path a run on GPUs will take, and why.
+// Which attention implementation a run on GPUs will use, and why.
 std::string describe_attention(const RunConfig& config);
 
 }  // namespace braid

@@ -5,7 +5,8 @@
 
 namespace braid {
 
-// Call it while handling an exception, which it throws again. `step` is 0 while the model is being set up.
+// Call this while handling an exception; it throws that exception again, with the added context. `step` is 0
+// while the model is being set up.
 [[noreturn]] void explain_failure(const RunConfig& config, int64_t step);
 
 }  // namespace braid

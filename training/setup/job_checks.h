@@ -9,7 +9,8 @@ namespace braid {
 // Gives trainer.devices its default, and refuses a number of ranks that the job does not have.
 void fit_to_job(Settings& settings, const Job& job);
 
-// Each of these refuses, on a process that differs from the leader, and none returns before all have passed.
+// Each check below refuses on a process that differs from the leader. No check returns before all processes
+// have passed it.
 void require_same_config(const Run& run);
 void require_same_inputs(const Job& job, const checkpoint::Fingerprints& fingerprints);
 void require_same_inputs(const Run& run);  // for a command that needs no fingerprints otherwise

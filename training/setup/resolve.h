@@ -1,4 +1,4 @@
-// From settings to a config that is known to be valid. `train`, `verify`, `eval` and `plan` all go through
+// Turns settings into a config that is known to be valid. `train`, `verify`, `eval` and `plan` all go through
 // here, so they accept and refuse the same configs.
 #pragma once
 
@@ -8,18 +8,18 @@
 
 namespace braid {
 
-// What resolving has opened.
+// The files that `resolve_settings` has opened.
 struct ResolvedFiles {
   std::optional<hf::Pretrained> base;
-  std::optional<Adapter> adapter;  // as the run starts it
-  TokenizerPointer tokenizer;      // null in a plan that had no need of it
+  std::optional<Adapter> adapter;  // with the values that the run starts from
+  TokenizerPointer tokenizer;      // null in a plan that needed no tokenizer
 };
 
 // A plan needs no data, takes a config.json as a base, and loads the tokenizer only if a size depends on it.
 enum class Resolving { ForRun, ForPlan };
 
-// Reads the base model's config, derives what was left open, and makes the method of tuning. It reads no data
-// and no weights of the base. Throws config::Conflict for settings that do not go together.
+// Reads the base model's config, derives the settings that were left open, and makes the PEFT method. Reads
+// no data, and none of the base's weights. Throws config::Conflict for settings that do not go together.
 ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& console);
 
 }  // namespace braid

@@ -29,7 +29,7 @@ RunData no_data(const RunConfig& /*config*/, const Tokenizer& /*tokenizer*/, Con
 
 void note_settings_past_the_end(const Run& run, Console& console) {
   const int64_t steps = run.length.steps();
-  if (steps == 0) return;  // only evaluated, without its training data
+  if (steps == 0) return;  // the run is only evaluated, without its training data
   const LearningRateConfig& rate = run.config.optimizer.learning_rate;
   if (rate.shape == LearningRateConfig::Shape::Cosine && rate.decay_length(steps) <= 0) {
     console.line(

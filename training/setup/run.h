@@ -20,14 +20,14 @@ struct Run {
   Families families;
   std::shared_ptr<const Tokenizer> tokenizer;
   hf::StoredModel stored_as;
-  std::shared_ptr<const hf::StoredWeights> base_weights;  // null from scratch
-  std::optional<Adapter> adapter;                         // as it starts
-  std::shared_ptr<const WeightSource> initial_weights;    // the base's, with any adapter's
+  std::shared_ptr<const hf::StoredWeights> base_weights;  // null for a model from scratch
+  std::optional<Adapter> adapter;                         // with the values that the run starts from
+  std::shared_ptr<const WeightSource> initial_weights;    // random, or the base's with any adapter's
   RunData data;
   RunLength length;
   Job job;
 
-  // A config that is only evaluated needs none.
+  // Refuses a run that has nothing to train on. A run that is only evaluated needs no training data.
   void require_training_data() const;
   GlobalBatch training_batch(int64_t step, const RankGroups& groups) const {
     return load_batch(*data.training, length.samples_of(step), config.trainer.micro_batch_size, groups);
@@ -37,8 +37,8 @@ struct Run {
   }
 };
 
-// Resolves the settings, refuses what cannot run, and opens the data. Settings with no effect go to the
-// console.
+// Resolves the settings, refuses what cannot run, and opens the data. Prints a note for each setting that has
+// no effect.
 Run prepare_run(Settings& settings, Console& console, const Job& job = {});
 // Prepares a run from its own config.yaml, without any data.
 Run prepare_model(const std::string& config_path, const Families& families, Console& console);

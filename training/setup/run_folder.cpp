@@ -17,7 +17,7 @@ RunFolder::RunFolder(const Run& run, Console& console)
   make_folders(paths_.folder);
   lock_ = std::make_unique<File>(paths_.folder, File::Mode::Read);
   if (!lock_->try_lock()) refuse("another run is writing to {}. {}", paths_.folder, kUseAnotherFolder);
-  // Every run has its metrics before its config, so a lone config.yaml is someone's own.
+  // A run always writes metrics.jsonl before config.yaml, so a lone config.yaml is the user's own file.
   if (path_exists(paths_.config()) && !path_exists(paths_.metrics()) && !path_exists(paths_.final_model()) &&
       directory_.is_empty()) {
     refuse("{} was not written by a run, and would be overwritten. {}", paths_.config(), kUseAnotherFolder);
@@ -88,7 +88,8 @@ checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& f
     write_file(paths_.metrics() + ".damaged", MappedFile(paths_.metrics()).bytes());
     console_.line("warning: no whole checkpoint is left, so the run starts again");
   }
-  // A final/ always means that the config beside it has been run to its end, so it goes before that changes.
+  // A final/ always means that the config.yaml beside it has been run to its end, so an earlier final/ is set
+  // aside before config.yaml is rewritten.
   if (has_result) {
     const std::string name =
         fmt::format("{}-step-{:08}", paths_.final_model(), last_reported_step(paths_.metrics()));

@@ -1,4 +1,4 @@
-// The folder that holds a run's results, and where a launch finds the run.
+// The run folder: where a run's results go, and where a later launch finds the run to resume it.
 #pragma once
 
 #include "training/checkpoint/compatibility.h"
@@ -17,19 +17,19 @@ struct RunPaths {
   std::string final_model() const { return folder + "/final"; }
 };
 
-// Holds the folder against other runs for as long as it lives. What a writer has left half done is cleared
-// away at both ends.
+// A RunFolder locks the folder against other runs for as long as it lives. Its constructor and destructor
+// both remove files that a writer left half written.
 class RunFolder : Pinned {
  public:
   RunFolder(const Run& run, Console& console);
   ~RunFolder() { remove_leftovers(); }
 
-  // Whether final/ is this run's result. Refuses one from other settings, unless they go on from where it
-  // ended.
+  // Whether final/ is this run's result. Refuses a final/ from other settings, unless the new settings
+  // continue the run past where it ended.
   bool is_finished(const checkpoint::Fingerprints& fingerprints) const;
-  // Makes the folder this run's, and returns the checkpoint to go on from, or null. Refuses one that does not
-  // fit.
-  // What was reported after it is dropped, so that each step stands once.
+  // Takes the folder for this run, and returns the checkpoint to resume from, or null. Refuses a checkpoint
+  // that does not fit the run. Metrics of later steps than the checkpoint's are dropped, so that each step is
+  // reported once.
   checkpoint::CheckpointPointer begin(const checkpoint::Fingerprints& fingerprints) const;
 
  private:

@@ -8,18 +8,19 @@
 
 namespace braid {
 
-// Ways to put something else under a rank, for tests and tools. Each is called on that rank's thread.
+// Hooks that wrap a rank's backend or transport, for tests and tools. Each hook runs on that rank's thread.
 struct RankHooks {
   std::function<std::unique_ptr<Backend>(std::unique_ptr<Backend>)> wrap_backend;
   std::function<std::unique_ptr<Transport>(Transport&, Device&)> wrap_transport;
 };
 
 int threads_per_rank(const RunConfig& config, const Job& job);
-// In a run on GPUs. They then talk through NCCL, and otherwise through the host. Every process must ask.
+// Only for a run on GPUs. Ranks that each have a GPU talk through NCCL; otherwise they talk through the host.
+// Every process must call this.
 bool each_rank_has_a_gpu(const RunConfig& config, const Job& job);
 
-// Runs this process's ranks: its one in a launcher's job, or else all, as threads. If one fails, all stop,
-// and its exception is rethrown.
+// Runs `body` on this process's ranks: a single rank in a launcher's job, or else all ranks, as threads. If a
+// rank fails, all ranks stop, and its exception is rethrown.
 void run_ranks(const RunConfig& config, const std::function<void(const RankContext&)>& body,
                const RankHooks& hooks = {}, const Job& job = {});
 

@@ -12,7 +12,7 @@
 namespace braid {
 namespace {
 
-// Beside the plainest instruction set's.
+// Checks the backend's operations against those of the CPU backend on its plainest instruction set.
 void require_operations(std::unique_ptr<Backend> backend) {
   Device tested(std::move(backend));
   Device reference(
@@ -120,7 +120,7 @@ Job job_for_doctor() {
   return gpus > 1 ? Job::start(gpus) : Job();
 }
 
-// A transfer between processes cannot be given up by one of them alone, so its failure ends the job.
+// One process cannot abandon a transfer between processes by itself, so a failed transfer ends the job.
 void doctor(const Job& job, Console& console) {
   const GpuSearch found = find_gpus();
   const int failures = job.leads() ? examine_this_machine(found, console) : 0;

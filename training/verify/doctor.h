@@ -8,7 +8,7 @@ namespace braid {
 
 // Joins a launcher's job, or starts a process for each of several GPUs.
 Job job_for_doctor();
-// Every process of the job calls it. It reports each test, and fails at the end if any has.
+// Every process of the job must call this. Reports each test, and fails at the end if any test has failed.
 void doctor(const Job& job, Console& console);
 
 }  // namespace braid

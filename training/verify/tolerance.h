@@ -26,7 +26,7 @@ struct TensorError {
   double share_of_allowed() const { return error == 0 ? 0 : error / allowed; }
 };
 
-// An entry for each tensor, in the model's order.
+// Returns an entry for each tensor, in the model's order.
 std::vector<TensorError> compare_tensors(const HostTensors& expected, const HostTensors& actual,
                                          Tolerance tolerance);
 

@@ -118,7 +118,7 @@ class Verifier {
   const VerifyOptions& options_;
   Console& console_;
   RunConfig single_;
-  // The layout's, before and from the current step. Only rank 0 fills them.
+  // The layout's weights before the current step, and its gradients from that step. Only rank 0 fills them.
   std::unique_ptr<HostTensors> weights_ = std::make_unique<HostTensors>();
   std::unique_ptr<HostTensors> gradients_ = std::make_unique<HostTensors>();
 };

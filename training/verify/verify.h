@@ -10,12 +10,12 @@ namespace braid {
 struct VerifyOptions {
   int64_t steps = 3;
   std::function<std::unique_ptr<Module>(const RunConfig&, const RankGroups&)> model = make_model;
-  bool against_cpu = false;  // the one rank, also if the layout is on GPUs
-  RankHooks hooks;           // for the layout's ranks; the single rank runs plain
+  bool against_cpu = false;  // run the single rank on the CPU, even if the layout is on GPUs
+  RankHooks hooks;           // for the layout's ranks; the single rank runs without hooks
 };
 
 // Trains a few steps in the layout, and repeats each on one rank from the same weights. Compares the initial
-// weights bit for bit, and then each step's loss, raw gradients and norm. Throws at the first that differs.
+// weights bit for bit, and then each step's loss, raw gradients and norm. Throws at the first difference.
 void verify(const Run& run, const VerifyOptions& options, Console& console);
 
 }  // namespace braid

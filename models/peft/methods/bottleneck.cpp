@@ -29,13 +29,14 @@ struct BottleneckConfig {
         .below(1);
     keys.fixed.choice("norm_position", norm_position,
                       {{"pre", NormPosition::Before}, {"post", NormPosition::After}},
-                      "Whether its LayerNorm comes first or last.");
+                      "Whether an adapter's LayerNorm comes first or last.");
     layers.declare(keys.fixed);
     init.declare(keys.fixed);
   }
 };
 
-// It stands between the tensor-parallel regions and is replicated, so it sends nothing, and has any width.
+// The adapter stands between the tensor-parallel regions and is replicated, so it sends nothing, and may have
+// any width.
 class BottleneckLayer final : public Wrapper {
  public:
   BottleneckLayer(std::unique_ptr<Module> inner, const Projection& after, const BottleneckConfig& config,

@@ -53,7 +53,7 @@ Variable DoraLayer::forward(Pass& pass, const Variable& input) {
   return output;
 }
 
-// Of this rank's rows of W + scale * B A. They count as constants in the backward pass.
+// 1 / norm for each of this rank's rows of W + scale * B A. The backward pass treats the norms as constants.
 Tensor DoraLayer::inverse_norms(Pass& pass, const LowRank& term, const LowRank::Output& output) const {
   Device& device = pass.device();
   const Tensor merged = device.empty(DType::Float32, output.columns.size(), term.a().columns());

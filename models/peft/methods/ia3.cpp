@@ -11,7 +11,8 @@ namespace {
 
 constexpr const char* kSuffix = ".ia3_l";
 
-// For one projection's outputs, or for the inputs of the whole layer that it is first in.
+// One vector of factors. It scales a projection's outputs, or the inputs of the whole fused layer that starts
+// with that projection.
 struct Factors {
   Projection projection;
   bool on_inputs = false;
@@ -85,7 +86,8 @@ class Ia3 final : public Mergeable {
 
   bool unties_output() const override { return all_.back().projection.is_output_layer(); }
 
-  // Where a module has further outputs, as GPT-2's has the queries, their factors are 1.
+  // A Hugging Face module may have outputs that IA3 does not scale, such as the queries in GPT-2's c_attn.
+  // Their stored factors are 1.
   StoredAdapter store(const HostTensors& own) const override {
     StoredAdapter stored = StoredAdapter::of("IA3", base());
     std::set<std::string> on_inputs;

@@ -92,7 +92,7 @@ class Lora final : public Mergeable {
     }
   }
 
-  // Adds those rows of scale * B A to `values`, and calls then(index, row) with each.
+  // Adds the given `rows` of scale * B A to `values`, and calls then(index, row) with each row.
   template <class Then>
   void add_product(const HostTensors& own, const LoraTarget& target, const Projection& projection, Range rows,
                    std::span<float> values, Then then) const {
@@ -131,16 +131,16 @@ struct LoraConfig {
     const config::Section& lora = keys.fixed;
     lora.key(
         "target_modules", targets,
-        "attention_qkv, attention_dense, mlp_fc1, mlp_fc2, attention, mlp, all, or Hugging Face's module "
-        "names.");
+        "The linear layers to adapt: attention_qkv, attention_dense, mlp_fc1, mlp_fc2, attention, mlp, all, "
+        "or Hugging Face's module names.");
     layers.declare(lora);
     lora.choice(
         "variant", variant, {{"nemo", Variant::Nemo}, {"canonical", Variant::Canonical}},
         "Whether fused projections share one A, or have one each. Default: as peft has it for the model.");
-    lora.key("adapter_dim", rank, "The rank.").at_least(1).below(1 << 16);
-    lora.key("alpha", alpha, "The scale is alpha / rank. Default: the rank.").at_least(1e-9).below(1e9);
+    lora.key("adapter_dim", rank, "LoRA's rank.").at_least(1).below(1 << 16);
+    lora.key("alpha", alpha, "LoRA's scale is alpha / rank. Default: the rank.").at_least(1e-9).below(1e9);
     keys.adjustable
-        .key("adapter_dropout", dropout, "Dropout before A. Default: a restored adapter's, else 0.")
+        .key("adapter_dropout", dropout, "Dropout before LoRA's A. Default: a restored adapter's, else 0.")
         .at_least(0)
         .below(1);
     lora.key("use_rslora", rank_stabilized, "rsLoRA: make the scale alpha / sqrt(rank).");
@@ -162,7 +162,7 @@ class LoraScheme final : public Scheme {
                   .rank_stabilized = config_.rank_stabilized,
                   .decomposed = config_.decomposed,
                   .init = config_.init};
-    // Neighbours that agree in this share an A.
+    // Consecutive projections share an A if they are equal in this field.
     const auto sharing = config_.variant == LoraConfig::Variant::Nemo        ? &Projection::fused
                          : config_.variant == LoraConfig::Variant::Canonical ? &Projection::name
                                                                              : &Projection::module;

@@ -5,7 +5,7 @@
 
 namespace braid::peft {
 
-// One A, and a B for each of the projections of one layer that share it.
+// Projections of one layer that share a matrix A. Each projection has its own B.
 struct LoraTarget {
   Projections projections;
   int64_t rank = 0;
@@ -23,7 +23,7 @@ struct LoraSpec {
   bool decomposed = false;  // DoRA
   LowRankInit init;
 
-  // alpha over this is the scale.
+  // The scale is alpha / divisor(rank).
   double divisor(int64_t rank) const;
   float scale(const LoraTarget& target) const {
     return static_cast<float>(target.alpha / divisor(target.rank));

@@ -12,7 +12,7 @@ constexpr const char* kA = ".lora_A.weight";
 constexpr const char* kB = ".lora_B.weight";
 constexpr const char* kMagnitude = ".lora_magnitude_vector";
 
-// Servers read lora_alpha as an integer, where it is one.
+// Writes a whole number as an integer, because inference servers read lora_alpha as an integer.
 Json as_number(double value) { return value == std::round(value) ? Json(std::llround(value)) : Json(value); }
 
 std::vector<const LoraTarget*> targets_in(const LoraSpec& lora, const std::string& module) {
@@ -23,7 +23,7 @@ std::vector<const LoraTarget*> targets_in(const LoraSpec& lora, const std::strin
   return found;
 }
 
-// Returns the module's rank.
+// Returns the module's LoRA rank, or 0 if the module is not a target.
 int64_t store_module(const LoraSpec& lora, const Projections& module, const HostTensors& own,
                      StoredAdapter& stored) {
   const std::string& path = module.front().module;

@@ -6,8 +6,8 @@
 
 namespace braid::peft {
 
-// An A that several modules share is repeated. Several A within one module are stacked, over a B that is
-// block-diagonal. Either way peft computes what braid does.
+// An A that several modules share is stored once for each module. Several A matrices within one module are
+// stacked, and their B is block-diagonal. Either way peft computes what braid does.
 StoredAdapter store_lora(const LoraSpec& lora, const BaseModel& base, const HostTensors& own);
 LoraSpec restore_lora(StoredAdapter& stored, const BaseModel& base, HostTensors& own);
 

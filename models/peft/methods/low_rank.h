@@ -6,8 +6,8 @@
 
 namespace braid::peft {
 
-// The factor on the layer's split side is split with it, and the other is replicated. The rank is never
-// split, so it may be any number.
+// Of A and B, the matrix on the layer's tensor-parallel side is split like the layer, and the other is
+// replicated. The LoRA rank dimension is never split, so it may have any size.
 class LowRank final : public Module {
  public:
   struct Output {
@@ -18,7 +18,7 @@ class LowRank final : public Module {
 
   LowRank(const LoraSpec& lora, const LoraTarget& target, const LinearShard& layer, const RankGroups& groups);
 
-  // The layer's input, after this term's dropout.
+  // Returns the layer's input after this term's dropout.
   Variable forward(Pass& pass, const Variable& input) override;
   // Adds the term to the layer's output, in place.
   Variable add_to(Pass& pass, Variable output, const Variable& dropped) const;

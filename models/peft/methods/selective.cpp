@@ -21,7 +21,7 @@ struct SelectiveConfig {
   }
 };
 
-// Refuses a name that matches nothing, or only a part of a fused parameter.
+// The constructor refuses a name that matches nothing, or only a part of a fused parameter.
 class Selective final : public Mergeable {
  public:
   Selective(SelectiveConfig config, const BaseModel& base) : Mergeable(base), config_(std::move(config)) {
@@ -55,7 +55,7 @@ class Selective final : public Mergeable {
   }
 
  private:
-  // In Hugging Face's spelling of the tensor's name, or in NeMo's.
+  // Whether `name` is some whole components of the tensor's name, as Hugging Face or NeMo spells it.
   bool matches(const std::string& name, const std::string& tensor) const {
     return std::ranges::any_of(
         std::array{base().files.places.at(tensor).name, base().model.nemo_name(tensor)},

@@ -1,4 +1,4 @@
-// The table of PEFT schemes. Each name is a function in its method's file.
+// The table of PEFT schemes. Each entry is a function, defined in its method's file.
 #include "models/peft/scheme.h"
 
 // clang-format off

@@ -9,7 +9,7 @@ namespace braid::prompt {
 
 using Kind = EncoderConfig::Kind;
 
-// The shapes are NeMo's. New weights have the spread that NeMo or PyTorch gives them.
+// The encoder's shapes are NeMo's. New weights have the standard deviation that NeMo or PyTorch gives them.
 Encoder::Encoder(const std::string& name, int64_t tokens, int64_t width, const EncoderConfig& config,
                  const RankGroups& groups)
     : activation_(config.kind == Kind::GeluMlp ? ActivationKind::GeluTanh : ActivationKind::Relu) {

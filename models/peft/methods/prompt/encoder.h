@@ -1,4 +1,5 @@
-// A prompt encoder: the parameters behind one prompt, and the way from them to its virtual tokens' vectors.
+// A prompt encoder: the parameters behind one prompt, and the network that turns them into the vectors of the
+// prompt's virtual tokens.
 #pragma once
 
 #include "megatron_core/module/module.h"
@@ -7,7 +8,7 @@
 
 namespace braid::prompt {
 
-// Every tensor rank holds it whole. It is small beside the base, and so needs no collective.
+// An encoder is small beside the base, so every tensor rank holds all of it, and needs no collective.
 class Encoder final : public Module {
  public:
   Encoder(const std::string& name, int64_t tokens, int64_t width, const EncoderConfig& config,

@@ -61,7 +61,7 @@ std::vector<Variable> Lstm::states(Pass& pass, const Direction& direction, const
   return all;
 }
 
-// One mask serves the whole step, so it does not matter how the batch is cut.
+// One dropout mask serves the whole step, so the result does not depend on how the batch is divided.
 Variable Lstm::drop(Pass& pass, const Variable& input, size_t layer) const {
   std::vector<int32_t> coordinates;
   for (int32_t row = 0; row < input.value.rows(); ++row) coordinates.insert(coordinates.end(), {0, row});

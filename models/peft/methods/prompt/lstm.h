@@ -23,7 +23,7 @@ class Lstm final : public Module {
   Variable forward(Pass& pass, const Variable& input) override;
 
  private:
-  // Both give the input, forget, cell and output gates, side by side.
+  // Each of the two linear layers gives the input, forget, cell and output gates, side by side.
   struct Direction {
     Child* from_input;
     Child* from_state;

@@ -12,7 +12,7 @@ namespace {
 using config::conflict;
 using Kind = EncoderConfig::Kind;
 
-// The text that a new task starts as, if it does not start at random.
+// The text whose embeddings a new task's prompt starts as, or nullopt if the prompt starts at random.
 std::optional<std::string> first_text(const TasksConfig& config, size_t index) {
   const std::vector<std::string> keys{"model.new_tasks", "model.prompt_tuning.new_prompt_init_methods",
                                       "model.prompt_tuning.new_prompt_init_text"};
@@ -35,7 +35,7 @@ const TaskTemplate* template_of(const TasksConfig& config, const std::string& na
   return found == config.templates.end() ? nullptr : &*found;
 }
 
-// A stored prompt was trained for its stored template, and keeps it.
+// A stored prompt was trained for its stored template, and keeps that template whatever the config says.
 void check_restored(const PromptSpec& spec, const TasksConfig& config, Console& console) {
   for (const std::string& name : config.existing_tasks) {
     if (std::ranges::count(config.new_tasks, name) > 0)

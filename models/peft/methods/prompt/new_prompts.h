@@ -1,4 +1,4 @@
-// From a config to the prompts that a run adds.
+// Makes the new prompts that a run's config asks for.
 #pragma once
 
 #include "megatron_core/io/console.h"
@@ -11,7 +11,8 @@ namespace braid::prompt {
 std::vector<int32_t> tokens_of(const std::string& text, const Tokenizer& tokenizer,
                                const peft::BaseModel& base);
 
-// Adds the new tasks to a restored table, or to an empty spec. One that the table has goes on training.
+// Adds the config's new tasks to a restored table, or to an empty spec. A new task that the table already has
+// goes on training from its stored vectors.
 void add_new_tasks(PromptSpec& spec, const TasksConfig& config, const peft::TokenizerSource& tokenizer,
                    const peft::BaseModel& base, Console& console);
 

@@ -23,16 +23,17 @@ void EncoderConfig::declare(const config::Section& p_tuning) {
   p_tuning.choice(
       "encoder_type", kind,
       {{"tpmlp", Kind::GeluMlp}, {"mlp", Kind::Mlp}, {"lstm", Kind::Lstm}, {"embedding", Kind::Embedding}},
-      "Two layers with GELU; num_layers with ReLU; a bidirectional LSTM before two layers; or none.");
-  p_tuning.key("num_layers", layers, "Layers of the mlp, at least 2, or of the lstm.")
+      "The prompt encoder. tpmlp: two layers with GELU. mlp: num_layers with ReLU. lstm: a bidirectional "
+      "LSTM before two layers. embedding: none.");
+  p_tuning.key("num_layers", layers, "Layers of the mlp encoder, at least 2, or of the lstm encoder.")
       .unused_if([this] { return kind != Kind::Mlp && kind != Kind::Lstm; }, kNoUse)
       .at_least(1)
       .below(100);
-  p_tuning.key("dropout", dropout, "Dropout between the lstm's layers.")
+  p_tuning.key("dropout", dropout, "Dropout between the lstm encoder's layers.")
       .unused_if([this] { return kind != Kind::Lstm || layers == 1; }, kNoUse)
       .at_least(0)
       .below(1);
-  p_tuning.key("init_std", deviation, "Standard deviation of the tpmlp's new weights.")
+  p_tuning.key("init_std", deviation, "Standard deviation of the tpmlp encoder's new weights.")
       .unused_if([this] { return kind != Kind::GeluMlp; }, kNoUse)
       .at_least(1e-12);
 }
@@ -59,7 +60,7 @@ void TasksConfig::declare(const config::Section& model, const config::Reason& wh
           .unused_if([this] { return new_encoder().kind != EncoderConfig::Kind::Embedding; },
                      "an encoder starts at random");
   plain.key("new_prompt_init_methods", init_methods,
-            "text or random, for each of new_tasks. Default: text where there is some.");
+            "How each of new_tasks starts: text or random. Default: text if it has a new_prompt_init_text.");
   plain.key("new_prompt_init_text", init_texts, "The text that each of new_tasks starts as, or null.");
 
   const config::Section p_tuning =

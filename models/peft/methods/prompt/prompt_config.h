@@ -10,20 +10,21 @@ struct EncoderConfig {
 
   Kind kind = Kind::Embedding;
   std::optional<int64_t> hidden;           // default: half the model's width
-  std::optional<int64_t> embedding_width;  // default: the model's
+  std::optional<int64_t> embedding_width;  // default: the model's width
   int64_t layers = 2;
   float dropout = 0;
   float deviation = 0.023F;
 
-  // The keys that both forms have.
+  // Declares the encoder's keys that the simple and the multi-task form have in common.
   void declare(const config::Section& p_tuning);
-  // For the keys of widths, which the two forms name differently.
+  // The section for the encoder's width keys, which the two forms name differently. Keys in it have no effect
+  // if there is no encoder.
   config::Section with_encoder(const config::Section& p_tuning) const;
   // Refuses settings that make no encoder.
   const EncoderConfig& checked() const;
 };
 
-// What Method::scheme gives for a table of tasks, which has keys of its own and is no peft_scheme.
+// Method::scheme for a table of tasks. A table has config keys of its own, and is not a value of peft_scheme.
 inline constexpr std::string_view kTasksScheme = "multi-task prompt";
 inline constexpr double kPromptSizeLimit = 1 << 16;
 
@@ -44,7 +45,7 @@ struct TasksConfig {
   bool is_used() const {
     return style != Style::Unset || !templates.empty() || !new_tasks.empty() || restore_path;
   }
-  // What a new task gets.
+  // The encoder that a new task gets.
   EncoderConfig new_encoder() const { return style == Style::PTuning ? encoder : EncoderConfig{}; }
 };
 

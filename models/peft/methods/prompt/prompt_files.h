@@ -1,4 +1,4 @@
-// Finished prompts in files: peft's folder for one, and braid's table for several tasks.
+// Trained prompts in files: a peft folder for a single prompt, and braid's own table for several tasks.
 #pragma once
 
 #include "models/peft/methods/prompt/prompt_method.h"
@@ -12,7 +12,7 @@ inline constexpr const char* kTableType = "BRAID_PROMPT_TABLE";
 peft::StoredAdapter store_prompts(const PromptSpec& spec, const peft::BaseModel& base,
                                   const std::vector<std::vector<float>>& vectors);
 
-// Whatever encoder made them, they continue as plain prompts. A table's are frozen.
+// Restored prompts continue as plain prompts, whatever encoder made them. A table's prompts come back frozen.
 PromptSpec restore_leading(peft::StoredAdapter& stored, const peft::BaseModel& base, HostTensors& own);
 PromptSpec restore_table(peft::StoredAdapter& stored, const peft::BaseModel& base, HostTensors& own);
 

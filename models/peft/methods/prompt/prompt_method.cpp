@@ -39,7 +39,7 @@ class PromptMethod final : public peft::Method {
     }
   }
 
-  // An encoder has done its work when training ends, and only its output is kept.
+  // Stores only each encoder's output: the encoder itself is not needed once training ends.
   peft::StoredAdapter store(const HostTensors& own) const override {
     std::vector<std::vector<float>> vectors;
     const auto alone = make_dry_transport(0, 1);

@@ -1,5 +1,6 @@
-// Prompt tuning and p-tuning. One prompt before every example, and a table of them by task, differ only in
-// where the data puts their virtual tokens and in how they are stored.
+// The method behind prompt tuning and p-tuning. It serves a single prompt before every example, and a table
+// with a prompt for each task. The two differ only in where the data puts the virtual tokens, and in how they
+// are stored.
 #pragma once
 
 #include "models/peft/method.h"
@@ -10,9 +11,9 @@ namespace braid::prompt {
 struct PromptSpec {
   std::string_view scheme = "prompt";
   VirtualPrompts places;
-  std::vector<Prompt> prompts;  // the one that leads, or one for each task
+  std::vector<Prompt> prompts;  // the single leading prompt, or a prompt for each task
 
-  // Each takes the next free slots, and starts as a trainable prompt with no encoder.
+  // Each function adds a prompt that takes the next free slots, is trainable, and has no encoder yet.
   Prompt& add_leading(int64_t tokens);
   Prompt& add_task(const TaskTemplate& task);
 };

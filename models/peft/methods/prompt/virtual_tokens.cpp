@@ -17,8 +17,8 @@ VirtualTokens::VirtualTokens(std::unique_ptr<Module> inner, const std::vector<Pr
   }
 }
 
-// Only the batch's own prompts are computed. That is decided from all of its rows, not this rank's, so that
-// all tensor ranks agree on whether there is a backward pass.
+// Only the prompts that the micro-batch uses are computed. The choice is made from all of the micro-batch's
+// rows, not just this rank's, so that all tensor ranks agree on whether there is a backward pass.
 Variable VirtualTokens::forward(Pass& pass, const Variable& input) {
   const std::vector<int32_t>& ids = pass.host_batch().ids;
   const Range resident = groups_.resident_rows(std::ssize(ids));

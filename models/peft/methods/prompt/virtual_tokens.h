@@ -6,14 +6,15 @@
 namespace braid::prompt {
 
 struct Prompt {
-  std::string name;  // of its encoder
+  std::string name;  // the name of the prompt's encoder
   Range slots;
   EncoderConfig encoder;
   bool trainable = true;
-  std::vector<int32_t> first_tokens;  // if any, it starts as their embeddings, repeated to its length
+  // If not empty, the prompt starts as these tokens' embeddings, repeated to fill its slots.
+  std::vector<int32_t> first_tokens;
 };
 
-// Around the token embedding, so positions are added afterwards, as to any token.
+// Wraps the token embedding, so position embeddings are added to virtual tokens as to any other token.
 class VirtualTokens final : public Wrapper {
  public:
   VirtualTokens(std::unique_ptr<Module> inner, const std::vector<Prompt>& prompts, int64_t width,
