@@ -32,3 +32,5 @@ else()
   # The hot loops are vectorized by hand, so -O3 would only lengthen the build.
   add_compile_options($<$<CONFIG:Release>:-O2>)
 endif()
+# For the folders that only set a run up and call operations. They take a third less time to compile this way.
+set(BRAID_LIGHT_OPTIMIZATION $<$<CONFIG:Release>:-O1>)

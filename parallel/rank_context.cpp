@@ -14,7 +14,7 @@ RankGroups::RankGroups(Transport& transport, const Layout& layout)
   };
   std::vector<Axes> wanted{Axes::all()};
   wanted.insert(wanted.end(), kAxes.begin(), kAxes.end());
-  wanted.insert(wanted.end(), {kAveragingAxes, kShardingAxes});
+  wanted.insert(wanted.end(), {kSampleAxes, kAveragingAxes, kShardingAxes});
   for (const Axes axes : wanted) {
     if (std::ranges::count(groups_, axes, &Group::axes) == 0)
       join(axes, {axes.name(), grid_.group(rank_, axes), axes.contains(Axis::Pipeline)});

@@ -20,7 +20,7 @@ constexpr size_t kLongestCompared = 200;
 template <class Number>
 std::optional<Number> parse_whole_text(std::string_view text) {
   text = trim(text);
-  if (text.starts_with('+')) text.remove_prefix(1);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   if (text.starts_with('_')) return std::nullopt;
   std::string digits(text);
   std::erase(digits, '_');

@@ -23,6 +23,21 @@ constexpr auto kOwnSizes =
                                {"vocab_size", &ModelShape::vocabulary_size},
                                {"max_position_embeddings", &ModelShape::max_positions}});
 
+// Keeps the settings alive for a program's Architecture, which may refer to them.
+class OwnArchitecture final : public Architecture {
+ public:
+  OwnArchitecture(const OwnModel& own, ModelSettings settings, const RankGroups& groups)
+      : settings_(std::move(settings)), inner_(own.make(settings_, groups)) {}
+
+  std::unique_ptr<Module> embeddings() override { return inner_->embeddings(); }
+  std::unique_ptr<Module> layer(int64_t index) override { return inner_->layer(index); }
+  std::unique_ptr<Module> head(Parameter* tied) override { return inner_->head(tied); }
+
+ private:
+  ModelSettings settings_;
+  std::unique_ptr<Architecture> inner_;
+};
+
 class Own final : public ModelFamily {
  public:
   explicit Own(const OwnModel& own) : ModelFamily(own.name, ""), own_(own) {}
@@ -45,23 +60,24 @@ class Own final : public ModelFamily {
 
   std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override {
     const GptConfig& config = model.config;
-    return own_.make({.layers = config.layers,
-                      .hidden_size = config.hidden_size,
-                      .heads = config.heads,
-                      .key_heads = config.key_heads,
-                      .head_size = config.head_size,
-                      .ffn_size = config.ffn_size,
-                      .vocabulary_size = config.vocabulary_size,
-                      .max_positions = config.max_positions,
-                      .init_deviation = config.init_deviation,
-                      .options = model.options},
-                     groups);
+    const ModelSettings settings{.layers = config.layers,
+                                 .hidden_size = config.hidden_size,
+                                 .heads = config.heads,
+                                 .key_heads = config.key_heads,
+                                 .head_size = config.head_size,
+                                 .ffn_size = config.ffn_size,
+                                 .vocabulary_size = config.vocabulary_size,
+                                 .max_positions = config.max_positions,
+                                 .init_deviation = config.init_deviation,
+                                 .options = model.options};
+    return std::make_unique<OwnArchitecture>(own_, settings, groups);
   }
 
-  // Keeps only the sizes and the options: the shared blocks' keys have no effect on a program's own model, so
-  // they must not affect its files.
+  // The shared blocks' keys have no effect on a program's own model, so they must not affect its files.
   Model stored_form(const Model& trained) const override {
-    return {.family = this, .config = {{trained.shape()}}, .options = trained.options};
+    Model stored = trained;
+    static_cast<GptShape&>(stored.config) = {trained.shape()};
+    return stored;
   }
 
   void declare(Model& model, const config::Section& keys,

@@ -295,18 +295,19 @@ TEST_F(Checkpoints, OneIsExportedAndGeneratedFromAsItsRunsResultIs) {
 }
 
 TEST_F(Checkpoints, OfAModelWithoutBiasesIsExportedWithTheZerosThatGpt2Needs) {
-  ASSERT_TRUE(succeeds("train tiny.yaml model.bias=false trainer.max_steps=2"));
-  const std::string checkpoint = "runs/tiny/checkpoints/step-00000002";
+  ASSERT_TRUE(succeeds("train run.yaml model.bias=false trainer.max_steps=2"));
+  const std::string checkpoint = "runs/run/checkpoints/step-00000002";
   ASSERT_TRUE(succeeds("export " + checkpoint + " --out exported"));
-  EXPECT_TRUE(read_bytes(folder / "exported/model.safetensors") == weights("tiny"));
+  EXPECT_TRUE(read_bytes(folder / "exported/model.safetensors") ==
+              read_bytes(folder / "runs/run/final/model.safetensors"));
   EXPECT_TRUE(succeeds("generate --prompt 1 --max-new-tokens 2 " + checkpoint));
 }
 
 TEST_F(Checkpoints, ResumeTellsUpdateRulesApartByMoreThanTheirNames) {
-  ASSERT_EQ(braid("train tiny.yaml trainer.max_time=0").status, 143);
-  EXPECT_TRUE(is_refused("train tiny.yaml model.optim.name=sgd",
+  ASSERT_EQ(braid("train run.yaml trainer.max_time=0").status, 143);
+  EXPECT_TRUE(is_refused("train run.yaml model.optim.name=sgd",
                          {"another optimizer", "model.optim.name was adamw, and is now sgd"}));
-  const Outcome renamed = braid("train tiny.yaml model.optim.name=distributed_fused_adam");
+  const Outcome renamed = braid("train run.yaml model.optim.name=distributed_fused_adam");
   EXPECT_EQ(renamed.status, 0);
   EXPECT_FALSE(mentions(renamed.out, {"model.optim.name"}));
 }

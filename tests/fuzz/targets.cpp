@@ -84,7 +84,7 @@ void chat_template(std::string_view bytes) {
 // From a file's bytes, in any encoding and compression, to examples.
 void records(std::string_view bytes) {
   static const ExampleEncoder encoder(
-      {.pieces = parse_prompt_template("{input} {output}"),
+      {.fragments = parse_prompt_template("{input} {output}"),
        .chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}{% endfor %}",
        .max_length = 16,
        .vocabulary_size = 257,

@@ -54,6 +54,10 @@ TEST_F(KeyRules, OnlyFreeKeysAndOtherSpellingsChangeInSilence) {
   EXPECT_TRUE(changes_since("{rule: muon}").contains(OnResume::SameOptimizer));
 }
 
+TEST_F(KeyRules, ANumberTakesOneSign) {
+  EXPECT_TRUE(refuses([&] { read("{window: +-5}"); }, {"model.window is '+-5'"}));
+}
+
 TEST_F(KeyRules, NoKeyIsFreeByItsPlace) {
   schema.require_resume_rules();
   const config::Section trainer(schema, "trainer");

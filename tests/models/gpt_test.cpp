@@ -92,10 +92,10 @@ TEST(Gpt, StageQueriesAnswerAlikeThroughEveryWrapper) {
 }
 
 TEST(Gpt, HasGpt2sParameterCountAndScaledInitialization) {
-  GptConfig gpt2;
+  Model gpt2;
   gpt2.resolve(1024, 50257);
   int64_t count = 0;
-  for (const LogicalTensor& tensor : logical_tensors(gpt2)) count += tensor.rows * tensor.columns;
+  for (const LogicalTensor& tensor : outline_of(gpt2).tensors) count += tensor.rows * tensor.columns;
   EXPECT_EQ(count, 124'439'808);
 
   braid::Run run = tiny_run({"model={hidden_size: 128, num_layers: 2}"});

@@ -68,7 +68,7 @@ TEST(Dora, DropsOutOnlyWhatItChangesAndHoldsTheNormConstant) {
   on_one_rank([](Device& device, const RankGroups& groups) {
     ColumnParallelLinear layer({.outputs = {{"q", 5}, {"v", 4}}, .inputs = 7, .bias = true}, groups);
     for (Parameter* parameter : layer.parameters()) parameter->freeze();
-    const peft::LoraTarget target{{{.name = "v", .rows = {0, 4}, .inputs = 7}}, 3, 6};
+    const peft::LoraTarget target{{{{.name = "v", .inputs = 7, .outputs = 4}, "v", {0, 4}}}, 3, 6};
     const auto [slot, shard] = layer.slots_of<LinearShard>().at(0);
     slot->wrap<peft::DoraLayer>(*shard, peft::LoraSpec{.dropout = 0.3F}, std::vector{target}, groups);
 

@@ -15,7 +15,7 @@ std::string why_gradients_are_dense(const RunConfig& config) {
   if (outline.has_tied_output()) return "the embedding is tied to the output layer";
   const bool trains_embedding =
       std::ranges::count(config.trainable_tensors(), outline.token_embedding, &LogicalTensor::name) > 0;
-  return trains_embedding ? "" : "the embedding is frozen";
+  return trains_embedding || !config.method ? "" : "the embedding is frozen";
 }
 
 }  // namespace

@@ -131,31 +131,32 @@ ScoredTokens ExampleEncoder::from_ids(const Json& record) const {
 }
 
 Example ExampleEncoder::from_template(const Json& record) const {
-  std::vector<std::vector<int32_t>> pieces;
+  std::vector<std::vector<int32_t>> fragments;
   int64_t length = 0;
-  for (const TemplatePiece& piece : format_.pieces) {
-    pieces.push_back(tokenizer_.encode_following(
-        piece.text + (piece.field.empty() ? "" : field_text(record, piece.field, kOtherForms))));
-    length += std::ssize(pieces.back());
+  for (const TemplateFragment& fragment : format_.fragments) {
+    fragments.push_back(tokenizer_.encode_following(
+        fragment.text + (fragment.field.empty() ? "" : field_text(record, fragment.field, kOtherForms))));
+    length += std::ssize(fragments.back());
   }
   // Text that has its own BOS or EOS does not get a second.
   std::vector<int32_t> ids = opening();
-  if (std::ranges::mismatch(ids, pieces.front()).in1 == ids.end()) ids.clear();
-  if (std::vector<int32_t>& answer = pieces.back();
+  if (std::ranges::mismatch(ids, fragments.front()).in1 == ids.end()) ids.clear();
+  if (std::vector<int32_t>& answer = fragments.back();
       format_.add_eos && (answer.empty() || answer.back() != tokenizer_.end_of_document())) {
     answer.push_back(tokenizer_.end_of_document());
     ++length;
   }
 
-  const Question whole{.answer = pieces.back()};
+  const Question whole{.answer = fragments.back()};
   const bool shortened =
-      shorten_fields(pieces, format_.prompts.leading + std::ssize(ids) + length - format_.max_length);
-  for (const std::vector<int32_t>& piece : pieces) ids.insert(ids.end(), piece.begin(), piece.end());
+      shorten_fields(fragments, format_.prompts.leading + std::ssize(ids) + length - format_.max_length);
+  for (const std::vector<int32_t>& fragment : fragments)
+    ids.insert(ids.end(), fragment.begin(), fragment.end());
   std::vector<int32_t> labels = ids;
-  std::fill(labels.begin(), labels.end() - std::ssize(pieces.back()), kUnscored);
+  std::fill(labels.begin(), labels.end() - std::ssize(fragments.back()), kUnscored);
   return {.tokens = {std::move(ids), std::move(labels)},
           .truncated = shortened,
-          .has_point_zero = is_whole_with_point(record[format_.pieces.back().field]),
+          .has_point_zero = is_whole_with_point(record[format_.fragments.back().field]),
           .question = format_.makes_questions ? std::optional(whole) : std::nullopt};
 }
 
@@ -198,22 +199,22 @@ std::vector<int32_t> ExampleEncoder::opening() const {
 
 // Takes the excess tokens off the truncation fields, always from the longest field. If the fields cannot lose
 // that many and keep a token each, they stay whole, and the example loses its end instead.
-bool ExampleEncoder::shorten_fields(std::vector<std::vector<int32_t>>& pieces, int64_t excess) const {
-  std::vector<int64_t> kept(pieces.size());
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    const std::string& field = format_.pieces[i].field;
+bool ExampleEncoder::shorten_fields(std::vector<std::vector<int32_t>>& fragments, int64_t excess) const {
+  std::vector<int64_t> kept(fragments.size());
+  for (size_t i = 0; i < fragments.size(); ++i) {
+    const std::string& field = format_.fragments[i].field;
     const bool may_shrink = format_.truncation_fields.empty()
-                                ? !field.empty() && i + 1 < pieces.size()
+                                ? !field.empty() && i + 1 < fragments.size()
                                 : std::ranges::count(format_.truncation_fields, field) > 0;
-    kept[i] = may_shrink ? std::ssize(pieces[i]) : 0;
+    kept[i] = may_shrink ? std::ssize(fragments[i]) : 0;
   }
   for (int64_t removed = 0; removed < excess; ++removed) {
     if (--*std::ranges::max_element(kept) < 1) return false;
   }
-  for (size_t i = 0; i < pieces.size(); ++i) {
+  for (size_t i = 0; i < fragments.size(); ++i) {
     if (kept[i] == 0) continue;
-    const auto first = pieces[i].begin() + (format_.truncates_left ? 0 : kept[i]);
-    pieces[i].erase(first, first + (std::ssize(pieces[i]) - kept[i]));
+    const auto first = fragments[i].begin() + (format_.truncates_left ? 0 : kept[i]);
+    fragments[i].erase(first, first + (std::ssize(fragments[i]) - kept[i]));
   }
   return excess > 0;
 }

@@ -12,7 +12,7 @@
 namespace braid {
 
 struct ExampleFormat {
-  std::vector<TemplatePiece> pieces;
+  std::vector<TemplateFragment> fragments;
   std::optional<std::string> chat_template;
   VirtualPrompts prompts;
   int64_t min_length = 1;
@@ -50,7 +50,7 @@ class ExampleEncoder {
   Example from_task(const Json& record) const;
   std::vector<int32_t> opening() const;
   void finish(Example& example, bool answer_only) const;
-  bool shorten_fields(std::vector<std::vector<int32_t>>& pieces, int64_t excess) const;
+  bool shorten_fields(std::vector<std::vector<int32_t>>& fragments, int64_t excess) const;
   const ChatTemplate& chat() const;
 
   ExampleFormat format_;

@@ -25,19 +25,20 @@ ExampleFormat format_of(const ExampleFilesConfig& files, const std::string& path
                        .add_eos = files.add_eos.value_or(true),
                        .truncates_left = files.truncation_side == ExampleFilesConfig::Side::Left};
   try {
-    format.pieces = parse_prompt_template(
+    format.fragments = parse_prompt_template(
         files.prompt_template.value_or(fmt::format("{{input}} {{{}}}", files.label_key.value_or("output"))));
   } catch (const InputError& error) {
     conflict({path + ".prompt_template"}, "{}", error.what());
   }
-  if (files.label_key && *files.label_key != format.pieces.back().field) {
+  if (files.label_key && *files.label_key != format.fragments.back().field) {
     conflict({path + ".prompt_template", path + ".label_key"},
              "the template must end with the label's field");
   }
   for (const std::string& name :
        files.truncation_field ? split(*files.truncation_field, ',') : std::vector<std::string>()) {
     format.truncation_fields.emplace_back(trim(name));
-    if (trim(name).empty() || std::ranges::count(format.pieces, trim(name), &TemplatePiece::field) == 0) {
+    if (trim(name).empty() ||
+        std::ranges::count(format.fragments, trim(name), &TemplateFragment::field) == 0) {
       conflict({path + ".prompt_template", path + ".truncation_field"},
                "the template has no field '{}' to truncate", name);
     }

@@ -4,8 +4,8 @@
 
 namespace braid {
 
-std::vector<TemplatePiece> cut_at_fields(std::string_view source) {
-  std::vector<TemplatePiece> pieces;
+std::vector<TemplateFragment> cut_at_fields(std::string_view source) {
+  std::vector<TemplateFragment> fragments;
   std::string literal;
   while (!source.empty()) {
     size_t used = 2;
@@ -19,8 +19,8 @@ std::vector<TemplatePiece> cut_at_fields(std::string_view source) {
         refuse("the template has a '{{' that begins no {{field}}; write '{{{{' for the character");
       }
       const size_t spaces = literal.find_last_not_of(' ') + 1;
-      if (spaces > 0) pieces.push_back({.text = literal.substr(0, spaces)});
-      pieces.push_back({literal.substr(spaces), std::string(source.substr(1, close - 1))});
+      if (spaces > 0) fragments.push_back({.text = literal.substr(0, spaces)});
+      fragments.push_back({literal.substr(spaces), std::string(source.substr(1, close - 1))});
       literal.clear();
       used = close + 1;
     } else {
@@ -29,15 +29,15 @@ std::vector<TemplatePiece> cut_at_fields(std::string_view source) {
     }
     source.remove_prefix(used);
   }
-  if (!literal.empty()) pieces.push_back({.text = literal});
-  return pieces;
+  if (!literal.empty()) fragments.push_back({.text = literal});
+  return fragments;
 }
 
-std::vector<TemplatePiece> parse_prompt_template(std::string_view source) {
-  std::vector<TemplatePiece> pieces = cut_at_fields(source);
-  if (pieces.empty() || pieces.back().field.empty())
+std::vector<TemplateFragment> parse_prompt_template(std::string_view source) {
+  std::vector<TemplateFragment> fragments = cut_at_fields(source);
+  if (fragments.empty() || fragments.back().field.empty())
     refuse("the template must end with the answer's field, as in '{{input}} {{output}}'");
-  return pieces;
+  return fragments;
 }
 
 }  // namespace braid

@@ -72,7 +72,8 @@ void Task::parse() {
   std::vector<int> uses(splits.size());
   for (std::string_view rest = settings_.text;;) {
     const size_t marker = rest.find(kMarker);
-    for (const TemplatePiece& piece : cut_at_fields(rest.substr(0, marker))) parts_.push_back({piece});
+    for (const TemplateFragment& fragment : cut_at_fields(rest.substr(0, marker)))
+      parts_.push_back({fragment});
     if (marker == std::string_view::npos) break;
     rest.remove_prefix(marker + kMarker.size());
     const size_t end = rest.find("|>");
@@ -95,7 +96,7 @@ void Task::parse() {
 void Task::find_answer() {
   answer_ = parts_.size();
   for (size_t index = 0; index < parts_.size(); ++index) {
-    if (!parts_[index].piece.field.empty()) answer_ = index;
+    if (!parts_[index].fragment.field.empty()) answer_ = index;
   }
   if (answer_ == parts_.size()) refuse("its template has no {{field}}");
   const bool must_end = settings_.answer_only_loss || settings_.answer_field;
@@ -114,7 +115,7 @@ void Task::find_answer() {
 std::vector<std::string> Task::question_fields() const {
   std::vector<std::string> fields;
   for (size_t index = 0; index < answer_; ++index) {
-    const std::string& field = parts_[index].piece.field;
+    const std::string& field = parts_[index].fragment.field;
     if (!field.empty() && std::ranges::count(fields, field) == 0) fields.push_back(field);
   }
   return fields;
@@ -141,10 +142,10 @@ std::vector<int32_t> Task::encode(const TaskFields& fields, const Tokenizer& tok
     ids.insert(ids.end(), stretch.begin(), stretch.end());
   };
   for (size_t index = 0; index < (fields.contains(answer_field()) ? parts_.size() : answer_); ++index) {
-    const auto& [piece, slots] = parts_[index];
+    const auto& [fragment, slots] = parts_[index];
     if (slots.size() > 0) end_stretch();
     append_slots(ids, slots);
-    text += piece.text + (piece.field.empty() ? "" : fields.at(piece.field));
+    text += fragment.text + (fragment.field.empty() ? "" : fields.at(fragment.field));
   }
   end_stretch();
   return ids;

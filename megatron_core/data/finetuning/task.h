@@ -35,7 +35,7 @@ class Task {
   Range slots() const { return slots_; }
   // The names of the fields before the answer, and the name of the answer's field.
   std::vector<std::string> question_fields() const;
-  const std::string& answer_field() const { return parts_[answer_].piece.field; }
+  const std::string& answer_field() const { return parts_[answer_].fragment.field; }
   // Whether all virtual tokens come first and in order, which is the only kind of prompt that peft has.
   bool is_prefix() const;
 
@@ -47,7 +47,7 @@ class Task {
  private:
   // A part of the template: text, a field, or a run of virtual tokens.
   struct Part {
-    TemplatePiece piece;
+    TemplateFragment fragment;
     Range slots;
   };
 
