@@ -1,4 +1,5 @@
-# LoRA on a small chat model. Supply conversations, {"messages": [...]} on each line: model.data.train_ds.file_names=chat.jsonl
+# Tunes a LoRA adapter on a small chat model. Each line of the data is a conversation: {"messages": [...]}.
+# Name the data on the command line: model.data.train_ds.file_names=chat.jsonl
 trainer:
   max_epochs: 1
 model:

@@ -1,5 +1,6 @@
-# Fine-tunes all of a small chat model. Supply examples: model.data.train_ds.file_names=[train.jsonl]
-# A line is {"input": ..., "output": ...}, or {"messages": [...]}, or {"input_ids": [...], "labels": [...]}.
+# Fine-tunes every weight of a small chat model. Each line of the data is an example in one of three forms:
+# {"input": ..., "output": ...}, or {"messages": [...]}, or {"input_ids": [...], "labels": [...]}.
+# Name the data on the command line: model.data.train_ds.file_names=[train.jsonl]
 trainer:
   max_epochs: 1
 model:

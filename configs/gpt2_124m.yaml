@@ -1,4 +1,4 @@
-# GPT-2 124M from scratch, with GPT-3's batch and optimizer settings for that size, on eight data ranks.
+# Trains GPT-2 124M from scratch on 8 data-parallel ranks, with GPT-3's batch and optimizer settings for that size.
 #   braid plan configs/gpt2_124m.yaml
 #   braid train configs/gpt2_124m.yaml model.data.data_prefix=corpus_text_document
 trainer:

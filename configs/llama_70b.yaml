@@ -1,6 +1,7 @@
-# The shape of Llama 3 70B, from scratch, on 128 nodes of 8 devices with 80 GB each. It has been planned, not trained.
+# Trains a model with the shape of Llama 3 70B from scratch, on 128 nodes of 8 devices with 80 GB each.
+# Read docs/status.md before you rely on this config. To see the memory and traffic that it needs:
 #   braid plan configs/llama_70b.yaml
-# Training also takes model.data.data_prefix, and access to the tokenizer's repository.
+# To train, also set model.data.data_prefix. Training needs access to the tokenizer's repository on the hub.
 trainer:
   num_nodes: 128
   devices: 8

@@ -1,5 +1,6 @@
-# LoRA on GPT-2, over 8 ranks: tensor 2 x pipeline 2 x data 2. On few cores one rank is faster.
-# Supply examples, {"input": ..., "output": ...} on each line: model.data.train_ds.file_names=[train.jsonl]
+# Tunes a LoRA adapter on GPT-2, over 8 ranks: tensor 2 x pipeline 2 x data 2. With few cores, one rank is faster.
+# Each line of the data is an example: {"input": ..., "output": ...}.
+# Name the data on the command line: model.data.train_ds.file_names=[train.jsonl]
 trainer:
   devices: 8
   max_epochs: 1

@@ -1,5 +1,6 @@
-# One prompt on a frozen GPT-2, to tell the sentiment of a film review.
-# Supply examples, {"text": ..., "label": ...} on each line: model.data.train_ds.file_names=[sst2-train.jsonl]
+# Tunes one prompt on a frozen GPT-2, to classify the sentiment of a film review.
+# Each line of the data is an example: {"text": ..., "label": ...}.
+# Name the data on the command line: model.data.train_ds.file_names=[sst2-train.jsonl]
 trainer:
   max_steps: 250
 model:

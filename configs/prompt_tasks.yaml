@@ -1,5 +1,6 @@
-# A prompt for each of two tasks on one frozen GPT-2, over 8 ranks: tensor 2 x pipeline 2 x data 2.
-# Supply examples, {"taskname": "sst2", "text": ..., "label": ...} on each line:
+# Tunes a prompt for each of two tasks on one frozen GPT-2, over 8 ranks: tensor 2 x pipeline 2 x data 2.
+# Each line of the data is an example: {"taskname": "sst2", "text": ..., "label": ...}.
+# Name the data on the command line:
 #   model.data.train_ds=[sst2-train.jsonl,trec-train.jsonl] model.data.validation_ds=[sst2-dev.jsonl,trec-test.jsonl]
 trainer:
   devices: 8

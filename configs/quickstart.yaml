@@ -1,5 +1,5 @@
-# A small GPT on eight ranks, trained on this checkout's own sources and docs. Run it from the repository root.
-# To train on your own text, add: model.data.data_prefix=PATH name=mine
+# Trains a small GPT on 8 ranks, with this checkout's own sources and docs as the corpus. Run from the repository root.
+# To train on your own text, add to the command line: model.data.data_prefix=PATH name=mine
 trainer:
   devices: 8
   max_steps: 600

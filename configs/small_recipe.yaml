@@ -1,4 +1,5 @@
-# The sizes of nanoGPT's CPU example, on bytes. Supply the text: model.data.data_prefix=tinyshakespeare.txt
+# Trains a GPT with the sizes of nanoGPT's CPU example, using bytes as tokens.
+# Name the text on the command line: model.data.data_prefix=tinyshakespeare.txt
 trainer:
   precision: 32
   max_steps: 2000
