@@ -67,6 +67,7 @@ stage() {
   echo "== ${stage_times[-1]}" >&2
 }
 
+has_nvidia_driver() { command -v nvidia-smi >/dev/null || [[ -e /proc/driver/nvidia || -e /dev/nvidiactl ]]; }
 has_cuda_toolkit() { command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]; }
 
 # Prints the folder with cuDNN's frontend headers, which NVIDIA ships as a Python package. Without pip, or without a
