@@ -111,19 +111,22 @@ std::vector<std::string> draw_config() {
   return overrides;
 }
 
-bool holds_for_drawn_configs(const RankHooks& hooks, int seed) {
-  setenv("RC_PARAMS", fmt::format("seed={} max_success=100 noshrink=1", seed).c_str(), 0);
+// Both tests draw the same configs. One verifies those with even numbers, and the other the rest.
+bool holds_for_drawn_configs(const RankHooks& hooks, int parity) {
+  setenv("RC_PARAMS", "seed=1 max_success=200 noshrink=1", 0);
+  int number = 0;
   return rc::check([&] {
     const std::vector<std::string> overrides = draw_config();
+    if (number++ % 2 != parity) return;
     RC_LOG() << join(overrides, " ") << "\n";
     verify(tiny_run(overrides), {.steps = 2, .hooks = hooks}, silent_console());
   });
 }
 
-TEST(AnyLayout, ComputesWhatOneRankComputes) { EXPECT_TRUE(holds_for_drawn_configs({}, 1)); }
+TEST(AnyLayout, ComputesWhatOneRankComputes) { EXPECT_TRUE(holds_for_drawn_configs({}, 0)); }
 
 TEST(AnyLayout, DoesSoOnTheTestBackendAndTransport) {
-  EXPECT_TRUE(holds_for_drawn_configs(strict_hooks(), 2));
+  EXPECT_TRUE(holds_for_drawn_configs(strict_hooks(), 1));
 }
 
 }  // namespace
