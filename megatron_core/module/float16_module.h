@@ -7,6 +7,8 @@ namespace braid {
 
 // Without this wrapper, weights stay in fp32 and are rounded each time they are used. The results are the
 // same either way; O2 spends two more bytes on each parameter to save those conversions.
+// The constructor does all of the work. The class is a module because Megatron's users look for one of this
+// name.
 class Float16Module final : public Wrapper {
  public:
   Float16Module(std::unique_ptr<Module> inner, DType dtype) : Wrapper(std::move(inner)) {

@@ -8,6 +8,7 @@
 #include "megatron_core/backend/cases/cases.h"
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/backend/device.h"
+#include "megatron_core/backend/dry/dry_backend.h"
 #include "parallel/comm/threads/thread_transport.h"
 
 namespace braid {
@@ -36,9 +37,11 @@ void time_operation(benchmark::State& state, const TimedCase& timed, size_t numb
   timed.source->run(operands);
 }
 
+// On the dry backend, because a CPU backend would set this thread's OpenMP count, which `cpu_cores` reads.
 std::vector<std::string> operation_names(const OperationCase& source) {
   std::vector<std::string> names;
-  Device device(make_cpu_backend());
+  double flops = 0;
+  Device device(make_dry_backend(flops));
   Operands operands(
       device, DType::Float32, source.aligned, Operands::Kind::Aligned,
       [&](kernel::Operation operation) { names.emplace_back(kernel::operation_name(operation)); });
