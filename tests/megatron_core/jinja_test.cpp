@@ -53,8 +53,10 @@ TEST(Jinja, RefusesWhatItLacksAndWhatNeverEnds) {
   const auto looping = [](const std::string& step) {
     return "{% set s = namespace(x='a') %}{% for i in range(9999) %}{% set s.x = " + step + " %}{% endfor %}";
   };
-  for (const char* step :
-       {"[s.x]", "[s.x, s.x]", "(s.x ~ s.x) | replace('a', s.x)", "range(999) | join(s.x)"})
+  // The doubling list has long leaves, so that even a slow build reaches the size limit before the time
+  // limit.
+  for (const char* step : {"[s.x]", "[s.x, s.x, range(999) | join(',')]", "(s.x ~ s.x) | replace('a', s.x)",
+                           "range(999) | join(s.x)"})
     EXPECT_TRUE(refused(looping(step), "too large")) << step;
   EXPECT_TRUE(refused(
       "{% for i in range(99999) %}{% for j in range(99) %}{% set x = range(99999) %}{% endfor %}{% endfor %}",
