@@ -9,7 +9,6 @@ trainer:
   limit_val_batches: 20
 model:
   global_batch_size: 512
-  micro_batch_size: 2
   num_layers: 12
   hidden_size: 768
   num_attention_heads: 12

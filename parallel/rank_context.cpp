@@ -17,7 +17,8 @@ RankGroups::RankGroups(Transport& transport, const Layout& layout)
   wanted.insert(wanted.end(), {kSampleAxes, kAveragingAxes, kShardingAxes});
   for (const Axes axes : wanted) {
     if (std::ranges::count(groups_, axes, &Group::axes) == 0)
-      join(axes, {axes.name(), grid_.group(rank_, axes), axes.contains(Axis::Pipeline)});
+      join(axes, {axes.name(), grid_.group(rank_, axes), axes.contains(Axis::Pipeline),
+                  axes == Axes(Axis::Tensor)});
   }
   const std::vector<int> stages = grid_.group(rank_, Axis::Pipeline);
   pipeline_backward_ = join(Axis::Pipeline, {"backward pipeline", stages});

@@ -73,21 +73,27 @@ find_package(Boost REQUIRED COMPONENTS context)
 
 # The kernels' own sources as C++, and what takes the place of NVIDIA's libraries.
 braid_batches(libraries BATCHES gpu/stand_in)
-add_library(stand_in OBJECT
-  ${BRAID_CUDA_KERNELS} ${PROJECT_SOURCE_DIR}/megatron_core/backend/cuda/fused_attention_absent.cpp ${libraries})
+add_library(stand_in OBJECT ${BRAID_CUDA_KERNELS} ${libraries})
 set_source_files_properties(${BRAID_CUDA_KERNELS} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-Wno-unknown-pragmas;-fno-strict-aliasing")
 set_target_properties(stand_in PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(stand_in BEFORE PRIVATE gpu/stand_in/include)
 target_link_libraries(stand_in PUBLIC cuda_headers Boost::context)
 
-braid_test_suite(cuda "stand_in;cuda_host;braid::parallel" gpu/kernels_test.cpp)
+braid_test_suite(cuda "stand_in;cuda_host;braid::parallel" gpu/attention_test.cpp gpu/kernels_test.cpp)
 if(NOT TARGET braid_cuda)
   return()
 endif()
 
 add_library(stand_in_module MODULE)
 target_link_libraries(stand_in_module PRIVATE stand_in cuda_host)
-braid_test_suite(gpu "stand_in;cuda_host;conformance;test_runs" gpu/runs_test.cpp)
+braid_test_suite(gpu "stand_in;cuda_host;conformance;test_runs" gpu/budgets_test.cpp gpu/runs_test.cpp)
 set_source_files_properties(gpu/runs_test.cpp PROPERTIES COMPILE_DEFINITIONS
   "BRAID_STAND_IN_MODULE=\"$<TARGET_FILE:stand_in_module>\";BRAID_REAL_MODULE=\"$<TARGET_FILE:braid_cuda>\"")
 add_dependencies(gpu_tests braid_all stand_in_module)
+if(NOT TARGET cudnn_attention)
+  return()
+endif()
+
+include(gpu/stand_in_driver.cmake)
+braid_test_suite(cudnn "stand_in_driver;cudnn_attention;test_runs" gpu/cudnn_test.cpp
+  ${PROJECT_SOURCE_DIR}/megatron_core/backend/cuda/fused_slices.cpp)

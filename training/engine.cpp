@@ -27,7 +27,10 @@ std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& gr
   std::unique_ptr<Module> model = std::make_unique<Stage>(config.model.make(groups), layers, groups);
   const DType type = config.trainer.compute_type();
   if (config.trainer.uses_o2()) model = std::make_unique<Float16Module>(std::move(model), type);
-  if (config.method) peft::tune(*model, *config.method, groups, config.tuning.o2 ? type : DType::Float32);
+  // On a GPU, casting each of an adapter's small matrices at each use would cost as many launches as its
+  // products.
+  const bool is_adapter_narrow = config.tuning.o2.value_or(config.trainer.wants_gpu());
+  if (config.method) peft::tune(*model, *config.method, groups, is_adapter_narrow ? type : DType::Float32);
   return model;
 }
 

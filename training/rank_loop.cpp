@@ -87,6 +87,8 @@ class RankLoop {
   StopFlags take_step() {
     const int64_t step = progress_.step;
     const Timed timed(context_.device.timeline(), fmt::format("step {}", step));
+    Backend& backend = context_.device.backend();
+    const double earlier_seconds_at_peak = backend.seconds_at_peak();
     const auto start = Clock::now();
     const GlobalBatch batch = run_.training_batch(step, context_.groups);
     const double rate = run_.learning_rate(step);
@@ -98,7 +100,18 @@ class RankLoop {
     progress_.samples = run_.length.samples_of(step).end;
     progress_.updates = engine_.optimizer().updates();
     progress_.val_loss.reset();
-    if (leads_) state_.reporter->step({step, result, rate, batch.counts.tokens, seconds_since(start)});
+    if (is_profiled()) backend.synchronize();
+    if (leads_) {
+      const bool is_narrow = run_.config.trainer.compute_type() != DType::Float32;
+      state_.reporter->step(
+          {.step = step,
+           .result = result,
+           .learning_rate = rate,
+           .tokens = batch.counts.tokens,
+           .seconds = seconds_since(start),
+           .peak_bytes = context_.device.pool().usage().peak,
+           .seconds_at_peak = is_narrow ? backend.seconds_at_peak() - earlier_seconds_at_peak : 0});
+    }
     return result.flags;
   }
 

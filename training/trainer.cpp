@@ -83,7 +83,9 @@ Ending train(Run run, const TrainOptions& options, Console& console) {
       keep_to_own_cores(context.groups.world().rank(), run.config.layout.ranks(), threads);
     train_rank(state, context);
   };
-  run_ranks(run.config, rank, options.hooks, run.job);
+  RankHooks hooks = options.hooks;
+  hooks.console = &console;
+  run_ranks(run.config, rank, hooks, run.job);
 
   if (!is_over(run, state.reached)) {
     console.line(fmt::format("stopped after step {}; {}", state.reached.step,

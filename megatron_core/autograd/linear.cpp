@@ -47,8 +47,9 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
   Parameter* weight = weights.weight;
   Parameter* bias = weights.bias;
   const Range rows = weights.rows.value_or(Range{0, weight->rows()});
-  const Tensor out = pass.device().empty(weights.fp32_output ? DType::Float32 : pass.options().dtype,
-                                         input.value.rows(), rows.size());
+  const Tensor out = weights.fp32_output
+                         ? pass.device().empty_logits(DType::Float32, input.value.rows(), rows.size())
+                         : pass.empty(input.value.rows(), rows.size());
   pass.run(kernel::Gemm{.a = input.value,
                         .b = pass.weight(weight)->slice_rows(rows),
                         .out = out,

@@ -1,10 +1,20 @@
 // What one rank can compute: a short list of coarse operations on tensors in the backend's own memory.
 #pragma once
 
+#include <functional>
+
 #include "megatron_core/backend/operations.h"
 #include "megatron_core/tensor/pool.h"
 
 namespace braid {
+
+// How to shape work so that it runs fast on a backend. The defaults suit the CPU.
+struct BackendTraits {
+  int64_t least_loss_rows = 1;    // each block of the loss reads the whole vocabulary table
+  int64_t logit_stride_unit = 1;  // rows of logits are padded to a multiple of this many elements
+};
+
+inline constexpr BackendTraits kGpuTraits{.least_loss_rows = 2048, .logit_stride_unit = 64};
 
 // Operations take effect in submission order, perhaps after the call returns. An operation takes no memory
 // from the rank's pool.
@@ -23,6 +33,17 @@ class Backend : public SystemMemory {
   }
   // The operation's argument struct is valid only during the call.
   virtual void submit(kernel::Operation operation) = 0;
+  // Submits the operation. A backend that runs it later returns a function that gives the operation's seconds
+  // on the device. Call that function after `synchronize`.
+  virtual std::function<double()> submit_timed(kernel::Operation operation) {
+    submit(operation);
+    return {};
+  }
+
+  virtual BackendTraits traits() const { return {}; }
+  // How long all matrix products so far would take at the device's peak rate in 16 bits. Zero if that rate is
+  // unknown.
+  virtual double seconds_at_peak() const { return 0; }
 };
 
 }  // namespace braid

@@ -6,6 +6,15 @@
 
 namespace braid {
 
+void Device::run_timed(kernel::Operation operation, const char* name) {
+  const kernel::Work work = kernel::work_of(operation);
+  const Timed timed(timeline_, name, TimeSpan::Kind::Operation);
+  TimeSpan& span = timeline_->back();
+  span.flops = work.matrix_flops;
+  span.bytes = work.bytes;
+  span.device_seconds = backend_->submit_timed(operation);
+}
+
 Tensor Device::empty(DType dtype, int64_t rows, int64_t columns, Purpose purpose) {
   const int64_t bytes = rows * columns * size_of(dtype);
   try {

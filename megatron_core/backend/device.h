@@ -17,12 +17,11 @@ class Device : Pinned {
   ~Device() { backend_->synchronize(); }
 
   Backend& backend() { return *backend_; }
-  const Pool& pool() const { return pool_; }
+  Pool& pool() { return pool_; }
 
   template <class Operation>
   void run(const Operation& operation) {
-    const Timed timed(timeline_, Operation::kName, TimeSpan::Kind::Operation);
-    backend_->run(operation);
+    timeline_ != nullptr ? run_timed(&operation, Operation::kName) : backend_->run(operation);
   }
   // Records each later operation on `timeline`. Null stops the recording.
   void record_on(Timeline* timeline) { timeline_ = timeline; }
@@ -30,6 +29,11 @@ class Device : Pinned {
 
   Tensor empty(DType dtype, int64_t rows, int64_t columns = 1, Purpose purpose = Purpose::Activations);
   Tensor empty_like(const Tensor& model) { return empty(model.dtype(), model.rows(), model.columns()); }
+  // A tensor whose rows are padded as the backend likes, since a vocabulary can have any size.
+  Tensor empty_logits(DType dtype, int64_t rows, int64_t columns) {
+    return empty(dtype, rows, round_up(columns, backend_->traits().logit_stride_unit))
+        .slice_columns({0, columns});
+  }
   Tensor zeros(DType dtype, int64_t rows, int64_t columns = 1, Purpose purpose = Purpose::Activations);
   // Converts a tensor to `dtype`. Returns the tensor itself if it has that type already.
   Tensor cast(const Tensor& tensor, DType dtype);
@@ -42,6 +46,8 @@ class Device : Pinned {
   std::vector<float> download(const Tensor& tensor);
 
  private:
+  void run_timed(kernel::Operation operation, const char* name);
+
   std::unique_ptr<Backend> backend_;
   Pool pool_;
   Timeline* timeline_ = nullptr;

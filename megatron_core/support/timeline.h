@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,9 @@ struct TimeSpan {
   std::string name;
   Kind kind = Kind::Part;
   Clock::time_point begin, end;
+  // Only for an operation: its matrix FLOPs and bytes, and what Backend::submit_timed has returned.
+  double flops = 0, bytes = 0;
+  std::function<double()> device_seconds;
 };
 
 using Timeline = std::vector<TimeSpan>;

@@ -47,12 +47,14 @@ class Pool : Pinned {
   ~Pool();
 
   std::shared_ptr<std::byte> allocate(int64_t bytes, Purpose purpose = Purpose::Activations);
+  // Takes a slab of at least `bytes` from the system. `allocate` calls this when no free block is large
+  // enough.
+  void grow(int64_t bytes);
   const Usage& usage() const { return usage_; }
 
  private:
   using FreeBlocks = std::map<std::byte*, int64_t>;
 
-  void grow(int64_t bytes);
   void release(std::byte* block, int64_t bytes);
   void add_free(std::byte* block, int64_t bytes);
   void remove_free(FreeBlocks::iterator block);

@@ -30,7 +30,8 @@ void TuningConfig::declare(const config::Section& model, const peft::MethodPoint
            "An adapter's folder or hub name to continue from. It brings its own method, sizes and targets.")
       .names_files();
   keys.key("megatron_amp_O2", o2,
-           "Keep 16-bit copies of the matrices that a PEFT method adds, whatever model.megatron_amp_O2 is.")
+           "Keep 16-bit copies of the matrices that a PEFT method adds, whatever model.megatron_amp_O2 is. "
+           "Default: true on a GPU.")
       .on_resume(OnResume::Free)
       .unused_if(is_fp32, "the precision is 32")
       .unused_if(adds_no_matrix, "no matrix is added to the model");

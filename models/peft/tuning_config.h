@@ -11,7 +11,7 @@ struct TuningConfig {
 
   std::string_view scheme = kNone;
   std::optional<std::string> restore_from_path;
-  bool o2 = false;
+  std::optional<bool> o2;
   // Copies of a TuningConfig share the same Scheme objects.
   std::vector<std::shared_ptr<peft::Scheme>> schemes = peft::all_schemes();
   prompt::TasksConfig tasks;

@@ -36,6 +36,8 @@ struct GroupSpec {
   std::string name;
   std::vector<int> ranks;    // world ranks; a rank's place in this list is its rank in the group
   bool has_messages = true;  // a group with collectives alone needs fewer of NCCL's communicators
+  bool sums_16_bit_values =
+      false;  // NCCL then connects every pair of ranks at once, instead of during a step
 };
 
 // All ranks of a group start its collectives in the same order, and the messages from one rank to another are

@@ -23,7 +23,8 @@ class CudaModule final : public GpuModule {
              properties.minor);
       gpus.push_back({properties.name,
                       {properties.uuid.bytes, sizeof properties.uuid.bytes},
-                      static_cast<int64_t>(properties.totalGlobalMem)});
+                      static_cast<int64_t>(properties.totalGlobalMem),
+                      properties.major});
     }
     return gpus;
   }
@@ -48,8 +49,13 @@ class CudaModule final : public GpuModule {
     return nccl::make_transport(dynamic_cast<cuda::CudaBackend&>(backend).queue(), peers);
   }
 
-  std::string why_not_fused(Backend& backend, DType dtype, int64_t head_size, int64_t group) const override {
-    return dynamic_cast<cuda::CudaBackend&>(backend).attention().why_not_fused({dtype, head_size, group});
+  std::string prepare_attention(Backend& backend, const AttentionLoad& load) const override {
+    return dynamic_cast<cuda::CudaBackend&>(backend).attention().prepare(load);
+  }
+
+  std::string try_fused_attention(Backend& backend, bool is_ragged) const override {
+    return dynamic_cast<cuda::CudaBackend&>(backend).attention().why_not_fused(
+        {DType::BFloat16, 64, 2, is_ragged});
   }
 };
 

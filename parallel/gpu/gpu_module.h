@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "megatron_core/backend/attention_load.h"
 #include "megatron_core/backend/backend.h"
 #include "parallel/comm/communicator.h"
 
@@ -13,6 +14,7 @@ struct GpuInfo {
   std::string name;
   std::string identity;  // differs between any two GPUs, on any hosts
   int64_t bytes = 0;
+  int capability_major = 0;
 };
 
 struct GpuPeers {
@@ -21,6 +23,7 @@ struct GpuPeers {
   double timeout_s = 600;
   // Runs its argument on rank 0, and gives every rank the result.
   std::function<std::string(const std::function<std::string()>&)> lead;
+  bool always_starts_nccl = false;  // also for a lone rank, which otherwise needs neither NCCL nor a network
 };
 
 class GpuModule : Pinned {
@@ -36,15 +39,20 @@ class GpuModule : Pinned {
   // Each rank must have a GPU of its own. The transport must not outlive `backend`, which must come from
   // this module's `make_backend`.
   virtual std::unique_ptr<Transport> make_transport(Backend& backend, const GpuPeers& peers) const = 0;
-  // Why `backend` does not use fused attention for these heads; empty if it does. A trial run decides.
-  virtual std::string why_not_fused(Backend& backend, DType dtype, int64_t head_size,
-                                    int64_t group) const = 0;
+  // Builds the backend's plans for that load. Returns words that complete "attention is ...".
+  virtual std::string prepare_attention(Backend& backend, const AttentionLoad& load) const = 0;
+  // Why fused attention fails a trial with common heads, on batches of that kind; empty if it passes.
+  virtual std::string try_fused_attention(Backend& backend, bool is_ragged) const = 0;
 };
 
 struct GpuSearch {
   const GpuModule* module = nullptr;  // the module lasts as long as the process
   std::string why_not;
 };
+
+// Call this if the process may have NCCL peers, before CUDA starts: so before `find_gpus`, and before MPI,
+// which may start CUDA itself. It makes CUDA's start slower.
+void set_environment_for_gpu_traffic();
 
 // Loads the file that BRAID_CUDA_MODULE names, or else libbraid_cuda.so from the program's ../lib/braid or
 // from beside the program.

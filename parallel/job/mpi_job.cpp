@@ -3,6 +3,7 @@
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 #include "parallel/comm/mpi/mpi_transport.h"
+#include "parallel/gpu/gpu_module.h"
 #include "parallel/job/job_link.h"
 
 namespace braid {
@@ -71,6 +72,7 @@ class MpiJob final : public JobLink {
 std::shared_ptr<JobLink> join_mpi_job() {
   const int64_t launched = launched_processes();
   if (launched <= 1) return nullptr;
+  set_environment_for_gpu_traffic();
   auto job = std::make_shared<MpiJob>();
   if (const int found = job->place().size; found != launched) {
     refuse(

@@ -54,7 +54,8 @@ Variable OutputLoss::forward(Pass& pass, const Variable& input) {
   const Tensor hidden_gradient =
       hidden.gradient ? device.zeros(hidden.value.dtype(), hidden.value.rows(), hidden.value.columns())
                       : Tensor();
-  const int64_t count = ceil_div(std::ssize(labels), rows_per_block_);
+  const int64_t count =
+      ceil_div(std::ssize(labels), std::max(rows_per_block_, device.backend().traits().least_loss_rows));
   for (int64_t index = 0; index < count; ++index) {
     const Range scored = even_part(std::ssize(labels), count, index);
     const Tensor rows = pass.batch().scored_rows.slice_rows(scored);
@@ -90,8 +91,9 @@ void OutputLoss::add_loss(Pass& block, const Variable& logits, const Tensor& los
 
   Tensor gradient;
   if (logits.gradient) {
-    gradient =
-        block.options().dtype == DType::Float32 ? shard.logits : block.empty(rows, shard.logits.columns());
+    const DType dtype = block.options().dtype;
+    gradient = dtype == DType::Float32 ? shard.logits
+                                       : block.device().empty_logits(dtype, rows, shard.logits.columns());
   }
   block.run(kernel::CrossEntropy{.shard = shard,
                                  .statistics = statistics,

@@ -39,9 +39,9 @@ TEST_F(Train, InFp16SkipsStepsUntilTheScaleFitsAndResumesWithIt) {
 }
 
 TEST_F(Train, PrintsWhereTheTimeGoes) {
-  EXPECT_TRUE(
-      mentions(braid("train tiny.yaml trainer.profile=true trainer.devices=2").out,
-               {"the mean of 11 steps", "  gemm", "  attention backward", "  wait: data all-reduce"}));
+  EXPECT_TRUE(mentions(braid("train tiny.yaml trainer.profile=true trainer.devices=2").out,
+                       {"the mean of 11 steps", "  gemm", "  attention backward", "  wait: data all-reduce",
+                        " GFLOP/s", " GB/s"}));
 }
 
 TEST_F(Train, FillsTheRunFolder) {
@@ -50,7 +50,7 @@ TEST_F(Train, FillsTheRunFolder) {
   EXPECT_TRUE(mentions(outcome.out, {"step 10/12", "tokens/s", "left", "runs/tiny/final"}));
   EXPECT_EQ(metric("tiny", "step"), (Numbers{1, 2, 3, 4, 5, 5, 6, 7, 8, 9, 10, 10, 11, 12, 12}));
   EXPECT_EQ(metric("tiny", "tokens"), Numbers(12, 128));
-  for (const char* field : {"loss", "grad_norm", "lr", "step_s", "tokens_per_s"})
+  for (const char* field : {"loss", "grad_norm", "lr", "step_s", "tokens_per_s", "peak_bytes"})
     EXPECT_EQ(metric("tiny", field).size(), 12);
   EXPECT_EQ(metric("tiny", "lr")[0], 0.005);
   EXPECT_NEAR(metric("tiny", "loss")[0], std::log(257), 0.1);

@@ -3,9 +3,10 @@
 
 #include "megatron_core/backend/cases/compare.h"
 #include "megatron_core/backend/cpu/cpu_backend.h"
-#include "megatron_core/backend/cuda/blocked_attention.h"
 #include "megatron_core/backend/cuda/cuda_backend.h"
+#include "megatron_core/support/error.h"
 #include "tests/gpu/stand_in/stand_in.h"
+#include "tests/support/deferred_backend.h"
 #include "tests/support/helpers.h"
 
 namespace braid::test {
@@ -20,7 +21,7 @@ std::string failures_with(const stand_in::Behaviour& behaviour) {
   Device reference(make_cpu_backend());
   std::string failures;
   for (const OpCheck& check : check_operations(tested, reference))
-    failures += check.passed() ? "" : check.name + ": " + std::to_string(check.error) + "\n";
+    failures += check.passed() ? "" : check.name + ": " + check.failure + std::to_string(check.error) + "\n";
   stand_in::behaviour() = {};
   return failures;
 }
@@ -60,62 +61,36 @@ TEST(CudaBackend, CopiesMoreThanItsStagingMemoryHolds) {
                     {"needs 16384 MB", "of the GPU's 8192 MB"}));
 }
 
-// The blocked path in cuDNN's place, with its key gradient times a factor.
-class Imitation final : public cuda::FusedAttention {
- public:
-  Imitation(cuda::Queue& queue, float factor, int& calls)
-      : queue_(queue), matmul_(queue), factor_(factor), calls_(calls) {}
+// Only the rows that the operations touch get pages.
+TEST(CudaBackend, ReachesRowsBeyondTwoToThe31Elements) {
+  Device device(std::make_unique<cuda::CudaBackend>());
+  constexpr int32_t kLast = (1 << 28) + 5;
+  const Tensor table = device.empty(DType::BFloat16, kLast + 1, 8);
+  const Tensor last = table.slice_rows({kLast, kLast + 1});
+  device.run(kernel::Fill{last, 3});
+  const Tensor gathered = device.empty(DType::Float32, 1, 8);
+  device.run(kernel::GatherRows{table, device.upload(std::vector{kLast}), gathered});
+  EXPECT_EQ(device.download(gathered), std::vector<float>(8, 3));
+}
 
-  std::string run(const kernel::Attention& op) override {
-    ++calls_;
-    run_blocked(queue_, matmul_, op);
-    return "";
-  }
-  std::string run(const kernel::AttentionBackward& op) override {
-    run_blocked(queue_, matmul_, op);
-    cuda::run(queue_, kernel::Copy{op.key_gradient, op.key_gradient, factor_});
-    return "";
-  }
+// One index has nine rows in ten, as the space has in a text of bytes.
+TEST(CudaBackend, ScattersSkewedRows) {
+  Device device(std::make_unique<cuda::CudaBackend>());
+  std::vector<int32_t> indices(3000);
+  for (int i = 0; i < 3000; i += 10) indices[i] = 1 + i % 3;
+  const Tensor rows = device.empty(DType::Float32, 3000, 1), table = device.zeros(DType::Float32, 4, 1);
+  device.run(kernel::Fill{rows, 1});
+  device.run(kernel::ScatterRows{rows, device.upload(indices), table});
+  EXPECT_EQ(device.download(table), (std::vector<float>{2700, 100, 100, 100}));
+}
 
- private:
-  cuda::Queue& queue_;
-  cuda::Matmul matmul_;
-  float factor_;
-  int& calls_;
-};
-
-TEST(CudaAttention, IsFusedOnlyWhereThatAppliesAndHasPassedItsTrial) {
-  for (const float factor : {1.F, 1.1F}) {
-    int calls = 0;
-    auto backend = std::make_unique<cuda::CudaBackend>(
-        [&](cuda::Queue& queue) { return std::make_unique<Imitation>(queue, factor, calls); });
-    const std::string refusal = backend->attention().why_not_fused({DType::BFloat16, 8, 1});
-    EXPECT_TRUE(factor == 1 ? testing::AssertionResult(refusal.empty())
-                            : mentions(refusal, {"key gradient differs"}));
-
-    Device device(std::move(backend));
-    const auto is_fused = [&](DType dtype, const std::vector<int32_t>& offsets, float dropout = 0) {
-      const Tensor heads = device.zeros(dtype, offsets.back(), 8);
-      const kernel::DropoutMask mask{dropout, {}, device.zeros(DType::Int32, heads.rows(), 2)};
-      const kernel::Attention op{heads,
-                                 heads,
-                                 heads,
-                                 offsets,
-                                 8,
-                                 mask,
-                                 device.empty_like(heads),
-                                 device.empty(DType::Float32, heads.rows())};
-      calls = 0;
-      device.run(op);
-      EXPECT_EQ(device.download(op.out), std::vector<float>(heads.size()));
-      return calls > 0;
-    };
-    EXPECT_EQ(is_fused(DType::BFloat16, {0, 64, 128}), factor == 1);
-    EXPECT_FALSE(is_fused(DType::BFloat16, {0, 64, 192}));
-    EXPECT_FALSE(is_fused(DType::BFloat16, {0, 63}));
-    EXPECT_FALSE(is_fused(DType::BFloat16, {0, 64}, 0.1F));
-    EXPECT_FALSE(is_fused(DType::Float32, {0, 64}));
-  }
+TEST(OperationChecks, GoOnPastAFailure) {
+  Device tested(
+      make_deferred(make_cpu_backend(), [](const kernel::Gemm& /*gemm*/) { fail("no GEMM today"); }));
+  Device reference(make_cpu_backend());
+  const std::vector<OpCheck> checks = check_operations(tested, reference);
+  EXPECT_EQ(std::ranges::find(checks, "gemm, fp32, aligned", &OpCheck::name)->failure, "no GEMM today");
+  EXPECT_TRUE(checks.back().passed());
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // The NCCL transport and whole runs, on the stand-in for a GPU.
 #include <future>
+#include <sstream>
 
 #include "megatron_core/backend/cuda/cuda_backend.h"
 #include "parallel/comm/nccl/nccl_transport.h"
@@ -18,6 +19,7 @@ using Texts = std::vector<std::string>;
 
 // Ranks are threads, with a stand-in GPU each and NCCL between them. The hooks serve one launch.
 RankHooks gpu_hooks(double timeout_s = 60) {
+  set_environment_for_gpu_traffic();
   const auto id = std::make_shared<std::promise<std::string>>();
   return {
       .wrap_backend = [](std::unique_ptr<Backend> /*cpu*/) { return std::make_unique<cuda::CudaBackend>(); },
@@ -113,6 +115,32 @@ TEST_F(Gpu, TunesAdaptersAndPromptsAsTheCpuDoes) {
       agrees_with_cpu({kTwoTasks, "model={virtual_prompt_style: p-tuning, p_tuning: {encoder_type: lstm}}"}));
 }
 
+TEST_F(Gpu, TrainsRaggedBatchesThroughFusedAttentionAsTheCpuDoes) {
+  EXPECT_TRUE(agrees_with_cpu(
+      {"trainer.precision=bf16", "model={kv_channels: 8, num_query_groups: 2, position_embedding_type: rope}",
+       "model.peft={peft_scheme: lora, lora_tuning: {target_modules: [all], adapter_dim: 3}}"}));
+}
+
+// The logits' rows are padded, and their products are split into an aligned part and a tail.
+TEST_F(Gpu, TrainsAnOddVocabularyAndAdaptersOnItsOutputLayerAsTheCpuDoes) {
+  const std::string odd =
+      "model={override_vocab_size: 149, hidden_size: 16, share_embeddings_and_output_weights: false}";
+  for (const char* precision : {"trainer.precision=32", "trainer.precision=bf16"}) {
+    EXPECT_TRUE(agrees_with_cpu({odd, precision}));
+    EXPECT_TRUE(agrees_with_cpu({odd, precision,
+                                 "model.peft={peft_scheme: lora, lora_tuning: {target_modules: [lm_head], "
+                                 "adapter_dim: 8, use_dora: true}}"}));
+  }
+}
+
+TEST_F(Gpu, OneRankNeedsNoNccl) {
+  const std::string without_nccl = gpus(1) + " STAND_IN_NCCL_FAILS=1";
+  const Outcome outcome = braid("verify run.yaml --against-cpu model.fsdp=true", without_nccl);
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  const Outcome doctor = braid("doctor", without_nccl);
+  EXPECT_TRUE(mentions(doctor.out, {"FAILED  NCCL on one rank"}));
+}
+
 TEST_F(Gpu, GoesWrongIfEitherKindOfStreamSkipsItsWaits) {
   const GroupBody sum = [](Communicator& group, Device& device) {
     const Tensor values = device.upload(std::vector<float>(5, 1));
@@ -135,6 +163,41 @@ TEST_F(Gpu, WaitsForTheHostOnceInAStep) {
     EXPECT_EQ(stand_in::host_synchronizations() - before, 1);
   };
   with_engines(run, rank, {.hooks = gpu_hooks()});
+}
+
+TEST_F(Gpu, MakesEveryConnectionBeforeTheFirstStep) {
+  const braid::Run run =
+      tiny_run(layout(3, 2, 2,
+                      {"trainer.precision=bf16",
+                       "model={num_attention_heads: 6, hidden_size: 24, sequence_parallel: true, "
+                       "global_batch_size: 4, optim: {distributed: true}}"}));
+  const auto rank = [&](Engine& engine, const RankContext& context) {
+    const int64_t before = stand_in::call_log().nccl_connections;
+    EXPECT_GT(before, 0);
+    take_step(engine, run, context, 1);
+    EXPECT_EQ(stand_in::call_log().nccl_connections, before);
+  };
+  with_engines(run, rank, {.hooks = gpu_hooks()});
+}
+
+TEST_F(Gpu, ProfilesOnTheDeviceAndReportsTheShareOfAKnownPeak) {
+  const Outcome outcome =
+      braid("train run.yaml trainer.profile=true", gpus(1) + " STAND_IN_GPU_NAME='NVIDIA H100 80GB HBM3'");
+  EXPECT_TRUE(mentions(outcome.out, {"% of peak)", "the GPU, waiting", " GFLOP/s", " GB/s"}));
+  // The stand-in takes a microsecond for each launch, however long the host needs for it.
+  std::istringstream row(outcome.out.substr(outcome.out.find("  sum of squares ") + 17));
+  double milliseconds = -1;
+  row >> milliseconds;
+  EXPECT_TRUE(0 <= milliseconds && milliseconds < 0.1) << outcome.out;
+
+  const Json plan = Json::parse(braid("plan run.yaml --json trainer.accelerator=gpu").out)["ranks"][0];
+  EXPECT_NEAR(metric("run", "peak_flops_share").back() * metric("run", "step_s").back() * 989e12 /
+                  plan["flops"].get<double>(),
+              1, 1e-4);
+  EXPECT_EQ(metric("run", "peak_bytes").front(), plan["peak_bytes"].get<double>());
+
+  ASSERT_EQ(braid("train run.yaml name=unknown", gpus(1)).status, 0);
+  EXPECT_TRUE(metric("unknown", "peak_flops_share").empty());
 }
 
 TEST_F(Gpu, ReportsALateRankAndAnErrorOfNccl) {
@@ -198,7 +261,29 @@ TEST_F(Gpu, TheProgramTrainsAndResumesInEachWayOfPlacingRanks) {
       EXPECT_NEAR(metric(name, field).back() / metric("cpu", field).back(), 1, 1e-4) << field;
   }
   EXPECT_TRUE(mentions(braid("verify run.yaml trainer.devices=2 --against-cpu --steps 1", gpus(2)).out,
-                       {"in bf16", "verified"}));
+                       {"in bf16", "attention is cuDNN's, for every batch", "verified"}));
+}
+
+// Later batches are longer than the first, so they need more memory and other plans.
+TEST_F(Gpu, NoScheduleHangsIfAllocationsAndPlansWaitForAnIdleGpu) {
+  ASSERT_TRUE(
+      succeeds("train run.yaml name=base trainer.max_steps=1 model.num_layers=4 model.encoder_seq_length=300"
+               " trainer.limit_val_batches=0"));
+  std::string examples;
+  for (int i = 0; i < 12; ++i)
+    examples += Json{{"input", "a"}, {"output", std::string(1 + 20 * i, 'b')}}.dump() + "\n";
+  folder.write("examples.jsonl", examples);
+  folder.write("tune.yaml", R"(trainer: {max_steps: 3, devices: 2, timeout_s: 60}
+model: {restore_from_path: runs/base/final, pipeline_model_parallel_size: 2, global_batch_size: 4, micro_batch_size: 1,
+        data: {train_ds: {file_names: examples.jsonl, shuffle: false}}}
+)");
+  int run = 0;
+  for (const char* schedule : {"pipeline_schedule=1f1b", "pipeline_schedule=zero_bubble",
+                               "virtual_pipeline_model_parallel_size=2"}) {
+    const Outcome outcome = braid(fmt::format("train tune.yaml name=tuned{} model.{}", ++run, schedule),
+                                  gpus(2) + " STAND_IN_WAITS_FOR_IDLE=1");
+    EXPECT_EQ(outcome.status, 0) << schedule << outcome.err;
+  }
 }
 
 TEST_F(Gpu, AFailureOfAnyProcessIsPrintedOnceAndEndsAll) {
@@ -222,9 +307,10 @@ kill -$signal $(cat /proc/$leader/task/$leader/children); wait $leader)");
 TEST_F(Gpu, TheDoctorTestsEachGpuAndTransport) {
   const Outcome outcome = braid("doctor", gpus(2));
   EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
-  EXPECT_TRUE(mentions(outcome.out,
-                       {"ok      the operations of GPU 1", "ok      transfers between ranks that share a GPU",
-                        "ok      transfers between the GPUs of 2 processes"}));
+  EXPECT_TRUE(
+      mentions(outcome.out, {"ok      the operations of GPU 1", "ok      cuDNN's attention on ragged batches",
+                             "ok      NCCL on one rank", "ok      transfers between ranks that share a GPU",
+                             "ok      transfers between the GPUs of 2 processes"}));
 }
 
 // It shows that the real module links against the program, and against NVIDIA's libraries.

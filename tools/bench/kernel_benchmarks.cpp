@@ -40,8 +40,7 @@ void time_operation(benchmark::State& state, const TimedCase& timed, size_t numb
 // On the dry backend, because a CPU backend would set this thread's OpenMP count, which `cpu_cores` reads.
 std::vector<std::string> operation_names(const OperationCase& source) {
   std::vector<std::string> names;
-  double flops = 0;
-  Device device(make_dry_backend(flops));
+  Device device(make_dry_backend([](kernel::Operation /*operation*/) {}));
   Operands operands(
       device, DType::Float32, source.aligned, Operands::Kind::Aligned,
       [&](kernel::Operation operation) { names.emplace_back(kernel::operation_name(operation)); });

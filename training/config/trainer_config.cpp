@@ -15,15 +15,16 @@ namespace {
 using config::conflict;
 
 constexpr int64_t kDefaultGlobalBatch = 16;
-constexpr int64_t kGoodMicroBatchTokens = 2048;  // enough for GEMMs to run at full speed
+// The tokens of a micro-batch with which GEMMs run at full speed.
+constexpr int64_t kCpuMicroBatchTokens = 2048;
+constexpr int64_t kGpuMicroBatchTokens = 8192;
 constexpr double kCountLimit = 1 << 24;
 
-// The largest micro-batch size that divides a data rank's samples, is not needlessly long, and leaves enough
+// The largest micro-batch size that divides a data rank's samples, is at most `most`, and leaves enough
 // micro-batches to fill the pipeline well.
-int64_t choose_micro_batch(int64_t samples, int64_t sequence_length, int stages) {
+int64_t choose_micro_batch(int64_t samples, int64_t most, int stages) {
   const int64_t least_count = stages == 1 ? 1 : 4 * stages;
-  int64_t size =
-      std::max<int64_t>(1, std::min(kGoodMicroBatchTokens / sequence_length, samples / least_count));
+  int64_t size = std::max<int64_t>(1, std::min(most, samples / least_count));
   while (samples % size != 0) --size;
   return size;
 }
@@ -108,7 +109,7 @@ void TrainerConfig::declare(const config::Section& root) {
   count("global_batch_size", global_batch_size, OnResume::Applies,
         "Samples in a step, over all ranks. Default: 16.");
   count("micro_batch_size", micro_batch_size, OnResume::Free,
-        "Samples in one pass on one rank. Default: up to 2048 tokens' worth.");
+        "Samples in one pass on one rank. Default: up to 2048 tokens' worth, or 8192 on a GPU.");
   model
       .key("validation_global_batch_size", validation_batch_size,
            "The batch that limit_val_batches and validation_drop_last count in. Default: global_batch_size.")
@@ -151,11 +152,14 @@ void TrainerConfig::resolve(int data_ranks, int stages) {
     conflict({"trainer.val_check_interval"},
              "the interval must be above 0; trainer.limit_val_batches=0 turns validation off");
   }
-  const bool has_bf16 = gpus != nullptr || accelerator == Accelerator::Gpu || cpu_has_bf16();
+  const bool has_bf16 = wants_gpu() || cpu_has_bf16();
   if (precision == Precision::Auto) precision = has_bf16 ? Precision::BFloat16 : Precision::Float32;
   if (global_batch_size == 0) global_batch_size = kDefaultGlobalBatch;
-  if (micro_batch_size == 0)
-    micro_batch_size = choose_micro_batch(ceil_div(global_batch_size, data_ranks), sequence_length, stages);
+  if (micro_batch_size == 0) {
+    const int64_t tokens = wants_gpu() ? kGpuMicroBatchTokens : kCpuMicroBatchTokens;
+    micro_batch_size =
+        choose_micro_batch(ceil_div(global_batch_size, data_ranks), tokens / sequence_length, stages);
+  }
 
   if (const int64_t round = micro_batch_size * data_ranks; global_batch_size % round != 0) {
     conflict(

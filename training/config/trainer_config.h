@@ -51,6 +51,8 @@ struct TrainerConfig {
 
   int64_t validation_batch() const { return validation_batch_size.value_or(global_batch_size); }
   DType compute_type() const;
+  // True also in a plan for GPUs that this machine lacks.
+  bool wants_gpu() const { return gpus != nullptr || accelerator == Accelerator::Gpu; }
   bool uses_o2() const { return precision != Precision::Float32 && o2.value_or(true); }
 };
 

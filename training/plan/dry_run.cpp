@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "megatron_core/backend/dry/dry_backend.h"
 #include "parallel/comm/dry_transport.h"
 #include "training/engine.h"
 
@@ -69,9 +68,14 @@ PlannedReduction describe(const Reduction& reduction, const RankGroups& groups) 
 
 // Adds the rank's stage to the plan. Returns false if the stage needs more memory than `shortcuts` allows.
 bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& trains,
-               const Shortcuts& shortcuts, Plan& plan) {
+               const Shortcuts& shortcuts, const OperationWatcher& watcher, Plan& plan) {
   double flops = 0;
-  Device device(make_dry_backend(flops));
+  bool is_in_step = false;
+  const auto watch = [&](kernel::Operation operation) {
+    flops += kernel::work_of(operation).matrix_flops;
+    if (is_in_step && watcher) watcher(operation);
+  };
+  Device device(make_dry_backend(watch, config.trainer.wants_gpu() ? kGpuTraits : BackendTraits()));
   Engine engine(config, std::move(rank.model), {device, rank.groups}, trains);
   if (device.pool().usage().peak > shortcuts.most_bytes) return false;
   engine.optimizer().load(NoWeights());
@@ -101,6 +105,7 @@ bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
   plan.pipeline = engine.pipeline_for(all, true);
   const int64_t few = int64_t{2} * plan.pipeline.stages;
   const int64_t count = shortcuts.few_micro_batches ? std::min(all, few) : all;
+  is_in_step = true;
   engine.train_step(
       load_batch(LongestSamples(config), {0, count * round}, trainer.micro_batch_size, rank.groups), 1, 0);
   engine.optimizer().await_weights();
@@ -127,7 +132,8 @@ int64_t Plan::peak_bytes() const {
   return std::ranges::max(stages, {}, [](const StagePlan& stage) { return stage.memory.peak; }).memory.peak;
 }
 
-std::optional<Plan> dry_run(const RunConfig& config, const Shortcuts& shortcuts) {
+std::optional<Plan> dry_run(const RunConfig& config, const Shortcuts& shortcuts,
+                            const OperationWatcher& watcher) {
   std::deque<DryRank> ranks;
   std::vector<bool> trains(static_cast<size_t>(config.layout.pipeline_size) * config.layout.chunks());
   for (int stage = 0; stage < config.layout.pipeline_size; ++stage) {
@@ -137,7 +143,7 @@ std::optional<Plan> dry_run(const RunConfig& config, const Shortcuts& shortcuts)
   }
   Plan plan;
   for (DryRank& rank : ranks) {
-    if (!run_stage(config, rank, trains, shortcuts, plan)) return std::nullopt;
+    if (!run_stage(config, rank, trains, shortcuts, watcher, plan)) return std::nullopt;
   }
   return plan;
 }

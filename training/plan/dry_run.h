@@ -1,6 +1,7 @@
 // One training step of the real code on the dry backend, for one rank of each stage.
 #pragma once
 
+#include "megatron_core/backend/dry/dry_backend.h"
 #include "parallel/pipeline/schedule.h"
 #include "training/config/run_config.h"
 
@@ -50,7 +51,8 @@ struct Shortcuts {
 };
 
 // Plans a step in which every sample has the greatest length, and all of its tokens are scored. Returns
-// nullopt if a stage needs more than `most_bytes`.
-std::optional<Plan> dry_run(const RunConfig& config, const Shortcuts& shortcuts = {});
+// nullopt if a stage needs more than `most_bytes`. `watcher` sees the step's operations, stage after stage.
+std::optional<Plan> dry_run(const RunConfig& config, const Shortcuts& shortcuts = {},
+                            const OperationWatcher& watcher = {});
 
 }  // namespace braid::plan

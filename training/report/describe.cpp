@@ -4,7 +4,6 @@
 #include "megatron_core/support/text.h"
 #include "models/outline.h"
 #include "parallel/gpu/gpu_module.h"
-#include "training/setup/accelerator.h"
 #include "training/setup/run_ranks.h"
 
 namespace braid {
@@ -51,7 +50,6 @@ void describe_gpu_ranks(const Run& run, Console& console) {
   const std::vector<GpuInfo> gpus = config.trainer.gpus->gpus();
   console.line(fmt::format("ranks   {} on {}, of which this host has {}, in {}", config.layout.ranks(),
                            gpus.front().name, gpus.size(), name_of(config.trainer.compute_type())));
-  if (run.job.leads()) console.line("        attention is " + describe_attention(config));
 }
 
 }  // namespace

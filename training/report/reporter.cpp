@@ -30,17 +30,23 @@ void Reporter::step(const StepReport& report) {
   const std::string scaling = result.loss_scale ? fmt::format(R"(, "loss_scale": {}, "skipped": {})",
                                                               real(*result.loss_scale), result.skipped)
                                                 : "";
+  const bool is_peak_known = report.seconds_at_peak > 0;
+  const double peak_share = report.seconds_at_peak / report.seconds;
+  const std::string share =
+      is_peak_known ? fmt::format(R"(, "peak_flops_share": {})", real(static_cast<float>(peak_share))) : "";
   metrics_.append(fmt::format(
-      R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "step_s": {}, "tokens_per_s": {}{}}})"
+      R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "step_s": {}, "tokens_per_s": {}{}, "peak_bytes": {}{}}})"
       "\n",
       report.step, real(result.loss), result.skipped ? "null" : real(result.gradient_norm),
       real(report.learning_rate), report.tokens, real(static_cast<float>(report.seconds)),
-      real(static_cast<float>(tokens / report.seconds)), scaling));
+      real(static_cast<float>(tokens / report.seconds)), scaling, report.peak_bytes, share));
   events_.add(report.step, {{"loss", result.loss},
                             {"lr", report.learning_rate},
                             {"tokens", tokens},
                             {"step_s", report.seconds},
-                            {"tokens_per_s", tokens / report.seconds}});
+                            {"tokens_per_s", tokens / report.seconds},
+                            {"peak_bytes", static_cast<double>(report.peak_bytes)}});
+  if (is_peak_known) events_.add(report.step, {{"peak_flops_share", peak_share}});
   if (!result.skipped) events_.add(report.step, {{"grad_norm", result.gradient_norm}});
   if (result.loss_scale) events_.add(report.step, {{"loss_scale", *result.loss_scale}});
   if (result.skipped) {
@@ -51,11 +57,14 @@ void Reporter::step(const StepReport& report) {
   recent_tokens_ = kMemory * recent_tokens_ + tokens;
   recent_seconds_ = kMemory * recent_seconds_ + report.seconds;
   recent_steps_ = kMemory * recent_steps_ + 1;
+  recent_seconds_at_peak_ = kMemory * recent_seconds_at_peak_ + report.seconds_at_peak;
   const int64_t steps = run_.length.steps();
   const std::string line = fmt::format(
-      "step {:>{}}/{}  loss {:.4f}  lr {:.2e}  {} tokens/s  {} left", report.step,
+      "step {:>{}}/{}  loss {:.4f}  lr {:.2e}  {} tokens/s{}  {}  {} left", report.step,
       std::to_string(steps).size(), steps, result.loss, report.learning_rate,
       format_count(recent_tokens_ / recent_seconds_),
+      is_peak_known ? fmt::format(" ({:.0f}% of peak)", 100 * recent_seconds_at_peak_ / recent_seconds_) : "",
+      format_bytes(static_cast<double>(report.peak_bytes)),
       format_duration(static_cast<double>(steps - report.step) * recent_seconds_ / recent_steps_));
   if (report.step % run_.config.trainer.log_interval == 0 || report.step == steps) {
     console_.line(line);

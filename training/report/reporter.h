@@ -13,6 +13,8 @@ struct StepReport {
   double learning_rate = 0;
   int64_t tokens = 0;
   double seconds = 0;
+  int64_t peak_bytes = 0;
+  double seconds_at_peak = 0;  // see Backend::seconds_at_peak
 };
 
 class Reporter {
@@ -29,10 +31,11 @@ class Reporter {
   EventFile events_;
   const Run& run_;
   Console& console_;
-  // These three sums decay together, and their ratios give the recent speed.
+  // These sums decay together, and their ratios give the recent speed.
   double recent_tokens_ = 0;
   double recent_seconds_ = 0;
   double recent_steps_ = 0;
+  double recent_seconds_at_peak_ = 0;
 };
 
 }  // namespace braid

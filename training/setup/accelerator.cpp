@@ -18,21 +18,23 @@ Job start_job_for_gpus(const RunConfig& config) {
   if (config.trainer.accelerator == TrainerConfig::Accelerator::Cpu || config.layout.nodes > 1 ||
       config.layout.devices == 1)
     return {};
+  set_environment_for_gpu_traffic();
   const GpuModule* module = find_gpus().module;
   return module != nullptr && config.layout.devices <= std::ssize(module->gpus())
              ? Job::start(config.layout.devices)
              : Job();
 }
 
-std::string describe_attention(const RunConfig& config) {
-  const GpuModule& module = *config.trainer.gpus;
+AttentionLoad attention_load(const RunConfig& config) {
   const ModelShape& model = config.model.shape();
-  if (config.model.attention_dropout() > 0) return "blocked, since cuDNN's dropout would draw other bits";
-  const std::string refusal = module.why_not_fused(*module.make_backend(0), config.trainer.compute_type(),
-                                                   model.head_size, model.heads / model.key_heads);
-  if (!refusal.empty()) return "blocked, since " + refusal;
-  return "cuDNN's, which agreed in a trial, for micro-batches whose segments are one multiple of 64 long; "
-         "else blocked";
+  const bool has_whole_samples = !config.examples.is_used() && !config.data.reset_attention_mask;
+  return {.dtype = config.trainer.compute_type(),
+          .heads = model.heads / config.layout.tensor_size,
+          .key_heads = model.key_heads / config.layout.tensor_size,
+          .head_size = model.head_size,
+          .longest = config.longest_sequence(),
+          .whole_samples = has_whole_samples ? config.trainer.micro_batch_size : 0,
+          .has_dropout = config.model.attention_dropout() > 0};
 }
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 // Whether a run uses GPUs, and the processes that it then needs.
 #pragma once
 
+#include "megatron_core/backend/attention_load.h"
 #include "parallel/job/job.h"
 #include "training/config/run_config.h"
 
@@ -12,7 +13,7 @@ void choose_accelerator(TrainerConfig& trainer);
 // If the config has several ranks and this host has a GPU for each, starts a process for each rank.
 Job start_job_for_gpus(const RunConfig& config);
 
-// Which attention implementation a run on GPUs will use, and why.
-std::string describe_attention(const RunConfig& config);
+// What each rank of the run asks of attention.
+AttentionLoad attention_load(const RunConfig& config);
 
 }  // namespace braid

@@ -4,9 +4,12 @@
 #include <set>
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
+#include "megatron_core/support/memory.h"
 #include "parallel/comm/staged_transport.h"
 #include "parallel/comm/threads/thread_transport.h"
 #include "parallel/gpu/gpu_module.h"
+#include "training/plan/dry_run.h"
+#include "training/setup/accelerator.h"
 
 namespace braid {
 
@@ -18,6 +21,19 @@ int ranks_on_same_cores(const RunConfig& config, const Job& job) {
 
 int gpu_of(int rank_on_host, const GpuModule& module) {
   return rank_on_host % static_cast<int>(module.gpus().size());
+}
+
+// An allocation may wait for an idle GPU, which never comes while a send waits for this rank's next action.
+// The pool therefore takes the planned peak before any traffic, with an eighth more for gaps between blocks.
+void reserve_planned_peak(const RunConfig& config, int stage, Pool& pool) {
+  const int64_t peak = plan::dry_run(config, {.few_micro_batches = true}).value().stages[stage].memory.peak;
+  for (const int64_t bytes : {peak + peak / 8, peak}) {
+    try {
+      return pool.grow(bytes);
+    } catch (
+        const OutOfMemory&) {  // NOLINT(bugprone-empty-catch): real batches may be shorter than planned ones
+    }
+  }
 }
 
 }  // namespace
@@ -41,18 +57,22 @@ void run_ranks(const RunConfig& config, const std::function<void(const RankConte
   const GpuModule* gpus = config.trainer.gpus;
   const bool uses_nccl = gpus != nullptr && each_rank_has_a_gpu(config, job);
   const GpuPeers peers{job.rank(), job.size(), config.trainer.timeout_s,
-                       [&](const auto& work) { return job.lead(work); }};
+                       [&](const auto& work) { return job.lead(work); }, hooks.always_starts_nccl};
 
   const auto rank = [&](Transport* on_host, int rank_on_host) {
     std::unique_ptr<Backend> backend = gpus != nullptr ? gpus->make_backend(gpu_of(rank_on_host, *gpus))
                                                        : make_cpu_backend({.threads = threads});
     Backend& unwrapped = *backend;
     Device device(hooks.wrap_backend ? hooks.wrap_backend(std::move(backend)) : std::move(backend));
-    // The trial of fused attention frees memory, which waits for an idle GPU, so it comes before any traffic.
-    if (const ModelShape& model = config.model.shape();
-        gpus != nullptr && model.key_heads > 0 && config.model.attention_dropout() == 0)
-      gpus->why_not_fused(unwrapped, config.trainer.compute_type(), model.head_size,
-                          model.heads / model.key_heads);
+    // Trials and plans free memory and load code. Either may wait for an idle GPU, so both come before any
+    // traffic. A lone rank has no traffic, and unless it has to report, builds only the plans that it turns
+    // out to need.
+    if (gpus != nullptr && config.model.shape().key_heads > 0 &&
+        (config.layout.ranks() > 1 || hooks.console != nullptr)) {
+      const std::string path = gpus->prepare_attention(unwrapped, attention_load(config));
+      const bool is_first = job.is_alone() ? on_host->rank() == 0 : job.leads();
+      if (is_first && hooks.console != nullptr) hooks.console->line("        attention is " + path);
+    }
     require(uses_nccl || on_host != nullptr, "the processes that braid has started share a GPU");
     std::unique_ptr<Transport> on_gpu;
     if (gpus != nullptr)
@@ -61,6 +81,8 @@ void run_ranks(const RunConfig& config, const std::function<void(const RankConte
     Transport& transport = on_gpu ? *on_gpu : *on_host;
     const auto wrapped = hooks.wrap_transport ? hooks.wrap_transport(transport, device) : nullptr;
     const RankGroups groups(wrapped ? *wrapped : transport, config.layout);
+    if (uses_nccl && config.layout.pipeline_size > 1)
+      reserve_planned_peak(config, groups.pipeline().rank(), device.pool());
     body({device, groups});
     device.backend().synchronize();
   };

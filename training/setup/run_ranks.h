@@ -12,6 +12,10 @@ namespace braid {
 struct RankHooks {
   std::function<std::unique_ptr<Backend>(std::unique_ptr<Backend>)> wrap_backend;
   std::function<std::unique_ptr<Transport>(Transport&, Device&)> wrap_transport;
+  // On GPUs, rank 0 says here which path its attention takes.
+  Console* console = nullptr;
+  // One rank sends nothing, so it starts NCCL only if this is set.
+  bool always_starts_nccl = false;
 };
 
 int threads_per_rank(const RunConfig& config, const Job& job);

@@ -19,7 +19,9 @@ void require_operations(std::unique_ptr<Backend> backend) {
       make_cpu_backend({.instruction_set = cpu_instruction_sets().back(), .gemm = GemmChoice::Own}));
   std::string failures;
   for (const OpCheck& check : check_operations(tested, reference)) {
-    if (!check.passed())
+    if (!check.failure.empty())
+      failures += fmt::format("\n  {}: {}", check.name, check.failure);
+    else if (!check.passed())
       failures += fmt::format("\n  {}: an error of {:.3g}, where {:.3g} is allowed", check.name, check.error,
                               check.allowed);
   }
@@ -68,7 +70,7 @@ void try_transfers(int ranks, const GpuModule* gpus, const Job& job) {
   config.trainer.gpus = gpus;
   config.trainer.timeout_s = 30;
   job.set_timeout(config.trainer.timeout_s);
-  run_ranks(config, require_transfers, {}, job);
+  run_ranks(config, require_transfers, {.always_starts_nccl = true}, job);
 }
 
 // Returns how many tests have failed.
@@ -100,11 +102,17 @@ int examine_this_machine(const GpuSearch& found, Console& console) {
                      format_bytes(static_cast<double>(gpus[gpu].bytes))),
          [&] { require_operations(module.make_backend(gpu)); });
   }
-  test("the trial of fused attention", [&] {
-    const std::string refusal = module.why_not_fused(*module.make_backend(0), DType::BFloat16, 64, 2);
-    console.line(refusal.empty() ? "        cuDNN's attention agrees with the blocked path"
-                                 : "        attention is blocked, since " + refusal);
-  });
+  const auto try_attention = [&](bool is_ragged) {
+    const std::string refusal = module.try_fused_attention(*module.make_backend(0), is_ragged);
+    if (!refusal.empty()) fail("{}", refusal);
+  };
+  test("cuDNN's attention on batches of one length", [&] { try_attention(false); });
+  // cuDNN has no deterministic backward pass for ragged batches on compute capabilities 8 and 12.
+  if (const int major = gpus.front().capability_major; major == 8 || major == 12) {
+    console.line("        on this GPU, ragged batches take the blocked attention");
+  } else {
+    test("cuDNN's attention on ragged batches", [&] { try_attention(true); });
+  }
   test("transfers between ranks that share a GPU",
        [&] { try_transfers(static_cast<int>(gpus.size()) + 1, &module, {}); });
   test("NCCL on one rank", [&] { try_transfers(1, &module, {}); });
@@ -115,6 +123,7 @@ int examine_this_machine(const GpuSearch& found, Console& console) {
 
 Job job_for_doctor() {
   if (Job job = Job::join_launched(); !job.is_alone()) return job;
+  set_environment_for_gpu_traffic();
   const GpuModule* module = find_gpus().module;
   const int gpus = module != nullptr ? static_cast<int>(module->gpus().size()) : 0;
   return gpus > 1 ? Job::start(gpus) : Job();

@@ -128,8 +128,9 @@ class Verifier {
 void verify(const Run& run, const VerifyOptions& options, Console& console) {
   require_same_inputs(run);
   Verifier verifier(run, options, console);
-  run_ranks(
-      run.config, [&](const RankContext& context) { verifier.run_rank(context); }, options.hooks, run.job);
+  RankHooks hooks = options.hooks;
+  hooks.console = &console;
+  run_ranks(run.config, [&](const RankContext& context) { verifier.run_rank(context); }, hooks, run.job);
   console.line("verified: this layout computes what one rank computes");
 }
 

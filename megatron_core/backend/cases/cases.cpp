@@ -192,7 +192,12 @@ const std::vector<OperationCase>& operation_cases() {
        {{2048, 3072, 768}, {2048, 768, 3072}, {512, 50257, 768}, {768, 512, 128}, {2048, 16, 576}}},
       {"row sums", cases::row_sums, kAligned, kOdd, {kResidual}},
       {"embedding", cases::embedding, kAligned, kOdd, {kResidual}},
+      // Long enough for a GPU to split its sums, and with hundreds of rows for each index.
+      {"long linear", cases::linear, {4200, 16, 24}, {4201, 9, 5}, {}},
+      {"long row sums", cases::row_sums, {4200, 16}, {4201, 9}, {}},
+      {"long embedding", cases::embedding, {4200, 16}, {4201, 9}, {}},
       {"norms", cases::norms, kAligned, kOdd, {kResidual}},
+      {"wide norms", cases::norms, {2, 6408}, {2, 6411}, {}},
       {"activations", cases::activations, {3, 288}, {3, 261}, {{2048, 3072}}},
       {"rotation", cases::rotation, kAligned, kOdd, {{2048, 576}}},
       {"dropout", cases::dropout, kAligned, kOdd, {kResidual}},

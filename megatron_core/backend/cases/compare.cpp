@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "megatron_core/backend/cases/cases.h"
 
 namespace braid {
@@ -15,11 +17,16 @@ std::vector<OpCheck> check_operations(Device& tested, Device& reference) {
       for (const auto& [kind, size] : {std::pair{Kind::Aligned, one.aligned}, {Kind::Strided, one.strided}}) {
         Operands actual(tested, dtype, size, kind);
         Operands expected(reference, dtype, size, kind);
-        one.run(actual);
-        one.run(expected);
-        checks.push_back(
-            {fmt::format("{}, {}, {}", one.name, name_of(dtype), actual.is_strided() ? "strided" : "aligned"),
-             actual.error_beside(expected), allowed});
+        OpCheck& check = checks.emplace_back(OpCheck{
+            fmt::format("{}, {}, {}", one.name, name_of(dtype), actual.is_strided() ? "strided" : "aligned"),
+            INFINITY, allowed});
+        try {
+          one.run(actual);
+          one.run(expected);
+          check.error = actual.error_beside(expected);
+        } catch (const std::exception& error) {
+          check.failure = error.what();
+        }
       }
     }
   }

@@ -11,6 +11,7 @@ struct OpCheck {
   std::string name;  // "norms, bf16, strided"
   double error = 0;  // the worst tensor's relative L2 error, from Operands::error_beside
   double allowed = 0;
+  std::string failure;  // what the case threw, if anything; the error is then infinite
 
   bool passed() const { return error <= allowed; }
 };

@@ -3,9 +3,11 @@
 #pragma once
 
 #include <map>
+#include <set>
 
+#include "megatron_core/backend/attention_load.h"
 #include "megatron_core/backend/backend.h"
-#include "megatron_core/backend/cuda/fused_attention.h"
+#include "megatron_core/backend/cuda/fused_slices.h"
 #include "megatron_core/backend/cuda/matmul.h"
 
 namespace braid::cuda {
@@ -16,29 +18,58 @@ class Attention : Pinned {
     DType dtype;
     int64_t head_size;
     int64_t group;  // query heads for each key head
+    bool is_ragged;
 
     auto operator<=>(const Kind&) const = default;
   };
 
-  // `backend` owns this object, and lends memory for the trial that compares the two paths.
-  Attention(Backend& backend, Queue& queue, Matmul& matmul, std::unique_ptr<FusedAttention> fused)
-      : backend_(backend), queue_(queue), matmul_(matmul), fused_(std::move(fused)) {}
+  // `backend` owns this object. It copies offsets to the GPU, and lends memory for the trials.
+  Attention(Backend& backend, Queue& queue, Matmul& matmul, std::unique_ptr<FusedAttention> fused,
+            int64_t workspace_bytes)
+      : backend_(backend),
+        queue_(queue),
+        matmul_(matmul),
+        fused_(std::move(fused)),
+        workspace_bytes_(workspace_bytes) {}
 
   void run(const kernel::Attention& op);
   void run(const kernel::AttentionBackward& op);
+
+  // Runs the trials, and builds every plan that the load can need, so that no step has to. Returns words that
+  // complete "attention is ...": which path each kind of batch takes, and why.
+  std::string prepare(const AttentionLoad& load);
   // Why the fused path is not used for this kind of attention; empty if it is used. The first call for a
   // 16-bit kind compares both paths on a small input.
   const std::string& why_not_fused(const Kind& kind);
 
  private:
-  bool may_fuse(const kernel::Attention& op);
+  // The fused calls of an operation; or no slices, and the reason.
+  struct Route {
+    std::vector<FusedSlice> slices;
+    std::string refusal;
+  };
+  using Tensors = std::vector<Tensor>;  // by Role
+
+  static Tensors tensors_of(const kernel::Attention& op);
+  static Tensors tensors_of(const kernel::AttentionBackward& op);
+  static FusedShape shape_of(const kernel::Attention& op, const Tensors& tensors);
+
+  Route plan_slices(const FusedShape& whole, const std::vector<int32_t>& segment_offsets);
+  Route plan_after_trial(const FusedShape& whole, const std::vector<int32_t>& segment_offsets);
+  bool run_if_fused(const kernel::Attention& op, const Tensors& tensors);
+  void run_slices(const std::vector<FusedSlice>& slices, const Tensors& tensors);
+  void upload_offsets(const FusedSlice& slice, FusedCall& call);
+  Tensor workspace_for(const FusedShape& shape);
   std::string try_both(const Kind& kind);
 
   Backend& backend_;
   Queue& queue_;
   Matmul& matmul_;
   std::unique_ptr<FusedAttention> fused_;
+  int64_t workspace_bytes_;
   std::map<Kind, std::string> verdicts_;
+  std::vector<int32_t> prepared_dense_;        // the segment offsets of the load's usual micro-batch
+  std::optional<std::set<std::string>> told_;  // the refusals that the user knows of; absent until `prepare`
 };
 
 }  // namespace braid::cuda

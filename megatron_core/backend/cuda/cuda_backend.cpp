@@ -11,13 +11,49 @@ namespace {
 
 constexpr int64_t kStagingBytes = int64_t{32} << 20;
 
+// The current GPU's dense 16-bit FLOP/s by NVIDIA's data sheets, or 0 if it is not known. The first match
+// counts.
+double peak_flops_of_gpu() {
+  constexpr std::array<std::pair<std::string_view, double>, 8> kPeaks{{{"MIG", 0},
+                                                                       {"H100 PCIe", 756e12},
+                                                                       {"H100 NVL", 835e12},
+                                                                       {"H200 NVL", 835e12},
+                                                                       {"H100", 989e12},
+                                                                       {"H200", 989e12},
+                                                                       {"NVIDIA A100", 312e12},
+                                                                       {"L40S", 362e12}}};
+  int gpu = 0;
+  cudaDeviceProp properties{};
+  check(cudaGetDevice(&gpu), "cudaGetDevice");
+  check(cudaGetDeviceProperties(&properties, gpu), "cudaGetDeviceProperties");
+  for (const auto& [name, peak] : kPeaks) {
+    if (std::string_view(properties.name).find(name) != std::string_view::npos) return peak;
+  }
+  return 0;
+}
+
 }  // namespace
 
-CudaBackend::CudaBackend(const FusedMaker& make_fused)
-    : attention_(*this, queue_, matmul_, make_fused(queue_)) {
+CudaBackend::CudaBackend(const FusedMaker& make_fused, int64_t attention_workspace)
+    : attention_(*this, queue_, matmul_, make_fused(queue_), attention_workspace),
+      peak_flops_(peak_flops_of_gpu()) {
   void* staging = nullptr;
   check(cudaMallocHost(&staging, kStagingBytes), "cudaMallocHost");
   staging_.reset(staging);
+}
+
+void CudaBackend::submit(kernel::Operation operation) {
+  flops_ += kernel::work_of(operation).matrix_flops;
+  std::visit([this](const auto* op) { execute(*op); }, operation);
+}
+
+std::function<double()> CudaBackend::submit_timed(kernel::Operation operation) {
+  const auto start = std::make_shared<Event>(Event::Use::Timing);
+  const auto end = std::make_shared<Event>(Event::Use::Timing);
+  queue_.record(*start);
+  submit(operation);
+  queue_.record(*end);
+  return [start, end] { return end->seconds_after(*start); };
 }
 
 std::byte* CudaBackend::reserve(int64_t bytes) {

@@ -12,7 +12,8 @@ class CudaBackend final : public Backend {
  public:
   using FusedMaker = std::function<std::unique_ptr<FusedAttention>(Queue&)>;
 
-  explicit CudaBackend(const FusedMaker& make_fused = make_fused_attention);
+  explicit CudaBackend(const FusedMaker& make_fused = make_fused_attention,
+                       int64_t attention_workspace = kFusedWorkspaceBytes);
 
   Queue& queue() { return queue_; }
   Attention& attention() { return attention_; }
@@ -23,9 +24,11 @@ class CudaBackend final : public Backend {
   void write(const void* host, const Tensor& tensor) override;
   void synchronize() override;
 
-  void submit(kernel::Operation operation) override {
-    std::visit([this](const auto* op) { execute(*op); }, operation);
-  }
+  void submit(kernel::Operation operation) override;
+  std::function<double()> submit_timed(kernel::Operation operation) override;
+
+  BackendTraits traits() const override { return kGpuTraits; }
+  double seconds_at_peak() const override { return peak_flops_ > 0 ? flops_ / peak_flops_ : 0; }
 
  private:
   void execute(const kernel::Gemm& op) { matmul_.run(op); }
@@ -42,6 +45,8 @@ class CudaBackend final : public Backend {
   Queue queue_{Queue::Priority::Computation};
   Matmul matmul_{queue_};
   Attention attention_;
+  double peak_flops_;
+  double flops_ = 0;
 };
 
 }  // namespace braid::cuda

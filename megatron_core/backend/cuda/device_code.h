@@ -127,7 +127,10 @@ class View {
     }
     BRAID_DEVICE void to(T* memory, int count) const {
       if (is_whole(memory, count)) {
-        *reinterpret_cast<Run*>(memory) = *this;
+        // For a plain assignment, nvcc splits the store into 2-byte ones in some kernels.
+#pragma unroll
+        for (size_t i = 0; i < sizeof(Run) / sizeof(uint4); ++i)
+          __stwb(reinterpret_cast<uint4*>(memory) + i, reinterpret_cast<const uint4*>(this)[i]);
         return;
       }
 #pragma unroll
@@ -177,6 +180,16 @@ BRAID_DEVICE float over_block(Combine combine, float value) {
   for (int warp = 1; warp < kBlock / kWarp; ++warp) value = combine(value, of_warps[warp]);
   __syncthreads();
   return value;
+}
+
+// Reduces `value` over a team of `Threads`, which is a warp or a block.
+template <int Threads, class Combine>
+BRAID_DEVICE float over_team(Combine combine, float value) {
+  if constexpr (Threads == kWarp) {
+    return over_warp(combine, value);
+  } else {
+    return over_block(combine, value);
+  }
 }
 
 // Calls `visit` with this thread's places in a row, which `threads` neighbouring threads share.

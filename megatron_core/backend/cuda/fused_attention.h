@@ -1,22 +1,76 @@
-// cuDNN's fused attention, where this build has it.
+// What braid asks of a library for fused causal attention: cuDNN, or its imitation in the tests. All of the
+// arithmetic of strides and offsets is on braid's side of this interface, so that the imitation tests it.
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "megatron_core/backend/cuda/queue.h"
-#include "megatron_core/backend/operations.h"
 
 namespace braid::cuda {
 
-// The fused path takes 16-bit segments of equal length, without dropout or cached keys and values.
+// The tensors of a call. The forward pass has those before kOutGradient.
+enum Role {
+  kQuery,
+  kKey,
+  kValue,
+  kOut,
+  kStatistics,
+  kOutGradient,
+  kQueryGradient,
+  kKeyGradient,
+  kValueGradient,
+  kRoles
+};
+
+// Everything that a plan depends on. A dense call has `batch` segments of `length` tokens each. A ragged call
+// has up to `batch` segments of up to `length` tokens.
+struct FusedShape {
+  // A tensor as the library sees it: [batch, head, position, feature], with strides in elements.
+  struct Layout {
+    std::array<int64_t, 4> dimensions, strides;
+  };
+
+  DType dtype = DType::BFloat16;
+  bool is_ragged = false;
+  bool is_backward = false;
+  int64_t batch = 0;
+  int64_t length = 0;
+  int64_t heads = 0;
+  int64_t key_heads = 0;
+  int64_t head_size = 0;
+  std::array<int64_t, kRoles> row_strides{};  // in elements; unused for the statistics
+
+  int roles() const { return is_backward ? kRoles : kOutGradient; }
+  FusedShape forward() const;
+  Layout layout_of(Role role) const;
+  auto operator<=>(const FusedShape&) const = default;
+};
+
+// Every pointer is to the GPU's memory.
+struct FusedCall {
+  FusedShape shape;
+  std::array<void*, kRoles> tensors{};
+  // Only in a ragged call. Offsets are int64 [batch + 1]: where each segment begins in a tensor, in elements.
+  // Lengths are int32 [batch]. A spare segment has length 0, and repeats the last offset.
+  std::array<void*, kRoles> offsets{};
+  void* lengths = nullptr;
+  void* workspace = nullptr;
+};
+
+struct FusedPlan {
+  std::string refusal;  // empty if the library takes the shape
+  int64_t workspace_bytes = 0;
+};
+
 class FusedAttention : Pinned {
  public:
   virtual ~FusedAttention() = default;
 
-  // Each `run` returns an empty string on success, or else the reason why it queued nothing. A backward pass
-  // is accepted only if its forward pass was.
-  virtual std::string run(const kernel::Attention& op) = 0;
-  virtual std::string run(const kernel::AttentionBackward& op) = 0;
+  // The first call for a shape may take a second, and load code onto the GPU.
+  virtual FusedPlan plan(const FusedShape& shape) = 0;
+  // Queues a call whose shape `plan` has accepted.
+  virtual void run(const FusedCall& call) = 0;
 };
 
 std::unique_ptr<FusedAttention> make_fused_attention(Queue& queue);

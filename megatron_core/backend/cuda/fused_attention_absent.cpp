@@ -1,12 +1,13 @@
 #include "megatron_core/backend/cuda/fused_attention.h"
+#include "megatron_core/support/error.h"
 
 namespace braid::cuda {
 namespace {
 
 class Absent final : public FusedAttention {
  public:
-  std::string run(const kernel::Attention& /*op*/) override { return "this build has no cuDNN frontend"; }
-  std::string run(const kernel::AttentionBackward& op) override { return run(op.forward); }
+  FusedPlan plan(const FusedShape& /*shape*/) override { return {"this build has no cuDNN frontend"}; }
+  void run(const FusedCall& /*call*/) override { defect("there is no plan to run"); }
 };
 
 }  // namespace

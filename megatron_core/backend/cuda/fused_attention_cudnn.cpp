@@ -1,9 +1,10 @@
+#include "megatron_core/backend/cuda/fused_attention_cudnn.h"
+
 #include <cudnn_frontend.h>
 
 #include <cmath>
 #include <map>
 
-#include "megatron_core/backend/cuda/fused_attention.h"
 #include "megatron_core/support/error.h"
 
 namespace braid::cuda {
@@ -13,92 +14,81 @@ namespace graph = cudnn_frontend::graph;
 using cudnn_frontend::DataType_t;
 using Node = std::shared_ptr<graph::Tensor_attributes>;
 
-// The limit on cuDNN's workspace. A deterministic backward pass may keep the gradient of all scores, which
-// grows with the square of the sequence length.
-constexpr int64_t kMostWorkspace = int64_t{2} << 30;
+// The ids of a graph's tensors.
+int64_t tensor_id(int role) { return 1 + role; }
+int64_t offsets_id(int role) { return 1 + kRoles + role; }
+constexpr int64_t kLengthsId = 1 + 2 * kRoles;
 
-// The tensors of a cuDNN graph. A tensor's id in the graph is its role plus one.
-enum Role {
-  kQuery,
-  kKey,
-  kValue,
-  kOut,
-  kStatistics,
-  kOutGradient,
-  kQueryGradient,
-  kKeyGradient,
-  kValueGradient
-};
-
-std::vector<Tensor> tensors_of(const kernel::Attention& op) {
-  return {op.query, op.key, op.value, op.out, op.log_sum_exp};
+Node add_vector(graph::Graph& plan, int64_t id, int64_t size, DataType_t type) {
+  return plan.tensor(graph::Tensor_attributes()
+                         .set_uid(id)
+                         .set_name(std::to_string(id))
+                         .set_dim({size, 1, 1, 1})
+                         .set_stride({1, 1, 1, 1})
+                         .set_data_type(type));
 }
 
-std::vector<Tensor> tensors_of(const kernel::AttentionBackward& op) {
-  std::vector<Tensor> tensors = tensors_of(op.forward);
-  tensors.insert(tensors.end(), {op.out_gradient, op.query_gradient, op.key_gradient, op.value_gradient});
-  return tensors;
+// cuDNN reads the packed projection in place, through braid's strides.
+void lay_out(graph::Graph& plan, graph::Tensor_attributes& node, Role role, const FusedShape& shape) {
+  const auto [dimensions, strides] = shape.layout_of(role);
+  node.set_uid(tensor_id(role)).set_name(std::to_string(tensor_id(role)));
+  node.set_dim({dimensions.begin(), dimensions.end()}).set_stride({strides.begin(), strides.end()});
+  if (role == kStatistics) node.set_data_type(DataType_t::FLOAT);
+  if (!shape.is_ragged) return;
+  node.set_ragged_offset(add_vector(plan, offsets_id(role), shape.batch + 1, DataType_t::INT64));
+  if (role == kStatistics) node.set_alignment(sizeof(float));  // a slice's may begin at any row
 }
 
-// cuDNN reads the packed projection in place, as [batch, head, position, feature] with braid's strides. The
-// statistics are [batch, head, position], the one order that every version of cuDNN takes.
-void lay_out(graph::Tensor_attributes& node, Role role, const Tensor& tensor, const kernel::Attention& op) {
-  const int64_t length = op.segment_offsets[1];
-  const int64_t batch = tensor.rows() / length;
-  node.set_uid(role + 1).set_name(std::to_string(role));
-  if (role == kStatistics) {
-    node.set_dim({batch, tensor.columns(), length, 1})
-        .set_stride({tensor.columns() * length, length, 1, 1})
-        .set_data_type(DataType_t::FLOAT);
-  } else {
-    node.set_dim({batch, tensor.columns() / op.head_size, length, op.head_size})
-        .set_stride({length * tensor.stride(), op.head_size, tensor.stride(), 1});
-  }
-}
-
-void describe(graph::Graph& plan, const kernel::Attention& op, const std::vector<Tensor>& tensors) {
-  plan.set_io_data_type(op.query.dtype() == DType::BFloat16 ? DataType_t::BFLOAT16 : DataType_t::HALF)
+void describe(graph::Graph& plan, const FusedShape& shape) {
+  plan.set_io_data_type(shape.dtype == DType::BFloat16 ? DataType_t::BFLOAT16 : DataType_t::HALF)
       .set_intermediate_data_type(DataType_t::FLOAT)
       .set_compute_data_type(DataType_t::FLOAT);
   const auto input = [&](Role role) {
     graph::Tensor_attributes node;
-    lay_out(node, role, tensors[role], op);
+    lay_out(plan, node, role, shape);
     return plan.tensor(node);
   };
   const auto output = [&](const Node& node, Role role) {
-    lay_out(node->set_output(true), role, tensors[role], op);
+    lay_out(plan, node->set_output(true), role, shape);
   };
-  const float scale = op.scale();
-  if (tensors.size() <= kOutGradient) {
-    const auto [out, statistics] = plan.sdpa(input(kQuery), input(kKey), input(kValue),
-                                             graph::SDPA_attributes()
-                                                 .set_name("forward")
-                                                 .set_generate_stats(true)
-                                                 .set_causal_mask(true)
-                                                 .set_attn_scale(scale));
+  const auto configure = [&](auto& attributes) {
+    attributes.set_name("attention")
+        .set_causal_mask(true)
+        .set_attn_scale(1 / std::sqrt(static_cast<float>(shape.head_size)));
+    if (!shape.is_ragged) return;
+    const Node lengths = add_vector(plan, kLengthsId, shape.batch, DataType_t::INT32);
+    attributes.set_padding_mask(true).set_seq_len_q(lengths).set_seq_len_kv(lengths);
+  };
+  if (!shape.is_backward) {
+    graph::SDPA_attributes attributes;
+    configure(attributes.set_generate_stats(true));
+    const auto [out, statistics] = plan.sdpa(input(kQuery), input(kKey), input(kValue), attributes);
     output(out, kOut);
     output(statistics, kStatistics);
     return;
   }
+  // With set_max_total_seq_len, cuDNN would size its sums by the packed projection's stride times the group's
+  // size. That is several times what the padded segments take.
+  graph::SDPA_backward_attributes attributes;
+  configure(attributes.set_deterministic_algorithm(true));
   const auto [query, key, value] = plan.sdpa_backward(input(kQuery), input(kKey), input(kValue), input(kOut),
-                                                      input(kOutGradient), input(kStatistics),
-                                                      graph::SDPA_backward_attributes()
-                                                          .set_name("backward")
-                                                          .set_causal_mask(true)
-                                                          .set_attn_scale(scale)
-                                                          .set_deterministic_algorithm(true));
+                                                      input(kOutGradient), input(kStatistics), attributes);
   output(query, kQueryGradient);
   output(key, kKeyGradient);
   output(value, kValueGradient);
 }
 
-bool is_aligned(const std::vector<Tensor>& tensors) {
-  for (size_t role = 0; role < tensors.size(); ++role) {
-    const Tensor& tensor = tensors[role];
-    const int64_t row_bytes = role == kStatistics ? 0 : tensor.stride() * size_of(tensor.dtype());
-    if ((reinterpret_cast<uintptr_t>(tensor.address()) | row_bytes) % 16 != 0) return false;
+// Without a handle, the graph must have a description of its GPU.
+FusedPlan build(graph::Graph& plan, const FusedShape& shape, cudnnHandle_t handle) {
+  try {
+    describe(plan, shape);
+    const std::vector modes{cudnn_frontend::HeurMode_t::A};
+    auto status = handle != nullptr ? plan.build(handle, modes) : plan.build(modes);
+    return status.is_bad() ? FusedPlan{"cuDNN says: " + status.get_message()}
+                           : FusedPlan{"", plan.get_workspace_size()};
+  } catch (const std::exception& error) {
+    return {fmt::format("cuDNN says: {}", error.what())};
   }
-  return true;
 }
 
 class Cudnn final : public FusedAttention {
@@ -109,69 +99,54 @@ class Cudnn final : public FusedAttention {
     if (handle_ != nullptr) cudnnDestroy(handle_);
   }
 
-  std::string run(const kernel::Attention& op) override { return run(op, tensors_of(op)); }
-  std::string run(const kernel::AttentionBackward& op) override {
-    const std::string refusal = plan_for(op.forward, tensors_of(op.forward)).refusal;
-    return refusal.empty() ? run(op.forward, tensors_of(op)) : refusal;
-  }
-
- private:
-  struct Plan {
-    graph::Graph graph;
-    std::string refusal;
-  };
-
-  std::string run(const kernel::Attention& op, const std::vector<Tensor>& tensors) {
-    const Plan& plan = plan_for(op, tensors);
-    if (!plan.refusal.empty()) return plan.refusal;
-    std::unordered_map<int64_t, void*> addresses;
-    for (int64_t role = 0; role < std::ssize(tensors); ++role) addresses[role + 1] = tensors[role].address();
-    const Tensor workspace =
-        queue_.scratch(Queue::Scratch::Library, DType::Float32, plan.graph.get_workspace_size() / 4 + 1);
-    if (auto status = plan.graph.execute(handle_, addresses, workspace.address()); status.is_bad())
-      fail("cuDNN's attention reports: {}", status.get_message());
-    return "";
-  }
-
-  const Plan& plan_for(const kernel::Attention& op, const std::vector<Tensor>& tensors) {
-    const bool aligned = is_aligned(tensors);
-    std::vector<int64_t> key{op.segment_offsets[1], op.head_size, static_cast<int64_t>(op.query.dtype()),
-                             aligned};
-    for (const Tensor& tensor : tensors)
-      key.insert(key.end(), {tensor.rows(), tensor.columns(), tensor.stride()});
-    const auto [entry, is_new] = plans_.try_emplace(std::move(key));
-    if (is_new)
-      entry->second.refusal =
-          aligned ? build(entry->second.graph, op, tensors) : "the heads are not aligned to 16 bytes";
-    return entry->second;
-  }
-
-  std::string build(graph::Graph& plan, const kernel::Attention& op, const std::vector<Tensor>& tensors) {
+  FusedPlan plan(const FusedShape& shape) override {
     if (handle_ == nullptr) {
       if (const cudnnStatus_t status = cudnnCreate(&handle_); status != CUDNN_STATUS_SUCCESS) {
         handle_ = nullptr;
-        return fmt::format("cudnnCreate reports {}", cudnnGetErrorString(status));
+        return {fmt::format("cudnnCreate reports {}", cudnnGetErrorString(status))};
       }
       if (cudnnSetStream(handle_, queue_.stream()) != CUDNN_STATUS_SUCCESS)
         fail("cuDNN does not take the stream");
     }
-    try {
-      describe(plan, op, tensors);
-      auto status = plan.build(handle_, {cudnn_frontend::HeurMode_t::A});
-      if (status.is_bad()) return "cuDNN says: " + status.get_message();
-      return plan.get_workspace_size() <= kMostWorkspace ? "" : "cuDNN would need too much memory";
-    } catch (const std::exception& error) {
-      return fmt::format("cuDNN says: {}", error.what());
-    }
+    const auto [entry, is_new] = plans_.try_emplace(shape);
+    if (is_new) entry->second.outcome = build(entry->second.graph, shape, handle_);
+    return entry->second.outcome;
   }
+
+  void run(const FusedCall& call) override {
+    std::unordered_map<int64_t, void*> addresses;
+    for (int role = 0; role < call.shape.roles(); ++role) {
+      addresses[tensor_id(role)] = call.tensors[role];
+      if (call.shape.is_ragged) addresses[offsets_id(role)] = call.offsets[role];
+    }
+    if (call.shape.is_ragged) addresses[kLengthsId] = call.lengths;
+    if (auto status = plans_.at(call.shape).graph.execute(handle_, addresses, call.workspace);
+        status.is_bad())
+      fail("cuDNN's attention reports: {}", status.get_message());
+  }
+
+ private:
+  struct Built {
+    graph::Graph graph;
+    FusedPlan outcome;
+  };
 
   Queue& queue_;
   cudnnHandle_t handle_ = nullptr;
-  std::map<std::vector<int64_t>, Plan> plans_;
+  std::map<FusedShape, Built> plans_;
 };
 
 }  // namespace
 
 std::unique_ptr<FusedAttention> make_fused_attention(Queue& queue) { return std::make_unique<Cudnn>(queue); }
+
+FusedPlan plan_for_described_gpu(const FusedShape& shape, const std::string& device_json, int sm_version) {
+  const auto device = std::make_shared<cudnn_frontend::DeviceProperties>();
+  if (auto status = device->deserialize({device_json.begin(), device_json.end()}); status.is_bad())
+    fail("cuDNN does not take the GPU's description: {}", status.get_message());
+  graph::Graph plan;
+  plan.set_device_properties(device).set_sm_version(sm_version);
+  return build(plan, shape, nullptr);
+}
 
 }  // namespace braid::cuda

@@ -63,6 +63,21 @@ struct Plan {
   }
 };
 
+bool is_aligned(const Tensor& tensor) { return alignment_of(tensor, tensor.stride()) >= 16; }
+
+// The dimensions of a product of [m, k] and [k, n].
+enum class Dimension { M, N, K };
+
+kernel::Gemm part_of(kernel::Gemm op, Dimension dimension, Range range) {
+  const auto cut = [&](Tensor& tensor, bool by_columns) {
+    tensor = by_columns ? tensor.slice_columns(range) : tensor.slice_rows(range);
+  };
+  if (dimension != Dimension::N) cut(op.a, (dimension == Dimension::K) != op.transpose_a);
+  if (dimension != Dimension::M) cut(op.b, (dimension == Dimension::N) != op.transpose_b);
+  if (dimension != Dimension::K) cut(op.out, dimension == Dimension::N);
+  return op;
+}
+
 }  // namespace
 
 class Matmul::Library : Pinned {
@@ -147,10 +162,30 @@ Matmul::Matmul(Queue& queue) : queue_(queue), library_(std::make_unique<Library>
 
 Matmul::~Matmul() = default;
 
-// cuBLASLt's epilogue adds a bias only if the bias has the result's type, and not with every alignment. Any
-// other bias is added afterwards.
+// cuBLASLt's fast kernels need rows whose length is a multiple of 16 bytes, which an odd vocabulary's logits
+// lack. If the rows' strides are aligned, the product is split into an aligned part and a short tail.
 void Matmul::run(const kernel::Gemm& op, const Batch& batch) {
-  if (op.bias && op.bias.dtype() == op.out.dtype() && library_->run(queue_, op, batch)) return;
+  constexpr int64_t kUnit = 8, kShortest = 64;
+  const bool is_out_odd = op.out.columns() % kUnit != 0;
+  const int64_t length = is_out_odd ? op.out.columns() : op.a.columns();
+  if (length % kUnit == 0 || length < kShortest || batch.count > 1 || op.bias || !is_aligned(op.a) ||
+      !is_aligned(op.b) || !is_aligned(op.out))
+    return run_whole(op, batch);
+  const Dimension odd = is_out_odd ? Dimension::N : op.transpose_a ? Dimension::M : Dimension::K;
+  // Along k the tail goes first, so that a 16-bit result rounds the tail's small sum, and then only the
+  // total.
+  run_whole(part_of(op, odd, {length - length % kUnit, length}), batch);
+  kernel::Gemm aligned = part_of(op, odd, {0, length - length % kUnit});
+  aligned.accumulate |= odd == Dimension::K;
+  run_whole(aligned, batch);
+}
+
+// cuBLASLt's epilogue adds a bias only if the bias has the result's type. On poorly aligned operands, the
+// heuristic may offer an algorithm that then faults. In both cases the bias is added afterwards.
+void Matmul::run_whole(const kernel::Gemm& op, const Batch& batch) {
+  const bool fuses_bias = op.bias && op.bias.dtype() == op.out.dtype() && alignment_of(op.bias) >= 16 &&
+                          is_aligned(op.a) && is_aligned(op.b) && is_aligned(op.out);
+  if (fuses_bias && library_->run(queue_, op, batch)) return;
   kernel::Gemm plain = op;
   plain.bias = {};
   if (!library_->run(queue_, plain, batch))

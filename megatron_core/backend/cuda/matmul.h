@@ -24,6 +24,8 @@ class Matmul : Pinned {
  private:
   class Library;
 
+  void run_whole(const kernel::Gemm& op, const Batch& batch);
+
   Queue& queue_;
   std::unique_ptr<Library> library_;
 };

@@ -14,8 +14,15 @@ void check(cudaError_t code, const char* call) {
   if (code != cudaSuccess) fail("{} reports: {}", call, cudaGetErrorString(code));
 }
 
-Event::Event() {
-  check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+Event::Event(Use use) {
+  check(cudaEventCreateWithFlags(&event_, use == Use::Timing ? cudaEventDefault : cudaEventDisableTiming),
+        "cudaEventCreateWithFlags");
+}
+
+double Event::seconds_after(const Event& earlier) const {
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, earlier.event_, event_), "cudaEventElapsedTime");
+  return milliseconds / 1e3;
 }
 
 bool Event::has_passed() const {

@@ -15,11 +15,15 @@ void check(cudaError_t code, const char* call);
 
 class Event : Pinned {
  public:
-  Event();
+  enum class Use { Ordering, Timing };
+
+  explicit Event(Use use = Use::Ordering);
   ~Event() { cudaEventDestroy(event_); }
 
   cudaEvent_t get() const { return event_; }
   bool has_passed() const;
+  // Both events must be for timing, and must have passed.
+  double seconds_after(const Event& earlier) const;
 
  private:
   cudaEvent_t event_ = nullptr;

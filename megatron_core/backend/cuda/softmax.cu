@@ -1,4 +1,6 @@
 // The two softmaxes: over the vocabulary, and over attention's keys.
+#include <cfloat>
+
 #include "megatron_core/backend/cuda/dropout_mask.h"
 
 namespace braid::cuda {
@@ -14,22 +16,17 @@ struct RowStatistics {
 // A row's maximum and sum of exponentials. All of the `Threads` threads that share the row get the result.
 template <int Threads>
 BRAID_DEVICE RowStatistics statistics_of(const View& values, int64_t row, int64_t columns) {
-  const auto over_all = [](auto combine, float value) {
-    if constexpr (Threads == kWarp) {
-      return over_warp(combine, value);
-    } else {
-      return over_block(combine, value);
-    }
-  };
+  // The sum is rescaled whenever the maximum rises, so the row is read once.
   RowStatistics own;
-  walk(Threads, row, columns,
-       [&](Place place) { own.maximum = fold(Most(), own.maximum, values.load(place), place.count); });
-  const float maximum = over_all(Most(), own.maximum);
   walk(Threads, row, columns, [&](Place place) {
-    own.sum +=
-        fold(Plus(), 0, each([&](float x) { return expf(x - maximum); }, values.load(place)), place.count);
+    const Pack pack = values.load(place);
+    const float maximum = fold(Most(), own.maximum, pack, place.count), shift = fmaxf(maximum, -FLT_MAX);
+    own.sum = fold(Plus(), own.sum * expf(own.maximum - shift),
+                   each([&](float x) { return expf(x - shift); }, pack), place.count);
+    own.maximum = maximum;
   });
-  return {maximum, over_all(Plus(), own.sum)};
+  const float maximum = over_team<Threads>(Most(), own.maximum);
+  return {maximum, over_team<Threads>(Plus(), own.sum * expf(own.maximum - fmaxf(maximum, -FLT_MAX)))};
 }
 
 // The statistics of a whole row, from those of its shards.

@@ -11,7 +11,8 @@ namespace {
 
 class DryBackend final : public Backend {
  public:
-  explicit DryBackend(double& flops) : flops_(flops) {}
+  DryBackend(OperationWatcher watcher, const BackendTraits& traits)
+      : watcher_(std::move(watcher)), traits_(traits) {}
 
   // Reserves addresses with no pages behind them, so that any access is a fault.
   std::byte* reserve(int64_t bytes) override {
@@ -27,14 +28,18 @@ class DryBackend final : public Backend {
   void write(const void* /*host*/, const Tensor& /*tensor*/) override {}
   void synchronize() override {}
 
-  void submit(kernel::Operation operation) override { flops_ += kernel::work_of(operation).matrix_flops; }
+  void submit(kernel::Operation operation) override { watcher_(operation); }
+  BackendTraits traits() const override { return traits_; }
 
  private:
-  double& flops_;
+  OperationWatcher watcher_;
+  BackendTraits traits_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_dry_backend(double& flops) { return std::make_unique<DryBackend>(flops); }
+std::unique_ptr<Backend> make_dry_backend(OperationWatcher watcher, const BackendTraits& traits) {
+  return std::make_unique<DryBackend>(std::move(watcher), traits);
+}
 
 }  // namespace braid

@@ -8,7 +8,10 @@
 
 namespace braid {
 
-// Every read gives zeros. The multiplications and additions of GEMMs and attention are added to `flops`.
-std::unique_ptr<Backend> make_dry_backend(double& flops);
+using OperationWatcher = std::function<void(kernel::Operation)>;
+
+// Every read gives zeros, and every operation goes to `watcher`. `traits` are those of the backend to plan
+// for.
+std::unique_ptr<Backend> make_dry_backend(OperationWatcher watcher, const BackendTraits& traits = {});
 
 }  // namespace braid

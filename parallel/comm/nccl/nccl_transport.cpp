@@ -54,6 +54,8 @@ struct Lane {
 // on a ring never send on the same lane; a ring of odd size therefore needs a third lane. The last
 // lane is for collectives.
 constexpr int kMessageLanes = 3;
+// A send's kernel keeps this many multiprocessors from the GEMMs, until the peer has launched its receive.
+constexpr int kMessageBlocks = 4;
 using Lanes = std::array<Lane*, kMessageLanes + 1>;
 
 int lane_of(int sender, int size) { return sender == size - 1 && size % 2 == 1 ? 2 : sender % 2; }
@@ -99,6 +101,7 @@ class NcclCommunicator final : public Communicator {
     for (int lane = 0; lane < kMessageLanes; ++lane) {
       if (lanes_[lane] != nullptr) connect_neighbours(lane);
     }
+    if (spec.sums_16_bit_values && size() > 2) connect_all_pairs();
   }
 
  private:
@@ -114,6 +117,14 @@ class NcclCommunicator final : public Communicator {
         if (++used; lane_of(peer, size()) == number) lane.receive(room.slice_rows({used, used + 1}), peer);
       }
     });
+    lane.queue.synchronize();
+  }
+
+  void connect_all_pairs() const {
+    Lane& lane = *lanes_.back();
+    const Tensor room = lane.queue.scratch(Queue::Scratch::Sums, DType::Float32, size());
+    const auto slot = [&](int member) { return room.slice_rows({member, member + 1}); };
+    with_each_other(lane, [&](int /*member*/) { return slot(rank()); }, slot);
     lane.queue.synchronize();
   }
 
@@ -156,17 +167,19 @@ class NcclCommunicator final : public Communicator {
     void* const in = call.in.address();
     void* const out = call.out.address();
     cudaStream_t stream = lane.queue.stream();
-    const bool is_narrow = call.dtype() != DType::Float32;
+    const ncclDataType_t type = call.dtype() == DType::BFloat16  ? ncclBfloat16
+                                : call.dtype() == DType::Float16 ? ncclFloat16
+                                                                 : ncclFloat32;
+    const bool would_round_twice = type != ncclFloat32 && size() > 2;
     switch (call.exchange) {
       case Exchange::AllReduce:
-        if (is_narrow) return sum_narrow(call, lane);
-        return check(ncclAllReduce(in, out, call.in.size(), ncclFloat32, ncclSum, lane.communicator, stream),
+        if (would_round_twice) return sum_narrow(call, lane);
+        return check(ncclAllReduce(in, out, call.in.size(), type, ncclSum, lane.communicator, stream),
                      "ncclAllReduce");
       case Exchange::ReduceScatter:
-        if (is_narrow) return sum_narrow(call, lane);
-        return check(
-            ncclReduceScatter(in, out, call.out.size(), ncclFloat32, ncclSum, lane.communicator, stream),
-            "ncclReduceScatter");
+        if (would_round_twice) return sum_narrow(call, lane);
+        return check(ncclReduceScatter(in, out, call.out.size(), type, ncclSum, lane.communicator, stream),
+                     "ncclReduceScatter");
       case Exchange::AllGather:
         return check(ncclAllGather(in, out, call.in.bytes(), ncclUint8, lane.communicator, stream),
                      "ncclAllGather");
@@ -187,8 +200,12 @@ class NcclCommunicator final : public Communicator {
     copy(own, term(rank()), lane.queue);
     with_each_other(lane, part, term);
     cuda::sum_in_order(lane.queue, terms, call.exchange == Exchange::AllReduce ? own : call.out);
-    if (call.exchange == Exchange::AllReduce)
-      with_each_other(lane, [&](int /*member*/) -> const Tensor& { return own; }, part);
+    if (call.exchange != Exchange::AllReduce) return;
+    if (call.in.size() % size() != 0)
+      return with_each_other(lane, [&](int /*member*/) -> const Tensor& { return own; }, part);
+    check(ncclAllGather(own.address(), call.in.address(), own.bytes(), ncclUint8, lane.communicator,
+                        lane.queue.stream()),
+          "ncclAllGather");
   }
 
   template <class Outgoing, class Incoming>
@@ -210,6 +227,7 @@ class NcclTransport final : public Transport {
  public:
   NcclTransport(Queue& computation, const GpuPeers& peers)
       : peers_(peers), traffic_{computation, {peers.rank, peers.timeout_s}} {
+    if (peers.size == 1 && !peers.always_starts_nccl) return;
     ncclUniqueId id{};
     const std::string bytes = peers.lead([&] {
       check(ncclGetUniqueId(&id), "ncclGetUniqueId");
@@ -223,6 +241,7 @@ class NcclTransport final : public Transport {
 
   // After a failure, kernels may be waiting for ranks that will never come, and only an abort ends them.
   ~NcclTransport() override {
+    if (world_ == nullptr) return;
     traffic_.computation.set_watcher(nullptr);
     const auto inside = traffic_.watchdog.inside_nccl();
     const bool is_failing = std::uncaught_exceptions() > 0;
@@ -242,11 +261,14 @@ class NcclTransport final : public Transport {
     const auto place = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
     const auto inside = traffic_.watchdog.inside_nccl();
     Lanes lanes{};
-    for (int number = group.has_messages ? 0 : kMessageLanes; number < std::ssize(lanes); ++number) {
+    for (int number = group.has_messages ? 0 : kMessageLanes; world_ != nullptr && number < std::ssize(lanes);
+         ++number) {
       const bool is_needed = ranks.size() > 1 && (number != 2 || ranks.size() % 2 == 1);
       ncclComm_t communicator = nullptr;
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      if (number < kMessageLanes) config.maxCTAs = kMessageBlocks;
       check(ncclCommSplit(world_, is_needed ? ranks.front() : NCCL_SPLIT_NOCOLOR, place, &communicator,
-                          nullptr),
+                          &config),
             "ncclCommSplit");
       if (!is_needed) continue;
       lanes[number] = &lanes_.emplace_back();

@@ -76,6 +76,12 @@ struct Operand {
            "a matrix is aligned as its algorithm was promised");
   }
 
+  double bytes() const { return static_cast<double>(batch * rows * columns * element_bytes()); }
+  bool is_aligned() const {
+    const uint64_t counts = batch_step | (row_step == 1 ? rows | column_step : columns | row_step);
+    return (reinterpret_cast<uintptr_t>(data) | (counts * element_bytes())) % 16 == 0;
+  }
+
   float get(size_t at) const {
     if (type == CUDA_R_32F) return static_cast<float*>(data)[at];
     return type == CUDA_R_16BF ? static_cast<float>(static_cast<braid::BFloat16*>(data)[at])
@@ -240,6 +246,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   if (settings[CUBLASLT_MATMUL_DESC_EPILOGUE] == CUBLASLT_EPILOGUE_BIAS) {
     bias.data = std::bit_cast<void*>(settings[CUBLASLT_MATMUL_DESC_BIAS_POINTER]);
     bias.check(algorithm->data[kAlignmentBias]);
+  }
+  if (behaviour().only_logs) {
+    call_log().products.push_back(
+        {2.0 * static_cast<double>(d.batch * d.rows * d.columns * a.columns),
+         a.bytes() + b.bytes() + d.bytes() * (*static_cast<const float*>(beta) != 0 ? 2 : 1),
+         a.is_aligned() && b.is_aligned() && d.is_aligned()});
   }
   enqueue(stream,
           [=, factors = std::array{*static_cast<const float*>(alpha), *static_cast<const float*>(beta)}] {

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "megatron_core/tensor/dtype.h"
 #include "tests/gpu/stand_in/stand_in.h"
 
 using namespace braid::test::stand_in;
@@ -68,6 +69,7 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
   std::shared_ptr<Shared> shared = std::make_shared<Shared>();
   cudaStream_t stream = nullptr;
   int splits = 0;
+  bool are_collectives_connected = false;
   std::set<std::pair<int, bool>> connected;  // peers, to send to or not
   std::map<std::pair<int, int>, int> letters;
 
@@ -109,7 +111,16 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
       if (letter.is_first)
         greetings.push_back({letter.path + ".hello", letter.from != nullptr ? &word : nullptr, &word, 1});
     }
+    call_log().nccl_connections += greetings.empty() ? 0 : 1;
     while (!advance_all(greetings, *shared)) usleep(200);
+  }
+
+  // So do all ranks at their first collective, unless NCCL_RUNTIME_CONNECT=0 had them connect at the start.
+  void connect_collectives() {
+    const char* setting = std::getenv("NCCL_RUNTIME_CONNECT");
+    if (std::exchange(are_collectives_connected, true) || (setting != nullptr && *setting == '0')) return;
+    ++call_log().nccl_connections;
+    gather(rank);
   }
 
   void queue(cudaStream_t on, std::vector<Letter> mail, const std::function<void()>& then = [] {}) {
@@ -136,9 +147,10 @@ struct OpenGroup {
 thread_local std::optional<OpenGroup> open_group;
 
 size_t bytes_of(size_t count, ncclDataType_t type) {
-  demand(count > 0 && (type == ncclUint8 || type == ncclFloat32),
-         "the stand-in takes bytes and fp32, and no empty transfer");
-  return type == ncclUint8 ? count : 4 * count;
+  demand(
+      count > 0 && (type == ncclUint8 || type == ncclFloat32 || type == ncclBfloat16 || type == ncclFloat16),
+      "the stand-in takes bytes, fp32, bf16 and fp16, and no empty transfer");
+  return count * (type == ncclUint8 ? 1 : type == ncclFloat32 ? 4 : 2);
 }
 
 ncclResult_t message(const void* from, void* to, size_t bytes, int peer, ncclComm_t comm,
@@ -172,16 +184,35 @@ void check_buffers(const void* whole, size_t whole_bytes, const void* part, size
          "a collective's buffers are apart, or in place");
 }
 
-ncclResult_t reduce(const char* operation, const void* in, size_t step, void* out, size_t count,
-                    ncclComm_t comm, cudaStream_t stream) {
-  const auto terms = std::make_shared<std::vector<float>>(count * comm->size);
-  const auto outgoing = [&](int peer) { return static_cast<const float*>(in) + peer * step; };
-  comm->queue(stream,
-              comm->all_to_all(operation, outgoing, reinterpret_cast<char*>(terms->data()), 4 * count), [=] {
-                for (size_t at = count; at < terms->size(); ++at) (*terms)[at % count] += (*terms)[at];
-                std::memcpy(out, terms->data(), 4 * count);
-              });
-  return ncclSuccess;
+// Like NCCL's ring, it rounds after each term.
+template <class T>
+void reduce_as(const char* operation, const void* in, size_t step, void* out, size_t count, ncclComm_t comm,
+               cudaStream_t stream) {
+  const auto terms = std::make_shared<std::vector<T>>(count * comm->size);
+  const auto outgoing = [&](int peer) { return static_cast<const T*>(in) + peer * step; };
+  const auto add_up = [=] {
+    for (size_t at = count; at < terms->size(); ++at) {
+      T& sum = (*terms)[at % count];
+      if constexpr (std::is_same_v<T, float>) {
+        sum += (*terms)[at];
+      } else {
+        sum = T::from(static_cast<float>(sum) + static_cast<float>((*terms)[at]));
+      }
+    }
+    std::copy_n(terms->data(), count, static_cast<T*>(out));
+  };
+  comm->connect_collectives();
+  comm->queue(
+      stream,
+      comm->all_to_all(operation, outgoing, reinterpret_cast<char*>(terms->data()), sizeof(T) * count),
+      add_up);
+}
+
+auto reduce_for(ncclDataType_t type, ncclRedOp_t how) {
+  demand(type != ncclUint8 && how == ncclSum, "the stand-in only sums real numbers");
+  return type == ncclFloat32    ? &reduce_as<float>
+         : type == ncclBfloat16 ? &reduce_as<braid::BFloat16>
+                                : &reduce_as<braid::Float16>;
 }
 
 }  // namespace
@@ -206,6 +237,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
   demand(0 <= rank && rank < size && std::string_view(id.internal).starts_with("nccl-"),
          "a rank joins with the id that one of them has made");
+  if (std::getenv("STAND_IN_NCCL_FAILS") != nullptr) return ncclSystemError;  // as with no network interface
   *comm = new ncclComm{fs::temp_directory_path() / id.internal, rank, size};
   (*comm)->gather(rank);
   return ncclSuccess;
@@ -267,6 +299,7 @@ ncclResult_t ncclAllGather(const void* in, void* out, size_t count, ncclDataType
                            cudaStream_t stream) {
   const size_t bytes = bytes_of(count, type);
   check_buffers(out, bytes * comm->size, in, bytes, bytes * comm->rank);
+  comm->connect_collectives();
   comm->queue(stream,
               comm->all_to_all("gather", [&](int /*peer*/) { return in; }, static_cast<char*>(out), bytes));
   return ncclSuccess;
@@ -274,14 +307,15 @@ ncclResult_t ncclAllGather(const void* in, void* out, size_t count, ncclDataType
 
 ncclResult_t ncclAllReduce(const void* in, void* out, size_t count, ncclDataType_t type, ncclRedOp_t how,
                            ncclComm_t comm, cudaStream_t stream) {
-  demand(type == ncclFloat32 && how == ncclSum, "NCCL sums only fp32");
-  check_buffers(in, bytes_of(count, type), out, 4 * count, 0);
-  return reduce("reduce", in, 0, out, count, comm, stream);
+  check_buffers(in, bytes_of(count, type), out, bytes_of(count, type), 0);
+  reduce_for(type, how)("reduce", in, 0, out, count, comm, stream);
+  return ncclSuccess;
 }
 
 ncclResult_t ncclReduceScatter(const void* in, void* out, size_t count, ncclDataType_t type, ncclRedOp_t how,
                                ncclComm_t comm, cudaStream_t stream) {
-  demand(type == ncclFloat32 && how == ncclSum, "NCCL sums only fp32");
-  check_buffers(in, bytes_of(count, type) * comm->size, out, 4 * count, 4 * count * comm->rank);
-  return reduce("scatter", in, count, out, count, comm, stream);
+  const size_t bytes = bytes_of(count, type);
+  check_buffers(in, bytes * comm->size, out, bytes, bytes * comm->rank);
+  reduce_for(type, how)("scatter", in, count, out, count, comm, stream);
+  return ncclSuccess;
 }

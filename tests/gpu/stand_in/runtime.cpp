@@ -2,6 +2,7 @@
 // one.
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -21,6 +22,7 @@ struct Mark {
 
 struct CUevent_st {  // NOLINT(readability-identifier-naming)
   Mark recorded;
+  bool has_timing = false;
 };
 
 struct CUstream_st : std::enable_shared_from_this<CUstream_st> {  // NOLINT(readability-identifier-naming)
@@ -74,6 +76,7 @@ void release(void* address, bool is_device) {
 }
 
 bool lies_in(const void* address, size_t bytes, bool device) {
+  if (behaviour().only_logs) return true;
   const auto* first = static_cast<const char*>(address);
   const std::scoped_lock lock(allocations_mutex);
   auto found = allocations.upper_bound(first);
@@ -122,6 +125,18 @@ Behaviour& behaviour() {
 
 int64_t host_synchronizations() { return synchronizations; }
 
+Log& call_log() {
+  thread_local Log log;
+  return log;
+}
+
+void await_idle_gpu() {
+  if (std::getenv("STAND_IN_WAITS_FOR_IDLE") == nullptr) return;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(20);
+  while (!std::ranges::all_of(streams, [](const auto& stream) { return poll(*stream); }))
+    demand(std::chrono::steady_clock::now() < deadline, "a call that needs an idle GPU finds one in the end");
+}
+
 void demand(bool condition, const char* rule) {
   if (condition) return;
   std::fprintf(stderr, "the GPU's stand-in finds this rule broken: %s\n", rule);
@@ -133,7 +148,8 @@ void demand_device_memory(const void* address, size_t bytes, const char* rule) {
 }
 
 void enqueue(cudaStream_t stream, std::function<bool()> work) {
-  known(stream).pending.push_back({std::move(work)});
+  ++call_log().launches;
+  if (!behaviour().only_logs) known(stream).pending.push_back({std::move(work)});
 }
 
 }  // namespace braid::test::stand_in
@@ -169,6 +185,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
                  .uuid = {{static_cast<char>(gpu)}},
                  .totalGlobalMem = size_t{1} << 33,
                  .major = 9};
+  if (const char* name = std::getenv("STAND_IN_GPU_NAME"))
+    std::snprintf(properties->name, sizeof properties->name, "%s", name);
   return cudaSetDevice(gpu);
 }
 
@@ -177,7 +195,10 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMalloc(void** address, size_t bytes) { return allocate(address, bytes, true); }
+cudaError_t cudaMalloc(void** address, size_t bytes) {
+  await_idle_gpu();
+  return allocate(address, bytes, true);
+}
 
 cudaError_t cudaMallocHost(void** address, size_t bytes) { return allocate(address, bytes, false); }
 
@@ -199,10 +220,10 @@ cudaError_t cudaFreeHost(void* address) {
 }
 
 cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
-  enqueue(stream, [=] {
+  known(stream).pending.push_back({[=] {
     release(address, true);
     return true;
-  });
+  }});
   return cudaSuccess;
 }
 
@@ -245,8 +266,8 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   return cudaSuccess;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  *event = new CUevent_st;
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  *event = new CUevent_st{.has_timing = (flags & cudaEventDisableTiming) == 0};
   return cudaSuccess;
 }
 
@@ -263,6 +284,15 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const Mark& mark = event->recorded;
   return !mark.stream || mark.stream->done >= mark.count ? cudaSuccess : cudaErrorNotReady;
+}
+
+// Each entry of a stream takes a microsecond.
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  demand(start->has_timing && end->has_timing && start->recorded.stream && end->recorded.stream,
+         "timed events are made for timing, and have been recorded");
+  if (cudaEventQuery(start) != cudaSuccess || cudaEventQuery(end) != cudaSuccess) return cudaErrorNotReady;
+  *milliseconds = 1e-3F * static_cast<float>(end->recorded.count - start->recorded.count);
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 namespace braid::test::stand_in {
 
@@ -17,10 +18,43 @@ struct Behaviour {
   bool skips_barriers = false;
   bool computation_skips_waits = false;
   bool traffic_skips_waits = false;
+  bool refuses_ragged_attention = false;  // as cuDNN does on an A100
+  float key_gradient_factor = 1;          // anything else makes fused attention wrong
+  bool only_logs = false;  // nothing runs and no address is checked, so a full-size step is quick
 };
 Behaviour& behaviour();
 // How often the host has found a stream finished, on this thread.
 int64_t host_synchronizations();
+
+struct Product {
+  double flops = 0;
+  double bytes = 0;
+  bool is_aligned = false;  // every address, stride and row length is a multiple of 16 bytes
+};
+
+struct Log {
+  int64_t launches = 0;          // of kernels, library calls and copies
+  int64_t nccl_connections = 0;  // each holds the host until the peers have come
+  // Only with `only_logs`: each product, and the blocks of each of braid's own kernels.
+  std::vector<Product> products;
+  std::vector<int64_t> grids;
+};
+// Of this thread.
+Log& call_log();
+
+struct AttentionCounts {
+  int64_t plans = 0;
+  int64_t dense_calls = 0;
+  int64_t ragged_calls = 0;
+
+  bool operator==(const AttentionCounts&) const = default;
+};
+// Of fused attention, on this thread.
+AttentionCounts& attention_counts();
+
+// If STAND_IN_WAITS_FOR_IDLE is set, waits for all of this thread's streams, as CUDA may when it allocates
+// memory or loads code.
+void await_idle_gpu();
 
 void demand(bool condition, const char* rule);
 void demand_device_memory(const void* address, size_t bytes, const char* rule);

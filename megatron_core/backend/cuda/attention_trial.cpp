@@ -1,0 +1,101 @@
+// Attention::try_both: the fused path is used only after it has matched the blocked path on this GPU.
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "megatron_core/backend/cuda/attention.h"
+#include "megatron_core/backend/cuda/blocked_attention.h"
+
+namespace braid::cuda {
+namespace {
+
+constexpr double kTolerance = 2e-2;  // relative L2 error; both paths round their probabilities to 16 bits
+
+double relative_error(std::span<const float> expected, std::span<const float> actual) {
+  double error = 0;
+  double size = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(double{expected[i]} - actual[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  return std::sqrt(error / size);
+}
+
+}  // namespace
+
+std::string Attention::try_both(const Kind& kind) {
+  // The ragged trial has unequal lengths, a single token and spare segments.
+  const std::vector<int32_t> offsets =
+      kind.is_ragged ? std::vector{0, 1, 150, 333} : std::vector{0, 192, 384};
+  const int64_t rows = offsets.back();
+  FusedShape whole = packed_shape(kind.dtype, 2 * kind.group, 2, kind.head_size);
+  whole.is_ragged = kind.is_ragged;
+  const Route forward = plan_slices(whole.forward(), offsets);
+  whole.is_backward = true;
+  const Route backward = plan_slices(whole, offsets);
+  if (!backward.refusal.empty()) return backward.refusal;
+
+  const Range queries{0, 2 * kind.group * kind.head_size};
+  const Range keys{queries.end, queries.end + 2 * kind.head_size};
+  const Range values = keys.shifted(keys.size());
+
+  Pool pool(backend_);
+  const auto empty = [&](DType dtype, int64_t columns) {
+    return Tensor(pool.allocate(rows * columns * size_of(dtype)), dtype, rows, columns);
+  };
+  const Tensor wide = empty(DType::Float32, values.end);
+  std::vector<float> host(wide.size());
+  const auto random = [&](uint64_t seed) {
+    fill_normal({seed}, {}, 1, host);
+    backend_.write(host.data(), wide);
+    Tensor tensor = empty(kind.dtype, values.end);
+    backend_.run(kernel::Copy{.in = wide, .out = tensor});
+    return tensor;
+  };
+  const auto download = [&](const Tensor& tensor) {
+    const Tensor packed = wide.flat().slice_rows({0, tensor.size()}).reshape(rows, tensor.columns());
+    std::vector<float> read(tensor.size());
+    backend_.run(kernel::Copy{.in = tensor, .out = packed});
+    backend_.read(packed, read.data());
+    return read;
+  };
+  const Tensor packed = random(1);
+  const Tensor out_gradient =
+      random(2).flat().slice_rows({0, rows * queries.size()}).reshape(rows, queries.size());
+  const auto passes = [&] {
+    const Tensor gradients = empty(kind.dtype, values.end);
+    return kernel::AttentionBackward{{.query = packed.slice_columns(queries),
+                                      .key = packed.slice_columns(keys),
+                                      .value = packed.slice_columns(values),
+                                      .segment_offsets = offsets,
+                                      .head_size = kind.head_size,
+                                      .out = empty(kind.dtype, queries.size()),
+                                      .log_sum_exp = empty(DType::Float32, 2 * kind.group)},
+                                     out_gradient,
+                                     gradients.slice_columns(queries),
+                                     gradients.slice_columns(keys),
+                                     gradients.slice_columns(values)};
+  };
+  const kernel::AttentionBackward fused = passes();
+  const kernel::AttentionBackward blocked = passes();
+  // A plan that relies on what its workspace holds then fails the trial.
+  for (const auto& [route, tensors] :
+       {std::pair{&forward, tensors_of(fused.forward)}, {&backward, tensors_of(fused)}}) {
+    backend_.run(kernel::Fill{workspace_for(route->slices.front().shape), NAN});
+    run_slices(route->slices, tensors);
+  }
+  run_blocked(queue_, matmul_, blocked.forward);
+  run_blocked(queue_, matmul_, blocked);
+  for (const auto& [name, expected, actual] :
+       {std::tuple{"output", blocked.forward.out, fused.forward.out},
+        {"query gradient", blocked.query_gradient, fused.query_gradient},
+        {"key gradient", blocked.key_gradient, fused.key_gradient},
+        {"value gradient", blocked.value_gradient, fused.value_gradient}}) {
+    if (const double error = relative_error(download(expected), download(actual)); !(error <= kTolerance))
+      return fmt::format("in a trial, cuDNN's {} differs from the blocked path's by {:.3g} of its norm", name,
+                         error);
+  }
+  return "";
+}
+
+}  // namespace braid::cuda

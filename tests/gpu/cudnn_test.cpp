@@ -1,0 +1,118 @@
+// The real cuDNN, asked for the plans of real runs on a described H100 and A100. That shows that it takes
+// braid's graphs, and how much workspace they need. It shows no values.
+#include <cudnn_version.h>
+
+#include <filesystem>
+#include <set>
+
+#include "megatron_core/backend/cuda/fused_attention_cudnn.h"
+#include "megatron_core/backend/cuda/fused_slices.h"
+#include "tests/support/program.h"
+#include "training/plan/planned_config.h"
+#include "training/setup/accelerator.h"
+
+namespace braid::test {
+namespace {
+
+using cuda::FusedShape;
+
+struct DescribedGpu {
+  int sm_version;
+  int multiprocessors;
+  int shared_kibibytes;  // the most for one block
+  int l2_mebibytes;
+
+  std::string json() const {
+    return Json{{"deviceName", "described"},
+                {"deviceVer", 10 * sm_version},
+                {"cudaDeviceId", 0},
+                {"pciDeviceId", 0},
+                {"cudnnVersion", CUDNN_VERSION},
+                {"schemaVersion", 4},
+                {"driverVer", CUDART_VERSION},
+                {"isTccDriver", 0},
+                {"multiProcessorCount", multiprocessors},
+                {"warpSize", 32},
+                {"supportCoopLaunch", 1},
+                {"maxGridSize", {INT32_MAX, 65535, 65535}},
+                {"maxBlockSize", {1024, 1024, 64}},
+                {"maxThreadsPerBlock", 1024},
+                {"maxThreadsPerSM", 2048},
+                {"maxCtasPerSM", 32},
+                {"regsPerBlock", 64 << 10},
+                {"maxRegistersPerSM", 64 << 10},
+                {"maxSharedMemoryPerBlock", 48 << 10},
+                {"maxSharedMemoryPerBlockOptin", shared_kibibytes << 10},
+                {"reservedSharedMemoryPerBlock", 1 << 10},
+                {"l2CacheSize", l2_mebibytes << 20},
+                {"totalGlobalMem", int64_t{80} << 30},
+                {"smClockRateKHz", 1'400'000},
+                {"memClockRateKHz", 1'600'000}}
+        .dump();
+  }
+};
+
+constexpr DescribedGpu kH100{90, 132, 227, 50};
+constexpr DescribedGpu kA100{80, 108, 163, 40};
+
+// Whether cuDNN takes both passes of the slices that braid cuts, within the workspace's bound.
+testing::AssertionResult takes(const DescribedGpu& gpu, const AttentionLoad& load, bool is_ragged,
+                               const std::vector<int32_t>& offsets) {
+  FusedShape whole = cuda::packed_shape(load.dtype, load.heads, load.key_heads, load.head_size);
+  whole.is_ragged = is_ragged;
+  whole.is_backward = true;
+  const auto slices = cut_into_slices(whole, offsets, cuda::kFusedWorkspaceBytes);
+  if (slices.empty()) return testing::AssertionFailure() << "braid finds no slice that fits";
+  for (const FusedShape& shape : {slices.front().shape.forward(), slices.front().shape}) {
+    const cuda::FusedPlan plan = plan_for_described_gpu(shape, gpu.json(), gpu.sm_version);
+    if (!plan.refusal.empty() || plan.workspace_bytes > cuda::kFusedWorkspaceBytes) {
+      return testing::AssertionFailure()
+             << fmt::format("{} x {} tokens, {} heads, backward {}: {} MiB. {}", shape.batch, shape.length,
+                            shape.heads, shape.is_backward, plan.workspace_bytes >> 20, plan.refusal);
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+std::vector<int32_t> whole_samples(const AttentionLoad& load) {
+  std::vector<int32_t> offsets;
+  for (int64_t sample = 0; sample <= load.whole_samples; ++sample)
+    offsets.push_back(static_cast<int32_t>(sample * load.longest));
+  return offsets;
+}
+
+TEST(RealCudnn, TakesEachShippedPretrainingConfig) {
+  for (const std::string name : {"quickstart", "small_recipe", "gpt2_124m", "llama_8b", "llama_70b"}) {
+    const AttentionLoad load = attention_load(plan::read_config(
+        source_path("configs/" + name + ".yaml"), {"trainer.precision=bf16", "trainer.accelerator=gpu"},
+        false, built_in_families(), silent_console()));
+    EXPECT_TRUE(takes(kH100, load, false, whole_samples(load))) << name;
+    EXPECT_TRUE(takes(kA100, load, false, whole_samples(load))) << name;
+    EXPECT_TRUE(takes(kH100, load, true, {0, static_cast<int32_t>(load.longest)})) << name;
+  }
+}
+
+TEST(RealCudnn, TakesRaggedBatchesOfEveryBucketOnHopper) {
+  // The bases of the shipped tuning configs, which are GPT-2 on two tensor ranks and SmolLM2-135M; Llama 1B;
+  // and a head size that is no multiple of 16.
+  for (const AttentionLoad& load : {AttentionLoad{DType::BFloat16, 6, 6, 64, 256},
+                                    {DType::BFloat16, 9, 3, 64, 1024},
+                                    {DType::BFloat16, 32, 8, 64, 8192},
+                                    {DType::Float16, 8, 2, 72, 128}}) {
+    for (int64_t length = 0; length < load.longest;) {
+      length = cuda::length_bucket(length + 1);
+      EXPECT_TRUE(takes(kH100, load, true, {0, static_cast<int32_t>(length)}));
+    }
+  }
+}
+
+TEST(RealCudnn, TakesTheTrialsButNoRaggedBatchOnAmpere) {
+  const AttentionLoad trial{DType::BFloat16, 4, 2, 64};
+  EXPECT_TRUE(takes(kH100, trial, false, {0, 192, 384}));
+  EXPECT_TRUE(takes(kH100, trial, true, {0, 1, 150, 333}));
+  EXPECT_TRUE(takes(kA100, trial, false, {0, 192, 384}));
+  EXPECT_TRUE(mentions(takes(kA100, trial, true, {0, 1, 150, 333}).message(), {"SM8X"}));
+}
+
+}  // namespace
+}  // namespace braid::test

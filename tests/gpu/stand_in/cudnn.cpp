@@ -1,0 +1,195 @@
+// Takes cuDNN's place. It knows a tensor only by the dimensions, strides and offsets that braid gives cuDNN,
+// and its backward pass trusts the statistics of its forward pass.
+#include <cmath>
+#include <set>
+
+#include "megatron_core/backend/cuda/fused_attention.h"
+#include "tests/gpu/stand_in/stand_in.h"
+
+namespace braid::test::stand_in {
+
+AttentionCounts& attention_counts() {
+  thread_local AttentionCounts counts;
+  return counts;
+}
+
+}  // namespace braid::test::stand_in
+
+namespace braid::cuda {
+namespace {
+
+using test::stand_in::attention_counts;
+using test::stand_in::behaviour;
+using test::stand_in::demand;
+
+// One head of one segment of a tensor: [position, feature].
+class HeadView {
+ public:
+  using Values = std::vector<double>;
+
+  HeadView(const FusedCall& call, Role role, int64_t segment, int64_t head)
+      : dtype_(role == kStatistics ? DType::Float32 : call.shape.dtype), layout_(call.shape.layout_of(role)) {
+    const FusedShape& shape = call.shape;
+    length_ = shape.is_ragged ? static_cast<const int32_t*>(call.lengths)[segment] : shape.length;
+    const int64_t start = shape.is_ragged ? static_cast<const int64_t*>(call.offsets[role])[segment]
+                                          : segment * layout_.strides[0];
+    demand(head < layout_.dimensions[1] && length_ <= shape.length,
+           "a segment lies within its plan's dimensions");
+    demand(
+        reinterpret_cast<uintptr_t>(call.tensors[role]) % (shape.is_ragged && role == kStatistics ? 4 : 16) ==
+            0,
+        "a tensor of fused attention is aligned as its plan says");
+    data_ =
+        static_cast<std::byte*>(call.tensors[role]) + (start + head * layout_.strides[1]) * size_of(dtype_);
+    if (length_ > 0)
+      test::stand_in::demand_device_memory(data_, at(length_ * width() - 1) - data_ + size_of(dtype_),
+                                           "a head lies in the GPU's memory");
+  }
+
+  Values read() const {
+    Values values(length_ * width());
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      values[i] = dtype_ == DType::Float32    ? *reinterpret_cast<float*>(at(i))
+                  : dtype_ == DType::BFloat16 ? static_cast<float>(*reinterpret_cast<BFloat16*>(at(i)))
+                                              : static_cast<float>(*reinterpret_cast<Float16*>(at(i)));
+    }
+    return values;
+  }
+
+  void write(const Values& values, double factor = 1) const {
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      const auto value = static_cast<float>(factor * values[i]);
+      if (dtype_ == DType::Float32) *reinterpret_cast<float*>(at(i)) = value;
+      if (dtype_ == DType::BFloat16) *reinterpret_cast<BFloat16*>(at(i)) = BFloat16::from(value);
+      if (dtype_ == DType::Float16) *reinterpret_cast<Float16*>(at(i)) = Float16::from(value);
+    }
+  }
+
+ private:
+  int64_t width() const { return layout_.dimensions[3]; }
+  std::byte* at(int64_t index) const {
+    return data_ +
+           (index / width() * layout_.strides[2] + index % width() * layout_.strides[3]) * size_of(dtype_);
+  }
+
+  DType dtype_;
+  FusedShape::Layout layout_;
+  int64_t length_;
+  std::byte* data_;
+};
+
+// One key head of one segment, with all of its query heads.
+class KeyHeadAttention {
+ public:
+  using Values = HeadView::Values;
+
+  KeyHeadAttention(const FusedCall& call, int64_t segment, int64_t key_head)
+      : call_(call),
+        segment_(segment),
+        width_(call.shape.head_size),
+        keys_(view(kKey, key_head).read()),
+        values_(view(kValue, key_head).read()),
+        key_gradient_(keys_.size()),
+        value_gradient_(keys_.size()) {
+    const int64_t group = call.shape.heads / call.shape.key_heads;
+    for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head)
+      call.shape.is_backward ? backward(head) : forward(head);
+    if (!call.shape.is_backward) return;
+    view(kKeyGradient, key_head).write(key_gradient_, behaviour().key_gradient_factor);
+    view(kValueGradient, key_head).write(value_gradient_);
+  }
+
+ private:
+  HeadView view(Role role, int64_t head) const { return {call_, role, segment_, head}; }
+  int64_t length() const { return std::ssize(keys_) / width_; }
+  double dot(const Values& a, int64_t row, const Values& b, int64_t other) const {
+    double sum = 0;
+    for (int64_t i = 0; i < width_; ++i) sum += a[row * width_ + i] * b[other * width_ + i];
+    return sum;
+  }
+  void add(Values& to, int64_t row, double factor, const Values& from, int64_t other) const {
+    for (int64_t i = 0; i < width_; ++i) to[row * width_ + i] += factor * from[other * width_ + i];
+  }
+  double score(const Values& queries, int64_t query, int64_t key) const {
+    return dot(queries, query, keys_, key) / std::sqrt(width_);
+  }
+
+  void forward(int64_t head) const {
+    const Values queries = view(kQuery, head).read();
+    Values out(queries.size());
+    Values statistics(length());
+    for (int64_t query = 0; query < length(); ++query) {
+      double total = 0;
+      for (int64_t key = 0; key <= query; ++key) total += std::exp(score(queries, query, key));
+      statistics[query] = std::log(total);
+      for (int64_t key = 0; key <= query; ++key)
+        add(out, query, std::exp(score(queries, query, key)) / total, values_, key);
+    }
+    view(kOut, head).write(out);
+    view(kStatistics, head).write(statistics);
+  }
+
+  void backward(int64_t head) {
+    const Values queries = view(kQuery, head).read();
+    const Values out = view(kOut, head).read();
+    const Values out_gradient = view(kOutGradient, head).read();
+    const Values statistics = view(kStatistics, head).read();
+    Values query_gradient(queries.size());
+    for (int64_t query = 0; query < length(); ++query) {
+      const double mean_slope = dot(out_gradient, query, out, query);
+      for (int64_t key = 0; key <= query; ++key) {
+        const double weight = std::exp(score(queries, query, key) - statistics[query]);
+        const double slope =
+            weight * (dot(out_gradient, query, values_, key) - mean_slope) / std::sqrt(width_);
+        add(value_gradient_, key, weight, out_gradient, query);
+        add(query_gradient, query, slope, keys_, key);
+        add(key_gradient_, key, slope, queries, query);
+      }
+    }
+    view(kQueryGradient, head).write(query_gradient);
+  }
+
+  const FusedCall& call_;
+  int64_t segment_, width_;
+  Values keys_, values_, key_gradient_, value_gradient_;
+};
+
+class ImitatedCudnn final : public FusedAttention {
+ public:
+  explicit ImitatedCudnn(Queue& queue) : queue_(queue) {}
+
+  FusedPlan plan(const FusedShape& shape) override {
+    if (shape.head_size % 8 != 0) return {"the stand-in takes only head sizes that are multiples of 8"};
+    if (shape.is_ragged && shape.is_backward && behaviour().refuses_ragged_attention)
+      return {"the stand-in refuses ragged batches"};
+    if (planned_.insert(shape).second) {
+      ++attention_counts().plans;
+      test::stand_in::await_idle_gpu();
+    }
+    return {"", 256};
+  }
+
+  void run(const FusedCall& call) override {
+    demand(planned_.contains(call.shape), "fused attention runs only a shape that has a plan");
+    ++(call.shape.is_ragged ? attention_counts().ragged_calls : attention_counts().dense_calls);
+    test::stand_in::enqueue(queue_.stream(), [call] {
+      for (int64_t segment = 0; segment < call.shape.batch; ++segment) {
+        for (int64_t head = 0; head < call.shape.key_heads; ++head)
+          const KeyHeadAttention done(call, segment, head);
+      }
+      return true;
+    });
+  }
+
+ private:
+  Queue& queue_;
+  std::set<FusedShape> planned_;
+};
+
+}  // namespace
+
+std::unique_ptr<FusedAttention> make_fused_attention(Queue& queue) {
+  return std::make_unique<ImitatedCudnn>(queue);
+}
+
+}  // namespace braid::cuda
