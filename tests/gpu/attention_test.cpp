@@ -27,7 +27,7 @@ class CudaAttention : public testing::Test {
   std::string prepare(const AttentionLoad& load = kLoad, int64_t workspace = cuda::kFusedWorkspaceBytes) {
     auto backend = std::make_unique<cuda::CudaBackend>(cuda::make_fused_attention, workspace);
     std::string path = backend->attention().prepare(load);
-    gpu_.emplace(std::move(backend));
+    gpu_ = std::make_unique<Device>(std::move(backend));
     return path;
   }
 
@@ -35,7 +35,7 @@ class CudaAttention : public testing::Test {
   stand_in::AttentionCounts counts_for(const Offsets& offsets, DType dtype = kLoad.dtype, float dropout = 0) {
     stand_in::attention_counts() = {};
     Device cpu(make_cpu_backend());
-    const auto [out, gradient] = both_passes(gpu_.value(), offsets, dtype, dropout);
+    const auto [out, gradient] = both_passes(*gpu_, offsets, dtype, dropout);
     const auto [expected_out, expected_gradient] = both_passes(cpu, offsets, dtype, dropout);
     EXPECT_TRUE(is_near(out, expected_out, 1e-2));
     EXPECT_TRUE(is_near(gradient, expected_gradient, 1e-2));
@@ -65,7 +65,7 @@ class CudaAttention : public testing::Test {
     return {to_matrix(device, forward.out), to_matrix(device, gradient)};
   }
 
-  std::optional<Device> gpu_;
+  std::unique_ptr<Device> gpu_;
 };
 
 TEST_F(CudaAttention, FusesEveryBatchWithPlansThatWereBuiltBeforehand) {

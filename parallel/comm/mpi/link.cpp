@@ -255,9 +255,14 @@ std::string Link::roll_call(Word word, std::unique_lock<std::mutex>& lock) {
   return list_some(silent);
 }
 
-void Link::abandon(const Running& running) {
+void Link::abandon(const Running& running) noexcept {
   if (const std::scoped_lock lock(mutex_); running.done) return;
-  give_up();
+  try {
+    give_up();
+  } catch (const std::exception&) {  // the link has failed too, and the error that is on its way out says why
+    const std::scoped_lock lock(mutex_);
+    stopped_ = true;
+  }
 }
 
 void Link::give_up() {

@@ -57,7 +57,7 @@ class Link : Pinned {
   std::shared_ptr<Running> start(Work work);
   void wait(Running& running, Patience patience);
   // Returns once MPI will not touch the work's memory again. Abandoning unfinished work calls `give_up`.
-  void abandon(const Running& running);
+  void abandon(const Running& running) noexcept;
 
   // Stops all traffic for good. If several ranks call `give_up`, it returns in the rank that is to report the
   // failure; the other ranks wait for the end of the job.
