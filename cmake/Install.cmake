@@ -1,4 +1,4 @@
-# What `cmake --install` copies. The CUDA module is a component of its own, since it needs NVIDIA's libraries.
+# What `cmake --install` copies. The Arrow and CUDA modules are components of their own, for their large libraries.
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
@@ -45,6 +45,15 @@ install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(FILES tools/completion/braid.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME braid)
 install(FILES tools/completion/braid.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions RENAME _braid)
+
+if(TARGET braid_arrow)
+  install(TARGETS braid_arrow DESTINATION lib/braid COMPONENT arrow)
+  if(BRAID_ARROW)
+    file(GLOB_RECURSE arrow_licences ${BRAID_ARROW}-*.dist-info/LICENSE.txt ${BRAID_ARROW}-*.dist-info/NOTICE.txt)
+    install(FILES ${arrow_libraries} DESTINATION lib/braid COMPONENT arrow)
+    install(FILES ${arrow_licences} DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/braid-arrow COMPONENT arrow)
+  endif()
+endif()
 
 if(TARGET braid_cuda)
   set_target_properties(braid_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

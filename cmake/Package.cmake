@@ -1,4 +1,4 @@
-# `cpack` makes braid's .deb, and braid-cuda's where that module is built.
+# `cpack` makes braid's .deb, and those of braid-arrow and braid-cuda where these modules are built.
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The braid project")
@@ -12,9 +12,13 @@ set(CPACK_DEBIAN_MAIN_DESCRIPTION "The braid command, with its libraries, header
 set(CPACK_DEBIAN_MAIN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_MAIN_PACKAGE_DEPENDS ca-certificates)
 # The launcher, and what a program that links to the libraries needs.
-string(JOIN ", " CPACK_DEBIAN_MAIN_PACKAGE_RECOMMENDS openmpi-bin libopenmpi-dev libdnnl-dev libhwy-dev libxxhash-dev
+string(JOIN ", " CPACK_DEBIAN_MAIN_PACKAGE_RECOMMENDS braid-arrow openmpi-bin libopenmpi-dev libdnnl-dev libhwy-dev libxxhash-dev
   libyaml-cpp-dev libfmt-dev nlohmann-json3-dev libpcre2-dev libsentencepiece-dev libutf8proc-dev zlib1g-dev libzstd-dev
-  "libcurl4-openssl-dev | libcurl-dev")
+  libcsv-dev "libcurl4-openssl-dev | libcurl-dev")
+
+set(CPACK_DEBIAN_ARROW_PACKAGE_NAME braid-arrow)
+set(CPACK_DEBIAN_ARROW_DESCRIPTION "The module with which braid reads Parquet and Arrow files, and Apache Arrow's libraries.")
+set(CPACK_DEBIAN_ARROW_PACKAGE_DEPENDS "braid (= ${PROJECT_VERSION})")
 
 # NVIDIA's libraries come by too many routes to depend on a package of them.
 set(CPACK_DEBIAN_CUDA_PACKAGE_NAME braid-cuda)

@@ -8,7 +8,8 @@ namespace braid {
 void LearningRateConfig::declare(const config::Section& optim) {
   optim.key("lr", peak, "The learning rate, or its peak.").at_least(0);
   const config::Section sched = optim.section("sched");
-  sched.choice("name", shape, {{"constant", Shape::Constant}, {"CosineAnnealing", Shape::Cosine}},
+  sched.choice("name", shape,
+               {{"constant", Shape::Constant}, {"CosineAnnealing", Shape::Cosine}, {"cosine", Shape::Cosine}},
                "What the learning rate does after the warm-up.");
   sched.key("warmup_steps", warmup_steps, "Steps of linear warm-up.").at_least(0);
   sched.key("warmup_ratio", warmup_ratio, "The warm-up as a fraction of all steps.").at_least(0).below(1);

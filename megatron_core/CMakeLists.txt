@@ -10,8 +10,10 @@ target_link_libraries(braid_compute
           external::zstd)
 
 # The rest: the hub, text and data.
-braid_library(megatron_core BATCHES text/tokenizer "text/chat text/jinja" "hub data")
-target_sources(braid_megatron_core PRIVATE text/regex.cpp)
+braid_library(megatron_core BATCHES text/tokenizer text/jinja "text/chat data/finetuning" "hub data/pretraining data/records" EXCEPT arrow_module)
+file(GLOB data_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} data/*.cpp)
+braid_batch(data_batch megatron_core/data ${data_sources} megatron_core/text/regex.cpp)
+target_sources(braid_megatron_core PRIVATE ${data_batch})
 target_link_libraries(braid_megatron_core
   PUBLIC braid::compute
-  PRIVATE CURL::libcurl external::pcre2-8 external::sentencepiece external::utf8proc)
+  PRIVATE CURL::libcurl ${CMAKE_DL_LIBS} external::csv external::pcre2-8 external::sentencepiece external::utf8proc)

@@ -38,8 +38,9 @@ void add_argument(CLI::App& parser, const Argument& argument) {
 
 Commands all_commands() {
   Commands commands;
-  for (const auto make : {train_command, verify_command, plan_command, eval_command, generate_command,
-                          export_command, preprocess_command, doctor_command, keys_command}) {
+  for (const auto make :
+       {train_command, verify_command, plan_command, inspect_command, eval_command, generate_command,
+        export_command, preprocess_command, doctor_command, keys_command}) {
     commands.push_back(make());
   }
   return commands;

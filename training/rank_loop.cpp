@@ -176,7 +176,8 @@ class RankLoop {
   RankContext context_;
   bool leads_;
   bool speaks_for_process_;
-  double seconds_allowed_ = run_.config.stopping.seconds_allowed();
+  double seconds_allowed_ =
+      run_.config.checkpoints.enabled ? run_.config.stopping.seconds_allowed() : INFINITY;
   Clock::time_point last_save_ = Clock::now();
   Progress& progress_;
   Timeline timeline_;

@@ -25,6 +25,17 @@ struct Codec {
   static Value write(const T& field);
 };
 
+// A map whose keys are the user's own.
+template <>
+struct Codec<Value> {
+  static std::string type() { return "map"; }
+  static bool read(const Value& value, Value& field) {
+    field = value;
+    return value.kind == Value::Kind::Map;
+  }
+  static Value write(const Value& field) { return field; }
+};
+
 // `null` leaves the choice to braid. So does `auto`, unless the setting is text.
 template <class T>
 struct Codec<std::optional<T>> {

@@ -1,6 +1,7 @@
 #include "megatron_core/config/schema.h"
 
 #include <algorithm>
+#include <span>
 
 #include "megatron_core/support/text.h"
 
@@ -17,6 +18,21 @@ void check_bounds(const Key& key, const Value& value) {
   if (key.limit && *number >= *key.limit) {
     refuse("{}: {} is {}, and must be below {}", value.origin, key.path, value.text, *key.limit);
   }
+}
+
+// Whether `typed` is near enough to be a slip of the fingers: a wrong, missing or extra letter, two swapped
+// letters, or in a longer word two slips. Words that differ in a digit, as fp8 and fp16 do, are other words.
+bool is_slip_for(std::string_view typed, std::string_view word) {
+  const auto digits = [](std::string_view text) {
+    std::string kept(text);
+    std::erase_if(kept, [](char letter) { return letter < '0' || letter > '9'; });
+    return kept;
+  };
+  const int64_t distance = edit_distance(typed, word);
+  const bool is_swap = distance == 2 && std::ranges::is_permutation(typed, word);
+  return digits(typed) == digits(word) && (is_swap || distance <= (word.size() < 4    ? 0
+                                                                   : word.size() < 6 ? 1
+                                                                                      : 2));
 }
 
 }  // namespace
@@ -37,6 +53,11 @@ Key& Key::compared_by(std::function<std::string(const std::string&)> of_text) {
 
 Key& Key::unused_when(Reason reason) {
   why_unused.push_back(std::move(reason));
+  return *this;
+}
+
+Key& Key::noted_at_default() {
+  is_noted_at_default = true;
   return *this;
 }
 
@@ -79,22 +100,48 @@ void Schema::add_alias(std::string alias, const std::string& path) {
   key->aliases.push_back(std::move(alias));
 }
 
+void refuse_all(const std::vector<std::string>& errors) {
+  constexpr size_t kMostShown = 100;
+  if (errors.size() == 1) refuse("{}", errors.front());
+  if (errors.empty()) return;
+  const std::span shown(errors.data(), std::min(errors.size(), kMostShown));
+  refuse("the config has {} keys that braid cannot take:\n  {}{}", errors.size(),
+         join({shown.begin(), shown.end()}, "\n  "), errors.size() > kMostShown ? "\n  ..." : "");
+}
+
 void Schema::read(const Value& section, const std::string& path) {
+  std::vector<std::string> errors;
+  read(section, path, nullptr, errors);
+  refuse_all(errors);
+}
+
+void Schema::read(const Value& section, const std::string& path, const Advice& advise,
+                  std::vector<std::string>& errors) {
   for (const Value& item : section.items) {
-    const std::string item_path = join_path(path, item.key);
-    if (item.text == "???") {
-      refuse("{}: {} is ???, so it must be supplied: add {}=VALUE to the command", item.origin, item_path,
-             item_path);
+    try {
+      read_item(item, join_path(path, item.key), advise, errors);
+    } catch (const InputError& error) {
+      errors.emplace_back(error.what());
     }
-    if (is_section(item_path) && (item.kind == Value::Kind::Map || item.kind == Value::Kind::Null)) {
-      read(item, item_path);
-    } else if (const Key* key = find(item_path)) {
-      read_key(*key, item);
-    } else if (!is_section(item_path)) {
-      refuse_unknown(item, item_path);
-    } else {
-      refuse("{}: {} is a section of keys, and cannot be '{}'", item.origin, item_path, item.describe());
-    }
+  }
+}
+
+void Schema::read_item(const Value& item, const std::string& path, const Advice& advise,
+                       std::vector<std::string>& errors) {
+  if (item.text == "???")
+    refuse("{}: {} is ???, so it must be supplied: add {}=VALUE to the command", item.origin, path, path);
+  const Key* key = find(path);
+  const bool has_keys = item.kind == Value::Kind::Map && !item.items.empty();
+  if (is_section(path) ? item.kind == Value::Kind::Map || item.kind == Value::Kind::Null
+                       : has_keys && key == nullptr) {
+    read(item, path, advise, errors);
+  } else if (key != nullptr) {
+    read_key(*key, item);
+  } else if (is_section(path)) {
+    refuse("{}: {} is a section of keys, and cannot be '{}'", item.origin, path, item.describe());
+  } else if (errors.size() < kMostKeys) {  // each suggestion compares the path with all keys
+    const std::string advice = advise ? advise(path) : "";
+    refuse("{}: there is no key {}; {}", item.origin, path, advice.empty() ? suggestion_for(path) : advice);
   }
 }
 
@@ -111,20 +158,27 @@ void Schema::read_key(const Key& key, const Value& value) {
   if (key.choices.empty()) {
     refuse("{}: {} is '{}', and its type is: {}", value.origin, key.path, value.describe(), key.type);
   }
-  refuse("{}: {} is '{}', and must be one of {}; the nearest is '{}'", value.origin, key.path,
-         value.describe(), join(key.choices, ", "), nearest(value.describe(), key.choices));
+  const std::string closest = nearest(value.describe(), key.choices);
+  refuse("{}: {} is '{}', and must be one of {}{}", value.origin, key.path, value.describe(),
+         join(key.choices, ", "),
+         is_slip_for(lowercase(value.describe()), lowercase(closest)) ? "; the nearest is '" + closest + "'"
+                                                                      : "");
 }
 
-// Suggests the nearest key. The last name weighs more than the whole path, so that the right name in the
-// wrong section wins.
-void Schema::refuse_unknown(const Value& value, const std::string& path) const {
-  if (value.kind == Value::Kind::Map && !value.items.empty()) {
-    refuse_unknown(value.items.front(), join_path(path, value.items.front().key));
-  }
+// Suggests a key only if the path is a slip for it, or is the right name in the wrong section.
+std::string Schema::suggestion_for(const std::string& path) const {
   const Key& closest = *std::ranges::min_element(keys_, {}, [&](const Key& key) {
-    return 2 * edit_distance(last_name(path), last_name(key.path)) + edit_distance(path, key.path);
+    return 8 * edit_distance(last_name(path), last_name(key.path)) + edit_distance(path, key.path);
   });
-  refuse("{}: there is no key {}; the nearest is {}", value.origin, path, closest.path);
+  const std::string parent = parent_of(path), other_parent = parent_of(closest.path);
+  // A name of one word, such as `name` or `dropout`, means something else in each section.
+  const bool may_move =
+      last_name(closest.path).find('_') != std::string_view::npos || parent.empty() ||
+      other_parent.starts_with(parent + ".") || other_parent.ends_with("." + parent) ||
+      (!is_section(parent) && (is_slip_for(parent, other_parent) || parent.starts_with(other_parent)));
+  const bool is_same =
+      is_slip_for(last_name(path), last_name(closest.path)) && (parent == other_parent || may_move);
+  return is_same ? "the nearest is " + closest.path : "`braid keys` lists the keys";
 }
 
 Value Schema::write() const {
@@ -147,7 +201,7 @@ bool Schema::is_changed(const std::string& path) const {
 std::vector<std::string> Schema::unused_notes() const {
   std::vector<std::string> notes;
   for (const Key& key : keys_) {
-    if (!is_changed(key.path)) continue;
+    if (!(key.is_noted_at_default ? is_set(key.path) : is_changed(key.path))) continue;
     for (const Reason& why : key.why_unused) {
       const std::string reason = why();
       if (reason.empty()) continue;

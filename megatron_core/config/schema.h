@@ -42,6 +42,7 @@ struct Key {
   std::vector<Key> fields;  // for a list of maps: the keys of each item, as descriptions only
   std::optional<OnResume> resume_rule;
   std::vector<Reason> why_unused;  // the first reason that is not empty is reported
+  bool is_noted_at_default = false;
   std::function<std::string(const std::string&)> meaning;
 
   // Every key of a run must have a resume rule, either its own or its section's.
@@ -54,6 +55,8 @@ struct Key {
     return unused_when(reason_if(std::move(condition), std::move(reason)));
   }
   Key& unused_when(Reason reason);
+  // Gives that note also where a config sets the key to its default. For a key whose default does something.
+  Key& noted_at_default();
 
   // Bounds on a number, or on each number of a list.
   Key& at_least(double bound);
@@ -79,6 +82,9 @@ template <class... Args>
   throw Conflict(std::move(paths), fmt::format(format, std::forward<Args>(args)...));
 }
 
+// Refuses with all of the errors, if there are any.
+void refuse_all(const std::vector<std::string>& errors);
+
 // The set of declared keys. A Schema refers to the keys' fields, and must not outlive those fields.
 class Schema {
  public:
@@ -87,7 +93,12 @@ class Schema {
   const std::deque<Key>& keys() const { return keys_; }
 
   // Sets the fields from a tree, or from the part of one that lies at `path`. A null leaves the default.
+  // Refuses with a line for each key that it cannot take.
   void read(const Value& section, const std::string& path = "");
+  // Like `read`, and adds those lines to `errors` instead. `advise` may know what an unknown key stands for.
+  using Advice = std::function<std::string(const std::string& path)>;
+  void read(const Value& section, const std::string& path, const Advice& advise,
+            std::vector<std::string>& errors);
   // The fields' current values, as a tree.
   Value write() const;
 
@@ -114,7 +125,9 @@ class Schema {
 
  private:
   void read_key(const Key& key, const Value& value);
-  [[noreturn]] void refuse_unknown(const Value& value, const std::string& path) const;
+  void read_item(const Value& item, const std::string& path, const Advice& advise,
+                 std::vector<std::string>& errors);
+  std::string suggestion_for(const std::string& path) const;
   const Key* find(const std::string& path) const;
   bool is_section(const std::string& path) const;
 

@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
+#include "megatron_core/data/records/record.h"
 #include "megatron_core/io/console.h"
-#include "megatron_core/io/text_reader.h"
 
 namespace braid {
 
@@ -13,9 +13,11 @@ class FileProgress {
  public:
   FileProgress(const std::vector<std::string>& files, Console& console);
 
-  // Calls `step` until it returns false, and advances the bar. `step` reads one of the
-  // files through `reader`.
-  void follow(const TextReader& reader, const std::function<bool()>& step);
+  // Calls `step` until it returns false, and advances the bar. `step` reads one of the files, and `consumed`
+  // tells how many of its bytes.
+  void follow(const std::function<int64_t()>& consumed, const std::function<bool()>& step);
+  // Gives each record of one of the files to `take`.
+  void read_records(const std::string& path, const std::function<void(Record)>& take);
 
  private:
   Console& console_;

@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <set>
 #include <span>
 
-#include "megatron_core/data/json_records.h"
+#include "megatron_core/data/records/record_file.h"
+#include "megatron_core/io/text_reader.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 
@@ -38,23 +41,14 @@ void collect(const fs::path& path, std::set<std::string>& files) {
   if (error) refuse("cannot read the folder {}: {}", path.string(), error.message());
 }
 
-// A path's extension in lowercase, without a compression's suffix: ".jsonl" for "A.JSONL.gz".
-std::string extension_of(const std::string& path) {
-  const fs::path name = lowercase(path);
-  const bool is_compressed =
-      name.extension() == ".gz" || name.extension() == ".zst" || name.extension() == ".zstd";
-  return (is_compressed ? name.stem() : name).extension();
-}
-
 // A file with one of these extensions is meant as data. If braid cannot read such a file, the run must not go
 // on without it.
 constexpr auto kDataExtensions = std::to_array<std::string_view>(
-    {".txt", ".text", ".md", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".arrow", ".bin",
-     ".idx", ".zip", ".tar", ".tgz", ".xz", ".bz2", ".lz4", ".7z"});
+    {".txt", ".text", ".md", ".bin", ".idx", ".zip", ".tar", ".tgz", ".xz", ".bz2", ".lz4", ".7z"});
 
 bool is_plainly_not_text(const std::string& path) {
-  return std::ranges::count(kDataExtensions, extension_of(path)) == 0 && fs::is_regular_file(path) &&
-         starts_as_binary(path);
+  return std::ranges::count(kDataExtensions, extension_of(path)) == 0 && !is_named_as_records(path) &&
+         fs::is_regular_file(path) && starts_as_binary(path);
 }
 
 std::string name_some(std::span<const std::string> paths) {
@@ -64,9 +58,89 @@ std::string name_some(std::span<const std::string> paths) {
          (paths.size() > kMostNames ? fmt::format(" and {} more", paths.size() - kMostNames) : "");
 }
 
+// The files that the hub and the `datasets` library put beside a dataset's own.
+bool describes_dataset(const fs::path& path) {
+  constexpr auto kStems =
+      std::to_array<std::string_view>({"readme", "license", "licence", "citation", "notice"});
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "croissant.json"});
+  const std::string name = lowercase(path.filename().string());
+  const bool is_cached_result = name.starts_with("cache-") && path_exists(path.parent_path() / "state.json");
+  return (std::ranges::count(kStems, name.substr(0, name.find('.'))) > 0 && !is_named_as_records(path)) ||
+         std::ranges::count(kNames, name) > 0 || is_cached_result;
+}
+
+// "train", "validation" or "test", if the path has that word or another for it; else empty.
+std::string split_named_in(const fs::path& relative) {
+  static const std::map<std::string, std::string> kWords{
+      {"train", "train"},      {"training", "train"}, {"validation", "validation"},
+      {"valid", "validation"}, {"val", "validation"}, {"dev", "validation"},
+      {"test", "test"},        {"testing", "test"},   {"eval", "test"},
+      {"evaluation", "test"}};
+  std::string words = lowercase(relative.string());
+  std::ranges::replace_if(words, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
+  for (const std::string& word : split(words, ' ')) {
+    if (kWords.contains(word)) return kWords.at(word);
+  }
+  return "";
+}
+
+class Selection {
+ public:
+  Selection(const std::set<std::string>& found, Console& console)
+      : files(found.begin(), found.end()), console_(console) {}
+
+  // Passes over the files that match, unless that would leave none.
+  void pass_over(std::string_view of_one, std::string_view of_several,
+                 const std::function<bool(const std::string&)>& matches) {
+    const auto others = std::ranges::stable_partition(files, std::not_fn(matches));
+    if (others.empty() || others.size() == files.size()) return;
+    console_.line(fmt::format("note: passing over {}, which {}: {}", count_of(std::ssize(others), "file"),
+                              others.size() == 1 ? of_one : of_several, name_some(others)));
+    files.erase(others.begin(), others.end());
+  }
+
+  // Among other Markdown files, a README is one more text. A file that the source spells out is meant too.
+  void pass_over_descriptions(const std::string& source) {
+    const auto is_other_page = [](const std::string& path) {
+      return path.ends_with(".md") && !describes_dataset(path);
+    };
+    const bool has_records = std::ranges::any_of(
+        files, [](const std::string& path) { return is_named_as_records(path) && !describes_dataset(path); });
+    const auto is_script = [](const std::string& path) { return path.ends_with(".py"); };
+    if (std::ranges::any_of(files, is_other_page)) return;
+    const bool has_loading_script = has_records && std::ranges::count_if(files, is_script) == 1;
+    pass_over("describes the data", "describe the data", [&](const std::string& path) {
+      return (describes_dataset(path) || (has_loading_script && is_script(path))) &&
+             source.find(fs::path(path).filename()) == std::string::npos;
+    });
+  }
+
+  void keep_split(const std::string& folder, DataSplit wanted) {
+    const auto split_of = [&](const std::string& path) {
+      return split_named_in(fs::path(path).lexically_relative(folder));
+    };
+    std::set<std::string> splits;
+    for (const std::string& path : files) splits.insert(split_of(path));
+    if (splits.contains("") || !splits.contains("train")) return;
+    const std::string kept = wanted == DataSplit::Training   ? "train"
+                             : splits.contains("validation") ? "validation"
+                                                             : "test";
+    if (!splits.contains(kept))
+      refuse("'{}' has only a train split; model.data.validation_fraction holds out a part of it", folder);
+    pass_over(fmt::format("is not of the {} split", kept), fmt::format("are not of the {} split", kept),
+              [&](const std::string& path) { return split_of(path) != kept; });
+  }
+
+  std::vector<std::string> files;
+
+ private:
+  Console& console_;
+};
+
 }  // namespace
 
-std::vector<std::string> find_files(const std::string& source, Console& console) {
+std::vector<std::string> find_files(const std::string& source, Console& console, DataSplit split) {
   if (path_exists(source) && !is_folder(source)) return {source};
   const std::vector<std::string> matches = path_exists(source) ? std::vector{source} : match_glob(source);
   if (matches.empty()) {
@@ -78,35 +152,13 @@ std::vector<std::string> find_files(const std::string& source, Console& console)
   for (const std::string& match : matches) collect(match, found);
   if (found.empty()) refuse("'{}' holds no files", source);
 
-  std::vector<std::string> files;
-  std::vector<std::string> binary;
-  for (const std::string& path : found) (is_plainly_not_text(path) ? binary : files).push_back(path);
-  if (files.empty()) refuse("'{}' holds no text, only binary files: {}", source, name_some(binary));
-  if (!binary.empty()) {
-    console.line(fmt::format("note: passing over {}, which {} not text: {}",
-                             count_of(std::ssize(binary), "file"), binary.size() == 1 ? "is" : "are",
-                             name_some(binary)));
-  }
-  return files;
-}
-
-bool holds_json_records(const std::string& path, const std::string& key) {
-  if (const std::string extension = extension_of(path);
-      extension == ".jsonl" || extension == ".ndjson" || extension == ".json")
-    return true;
-  if (!fs::is_regular_file(path))
-    refuse("{} is not a regular file; braid cannot read a corpus from a pipe or a device", path);
-  TextReader reader(path);
-  const std::string start = TextReader(path).next();
-  if (const size_t first = start.find_first_not_of(" \t\n[");
-      first == std::string::npos || start[first] != '{')
-    return false;
-  try {
-    const auto record = JsonRecordReader(reader).next();
-    return record && record->parse().contains(key);
-  } catch (const InputError&) {
-    return false;  // text that only begins like JSON
-  }
+  Selection selection(found, console);
+  if (std::ranges::all_of(found, is_plainly_not_text))
+    refuse("'{}' holds no text, only binary files: {}", source, name_some(selection.files));
+  selection.pass_over("is not text", "are not text", is_plainly_not_text);
+  selection.pass_over_descriptions(source);
+  if (is_folder(source)) selection.keep_split(source, split);
+  return selection.files;
 }
 
 }  // namespace braid

@@ -1,4 +1,4 @@
-// Finds the files that a user's data source stands for, and tells JSON records from plain text.
+// Finds the files that a user's data source stands for.
 #pragma once
 
 #include <string>
@@ -8,13 +8,13 @@
 
 namespace braid {
 
-// `source` is a file, a folder (with everything below it except hidden names), or a glob (`*`, `?`, `[ab]`,
-// `{a,b}`, `~`). The result is sorted, and never empty. Pictures and other binary files in a folder or glob
-// are left out, and named on the console.
-std::vector<std::string> find_files(const std::string& source, Console& console);
+enum class DataSplit { Training, Validation };
 
-// True for a file named .jsonl, .ndjson or .json, perhaps followed by .gz or .zst. A file of any other name
-// counts if its first record is a JSON object that has `key`.
-bool holds_json_records(const std::string& path, const std::string& key);
+// `source` is a file, a folder (with everything below it except hidden names), or a glob (`*`, `?`, `[ab]`,
+// `{a,b}`, `~`). The result is sorted, and never empty. These are left out of a folder or glob, and named on
+// the console: pictures and other binary files; a README and the other files that describe a dataset; and, of
+// a folder whose files are all named for splits, the other splits.
+std::vector<std::string> find_files(const std::string& source, Console& console,
+                                    DataSplit split = DataSplit::Training);
 
 }  // namespace braid

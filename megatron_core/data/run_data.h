@@ -5,6 +5,7 @@
 #include <string>
 
 #include "megatron_core/data/dataset.h"
+#include "megatron_core/data/records/record_report.h"
 #include "megatron_core/io/console.h"
 #include "megatron_core/tensor/random.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
@@ -19,6 +20,7 @@ struct DataContext {
   int64_t vocabulary_size = 0;  // the model's vocabulary, not the tokenizer's
   uint64_t seed = 0;
   int workers = 1;
+  BadRecords bad_records = BadRecords::Refuse;
 
   RandomKey shuffle_key(int64_t source) const { return RandomKey{seed}.derive("data").derive(source); }
 };

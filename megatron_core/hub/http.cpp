@@ -2,8 +2,8 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <filesystem>
-#include <thread>
 
 #include "megatron_core/io/file.h"
 #include "megatron_core/support/error.h"
@@ -12,9 +12,9 @@
 namespace braid {
 namespace {
 
-constexpr int kAttempts = 4;
-constexpr auto kFirstPause = std::chrono::milliseconds(250);
-constexpr long kPatienceSeconds = 30;
+constexpr int kRetries = 5;
+constexpr int64_t kLongestUnaskedWait = 8;
+constexpr int64_t kLongestWait = 3600;
 
 class Transfer : Pinned {
  public:
@@ -27,9 +27,9 @@ class Transfer : Pinned {
     set(CURLOPT_MAXREDIRS, 10L);
     set(CURLOPT_FAILONERROR, 1L);
     set(CURLOPT_NOBODY, request.path.empty() ? 1L : 0L);
-    set(CURLOPT_CONNECTTIMEOUT, kPatienceSeconds);
+    set(CURLOPT_CONNECTTIMEOUT, request.timeout_s);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, 10 * kPatienceSeconds);
+    set(CURLOPT_LOW_SPEED_TIME, request.timeout_s);
     set(CURLOPT_WRITEDATA, this);
     set(CURLOPT_WRITEFUNCTION, &Transfer::on_data);
     if (request.token) {  // libcurl keeps credentials to the first host, port and scheme
@@ -46,10 +46,7 @@ class Transfer : Pinned {
     set(CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(resumed_at_));
     const CURLcode code = curl_easy_perform(curl_.get());
     if (failure_) std::rethrow_exception(failure_);
-    if (code == CURLE_RANGE_ERROR) {  // this server only sends whole files
-      file_.reset();
-      received_ = 0;
-    }
+    if (code == CURLE_RANGE_ERROR) start_afresh();  // this server only sends whole files
     long status = 0;
     curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status);
     if (code != CURLE_OK && code != CURLE_HTTP_RETURNED_ERROR)
@@ -57,13 +54,30 @@ class Transfer : Pinned {
     if (status != 200 && status != 206)
       return {static_cast<int>(status), fmt::format("HTTP status {}", status), headers()};
     if (!request_.path.empty()) append("");  // an empty file is a file too
-    return {200, "", headers()};
+    if (request_.size > 0 && received_ != request_.size) {
+      const std::string error =
+          fmt::format("the server sent {} bytes of a file that has {}", received_, request_.size);
+      if (received_ > request_.size) start_afresh();
+      return {0, error, headers()};
+    }
+    return {200, "", headers(), std::max<int64_t>(0, announced_length())};
   }
 
  private:
   template <class T>
   void set(CURLoption option, T value) {
     curl_easy_setopt(curl_.get(), option, value);
+  }
+
+  void start_afresh() {
+    file_.reset();
+    received_ = 0;
+  }
+
+  int64_t announced_length() const {
+    curl_off_t length = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    return length;
   }
 
   void append(std::string_view bytes) {
@@ -73,9 +87,7 @@ class Transfer : Pinned {
     }
     file_->append(bytes);
     received_ += std::ssize(bytes);
-    curl_off_t length = 0;
-    curl_easy_getinfo(curl_.get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
-    if (length > 0)
+    if (const int64_t length = announced_length(); length > 0)
       request_.progress(static_cast<double>(received_) / static_cast<double>(resumed_at_ + length));
   }
 
@@ -111,15 +123,27 @@ class Transfer : Pinned {
   std::exception_ptr failure_;
 };
 
+// The seconds until the server will serve again, from `RateLimit: "api";r=0;t=55` or from Retry-After.
+std::optional<int64_t> asked_wait(HttpOutcome& outcome) {
+  const std::vector<std::string> limit = split(replace_all(outcome.headers["ratelimit"], " ", ""), ';');
+  if (outcome.status == 429 && std::ranges::count(limit, "r=0") > 0 && limit.back().starts_with("t="))
+    return parse_integer(limit.back().substr(2));
+  return parse_integer(trim(outcome.headers["retry-after"]));
+}
+
 }  // namespace
 
 HttpOutcome download(const Download& request) {
   Transfer transfer(request);
-  for (int attempt = 1;; ++attempt) {
+  for (int retries = 0;; ++retries) {
     HttpOutcome outcome = transfer.attempt();
-    const bool may_pass = outcome.status == 0 || outcome.status == 429 || outcome.status >= 500;
-    if (!may_pass || attempt == kAttempts) return outcome;
-    std::this_thread::sleep_for(kFirstPause * (1 << (attempt - 1)));
+    const bool may_pass = outcome.status == 0
+                              ? request.retries_connection
+                              : outcome.status == 408 || outcome.status == 429 || outcome.status >= 500;
+    const std::optional<int64_t> asked = asked_wait(outcome);
+    if (!may_pass || retries == kRetries || asked > kLongestWait) return outcome;
+    request.wait(outcome.error, asked ? std::max<int64_t>(*asked, 0) + 1
+                                      : std::min(int64_t{1} << retries, kLongestUnaskedWait));
   }
 }
 

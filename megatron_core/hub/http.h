@@ -16,17 +16,23 @@ struct Download {
   // The file to write. It is made, with its folders, only if the server has the file. An empty path asks for
   // the headers alone.
   std::string path;
+  int64_t size = 0;  // the bytes that the file must have, if they are known
+  long timeout_s = 30;
+  bool retries_connection = true;  // false where the caller can do without a server that is out of reach
   std::function<void(double fraction)> progress;
+  // Called before each new attempt, to wait for so many seconds.
+  std::function<void(const std::string& error, int64_t seconds)> wait;
 };
 
 struct HttpOutcome {
   int status = 0;     // 200 when the file is whole; 0 if there was no complete answer
   std::string error;  // why the download failed
   std::map<std::string, std::string> headers;  // by lowercase name; across redirects, the first of each
+  int64_t length = 0;                          // the last reply's Content-Length, if it has one
 };
 
-// Follows redirects. After a lost connection or a busy server the download is tried again, from
-// where it stopped.
+// Follows redirects. After a lost connection or a busy server the download is tried again, from where it
+// stopped: five times, as in huggingface_hub, after 1 to 8 seconds or as long as the reply asks.
 HttpOutcome download(const Download& request);
 
 }  // namespace braid

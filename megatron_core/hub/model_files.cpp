@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cctype>
 #include <filesystem>
+#include <thread>
 
+#include "megatron_core/hub/environment.h"
 #include "megatron_core/hub/http.h"
 #include "megatron_core/io/text_reader.h"
 #include "megatron_core/support/error.h"
@@ -25,22 +27,23 @@ bool is_plain_name(std::string_view name) {
   return !name.empty() && name.front() != '.' && std::ranges::all_of(name, is_plain);
 }
 
-std::string hub_home() {
-  return environment_variable("HF_HOME").value_or(user_cache_folder() + "/huggingface");
+bool is_plain_path(std::string_view path) { return std::ranges::all_of(split(path, '/'), is_plain_name); }
+
+bool is_commit(std::string_view revision) {
+  return revision.size() == 40 && revision.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+// Writes what only saves a later request. A cache may be read-only, as a shared one often is.
+void remember(const std::string& path, std::string_view contents) {
+  try {
+    make_folders(fs::path(path).parent_path());
+    write_file(path, contents);
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the next run asks the hub again
+  }
 }
 
 std::optional<std::string> read_line_if_there(const std::string& path) {
   return path_exists(path) ? std::optional<std::string>(trim(read_text(path, kSmallFile))) : std::nullopt;
-}
-
-std::optional<std::string> hub_token() {
-  const auto token = environment_variable("HF_TOKEN");
-  return token ? std::optional<std::string>(trim(*token)) : read_line_if_there(hub_home() + "/token");
-}
-
-bool is_offline() {
-  const std::string setting = lowercase(environment_variable("HF_HUB_OFFLINE").value_or(""));
-  return setting == "1" || setting == "true" || setting == "yes" || setting == "on";
 }
 
 // Suggests a folder with a similar name, since a mistyped folder, or a run's name without its runs/, also
@@ -78,14 +81,14 @@ ModelFiles::ModelFiles(std::string name, Console& console) : name_(std::move(nam
   }
   if (path_exists(name_))
     refuse("{} is a file; name a Hugging Face model folder, with config.json and safetensors", name_);
-  const std::vector<std::string> parts = split(name_, '/');
-  if (parts.size() > 2 || !std::ranges::all_of(parts, is_plain_name)) {
+  hub_name_ = name_.substr(0, name_.find('@'));
+  if (hub_name_ != name_) revision_ = name_.substr(hub_name_.size() + 1);
+  if (std::ranges::count(hub_name_, '/') > 1 || !is_plain_path(hub_name_) || !is_plain_path(revision_))
     refuse("there is no folder {}; relative paths start at {}", name_, fs::current_path().string());
-  }
-  repository_ =
-      environment_variable("HF_HUB_CACHE").value_or(hub_home() + "/hub") + "/models--" + join(parts, "--");
-  commit_ = read_line_if_there(repository_ + "/refs/main").value_or("");
-  if (is_offline()) offline_reason_ = "HF_HUB_OFFLINE is set";
+  repository_ = hub::cache_folder() + "/models--" + replace_all(hub_name_, "/", "--");
+  commit_ =
+      is_commit(revision_) ? revision_ : read_line_if_there(repository_ + "/refs/" + revision_).value_or("");
+  if (const auto variable = hub::offline_variable()) offline_reason_ = *variable + " is set";
 }
 
 std::string ModelFiles::local_path(const std::string& file) const {
@@ -98,8 +101,17 @@ std::string ModelFiles::absence_marker(const std::string& file) const {
 
 bool ModelFiles::has_locally(const std::string& file) const { return path_exists(local_path(file)); }
 
+std::vector<std::string> ModelFiles::local_files_in(const std::string& folder) const {
+  std::vector<std::string> names;
+  std::error_code ignored;
+  for (const fs::path& path : fs::directory_iterator(local_path(folder), ignored)) {
+    if (is_plain_name(path.filename().string())) names.push_back(path.filename());
+  }
+  return names;
+}
+
 std::optional<std::string> ModelFiles::find(const std::string& file) {
-  if (!is_plain_name(file))
+  if (!is_plain_path(file))
     refuse("{}: '{}' is not the name of a file in the model's own folder", name_, file);
   if (!has_locally(file) && !repository_.empty() && offline_reason_.empty() &&
       !path_exists(absence_marker(file)))
@@ -120,22 +132,49 @@ void ModelFiles::refuse_missing(const std::string& what) const {
   refuse("{}, and the Hugging Face hub has no model of that name with {}", absent, what);
 }
 
-void ModelFiles::fetch(const std::string& file) {
-  std::string endpoint = environment_variable("HF_ENDPOINT").value_or("https://huggingface.co");
-  if (endpoint.ends_with('/')) endpoint.pop_back();
-  const auto url = [&](const std::string& revision) {
-    return fmt::format("{}/{}/resolve/{}/{}", endpoint, name_, revision, file);
+Download ModelFiles::request_for(const std::string& file, const std::string& revision) const {
+  const auto wait = [this, file](const std::string& error, int64_t seconds) {
+    console_.line(
+        fmt::format("note: asking the hub for {} failed ({}); trying again in {} s", file, error, seconds));
+    std::this_thread::sleep_for(std::chrono::seconds(seconds));
   };
-  // Some mirrors name the commit and the contents only in answer to HEAD.
-  HttpOutcome outcome = download({.url = url(commit_.empty() ? "main" : commit_), .token = hub_token()});
-  if (outcome.status == 404) {
-    if (commit_.empty()) return;
-    make_folders(fs::path(absence_marker(file)).parent_path());
-    return write_file(absence_marker(file), "");
+  return {.url = fmt::format("{}/{}/resolve/{}/{}", hub::endpoint(), hub_name_,
+                             replace_all(revision, "/", "%2F"), file),
+          .token = hub::token(),
+          .timeout_s = hub::headers_timeout(),
+          .wait = wait};
+}
+
+void ModelFiles::settle_commit(const std::string& commit) {
+  if (!commit_.empty()) return;
+  commit_ = commit;
+  remember(repository_ + "/refs/" + revision_, commit_);
+}
+
+// Only the hub's own error code shows that a commit lacks a file for good. A bare 404 may be a proxy's.
+void ModelFiles::take_absence(const std::string& file, HttpOutcome& outcome) {
+  const std::string& code = outcome.headers["x-error-code"];
+  if (code == "RevisionNotFound")
+    refuse("the Hugging Face hub has no revision '{}' of {}", revision_, hub_name_);
+  if (const std::string& commit = outcome.headers["x-repo-commit"];
+      code == "EntryNotFound" && is_plain_name(commit)) {
+    settle_commit(commit);
+    remember(absence_marker(file), "");
   }
+}
+
+void ModelFiles::fetch(const std::string& file) {
+  // Some mirrors name the commit and the contents only in answer to HEAD.
+  Download request = request_for(file, commit_.empty() ? revision_ : commit_);
+  request.retries_connection = commit_.empty() || !has_locally("");
+  HttpOutcome outcome = download(request);
+  if (outcome.status == 404) return take_absence(file, outcome);
   if (outcome.status != 200) {
+    const bool is_denied = outcome.status == 401 || outcome.status == 403;
     offline_reason_ =
-        outcome.status == 401 || outcome.status == 403
+        outcome.headers["x-error-code"] == "GatedRepo"
+            ? "the model is gated: accept its terms on the hub, and set HF_TOKEN"
+        : is_denied
             ? fmt::format(
                   "the hub denies access ({}): check the name, and for a private or gated model set HF_TOKEN",
                   outcome.error)
@@ -148,22 +187,24 @@ void ModelFiles::fetch(const std::string& file) {
   const std::string blob = blob_name(outcome);
   const std::string commit = commit_.empty() ? outcome.headers["x-repo-commit"] : commit_;
   if (!is_plain_name(blob) || !is_plain_name(commit))
-    refuse("{} does not answer as a Hugging Face hub does: it gave no ETag or commit", endpoint);
-  if (const std::string path = repository_ + "/blobs/" + blob; !path_exists(path)) {
+    refuse("{} does not answer as a Hugging Face hub does: it gave no ETag or commit", hub::endpoint());
+  const fs::path path = repository_ + "/blobs/" + blob;
+  if (!path_exists(path)) {
     const RemoveOnExit partial(temporary_name(path));
-    const auto show = [&](double fraction) { console_.progress_bar("downloading " + file, fraction); };
-    outcome = download({.url = url(commit), .token = hub_token(), .path = partial.path(), .progress = show});
+    request = request_for(file, commit);
+    request.path = partial.path();
+    request.size = parse_integer(outcome.headers["x-linked-size"]).value_or(outcome.length);
+    request.timeout_s = hub::download_timeout();
+    request.progress = [&](double fraction) { console_.progress_bar("downloading " + file, fraction); };
+    outcome = download(request);
     if (outcome.status != 200) fail("downloading {} of {} failed: {}", file, name_, outcome.error);
     publish(partial.path(), path);
   }
-  if (commit_.empty()) {
-    commit_ = commit;
-    make_folders(repository_ + "/refs");
-    write_file(repository_ + "/refs/main", commit_);
-  }
-  make_folders(fs::path(local_path(file)).parent_path());
+  settle_commit(commit);
+  const fs::path folder = fs::path(local_path(file)).parent_path();
+  make_folders(folder);
   const RemoveOnExit link(temporary_name(local_path(file)));
-  fs::create_symlink("../../blobs/" + blob, link.path());
+  fs::create_symlink(path.lexically_relative(folder), link.path());
   publish(link.path(), local_path(file));
   console_.line(fmt::format("downloaded {} of {}", file, name_));
 }

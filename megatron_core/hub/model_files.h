@@ -3,34 +3,45 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "megatron_core/io/console.h"
 
 namespace braid {
 
+struct Download;
+struct HttpOutcome;
+
 // A hub model's files come from the standard cache, and are downloaded into it when they are missing. All
-// files come from one commit: the commit that the cache has, or else the newest.
+// files come from one commit: the commit that the cache has, or else the revision's newest.
 class ModelFiles {
  public:
-  // `name` is a folder or a hub model. If it could be either, the folder wins.
+  // `name` is a folder, or a hub model that may end in @REVISION. If it could be either, the folder wins.
   ModelFiles(std::string name, Console& console);
 
   const std::string& name() const { return name_; }
-  // The file's path, or nothing if the model has no such file.
+  // The file's path, or nothing if the model has no such file. `file` may lie in a subfolder.
   std::optional<std::string> find(const std::string& file);
   std::string require(const std::string& file);
   // Whether the file is on this machine already. The call never downloads anything.
   bool has_locally(const std::string& file) const;
+  // The names in one of the model's subfolders, as far as they are on this machine.
+  std::vector<std::string> local_files_in(const std::string& folder) const;
   // Explains that the model lacks something, or is not there at all.
   [[noreturn]] void refuse_missing(const std::string& what) const;
 
  private:
   std::string local_path(const std::string& file) const;
   std::string absence_marker(const std::string& file) const;
+  Download request_for(const std::string& file, const std::string& revision) const;
+  void take_absence(const std::string& file, HttpOutcome& outcome);
+  void settle_commit(const std::string& commit);
   void fetch(const std::string& file);
 
   std::string name_;
   Console& console_;
+  std::string hub_name_;
+  std::string revision_ = "main";
   std::string repository_;  // the model's folder in the cache; empty for a plain folder
   std::string commit_;
   std::string offline_reason_;

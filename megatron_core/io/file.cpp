@@ -121,6 +121,13 @@ std::string user_cache_folder() {
   return environment_variable("HOME").value_or(".") + "/.cache";
 }
 
+std::string module_path(const std::string& name) {
+  std::error_code ignored;
+  const std::filesystem::path folder = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  const std::string installed = folder.parent_path() / "lib/braid" / name;
+  return path_exists(installed) ? installed : std::string(folder / name);
+}
+
 void publish(const std::string& from, const std::string& to) {
   File(from, File::Mode::Read).sync();
   if (rename(from.c_str(), to.c_str()) != 0) fail("cannot write {}: {}", to, reason());

@@ -62,6 +62,9 @@ bool is_folder(const std::string& path);
 void make_folders(const std::string& path);
 // $XDG_CACHE_HOME, else ~/.cache.
 std::string user_cache_folder();
+// The path of a module that the program loads on demand: under the program's prefix if it is installed there,
+// or else beside the program, as in a build folder.
+std::string module_path(const std::string& name);
 // Renames `from` to `to` in one atomic step. Once this returns, the new file survives a crash.
 void publish(const std::string& from, const std::string& to);
 // Like `publish`, for a folder. If `to` is an existing folder, which may be a mount point or a link, the

@@ -12,6 +12,7 @@ namespace {
 constexpr size_t kLargestFile = size_t{256} << 20;
 constexpr int kMostJsonDepth = 100;  // copying and printing a value recurse
 constexpr int64_t kMostJsonValues = 10'000'000;
+constexpr int64_t kMostOrderedKeys = 50'000;  // an object that keeps its order is searched key by key
 
 // The error's message, without the library's "[json.exception...]" prefix.
 std::string_view reason_of(const Json::exception& error) {
@@ -23,7 +24,7 @@ std::string_view reason_of(const Json::exception& error) {
 // memory of its text.
 class JsonSizeCheck final : public Json::json_sax_t {
  public:
-  explicit JsonSizeCheck(std::string_view place) : place_(place) {}
+  JsonSizeCheck(std::string_view place, int64_t most_keys) : place_(place), most_keys_(most_keys) {}
 
   bool null() override { return count(); }
   bool boolean(bool /*value*/) override { return count(); }
@@ -32,7 +33,10 @@ class JsonSizeCheck final : public Json::json_sax_t {
   bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return count(); }
   bool string(string_t& /*value*/) override { return count(); }
   bool binary(binary_t& /*value*/) override { return count(); }
-  bool key(string_t& /*name*/) override { return true; }
+  bool key(string_t& /*name*/) override {
+    if (++keys_ > most_keys_) refuse("{}: the JSON has more than {} keys", place_, most_keys_);
+    return true;
+  }
   bool start_object(size_t /*size*/) override { return count(1); }
   bool start_array(size_t /*size*/) override { return count(1); }
   bool end_object() override { return depth_-- > 0; }
@@ -53,23 +57,25 @@ class JsonSizeCheck final : public Json::json_sax_t {
   }
 
   std::string_view place_;
+  int64_t most_keys_;
   int depth_ = 0;
+  int64_t keys_ = 0;
   int64_t values_ = 0;
 };
 
 // Most records are too short, and have too few brackets, to need the extra pass of JsonSizeCheck.
-bool may_exceed_limits(std::string_view text) {
-  return std::ssize(text) > kMostJsonValues || std::ranges::count_if(text, [](char letter) {
-                                                 return letter == '[' || letter == '{';
-                                               }) > kMostJsonDepth;
+bool may_exceed_limits(std::string_view text, int64_t most_keys) {
+  return std::ssize(text) > kMostJsonValues || std::ranges::count(text, ':') > most_keys ||
+         std::ranges::count_if(text, [](char letter) { return letter == '[' || letter == '{'; }) >
+             kMostJsonDepth;
 }
 
-}  // namespace
-
-Json parse_json(std::string_view text, std::string_view place) {
-  if (JsonSizeCheck check(place); may_exceed_limits(text)) Json::sax_parse(text, &check);
+template <class Parsed>
+Parsed parse_within_limits(std::string_view text, std::string_view place, int64_t most_keys) {
+  if (JsonSizeCheck check(place, most_keys); may_exceed_limits(text, most_keys))
+    Json::sax_parse(text, &check);
   try {
-    return Json::parse(text);
+    return Parsed::parse(text);
   } catch (const Json::exception& error) {
     std::string_view reason = reason_of(error);
     // In a one-line text the library's "line 1" would contradict the line in `place`.
@@ -79,6 +85,16 @@ Json parse_json(std::string_view text, std::string_view place) {
     }
     refuse("{}: this is not valid JSON: {}", place, reason.substr(0, reason.find("; last read")));
   }
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view place) {
+  return parse_within_limits<Json>(text, place, kMostJsonValues);
+}
+
+OrderedJson parse_ordered_json(std::string_view text, std::string_view place) {
+  return parse_within_limits<OrderedJson>(text, place, kMostOrderedKeys);
 }
 
 Json load_json(const std::string& path) { return parse_json(read_text(path, kLargestFile), path); }

@@ -15,6 +15,8 @@ namespace braid {
 
 // `place` is a file, or a file and line, and opens any error message.
 Json parse_json(std::string_view text, std::string_view place);
+// Like `parse_json`, and refuses more than 50,000 keys.
+OrderedJson parse_ordered_json(std::string_view text, std::string_view place);
 Json load_json(const std::string& path);
 void save_json(const std::string& path, const Json& value);
 

@@ -6,5 +6,7 @@
 namespace braid {
 
 using Json = nlohmann::json;
+// Keeps an object's keys in the order of the file, and finds a key by trying each in turn.
+using OrderedJson = nlohmann::ordered_json;
 
 }  // namespace braid

@@ -58,6 +58,14 @@ bool is_word_character(char32_t code) {
          category == UTF8PROC_CATEGORY_PC || code == 0x200c || code == 0x200d;
 }
 
+bool is_printable(char32_t code) {
+  const auto category = category_of(code);
+  return code == ' ' || (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_SO);
+}
+
+char32_t to_upper(char32_t code) { return utf8proc_toupper(static_cast<utf8proc_int32_t>(code)); }
+char32_t to_lower(char32_t code) { return utf8proc_tolower(static_cast<utf8proc_int32_t>(code)); }
+
 std::string normalize_unicode(std::string_view text, std::string_view form) {
   if (std::ranges::all_of(text, [](char byte) { return (byte & 0x80) == 0; })) return std::string(text);
   const int options = UTF8PROC_STABLE | (form.ends_with('C') ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |

@@ -22,6 +22,10 @@ inline bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }
 bool is_white_space(char32_t code);
 // A letter, digit, mark, connector or joiner, as a regular expression's \w.
 bool is_word_character(char32_t code);
+// Python's str.isprintable: not a control, separator or unassigned character, though a space counts.
+bool is_printable(char32_t code);
+char32_t to_upper(char32_t code);
+char32_t to_lower(char32_t code);
 
 // `form` is NFC, NFD, NFKC or NFKD.
 std::string normalize_unicode(std::string_view text, std::string_view form);

@@ -10,10 +10,9 @@ ModelWriter::ModelWriter(std::string folder, const StoredModel& model, const Tok
       temporary_(temporary_name(is_folder(folder_) ? folder_ + "/model" : folder_)),
       map_(model.model) {
   make_folders(temporary_.path());
-  tokenizer.save(temporary_.path());
+  tokenizer.save(temporary_.path(), model.chat_template);
   weights_ = std::make_unique<SafetensorsWriter>(path_of("model.safetensors"), map_.shapes, type);
   write_config(temporary_.path(), model, type, tokenizer);
-  if (model.chat_template) write_file(path_of("chat_template.jinja"), *model.chat_template);
 }
 
 void ModelWriter::write(const Piece& piece, std::span<const float> values) {

@@ -1,6 +1,9 @@
 #include "models/hf/pretrained.h"
 
+#include <algorithm>
+
 #include "megatron_core/io/json.h"
+#include "megatron_core/text/chat/chat_template.h"
 
 namespace braid::hf {
 
@@ -23,6 +26,29 @@ std::vector<int32_t> stop_tokens(const StoredModel& model, const Tokenizer& toke
     for (const Json& id : settings.value("eos_token_id", Json())) tokens.push_back(id);  // one id, or a list
   });
   return tokens;
+}
+
+void add_stop_tokens(StoredModel& model, const Tokenizer& tokenizer) {
+  std::vector<int32_t> wanted = stop_tokens(model, tokenizer);
+  try {
+    std::ranges::copy(ChatTemplate(tokenizer, model.chat_template).stop_tokens(), std::back_inserter(wanted));
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): with no usable template, nothing was trained
+                                 // as a chat
+  }
+  const Json original = Json::parse(model.original_config.value_or("{}"));
+  const auto id = [](std::optional<int32_t> token) { return token ? Json(*token) : Json(); };
+  Json settings = model.generation_config
+                      ? Json::parse(*model.generation_config)
+                      : Json{{"bos_token_id", original.value("bos_token_id", id(tokenizer.parts().bos))},
+                             {"eos_token_id", original.value("eos_token_id", id(tokenizer.parts().eos))}};
+  const Json given = settings.value("eos_token_id", Json());
+  std::vector<int32_t> tokens(given.begin(), given.end());  // one id, or a list
+  for (const int32_t token : wanted) {
+    if (std::ranges::count(tokens, token) == 0) tokens.push_back(token);
+  }
+  if (tokens.size() == given.size()) return;
+  settings["eos_token_id"] = tokens;
+  model.generation_config = settings.dump();
 }
 
 }  // namespace braid::hf

@@ -28,5 +28,8 @@ class Pretrained {
 
 // The tokens at which generation ends.
 std::vector<int32_t> stop_tokens(const StoredModel& model, const Tokenizer& tokenizer);
+// transformers stops only at the eos_token_id of generation_config.json. This adds the tokenizer's EOS there,
+// and the tokens that end a turn of the model's chat template.
+void add_stop_tokens(StoredModel& model, const Tokenizer& tokenizer);
 
 }  // namespace braid::hf

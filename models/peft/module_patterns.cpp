@@ -37,10 +37,15 @@ std::vector<Projections> targeted_modules(const Json& config, const BaseModel& b
   return modules;
 }
 
-Json setting_for(const Json& config, const char* setting, const char* patterns, const std::string& path) {
+Json setting_for(const StoredAdapter& stored, const char* setting, const char* patterns,
+                 const std::string& path) {
+  const Json& config = stored.config;
   const Json entries = config.value(patterns, Json());
-  for (const auto& item : entries.items()) {
-    if (Regex("^(.*\\.)?(" + item.key() + ")$").is_found_in(path)) return item.value();
+  std::vector<std::string> keys;
+  for (const auto& item : entries.items()) keys.push_back(item.key());
+  if (stored.pattern_order.contains(patterns)) keys = stored.pattern_order.at(patterns);
+  for (const std::string& key : keys) {
+    if (Regex("^(.*\\.)?(" + key + ")$").is_found_in(path)) return entries.at(key);
   }
   return config.value(setting, Json(8));  // peft's default for both r and lora_alpha
 }

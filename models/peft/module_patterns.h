@@ -5,6 +5,7 @@
 
 #include "megatron_core/io/json.h"
 #include "models/peft/base_model.h"
+#include "models/peft/stored_adapter.h"
 
 namespace braid::peft {
 
@@ -14,7 +15,8 @@ bool names_module(const Json& names, const std::string& path);
 // targets nothing.
 std::vector<Projections> targeted_modules(const Json& config, const BaseModel& base);
 // A module's entry in rank_pattern or alpha_pattern, or else the setting that applies to all modules.
-Json setting_for(const Json& config, const char* setting, const char* patterns, const std::string& path);
+Json setting_for(const StoredAdapter& stored, const char* setting, const char* patterns,
+                 const std::string& path);
 
 // The shortest endings that name these modules and no other.
 std::set<std::string> endings_of(const std::set<std::string>& paths, const BaseModel& base);

@@ -7,6 +7,7 @@
 
 #include "megatron_core/hub/model_files.h"
 #include "megatron_core/io/checksums.h"
+#include "megatron_core/io/text_reader.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
 
 namespace braid::peft {
@@ -14,6 +15,7 @@ namespace {
 
 constexpr const char* kConfigFile = "adapter_config.json";
 constexpr const char* kWeightsFile = "adapter_model.safetensors";
+constexpr size_t kLargestConfig = 16 << 20;
 constexpr const char* kChatFile = "chat_template.jinja";
 
 constexpr auto kCommonSettings =
@@ -45,15 +47,22 @@ void write_files(const std::string& folder, const StoredAdapter& adapter, Stored
 }  // namespace
 
 StoredAdapter StoredAdapter::of(const char* type, const BaseModel& base) {
-  return {.config = {{"peft_type", type},
-                     {"task_type", "CAUSAL_LM"},
-                     {"base_model_name_or_path", base.name},
-                     {"inference_mode", true}}};
+  const size_t at = is_folder(base.name) ? std::string::npos : base.name.find('@');
+  StoredAdapter adapter{.config = {{"peft_type", type},
+                                   {"task_type", "CAUSAL_LM"},
+                                   {"base_model_name_or_path", base.name.substr(0, at)},
+                                   {"inference_mode", true}}};
+  if (at != std::string::npos) adapter.config["revision"] = base.name.substr(at + 1);
+  return adapter;
 }
 
 std::string StoredAdapter::base_name() const {
   const Json name = config.value("base_model_name_or_path", Json());
-  return name.is_string() ? name.get<std::string>() : "";
+  if (!name.is_string()) return "";
+  const Json revision = config.value("revision", Json());
+  return revision.is_string() && !is_folder(name)
+             ? fmt::format("{}@{}", name.get<std::string>(), revision.get<std::string>())
+             : name.get<std::string>();
 }
 
 std::vector<float> StoredAdapter::take(const std::string& name, const std::vector<int64_t>& shape) {
@@ -95,7 +104,17 @@ void StoredAdapter::take_as_they_are(const Method& method, HostTensors& own) {
 }
 
 bool is_adapter_folder(const std::string& path) {
-  return path_exists(path + "/" + kConfigFile) && !path_exists(path + "/config.json");
+  const bool has_weights =
+      path_exists(path + "/model.safetensors") || path_exists(path + "/model.safetensors.index.json");
+  return path_exists(path + "/" + kConfigFile) && !(has_weights && path_exists(path + "/config.json"));
+}
+
+void note_adapter_beside_weights(const std::string& model, bool has_adapter, std::string_view option,
+                                 Console& console) {
+  if (has_adapter || !path_exists(model + "/" + kConfigFile)) return;
+  console.line(fmt::format(
+      "note: the adapter beside the weights in {} is not used; to put it on them, give that folder as {} too",
+      model, option));
 }
 
 StoredAdapter read_adapter(const std::string& name, Console& console) {
@@ -103,6 +122,13 @@ StoredAdapter read_adapter(const std::string& name, Console& console) {
   ModelFiles files(name, console);
   StoredAdapter adapter{.config = load_json(files.require(kConfigFile)), .path = name};
   if (!adapter.config.is_object()) refuse("{}: {} is not a JSON object", name, kConfigFile);
+  const OrderedJson in_order =
+      parse_ordered_json(read_text(files.require(kConfigFile), kLargestConfig), name);
+  for (const char* patterns : {"rank_pattern", "alpha_pattern"}) {
+    const OrderedJson entries = in_order.value(patterns, OrderedJson());
+    if (!entries.is_object()) continue;
+    for (const auto& item : entries.items()) adapter.pattern_order[patterns].push_back(item.key());
+  }
   if (const auto chat = files.find(kChatFile)) adapter.chat_template = MappedFile(*chat).bytes();
   const auto path = files.find(kWeightsFile);
   if (!path)
@@ -128,8 +154,9 @@ void write_adapter(const std::string& folder, const StoredAdapter& adapter, Stor
                    const Tokenizer& tokenizer) {
   const RemoveOnExit temporary(temporary_name(is_folder(folder) ? folder + "/adapter" : folder));
   write_files(temporary.path(), adapter, type);
-  tokenizer.save(temporary.path());
-  if (adapter.chat_template) write_file(temporary.path() + "/" + kChatFile, *adapter.chat_template);
+  tokenizer.save(temporary.path(), adapter.chat_template);
+  if (adapter.generation_config)
+    save_json(temporary.path() + "/generation_config.json", Json::parse(*adapter.generation_config));
   publish_folder(temporary.path(), folder);
 }
 

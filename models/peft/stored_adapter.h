@@ -18,7 +18,8 @@ struct StoredAdapter {
   // The key of a tensor that belongs to the module at this path.
   static std::string key(const std::string& path) { return "base_model.model." + path; }
 
-  // The name of the adapter's base model. Empty if the config names no base.
+  // The name of the adapter's base model, with @REVISION if it is a hub model's. Empty if the config names no
+  // base.
   std::string base_name() const;
   // Removes a tensor and returns its values. Refuses a tensor that is missing, misshapen or not finite.
   std::vector<float> take(const std::string& name, const std::vector<int64_t>& shape);
@@ -31,14 +32,21 @@ struct StoredAdapter {
 
   Json config;
   std::map<std::string, Array> tensors;
+  // The keys of rank_pattern and of alpha_pattern in the order of the file, in which peft tries them.
+  std::map<std::string, std::vector<std::string>> pattern_order;
   std::optional<std::string> chat_template;
-  StoredType type = StoredType::Float32;  // the narrowest type that holds every tensor exactly
+  std::optional<std::string> generation_config;  // JSON to write beside the adapter, for its stop tokens
+  StoredType type = StoredType::Float32;         // the narrowest type that holds every tensor exactly
   // Where the adapter was read from. For an entry of `parts`, its subfolder.
   std::string path;
   std::vector<StoredAdapter> parts;
 };
 
+// Whether the folder has an adapter, and no weights of a whole model.
 bool is_adapter_folder(const std::string& path);
+// Notes an adapter that lies in a model's own folder, unless an adapter is in use. `option` would attach it.
+void note_adapter_beside_weights(const std::string& model, bool has_adapter, std::string_view option,
+                                 Console& console);
 // `name` is the adapter's folder, the folder of the run that made the adapter, or a hub name.
 StoredAdapter read_adapter(const std::string& name, Console& console);
 // Writes the files under a temporary name first, so that a new `folder` appears only when it is complete.

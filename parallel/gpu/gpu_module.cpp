@@ -3,24 +3,11 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
-#include <filesystem>
 
 #include "megatron_core/io/file.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
-namespace {
-
-// The CUDA module's path: under the program's prefix if it is installed there, or else beside the program, as
-// in a build folder.
-std::string usual_path() {
-  std::error_code ignored;
-  const std::filesystem::path folder = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
-  const std::string installed = folder.parent_path() / "lib/braid/libbraid_cuda.so";
-  return path_exists(installed) ? installed : std::string(folder / "libbraid_cuda.so");
-}
-
-}  // namespace
 
 // Each setting prevents a deadlock. Loading a kernel at its first use can wait for a running transfer, while
 // the transfer waits for the kernel. So can connecting a collective at its first use. Two streams that share
@@ -35,7 +22,7 @@ GpuSearch find_gpus() {
   const std::optional<std::string> named = environment_variable("BRAID_CUDA_MODULE");
   // The driver is looked for first, since the module's libraries take a while to load.
   if (!named && dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) return {.why_not = "there is no NVIDIA driver"};
-  const std::string path = named.value_or(usual_path());
+  const std::string path = named.value_or(module_path("libbraid_cuda.so"));
   if (!path_exists(path))
     return {.why_not = path + " is missing; it is built where the CUDA toolkit is found"};
 

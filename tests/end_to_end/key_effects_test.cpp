@@ -217,6 +217,20 @@ std::vector<Trial> data_trials() {
       {"pairs.yaml model.data.train_ds.file_names=[chat.jsonl]",
        {{"model.data.chat_template={% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}", Says,
          "[[b<|endoftext|>]]"}}},
+      {"pairs.yaml 'model.data.chat_template={% for m in messages %}{{ m.content }}{{ mark }}{% endfor %}'",
+       {{"model.data.apply_chat_template=true"}}},
+      {"pairs.yaml model.data.train_ds.file_names=[chat.jsonl] "
+       "model.data.validation_ds.file_names=[chat.jsonl] "
+       "'model.data.chat_template={% for m in messages %}{{ m.content }}{{ mark }}{% endfor %}'",
+       {{"model.data.chat_template_kwargs={mark: x}"}}},
+      {"pairs.yaml '~model.data.validation_ds'", {{"model.data.validation_fraction=0.5"}}},
+      {"pairs.yaml model.data.train_ds.file_names=[broken.jsonl]",
+       {{"model.data.bad_records=skip", Says, "skipped 1 of 2"}}},
+      {"pairs.yaml",
+       under("model.data.", {{"train_ds.context_key=text"},
+                             {"validation_ds.context_key=text"},
+                             {"train_ds.separate_prompt_and_response_with_newline=true"},
+                             {"validation_ds.separate_prompt_and_response_with_newline=true"}})},
       {"pairs.yaml model.restore_from_path=taught/final model.report_validation_metric=true "
        "model.data.validation_ds.file_names=[one.jsonl]",
        {{"model.data.validation_ds.tokens_to_generate=1", Reports, R"("exact_string_match":0.0)"}}},
@@ -292,6 +306,7 @@ class KeyEffects : public ProgramTest {
       }
       folder.write(name, lines);
     }
+    folder.write("broken.jsonl", "{\"input\": \"a\", \"output\": \"b\"}\n{}");
     folder.write("one.jsonl", R"({"input": "a", "output": "bc"})");
     folder.write(
         "chat.jsonl",

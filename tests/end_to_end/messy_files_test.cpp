@@ -66,7 +66,7 @@ TEST_F(MessyFiles, ExamplesMeanTheSameHoweverTheyAreSaved) {
   EXPECT_TRUE(mentions(braid("train " + run).out, {R"(: ${b} {input}\[[ 8)"}));
   folder.write("données (2).json", R"({"input": "a", "output": 2.0})");
   EXPECT_TRUE(mentions(braid("train " + run + " name=point").out,
-                       {"[[ 2.0<", "in 1 example, the answer is a number"}));
+                       {"[[ 2.0<", "the answer is a number", "(1 record"}));
 }
 
 TEST_F(MessyFiles, ACorpusMayBeAnArrayUnderAnyNameAndPathsMayStartAtHome) {
@@ -114,7 +114,7 @@ TEST_F(MessyFiles, AFolderDoesNotPassOverDataThatBraidCannotRead) {
     const std::string corpus = std::string("with-") + name + "/";
     folder.write(corpus + "text.txt", read_bytes(folder / "text.txt"));
     folder.write(corpus + name, bytes);
-    EXPECT_TRUE(is_refused("train tiny.yaml model.data.data_prefix=" + corpus, {corpus + name + ":1"}));
+    EXPECT_TRUE(is_refused("train tiny.yaml model.data.data_prefix=" + corpus, {corpus + name}));
   }
 }
 

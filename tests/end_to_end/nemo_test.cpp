@@ -2,6 +2,7 @@
 #include "megatron_core/support/text.h"
 #include "tests/support/tiny_program.h"
 #include "training/config/foreign_keys.h"
+#include "training/config/other_names.h"
 #include "training/config/settings.h"
 
 namespace braid::test {
@@ -18,7 +19,7 @@ TEST_F(Nemo, KeysWithNoBearingAreNamedOnceAndChangeNothing) {
   transformer_block_type: PRE_LN
   rampup_batch_size: null
   cpu_offloading_num_layers: ${sum:${.num_layers},-1}
-  nsys_profile: {enabled: False, ranks: [0]}
+  nsys_profile: {enabled: True, ranks: [0]}
   inference: {top_k: 3}
 defaults:
   - _self_
@@ -51,10 +52,51 @@ TEST_F(Nemo, WhatBraidLacksIsRefusedWithTheAlternative) {
   EXPECT_TRUE(refused("model.resume_from_checkpoint=last.ckpt", {"last.ckpt", "checkpoint of braid's"}));
 }
 
+TEST_F(Nemo, OneRunReportsEveryKeyThatItCannotTake) {
+  EXPECT_TRUE(is_refused(
+      "train tiny.yaml model.fp8=true model.hiden_size=8 model.bias=maybe model.made.up=1 model.made.too=2",
+      {"5 keys", "model.fp8 is true", "the nearest is model.hidden_size", "'maybe'", "model.made.up",
+       "model.made.too"}));
+  EXPECT_TRUE(mentions(braid("plan tiny.yaml exp_manager.create_wandb_logger=true").out,
+                       {"create_wandb_logger has no effect"}));
+}
+
+TEST(Suggestions, NameOnlyWhatIsReallyTheSameSetting) {
+  const auto advice = [](const std::string& setting) -> std::string {
+    try {
+      const Settings settings(std::nullopt, {setting});
+      return "accepted";
+    } catch (const InputError& error) {
+      return std::string(trim(split(error.what(), ';').back()));
+    }
+  };
+  EXPECT_EQ(advice("model.optim.sched.name=cosine"), "accepted");
+  EXPECT_EQ(advice("model.optim.sched.name=cosin"), "the nearest is 'cosine'");
+  EXPECT_FALSE(mentions(advice("model.optim.sched.name=polynomial"), {"nearest"}));
+  EXPECT_EQ(advice("model.peft.lora_tuning.r=8"),
+            "braid's key for that is model.peft.lora_tuning.adapter_dim");
+  EXPECT_EQ(advice("model.max_steps=8"), "the nearest is trainer.max_steps");
+  EXPECT_EQ(advice("model.lr=1"), "the nearest is model.optim.lr");
+  for (const char* setting :
+       {"model.zz_loss=1", "model.optim.type=adam", "trainer.dropout=0.1", "model.data.name=x"})
+    EXPECT_EQ(advice(setting), "`braid keys` lists the keys") << setting;
+}
+
+TEST(Suggestions, EachOtherNameLeadsToAKeyAndIsInTheManual) {
+  const config::Value keys = Settings().schema.write();
+  const std::string manual = read_bytes(source_path("docs/migrating.md"));
+  for (const auto& [names, key, remark] : other_names()) {
+    EXPECT_NE(keys.find(key), nullptr) << key;
+    EXPECT_TRUE(mentions(manual, {fmt::format("| `{}` | `{}`", replace_all(names, " ", "`, `"), key)}));
+  }
+}
+
 TEST(ForeignKeys, HideNoSettingOfBraidsAndRefuseAllButTheirOneValue) {
   config::Value all = Settings().schema.write();
   const std::string before = all.describe();
-  EXPECT_TRUE(remove_foreign_keys(all).empty());
+  std::vector<std::string> errors;
+  EXPECT_TRUE(remove_foreign_keys(all, errors).empty());
+  EXPECT_TRUE(errors.empty());
   EXPECT_EQ(all.describe(), before);
   int lacking = 0;
   for (const auto& [paths, meaning] : describe_foreign_keys()) {

@@ -8,10 +8,11 @@
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/data/finetuning/example_encoder.h"
 #include "megatron_core/data/pretraining/indexed_dataset.h"
+#include "megatron_core/data/records/record_file.h"
 #include "megatron_core/io/safetensors.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
-#include "megatron_core/text/jinja/jinja.h"
+#include "megatron_core/text/chat/conversation.h"
 #include "models/hf/stored_model.h"
 #include "models/peft/adapter.h"
 #include "models/peft/stored_adapter.h"
@@ -75,28 +76,34 @@ void prompt_template(std::string_view bytes) {
 
 void chat_template(std::string_view bytes) {
   if (!is_utf8(bytes)) return;
-  const auto messages = jinja::Data::parse(
-      R"([{"role": "user", "content": " hé "}, {"role": "assistant", "content": "", "tool_calls": [{"name": "f", "arguments": {"x": 1.5}}]}])");
-  jinja::Template(bytes).render(
-      {{"messages", jinja::make(messages)}, {"add_generation_prompt", jinja::make(true)}});
+  Conversation conversation{.tools = OrderedJson::parse(R"([{"name": "f"}])")};
+  conversation.add("user", " hé ");
+  conversation.add("assistant", "");
+  conversation.messages[1]["tool_calls"] = OrderedJson::parse(R"([{"name": "f", "arguments": {"x": 1.5}}])");
+  conversation.add("assistant", "<think>a</think>b");
+  std::set<std::string> notes;
+  ChatTemplate(bytes_tokenizer(), std::string(bytes)).example(conversation, notes);
 }
 
 // From a file's bytes, in any encoding and compression, to examples.
-void records(std::string_view bytes) {
+void read_examples(const std::string& name, std::string_view bytes) {
   static const ExampleEncoder encoder(
       {.fragments = parse_prompt_template("{input} {output}"),
-       .chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}{% endfor %}",
-       .max_length = 16,
+       .chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ m.tool_calls | tojson if "
+                        "m.tool_calls }}{% endfor %}",
+       .max_length = 64,
        .vocabulary_size = 257,
        .makes_questions = true},
       bytes_tokenizer());
   constexpr int kMostRecords = 1000;  // a few compressed bytes can hold millions
-  TextReader reader(folder().write("records", bytes));
-  JsonRecordReader all(reader);
+  const auto all = open_records(folder().write(name, bytes));
   for (int count = 0; count < kMostRecords; ++count) {
-    if (const auto record = all.next()) encoder.encode(*record);
+    if (const auto record = all->next()) encoder.encode(*record);
   }
 }
+
+void records(std::string_view bytes) { read_examples("records", bytes); }
+void table(std::string_view bytes) { read_examples("table.csv", bytes); }
 
 void corpus_index(std::string_view bytes) {
   folder().write("corpus.bin", std::string(64, '\0'));
@@ -202,17 +209,11 @@ bool FuzzTarget::accepts(std::string_view bytes) const {
 }
 
 const std::vector<FuzzTarget>& fuzz_targets() {
-  static const std::vector<FuzzTarget> targets{{"config", run_config},
-                                               {"overrides", overrides},
-                                               {"prompt_template", prompt_template},
-                                               {"chat_template", chat_template},
-                                               {"records", records},
-                                               {"index", corpus_index},
-                                               {"safetensors", safetensors},
-                                               {"tokenizer", tokenizer},
-                                               {"model_config", model_config},
-                                               {"adapter", adapter},
-                                               {"manifest", manifest}};
+  static const std::vector<FuzzTarget> targets{
+      {"config", run_config},           {"overrides", overrides},     {"prompt_template", prompt_template},
+      {"chat_template", chat_template}, {"records", records},         {"table", table},
+      {"index", corpus_index},          {"safetensors", safetensors}, {"tokenizer", tokenizer},
+      {"model_config", model_config},   {"adapter", adapter},         {"manifest", manifest}};
   return targets;
 }
 

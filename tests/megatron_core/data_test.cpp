@@ -158,7 +158,7 @@ TEST_F(Data, BadInputIsRefusedWithItsPlaceAndLeavesNothingBehind) {
   };
   EXPECT_TRUE(refused(R"({"text": "open)", {"bad.jsonl:3", "not valid JSON"}));
   EXPECT_TRUE(refused(R"({"body": "x", "id": 1})", {"bad.jsonl:3", "no field 'text'", "body, id"}));
-  EXPECT_TRUE(refused(R"({"text": null})", {"bad.jsonl:3", "must be text or a number"}));
+  EXPECT_TRUE(refused(R"({"text": null})", {"bad.jsonl:3", "'text' is null"}));
   EXPECT_TRUE(refused("[", {"bad.jsonl:3", "JSON array"}));
   EXPECT_TRUE(refused("7", {"bad.jsonl:3", "JSON object"}));
   EXPECT_TRUE(std::filesystem::is_empty(folder / "cache"));

@@ -1,48 +1,12 @@
 // Fine-tuning examples, from JSON lines to samples.
-#include <algorithm>
+#include "tests/megatron_core/examples.h"
 
-#include "megatron_core/data/finetuning/finetuning_data.h"
-#include "tests/support/tokenizers.h"
+#include <algorithm>
 
 namespace braid::test {
 namespace {
 
 using Texts = std::vector<std::string>;
-
-constexpr const char* kChat =
-    "{% for m in messages %}{{ m.role }}:{{ m.content if loop.last else m.content.split('/')[-1] "
-    "}}<|end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}assistant:{% endif %}";
-
-class Examples : public testing::Test {
- protected:
-  RunData load(const std::string& lines, int64_t length = 100) {
-    if (!lines.empty()) config.training.file_names = {folder.write("train.jsonl", lines)};
-    FinetuningDataConfig resolved = config;
-    resolved.resolve(length);
-    return load_finetuning_data(resolved, prompts, {*tokenizer, silent_console(), length, 263, 1, 2});
-  }
-
-  // The inputs, with each virtual token's slot in brackets, then '>' and the scored labels, with a '_' for
-  // each run of unscored ones.
-  std::string spelled(const Sample& sample) const {
-    std::string text;
-    for (const int32_t id : sample.ids)
-      text += id < 0 ? fmt::format("({})", slot_of(id)) : tokenizer->bytes_of(id);
-    text += ">";
-    for (const int32_t label : sample.labels)
-      text += label != kUnscored ? tokenizer->bytes_of(label) : text.ends_with('_') ? "" : "_";
-    return text;
-  }
-  std::string first(const std::string& lines, int64_t length = 100) {
-    return spelled(load(lines, length).training->sample(0));
-  }
-
-  TemporaryFolder folder;
-  TokenizerPointer tokenizer = load_tokenizer(byte_level_example());
-  FinetuningDataConfig config{.shuffle = false};
-  VirtualPrompts prompts;
-};
 
 TEST_F(Examples, TheAnswerAndItsEosAreScored) {
   EXPECT_EQ(first(R"({"input": "x {y} ${z}", "output": 42})"), "x {y} ${z} 42>_ 42<|endoftext|>");
@@ -136,7 +100,7 @@ TEST_F(Examples, ExcessComesOffTheTruncationFieldAndNeverLeavesNoTarget) {
   const RunData data = load(line + "\n" + R"({"input": "1", "output": "wxyz"})", 4);
   ASSERT_EQ(data.training->size(), 1);
   EXPECT_EQ(spelled(data.training->sample(0)), "1 w> wx");
-  EXPECT_TRUE(refuses([&] { load(line, 4); }, {"1 skipped", "max_seq_length"}));
+  EXPECT_TRUE(refuses([&] { load(line, 4); }, {"1 skipped as too long", "max_seq_length", "has 10 tokens"}));
 }
 
 TEST_F(Examples, OnlyTheAssistantsTurnsAndTheirStopTokensAreScored) {
@@ -201,22 +165,19 @@ TEST_F(Examples, AMalformedLineGetsItsFileLineAndCause) {
         {"train.jsonl:3", reason});
   };
   EXPECT_TRUE(refused(R"({"input": "a")", "not valid JSON"));
-  EXPECT_TRUE(refused(R"({"input": "a", "answer": "b"})", "no field 'output'; the record has answer, input"));
-  EXPECT_TRUE(refused(R"({"input": null, "output": "b"})", "'input' must be text"));
+  EXPECT_TRUE(refused(R"({"input": "a", "answer": "b"})", "no field 'output'; the record has input, answer"));
+  EXPECT_TRUE(refused(R"({"input": null, "output": "b"})", "'input' is null"));
   EXPECT_TRUE(refused(R"({"input_ids": [1, 263], "labels": [1, 2]})", "263, which is not an id"));
   EXPECT_TRUE(refused(R"({"input_ids": [1, 2], "labels": [-1, 2]})", "'labels' has -1"));
   EXPECT_TRUE(refused(R"({"input_ids": [1, 2], "labels": [2]})", "2 input_ids and 1 labels"));
   EXPECT_TRUE(refused(R"({"input_ids": [0, 1, 2], "labels": [-100, 1, 2], "attention_mask": [0, 1, 1]})",
                       "without padding"));
-  const std::string chat = R"({"messages": [{"role": "human", "content": "u"}]})";
+  const std::string chat = R"({"messages": [{"role": "user", "content": "u"}]})";
   EXPECT_TRUE(refused(chat, "no chat template"));
   config.chat_template = "{% macro turn() %}{% endmacro %}";
   EXPECT_TRUE(refused(chat, "give input_ids and labels"));
-  config.chat_template =
-      "{% for m in messages %}{{ m.content }}{% endfor %}<|end|>";  // it would score later questions
-  EXPECT_TRUE(refused(chat, "no special token"));
   config.chat_template = kChat;
-  EXPECT_TRUE(refused(chat, "role \"human\""));
+  EXPECT_TRUE(refused(R"({"messages": [{"role": "narrator", "content": "u"}]})", "role \"narrator\""));
   config.training.prompt_template = "{output} trailing";
   EXPECT_TRUE(refuses([&] { load("{}"); }, {"must end with"}));
 }

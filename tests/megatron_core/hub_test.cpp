@@ -2,6 +2,8 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "megatron_core/hub/environment.h"
+#include "megatron_core/hub/http.h"
 #include "megatron_core/hub/model_files.h"
 #include "tests/support/helpers.h"
 #include "tests/support/mock_server.h"
@@ -10,6 +12,7 @@ namespace braid::test {
 namespace {
 
 constexpr const char* kIdentity = "X-Repo-Commit: c0ffee\r\nETag: \"abc\"\r\n";
+constexpr const char* kNoEntry = "X-Repo-Commit: c0ffee\r\nX-Error-Code: EntryNotFound\r\n";
 
 class Hub : public testing::Test {
  protected:
@@ -18,8 +21,10 @@ class Hub : public testing::Test {
     setenv("HF_HOME", home.path().c_str(), 1);
     setenv("HF_TOKEN", "secret", 1);
     setenv("no_proxy", "*", 1);
-    unsetenv("HF_HUB_CACHE");
-    unsetenv("HF_HUB_OFFLINE");
+    for (const char* name :
+         {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_TOKEN_PATH",
+          "HUGGING_FACE_HUB_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN"})
+      unsetenv(name);
   }
   static std::optional<std::string> find(const std::string& file) {
     return ModelFiles("org/model", silent_console()).find(file);
@@ -36,7 +41,7 @@ TEST_F(Hub, DownloadsOnceIntoTheStandardCache) {
     if (request.starts_with("HEAD /org/model/resolve/main/config.json "))
       return http_response(200, kIdentity);
     return request.starts_with("GET /org/model/resolve/c0ffee/config.json ") ? http_response(200, "", "{}")
-                                                                             : http_response(404);
+                                                                             : http_response(404, kNoEntry);
   });
   point_at(hub);
   for (int turn = 0; turn < 2; ++turn) {
@@ -90,6 +95,94 @@ TEST_F(Hub, TriesAgainFromWhereItGotTo) {
   point_at(hub);
   EXPECT_EQ(contents("file"), "0123456789");
   EXPECT_TRUE(mentions(hub.requests().at(3), {"Range: bytes=4-"}));
+}
+
+TEST_F(Hub, ABare404IsNotRemembered) {
+  bool is_there = false;
+  MockServer hub([&](const std::string& request) {
+    return is_there || request.find("config") != std::string::npos ? http_response(200, kIdentity, "{}")
+                                                                   : http_response(404);
+  });
+  point_at(hub);
+  EXPECT_EQ(contents("config.json"), "{}");
+  EXPECT_EQ(find("late.json"), std::nullopt);
+  is_there = true;
+  EXPECT_EQ(contents("late.json"), "{}");
+}
+
+TEST_F(Hub, AFileThatEndsEarlyIsCompletedBeforeItIsCached) {
+  const std::vector<std::string> answers{http_response(200, std::string(kIdentity) + "X-Linked-Size: 10\r\n"),
+                                         "HTTP/1.1 200 X\r\nConnection: close\r\n\r\n0123",
+                                         http_response(206, "Content-Range: bytes 4-9/10\r\n", "456789")};
+  MockServer hub([&, turn = 0](const std::string&) mutable { return answers.at(turn++); });
+  point_at(hub);
+  EXPECT_EQ(contents("folder/file"), "0123456789");
+}
+
+TEST_F(Hub, WaitsAsLongAsTheReplyAsksAndGivesUpAfterFiveRetries) {
+  const auto waits_for = [&](int status, const std::string& headers) {
+    MockServer hub([&](const std::string&) { return http_response(status, headers); });
+    point_at(hub);
+    std::vector<int64_t> waits;
+    EXPECT_EQ(download({.url = hub.url(),
+                        .wait = [&](const std::string&, int64_t seconds) { waits.push_back(seconds); }})
+                  .status,
+              status);
+    return waits;
+  };
+  EXPECT_EQ(waits_for(503, ""), (std::vector<int64_t>{1, 2, 4, 8, 8}));
+  EXPECT_EQ(waits_for(429, "Retry-After: 20\r\n"), std::vector<int64_t>(5, 21));
+  EXPECT_EQ(waits_for(429, "RateLimit: \"resolvers\";r=0;t=55\r\n"), std::vector<int64_t>(5, 56));
+  EXPECT_TRUE(waits_for(403, "").empty());
+}
+
+TEST_F(Hub, ARevisionIsAskedForAndCachedByItsName) {
+  MockServer hub([](const std::string& request) {
+    return request.find("/nothing/") != std::string::npos
+               ? http_response(404, "X-Error-Code: RevisionNotFound\r\n")
+               : http_response(200, kIdentity, "{}");
+  });
+  point_at(hub);
+  ModelFiles("org/model@refs/pr/1", silent_console()).require("config.json");
+  EXPECT_TRUE(mentions(hub.requests().at(0), {"/org/model/resolve/refs%2Fpr%2F1/config.json"}));
+  EXPECT_EQ(read_bytes(home / "hub/models--org--model/refs/refs/pr/1"), "c0ffee");
+  const std::string commit(40, 'a');
+  EXPECT_EQ(ModelFiles("org/model@" + commit, silent_console()).require("config.json"),
+            home / ("hub/models--org--model/snapshots/" + commit + "/config.json"));
+  EXPECT_TRUE(refuses([] { ModelFiles("org/model@nothing", silent_console()).find("config.json"); },
+                      {"no revision 'nothing'"}));
+}
+
+// A file in the marker folder's place stands in for a read-only cache, which root could write to.
+TEST_F(Hub, ACacheThatCannotBeWrittenStillServes) {
+  MockServer hub([](const std::string&) { return http_response(404, kNoEntry); });
+  point_at(hub);
+  home.write("hub/models--org--model/refs/main", "c0ffee");
+  home.write("hub/models--org--model/snapshots/c0ffee/config.json", "{}");
+  home.write("hub/models--org--model/.no_exist", "");
+  EXPECT_EQ(find("absent.json"), std::nullopt);
+  EXPECT_EQ(contents("config.json"), "{}");
+}
+
+TEST_F(Hub, HonoursTheVariablesOfHuggingfaceHub) {
+  MockServer server([](const std::string&) { return http_response(404); });
+  point_at(server);
+  setenv("HOME", home.path().c_str(), 1);
+  setenv("HF_HOME", "~/hf", 1);
+  EXPECT_EQ(hub::cache_folder(), home / "hf/hub");
+  setenv("HUGGINGFACE_HUB_CACHE", "${HOME}/old/$NOT_SET_ANYWHERE", 1);
+  EXPECT_EQ(hub::cache_folder(), home / "old/$NOT_SET_ANYWHERE");
+  unsetenv("HF_TOKEN");
+  home.write("elsewhere", "from a file\r\n");
+  setenv("HF_TOKEN_PATH", "$HOME/elsewhere", 1);
+  EXPECT_EQ(hub::token(), "from a file");
+  setenv("HUGGING_FACE_HUB_TOKEN", "older", 1);
+  EXPECT_EQ(hub::token(), "older");
+  setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", 1);
+  EXPECT_EQ(hub::token(), std::nullopt);
+  setenv("TRANSFORMERS_OFFLINE", "yes", 1);
+  EXPECT_TRUE(refuses([] { contents("config.json"); }, {"TRANSFORMERS_OFFLINE"}));
+  EXPECT_TRUE(server.requests().empty());
 }
 
 TEST_F(Hub, AMistypedNameIsAnErrorAndLeavesNothingBehind) {

@@ -1,5 +1,6 @@
 #include "megatron_core/text/jinja/jinja.h"
 
+#include "megatron_core/io/json.h"
 #include "tests/support/helpers.h"
 
 namespace braid::test {
@@ -7,8 +8,9 @@ namespace {
 
 std::string render(const std::string& source) {
   const auto messages =
-      jinja::Data::parse(R"([{"role": "user", "content": " hé "}, {"z": 1, "a": [true, null, "it's"]}])");
-  return jinja::Template(source).render({{"messages", jinja::make(messages)}});
+      OrderedJson::parse(R"([{"role": "user", "content": " hé "}, {"z": 1, "a": [true, null, "it's"]}])");
+  const auto as_text = [](const std::string& chars) { return jinja::Text{chars}; };
+  return jinja::Template(source).render({{"messages", jinja::Value::from_json(messages, as_text)}}).chars;
 }
 
 TEST(Jinja, TrimsWhiteSpaceAsTransformersHasIt) {
@@ -38,11 +40,36 @@ TEST(Jinja, LoopsHaveTheirOwnScopeWhichOnlyANamespaceOutlives) {
             "123 0 9");
 }
 
+TEST(Jinja, HasMacrosAndBlocksOfText) {
+  EXPECT_EQ(
+      render(
+          "{% macro down(n, end='!') %}{{ n ~ down(n - 1, end=end) if n else end }}{% endmacro %}"
+          "{% set text | upper %}a{{ down(2) }}{% endset %}{{ text }} {% filter trim %} b {% endfilter %}"),
+      "A21! b");
+}
+
+TEST(Jinja, MarksFollowTheTextThatTheyCameWith) {
+  jinja::Text given{" a\"b/c "};
+  given.mark(7);
+  const jinja::Text text =
+      jinja::Template("<{% generation %}{{ (x | trim).split('/')[0] | upper | tojson }}{% endgeneration %}>")
+          .render({{"x", given}});
+  EXPECT_EQ(text.chars, R"(<"A\"B">)");
+  ASSERT_EQ(text.marks.size(), 2);
+  EXPECT_EQ(std::tuple(text.marks[0].begin, text.marks[0].end, text.marks[0].origin), std::tuple(2, 6, 7));
+  EXPECT_EQ(std::tuple(text.marks[1].begin, text.marks[1].end, text.marks[1].origin),
+            std::tuple(1, 7, jinja::kGenerated));
+}
+
 TEST(Jinja, RefusesWhatItLacksAndWhatNeverEnds) {
   const auto refused = [](const std::string& source, const std::string& reason) {
     return refuses([&] { render(source); }, {reason});
   };
-  EXPECT_TRUE(refused("{% macro m() %}{% endmacro %}", "'macro'"));
+  EXPECT_TRUE(refused("{% include 'other' %}", "'include'"));
+  EXPECT_TRUE(refused("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "too deeply"));
+  EXPECT_TRUE(
+      refused("{% set s = namespace() %}{% macro m() %}{% endmacro %}{% set s.x = m %}", "stores a macro"));
+  EXPECT_TRUE(refused("{{ 'a' * 99999999999 }}", "too large"));
   EXPECT_TRUE(refused("{{ 1 | wordwrap }}", "'wordwrap'"));
   EXPECT_TRUE(refused("{{ 'a' + nothing }}", "not defined"));
   EXPECT_TRUE(refused("{{ raise_exception('no system') }}", "no system"));
@@ -62,8 +89,7 @@ TEST(Jinja, RefusesWhatItLacksAndWhatNeverEnds) {
       "{% for i in range(99999) %}{% for j in range(99) %}{% set x = range(99999) %}{% endfor %}{% endfor %}",
       "works for more"));
   EXPECT_TRUE(refused("a{% break %}b", "outside a loop"));
-  for (const char* form :
-       {"messages | join(',', attribute='role')", "'ab'.startswith('b', 1)", "namespace({'a': 1})"})
+  for (const char* form : {"1.5 | round(0, 'ceil')", "'ab'.startswith('b', 1)", "'%5s' % 1"})
     EXPECT_TRUE(refused(fmt::format("{{{{ {} }}}}", form), "in this form"));
 }
 

@@ -5,7 +5,8 @@
 
 #include <cstdlib>
 
-#include "megatron_core/data/json_records.h"
+#include "megatron_core/data/records/json_records.h"
+#include "megatron_core/io/json.h"
 
 namespace braid::test {
 
@@ -55,9 +56,8 @@ testing::AssertionResult ProgramTest::is_refused(const std::string& arguments,
 
 std::vector<double> ProgramTest::metric(const std::string& run, const std::string& field) const {
   std::vector<double> values;
-  TextReader reader(folder / ("runs/" + run + "/metrics.jsonl"));
-  for (JsonRecordReader lines(reader); const auto line = lines.next();) {
-    const Json record = line->parse();
+  for (JsonRecordReader lines(folder / ("runs/" + run + "/metrics.jsonl")); const auto line = lines.next();) {
+    const Json record = Json::parse(line->text);
     if (record.contains(field)) values.push_back(record[field]);
   }
   return values;

@@ -67,6 +67,7 @@ class ConfigCommand : public Command {
 std::unique_ptr<Command> train_command();
 std::unique_ptr<Command> verify_command();
 std::unique_ptr<Command> plan_command();
+std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> eval_command();
 std::unique_ptr<Command> generate_command();
 std::unique_ptr<Command> export_command();

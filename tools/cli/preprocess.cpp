@@ -17,13 +17,15 @@ class Preprocess final : public Command {
   Preprocess() {
     name = "preprocess";
     example = "--input corpus.jsonl --tokenizer bytes --output-prefix corpus --append-eod";
-    summary = "Tokenize text and JSONL into Megatron's .bin and .idx";
+    summary = "Tokenize text and records into Megatron's .bin and .idx";
     arguments = {{"--input", &inputs_, "Files, folders or globs; plain, gzip or zstd", true},
                  {"--tokenizer", &tokenizer_,
                   "A model's folder or hub name, a tokenizer.json, a SentencePiece model, or bytes", true},
                  {"--output-prefix", &prefix_, "P gives P_text_document.bin and .idx", true},
                  {"--json-keys", &keys_, "The fields to tokenize, each into files of its own. Default: text"},
                  {"--append-eod", &append_eod_, "End each document with the end-of-text token"},
+                 {"--skip-bad-records", &skips_bad_records_,
+                  "Name or count the records that cannot be read, and go on"},
                  {"--workers", &workers_, "Tokenizing threads", false, 1}};
   }
 
@@ -31,7 +33,8 @@ class Preprocess final : public Command {
     constexpr int64_t kMostWorkers = 1024;
     Console console(stdout);
     PreprocessJob job{.append_eod = append_eod_,
-                      .workers = static_cast<int>(std::min(workers_, kMostWorkers))};
+                      .workers = static_cast<int>(std::min(workers_, kMostWorkers)),
+                      .bad_records = skips_bad_records_ ? BadRecords::Skip : BadRecords::Refuse};
     for (const std::string& input : inputs_)
       std::ranges::copy(find_files(input, console), std::back_inserter(job.files));
     const TokenizerPointer tokenizer = named_tokenizer(tokenizer_, console);
@@ -49,6 +52,7 @@ class Preprocess final : public Command {
   std::string tokenizer_, prefix_;
   std::vector<std::string> keys_{"text"};
   bool append_eod_ = false;
+  bool skips_bad_records_ = false;
   int64_t workers_ = cpu_cores();
 };
 

@@ -9,13 +9,13 @@ build_packages=(
   g++ cmake ninja-build ccache
   libdnnl-dev libhwy-dev librandom123-dev libxxhash-dev libfp16-dev
   libyaml-cpp-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libpcre2-dev libsentencepiece-dev libutf8proc-dev zlib1g-dev libzstd-dev
-  libopenmpi-dev openmpi-bin ca-certificates
+  libpcre2-dev libsentencepiece-dev libutf8proc-dev zlib1g-dev libzstd-dev libcsv-dev
+  libopenmpi-dev openmpi-bin ca-certificates python3-pip
 )
 # libcurl's development packages conflict with each other, and any of them will do.
 [[ -x /usr/bin/curl-config ]] || build_packages+=(libcurl4-openssl-dev)
 # shellcheck disable=SC2034 # for the scripts that source this one
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev libboost-context-dev)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev libboost-context-dev time)
 
 # install_packages NAME...: installs those that are missing. Without dpkg, CMake reports what it cannot find.
 install_packages() {
@@ -70,23 +70,27 @@ stage() {
 has_nvidia_driver() { command -v nvidia-smi >/dev/null || [[ -e /proc/driver/nvidia || -e /dev/nvidiactl ]]; }
 has_cuda_toolkit() { command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]; }
 
-# Prints the folder with cuDNN's frontend headers, which NVIDIA ships as a Python package. Without pip, or without a
-# network, it prints nothing, and the CUDA module has only its blocked attention.
-cudnn_frontend() {
-  local version=1.35.1
-  local folder=$cache/cudnn-frontend-$version
-  if [[ ! -d $folder/include ]] && python3 -m pip --version >/dev/null 2>&1; then
-    echo "installing nvidia-cudnn-frontend into $folder" >&2
-    python3 -m pip install -q --no-deps --retries 0 --target "$folder" "nvidia-cudnn-frontend==$version" >&2 || true
+# wheel_folder NAME VERSION INSIDE: prints the folder INSIDE of a Python package that has C++ files which braid
+# builds with. Without pip, or without a network, it prints nothing.
+wheel_folder() {
+  local folder=$cache/$1-$2
+  if [[ ! -d $folder/$3 ]] && python3 -m pip --version >/dev/null 2>&1; then
+    echo "installing $1 into $folder" >&2
+    python3 -m pip install -q --no-deps --only-binary :all: --retries 0 --target "$folder" "$1==$2" >&2 || true
   fi
-  [[ ! -d $folder/include ]] || echo "$folder/include"
+  [[ ! -d $folder/$3 ]] || echo "$folder/$3"
 }
+
+# Without cuDNN's frontend headers, the CUDA module has only its blocked attention.
+cudnn_frontend() { wheel_folder nvidia-cudnn-frontend 1.35.1 include; }
+# Without Apache Arrow, braid reads no Parquet and no Arrow files.
+apache_arrow() { wheel_folder pyarrow 27.0.0 pyarrow; }
 
 # configure FOLDER [-DNAME=VALUE...]: runs CMake, unless the folder has these settings already.
 configure() {
   local folder=$root/$1 setting generator=() stale=
   shift
-  local settings=("$@")
+  local settings=("$@" "-DBRAID_ARROW=$(apache_arrow)")
   [[ ${CI:-} != true ]] || settings+=(-DBRAID_WERROR=ON)
   if has_cuda_toolkit; then settings+=("-DBRAID_CUDNN_FRONTEND=$(cudnn_frontend)"); fi
   [[ -f $folder/build.ninja || -f $folder/Makefile ]] || stale=yes

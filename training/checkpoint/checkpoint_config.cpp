@@ -61,10 +61,11 @@ void CheckpointConfig::declare(const config::Section& manager) {
   declare_monitor(callback, monitor, mode);
 }
 
-void StoppingConfig::declare(const config::Section& root) {
+void StoppingConfig::declare(const config::Section& root, const config::Condition& saves) {
   root.section("trainer")
       .key("max_time", max_time,
            "Save and exit this long after each launch: DD:HH:MM:SS, HH:MM:SS or seconds.")
+      .unused_if(std::not_fn(saves), "without checkpoints, a run that stopped early would lose its work")
       .on_resume(OnResume::Free);
   const config::Section manager = root.section("exp_manager");
   manager.key("create_early_stopping_callback", early, "End the run when val_loss has stopped falling.")

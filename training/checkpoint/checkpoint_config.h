@@ -31,7 +31,7 @@ struct StoppingConfig {
   std::string monitor = "val_loss";
   std::string mode = "min";
 
-  void declare(const config::Section& root);
+  void declare(const config::Section& root, const config::Condition& saves);
   // max_time in seconds, or infinity if it is unset. Refuses a max_time that is not a time.
   double seconds_allowed() const;
 };

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "megatron_core/support/text.h"
 #include "models/hf/model_writer.h"
 #include "models/outline.h"
 #include "models/peft/stored_adapter.h"
@@ -47,6 +48,15 @@ void write_model(SavedModel& model, const std::string& folder, std::optional<Sto
 
 void export_model(const ExportOptions& options, Console& console) {
   const std::string folder = options.folder.substr(0, options.folder.find_last_not_of('/') + 1);
+  if (const std::string name = lowercase(folder); name.ends_with(".gguf")) {
+    refuse(
+        "braid writes Hugging Face folders, not GGUF; export to a folder, and convert that with llama.cpp's "
+        "convert_hf_to_gguf.py, or for an adapter convert_lora_to_gguf.py");
+  } else if (name.ends_with(".safetensors") || name.ends_with(".nemo") || name.ends_with(".onnx") ||
+             name.ends_with(".pt")) {
+    refuse("braid writes Hugging Face folders, so --out must name a folder, and {} looks like a file",
+           folder);
+  }
   if (path_exists(options.folder) && !(is_folder(folder) && std::filesystem::is_empty(folder))) {
     refuse("{} is there already, and export overwrites nothing; name a new or empty folder", options.folder);
   }
@@ -57,6 +67,7 @@ void export_model(const ExportOptions& options, Console& console) {
   if (model.adapter && !options.merge) {
     peft::StoredAdapter stored = model.adapter->method()->store(model.adapter->values());
     stored.chat_template = model.stored_as.chat_template;
+    stored.generation_config = model.stored_as.generation_config;
     peft::write_adapter(folder, stored, options.type.value_or(model.adapter_type), *model.tokenizer);
     console.line(fmt::format("the adapter is in {}", options.folder));
     return;

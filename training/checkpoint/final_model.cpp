@@ -24,6 +24,7 @@ void FinalModel::finish() {
   adapter_.complete_from(run_.adapter->values());
   peft::StoredAdapter stored = run_.adapter->method()->store(adapter_);
   stored.chat_template = run_.stored_as.chat_template;
+  stored.generation_config = run_.stored_as.generation_config;
   peft::write_adapter(folder_, stored, StoredType::Float32, *run_.tokenizer);
 }
 

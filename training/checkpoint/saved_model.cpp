@@ -48,6 +48,7 @@ SavedModel::SavedModel(const std::string& source, const std::optional<std::strin
     put_on(std::move(stored), base, console);
   } else {
     open_base(name, console);
+    peft::note_adapter_beside_weights(name, adapter_name.has_value(), "--adapter", console);
   }
   if (!adapter_name) return;
   if (adapter) refuse("{} holds an adapter, so it cannot be the base of another; merge it first", name);
@@ -84,11 +85,17 @@ void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Con
 }
 
 void SavedModel::put_on(peft::StoredAdapter stored, const std::string& base_name, Console& console) {
-  if (!tokenizer->parts().vocabulary) {
-    ModelFiles files(stored.path, console);
-    tokenizer = model_tokenizer(files);
+  ModelFiles files(stored.path, console);
+  if (TokenizerPointer own = model_tokenizer(files); own->parts().vocabulary) {
+    const int64_t rows = stored_as.model.shape().vocabulary_size;
+    if (own->vocabulary_size() > std::max(rows, tokenizer->vocabulary_size()))
+      refuse("the tokenizer of {} has {} tokens, and {} has only {}", stored.path, own->vocabulary_size(),
+             base_name, rows);
+    if (!own->parts().chat_template) stored_as.chat_template = tokenizer->parts().chat_template;
+    tokenizer = std::move(own);
   }
-  stored_as.chat_template = stored.chat_template;
+  if (stored.chat_template) stored_as.chat_template = stored.chat_template;
+  hf::add_stop_tokens(stored_as, *tokenizer);
   adapter_type = stored.type;
   adapter.emplace(std::move(stored), peft::BaseModel(base_name, stored_as.model), console);
 }

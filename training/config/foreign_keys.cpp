@@ -1,12 +1,12 @@
 #include "training/config/foreign_keys.h"
 
+#include <fmt/core.h>
 #include <fnmatch.h>
 
 #include <algorithm>
 #include <array>
 
 #include "megatron_core/config/codec.h"
-#include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
@@ -26,8 +26,6 @@ struct Unsupported {
 constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"trainer.accumulate_grad_batches", "1", "a separate count of accumulation steps",
      "raise model.global_batch_size; micro-batches are accumulated up to it"},
-    {"exp_manager.create_wandb_logger exp_manager.create_neptune_logger exp_manager.create_mlflow_logger",
-     "false", "loggers that call a service", "read metrics.jsonl or tensorboard/ in the run folder"},
     {"exp_manager.checkpoint_callback_params.dirpath", "null", "checkpoints outside the run folder",
      "move that folder with exp_manager.explicit_log_dir"},
     {"exp_manager.checkpoint_callback_params.save_last", "true",
@@ -55,8 +53,14 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
      "start a new run with model.restore_from_path"},
     {"model.tokenizer.sentencepiece_legacy", "false", "NeMo's added SentencePiece tokens",
      "use model.tokenizer.library=huggingface"},
-    {"model.nsys_profile.enabled", "false", "ranges for Nsight",
-     "use trainer.trace_steps or trainer.profile"},
+    {"model.optim.sched.last_epoch", "-1", "a schedule that starts in its middle",
+     "resume from a checkpoint"},
+    {"model.layernorm_zero_centered_gamma", "false", "norm gains that are stored minus 1", "remove the key"},
+    {"model.rotary_interleaved", "false", "RoPE on neighbouring pairs",
+     "remove the key; from scratch, only the order of a head's columns differs"},
+    {"model.window_size", "null", "sliding windows", "use full attention"},
+    {"model.apply_embedding_scaling", "false", "scaled embeddings", "use a model of your own"},
+    {"model.mcore_customization_config", "null", "these variants of a layer", "use a model of your own"},
     {"model.optim.sched.reduce_on_plateau", "false", "a rate that follows the loss",
      "use CosineAnnealing, or resume with a lower model.optim.lr"},
     {"model.data.data_impl", "mmap", "other kinds of dataset", "give text, JSONL or a .bin/.idx prefix"},
@@ -65,8 +69,6 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"model.data.data_cache_generation_only", "false", "runs that only prepare data", "use braid preprocess"},
     {"model.data.train_ds.add_sep model.data.validation_ds.add_sep", "false", "a separator token",
      "write it into prompt_template"},
-    {"model.data.validation_ds.shuffle", "false", "shuffled validation",
-     "validate on all of it, or shuffle the file"},
     {"model.data.validation_ds.write_predictions_to_file", "false", "files of predictions",
      "use braid generate, or metric.name=exact_string_match with braid eval"},
     {"model.validation_metric", "accuracy", "other metrics", "use accuracy, which counts exact matches"},
@@ -91,6 +93,16 @@ constexpr auto kIgnored = std::to_array<Ignored>({
      "exp_manager.log_step_timing "
      "exp_manager.step_timing_kwargs exp_manager.*_logger_kwargs model.optim.sched.monitor "
      "model.gc_interval"},
+    {"metrics go to metrics.jsonl and tensorboard/ in the run folder, and to no service",
+     "exp_manager.create_wandb_logger exp_manager.create_neptune_logger exp_manager.create_mlflow_logger "
+     "exp_manager.create_clearml_logger exp_manager.create_dllogger_logger exp_manager.summary_writer_kwargs "
+     "exp_manager.log_*_rank_0_only exp_manager.log_tflops_per_sec_per_gpu trainer.enable_progress_bar"},
+    {"NeMo's launcher is not used, and ranks need no pause between them", "run exp_manager.seconds_to_sleep"},
+    {"every run is deterministic", "model.deterministic_mode model.deteministic_mode trainer.deterministic"},
+    {"braid has its own tokenizers, and runs no code from a model's folder",
+     "model.tokenizer.use_fast model.tokenizer.trust_remote_code"},
+    {"a batch is never padded, and each record's form is recognized",
+     "model.data.*_ds.pad_to_max_length model.data.chat"},
     {"braid chooses its own kernels",
      "model.mcore_gpt model.transformer_engine model.use_flash_attention model.use_emha model.*_fusion "
      "model.persist_layer_norm "
@@ -98,25 +110,28 @@ constexpr auto kIgnored = std::to_array<Ignored>({
      "model.apex_transformer_log_level"},
     {"braid arranges its own stages, buffers and messages",
      "model.pre_process model.post_process model.overlap_p2p_comm model.batch_p2p_comm model.sync_batch_comm "
-     "model.gradient_as_bucket_view "
+     "model.gradient_as_bucket_view model.defer_embedding_wgrad_compute model.wgrad_deferral_limit "
      "model.grad_allreduce_chunk_size_mb model.validation_param_sync_overlap model.ub_tp_comm_overlap "
      "model.ub_tp_comm_overlap_cfg "
      "model.nccl_communicator_config_path model.sharp model.fsdp_use_orig_params "
      "model.optim.contiguous_*_buffer"},
     {"the loss and gradient sums are always in fp32",
      "model.fp16_lm_cross_entropy model.fsdp_grad_reduce_dtype model.optim.grad_sync_dtype"},
+    {"the optimizer's state is always in fp32", "model.optim.dtype"},
+    {"validation takes its examples in the order of their files", "model.data.validation_ds.shuffle"},
     {"the vocabulary is never padded", "model.make_vocab_size_divisible_by"},
     {"recompute takes every layer, one at a time",
      "model.activations_checkpoint_method model.activations_checkpoint_num_layers "
      "model.activations_checkpoint_layers_per_pipeline "
      "model.num_micro_batches_with_partial_activation_checkpoints"},
     {"the feature is off",
-     "model.fp8_* model.reduce_amax model.cpu_offloading_* model.nsys_profile model.tokenizer.delimiter "
+     "model.fp8_* model.reduce_amax model.cpu_offloading_* model.tokenizer.delimiter "
      "model.peft.*.position_embedding_strategy "
      "model.data.validation_ds.output_file_path_prefix model.data.validation_ds.metric.average "
      "model.data.validation_ds.metric.num_classes"},
     {"braid's own timers are trainer.profile and trainer.trace_steps",
-     "model.enable_megatron_timers model.megatron_timer_kwargs"},
+     "model.nsys_profile model.memory_profile trainer.profiler model.enable_megatron_timers "
+     "model.megatron_timer_kwargs"},
     {"checkpoints have one format for all layouts, and the result is final/",
      "s3_checkpointing exp_manager.checkpoint_callback_params.filename "
      "exp_manager.checkpoint_callback_params.model_parallel_size "
@@ -174,27 +189,29 @@ bool is_written_as(const Value& value, std::string_view off) {
   return number ? parse_number(value.text) == number : lowercase(trim(value.text)) == off;
 }
 
-// Refuses an entry of Hydra's `defaults` list that would bring in the settings of another file.
-void check_defaults(const Value& defaults) {
+// Reports an entry of Hydra's `defaults` list that would bring in the settings of another file.
+void check_defaults(const Value& defaults, std::vector<std::string>& errors) {
   for (const Value& entry : defaults.kind == Value::Kind::List ? defaults.items : std::vector{defaults}) {
     const Value& named = entry.items.empty() ? entry : entry.items.front();
     const bool names_nothing = named.kind == Value::Kind::Null || named.text == "_self_";
     if (names_nothing || named.key.starts_with("optional ") || named.key.starts_with("override hydra/"))
       continue;
-    refuse("{}: defaults has '{}', and braid does not compose configs; copy that file's keys into this one",
-           entry.origin, entry.describe());
+    errors.push_back(fmt::format(
+        "{}: defaults has '{}', and braid does not compose configs; copy that file's keys into this one",
+        entry.origin, entry.describe()));
   }
 }
 
 }  // namespace
 
-std::vector<std::string> remove_foreign_keys(Value& root) {
-  if (const Value* defaults = root.child("defaults")) check_defaults(*defaults);
+std::vector<std::string> remove_foreign_keys(Value& root, std::vector<std::string>& errors) {
+  if (const Value* defaults = root.child("defaults")) check_defaults(*defaults, errors);
   for (const Unsupported& unsupported : kUnsupported) {
     for (const auto& [path, value] : take(root, unsupported.paths)) {
       if (is_written_as(value, unsupported.off)) continue;
-      refuse("{}: {} is {}, and braid lacks {}; {}. Only {} is accepted here", value.origin, path,
-             value.describe(), unsupported.feature, unsupported.alternative, unsupported.off);
+      errors.push_back(fmt::format("{}: {} is {}, and braid lacks {}; {}. Only {} is accepted here",
+                                   value.origin, path, value.describe(), unsupported.feature,
+                                   unsupported.alternative, unsupported.off));
     }
   }
   std::vector<std::string> notes;

@@ -6,9 +6,9 @@
 
 namespace braid {
 
-// Removes the foreign keys from an interpolated config, and refuses a key that turns on a feature that braid
-// lacks. Returns notes that name each ignored key once.
-std::vector<std::string> remove_foreign_keys(config::Value& root);
+// Removes the foreign keys from an interpolated config, and adds to `errors` each key that turns on a
+// feature that braid lacks. Returns notes that name each ignored key once.
+std::vector<std::string> remove_foreign_keys(config::Value& root, std::vector<std::string>& errors);
 
 // For the key reference: a group of foreign keys, and what braid does with them.
 struct ForeignKeys {

@@ -1,8 +1,8 @@
 #include "training/config/run_config.h"
 
 #include <algorithm>
-#include <cmath>
 
+#include "megatron_core/backend/cpu/cpu_backend.h"
 #include "models/outline.h"
 #include "parallel/pipeline/schedule.h"
 
@@ -27,7 +27,7 @@ void RunConfig::declare(config::Schema& schema) {
   layout.declare(root);
   trainer.declare(root);
   checkpoints.declare(root.section("exp_manager"));
-  stopping.declare(root);
+  stopping.declare(root, [this] { return checkpoints.enabled; });
   gradients.declare(model_section, [this] { return why_gradients_are_dense(*this); });
   model_section
       .key(
@@ -36,6 +36,7 @@ void RunConfig::declare(config::Schema& schema) {
       .on_resume(config::OnResume::SameBase)
       .names_files();
   model_section.alias("language_model_path", "restore_from_path");
+  root.alias("model.precision", "trainer.precision");
   root.alias("restore_from_path", "model.restore_from_path");
   root.alias("model.resume_from_checkpoint", "exp_manager.resume_from_checkpoint");
   tuning.declare(model_section, method, [this] { return trainer.precision == Precision::Float32; });
@@ -72,10 +73,11 @@ void RunConfig::resolve(int64_t tokenizer_size) {
   model.check_window(longest_sequence());
   model.shape().check_layout(layout.tensor_size, layout.pipeline_size, layout.chunks());
   optimizer.check();
-  if ((std::isfinite(stopping.seconds_allowed()) || checkpoints.final_is_best) && !checkpoints.enabled) {
-    config::conflict({"exp_manager.create_checkpoint_callback", "trainer.max_time",
-                      "exp_manager.checkpoint_callback_params.save_best_model"},
-                     "max_time and save_best_model need checkpoints");
+  stopping.seconds_allowed();  // refuses a time that is written wrongly
+  if (checkpoints.final_is_best && !checkpoints.enabled) {
+    config::conflict(
+        {"exp_manager.create_checkpoint_callback", "exp_manager.checkpoint_callback_params.save_best_model"},
+        "save_best_model needs checkpoints");
   }
 }
 
@@ -97,6 +99,16 @@ void RunConfig::check_data() const {
   config::conflict(
       {"model.data.data_prefix", "model.data.train_ds.file_names", "model.data.validation_ds.file_names"},
       "a run takes either text or examples; remove one, as with '~model.data.data_prefix'");
+}
+
+DataContext RunConfig::data_context(const Tokenizer& chosen, Console& console) const {
+  return {.tokenizer = chosen,
+          .console = console,
+          .sequence_length = trainer.sequence_length,
+          .vocabulary_size = model.shape().vocabulary_size,
+          .seed = static_cast<uint64_t>(trainer.seed),
+          .workers = cpu_cores(),
+          .bad_records = examples.bad_records};
 }
 
 int64_t RunConfig::longest_sequence() const {

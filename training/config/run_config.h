@@ -36,6 +36,7 @@ struct RunConfig {
   void check_room_for_prompt() const;
 
   int64_t longest_sequence() const;
+  DataContext data_context(const Tokenizer& chosen, Console& console) const;
   VirtualPrompts prompts() const { return method ? method->prompts() : VirtualPrompts(); }
   // The gradient plan's options. FSDP turns sparse sums off: they need the whole gradient, which FSDP does
   // not keep.

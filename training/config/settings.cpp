@@ -7,6 +7,7 @@
 #include "megatron_core/config/overrides.h"
 #include "megatron_core/config/yaml.h"
 #include "training/config/foreign_keys.h"
+#include "training/config/other_names.h"
 
 namespace braid {
 
@@ -28,8 +29,10 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
       config::apply_override(defaults, key.path + "=null");
   }
   root = config::interpolate(root, defaults);
-  foreign_notes_ = remove_foreign_keys(root);
-  schema.read(root);
+  std::vector<std::string> errors;
+  foreign_notes_ = remove_foreign_keys(root, errors);
+  schema.read(root, "", advice_on_other_name, errors);
+  config::refuse_all(errors);
 }
 
 std::vector<std::string> Settings::notes() const {

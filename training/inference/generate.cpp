@@ -57,7 +57,7 @@ Prompt encode_prompt(const GenerateOptions& options, const SavedModel& model) {
   } else if (options.chat) {
     const ChatTemplate chat(tokenizer, model.stored_as.chat_template);
     prompt.ids = chat.prompt(*options.prompt, options.system);
-    prompt.stop_tokens.push_back(chat.stop_token());
+    std::ranges::copy(chat.stop_tokens(), std::back_inserter(prompt.stop_tokens));
   } else {
     prompt.ids = tokenizer.encode(*options.prompt);
     tokenizer.add_prefix(prompt.ids);

@@ -43,6 +43,19 @@ TokenizerPointer choose_tokenizer(std::optional<hf::Pretrained>& base, const Tok
   return base->tokenizer();
 }
 
+// The tokenizer that a restored adapter was trained with. Null if that is the base's, but for a chat template
+// in a file of its own.
+TokenizerPointer adapters_tokenizer(const std::string& name, const Tokenizer& base, Console& console) {
+  ModelFiles files(peft::is_adapter_folder(name + "/final") ? name + "/final" : name, console);
+  const TokenizerPointer own = model_tokenizer(files);
+  const TokenizerParts& parts = own->parts();
+  const bool has_other_template = parts.chat_template && parts.chat_template != base.parts().chat_template &&
+                                  !parts.files.contains("chat_template.jinja");
+  const bool differs =
+      parts.eos != base.parts().eos || own->vocabulary_size() != base.vocabulary_size() || has_other_template;
+  return parts.vocabulary && differs ? own : nullptr;
+}
+
 }  // namespace
 
 ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& console) {
@@ -61,6 +74,12 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
                ? hf::read_config(*name, settings.families).model
                : files.base.emplace(*name, settings.families, console).stored().model;
     adopt_architecture(*base, settings, console);
+    peft::note_adapter_beside_weights(*name, config.tuning.restore_from_path.has_value(),
+                                      "model.peft.restore_from_path", console);
+  }
+  if (is_run && files.base && config.tuning.restore_from_path) {
+    if (auto own = adapters_tokenizer(*config.tuning.restore_from_path, tokenizer(), console))
+      files.tokenizer = std::move(own);
   }
   const bool needs_tokenizer =
       is_run || config.model.shape().vocabulary_size == 0 || (!base && config.tokenizer.is_built_in());
@@ -69,6 +88,9 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
     const peft::BaseModel frozen(config.restore_from_path.value_or(""), *base);
     config.method = files.adapter.emplace(config.tuning, frozen, tokenizer, console).method();
   }
+  if (is_run && files.adapter && !config.examples.chat_template &&
+      files.adapter->chat_template() != tokenizer().parts().chat_template)
+    config.examples.chat_template = files.adapter->chat_template();
   config.check_room_for_prompt();
   if (is_run || config.examples.is_used() || !config.data.data_prefix.empty()) config.check_data();
   return files;

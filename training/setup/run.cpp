@@ -1,8 +1,8 @@
 #include "training/setup/run.h"
 
-#include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/data/finetuning/example_dataset.h"
+#include "models/hf/pretrained.h"
 #include "training/setup/accelerator.h"
 #include "training/setup/job_checks.h"
 #include "training/setup/resolve.h"
@@ -11,12 +11,7 @@ namespace braid {
 namespace {
 
 RunData load_data(const RunConfig& config, const Tokenizer& tokenizer, Console& console) {
-  const DataContext context{.tokenizer = tokenizer,
-                            .console = console,
-                            .sequence_length = config.trainer.sequence_length,
-                            .vocabulary_size = config.model.shape().vocabulary_size,
-                            .seed = static_cast<uint64_t>(config.trainer.seed),
-                            .workers = cpu_cores()};
+  const DataContext context = config.data_context(tokenizer, console);
   const VirtualPrompts prompts = config.prompts();
   return config.examples.is_used() ? load_finetuning_data(config.examples, prompts, context)
                                    : load_pretraining_data(config.data, context);
@@ -60,9 +55,6 @@ void check_validation(const Run& run, Console& console) {
 Run assemble(Settings& settings, decltype(load_data) get_data, Console& console) {
   RunConfig& config = settings.config;
   auto [base, adapter, tokenizer] = resolve_settings(settings, Resolving::ForRun, console);
-  if (adapter && !config.examples.chat_template &&
-      adapter->chat_template() != tokenizer->parts().chat_template)
-    config.examples.chat_template = adapter->chat_template();
   for (const std::string& note : settings.notes()) console.line("note: " + note);
 
   const RunData data = get_data(config, *tokenizer, console);
@@ -76,6 +68,7 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console)
           .data = data,
           .length = RunLength(config.trainer, data)};
   run.stored_as.chat_template = config.examples.chat_template;
+  if (config.examples.is_used()) hf::add_stop_tokens(run.stored_as, *tokenizer);
   const auto seed = static_cast<uint64_t>(config.trainer.seed);
   run.initial_weights = std::make_shared<RandomWeights>(seed);
   if (base) run.initial_weights = run.base_weights = base->open_weights();

@@ -26,14 +26,24 @@ int gpu_of(int rank_on_host, const GpuModule& module) {
 // An allocation may wait for an idle GPU, which never comes while a send waits for this rank's next action.
 // The pool therefore takes the planned peak before any traffic, with an eighth more for gaps between blocks.
 void reserve_planned_peak(const RunConfig& config, int stage, Pool& pool) {
-  const int64_t peak = plan::dry_run(config, {.few_micro_batches = true}).value().stages[stage].memory.peak;
+  const auto planned = plan::dry_run(config, {.few_micro_batches = true});
+  const int64_t peak = planned ? planned->stages[stage].memory.peak : 0;
   for (const int64_t bytes : {peak + peak / 8, peak}) {
     try {
       return pool.grow(bytes);
-    } catch (
-        const OutOfMemory&) {  // NOLINT(bugprone-empty-catch): real batches may be shorter than planned ones
+    } catch (const OutOfMemory&) {
+      continue;  // real batches may be shorter than planned ones
     }
   }
+}
+
+// Trials and plans free memory and load code. Either may wait for an idle GPU, so both come before any
+// traffic. A lone rank has no traffic, and unless it has to report, builds only the plans that it turns out
+// to need.
+void prepare_attention(const RunConfig& config, Backend& backend, Console* console, bool is_first_rank) {
+  if (config.model.shape().key_heads == 0 || (config.layout.ranks() == 1 && console == nullptr)) return;
+  const std::string path = config.trainer.gpus->prepare_attention(backend, attention_load(config));
+  if (is_first_rank && console != nullptr) console->line("        attention is " + path);
 }
 
 }  // namespace
@@ -64,14 +74,9 @@ void run_ranks(const RunConfig& config, const std::function<void(const RankConte
                                                        : make_cpu_backend({.threads = threads});
     Backend& unwrapped = *backend;
     Device device(hooks.wrap_backend ? hooks.wrap_backend(std::move(backend)) : std::move(backend));
-    // Trials and plans free memory and load code. Either may wait for an idle GPU, so both come before any
-    // traffic. A lone rank has no traffic, and unless it has to report, builds only the plans that it turns
-    // out to need.
-    if (gpus != nullptr && config.model.shape().key_heads > 0 &&
-        (config.layout.ranks() > 1 || hooks.console != nullptr)) {
-      const std::string path = gpus->prepare_attention(unwrapped, attention_load(config));
+    if (gpus != nullptr) {
       const bool is_first = job.is_alone() ? on_host->rank() == 0 : job.leads();
-      if (is_first && hooks.console != nullptr) hooks.console->line("        attention is " + path);
+      prepare_attention(config, unwrapped, hooks.console, is_first);
     }
     require(uses_nccl || on_host != nullptr, "the processes that braid has started share a GPU");
     std::unique_ptr<Transport> on_gpu;

@@ -5,11 +5,12 @@
 
 namespace braid {
 
-void ExampleDataset::add(std::span<const int32_t> ids, std::span<const int32_t> labels) {
+void ExampleDataset::add(std::span<const int32_t> ids, std::span<const int32_t> labels, bool starts_sample) {
   const int64_t begin = std::ssize(inputs_);
   inputs_.insert(inputs_.end(), ids.begin(), ids.end() - 1);
   targets_.insert(targets_.end(), labels.begin() + 1, labels.end());
-  samples_.push_back({{begin, std::ssize(inputs_)}});
+  if (starts_sample) samples_.emplace_back();
+  samples_.back().push_back({begin, std::ssize(inputs_)});
 }
 
 void ExampleDataset::pack(int64_t length) {

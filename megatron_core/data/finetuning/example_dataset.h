@@ -13,8 +13,9 @@ class ExampleDataset final : public Dataset {
   // With `shuffle`, each epoch has an order of its own.
   explicit ExampleDataset(std::optional<RandomKey> shuffle) : shuffle_(shuffle) {}
 
-  // Adds an example as a sample of its own. Give `labels` unshifted.
-  void add(std::span<const int32_t> ids, std::span<const int32_t> labels);
+  // Adds an example as a sample of its own, or as one more segment of the last sample. Give `labels`
+  // unshifted.
+  void add(std::span<const int32_t> ids, std::span<const int32_t> labels, bool starts_sample = true);
   // Regroups the examples into samples of at most `length` tokens, best fit and longest first. Each example
   // keeps its own attention and positions.
   void pack(int64_t length);

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "megatron_core/autograd/micro_batch.h"
+#include "megatron_core/data/finetuning/chat_forms.h"
+#include "megatron_core/data/finetuning/tokenized_form.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
 
@@ -10,29 +12,40 @@ namespace braid {
 namespace {
 
 constexpr std::string_view kOtherForms =
-    "Name its fields in prompt_template, or give 'messages', or 'input_ids' and 'labels'";
+    "Name its fields in prompt_template, or give 'messages', 'prompt' and 'completion', 'instruction' and "
+    "'output', 'text', or 'input_ids' and 'labels'";
 
-std::vector<int32_t> id_list(const Json& record, const char* name, int64_t vocabulary_size,
-                             bool may_be_unscored) {
-  const Json& list = field_of(record, name, "Give both input_ids and labels");
-  if (!list.is_array()) refuse("'{}' must be a list of token ids, and is a JSON {}", name, list.type_name());
-  std::vector<int32_t> ids;
-  for (const Json& item : list) {
-    const int64_t id =
-        item.is_number_integer()
-            ? item.get<int64_t>()
-            : parse_integer(item.is_string() ? item.get<std::string>() : item.dump()).value_or(-1);
-    if ((id < 0 || id >= vocabulary_size) && !(may_be_unscored && id == kUnscored)) {
-      refuse("'{}' has {:.40}, which is not an id in the vocabulary of {}", name, item.dump(),
-             vocabulary_size);
-    }
-    ids.push_back(static_cast<int32_t>(id));
-  }
-  return ids;
+std::string take_answer(Fields& record, const std::string& name, std::string_view advice, Example& example) {
+  std::string text = record.text(name, advice);
+  if (record.peek(name).is_number_float() && text.ends_with(".0"))
+    example.outcome.notes.insert("the answer is a number such as 1.0, and keeps its \".0\"");
+  return text;
 }
 
-bool is_whole_with_point(const Json& field) {
-  return field.is_number_float() && field.dump().ends_with(".0");
+// A list of messages, or the JSON of one in a cell of a table.
+bool holds_messages(const OrderedJson& field) {
+  if (!field.is_string()) return field.is_array();
+  const auto& text = field.get_ref<const std::string&>();
+  return text.starts_with("[{") && text.ends_with("}]") && text.find("\"role\"") != std::string::npos &&
+         text.find("\"content\"") != std::string::npos;
+}
+
+[[noreturn]] void refuse_pair() {
+  refuse(
+      "'chosen' and 'rejected' make a preference pair, and braid has no objective for pairs; to train on the "
+      "chosen answers, name their field in prompt_template");
+}
+
+// A record with `text` and some of a template's fields is a broken example of that template, not running
+// text.
+bool has_part_of_template(const Fields& record, const ExampleFormat& format) {
+  return std::ranges::any_of(format.fragments,
+                             [&](const TemplateFragment& fragment) { return record.has(fragment.field); });
+}
+
+std::string on_lines(std::vector<std::string> texts) {
+  std::erase(texts, "");
+  return join(texts, "\n");
 }
 
 // A virtual token is never predicted.
@@ -65,113 +78,205 @@ std::string without_last_tokens(const std::string& text, int64_t count, const To
 
 }  // namespace
 
-Example ExampleEncoder::encode(const JsonRecord& source) const {
-  const Json record = source.parse();
-  const bool has_task = !format_.prompts.tasks.empty();
-  const bool is_tokenized = !has_task && record.contains("input_ids");
-  Example example;
-  const std::vector<int32_t>& ids = example.tokens.ids;
-  reading(source.place, [&] {
-    example = has_task                      ? from_task(record)
-              : is_tokenized                ? Example{from_ids(record)}
-              : record.contains("messages") ? Example{chat().example(source.text)}
-                                            : from_template(record);
-    const auto outside = std::ranges::find_if(ids, [&](int32_t id) { return id >= format_.vocabulary_size; });
-    if (outside != ids.end())
-      refuse("the tokenizer gives the id {}, outside the model's vocabulary of {}", *outside,
-             format_.vocabulary_size);
+Example ExampleEncoder::encode(const Record& source) const {
+  Example example{.outcome = {.place = source.place}};
+  example.outcome.attempt(format_.bad_records, [&] {
+    Fields record(source);
+    reading(source.place, [&] {
+      const bool is_as_given = read_form(record, example);
+      for (const ScoredTokens& segment : example.segments) {
+        const auto outside =
+            std::ranges::find_if(segment.ids, [&](int32_t id) { return id >= format_.vocabulary_size; });
+        if (outside != segment.ids.end())
+          refuse("the tokenizer gives the id {}, outside the model's vocabulary of {}", *outside,
+                 format_.vocabulary_size);
+      }
+      const bool has_task = !format_.prompts.tasks.empty();
+      finish(example,
+             has_task ? format_.prompts.task(example.task).settings().answer_only_loss
+                      : is_as_given || format_.answer_only,
+             is_as_given);
+    });
+    record.note_unused(example.outcome.notes);
   });
-  finish(example, has_task ? format_.prompts.task(example.task).settings().answer_only_loss
-                           : is_tokenized || format_.answer_only);
-  const bool as_given = is_tokenized && !example.truncated && ids.size() > 1;
-  if (std::ssize(ids) < format_.min_length) return {};
-  return as_given || has_target(example.tokens) ? example : Example{.question = example.question};
+  if (example.outcome.error.empty()) return example;
+  return {.skipped = Example::Skipped::Bad, .outcome = std::move(example.outcome)};
+}
+
+bool ExampleEncoder::read_form(Fields& record, Example& example) const {
+  const bool fills_template = std::ranges::all_of(format_.fragments, [&](const TemplateFragment& fragment) {
+    return fragment.field.empty() || record.has(fragment.field);
+  });
+  const bool takes_template = fills_template && format_.is_template_set;
+  if (!format_.prompts.tasks.empty()) {
+    from_task(record, example);
+  } else if (!takes_template && record.has("input_ids")) {
+    example.segments = read_tokenized(record, format_.vocabulary_size);
+    return true;
+  } else if (!takes_template && (record.has("messages") || record.has("conversations") ||
+                                 holds_messages(record.peek("conversation")))) {
+    Conversation conversation = start_conversation(record);
+    const char* name = record.has("messages")        ? "messages"
+                       : record.has("conversations") ? "conversations"
+                                                     : "conversation";
+    add_messages(record, name, false, conversation, example.outcome.notes);
+    if (record.has("rejected") && !record.has("messages")) refuse_pair();
+    example.segments = {chat_.example(conversation, example.outcome.notes)};
+  } else if (!takes_template && record.has("instruction") && record.has("output")) {
+    from_alpaca(record, example);
+  } else if (!fills_template && record.has("prompt") && record.has("completion")) {
+    from_completion(record, example);
+  } else if (!fills_template && record.has("chosen") && record.has("rejected")) {
+    refuse_pair();
+  } else if (!fills_template && record.has("text") && !has_part_of_template(record, format_)) {
+    from_parts({{tokenizer_.encode(record.text("text"))}}, example);
+    if (record.peek("text") == "") example.segments.clear();
+  } else {
+    from_template(record, example);
+  }
+  return false;
 }
 
 // Adds the leading virtual tokens, makes the question and truncates. On entry only the example's answers are
 // scored; without `answer_only`, all its text is scored afterwards.
-void ExampleEncoder::finish(Example& example, bool answer_only) const {
-  auto& [ids, labels] = example.tokens;
-  ids = format_.prompts.with_leading(ids);
-  labels.insert(labels.begin(), format_.prompts.leading, kUnscored);
-  // `from_template` has stored the answer already, as it was before any field was shortened.
+void ExampleEncoder::finish(Example& example, bool answer_only, bool is_as_given) const {
+  // `from_parts` has stored the answer already, as it was before any field was shortened.
   const std::optional<Question> given = std::exchange(example.question, std::nullopt);
-  if (const Range answer = last_scored_run(labels); format_.makes_questions && answer.size() > 0) {
-    const auto start = ids.begin() + answer.begin;
-    example.question = {{ids.begin(), start},
-                        given ? given->answer : std::vector(start, start + answer.size()),
-                        example.task};
-  }
-  if (std::ssize(ids) > format_.max_length) {
-    ids.resize(format_.max_length);
-    labels.resize(format_.max_length);
-    example.truncated = true;
-  }
-  if (answer_only) return;
-  std::ranges::transform(ids, labels.begin(), as_label);
-}
-
-ScoredTokens ExampleEncoder::from_ids(const Json& record) const {
-  ScoredTokens tokens{id_list(record, "input_ids", format_.vocabulary_size, false),
-                      id_list(record, "labels", format_.vocabulary_size, true)};
-  if (tokens.ids.size() != tokens.labels.size()) {
-    refuse("there are {} input_ids and {} labels; give them equally long and not shifted", tokens.ids.size(),
-           tokens.labels.size());
-  }
-  if (const Json mask = record.value("attention_mask", Json::array());
-      std::count(mask.begin(), mask.end(), 0) > 0) {
-    // Padding on the right cannot reach what is scored. Padding anywhere else would be attended to.
-    const auto padding = std::find(mask.begin(), mask.end(), 0) - mask.begin();
-    if (std::any_of(tokens.labels.begin() + std::min(padding, std::ssize(tokens.labels)), tokens.labels.end(),
-                    [](int32_t label) { return label != kUnscored; })) {
-      refuse("attention_mask hides tokens at or before a scored label; give the example without padding");
+  const bool had_target = std::ranges::any_of(example.segments, has_target);
+  int64_t length = 0, uncut_length = 0;
+  for (auto& [ids, labels] : example.segments) {
+    ids = format_.prompts.with_leading(ids);
+    labels.insert(labels.begin(), format_.prompts.leading, kUnscored);
+    if (const Range answer = last_scored_run(labels); format_.makes_questions && answer.size() > 0) {
+      const auto start = ids.begin() + answer.begin;
+      example.question = {{ids.begin(), start},
+                          given ? given->answer : std::vector(start, start + answer.size()),
+                          example.task};
     }
+    uncut_length += std::ssize(ids);
+    ids.resize(std::min(std::ssize(ids), format_.max_length - length));
+    labels.resize(ids.size());
+    length += std::ssize(ids);
+    if (!answer_only) std::ranges::transform(ids, labels.begin(), as_label);
   }
-  return tokens;
+  example.whole_length = std::max(example.whole_length, uncut_length);
+  example.truncated = example.truncated || length < uncut_length;
+  std::erase_if(example.segments, [](const ScoredTokens& segment) { return segment.ids.size() < 2; });
+
+  using enum Example::Skipped;
+  const bool is_kept = is_as_given && !example.truncated && !example.segments.empty();
+  if (length > 0 && length < format_.min_length) {
+    example.skipped = TooShort;
+    example.question.reset();
+  } else if (!is_kept && std::ranges::none_of(example.segments, has_target)) {
+    example.skipped = had_target && example.truncated ? TooLong : NothingToScore;
+  }
+  if (example.skipped != No) example.segments.clear();
 }
 
-Example ExampleEncoder::from_template(const Json& record) const {
-  std::vector<std::vector<int32_t>> fragments;
-  int64_t length = 0;
-  for (const TemplateFragment& fragment : format_.fragments) {
-    fragments.push_back(tokenizer_.encode_following(
-        fragment.text + (fragment.field.empty() ? "" : field_text(record, fragment.field, kOtherForms))));
-    length += std::ssize(fragments.back());
+void ExampleEncoder::from_template(Fields& record, Example& example) const {
+  std::vector<std::string> texts;
+  for (const auto& [text, field] : std::span(format_.fragments).first(format_.fragments.size() - 1))
+    texts.push_back(text + (field.empty() ? "" : record.text(field, kOtherForms)));
+  const std::string answer = take_answer(record, format_.fragments.back().field, kOtherForms, example);
+  if (format_.applies_chat_template == true) {
+    from_exchange(record, join(texts, ""), answer, example);
+    return;
   }
+  texts.push_back(format_.fragments.back().text + answer);
+  std::vector<Part> parts;
+  for (size_t i = 0; i < texts.size(); ++i) {
+    const std::string& field = format_.fragments[i].field;
+    parts.push_back({tokenizer_.encode_following(texts[i]),
+                     format_.truncation_fields.empty()
+                         ? !field.empty() && i + 1 < texts.size()
+                         : std::ranges::count(format_.truncation_fields, field) > 0});
+  }
+  from_parts(std::move(parts), example);
+}
+
+// Two texts are tokenized together, as TRL does it. A token that straddles their join belongs to the
+// completion.
+void ExampleEncoder::from_completion(Fields& record, Example& example) const {
+  const bool has_messages = holds_messages(record.peek("prompt"));
+  if (has_messages || holds_messages(record.peek("completion"))) {
+    Conversation conversation = start_conversation(record);
+    for (const auto& [name, role] : {std::pair{"prompt", "user"}, {"completion", "assistant"}}) {
+      if (holds_messages(record.peek(name))) {
+        add_messages(record, name, std::string_view(name) == "prompt", conversation, example.outcome.notes);
+      } else {
+        conversation.add(role, record.text(name));
+      }
+    }
+    example.segments = {chat_.example(conversation, example.outcome.notes)};
+    return;
+  }
+  const std::string prompt = record.text("prompt");
+  const std::string completion = take_answer(record, "completion", "", example);
+  if (format_.applies_chat_template == true) {
+    from_exchange(record, prompt, completion, example);
+    return;
+  }
+  std::vector<Range> spans{{std::ssize(prompt), std::ssize(prompt) + std::ssize(completion)}};
+  const std::vector<int32_t> ids = tokenizer_.encode_with_spans(prompt + completion, spans);
+  const auto start = ids.begin() + spans.front().begin;
+  from_parts({{{ids.begin(), start}, true}, {{start, ids.end()}}}, example);
+}
+
+void ExampleEncoder::from_alpaca(Fields& record, Example& example) const {
+  const std::string question = on_lines({record.text("instruction"), record.text_if_any("input")});
+  const std::string answer = take_answer(record, "output", "", example);
+  if (format_.applies_chat_template.value_or(chat_.exists())) {
+    from_exchange(record, question, answer, example);
+    return;
+  }
+  from_parts({{tokenizer_.encode_following(on_lines({record.text_if_any("system"), question})), true},
+              {tokenizer_.encode_following(" " + answer)}},
+             example);
+}
+
+void ExampleEncoder::from_exchange(Fields& record, const std::string& question, const std::string& answer,
+                                   Example& example) const {
+  Conversation conversation = start_conversation(record);
+  if (std::ranges::count(format_.fragments, "system", &TemplateFragment::field) > 0) conversation = {};
+  if (std::ranges::count(format_.fragments, "history", &TemplateFragment::field) == 0)
+    add_history(record, conversation);
+  conversation.add("user", question);
+  conversation.add("assistant", answer);
+  example.segments = {chat_.example(conversation, example.outcome.notes)};
+}
+
+void ExampleEncoder::from_parts(std::vector<Part> parts, Example& example) const {
   // Text that has its own BOS or EOS does not get a second.
   std::vector<int32_t> ids = opening();
-  if (std::ranges::mismatch(ids, fragments.front()).in1 == ids.end()) ids.clear();
-  if (std::vector<int32_t>& answer = fragments.back();
-      format_.add_eos && (answer.empty() || answer.back() != tokenizer_.end_of_document())) {
+  if (std::ranges::mismatch(ids, parts.front().ids).in1 == ids.end()) ids.clear();
+  std::vector<int32_t>& answer = parts.back().ids;
+  if (format_.add_eos && (answer.empty() || answer.back() != tokenizer_.end_of_document()))
     answer.push_back(tokenizer_.end_of_document());
-    ++length;
-  }
+  if (format_.makes_questions) example.question = {.answer = answer};
 
-  const Question whole{.answer = fragments.back()};
-  const bool shortened =
-      shorten_fields(fragments, format_.prompts.leading + std::ssize(ids) + length - format_.max_length);
-  for (const std::vector<int32_t>& fragment : fragments)
-    ids.insert(ids.end(), fragment.begin(), fragment.end());
+  example.whole_length = format_.prompts.leading + std::ssize(ids);
+  for (const Part& part : parts) example.whole_length += std::ssize(part.ids);
+  example.truncated = shorten(parts, example.whole_length - format_.max_length);
+  for (const Part& part : parts) ids.insert(ids.end(), part.ids.begin(), part.ids.end());
   std::vector<int32_t> labels = ids;
-  std::fill(labels.begin(), labels.end() - std::ssize(fragments.back()), kUnscored);
-  return {.tokens = {std::move(ids), std::move(labels)},
-          .truncated = shortened,
-          .has_point_zero = is_whole_with_point(record[format_.fragments.back().field]),
-          .question = format_.makes_questions ? std::optional(whole) : std::nullopt};
+  std::fill(labels.begin(), labels.end() - std::ssize(answer), kUnscored);
+  example.segments = {{std::move(ids), std::move(labels)}};
 }
 
-Example ExampleEncoder::from_task(const Json& record) const {
-  const Task& task = format_.prompts.task(field_text(record, "taskname", "It chooses among task_templates"));
+void ExampleEncoder::from_task(Fields& record, Example& example) const {
+  const Task& task = format_.prompts.task(record.text("taskname", "It chooses among task_templates"));
   const std::string advice = fmt::format("The template of '{}' uses it", task.name());
-  TaskFields fields{{task.answer_field(), field_text(record, task.answer_field(), advice)}};
-  for (const std::string& name : task.question_fields()) fields[name] = field_text(record, name, advice);
+  TaskFields fields{{task.answer_field(), take_answer(record, task.answer_field(), advice, example)}};
+  for (const std::string& name : task.question_fields()) fields[name] = record.text(name, advice);
 
-  Example example{.has_point_zero = is_whole_with_point(record[task.answer_field()]), .task = task.name()};
-  auto& [ids, labels] = example.tokens;
+  example.task = task.name();
+  std::vector<int32_t> ids;
   const auto excess = [&] {
     ids = task.encode(fields, tokenizer_, opening());
     if (format_.add_eos && ids.back() != tokenizer_.end_of_document())
       ids.push_back(tokenizer_.end_of_document());
+    example.whole_length = std::max(example.whole_length, std::ssize(ids));
     return std::ssize(ids) - format_.max_length;
   };
   // A cut can change how the tokens beside it merge, so the length is checked again.
@@ -186,9 +291,9 @@ Example ExampleEncoder::from_task(const Json& record) const {
   // A token that joins the question's end to the answer's start belongs to the answer.
   fields.erase(task.answer_field());
   const auto answer = std::ranges::mismatch(ids, task.encode(fields, tokenizer_, opening())).in1;
-  labels.assign(answer - ids.begin(), kUnscored);
+  std::vector<int32_t> labels(answer - ids.begin(), kUnscored);
   std::transform(answer, ids.end(), std::back_inserter(labels), as_label);
-  return example;
+  example.segments = {{std::move(ids), std::move(labels)}};
 }
 
 std::vector<int32_t> ExampleEncoder::opening() const {
@@ -199,30 +304,19 @@ std::vector<int32_t> ExampleEncoder::opening() const {
 
 // Takes the excess tokens off the truncation fields, always from the longest field. If the fields cannot lose
 // that many and keep a token each, they stay whole, and the example loses its end instead.
-bool ExampleEncoder::shorten_fields(std::vector<std::vector<int32_t>>& fragments, int64_t excess) const {
-  std::vector<int64_t> kept(fragments.size());
-  for (size_t i = 0; i < fragments.size(); ++i) {
-    const std::string& field = format_.fragments[i].field;
-    const bool may_shrink = format_.truncation_fields.empty()
-                                ? !field.empty() && i + 1 < fragments.size()
-                                : std::ranges::count(format_.truncation_fields, field) > 0;
-    kept[i] = may_shrink ? std::ssize(fragments[i]) : 0;
-  }
+bool ExampleEncoder::shorten(std::vector<Part>& parts, int64_t excess) const {
+  std::vector<int64_t> kept(parts.size());
+  for (size_t i = 0; i < parts.size(); ++i) kept[i] = parts[i].may_shrink ? std::ssize(parts[i].ids) : 0;
   for (int64_t removed = 0; removed < excess; ++removed) {
     if (--*std::ranges::max_element(kept) < 1) return false;
   }
-  for (size_t i = 0; i < fragments.size(); ++i) {
+  for (size_t i = 0; i < parts.size(); ++i) {
     if (kept[i] == 0) continue;
-    const auto first = fragments[i].begin() + (format_.truncates_left ? 0 : kept[i]);
-    fragments[i].erase(first, first + (std::ssize(fragments[i]) - kept[i]));
+    std::vector<int32_t>& ids = parts[i].ids;
+    const auto first = ids.begin() + (format_.truncates_left ? 0 : kept[i]);
+    ids.erase(first, first + (std::ssize(ids) - kept[i]));
   }
   return excess > 0;
-}
-
-const ChatTemplate& ExampleEncoder::chat() const {
-  const std::scoped_lock lock(mutex_);
-  if (!chat_) chat_ = std::make_unique<ChatTemplate>(tokenizer_, format_.chat_template);
-  return *chat_;
 }
 
 }  // namespace braid

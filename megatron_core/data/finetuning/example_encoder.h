@@ -1,19 +1,23 @@
-// Turns one fine-tuning example into tokens. An example is a record with the fields of a template, with
-// `messages`, or with `input_ids` and `labels`.
+// Turns one record into a fine-tuning example: it recognizes the record's form, tokenizes it, and cuts it to
+// length. docs/data.md lists the forms.
 #pragma once
 
-#include <mutex>
-
 #include "megatron_core/data/finetuning/task.h"
-#include "megatron_core/data/json_records.h"
+#include "megatron_core/data/records/record.h"
 #include "megatron_core/data/run_data.h"
 #include "megatron_core/text/chat/chat_template.h"
 
 namespace braid {
 
+class Fields;
+
 struct ExampleFormat {
   std::vector<TemplateFragment> fragments;
+  bool is_template_set = false;  // the fragments are the config's own, and so come before any other form
   std::optional<std::string> chat_template;
+  std::string chat_options = "{}";  // a JSON object
+  // Whether plain fields go through the chat template. If unset, only Alpaca's do, where there is a template.
+  std::optional<bool> applies_chat_template;
   VirtualPrompts prompts;
   int64_t min_length = 1;
   int64_t max_length = 0;  // counting any virtual tokens
@@ -24,40 +28,60 @@ struct ExampleFormat {
   std::vector<std::string> truncation_fields;  // if empty, any field but the answer may be cut
   bool truncates_left = false;
   bool makes_questions = false;
+  BadRecords bad_records = BadRecords::Refuse;
 };
 
 struct Example {
-  ScoredTokens tokens;  // empty if the example is skipped: it is too short, or leaves nothing to predict
+  enum class Skipped { No, Bad, TooShort, TooLong, NothingToScore };
+
+  // Each segment has its own attention and positions. Only a record that was packed beforehand has several,
+  // and a skipped example has none.
+  std::vector<ScoredTokens> segments;
+  Skipped skipped = Skipped::No;
+  int64_t whole_length = 0;  // the tokens before any were cut
   bool truncated = false;
-  bool has_point_zero = false;  // the answer is a number such as 1.0, which may be meant as 1
   std::string task;
   // The question is made before the example's end is cut, and is kept even if the cut leaves
   // nothing to score.
   std::optional<Question> question;
+  RecordOutcome outcome;
 };
 
 // Any number of threads may use one encoder at once.
 class ExampleEncoder {
  public:
   ExampleEncoder(ExampleFormat format, const Tokenizer& tokenizer)
-      : format_(std::move(format)), tokenizer_(tokenizer) {}
+      : format_(std::move(format)),
+        tokenizer_(tokenizer),
+        chat_(tokenizer, format_.chat_template, format_.chat_options) {}
 
-  Example encode(const JsonRecord& source) const;
+  Example encode(const Record& source) const;
 
  private:
-  ScoredTokens from_ids(const Json& record) const;
-  Example from_template(const Json& record) const;
-  Example from_task(const Json& record) const;
+  // A tokenized stretch of a plain example. The last is the answer.
+  struct Part {
+    std::vector<int32_t> ids;
+    bool may_shrink = false;
+  };
+
+  // Each of these fills in the example's segments, with only the answers scored. `read_form` returns whether
+  // that is final, whatever answer_only_loss says.
+  bool read_form(Fields& record, Example& example) const;
+  void from_task(Fields& record, Example& example) const;
+  void from_template(Fields& record, Example& example) const;
+  void from_completion(Fields& record, Example& example) const;
+  void from_alpaca(Fields& record, Example& example) const;
+  void from_exchange(Fields& record, const std::string& question, const std::string& answer,
+                     Example& example) const;
+  void from_parts(std::vector<Part> parts, Example& example) const;
+
   std::vector<int32_t> opening() const;
-  void finish(Example& example, bool answer_only) const;
-  bool shorten_fields(std::vector<std::vector<int32_t>>& fragments, int64_t excess) const;
-  const ChatTemplate& chat() const;
+  bool shorten(std::vector<Part>& parts, int64_t excess) const;
+  void finish(Example& example, bool answer_only, bool is_as_given) const;
 
   ExampleFormat format_;
   const Tokenizer& tokenizer_;
-  // The chat template is made on first use: data that has no conversations needs no chat template.
-  mutable std::mutex mutex_;
-  mutable std::unique_ptr<ChatTemplate> chat_;
+  ChatTemplate chat_;
 };
 
 }  // namespace braid

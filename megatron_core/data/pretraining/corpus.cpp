@@ -5,6 +5,7 @@
 
 #include "megatron_core/data/files.h"
 #include "megatron_core/data/pretraining/preprocess.h"
+#include "megatron_core/data/records/record_file.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/hash.h"
 
@@ -14,11 +15,12 @@ namespace {
 namespace fs = std::filesystem;
 
 // The version is hashed into every cache name. Raise it when the same input would be tokenized differently.
-constexpr int64_t kCacheVersion = 2;
+constexpr int64_t kCacheVersion = 3;
 
 std::string cache_name(const PreprocessJob& job, const Tokenizer& tokenizer) {
   Hash hash =
       Hash{tokenizer.fingerprint()}.then(kCacheVersion).then(job.json_key).then(job.append_eod ? 1 : 0);
+  hash = hash.then(static_cast<int64_t>(job.bad_records));
   for (const std::string& path : job.files) {
     hash = hash.then(File(path, File::Mode::Read).size())
                .then(fs::canonical(path).string())
@@ -46,7 +48,8 @@ Corpus open_corpus(const std::string& source, const RawTextOptions& options, con
   PreprocessJob job{.files = find_files(source, context.console),
                     .json_key = options.json_key,
                     .append_eod = options.append_eod,
-                    .workers = context.workers};
+                    .workers = context.workers,
+                    .bad_records = context.bad_records};
   const std::string folder = options.cache_folder.value_or(user_cache_folder() + "/braid/data");
   job.prefix = folder + "/" + cache_name(job, context.tokenizer);
   if (!IndexedDataset::exists(job.prefix)) {
@@ -54,8 +57,8 @@ Corpus open_corpus(const std::string& source, const RawTextOptions& options, con
     const PreprocessResult result = preprocess(job, context.tokenizer, context.console);
     context.console.line(fmt::format("tokenized {}: {}", source, result.describe()));
   }
-  const auto has_lines = [&](const std::string& path) { return holds_json_records(path, job.json_key); };
-  return {std::make_shared<IndexedDataset>(job.prefix), std::ranges::none_of(job.files, has_lines)};
+  const auto has_records = [&](const std::string& path) { return holds_records(path, job.json_key); };
+  return {std::make_shared<IndexedDataset>(job.prefix), std::ranges::none_of(job.files, has_records)};
 }
 
 }  // namespace braid

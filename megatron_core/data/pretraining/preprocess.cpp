@@ -1,9 +1,10 @@
 #include "megatron_core/data/pretraining/preprocess.h"
 
 #include "megatron_core/data/file_progress.h"
-#include "megatron_core/data/files.h"
-#include "megatron_core/data/json_records.h"
 #include "megatron_core/data/pretraining/indexed_dataset.h"
+#include "megatron_core/data/records/fields.h"
+#include "megatron_core/data/records/record_file.h"
+#include "megatron_core/io/text_reader.h"
 #include "megatron_core/support/ordered_workers.h"
 #include "megatron_core/support/text.h"
 
@@ -12,9 +13,9 @@ namespace {
 
 constexpr size_t kLongestPassage = size_t{64} << 20;
 
-// A JSON record that holds a document, or (with no place) a part of a text file.
+// A record that holds a document, or (with no place) a part of a text file.
 struct Passage {
-  JsonRecord source;
+  Record source;
   bool starts_document = true;
   bool ends_document = true;
 };
@@ -22,30 +23,35 @@ struct Passage {
 struct Tokenized {
   std::vector<int32_t> ids;
   bool ends_document = true;
+  RecordOutcome outcome;
 };
 
-std::string document_text(const JsonRecord& source, const std::string& key) {
-  const Json record = source.parse();
+std::string document_text(const Record& source, const PreprocessJob& job, RecordOutcome& outcome) {
   std::string text;
-  reading(source.place, [&] {
-    text = field_text(record, key,
-                      "Name the right one in model.data.json_key, or for preprocess in --json-keys");
+  outcome.attempt(job.bad_records, [&] {
+    Fields fields(source);
+    reading(source.place, [&] {
+      text = fields.text(job.json_key,
+                         "Name the right one in model.data.json_key, or for preprocess in --json-keys");
+    });
+    fields.note_unused(outcome.notes);
   });
   return text;
 }
 
 // An empty document gets no ids at all.
 Tokenized tokenize(const Passage& passage, const PreprocessJob& job, const Tokenizer& tokenizer) {
+  RecordOutcome outcome{.place = passage.source.place};
   const std::string text =
-      passage.source.place.empty() ? passage.source.text : document_text(passage.source, job.json_key);
-  if (text.empty() && passage.starts_document) return {};
+      outcome.place.empty() ? passage.source.text : document_text(passage.source, job, outcome);
+  if (text.empty() && passage.starts_document) return {.outcome = std::move(outcome)};
   std::vector<int32_t> ids =
       passage.starts_document ? tokenizer.encode(text) : tokenizer.encode_following(text);
   const TokenizerParts& parts = tokenizer.parts();
   if (passage.starts_document) ids.insert(ids.begin(), parts.prefix.begin(), parts.prefix.end());
   if (passage.ends_document) ids.insert(ids.end(), parts.suffix.begin(), parts.suffix.end());
   if (passage.ends_document && job.append_eod) ids.push_back(tokenizer.end_of_document());
-  return {std::move(ids), passage.ends_document};
+  return {std::move(ids), passage.ends_document, std::move(outcome)};
 }
 
 // Cuts a text file into passages at places where a cut changes no token id.
@@ -92,31 +98,36 @@ PreprocessResult preprocess(const PreprocessJob& job, const Tokenizer& tokenizer
   FileProgress progress(job.files, console);
   IndexedDatasetWriter writer(job.prefix, tokenizer.vocabulary_size());
   int64_t documents_read = 0;
+  RecordReport report;
   const auto write = [&](const Tokenized& passage) {
+    report.add(passage.outcome);
     writer.append(passage.ids);
-    if (!passage.ends_document) return;
+    if (!passage.ends_document || !passage.outcome.error.empty()) return;
     writer.end_document();
     ++documents_read;
   };
   OrderedWorkers<Passage, Tokenized> workers(
       job.workers, [&](const Passage& passage) { return tokenize(passage, job, tokenizer); }, write);
+  const auto add = [&](Passage passage) {
+    const size_t bytes = passage.source.text.size();
+    workers.add(std::move(passage), bytes);
+  };
   for (const std::string& path : job.files) {
-    const bool has_records = holds_json_records(path, job.json_key);
+    if (holds_records(path, job.json_key)) {
+      progress.read_records(path, [&](Record record) { add({std::move(record)}); });
+      continue;
+    }
     TextReader reader(path);
     TextCutter cutter(tokenizer);
-    JsonRecordReader records(reader);
-    progress.follow(reader, [&] {
-      std::optional<Passage> passage;
-      if (!has_records) {
-        passage = cutter.next(reader);
-      } else if (auto record = records.next()) {
-        passage = Passage{std::move(*record)};
-      }
-      if (passage) workers.add(*passage, passage->source.text.size());
-      return passage.has_value();
-    });
+    progress.follow([&] { return reader.consumed(); },
+                    [&] {
+                      std::optional<Passage> passage = cutter.next(reader);
+                      if (passage) add(std::move(*passage));
+                      return passage.has_value();
+                    });
   }
   workers.finish();
+  report.print(console);
   writer.finish();
   return {writer.documents(), writer.tokens(), documents_read - writer.documents()};
 }

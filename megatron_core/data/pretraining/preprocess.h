@@ -1,17 +1,18 @@
-// Tokenizing text and JSONL files into an indexed dataset.
+// Tokenizing text files and records into an indexed dataset.
 #pragma once
 
-#include "megatron_core/io/console.h"
+#include "megatron_core/data/records/record_report.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
 
 namespace braid {
 
 struct PreprocessJob {
-  std::vector<std::string> files;  // a text file is one document, and so is each record of a JSON file
+  std::vector<std::string> files;  // a text file is one document, and so is each record of a table
   std::string json_key = "text";
   bool append_eod = true;
   std::string prefix;  // of the .bin and .idx to write
   int workers = 1;
+  BadRecords bad_records = BadRecords::Refuse;
 };
 
 struct PreprocessResult {

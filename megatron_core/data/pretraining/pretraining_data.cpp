@@ -68,21 +68,42 @@ CorpusSplit split_corpus(const Corpus& corpus, double from, double to) {
   return {corpus.tokens, documents, {tokens.start_of(documents.begin), tokens.start_of(documents.end)}};
 }
 
+WindowOptions window_options(const PretrainingDataConfig& config, const DataContext& context) {
+  const bool marks_documents =
+      config.reset_attention_mask || config.reset_position_ids || config.eod_mask_loss;
+  return {.length = context.sequence_length,
+          .vocabulary_size = context.vocabulary_size,
+          .end_of_document = marks_documents ? context.tokenizer.end_of_document() : -1,
+          .shuffle_documents = config.shuffle_documents,
+          .reset_attention_mask = config.reset_attention_mask,
+          .reset_position_ids = config.reset_position_ids,
+          .eod_mask_loss = config.eod_mask_loss};
+}
+
+Corpus open_source(const std::string& name, const PretrainingDataConfig& config, const DataContext& context) {
+  return open_corpus(name,
+                     {.json_key = config.json_key,
+                      .append_eod = config.append_eod,
+                      .cache_folder = config.index_mapping_dir},
+                     context);
+}
+
 }  // namespace
 
 void PretrainingDataConfig::declare(const config::Section& keys) {
   const config::Section data = keys.on_resume(OnResume::SameSamples);
   data.key("data_prefix", data_prefix,
-           "A text or JSONL file, a folder, a glob or a .bin/.idx prefix; or [weight, source, weight, "
+           "A file of text or records, a folder, a glob or a .bin/.idx prefix; or [weight, source, weight, "
            "source, ...].")
       .names_files();
-  data.key("json_key", json_key, "The field that holds a JSON record's text.");
-  data.key("append_eod", append_eod, "Put the end-of-document token after each text file and JSON record.");
+  data.key("json_key", json_key, "The field that holds a record's text.");
+  data.key("append_eod", append_eod, "Put the end-of-document token after each text file and each record.");
   data.key("index_mapping_dir", index_mapping_dir,
            "Where raw text is tokenized to, once. Default: ~/.cache/braid/data.")
       .on_resume(OnResume::Free)
       .names_files();
-  data.key("splits_string", splits_string, "The shares of training, validation and (unused) test data.");
+  data.key("splits_string", splits_string, "The shares of training, validation and (unused) test data.")
+      .noted_at_default();
   data.key("shuffle_documents", shuffle_documents,
            "Join the documents in a new order in each epoch. Samples are shuffled either way.");
   data.key("reset_attention_mask", reset_attention_mask, "Stop attention at the end of each document.");
@@ -98,23 +119,11 @@ void PretrainingDataConfig::check() const {
 
 RunData load_pretraining_data(const PretrainingDataConfig& config, const DataContext& context) {
   const auto [training_end, validation_end] = parse_splits(config.splits_string);
-  const bool marks_documents =
-      config.reset_attention_mask || config.reset_position_ids || config.eod_mask_loss;
-  const WindowOptions options{.length = context.sequence_length,
-                              .vocabulary_size = context.vocabulary_size,
-                              .end_of_document = marks_documents ? context.tokenizer.end_of_document() : -1,
-                              .shuffle_documents = config.shuffle_documents,
-                              .reset_attention_mask = config.reset_attention_mask,
-                              .reset_position_ids = config.reset_position_ids,
-                              .eod_mask_loss = config.eod_mask_loss};
+  const WindowOptions options = window_options(config, context);
   std::vector<DataSource> sources;
   std::vector<DatasetPointer> validation_sets;
   for (const auto& [weight, name] : parse_sources(config.data_prefix)) {
-    const Corpus corpus = open_corpus(name,
-                                      {.json_key = config.json_key,
-                                       .append_eod = config.append_eod,
-                                       .cache_folder = config.index_mapping_dir},
-                                      context);
+    const Corpus corpus = open_source(name, config, context);
     const CorpusSplit training_split = split_corpus(corpus, 0, training_end);
 
     const auto training =
@@ -136,6 +145,21 @@ RunData load_pretraining_data(const PretrainingDataConfig& config, const DataCon
   RunData data(std::move(sources), mix(validation_sets));
   data.uniform_length = options.length;
   return data;
+}
+
+std::vector<DataSource> windows_in_order(const PretrainingDataConfig& config, const DataContext& context,
+                                         DataSplit split) {
+  const auto [training_end, validation_end] = parse_splits(config.splits_string);
+  std::vector<DataSource> sources;
+  for (const auto& [weight, name] : parse_sources(config.data_prefix)) {
+    const Corpus corpus = open_source(name, config, context);
+    const CorpusSplit part = split == DataSplit::Training
+                                 ? split_corpus(corpus, 0, training_end)
+                                 : split_corpus(corpus, training_end, validation_end);
+    sources.push_back({name, weight.value_or(1),
+                       std::make_shared<TokenWindows>(part, window_options(config, context), std::nullopt)});
+  }
+  return sources;
 }
 
 }  // namespace braid

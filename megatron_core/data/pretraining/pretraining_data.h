@@ -2,6 +2,7 @@
 #pragma once
 
 #include "megatron_core/config/schema.h"
+#include "megatron_core/data/files.h"
 #include "megatron_core/data/run_data.h"
 
 namespace braid {
@@ -23,5 +24,8 @@ struct PretrainingDataConfig {
 
 // Tokenizes any raw text that is not in the cache yet.
 RunData load_pretraining_data(const PretrainingDataConfig& config, const DataContext& context);
+// The windows of each source, unshuffled, for `braid inspect`.
+std::vector<DataSource> windows_in_order(const PretrainingDataConfig& config, const DataContext& context,
+                                         DataSplit split);
 
 }  // namespace braid

@@ -5,6 +5,7 @@
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/text/jinja/builtins.h"
+#include "megatron_core/text/jinja/operators.h"
 
 namespace braid::jinja {
 namespace {
@@ -16,8 +17,24 @@ Expression constant(const Value& value) {
   return [value](Scope&) { return value; };
 }
 
-Expression negated(Expression operand) {
-  return [operand = std::move(operand)](Scope& scope) { return make(!is_true(operand(scope))); };
+Expression sequence_of(std::vector<Expression> items, Sequence kind) {
+  return [items = std::move(items), kind](Scope& scope) {
+    std::vector<Value> values;
+    Extent extent;
+    for (const Expression& item : items) extent.include(values.emplace_back(item(scope)));
+    return Value(std::move(values), kind);
+  };
+}
+
+// `name` is empty for a positional argument, and * or ** for a list or map to spread out.
+void add_argument(const std::string& name, const Value& value, Arguments& arguments) {
+  if (name == "*") {
+    std::ranges::move(items_of(value), std::back_inserter(arguments.positional));
+  } else if (name == "**") {
+    for (const auto& [key, item] : value.map().entries) arguments.named[key.chars()] = item;
+  } else {
+    (name.empty() ? arguments.positional.emplace_back() : arguments.named[name]) = value;
+  }
 }
 
 // The parser has one method for each level of precedence, loosest first.
@@ -25,15 +42,34 @@ class Parser {
  public:
   explicit Parser(Tokens& tokens) : tokens_(tokens) {}
 
+  Expression tuple() {
+    std::vector<Expression> items{conditional()};
+    if (!tokens_.at(",")) return items.front();
+    while (tokens_.skip(",") && !tokens_.at(")")) items.push_back(conditional());
+    return sequence_of(std::move(items), Sequence::Tuple);
+  }
+
   Expression conditional() {
     Expression value = disjunction();
-    if (!tokens_.skip("if")) return value;
-    const Expression condition = disjunction();
-    const Expression other = tokens_.skip("else") ? conditional() : constant(nullptr);
-    return [=](Scope& scope) { return is_true(condition(scope)) ? value(scope) : other(scope); };
+    while (tokens_.skip("if")) {
+      Expression condition = disjunction();
+      value = [value = std::move(value), condition = std::move(condition),
+               other = tokens_.skip("else") ? conditional() : constant({})](Scope& scope) {
+        return condition(scope).is_true() ? value(scope) : other(scope);
+      };
+    }
+    return value;
   }
 
   Expression disjunction() { return short_circuit("or", &Parser::conjunction); }
+
+  Expression filter(Expression input) {
+    std::string name = tokens_.take_name();
+    return [input = std::move(input), name = std::move(name), given = arguments()](Scope& scope) {
+      const Value value = input(scope);
+      return apply_filter(name, value, given(scope), scope.rendering);
+    };
+  }
 
  private:
   using Level = Expression (Parser::*)();
@@ -41,88 +77,138 @@ class Parser {
   Expression conjunction() { return short_circuit("and", &Parser::negation); }
   Expression negation() {
     tokens_.count_construct();
-    return tokens_.skip("not") ? negated(negation()) : membership();
+    if (!tokens_.skip("not")) return comparison();
+    return [operand = negation()](Scope& scope) { return Value(!operand(scope).is_true()); };
   }
-  Expression membership() {
-    Expression item = comparison();
-    const bool negative = tokens_.at("in", 1) && tokens_.skip("not");
-    if (!tokens_.skip("in")) return item;
-    return [item, negative, container = comparison()](Scope& scope) {
-      return make(contains(container(scope), item(scope)) != negative);
+
+  // As in Python, a < b < c compares b with both its neighbours.
+  Expression comparison() {
+    Expression first = sum();
+    std::vector<std::pair<std::string, Expression>> rest;
+    while (at_any({"==", "!=", "<", "<=", ">", ">=", "in"}) || (tokens_.at("not") && tokens_.at("in", 1))) {
+      std::string symbol = tokens_.skip("not") ? "not " : "";
+      symbol += tokens_.take().text;
+      rest.emplace_back(std::move(symbol), sum());
+    }
+    if (rest.empty()) return first;
+    return [first = std::move(first), rest = std::move(rest)](Scope& scope) {
+      Value left = first(scope);
+      return Value(std::ranges::all_of(rest, [&](const auto& next) {
+        const Value before = std::exchange(left, next.second(scope));
+        return compare(next.first, before, left);
+      }));
     };
   }
-  Expression comparison() { return binary({"==", "!=", "<", "<=", ">", ">="}, &Parser::sum, false); }
+
   Expression sum() { return binary({"+", "-"}, &Parser::concatenation); }
   Expression concatenation() { return binary({"~"}, &Parser::product); }
-  Expression product() { return binary({"*", "/", "//", "%"}, &Parser::filtered); }
+  Expression product() { return binary({"*", "/", "//", "%"}, &Parser::power); }
+  Expression power() { return binary({"**"}, &Parser::filtered); }
+
+  bool at_any(std::initializer_list<std::string_view> words) const {
+    return std::ranges::any_of(words, [&](std::string_view word) { return tokens_.at(word); });
+  }
 
   Expression short_circuit(std::string_view word, Level tighter) {
     Expression left = (this->*tighter)();
     while (tokens_.skip(word)) {
-      left = [left, right = (this->*tighter)(), settles = word == "or"](Scope& scope) {
+      left = [left = std::move(left), right = (this->*tighter)(), settles = word == "or"](Scope& scope) {
         const Value first = left(scope);
-        return is_true(first) == settles ? first : right(scope);
+        return first.is_true() == settles ? first : right(scope);
       };
     }
     return left;
   }
 
-  // Parses operators that chain from the left. Python's a < b < c is no such chain, so without `chains` a
-  // second comparison is left unparsed, and is refused later.
-  Expression binary(std::initializer_list<std::string_view> symbols, Level tighter, bool chains = true) {
+  Expression binary(std::initializer_list<std::string_view> symbols, Level tighter) {
     Expression left = (this->*tighter)();
-    while (std::ranges::any_of(symbols, [&](std::string_view symbol) { return tokens_.at(symbol); })) {
-      const std::string symbol = tokens_.take().text;
-      left = [left, symbol, right = (this->*tighter)()](Scope& scope) {
-        return apply_operator(symbol, left(scope), right(scope));
+    while (at_any(symbols)) {
+      std::string symbol = tokens_.take().text;
+      left = [left = std::move(left), symbol = std::move(symbol), right = (this->*tighter)()](Scope& scope) {
+        const Value first = left(scope);
+        return calculate(symbol, first, right(scope));
       };
-      if (!chains) break;
     }
     return left;
   }
 
   Expression filtered() {
-    const bool minus = tokens_.skip("-");
+    const std::string sign = at_any({"-", "+"}) ? tokens_.take().text : "";
     Expression value = accessed();
-    if (minus) value = [value](Scope& scope) { return apply_operator("-", make(0), value(scope)); };
-    for (; tokens_.at("|") || tokens_.at("is"); tokens_.count_construct()) {
-      const bool is_test = tokens_.take().text == "is";
-      const bool negative = is_test && tokens_.skip("not");
-      const std::string name = tokens_.take_name();
-      value = [=, given = arguments()](Scope& scope) {
-        if (is_test) return make(apply_test(name, value(scope), given(scope)) != negative);
-        return apply_filter(name, value(scope), given(scope));
-      };
-    }
+    if (!sign.empty())
+      value = [value, sign](Scope& scope) { return calculate(sign, int64_t{0}, value(scope)); };
+    for (; at_any({"|", "is"}); tokens_.count_construct())
+      value = tokens_.take().text == "is" ? test(std::move(value)) : filter(std::move(value));
     return value;
   }
 
-  Expression accessed() {
-    Expression value = primary();
-    for (tokens_.count_construct(); tokens_.at(".") || tokens_.at("["); tokens_.count_construct()) {
-      if (tokens_.take().text == "[") {
-        value = subscripted(value);
-      } else if (const std::string name = tokens_.take_name(); tokens_.at("(")) {
-        value = [value, name, given = arguments()](Scope& scope) {
-          return call_method(name, value(scope), given(scope));
+  // A test's one argument needs no brackets, as in `role is in ['user', 'tool']`.
+  Expression test(Expression input) {
+    const bool negative = tokens_.skip("not");
+    std::string name = tokens_.take_name();
+    const Kind next = tokens_.peek().kind;
+    const bool has_bare_argument =
+        next == Kind::String || next == Kind::Number || at_any({"[", "{"}) ||
+        (next == Kind::Name && !at_any({"and", "or", "if", "else", "is", "in", "not"}));
+    ArgumentList given = arguments();
+    if (has_bare_argument)
+      given = [only = accessed()](Scope& scope) { return Arguments{std::vector<Value>(1, only(scope))}; };
+    return
+        [input = std::move(input), negative, name = std::move(name), given = std::move(given)](Scope& scope) {
+          const Value value = input(scope);
+          return Value(apply_test(name, value, given(scope)) != negative);
         };
+  }
+
+  Expression accessed() {
+    tokens_.count_construct();
+    Expression value = primary();
+    for (; at_any({".", "[", "("}); tokens_.count_construct()) {
+      if (tokens_.at("(")) {
+        value = called(std::move(value));
       } else {
-        value = [value, key = make(name)](Scope& scope) { return item_of(value(scope), key); };
+        value = tokens_.take().text == "[" ? subscripted(std::move(value)) : dotted(std::move(value));
       }
     }
     return value;
   }
 
-  Expression subscripted(const Expression& value) {
+  Expression called(Expression callee) {
+    return [callee = std::move(callee), given = arguments()](Scope& scope) {
+      const Value function = callee(scope);
+      if (function.as_function() == nullptr) function.refuse_as("a function");
+      return (*function.as_function())(given(scope));
+    };
+  }
+
+  Expression dotted(Expression value) {
+    if (tokens_.peek().kind == Kind::Number)
+      return [value = std::move(value), index = primary()](Scope& scope) {
+        return item_of(value(scope), index(scope));
+      };
+    const std::string name = tokens_.take_name();
+    if (!tokens_.at("("))
+      return [value = std::move(value), key = Value(name)](Scope& scope) {
+        return attribute_of(value(scope), key);
+      };
+    return [value = std::move(value), name, given = arguments()](Scope& scope) {
+      const Value object = value(scope);
+      return call_method(name, object, given(scope));
+    };
+  }
+
+  Expression subscripted(Expression value) {
     std::vector<Expression> parts;
     do {
-      parts.push_back(tokens_.at(":") || tokens_.at("]") ? constant(nullptr) : conditional());
+      parts.push_back(at_any({":", "]"}) ? constant({}) : conditional());
     } while (parts.size() < 3 && tokens_.skip(":"));
     tokens_.expect("]");
     if (parts.size() == 1)
-      return [value, key = parts[0]](Scope& scope) { return item_of(value(scope), key(scope)); };
-    parts.resize(3, constant(nullptr));
-    return [value, parts](Scope& scope) {
+      return [value = std::move(value), key = std::move(parts[0])](Scope& scope) {
+        return item_of(value(scope), key(scope));
+      };
+    parts.resize(3, constant({}));
+    return [value = std::move(value), parts = std::move(parts)](Scope& scope) {
       return slice_of(value(scope), parts[0](scope), parts[1](scope), parts[2](scope));
     };
   }
@@ -130,62 +216,57 @@ class Parser {
   Expression primary() {
     Token token = tokens_.take();
     if (token.kind == Kind::Name) return named(token.text);
-    if (token.kind == Kind::Integer && parse_integer(token.text))
-      return constant(make(parse_integer(token.text).value_or(0)));
+    if (token.kind == Kind::Number) return number(token.text);
     if (token.kind == Kind::String) {
       while (tokens_.peek().kind == Kind::String) token.text += tokens_.take().text;
-      return constant(make(token.text));
+      return constant(token.text);
     }
-    if (token.text == "[") return list("]", {});
+    if (token.text == "[") return list();
     if (token.text == "{") return map();
     if (token.text != "(") refuse("braid expects a value where it has '{}'", token.text);
-    Expression inner = conditional();
-    if (tokens_.skip(",")) return list(")", {inner});
+    Expression inner = tokens_.at(")") ? sequence_of({}, Sequence::Tuple) : tuple();
     tokens_.expect(")");
     return inner;
   }
 
+  static Expression number(const std::string& text) {
+    const bool is_whole = text.find_first_of(".eE") == std::string::npos;
+    if (const auto whole = parse_integer(text); whole && is_whole) return constant(*whole);
+    if (const auto fraction = parse_number(text); fraction && !is_whole) return constant(*fraction);
+    refuse("the number {} is too large", text);
+  }
+
   Expression named(const std::string& name) {
     if (name == "true" || name == "True" || name == "false" || name == "False")
-      return constant(make(lowercase(name) == "true"));
-    if (name == "none" || name == "None") return constant(make(nullptr));
-    if (tokens_.at("("))
-      return [name, given = arguments()](Scope& scope) { return call_function(name, given(scope)); };
-    if (is_function(name)) return constant(make(true));  // for `name is defined`
-    return [name](Scope& scope) {
-      const Value* found = scope.find(name);
-      return found != nullptr ? *found : nullptr;
+      return constant(lowercase(name) == "true");
+    if (name == "none" || name == "None") return constant(None{});
+    if (!tokens_.at("(")) return [name](Scope& scope) { return scope.find(name); };
+    return [name, given = arguments()](Scope& scope) {
+      const Value callee = scope.find(name);
+      if (callee.as_function() == nullptr) refuse("braid does not have the function '{}'", name);
+      return (*callee.as_function())(given(scope));
     };
   }
 
-  // Calls `item` for each of the comma-separated items up to `closer`.
-  void read_items(std::string_view closer, const std::function<void()>& item) {
-    while (!tokens_.skip(closer)) {
-      item();
-      if (!tokens_.at(closer)) tokens_.expect(",");
-    }
-  }
-
-  Expression list(std::string_view closer, std::vector<Expression> items) {
-    read_items(closer, [&] { items.push_back(conditional()); });
-    return [items](Scope& scope) {
-      Data values = Data::array();
-      for (const Expression& item : items) values.push_back(defined(item(scope)));
-      return make(std::move(values));
-    };
+  Expression list() {
+    std::vector<Expression> items;
+    tokens_.take_items("]", [&] { items.push_back(conditional()); });
+    return sequence_of(std::move(items), Sequence::List);
   }
 
   Expression map() {
     std::vector<std::pair<Expression, Expression>> entries;
-    read_items("}", [&] {
+    tokens_.take_items("}", [&] {
       Expression key = conditional();
       tokens_.expect(":");
       entries.emplace_back(std::move(key), conditional());
     });
-    return [entries](Scope& scope) {
-      Data values = Data::object();
-      for (const auto& [key, value] : entries) values[text_of(key(scope))] = defined(value(scope));
-      return make(std::move(values));
+    return [entries = std::move(entries)](Scope& scope) {
+      std::vector<std::pair<Value, Value>> values;
+      Extent extent;
+      for (const auto& [key, value] : entries)
+        extent.include(values.emplace_back(key(scope), value(scope)).second);
+      return Value::map_of(values);
     };
   }
 
@@ -193,16 +274,15 @@ class Parser {
   ArgumentList arguments() {
     std::vector<std::pair<std::string, Expression>> given;
     if (tokens_.skip("(")) {
-      read_items(")", [&] {
-        const std::string name = tokens_.at("=", 1) ? tokens_.take_name() : "";
+      tokens_.take_items(")", [&] {
+        const std::string name = tokens_.at("=", 1) || at_any({"*", "**"}) ? tokens_.take().text : "";
         tokens_.skip("=");
         given.emplace_back(name, conditional());
       });
     }
-    return [given](Scope& scope) {
+    return [given = std::move(given)](Scope& scope) {
       Arguments values;
-      for (const auto& [name, value] : given)
-        (name.empty() ? values.positional.emplace_back() : values.named[name]) = value(scope);
+      for (const auto& [name, value] : given) add_argument(name, value(scope), values);
       return values;
     };
   }
@@ -212,15 +292,19 @@ class Parser {
 
 }  // namespace
 
-Value* Scope::find(const std::string& name) {
-  const auto found = variables.find(name);
-  if (found != variables.end()) return &found->second;
-  return outer != nullptr ? outer->find(name) : nullptr;
-}
-
 Expression parse_expression(Tokens& tokens, bool conditional) {
   Parser parser(tokens);
   return conditional ? parser.conditional() : parser.disjunction();
+}
+
+Expression parse_tuple(Tokens& tokens) { return Parser(tokens).tuple(); }
+
+Expression parse_filters(Tokens& tokens, Expression input) {
+  do {
+    tokens.count_construct();
+    input = Parser(tokens).filter(std::move(input));
+  } while (tokens.skip("|"));
+  return input;
 }
 
 }  // namespace braid::jinja

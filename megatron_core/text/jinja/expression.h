@@ -1,25 +1,18 @@
 // Jinja's expressions, parsed into closures.
 #pragma once
 
-#include <functional>
-
 #include "megatron_core/text/jinja/lexer.h"
-#include "megatron_core/text/jinja/value.h"
+#include "megatron_core/text/jinja/scope.h"
 
 namespace braid::jinja {
-
-// Each turn of a loop has a scope of its own.
-struct Scope {
-  Scope* outer = nullptr;
-  std::map<std::string, Value> variables;
-
-  // Looks a variable up from this scope outwards. Null if no scope has the variable.
-  Value* find(const std::string& name);
-};
 
 using Expression = std::function<Value(Scope&)>;
 
 // Without `conditional`, parsing stops before an `if`, as the sequence of a `for` tag needs.
 Expression parse_expression(Tokens& tokens, bool conditional = true);
+// An expression, or several with commas between them, which make a tuple.
+Expression parse_tuple(Tokens& tokens);
+// Parses "name(arguments) | name ...", and applies these filters to `input`.
+Expression parse_filters(Tokens& tokens, Expression input);
 
 }  // namespace braid::jinja

@@ -1,7 +1,8 @@
-// The part of Jinja that chat templates are written in: if, for, set, break and continue, and expressions.
+// The Jinja that chat templates are written in, as transformers sets it up: if, for, set, macro, filter,
+// break, continue and generation, with expressions.
 #pragma once
 
-#include "megatron_core/text/jinja/expression.h"
+#include "megatron_core/text/jinja/scope.h"
 
 namespace braid::jinja {
 
@@ -9,13 +10,17 @@ namespace braid::jinja {
 class Template {
  public:
   explicit Template(std::string_view source);
-  std::string render(std::map<std::string, Value> variables) const;
+  // The result keeps the marks of the variables' text, and marks what `generation` blocks wrote.
+  Text render(Variables variables) const;
+
+  bool has_generation_blocks() const { return has_generation_blocks_; }
 
   struct Output;
   using Statement = std::function<void(Scope&, Output&)>;
 
  private:
   Statement body_;
+  bool has_generation_blocks_ = false;
 };
 
 }  // namespace braid::jinja

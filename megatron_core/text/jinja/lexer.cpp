@@ -15,7 +15,7 @@ using Kind = Token::Kind;
 constexpr size_t kNone = std::string_view::npos;
 constexpr std::string_view kSpace = " \t\r\n";
 constexpr size_t kLongestSource = 1 << 20;
-constexpr int kMostConstructs = 400;
+constexpr int kMostConstructs = 1000;
 
 class Lexer {
  public:
@@ -66,16 +66,17 @@ class Lexer {
     }
     if (rest_.empty()) refuse("a '{}' is never closed", opener);
     const bool trims = rest_.starts_with('-');
-    take(trims ? 3 : 2);
+    const bool keeps = rest_.starts_with('+');
+    take(trims || keeps ? 3 : 2);
     if (trims) take(rest_.find_first_not_of(kSpace));
-    if (opener != "{{" && rest_.starts_with('\n')) take(1);
+    if (opener != "{{" && !keeps && rest_.starts_with('\n')) take(1);
   }
 
   void read_code(const std::string& closer) {
     for (int braces = 0;;) {
       take(rest_.find_first_not_of(kSpace));
-      if (rest_.empty() || (braces == 0 && (rest_.starts_with(closer) || rest_.starts_with("-" + closer))))
-        return;
+      const bool has_sign = rest_.starts_with('-') || (rest_.starts_with('+') && closer == "%}");
+      if (rest_.empty() || (braces == 0 && rest_.substr(has_sign ? 1 : 0).starts_with(closer))) return;
       braces += rest_.starts_with('{') ? 1 : rest_.starts_with('}') ? -1 : 0;
       tokens.push_back(read_token());
     }
@@ -83,16 +84,32 @@ class Lexer {
 
   Token read_token() {
     if (rest_.starts_with('"') || rest_.starts_with('\'')) return {Kind::String, read_string()};
+    if (is_digit_at(0)) return {Kind::Number, std::string(take(number_length()))};
     const auto in_word = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
-    if (const auto length = static_cast<size_t>(std::ranges::find_if_not(rest_, in_word) - rest_.begin());
-        length > 0) {
-      const Kind kind = std::isdigit(static_cast<unsigned char>(rest_[0])) != 0 ? Kind::Integer : Kind::Name;
-      return {kind, std::string(take(length))};
-    }
+    if (const auto length = std::ranges::find_if_not(rest_, in_word) - rest_.begin(); length > 0)
+      return {Kind::Name, std::string(take(length))};
     const std::string_view two = rest_.substr(0, 2);
-    return {
-        Kind::Symbol,
-        std::string(take(two == "==" || two == "!=" || two == "<=" || two == ">=" || two == "//" ? 2 : 1))};
+    const bool is_pair =
+        two == "==" || two == "!=" || two == "<=" || two == ">=" || two == "//" || two == "**";
+    return {Kind::Symbol, std::string(take(is_pair ? 2 : 1))};
+  }
+
+  bool is_digit_at(size_t at) const { return at < rest_.size() && rest_[at] >= '0' && rest_[at] <= '9'; }
+
+  // After a dot, as in `pairs.0.1`, a number has no fraction.
+  size_t number_length() const {
+    const auto digits_from = [&](size_t at) {
+      return std::min(rest_.find_first_not_of("0123456789_", at), rest_.size());
+    };
+    const auto has_at = [&](size_t at, std::string_view letters) {
+      return rest_.substr(at, 1).find_first_of(letters) == 0;
+    };
+    size_t end = digits_from(0);
+    if (tokens.back().kind == Kind::Symbol && tokens.back().text == ".") return end;
+    if (has_at(end, ".") && is_digit_at(end + 1)) end = digits_from(end + 1);
+    if (!has_at(end, "eE")) return end;
+    const size_t exponent = end + (has_at(end + 1, "+-") ? 2 : 1);
+    return is_digit_at(exponent) ? digits_from(exponent) : end;
   }
 
   std::string read_string() {
@@ -114,8 +131,9 @@ class Lexer {
       if (std::string text = to_utf8(code); code != 0 && !text.empty() && is_utf8(text)) return text;
       refuse("the escape \\{}{} is not a character", letter, digits);
     }
-    const size_t known = letter.empty() ? kNone : std::string_view("ntr\\'\"").find(letter);
-    return known == kNone ? "\\" + std::string(letter) : std::string(1, "\n\t\r\\'\""[known]);
+    if (letter == "\n") return "";
+    const size_t known = letter.empty() ? kNone : std::string_view("ntrabfv\\'\"").find(letter);
+    return known == kNone ? "\\" + std::string(letter) : std::string(1, "\n\t\r\a\b\f\v\\'\""[known]);
   }
 
   std::string_view source_, rest_;
@@ -152,6 +170,13 @@ void Tokens::expect(std::string_view text) {
 std::string Tokens::take_name() {
   if (peek().kind != Kind::Name) refuse("braid expects a name where it has '{}'", peek().text);
   return take().text;
+}
+
+void Tokens::take_items(std::string_view closer, const std::function<void()>& take_item) {
+  while (!skip(closer)) {
+    take_item();
+    if (!at(closer)) expect(",");
+  }
 }
 
 void Tokens::count_construct() {

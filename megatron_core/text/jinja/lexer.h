@@ -2,6 +2,7 @@
 // trim_blocks and lstrip_blocks.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,7 +11,7 @@ namespace braid::jinja {
 
 struct Token {
   // A tag's brackets are symbols: "{{", "}}", "{%", "%}".
-  enum class Kind { Text, Name, String, Integer, Symbol, End };
+  enum class Kind { Text, Name, String, Number, Symbol, End };
 
   Kind kind = Kind::End;
   std::string text;
@@ -27,6 +28,8 @@ class Tokens {
   bool skip(std::string_view text);
   void expect(std::string_view text);
   std::string take_name();
+  // Calls `take_item` for each of the comma-separated items up to `closer`.
+  void take_items(std::string_view closer, const std::function<void()>& take_item);
 
   // Parsers call this for each construct. The count bounds how deeply parsing, and then
   // rendering, can recurse.

@@ -63,13 +63,39 @@ std::optional<int32_t> id_of(const std::string& text, const TokenizerParts& part
 }
 
 // A chat template is text, or a list of named templates.
-std::optional<std::string> chat_template_in(const Json& settings) {
+void use_chat_templates(const Json& settings, TokenizerParts& parts) {
   const Json templates = settings.value("chat_template", Json());
-  if (!templates.is_array()) return get_optional<std::string>(settings, "chat_template");
-  for (const Json& entry : templates) {
-    if (entry.at("name") == "default") return entry.at("template");
+  if (!templates.is_array()) {
+    if (const auto text = get_optional<std::string>(settings, "chat_template")) parts.chat_template = text;
+    return;
   }
-  return std::nullopt;
+  for (const Json& entry : templates) {
+    if (entry.at("name") == "default") parts.chat_template = entry.at("template");
+    parts.named_chat_templates[entry.at("name")] = entry.at("template");
+  }
+}
+
+// As in transformers, templates in files of their own take the place of those in tokenizer_config.json.
+void use_template_files(ModelFiles& model, TokenizerParts& parts) {
+  const std::string folder = "additional_chat_templates";
+  if (const auto path = model.find("chat_template.jinja")) {
+    parts.chat_template = parts.files["chat_template.jinja"] = read_text(*path, kLargestFile);
+    parts.named_chat_templates.clear();
+  }
+  if (!parts.chat_template) {  // the processors of multimodal models have kept their template here
+    if (const auto path = model.find("chat_template.json")) {
+      reading(*path, [&] { use_chat_templates(load_json(*path), parts); });
+      if (parts.chat_template) parts.template_files["chat_template.jinja"] = *parts.chat_template;
+    }
+    return;
+  }
+  model.find(folder + "/tool_use.jinja");  // a hub's folders cannot be listed by its file interface
+  for (const std::string& name : model.local_files_in(folder)) {
+    if (!name.ends_with(".jinja")) continue;
+    const std::string file = fmt::format("{}/{}", folder, name);
+    parts.named_chat_templates[name.substr(0, name.rfind('.'))] = parts.template_files[file] =
+        read_text(model.require(file), kLargestFile);
+  }
 }
 
 // Applies tokenizer_config.json or special_tokens_map.json: added tokens, special tokens and a chat template.
@@ -77,11 +103,16 @@ void use_settings(const Json& settings, TokenizerParts& parts) {
   const Json added = settings.value("added_tokens_decoder", Json::object());
   for (const auto& item : added.items())
     parts.added.push_back(read_added_token(item.value(), parse_integer(item.key()).value_or(-1)));
-  for (const char* name : {"bos_token", "eos_token", "unk_token", "pad_token"}) {
-    const Json token = settings.value(name, Json());
-    if (!token.is_null()) parts.template_variables[name] = token.is_object() ? token.at("content") : token;
+  // Templates see each special token that has a name, such as bos_token, sep_token or image_token.
+  for (const Json& tokens : {settings, settings.value("extra_special_tokens", Json()),
+                             settings.value("model_specific_special_tokens", Json())}) {
+    for (const auto& item : tokens.items()) {
+      const Json& token = item.value();
+      if (item.key().ends_with("_token") && (token.is_string() || token.contains("content")))
+        parts.template_variables[item.key()] = token.is_object() ? token.at("content") : token;
+    }
   }
-  if (const auto text = chat_template_in(settings)) parts.chat_template = text;
+  use_chat_templates(settings, parts);
 }
 
 // Settles the id of BOS or EOS: the token that the settings name; else the token that the vocabulary marks;
@@ -109,7 +140,10 @@ TokenizerPointer finish(TokenizerParts parts) {
     settle_token("bos_token", {"<s>", "<|begin_of_text|>", "<|endoftext|>"}, parts.bos, parts);
   }
   settle_token("eos_token", {"</s>", "<|end_of_text|>", "<|endoftext|>"}, parts.eos, parts);
-  Json settings = parts.template_variables;
+  Json settings = Json::object();
+  for (const char* name : {"bos_token", "eos_token", "unk_token", "pad_token"}) {
+    if (parts.template_variables.contains(name)) settings[name] = parts.template_variables[name];
+  }
   settings["tokenizer_class"] =
       parts.files.contains("tokenizer.json") ? "PreTrainedTokenizerFast" : "LlamaTokenizer";
   if (!parts.files.contains("tokenizer.json")) settings["add_bos_token"] = !parts.prefix.empty();
@@ -186,7 +220,7 @@ TokenizerPointer model_tokenizer(ModelFiles& model) {
     for (const auto& item : more_tokens.items())
       parts.added.push_back(read_added_token({{"content", item.key()}}, item.value()));
   });
-  if (const auto text = keep("chat_template.jinja")) parts.chat_template = text;
+  use_template_files(model, parts);
   return finish(std::move(parts));
 }
 

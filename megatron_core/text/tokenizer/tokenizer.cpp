@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <filesystem>
 
 #include "megatron_core/io/file.h"
 #include "megatron_core/support/error.h"
@@ -43,16 +44,77 @@ bool Tokenizer::is_special(int32_t id) const {
   return id == parts_.eos || (found != added_by_id_.end() && found->second.special);
 }
 
-std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
+std::vector<int32_t> Tokenizer::encode(std::string_view text) const { return encode(text, true, nullptr); }
+
+std::vector<int32_t> Tokenizer::encode(std::string_view text, bool starts_text,
+                                       std::vector<Boundary>* boundaries) const {
   if (!parts_.vocabulary)
     refuse("{} has no tokenizer, so it cannot read text; set model.tokenizer, or add its files", parts_.name);
   std::vector<int32_t> ids;
+  const auto add_boundary = [&](size_t byte) {
+    if (boundaries != nullptr) boundaries->push_back({static_cast<int64_t>(byte), std::ssize(ids)});
+  };
+  add_boundary(0);
   before_normalizing_.split(text, ids, [&](std::string_view raw, size_t raw_offset) {
+    add_boundary(raw_offset);
     after_normalizing_.split(parts_.vocabulary->normalize(raw), ids,
                              [&](std::string_view plain, size_t offset) {
-                               parts_.vocabulary->encode(plain, raw_offset + offset == 0, ids);
+                               parts_.vocabulary->encode(plain, starts_text && raw_offset + offset == 0, ids);
                              });
+    add_boundary(raw_offset + raw.size());
   });
+  add_boundary(text.size());
+  return ids;
+}
+
+// Where each token ends in the text. Empty if the tokens do not spell the text, as after normalization.
+std::vector<int64_t> Tokenizer::token_ends(std::string_view text, std::span<const int32_t> ids) const {
+  std::string spelled;
+  std::vector<int64_t> ends;
+  for (const int32_t id : ids) ends.push_back(std::ssize(spelled += bytes_of(id)));
+  if (spelled == text) return ends;
+  if (!spelled.starts_with(' ') || spelled.substr(1) != text) return {};
+  for (int64_t& end : ends) --end;  // the tokenizer supplied a space
+  return ends;
+}
+
+// `text` is a beginning of the text of `ids`. Returns the token that its end cuts, or an empty range between
+// two tokens. Tokenized by itself, the beginning may end in other tokens than it has within the whole.
+Range Tokenizer::tokens_at(std::string_view text, bool starts_text, std::span<const int32_t> ids) const {
+  const std::vector<int32_t> beginning = encode(text, starts_text, nullptr);
+  auto [own, shared] = std::ranges::mismatch(beginning, ids);
+  size_t bytes = 0;
+  for (; own != beginning.end(); ++own) bytes += bytes_of(*own).size();
+  for (; shared != ids.end() && bytes > 0 && bytes_of(*shared).size() <= bytes; ++shared)
+    bytes -= bytes_of(*shared).size();
+  const int64_t before = shared - ids.begin();
+  return {before, before + (bytes > 0 && shared != ids.end() ? 1 : 0)};
+}
+
+std::vector<int32_t> Tokenizer::encode_with_spans(std::string_view text, std::vector<Range>& spans) const {
+  std::vector<Boundary> boundaries;
+  std::vector<int32_t> ids = encode(text, true, &boundaries);
+  std::map<int64_t, std::vector<int64_t>> ends_by_stretch;
+  const auto locate = [&](int64_t byte) -> Range {
+    const auto next = std::ranges::lower_bound(boundaries, byte, {}, &Boundary::byte);
+    if (next->byte == byte) return {next->token, next->token};
+    const Boundary start = *(next - 1);
+    const std::string_view stretch = text.substr(start.byte, next->byte - start.byte);
+    const auto own = std::span(ids).subspan(start.token, next->token - start.token);
+    const auto [entry, is_new] = ends_by_stretch.try_emplace(start.byte);
+    std::vector<int64_t>& ends = entry->second;
+    if (is_new) ends = token_ends(stretch, own);
+    const int64_t offset = byte - start.byte;
+    const int64_t before = std::ranges::upper_bound(ends, offset) - ends.begin();
+    const Range within = ends.empty()
+                             ? tokens_at(stretch.substr(0, offset), start.byte == 0, own)
+                             : Range{before, before > 0 && ends[before - 1] == offset ? before : before + 1};
+    return {start.token + within.begin, start.token + within.end};
+  };
+  for (Range& span : spans) {
+    const int64_t begin = locate(span.begin).begin;
+    span = {begin, std::max(begin, locate(span.end).end)};
+  }
   return ids;
 }
 
@@ -104,8 +166,16 @@ uint64_t Tokenizer::fingerprint() const {
   return hash.bits;
 }
 
-void Tokenizer::save(const std::string& folder) const {
-  for (const auto& [name, contents] : parts_.files) write_file(fmt::format("{}/{}", folder, name), contents);
+void Tokenizer::save(const std::string& folder, const std::optional<std::string>& chat_template) const {
+  std::map<std::string, std::string> files = parts_.files;
+  if (chat_template) files["chat_template.jinja"] = *chat_template;
+  if (!chat_template || chat_template == parts_.chat_template)
+    files.insert(parts_.template_files.begin(), parts_.template_files.end());
+  for (const auto& [name, contents] : files) {
+    const std::filesystem::path path = std::filesystem::path(folder) / name;
+    make_folders(path.parent_path());
+    write_file(path, contents);
+  }
 }
 
 }  // namespace braid

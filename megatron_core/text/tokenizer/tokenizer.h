@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <span>
 
 #include "megatron_core/text/tokenizer/added_tokens.h"
 #include "megatron_core/text/tokenizer/vocabulary.h"
@@ -17,7 +18,10 @@ struct TokenizerParts {
   std::optional<int32_t> bos, eos;
   std::map<std::string, std::string> template_variables;  // bos_token and the like
   std::optional<std::string> chat_template;
+  std::map<std::string, std::string> named_chat_templates;  // such as tool_use
   std::map<std::string, std::string> files;  // the files that transformers loads: contents by name
+  std::map<std::string, std::string>
+      template_files;  // further files of chat templates, outside the fingerprint
 };
 
 // Any number of threads may use one tokenizer at once. Text must be UTF-8.
@@ -33,6 +37,8 @@ class Tokenizer {
 
   // The ids of `text`, without the tokenizer's prefix and suffix.
   std::vector<int32_t> encode(std::string_view text) const;
+  // Like `encode`, and turns each span of the text's bytes into the span of the tokens that overlap it.
+  std::vector<int32_t> encode_with_spans(std::string_view text, std::vector<Range>& spans) const;
   // Like `encode`, for text that follows other text. A leading space is dropped if the tokenizer supplies a
   // space of its own.
   std::vector<int32_t> encode_following(std::string_view text) const;
@@ -48,9 +54,21 @@ class Tokenizer {
 
   // A hash that differs between tokenizers that could give different ids.
   uint64_t fingerprint() const;
-  void save(const std::string& folder) const;
+  // `chat_template`, if it is another than the tokenizer's, takes the place of all the tokenizer's templates.
+  void save(const std::string& folder, const std::optional<std::string>& chat_template = std::nullopt) const;
 
  private:
+  // A place between two tokens: the bytes before it, and the tokens before it.
+  struct Boundary {
+    int64_t byte = 0, token = 0;
+  };
+
+  // Also lists the places where added tokens meet other text.
+  std::vector<int32_t> encode(std::string_view text, bool starts_text,
+                              std::vector<Boundary>* boundaries) const;
+  std::vector<int64_t> token_ends(std::string_view text, std::span<const int32_t> ids) const;
+  Range tokens_at(std::string_view text, bool starts_text, std::span<const int32_t> ids) const;
+
   TokenizerParts parts_;
   int64_t size_ = 0;
   std::map<int32_t, AddedToken> added_by_id_;

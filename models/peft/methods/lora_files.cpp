@@ -70,9 +70,9 @@ void check_settings(const StoredAdapter& stored) {
   }
 }
 
-LoraTarget target_for(const Projections& module, const Json& config) {
-  const Json rank = setting_for(config, "r", "rank_pattern", module.front().module);
-  const Json alpha = setting_for(config, "lora_alpha", "alpha_pattern", module.front().module);
+LoraTarget target_for(const Projections& module, const StoredAdapter& stored) {
+  const Json rank = setting_for(stored, "r", "rank_pattern", module.front().module);
+  const Json alpha = setting_for(stored, "lora_alpha", "alpha_pattern", module.front().module);
   if (!rank.is_number_integer() || rank < 1 || !alpha.is_number() || std::abs(alpha.get<double>()) >= 1e9)
     refuse("{} cannot have r = {:.40} and lora_alpha = {:.40}", module.front().module, rank.dump(),
            alpha.dump());
@@ -118,7 +118,7 @@ LoraSpec restore_lora(StoredAdapter& stored, const BaseModel& base, HostTensors&
   if (lora.dropout < 0 || lora.dropout >= 1)
     refuse("lora_dropout is {}, and must be from 0 to below 1", lora.dropout);
   for (const Projections& module : targeted_modules(stored.config, base)) {
-    const LoraTarget& target = lora.targets.emplace_back(target_for(module, stored.config));
+    const LoraTarget& target = lora.targets.emplace_back(target_for(module, stored));
     const std::string key = StoredAdapter::key(module.front().module);
     const int64_t outputs = module.back().rows.end;
     own.add(target.a(), stored.take(key + kA, {target.rank, module.front().inputs}));

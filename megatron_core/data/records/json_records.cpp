@@ -1,22 +1,14 @@
-#include "megatron_core/data/json_records.h"
+#include "megatron_core/data/records/json_records.h"
 
 #include <algorithm>
 
-#include "megatron_core/data/json_outline.h"
+#include "megatron_core/data/records/json_outline.h"
+#include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
 
-Json JsonRecord::parse() const {
-  if (text.starts_with('['))
-    refuse("{}: this begins a JSON array, where each record must be a JSON object", place);
-  Json record = parse_json(text, text.find('\n') == std::string::npos ? place : place + " (its line 1)");
-  if (!record.is_object())
-    refuse("{}: each record must be a JSON object, and this is a JSON {}", place, record.type_name());
-  return record;
-}
-
-std::optional<JsonRecord> JsonRecordReader::next() {
+std::optional<Record> JsonRecordReader::next() {
   if (form_ == Form::Unknown) find_form();
   if (form_ == Form::Array && skip_space() == ']') {
     unread_.remove_prefix(1);
@@ -30,7 +22,7 @@ std::optional<JsonRecord> JsonRecordReader::next() {
     refuse("{}: more follows the file's JSON array; give one array, or one JSON object on each line",
            place());
   if (form_ == Form::Lines) return take_line();
-  JsonRecord record = take_value();
+  Record record = take_value();
   if (const char after = skip_space(); after == ',') {
     unread_.remove_prefix(1);
   } else if (form_ == Form::Array && after != ']' && after != 0) {
@@ -62,7 +54,7 @@ char JsonRecordReader::skip_space() {
 
 std::string JsonRecordReader::place() const { return fmt::format("{}:{}", reader_.path(), line_); }
 
-void JsonRecordReader::take(size_t end, JsonRecord& record) {
+void JsonRecordReader::take(size_t end, Record& record) {
   const std::string_view part = unread_.substr(0, end);
   if (record.text.size() + part.size() > kLongestRecord)
     refuse("{}: the record is longer than {} MB", record.place, kLongestRecord >> 20);
@@ -70,15 +62,15 @@ void JsonRecordReader::take(size_t end, JsonRecord& record) {
   unread_.remove_prefix(part.size());
 }
 
-JsonRecord JsonRecordReader::take_line() {
-  JsonRecord record{.place = place()};
+Record JsonRecordReader::take_line() {
+  Record record{.place = place()};
   while (refill() && unread_[0] != '\n') take(unread_.find('\n'), record);
   return record;
 }
 
 // Takes one JSON value: an object or an array up to its closing bracket, anything else up to the next comma.
-JsonRecord JsonRecordReader::take_value() {
-  JsonRecord record{.place = form_ == Form::Array ? fmt::format("{}, item {}", place(), ++items_) : place()};
+Record JsonRecordReader::take_value() {
+  Record record{.place = form_ == Form::Array ? fmt::format("{}, item {}", place(), ++items_) : place()};
   JsonOutline outline;
   for (bool ended = false; !ended && refill();) {
     size_t end = 0;
@@ -93,20 +85,6 @@ JsonRecord JsonRecordReader::take_value() {
   if (record.text.empty()) refuse("{}: a record is missing before the '{}'", record.place, unread_[0]);
   line_ += std::ranges::count(record.text, '\n');
   return record;
-}
-
-const Json& field_of(const Json& record, const std::string& name, std::string_view advice) {
-  const auto field = record.find(name);
-  if (field == record.end())
-    refuse("there is no field '{}'; the record has {}. {}", name, list_keys(record), advice);
-  return *field;
-}
-
-std::string field_text(const Json& record, const std::string& name, std::string_view advice) {
-  const Json& field = field_of(record, name, advice);
-  if (field.is_string()) return field;
-  if (field.is_number() || field.is_boolean()) return field.dump();
-  refuse("the field '{}' must be text or a number, and is a JSON {}", name, field.type_name());
 }
 
 }  // namespace braid

@@ -1,0 +1,25 @@
+# libbraid_arrow.so, which reads Parquet and Arrow files. It links to the C++ libraries in Apache's pyarrow wheel,
+# which need no Python, or else to the system's.
+
+if(BRAID_ARROW)
+  file(GLOB arrow_libraries ${BRAID_ARROW}/libarrow.so.* ${BRAID_ARROW}/libparquet.so.*)
+elseif(PROJECT_IS_TOP_LEVEL)
+  find_package(Parquet CONFIG QUIET)
+  if(Parquet_FOUND)
+    set(arrow_libraries Parquet::parquet_shared)
+  endif()
+endif()
+if(NOT arrow_libraries)
+  message(STATUS "No Arrow module: Apache Arrow was not found")
+  return()
+endif()
+
+add_library(braid_arrow MODULE megatron_core/data/records/arrow_module.cpp)
+set_target_properties(braid_arrow PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH "$ORIGIN")
+target_compile_features(braid_arrow PRIVATE cxx_std_20)
+target_include_directories(braid_arrow PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(braid_arrow PRIVATE nlohmann_json::nlohmann_json ${arrow_libraries})
+if(BRAID_ARROW)
+  target_include_directories(braid_arrow SYSTEM PRIVATE ${BRAID_ARROW}/include)
+endif()
+add_dependencies(braid braid_arrow)

@@ -1,0 +1,194 @@
+#include "megatron_core/data/finetuning/example_reader.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "megatron_core/data/file_progress.h"
+#include "megatron_core/support/ordered_workers.h"
+#include "megatron_core/support/text.h"
+#include "megatron_core/support/unicode.h"
+
+namespace braid {
+namespace {
+
+using config::conflict;
+
+ExampleFormat format_of(const ExampleFilesConfig& files, const std::string& path) {
+  ExampleFormat format{.is_template_set = files.prompt_template || files.context_key || files.label_key,
+                       .min_length = files.min_length.value_or(1),
+                       .max_length = files.max_length.value_or(0),
+                       .add_bos = files.add_bos,
+                       .add_eos = files.add_eos.value_or(true),
+                       .truncates_left = files.truncation_side == ExampleFilesConfig::Side::Left};
+  try {
+    format.fragments = parse_prompt_template(files.prompt_template.value_or(
+        fmt::format("{{input}}{}{{{}}}", files.separates_with_newline == true ? "\n" : " ",
+                    files.label_key.value_or("output"))));
+  } catch (const InputError& error) {
+    conflict({path + ".prompt_template"}, "{}", error.what());
+  }
+  // In older NeMo configs, which have context_key, {input} and {output} stand for the fields of the two keys.
+  for (TemplateFragment& fragment : format.fragments) {
+    if (!files.context_key) break;
+    if (fragment.field == "output") {
+      fragment.field = files.label_key.value_or("output");
+    } else if (fragment.field == "input") {
+      fragment.field = *files.context_key;
+    }
+  }
+  if (files.label_key && *files.label_key != format.fragments.back().field) {
+    conflict({path + ".prompt_template", path + ".label_key"},
+             "the template must end with the label's field");
+  }
+  for (const std::string& name :
+       files.truncation_field ? split(*files.truncation_field, ',') : std::vector<std::string>()) {
+    const auto is_field = [&](const std::string& field) {
+      return std::ranges::count(format.fragments, field, &TemplateFragment::field) > 0;
+    };
+    std::string& field = format.truncation_fields.emplace_back(trim(name));
+    if (field == "context" && !is_field(field)) field = files.context_key.value_or("input");
+    if (field == "answer" && !is_field(field)) field = format.fragments.back().field;
+    if (field.empty() || !is_field(field)) {
+      conflict({path + ".prompt_template", path + ".truncation_field"},
+               "the template has no field '{}' to truncate", name);
+    }
+  }
+  return format;
+}
+
+void count(const Example& example, ExampleCounts& counts) {
+  if (example.skipped == Example::Skipped::TooLong &&
+      (counts.shortest_too_long == 0 || example.whole_length < counts.shortest_too_long))
+    counts.shortest_too_long = example.whole_length;
+  if (example.skipped != Example::Skipped::No) {
+    ++counts.skipped[example.skipped];
+    return;
+  }
+  counts.truncated += example.truncated ? 1 : 0;
+  int32_t& length = counts.lengths.emplace_back();
+  for (const auto& [ids, labels] : example.segments) {
+    length += static_cast<int32_t>(ids.size());
+    counts.scored_tokens += std::ssize(labels) - 1 - std::count(labels.begin() + 1, labels.end(), kUnscored);
+  }
+}
+
+}  // namespace
+
+ExampleReader::ExampleReader(const FinetuningDataConfig& config, const VirtualPrompts& prompts,
+                             const DataContext& context, DataSplit split)
+    : context_(context),
+      split_(split),
+      held_out_(config.validation.file_names.empty() ? config.validation_fraction : std::nullopt) {
+  const bool is_training = split == DataSplit::Training;
+  ExampleFilesConfig files = is_training ? config.training : config.validation;
+  files.inherit(config.training);
+  sources_ = held_out_ ? config.training.file_names : files.file_names;
+  format_ = format_of(files, is_training ? "model.data.train_ds" : "model.data.validation_ds");
+  format_.chat_template = config.chat_template;
+  format_.chat_options = config.chat_options();
+  format_.applies_chat_template = config.applies_chat_template;
+  format_.prompts = prompts;
+  format_.vocabulary_size = context.vocabulary_size;
+  format_.answer_only = config.answer_only_loss;
+  format_.makes_questions = !is_training && config.wants_exact_match();
+  format_.bad_records = context.bad_records;
+}
+
+// The records form runs of 1 / fraction, and one of each run is held out: the first run's first, and one at
+// random from each later run. So the choice needs no count of the records, does not depend on the seed, and
+// stays the same when records are added at the end.
+bool ExampleReader::is_in_split(int64_t index) const {
+  if (!held_out_) return true;
+  const auto start_of = [&](int64_t run) {
+    return static_cast<int64_t>(std::ceil(static_cast<double>(run) / *held_out_));
+  };
+  auto run = static_cast<int64_t>(static_cast<double>(index) * *held_out_);
+  run += start_of(run + 1) <= index ? 1
+         : start_of(run) > index    ? -1
+                                    : 0;  // the product may round across a start
+  const int64_t size = start_of(run + 1) - start_of(run);
+  const int64_t chosen = run == 0 ? 0 : permuted_index(RandomKey{0}.derive("held out").derive(run), 0, size);
+  return (index == start_of(run) + chosen) == (split_ == DataSplit::Validation);
+}
+
+ExampleCounts ExampleReader::read(const std::vector<std::string>& sources,
+                                  const std::function<void(const Example&)>& take) const {
+  // The files that are passed over are named once, though validation_fraction reads the sources twice.
+  Console silent(nullptr);
+  Console& console = held_out_ && split_ == DataSplit::Validation ? silent : context_.console;
+  std::vector<std::vector<std::string>> files_by_source;
+  std::vector<std::string> files;
+  for (const std::string& source : sources) {
+    files_by_source.push_back(find_files(source, console, held_out_ ? DataSplit::Training : split_));
+    std::ranges::copy(files_by_source.back(), std::back_inserter(files));
+  }
+  const ExampleEncoder encoder(format_, context_.tokenizer);
+  ExampleCounts counts;
+  RecordReport outcomes;
+  OrderedWorkers<Record, Example> workers(
+      context_.workers, [&](const Record& record) { return encoder.encode(record); },
+      [&](const Example& example) {
+        count(example, counts);
+        outcomes.add(example.outcome);
+        take(example);
+      });
+  FileProgress progress(files, context_.console);
+  for (const std::vector<std::string>& paths : files_by_source) {
+    int64_t index = 0;
+    for (const std::string& path : paths) {
+      progress.read_records(path, [&](Record record) {
+        const size_t bytes = record.text.size();
+        if (is_in_split(index++)) workers.add(std::move(record), bytes);
+      });
+    }
+  }
+  workers.finish();
+  outcomes.print(context_.console);
+  report(sources, counts);
+  return counts;
+}
+
+void ExampleReader::report(const std::vector<std::string>& sources, ExampleCounts counts) const {
+  using enum Example::Skipped;
+  const char* part = !held_out_                      ? ""
+                     : split_ == DataSplit::Training ? ", without what is held out"
+                                                     : ", held out";
+  std::string text = fmt::format("{}{}: {}, {} truncated to {} tokens, {} skipped with nothing to score",
+                                 join(sources, ", "), part, count_of(std::ssize(counts.lengths), "example"),
+                                 counts.truncated, format_.max_length, counts.skipped[NothingToScore]);
+  if (counts.skipped[TooLong] > 0)
+    text += fmt::format(", {} skipped as too long, with no answer in their first {} tokens",
+                        counts.skipped[TooLong], format_.max_length);
+  if (counts.skipped[TooShort] > 0)
+    text +=
+        fmt::format(", {} skipped with fewer than {} tokens", counts.skipped[TooShort], format_.min_length);
+  if (!counts.lengths.empty()) {
+    context_.console.line(text);
+    return;
+  }
+  if (counts.skipped[TooLong] > 0)
+    refuse("{}. Raise max_seq_length: the shortest of them has {} tokens", text, counts.shortest_too_long);
+  refuse("{}. {}", text,
+         counts.skipped[TooShort] > 0         ? "Lower min_seq_length"
+         : counts.skipped[NothingToScore] > 0 ? "Check the answers"
+                                              : "It is empty");
+}
+
+std::string marked_text(const ScoredTokens& tokens, const Tokenizer& tokenizer) {
+  std::string text;
+  bool scored = false;
+  for (size_t i = 0; i < tokens.ids.size(); ++i) {
+    if (scored != (i > 0 && tokens.labels[i] != kUnscored))
+      text += std::exchange(scored, !scored) ? "]]" : "[[";
+    if (tokens.ids[i] < 0) {
+      text += "<v>";
+      continue;
+    }
+    const std::string bytes = tokenizer.bytes_of(tokens.ids[i]);
+    text += bytes.empty() ? fmt::format("<{}>", tokens.ids[i]) : bytes;
+  }
+  if (scored) text += "]]";
+  return take_characters(text, true);
+}
+
+}  // namespace braid

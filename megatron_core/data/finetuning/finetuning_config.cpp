@@ -1,0 +1,176 @@
+#include "megatron_core/data/finetuning/finetuning_config.h"
+
+#include "megatron_core/io/json.h"
+#include "megatron_core/io/text_reader.h"
+#include "megatron_core/support/text.h"
+
+namespace braid {
+
+using config::conflict;
+using config::OnResume;
+
+namespace {
+
+OrderedJson setting_as_json(const config::Value& value) {
+  using Kind = config::Value::Kind;
+  if (value.kind == Kind::Scalar) {
+    if (const std::string word = lowercase(value.text); word == "true" || word == "false")
+      return word == "true";
+    const OrderedJson number =
+        OrderedJson::parse(parse_number(value.text) ? value.text : "null", nullptr, false);
+    return number.is_number() ? number : OrderedJson(value.text);
+  }
+  OrderedJson json = value.kind == Kind::List  ? OrderedJson::array()
+                     : value.kind == Kind::Map ? OrderedJson::object()
+                                               : OrderedJson();
+  for (const config::Value& item : value.items)
+    (json.is_array() ? json.emplace_back() : json[item.key]) = setting_as_json(item);
+  return json;
+}
+
+// Text with no Jinja tag in it can only be a path.
+std::string template_text(const std::string& given) {
+  constexpr size_t kLargestTemplateFile = 16 << 20;
+  if (given.find("{{") != std::string::npos || given.find("{%") != std::string::npos) return given;
+  if (!path_exists(given) || is_folder(given))
+    conflict({"model.data.chat_template"},
+             "the chat template is neither Jinja nor a file; braid has no templates by name");
+  std::string text = read_text(given, kLargestTemplateFile);
+  if (given.ends_with(".json")) reading(given, [&] { text = parse_json(text, given).at("chat_template"); });
+  return text;
+}
+
+}  // namespace
+
+void ExampleFilesConfig::declare(const config::Section& files, const config::Reason& why_no_template) {
+  files
+      .key("file_names", file_names, "Files, folders or globs of examples: JSON, CSV, TSV, Parquet or Arrow.")
+      .names_files();
+  files
+      .key("prompt_template", prompt_template,
+           "Text with a record's {fields}, ending in the answer's. Default: {input} {output}.")
+      .unused_when(why_no_template);
+  files.key("context_key", context_key, "The field that {input} stands for, as in older NeMo configs.")
+      .unused_when(why_no_template);
+  files
+      .key("separate_prompt_and_response_with_newline", separates_with_newline,
+           "Put a line end in place of the default template's space.")
+      .unused_when(why_no_template)
+      .unused_if([this] { return prompt_template.has_value(); },
+                 "prompt_template says what stands between them");
+  files.key("label_key", label_key, "The answer's field. Default: the template's last.")
+      .unused_when(why_no_template);
+  files
+      .key("max_seq_length", max_length,
+           "The most tokens of an example, virtual ones too. Default: encoder_seq_length.")
+      .at_least(2)
+      .below(1 << 24);
+  files.key("min_seq_length", min_length, "Examples with fewer tokens than this are skipped.").at_least(1);
+  files
+      .key("truncation_field", truncation_field,
+           "The fields to cut if an example is too long, separated by commas. Default: all but the answer.")
+      .unused_when(why_no_template);
+  files
+      .choice("truncation_method", truncation_side, {{"right", Side::Right}, {"left", Side::Left}},
+              "Which end of a truncation_field is cut. Default: right.")
+      .unused_when(why_no_template);
+  files.key("add_bos", add_bos, "Begin a templated example with BOS. Default: as the tokenizer does.");
+  files.key("add_eos", add_eos, "End a templated example with EOS. Default: true.");
+}
+
+void ExampleFilesConfig::inherit(const ExampleFilesConfig& other) {
+  const auto take = [&](auto field) {
+    if (!(this->*field)) this->*field = other.*field;
+  };
+  if (!prompt_template) {  // these keys belong to the template
+    take(&ExampleFilesConfig::context_key);
+    take(&ExampleFilesConfig::separates_with_newline);
+    take(&ExampleFilesConfig::label_key);
+    take(&ExampleFilesConfig::truncation_field);
+  }
+  take(&ExampleFilesConfig::prompt_template);
+  take(&ExampleFilesConfig::min_length);
+  take(&ExampleFilesConfig::max_length);
+  take(&ExampleFilesConfig::add_bos);
+  take(&ExampleFilesConfig::add_eos);
+  if (truncation_side == Side::Unset) truncation_side = other.truncation_side;
+}
+
+void FinetuningDataConfig::declare(const config::Section& keys, const config::Condition& has_tasks) {
+  const config::Section model =
+      keys.on_resume(OnResume::SameSamples)
+          .unused_if([this] { return !is_used(); }, "the data is text, not examples");
+  const config::Reason why_no_template = config::reason_if(has_tasks, "each task has its own template");
+  const config::Section data = model.section("data");
+  const config::Section train = data.section("train_ds");
+  training.declare(train, why_no_template);
+  train
+      .key("concat_sampling_probabilities", weights,
+           "A weight for each of file_names. Default: one dataset of them all.")
+      .at_least(1e-12);
+  train.key("shuffle", shuffle, "Shuffle the training examples anew in each epoch.");
+  train.key("packed_sequence", packed,
+            "Pack examples into samples of max_seq_length. Batch sizes then count packed samples.");
+  const config::Section held_out = data.section("validation_ds");
+  validation.declare(held_out, why_no_template);
+  held_out.section("metric")
+      .choice("name", metric, {{"loss", Metric::Loss}, {"exact_string_match", Metric::ExactMatch}},
+              "With exact_string_match, braid eval also generates and checks answers.")
+      .on_resume(OnResume::Free);
+  model
+      .key("report_validation_metric", report_metric,
+           "The same as validation_ds.metric.name=exact_string_match.")
+      .on_resume(OnResume::Free);
+  held_out
+      .key("tokens_to_generate", tokens_to_generate,
+           "Where a generated answer is cut off. Default: at the right answer's length, and 32 more if the "
+           "right answer has an EOS.")
+      .on_resume(OnResume::Free)
+      .unused_if([this] { return !wants_exact_match(); }, "no metric needs generated answers")
+      .at_least(1);
+  // NeMo's prompt learning has plain lists of files, with add_bos and the like beside them in `model.data`.
+  data.alias("train_ds", "train_ds.file_names");
+  data.alias("validation_ds", "validation_ds.file_names");
+  for (const std::string name : {"add_bos", "add_eos", "shuffle", "min_seq_length", "max_seq_length"})
+    data.alias(name, "train_ds." + name);
+  data.key("chat_template", chat_template,
+           "Jinja to render conversations with, or its file. Default: the model's own.")
+      .unused_when(why_no_template)
+      .names_files();
+  data.key("chat_template_kwargs", chat_template_kwargs,
+           "Variables of the chat template, such as enable_thinking. A record's own come first.")
+      .unused_when(why_no_template);
+  data.key("apply_chat_template", applies_chat_template,
+           "Send plain fields through the chat template, as a question and its answer. Default: only "
+           "Alpaca's, "
+           "and only if there is a template.")
+      .unused_when(why_no_template);
+  data.key("validation_fraction", validation_fraction, "The share of train_ds to hold out for validation.")
+      .unused_if([this] { return !validation.file_names.empty(); }, "validation_ds has files of its own")
+      .at_least(1e-9)
+      .below(1);
+  keys.on_resume(OnResume::SameSamples)
+      .section("data")
+      .choice("bad_records", bad_records, {{"refuse", BadRecords::Refuse}, {"skip", BadRecords::Skip}},
+              "With skip, a record that cannot be read is named or counted, and left out.");
+  model
+      .key("answer_only_loss", answer_only_loss,
+           "Score only answers and the assistant's turns, not the text before them.")
+      .unused_when(why_no_template);
+}
+
+void FinetuningDataConfig::resolve(int64_t default_length) {
+  if (!weights.empty() && weights.size() != training.file_names.size()) {
+    conflict({"model.data.train_ds.file_names", "model.data.train_ds.concat_sampling_probabilities"},
+             "there are {} for {}", count_of(std::ssize(weights), "weight"),
+             count_of(std::ssize(training.file_names), "file"));
+  }
+  if (chat_template) chat_template = template_text(*chat_template);
+  training.max_length = training.max_length.value_or(default_length);
+}
+
+std::string FinetuningDataConfig::chat_options() const {
+  return chat_template_kwargs.items.empty() ? "{}" : setting_as_json(chat_template_kwargs).dump();
+}
+
+}  // namespace braid

@@ -1,0 +1,51 @@
+// The settings for fine-tuning on examples.
+#pragma once
+
+#include "megatron_core/config/schema.h"
+#include "megatron_core/data/records/record_report.h"
+
+namespace braid {
+
+// The settings that `train_ds` and `validation_ds` both have. What `validation_ds` leaves unset, it
+// takes from `train_ds`.
+struct ExampleFilesConfig {
+  enum class Side { Unset, Right, Left };
+
+  std::vector<std::string> file_names;
+  std::optional<std::string> prompt_template, context_key, label_key, truncation_field;
+  std::optional<bool> separates_with_newline;
+  Side truncation_side = Side::Unset;
+  std::optional<int64_t> min_length, max_length;
+  std::optional<bool> add_bos, add_eos;
+
+  void declare(const config::Section& files, const config::Reason& why_no_template);
+  void inherit(const ExampleFilesConfig& other);
+};
+
+struct FinetuningDataConfig {
+  enum class Metric { Loss, ExactMatch };
+
+  ExampleFilesConfig training, validation;
+  std::vector<double> weights;
+  bool shuffle = true;
+  bool packed = false;
+  bool answer_only_loss = true;
+  std::optional<std::string> chat_template;  // after `resolve`, the Jinja itself
+  config::Value chat_template_kwargs;
+  std::optional<bool> applies_chat_template;
+  std::optional<double> validation_fraction;
+  BadRecords bad_records = BadRecords::Refuse;  // also for the records of a corpus
+  Metric metric = Metric::Loss;
+  bool report_metric = false;
+  std::optional<int64_t> tokens_to_generate;
+
+  void declare(const config::Section& keys, const config::Condition& has_tasks);
+  void resolve(int64_t default_length);
+
+  bool is_used() const { return !training.file_names.empty() || !validation.file_names.empty(); }
+  // chat_template_kwargs, as a JSON object.
+  std::string chat_options() const;
+  bool wants_exact_match() const { return metric == Metric::ExactMatch || report_metric; }
+};
+
+}  // namespace braid

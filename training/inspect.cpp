@@ -1,0 +1,117 @@
+#include "training/inspect.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "megatron_core/data/finetuning/example_reader.h"
+#include "megatron_core/io/json.h"
+#include "megatron_core/support/text.h"
+#include "training/setup/resolve.h"
+
+namespace braid {
+namespace {
+
+// Virtual tokens are left out: they have no ids, and a run puts them in again.
+std::string as_record(const std::vector<ScoredTokens>& segments) {
+  OrderedJson record;
+  for (const auto& [ids, labels] : segments) {
+    int64_t position = 0;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] < 0) continue;
+      record["input_ids"].push_back(ids[i]);
+      record["labels"].push_back(labels[i]);
+      if (segments.size() > 1) record["position_ids"].push_back(position++);
+    }
+  }
+  return record.dump();
+}
+
+// A window's inputs, and the token after them, which is only predicted.
+std::vector<ScoredTokens> segments_of(const Sample& window, const Tokenizer& tokenizer) {
+  std::vector<ScoredTokens> segments;
+  for (int32_t i = 0; i < std::ssize(window.ids); ++i) {
+    const bool starts_segment = i == 0 || std::ranges::binary_search(window.segment_starts, i);
+    if (starts_segment) segments.push_back({{window.ids[i]}, {kUnscored}});
+    const int32_t label = window.labels[i];
+    const bool is_last = i + 1 == std::ssize(window.ids);
+    segments.back().ids.push_back(!is_last             ? window.ids[i + 1]
+                                  : label != kUnscored ? label
+                                                       : tokenizer.end_of_document());
+    segments.back().labels.push_back(label);
+  }
+  return segments;
+}
+
+class Inspector {
+ public:
+  Inspector(const RunConfig& config, const DataContext& context, const InspectOptions& options,
+            Console& output)
+      : config_(config), context_(context), options_(options), output_(output) {}
+
+  void show_examples() {
+    const ExampleReader reader(config_.examples, config_.prompts(), context_, options_.split);
+    if (reader.sources().empty()) {
+      refuse("{}", options_.split == DataSplit::Training
+                       ? "there are no training examples: set model.data.train_ds.file_names"
+                       : "there are no validation examples: set model.data.validation_ds.file_names or "
+                         "model.data.validation_fraction");
+    }
+    ExampleCounts counts = reader.read(reader.sources(), [&](const Example& example) {
+      const std::string cut =
+          example.truncated ? fmt::format(", truncated from {} tokens", example.whole_length) : "";
+      if (!example.segments.empty()) show(example.outcome.place + cut, example.segments);
+    });
+    std::vector<int32_t>& lengths = counts.lengths;
+    std::ranges::sort(lengths);
+    const auto at_percent = [&](size_t percent) { return lengths[(lengths.size() - 1) * percent / 100]; };
+    context_.console.line(fmt::format(
+        "tokens: {} in all, {} scored. Lengths: shortest {}, median {}, 99th percentile {}, longest {}",
+        std::accumulate(lengths.begin(), lengths.end(), int64_t{0}), counts.scored_tokens, lengths.front(),
+        at_percent(50), at_percent(99), lengths.back()));
+  }
+
+  void show_windows() {
+    for (const auto& [name, weight, windows] : windows_in_order(config_.data, context_, options_.split)) {
+      for (int64_t i = 0; i < windows->size() && shown_ < options_.limit; ++i)
+        show(fmt::format("{}, window {}", name, i + 1), segments_of(windows->sample(i), context_.tokenizer));
+      context_.console.line(fmt::format("{}: {} of {} tokens", name, count_of(windows->size(), "window"),
+                                        context_.sequence_length));
+    }
+  }
+
+ private:
+  void show(const std::string& title, const std::vector<ScoredTokens>& segments) {
+    if (shown_ >= options_.limit) return;
+    if (++shown_ == 1 && !options_.as_json) output_.line("Scored tokens stand between [[ and ]].");
+    if (options_.as_json) {
+      output_.line(as_record(segments));
+      return;
+    }
+    for (const ScoredTokens& segment : segments) {
+      const std::string part =
+          segments.size() > 1 ? fmt::format(", segment {}", &segment - segments.data() + 1) : "";
+      output_.line(fmt::format("--- {}{}: {}\n{}", title, part, count_of(std::ssize(segment.ids), "token"),
+                               marked_text(segment, context_.tokenizer)));
+    }
+  }
+
+  const RunConfig& config_;
+  const DataContext& context_;
+  const InspectOptions& options_;
+  Console& output_;
+  int64_t shown_ = 0;
+};
+
+}  // namespace
+
+void inspect(Settings& settings, const InspectOptions& options, Console& output, Console& console) {
+  settings.schema.explaining([&] {
+    const ResolvedFiles files = resolve_settings(settings, Resolving::ForRun, console);
+    for (const std::string& note : settings.notes()) console.line("note: " + note);
+    const DataContext context = settings.config.data_context(*files.tokenizer, console);
+    Inspector inspector(settings.config, context, options, output);
+    settings.config.examples.is_used() ? inspector.show_examples() : inspector.show_windows();
+  });
+}
+
+}  // namespace braid
