@@ -125,7 +125,7 @@ def test_expressions_print_as_in_jinja(braid, expression):
     template = "{{ " + expression + " }}{% for m in messages %}{{ m.content }}{% endfor %}"
     record = conversation(("user", "u"), ("assistant", "a"))
     data = {"chat_template": template, "train_ds": {"file_names": [braid.write_lines("a.jsonl", [record])]}}
-    (braid.folder / "run.yaml").write_text(json.dumps({"model": {"data": data}}))
+    (braid.folder / "run.yaml").write_text(json.dumps({"model": {"data": data}}, ensure_ascii=False))
     ids = json.loads(braid("inspect", "run.yaml", "--json").stdout)["input_ids"]
     assert bytes(ids).decode() == render_jinja_template([record["messages"]], chat_template=template)[0][0]
 

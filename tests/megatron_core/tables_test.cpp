@@ -32,6 +32,7 @@ TEST(Tables, EachWayOfSavingGivesTheSameCells) {
            "a;b\n007;\"x, \"\"y\"\"\nz\"\n;\n\n 1e3 ;\n",
            "sep=|\na|b\n007|\"x, \"\"y\"\"\nz\"\n 1e3 |\n",
            "\n,a , b,,\n0,007,\"x, \"\"y\"\"\nz\",,\n1, 1e3 ,\n",
+           "A,B\n007,\"x, \"\"y\"\"\nz\"\n 1e3 ,\n",
            "a\tb\n007\t\"x, \"\"y\"\"\nz\"\n 1e3 \t\n",
        })
     EXPECT_EQ(rows_of(contents), expected) << contents;

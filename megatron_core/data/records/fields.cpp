@@ -37,9 +37,18 @@ Fields::Fields(const Record& record) {
   values_ = std::move(given);
 }
 
+std::string Fields::spelling_of(const std::string& name) const {
+  if (values_.contains(name) || null_.contains(name)) return name;
+  const std::string wanted = lowercase(name);
+  for (const auto& item : values_.items()) {
+    if (item.key().size() == name.size() && lowercase(item.key()) == wanted) return item.key();
+  }
+  return name;
+}
+
 const OrderedJson& Fields::peek(const std::string& name) const {
   static const OrderedJson kAbsent;
-  return has(name) ? values_.at(name) : kAbsent;
+  return has(name) ? values_.at(spelling_of(name)) : kAbsent;
 }
 
 const OrderedJson& Fields::take(const std::string& name, std::string_view advice) {
@@ -47,8 +56,7 @@ const OrderedJson& Fields::take(const std::string& name, std::string_view advice
   if (!has(name))
     refuse("there is no field '{}'; the record has {}{}{}", name, names(), advice.empty() ? "" : ". ",
            advice);
-  used_.insert(name);
-  return values_.at(name);
+  return values_.at(*used_.insert(spelling_of(name)).first);
 }
 
 std::string Fields::text(const std::string& name, std::string_view advice) {

@@ -8,13 +8,14 @@
 
 namespace braid {
 
-// A field that is null counts as absent.
+// A field that is null counts as absent. A name that no field has finds a field that differs only in case, as
+// the headers of a spreadsheet often do.
 class Fields {
  public:
   // Refuses anything but a JSON object, with the record's place in the message.
   explicit Fields(const Record& record);
 
-  bool has(const std::string& name) const { return values_.contains(name); }
+  bool has(const std::string& name) const { return values_.contains(spelling_of(name)); }
   // Looks at a field without using it. Null if the record lacks the field.
   const OrderedJson& peek(const std::string& name) const;
   // Refuses a record that lacks the field, and lists the fields that the record has.
@@ -33,6 +34,9 @@ class Fields {
   void note_unused(std::set<std::string>& notes) const;
 
  private:
+  // The record's own spelling of a name, or the name itself if the record has no such field.
+  std::string spelling_of(const std::string& name) const;
+
   OrderedJson values_;
   std::set<std::string> used_, null_;
 };
