@@ -97,20 +97,24 @@ void GradientReducer::await_sent() {
   sent_.clear();
 }
 
+// An exact sum may be scaled only when it is whole. Other gradients get `factor` with their mean's own scale.
 void GradientReducer::finish(float factor) {
+  const bool is_exact = context_.groups.is_exact();
   buffers_.require_complete_gradients();
   await_sent();
   for (; started_ < entries_.size(); ++started_) start(entries_[started_]);
   for (Entry& entry : entries_) {
     entry.transfer.wait();
     entry.bucket->is_reducing = false;
-    context_.device.scale(entry.bucket->owned_gradients, entry.mean->postscale * factor);
+    context_.device.scale(entry.bucket->owned_gradients, entry.mean->postscale * (is_exact ? 1 : factor));
   }
   started_ = 0;
   for (const Reduction& reduction : plan_) {
     if (reduction.owner == Reduction::Owner::DistOpt && reduction.kind != Reduction::Kind::Mean)
       sum_owned(reduction);
   }
+  for (const Entry& entry : entries_)
+    context_.device.scale(entry.bucket->owned_gradients, is_exact ? factor : 1);
 }
 
 void GradientReducer::sum_owned(const Reduction& reduction) {

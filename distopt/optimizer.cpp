@@ -4,6 +4,7 @@
 
 #include "distopt/distributed_optimizer.h"
 #include "distopt/replicated_optimizer.h"
+#include "megatron_core/autograd/exact.h"
 
 namespace braid {
 
@@ -41,29 +42,39 @@ void Optimizer::reduce_gradients(float loss_scale) {
 }
 
 // Each data rank measures its equal part of a bucket. A rank owns that part under either optimizer.
-void Optimizer::measure_gradients(const Tensor& squared_norm) {
+void Optimizer::measure_gradients(const Tensor& squared_norm, const Tensor& out_of_range) {
+  using kernel::ExactSquares;
+  Device& device = context_.device;
+  const bool is_exact = context_.groups.is_exact();
+  const Tensor sum = is_exact ? device.empty(DType::Float64, ExactSquares::kLevels) : squared_norm;
   const auto add_squares = [&](bool primary) {
     for (const Shard& shard : shards_) {
       const Bucket& bucket = shard.bucket;
       if (context_.groups.is_primary_for(bucket.layout.traits()) != primary) continue;
       const Tensor part = bucket.owned_gradients.slice_rows(bucket.part.shifted(-bucket.owned.begin));
-      context_.device.run(kernel::SumOfSquares{.in = part, .sum = squared_norm});
+      is_exact ? device.run(ExactSquares{part, sum, exact::kWeightGradientGrid.limit(), out_of_range})
+               : device.run(kernel::SumOfSquares{.in = part, .sum = sum});
     }
   };
-  context_.device.run(kernel::Fill{.out = squared_norm});
+  device.run(kernel::Fill{.out = sum});
   // Copies on ranks that are not primary must not count. Their sum is multiplied by 0, and not skipped, so
   // that a NaN or an infinity in a copy still makes the norm NaN.
   add_squares(false);
-  context_.device.scale(squared_norm, 0);
+  device.scale(sum, 0);
   add_squares(true);
-  context_.groups.world().all_reduce(squared_norm).wait();
+  context_.groups.world().all_reduce(sum).wait();
+  if (!is_exact) return;
+  const Tensor levels = device.empty(DType::Float32, ExactSquares::kLevels);
+  device.run(kernel::RoundSums{
+      .sums = sum, .out = levels, .grid = ExactSquares::kGrids[0], .out_of_range = out_of_range});
+  device.run(kernel::Fill{.out = squared_norm});
+  device.run(kernel::SumRows{.in = levels, .sum = squared_norm});
 }
 
 void Optimizer::update(const Tensor& squared_norm, double learning_rate) {
   ++updates_;
   for (const Shard& shard : shards_) {
     const Bucket& bucket = shard.bucket;
-    const bool decayed = bucket.layout.traits().decayed || config_.decay_norms_and_biases;
     const kernel::Update update{
         .master = shard.masters,
         .gradient = bucket.owned_gradients,
@@ -71,7 +82,7 @@ void Optimizer::update(const Tensor& squared_norm, double learning_rate) {
         .squared_norm = squared_norm,
         .max_norm = config_.max_gradient_norm,
         .learning_rate = static_cast<float>(learning_rate),
-        .weight_decay = decayed ? config_.weight_decay : 0};
+        .weight_decay = config_.decay_of(bucket.layout.traits())};
     config_.rule().apply(context_.device, update, shard.moments, updates_);
   }
   weights_changed();

@@ -53,8 +53,8 @@ class Optimizer : Pinned {
   // owns is final.
   void reduce_gradients(float loss_scale = 1);
   // Writes the squared norm of the whole model's gradient to an fp32 scalar. Each logical element is
-  // counted exactly once.
-  void measure_gradients(const Tensor& squared_norm);
+  // counted exactly once. Exact mode needs `out_of_range`, the flag of its ExactSums.
+  void measure_gradients(const Tensor& squared_norm, const Tensor& out_of_range = {});
   // Clips the gradients and updates the weights. No weight changes if the norm is not finite. The host learns
   // of that only later, and then calls `update_was_skipped`.
   void update(const Tensor& squared_norm, double learning_rate);
@@ -63,6 +63,7 @@ class Optimizer : Pinned {
   // In each of the `write_` methods, every logical element reaches rank 0's sink once, in fp32.
   void write_weights(TensorSink& sink);
   void write_trainable_weights(TensorSink& sink) const;
+  void write_moment(int moment, TensorSink& sink) const;
   void write_gradients(TensorSink& sink) const;
 
  protected:

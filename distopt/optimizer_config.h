@@ -4,6 +4,7 @@
 #include "distopt/learning_rate.h"
 #include "distopt/loss_scale.h"
 #include "distopt/update_rule.h"
+#include "megatron_core/module/parameter.h"
 
 namespace braid {
 
@@ -33,6 +34,9 @@ struct OptimizerConfig {
 
   const UpdateRule& rule() const;
   bool is_distributed() const;
+  float decay_of(const ParameterSpec& spec) const {
+    return spec.decayed || decay_norms_and_biases ? weight_decay : 0;
+  }
   Sharding sharding() const {
     return fsdp ? fsdp_sharding : is_distributed() ? Sharding::State : Sharding::None;
   }

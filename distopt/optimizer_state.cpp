@@ -105,6 +105,12 @@ void Optimizer::write_trainable_weights(TensorSink& sink) const {
   collect(blocks, sink, context_);
 }
 
+void Optimizer::write_moment(int moment, TensorSink& sink) const {
+  std::vector<HeldBlock> blocks;
+  for (const Shard& shard : shards_) list_blocks(shard.bucket, shard.moments.at(moment), blocks);
+  collect(blocks, sink, context_);
+}
+
 void Optimizer::write_gradients(TensorSink& sink) const {
   std::vector<HeldBlock> blocks;
   for (const Shard& shard : shards_) list_blocks(shard.bucket, shard.bucket.owned_gradients, blocks);

@@ -39,7 +39,7 @@ void ParameterBuffers::add_buckets(const Parameters& parameters, int64_t element
     device_.run(kernel::Fill{.out = bucket.owned_weights});  // zeroes the gaps between parameters
     if (bucket.is_trainable())
       bucket.owned_gradients =
-          allocate(Sharding::Gradients, DType::Float32, Purpose::Gradients, bucket.gradients);
+          allocate(Sharding::Gradients, groups_.sum_type(), Purpose::Gradients, bucket.gradients);
     for (size_t i = 0; i < layout.parameters.size(); ++i) {
       places_[layout.parameters[i]] = {&bucket, layout.places[i]};
       layout.parameters[i]->attach(*this);
@@ -59,7 +59,7 @@ void ParameterBuffers::zero_gradients() {
 
 const Tensor& ParameterBuffers::whole_gradients(Bucket& bucket) {
   if (!bucket.gradients)
-    bucket.gradients = device_.zeros(DType::Float32, bucket.layout.size, 1, Purpose::InUse);
+    bucket.gradients = device_.zeros(groups_.sum_type(), bucket.layout.size, 1, Purpose::InUse);
   return bucket.gradients;
 }
 

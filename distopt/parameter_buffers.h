@@ -17,7 +17,8 @@ struct Bucket {
   Sharding sharding = Sharding::None;
   Range part;   // this rank's equal part, within the shard group
   Range owned;  // what this rank loads and updates: `part`, or without sharding the whole bucket
-  // Weights have the parameters' own type. Gradients are fp32, and a frozen bucket has none.
+  // Weights have the parameters' own type. Gradients have the groups' sum type, and a frozen bucket has
+  // none.
   Tensor owned_weights, owned_gradients;
   // The whole bucket's weights and gradients. If they are sharded, the whole tensors exist only while a
   // unit uses them.

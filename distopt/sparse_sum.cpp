@@ -29,7 +29,7 @@ void SparseSum::run(const Tensor& bucket, float prescale) const {
   const Tensor gradient = bucket.slice_rows({0, table_.size()}).reshape(table_.rows(), table_.columns());
   const Tensor own_numbers = device_.upload(rows_);
   const Tensor numbers = device_.empty(DType::Int32, own_numbers.size() * group_.size());
-  const Tensor rows = device_.empty(DType::Float32, numbers.size(), gradient.columns());
+  const Tensor rows = device_.empty(gradient.dtype(), numbers.size(), gradient.columns());
   const Tensor own_rows = rows.slice_rows(even_part(rows.rows(), group_.size(), group_.rank()));
   device_.run(kernel::GatherRows{.table = gradient, .indices = own_numbers, .out = own_rows});
   device_.scale(own_rows, prescale);

@@ -22,6 +22,8 @@ struct ModelShape {
 
   void declare_sizes(const config::Section& model);
   void resolve_sizes(int64_t sequence_length, int64_t tokenizer_size);
+  // Every tensor size that the model allows divides this one.
+  int64_t largest_tensor_size() const { return key_heads; }
   // Throws config::Conflict if the model cannot be divided over these tensor ranks, stages and chunks.
   void check_layout(int tensor_size, int pipeline_size, int chunks) const;
 };

@@ -13,8 +13,10 @@ GradientPlan make_gradient_plan(const Parameters& parameters, const RankGroups& 
   // The distributed optimizer takes over the model-parallel sums, and runs them on its shards alone.
   const Owner model_parallel = distributed_optimizer ? Owner::DistOpt : Owner::Model;
   // The gradient is a mean either way: the options only choose how much of its division precedes the sum.
-  const auto averaged_ranks = static_cast<float>(groups.along(kAveragingAxes).size());
-  const float predivide = options.divides_before_sum ? averaged_ranks : options.predivide_factor;
+  // Exact sums are never scaled. The loss seed then leaves out the number of ranks, so the sum is the mean.
+  const auto averaged_ranks = static_cast<float>(groups.is_exact() ? 1 : groups.along(kAveragingAxes).size());
+  const float predivide =
+      options.divides_before_sum || groups.is_exact() ? averaged_ranks : options.predivide_factor;
 
   GradientPlan plan;
   const auto add = [&](Parameter* parameter, const Reduction& wanted) {
@@ -50,18 +52,22 @@ Communicator& Reduction::communicator(const RankGroups& groups) const {
   return kind == Kind::Tied ? groups.embedding() : groups.along(over);
 }
 
-void GradientPlanOptions::declare(const config::Section& model, const config::Reason& why_dense) {
+void GradientPlanOptions::declare(const config::Section& model, const config::Reason& why_dense,
+                                  const config::Condition& is_exact) {
+  constexpr const char* kWhyUndivided = "exact mode divides before the backward pass";
   model
       .key("gradient_predivide_factor", predivide_factor,
            "Divide gradients by this factor before their data-parallel sum, and make up for it after.")
       .on_resume(OnResume::Free)
+      .unused_if(is_exact, kWhyUndivided)
       .unused_if([this] { return divides_before_sum; }, "prescale_gradients divides fully")
       .at_least(1e-6)
       .below(1e6);
   model
       .key("prescale_gradients", divides_before_sum,
            "Divide gradients by the number of data ranks before their sum, not after.")
-      .on_resume(OnResume::Free);
+      .on_resume(OnResume::Free)
+      .unused_if(is_exact, kWhyUndivided);
   model
       .key("sparse_gradients", sparse,
            "Send only the touched rows of the input embedding's gradient, if it is not tied to the output.")

@@ -40,7 +40,8 @@ struct GradientPlanOptions {
   bool sparse = false;
 
   // `why_dense` says why the run cannot send sparse gradients.
-  void declare(const config::Section& model, const config::Reason& why_dense);
+  void declare(const config::Section& model, const config::Reason& why_dense,
+               const config::Condition& is_exact);
 };
 
 GradientPlan make_gradient_plan(const Parameters& parameters, const RankGroups& groups,

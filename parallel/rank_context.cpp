@@ -2,10 +2,17 @@
 
 #include <algorithm>
 
+#include "megatron_core/autograd/exact.h"
+
 namespace braid {
 
-RankGroups::RankGroups(Transport& transport, const Layout& layout)
-    : grid_(layout.grid()), rank_(transport.rank()), sequence_parallel_(layout.sequence_parallel) {
+RankGroups::RankGroups(Transport& transport, const Layout& layout, std::optional<int64_t> exact_split)
+    : grid_(layout.grid()),
+      rank_(transport.rank()),
+      sequence_parallel_(layout.sequence_parallel),
+      exact_split_(exact_split) {
+  require(exact_split.value_or(0) % layout.tensor_size == 0,
+          "{} tensor ranks would cut the leaves of exact sums", layout.tensor_size);
   require(grid_.size() == transport.size(), "a grid of {} ranks cannot run on {}", grid_.size(),
           transport.size());
   const auto join = [&](Axes axes, const GroupSpec& group) {
@@ -32,6 +39,16 @@ Communicator& RankGroups::along(Axes axes) const {
   const auto found = std::ranges::find(groups_, axes, &Group::axes);
   if (found == groups_.end()) defect("the ranks have no {} group", axes.name());
   return *found->communicator;
+}
+
+std::unique_ptr<ExactSums> RankGroups::exact_sums(const Tensor& out_of_range) const {
+  if (!exact_split_) return nullptr;
+  const auto sum = [this](const Tensor& terms, const std::function<void()>& meanwhile) {
+    Transfer transfer = tensor().all_reduce(terms);
+    meanwhile();
+    transfer.wait();
+  };
+  return std::make_unique<ExactSums>(ExactSums{*exact_split_, tensor_share(), sum, out_of_range});
 }
 
 int64_t RankGroups::bytes_sent(Axis axis) const {

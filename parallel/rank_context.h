@@ -9,10 +9,13 @@
 
 namespace braid {
 
+struct ExactSums;
+
 // A rank's groups, with no device: all that building a model takes.
 class RankGroups : Pinned {
  public:
-  RankGroups(Transport& transport, const Layout& layout);
+  // `exact_split` is given in exact mode, and is the model's largest tensor size.
+  RankGroups(Transport& transport, const Layout& layout, std::optional<int64_t> exact_split = {});
 
   // The group of ranks that differ from this rank only on `axes`. There is a group for each single axis, for
   // all axes together, and for kAveragingAxes and kShardingAxes (parallel/placement.h).
@@ -28,6 +31,11 @@ class RankGroups : Pinned {
   Communicator& embedding() const { return *embedding_; }
 
   bool sequence_parallel() const { return sequence_parallel_; }
+  bool is_exact() const { return exact_split_.has_value(); }
+  // The type in which gradients and losses are summed.
+  DType sum_type() const { return is_exact() ? DType::Float64 : DType::Float32; }
+  // What a pass needs in exact mode; null otherwise. `out_of_range` is the flag that its sums may set.
+  std::unique_ptr<ExactSums> exact_sums(const Tensor& out_of_range) const;
   bool is_first_stage() const { return pipeline().rank() == 0; }
   bool is_last_stage() const { return pipeline().rank() == pipeline().size() - 1; }
   Share tensor_share() const { return {tensor().rank(), tensor().size()}; }
@@ -56,6 +64,7 @@ class RankGroups : Pinned {
   Communicator* pipeline_backward_;
   Communicator* embedding_;
   bool sequence_parallel_;
+  std::optional<int64_t> exact_split_;
 };
 
 struct RankContext {

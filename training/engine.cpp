@@ -10,16 +10,6 @@
 #include "parallel/pipeline/checker.h"
 
 namespace braid {
-namespace {
-
-// As in NeMo, a PEFT method's vectors get weight decay like its matrices.
-OptimizerConfig optimizer_settings(const RunConfig& config) {
-  OptimizerConfig settings = config.optimizer;
-  settings.decay_norms_and_biases |= config.method != nullptr;
-  return settings;
-}
-
-}  // namespace
 
 std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& groups) {
   const StageLayers layers{config.layers_of(groups.pipeline().rank()),
@@ -63,14 +53,17 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
       model_(std::move(model)),
       plan_(make_gradient_plan(model_->parameters(), context.groups, config.plan_options(),
                                config.optimizer.is_distributed())),
-      optimizer_(make_optimizer({*model_, plan_, optimizer_settings(config), context})),
-      pass_options_{.dtype = config.trainer.compute_type(),
-                    .training = false,
-                    .selective_recompute = config.trainer.recompute == RecomputeMode::Selective},
-      report_(context.device.zeros(DType::Float32, 4)),
+      optimizer_(make_optimizer({*model_, plan_, config.optimizer_settings(), context})),
+      report_(context.device.zeros(DType::Float32, 5)),
       loss_(report_.slice_rows({0, 1})),
       squared_norm_(report_.slice_rows({1, 2})),
-      flags_(report_.slice_rows({2, report_.rows()})) {
+      flags_(report_.slice_rows({2, 4})),
+      out_of_range_(report_.slice_rows({4, 5})),
+      exact_(context.groups.exact_sums(out_of_range_)),
+      pass_options_{.dtype = config.trainer.compute_type(),
+                    .training = false,
+                    .selective_recompute = config.trainer.recompute == RecomputeMode::Selective,
+                    .exact = exact_.get()} {
   if (trains.empty())
     trains = any_rank(context.groups.pipeline(), context.device,
                       trained_virtual_stages(*model_, config.layout, context.groups));
@@ -81,13 +74,16 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
 StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
                               const std::function<StopFlags()>& own_flags) {
   // The loss is a sum over the global batch's scored tokens, divided by their count. The data-parallel
-  // reduction takes a mean over ranks, so `loss_seed` is multiplied by the number of those ranks.
+  // reduction takes a mean over ranks, so `loss_seed` is multiplied by the number of those ranks. In exact
+  // mode that reduction is a sum, and the seed is the same in every layout.
   const auto scored = static_cast<double>(std::max<int64_t>(batch.counts.scored, 1));
   PassOptions options = pass_options_;
   options.training = true;
   options.dropout_key = RandomKey{static_cast<uint64_t>(config_.trainer.seed)}.derive("dropout").derive(step);
   const double scale = loss_scale_ ? loss_scale_->scale : 1;
-  options.loss_seed = static_cast<float>(scale * context_.groups.along(kAveragingAxes).size() / scored);
+  options.loss_seed =
+      static_cast<float>(scale * (exact_ ? 1 : context_.groups.along(kAveragingAxes).size()) / scored);
+  if (exact_) exact_->loss_scale = scale;
   const bool updates = batch.counts.scored > 0;
 
   const auto timed = [&](const char* name, auto work) {
@@ -98,7 +94,7 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   timed("schedule", [&] { run_pipeline(batch, options); });
   timed("model reductions", [&] { finalize_model_gradients(plan_, context_); });
   timed("optimizer reductions", [&] { optimizer_->reduce_gradients(static_cast<float>(scale)); });
-  timed("gradient norm", [&] { optimizer_->measure_gradients(squared_norm_); });
+  timed("gradient norm", [&] { optimizer_->measure_gradients(squared_norm_, out_of_range_); });
   if (updates) timed("update", [&] { optimizer_->update(squared_norm_, learning_rate); });
 
   if (own_flags) {
@@ -107,6 +103,7 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
     context_.device.backend().write(values.data(), flags_);
     context_.groups.world().all_reduce(flags_).wait();
   }
+  if (exact_) context_.groups.world().all_reduce(out_of_range_).wait();
 
   // Every rank reads the same gradient norm, so all ranks skip an overflowed update together.
   const std::vector<float> report = context_.device.download(report_);
@@ -114,6 +111,8 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
                     .gradient_norm = std::sqrt(report[1]),
                     .flags = {report[2] > 0, report[3] > 0}};
   const bool overflowed = !std::isfinite(result.gradient_norm);
+  result.left_exact_range = report[4] > 0 && !overflowed;
+  if (report[4] > 0) context_.device.run(kernel::Fill{.out = out_of_range_});
   if (updates && overflowed) optimizer_->update_was_skipped();
   if (loss_scale_) {
     result.loss_scale = scale;
@@ -130,19 +129,23 @@ double Engine::evaluate(const GlobalBatch& batch) {
 
 // Leaves the global batch's summed loss in `loss_`, on every rank.
 void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options) {
-  context_.device.run(kernel::Fill{.out = loss_});
+  const Tensor sum = exact_ ? context_.device.empty(DType::Float64, 1) : loss_;
+  context_.device.run(kernel::Fill{.out = sum});
   const int64_t micro_batches = std::max(batch.most_micro_batches, std::ssize(batch.micro_batches));
   run_schedule(actions_for(pipeline_for(micro_batches, options.training)),
                {.stage = *model_,
                 .micro_batches = batch.micro_batches,
                 .options = options,
                 .boundary_width = config_.model.shape().hidden_size,
-                .loss = loss_,
+                .loss = sum,
                 .wrapper = wrapper_},
                context_);
   if (context_.groups.tensor().rank() != 0)
-    context_.device.run(kernel::Fill{.out = loss_});  // the loss here duplicates tensor rank 0's
-  context_.groups.world().all_reduce(loss_).wait();
+    context_.device.run(kernel::Fill{.out = sum});  // the loss here duplicates tensor rank 0's
+  context_.groups.world().all_reduce(sum).wait();
+  if (exact_)
+    context_.device.run(kernel::RoundSums{
+        .sums = sum, .out = loss_, .grid = exact::kLossGrid, .out_of_range = out_of_range_});
 }
 
 Pipeline Engine::pipeline_for(int64_t micro_batches, bool training) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "distopt/optimizer.h"
+#include "megatron_core/autograd/exact.h"
 #include "parallel/pipeline/executor.h"
 #include "training/batches.h"
 #include "training/config/run_config.h"
@@ -33,6 +34,8 @@ struct StepResult {
   std::optional<double> loss_scale;  // in fp16
   bool skipped = false;              // the gradients overflowed, and a lower scale may cure that
   StopFlags flags;
+  // In exact mode: a sum has grown too large to be exact, in this step or in an evaluation just before it.
+  bool left_exact_range = false;
 };
 
 // Every rank makes every call, and every rank gets the same results.
@@ -68,12 +71,13 @@ class Engine : Pinned {
   int frozen_virtual_stages_;
   GradientPlan plan_;
   std::unique_ptr<Optimizer> optimizer_;
-  PassOptions pass_options_;
   std::optional<LossScale> loss_scale_;
   ActionWrapper wrapper_;
   std::map<std::pair<int, int>, Actions> checked_schedules_;
-  Tensor report_;  // all that the host reads of a step; the three tensors below are slices of it
-  Tensor loss_, squared_norm_, flags_;
+  Tensor report_;  // all that the host reads of a step; the four tensors below are slices of it
+  Tensor loss_, squared_norm_, flags_, out_of_range_;
+  std::unique_ptr<ExactSums> exact_;
+  PassOptions pass_options_;
 };
 
 }  // namespace braid

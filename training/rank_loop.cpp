@@ -96,6 +96,12 @@ class RankLoop {
         engine_.train_step(batch, step, rate, [this] { return ask_clocks_and_signals(); });
     require_finite("loss", result.loss);
     if (!result.skipped) require_finite("gradient norm", result.gradient_norm);
+    if (result.left_exact_range && leads_ && !std::exchange(has_left_exact_range_, true)) {
+      state_.console.line(fmt::format(
+          "warning: at step {} a sum grew too large for exact mode. The run is still right, but from here "
+          "its bits may depend on the layout. Values so large usually mean that the run diverges",
+          step));
+    }
     progress_.loss_scale = engine_.loss_scale();
     progress_.samples = run_.length.samples_of(step).end;
     progress_.updates = engine_.optimizer().updates();
@@ -168,7 +174,7 @@ class RankLoop {
   void collect_result() {
     if (leads_) state_.result = std::make_unique<FinalModel>(run_, state_.paths.final_model());
     HostTensors nothing;
-    engine_.optimizer().write_trainable_weights(leads_ ? state_.result->sink() : nothing);
+    engine_.optimizer().write_trainable_weights(leads_ ? static_cast<TensorSink&>(*state_.result) : nothing);
   }
 
   TrainState& state_;
@@ -176,6 +182,7 @@ class RankLoop {
   RankContext context_;
   bool leads_;
   bool speaks_for_process_;
+  bool has_left_exact_range_ = false;
   double seconds_allowed_ =
       run_.config.checkpoints.enabled ? run_.config.stopping.seconds_allowed() : INFINITY;
   Clock::time_point last_save_ = Clock::now();

@@ -31,6 +31,7 @@ void write_result(TrainState& done) {
   done.result->finish();
   if (run.config.examples.wants_exact_match() && run.length.validation_samples() > 0)
     done.console.line("note: training validates by loss alone; braid eval also reports exact matches");
+  done.console.line("weights hash " + done.result->hash().text());
   done.console.line(fmt::format("finished in {}; the {} is in {}",
                                 format_duration(seconds_since(done.options.launched)),
                                 run.adapter ? "adapter" : "model", done.paths.final_model()));

@@ -1,3 +1,4 @@
+#include "megatron_core/autograd/exact.h"
 #include "megatron_core/autograd/ops.h"
 
 namespace braid::ops {
@@ -21,12 +22,22 @@ Tensor factor_row(Pass& pass, int64_t width, const std::vector<ColumnFactors>& f
 
 void add_factor_gradient(Pass& pass, const ColumnFactors& part, const Tensor& in, const Tensor& gradient) {
   const Range columns = columns_of(part);
-  const Tensor sum = pass.device().zeros(DType::Float32, columns.size());
-  pass.run(
-      kernel::SumRows{.in = gradient.slice_columns(columns), .sum = sum, .times = in.slice_columns(columns)});
-  if (part.constants) pass.run(kernel::Multiply{.a = sum, .b = part.constants, .out = sum});
   const Lease total = gradient_of(part.vector);
-  pass.run(kernel::Add{.a = *total, .b = sum, .out = *total});
+  kernel::SumRows terms{.in = gradient.slice_columns(columns),
+                        .sum = *total,
+                        .times = in.slice_columns(columns),
+                        .grid = exact::weight_gradient_grid(pass)};
+  if (!part.constants) return pass.run(terms);
+  if (pass.is_exact()) {  // the constants go into each leaf, since the product of a sum would round
+    const Tensor scaled = pass.device().empty(DType::Float32, in.rows(), columns.size());
+    pass.run(kernel::Multiply{.a = terms.times, .b = as_row(part.constants), .out = scaled});
+    terms.times = scaled;
+    return pass.run(terms);
+  }
+  terms.sum = pass.device().zeros(DType::Float32, columns.size());
+  pass.run(terms);
+  pass.run(kernel::Multiply{.a = terms.sum, .b = part.constants, .out = terms.sum});
+  pass.run(kernel::Add{.a = *total, .b = terms.sum, .out = *total});
 }
 
 }  // namespace

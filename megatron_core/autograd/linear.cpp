@@ -1,27 +1,43 @@
+#include "megatron_core/autograd/exact.h"
 #include "megatron_core/autograd/ops.h"
 
 namespace braid::ops {
 namespace {
+
+// Runs a product over the columns of `weight`.
+void run_forward(Pass& pass, const kernel::Gemm& product, const Parameter& weight) {
+  if (exact::finishes_sum(pass, weight, Split::Columns)) return exact::sum_over_inputs(pass, product, weight);
+  pass.run(product);
+}
 
 // The backward pass of factor * input * transpose(weight[rows]).
 Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& weight, Range rows,
                                 float factor) {
   return [&pass, &weight, rows, factor, in_gradient = input.gradient,
           saved = is_trainable(&weight) ? input.save() : nullptr](const Tensor& gradient) {
-    if (in_gradient)
+    const bool finishes_sum = exact::finishes_sum(pass, weight, Split::Rows);
+    if (in_gradient && !finishes_sum)
       in_gradient.add_product(pass.device(),
                               {.a = gradient, .b = pass.weight(&weight)->slice_rows(rows), .scale = factor});
     // Rebuilding the input may take a collective, which must not queue behind the collective on
     // the input's gradient.
     const Tensor early = saved && !pass.tape().defers() ? saved() : Tensor();
     pass.tape().hand_over({&weight}, [&pass, &weight, rows, factor, saved, early, gradient] {
-      pass.run(kernel::Gemm{.a = gradient,
-                            .b = early ? early : saved(),
-                            .out = gradient_of(&weight)->slice_rows(rows),
-                            .transpose_a = true,
-                            .accumulate = true,
-                            .scale = factor});
+      const Lease sums = gradient_of(&weight);
+      const kernel::Gemm product{.a = gradient,
+                                 .b = early ? early : saved(),
+                                 .out = sums->slice_rows(rows),
+                                 .transpose_a = true,
+                                 .accumulate = true,
+                                 .scale = factor};
+      pass.is_exact() ? exact::sum_over_tokens(pass, product, weight) : pass.run(product);
     });
+    if (!in_gradient || !finishes_sum) return;
+    const Tensor whole = pass.empty(gradient.rows(), weight.columns());
+    exact::sum_over_outputs(
+        pass, {.a = gradient, .b = pass.weight(&weight)->slice_rows(rows), .out = whole, .scale = factor},
+        weight, rows);
+    in_gradient.add(pass.device(), whole);
   };
 }
 
@@ -35,10 +51,15 @@ Variable embedding(Pass& pass, Parameter& table, const Tensor& indices) {
                               .indices = indices,
                               .out = out,
                               .first_index = first});
+  // One rank has each row and the others have zeros, so this sum is exact in any type.
+  if (exact::finishes_sum(pass, table, Split::Rows)) pass.options().exact->sum_over_ranks(out, [] {});
   return pass.result(out, {}, {&table}, [&pass, &table, indices, first](const Tensor& gradient) {
     pass.tape().hand_over({&table}, [&pass, &table, indices, first, gradient] {
-      pass.run(kernel::ScatterRows{
-          .rows = gradient, .indices = indices, .table = *gradient_of(&table), .first_index = first});
+      pass.run(kernel::ScatterRows{.rows = gradient,
+                                   .indices = indices,
+                                   .table = *gradient_of(&table),
+                                   .first_index = first,
+                                   .grid = exact::weight_gradient_grid(pass)});
     });
   });
 }
@@ -50,16 +71,19 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
   const Tensor out = weights.fp32_output
                          ? pass.device().empty_logits(DType::Float32, input.value.rows(), rows.size())
                          : pass.empty(input.value.rows(), rows.size());
-  pass.run(kernel::Gemm{.a = input.value,
-                        .b = pass.weight(weight)->slice_rows(rows),
-                        .out = out,
-                        .bias = *pass.weight(weights.add_bias ? bias : nullptr),
-                        .transpose_b = true});
+  run_forward(pass,
+              {.a = input.value,
+               .b = pass.weight(weight)->slice_rows(rows),
+               .out = out,
+               .bias = *pass.weight(weights.add_bias ? bias : nullptr),
+               .transpose_b = true},
+              *weight);
   return pass.result(
       out, {input.gradient}, {weight, bias},
       [&pass, bias, backward = product_backward(pass, input, *weight, rows, 1)](const Tensor& gradient) {
         pass.tape().hand_over({bias}, [&pass, bias, gradient] {
-          pass.run(kernel::SumRows{.in = gradient, .sum = *gradient_of(bias)});
+          pass.run(kernel::SumRows{
+              .in = gradient, .sum = *gradient_of(bias), .grid = exact::weight_gradient_grid(pass)});
         });
         backward(gradient);
       });
@@ -68,12 +92,14 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
 Variable add_linear(Pass& pass, const Variable& sum, int64_t first_column, const Variable& input,
                     Parameter& weight, float factor) {
   const Range columns = Range{0, weight.rows()}.shifted(first_column);
-  pass.run(kernel::Gemm{.a = input.value,
-                        .b = *pass.weight(&weight),
-                        .out = sum.value.slice_columns(columns),
-                        .transpose_b = true,
-                        .accumulate = true,
-                        .scale = factor});
+  run_forward(pass,
+              {.a = input.value,
+               .b = *pass.weight(&weight),
+               .out = sum.value.slice_columns(columns),
+               .transpose_b = true,
+               .accumulate = true,
+               .scale = factor},
+              weight);
   return pass.result(
       sum.value, {sum.gradient, input.gradient}, {&weight},
       [&pass, columns, sum_gradient = sum.gradient,

@@ -29,6 +29,19 @@ Sample Sample::of(std::vector<int32_t> ids, std::vector<int32_t> labels) {
 
 int64_t Sample::scored_tokens() const { return std::ssize(labels) - std::ranges::count(labels, kUnscored); }
 
+// The padding has the number of a real sample, but its places start again at 0.
+std::vector<int64_t> MicroBatch::run_ends(int64_t places) const {
+  std::vector<int64_t> ends;
+  for (size_t at = 0; at < coordinates.size(); at += 2) {
+    const bool goes_on = at > 0 && coordinates[at] == coordinates[at - 2] &&
+                         coordinates[at + 1] > coordinates[at - 1] &&
+                         coordinates[at + 1] / places == coordinates[at - 1] / places;
+    if (!goes_on) ends.push_back(ends.empty() ? 0 : ends.back());
+    ++ends.back();
+  }
+  return ends;
+}
+
 MicroBatch make_micro_batch(std::span<const Sample> samples, int64_t first_sample, int64_t row_multiple) {
   MicroBatch batch;
   for (const Sample& sample : samples) append(batch, sample, first_sample++);

@@ -38,6 +38,9 @@ struct MicroBatch {
   int64_t tokens = 0;           // the number of rows that are not padding
 
   int64_t rows() const { return std::ssize(ids); }
+  // Cuts the rows at the end of each sample, and within a sample at each multiple of `places`. Returns where
+  // each run ends. A sample is cut alike in any micro-batch.
+  std::vector<int64_t> run_ends(int64_t places = INT32_MAX) const;
 };
 
 // Pads to a multiple of `row_multiple` with unscored rows, in a segment of their own.

@@ -1,3 +1,4 @@
+#include "megatron_core/autograd/exact.h"
 #include "megatron_core/autograd/ops.h"
 
 namespace braid::ops {
@@ -28,6 +29,7 @@ void run_backward(Pass& pass, const NormWeights& weights, kernel::NormBackward n
   norm.weight = *weight;
   norm.weight_gradient = *weight_gradient;
   norm.bias_gradient = *bias_gradient;
+  norm.grid = exact::weight_gradient_grid(pass);
   pass.run(norm);
 }
 

@@ -11,6 +11,7 @@
 namespace braid {
 
 class KeyValueCache;
+struct ExactSums;
 
 struct PassOptions {
   DType dtype = DType::Float32;  // the type of activations, their gradients, and weights in use
@@ -22,6 +23,7 @@ struct PassOptions {
   // The cache is set only when generating, with `training` false. ops::attention and OutputLoss check for the
   // cache, so a model need not.
   KeyValueCache* cache = nullptr;
+  const ExactSums* exact = nullptr;  // set in exact mode, which only operations and parallel layers look at
 
   bool is_generating() const { return cache != nullptr; }
 };
@@ -51,6 +53,7 @@ class Pass : Pinned {
   const DeviceBatch& batch() const { return batch_; }
   Tape& tape() { return tape_; }
   bool recording() const { return recording_; }
+  bool is_exact() const { return options_.exact != nullptr; }
 
   template <class Operation>
   void run(const Operation& operation) const {

@@ -48,6 +48,9 @@ Work Rotate::work() const { return vector_work(in, 3, {in, out}); }
 Work Dropout::work() const { return vector_work(in, 1, {in, out}); }
 Work LogitStatistics::work() const { return vector_work(shard.logits, 4, {shard.logits}); }
 Work SumOfSquares::work() const { return vector_work(in, 2, {in}); }
+Work ExactSquares::work() const { return vector_work(in, 1 + 4 * kLevels, {in}); }
+Work RoundSums::work() const { return vector_work(out, 1, {sums, addend, out}); }
+Work LeafGemm::work() const { return product.work(); }
 
 Work Gemm::work() const {
   return matrix_work(2 * static_cast<double>(a.size()) * static_cast<double>(out.columns()),

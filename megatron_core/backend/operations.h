@@ -1,8 +1,10 @@
 // Every backend operation: its arguments, its name and its cost. BRAID_OPERATIONS, at the end, lists them.
 // Floating operands are fp32, bf16 or fp16 unless a comment says fp32, and arithmetic is always fp32.
+// Exact sums are fp64: Fill, Copy, Add and GatherRows also take them, as does an operation with a Grid.
 // Matrices may be column slices. "+=" marks an output that is added to.
 #pragma once
 
+#include <array>
 #include <variant>
 #include <vector>
 
@@ -24,6 +26,20 @@ struct Work {
   double matrix_flops = 0;
   double vector_flops = 0;  // nominal: a root or an exponential counts as one
   double bytes = 0;         // the operands' bytes, counted at each read and each write
+};
+
+// How a sum is made exact. Each term, a "leaf", is computed in fp32, rounded to a multiple of `step`, and
+// added in fp64. Such sums never round, so any order and any grouping of the leaves gives the same bits. An
+// operation whose grid is absent sums in fp32.
+struct Grid {
+  double step = 0;  // a power of two
+
+  explicit operator bool() const { return step != 0; }
+  DType sum_type() const { return step != 0 ? DType::Float64 : DType::Float32; }
+  // Adding this number in fp64, and subtracting it again, rounds to the grid.
+  double rounder() const { return 0x1.8p52 * step; }
+  // Sums are exact up to four times this limit. The margin is for partial sums that exceed the whole sum.
+  double limit() const { return 0x1p51 * step; }
 };
 
 struct Fill {
@@ -82,21 +98,45 @@ struct Gemm {
   Work work() const;
 };
 
-// sum += the rows of `in`.
-struct SumRows {
-  static constexpr const char* kName = "sum rows";
-  Tensor in;
-  Tensor sum;    // fp32 [columns]
-  Tensor times;  // optional: `in` is first multiplied by this, element by element
+// A product as an exact sum: k is cut into leaves, and each leaf's scaled product is rounded to the grid. A
+// leaf's bits depend on its own operands alone, and not on m, n, the other leaves or where the leaf lies.
+struct LeafGemm {
+  static constexpr const char* kName = "leaf gemm";
+  Gemm product;                    // its `out` is fp64, and it has no bias
+  std::vector<int64_t> leaf_ends;  // rising, and the last is k
+  Grid grid;
 
   Work work() const;
 };
 
-// Each row's sum of squares.
+// out = whole exact sums, rounded to fp32, plus `addend`.
+struct RoundSums {
+  static constexpr const char* kName = "round sums";
+  Tensor sums, out;
+  Tensor addend;  // optional; may be `out`, and one row is broadcast to every row
+  Grid grid;
+  Tensor out_of_range;  // fp32 [1]: becomes 1 if a finite sum reaches the grid's limit
+
+  Work work() const;
+};
+
+// sum += the rows of `in`. On a grid, each row is a leaf.
+struct SumRows {
+  static constexpr const char* kName = "sum rows";
+  Tensor in;
+  Tensor sum;    // [columns], of the grid's sum type
+  Tensor times;  // optional: `in` is first multiplied by this, element by element
+  Grid grid;
+
+  Work work() const;
+};
+
+// Each row's sum of squares. On a grid, that sum is one leaf, and is added to `sums`.
 struct RowSquares {
   static constexpr const char* kName = "row squares";
   Tensor in;    // fp32
-  Tensor sums;  // fp32 [rows]
+  Tensor sums;  // [rows], of the grid's sum type
+  Grid grid;
 
   Work work() const;
 };
@@ -110,11 +150,13 @@ struct GatherRows {
   Work work() const;
 };
 
-// table[indices[i] - first_index] += rows[i], in the order of i, where the table has such a row.
+// table[indices[i] - first_index] += rows[i], in the order of i, where the table has such a row. On a
+// grid, each row is a leaf. Rows that are exact sums already need no grid.
 struct ScatterRows {
   static constexpr const char* kName = "scatter rows";
   Tensor rows, indices, table;
   int64_t first_index = 0;
+  Grid grid;
 
   Work work() const;
 };
@@ -140,7 +182,8 @@ struct NormBackward {
   Tensor in, weight, statistics, out_gradient;
   Tensor addend;                          // optional: a gradient that reached `in` by another path
   Tensor in_gradient;                     // optional
-  Tensor weight_gradient, bias_gradient;  // optional, fp32, +=
+  Tensor weight_gradient, bias_gradient;  // optional, of the grid's sum type, +=
+  Grid grid;                              // each normalized run is a leaf
 
   Work work() const;
 };
@@ -244,9 +287,10 @@ struct CrossEntropy {
   static constexpr const char* kName = "cross entropy";
   LogitShard shard;
   Tensor statistics;  // every shard's LogitStatistics, one after another
-  Tensor loss;        // fp32 [1]
+  Tensor loss;        // [1], of the grid's sum type
   Tensor gradient;    // optional; may be the logits
   float gradient_scale = 1;
+  Grid grid;  // each row's loss is a leaf
 
   Work work() const;
 };
@@ -259,10 +303,25 @@ struct SumOfSquares {
   Work work() const;
 };
 
+// A sum of squares that no order changes. Squares span too wide a range for one grid, so each square is dealt
+// over several: every level takes the part that its grid can hold, and leaves the rest to the next.
+struct ExactSquares {
+  static constexpr const char* kName = "exact squares";
+  static constexpr int kLevels = 4;
+  // A level's remainders are below half its step, so the next level is exact for 2^36 of them.
+  static constexpr std::array<Grid, kLevels> kGrids{{{0x1p-16}, {0x1p-34}, {0x1p-52}, {0x1p-70}}};
+  Tensor in;      // fp64, contiguous; each value is first rounded to fp32
+  Tensor levels;  // fp64 [kLevels], +=
+  double limit = 0;
+  Tensor out_of_range;  // fp32 [1]: becomes 1 if a finite value reaches `limit`
+
+  Work work() const;
+};
+
 // The arguments that all update rules share. The gradient is clipped by the factor min(1, max_norm / (norm +
 // 1e-6)), which is computed on the device. Nothing changes if the norm is not finite.
 struct Update {
-  Tensor master, gradient;  // fp32, contiguous
+  Tensor master, gradient;  // fp32, contiguous; the gradient may be exact sums, which are rounded to fp32
   Tensor rounded;           // optional: receives the new masters in 16 bits
   Tensor squared_norm;      // fp32 [1]
   float max_norm = 0;       // 0: no clipping
@@ -305,6 +364,8 @@ struct Sgd {
   EACH(Multiply) \
   EACH(InverseRoot) \
   EACH(Gemm) \
+  EACH(LeafGemm) \
+  EACH(RoundSums) \
   EACH(SumRows) \
   EACH(RowSquares) \
   EACH(GatherRows) \
@@ -320,6 +381,7 @@ struct Sgd {
   EACH(LogitStatistics) \
   EACH(CrossEntropy) \
   EACH(SumOfSquares) \
+  EACH(ExactSquares) \
   EACH(AdamW) \
   EACH(Sgd)
 // clang-format on

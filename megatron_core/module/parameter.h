@@ -37,6 +37,9 @@ struct ParameterSpec {
   bool read_in_backward = true;  // false for a table, whose values only the forward pass needs
   bool sparse = false;           // the gradient is zero except in the rows that the batch's ids name
   Initializer initializer;
+  // A replicated matrix is used inside a tensor-parallel region, where every rank sees whole samples. Exact
+  // mode can then sum its gradient over many tokens at once.
+  bool in_region = false;
 };
 
 // Which share of a split parameter a rank holds.
@@ -125,7 +128,7 @@ inline bool is_trainable(const Parameter* parameter) {
   return parameter != nullptr && parameter->spec().trainable;
 }
 
-// The fp32 gradient; empty if the parameter is null or frozen.
+// The gradient, which is fp32, or fp64 in exact mode; empty if the parameter is null or frozen.
 Lease gradient_of(const Parameter* parameter);
 
 }  // namespace braid

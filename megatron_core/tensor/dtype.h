@@ -6,9 +6,11 @@
 
 namespace braid {
 
-enum class DType { Float32, BFloat16, Float16, Int32 };
+// Float64 holds only the sums of exact mode (kernel::Grid).
+enum class DType { Float32, BFloat16, Float16, Int32, Float64 };
 
 constexpr std::int64_t size_of(DType dtype) {
+  if (dtype == DType::Float64) return 8;
   return dtype == DType::BFloat16 || dtype == DType::Float16 ? 2 : 4;
 }
 
@@ -18,6 +20,7 @@ constexpr const char* name_of(DType dtype) {
     case DType::BFloat16: return "bf16";
     case DType::Float16: return "fp16";
     case DType::Int32: return "int32";
+    case DType::Float64: return "fp64";
   }
   return "";
 }

@@ -42,7 +42,7 @@ struct GroupSpec {
 
 // All ranks of a group start its collectives in the same order, and the messages from one rank to another are
 // matched in order. Sums are formed in fp32 and in rank order, except that NCCL picks its own order for fp32
-// tensors. Every rank gets the same bits.
+// tensors, and that fp64 tensors are summed in fp64. Every rank gets the same bits.
 class Communicator : Pinned {
  public:
   Communicator(GroupSpec group, int world_rank);

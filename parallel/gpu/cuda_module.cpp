@@ -2,6 +2,7 @@
 #include <nccl.h>
 
 #include "megatron_core/backend/cuda/cuda_backend.h"
+#include "megatron_core/backend/cuda/invariance_trial.h"
 #include "megatron_core/support/error.h"
 #include "parallel/comm/nccl/nccl_transport.h"
 
@@ -47,6 +48,13 @@ class CudaModule final : public GpuModule {
 
   std::unique_ptr<Transport> make_transport(Backend& backend, const GpuPeers& peers) const override {
     return nccl::make_transport(dynamic_cast<cuda::CudaBackend&>(backend).queue(), peers);
+  }
+
+  std::string make_invariant(Backend& backend, const ProductTrial& trial) const override {
+    auto& on_gpu = dynamic_cast<cuda::CudaBackend&>(backend);
+    on_gpu.matmul().make_invariant();
+    on_gpu.attention().make_invariant();
+    return cuda::find_variation(on_gpu, trial);
   }
 
   std::string prepare_attention(Backend& backend, const AttentionLoad& load) const override {

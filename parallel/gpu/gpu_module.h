@@ -6,6 +6,7 @@
 
 #include "megatron_core/backend/attention_load.h"
 #include "megatron_core/backend/backend.h"
+#include "megatron_core/backend/product_trial.h"
 #include "parallel/comm/communicator.h"
 
 namespace braid {
@@ -39,6 +40,8 @@ class GpuModule : Pinned {
   // Each rank must have a GPU of its own. The transport must not outlive `backend`, which must come from
   // this module's `make_backend`.
   virtual std::unique_ptr<Transport> make_transport(Backend& backend, const GpuPeers& peers) const = 0;
+  // Sets the backend up for exact mode, and runs the trial. Returns what the trial found wrong, or nothing.
+  virtual std::string make_invariant(Backend& backend, const ProductTrial& trial) const = 0;
   // Builds the backend's plans for that load. Returns words that complete "attention is ...".
   virtual std::string prepare_attention(Backend& backend, const AttentionLoad& load) const = 0;
   // Why fused attention fails a trial with common heads, on batches of that kind; empty if it passes.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "megatron_core/autograd/exact.h"
 #include "parallel/layers/regions.h"
 
 namespace braid {
@@ -34,21 +35,31 @@ int64_t LinearShard::first_column_of(const std::string& output) const {
 
 ParameterSpec LinearShard::along_outputs(ParameterSpec spec) const {
   spec.split = splits_outputs() ? Split::Rows : Split::None;
-  spec.partial_gradient = !splits_outputs();
+  spec.partial_gradient = !splits_outputs() && !is_exact_;
+  spec.in_region = true;
   return spec;
 }
 
 ParameterSpec LinearShard::along_inputs(ParameterSpec spec) const {
   spec.split = splits_outputs() ? Split::None : spec.is_vector ? Split::Rows : Split::Columns;
-  spec.partial_gradient = splits_outputs();
+  spec.partial_gradient = splits_outputs() && !is_exact_;
+  spec.in_region = true;
   return spec;
+}
+
+Tensor LinearShard::row_squares(Pass& pass, const Tensor& rows, const RankGroups& groups) const {
+  if (is_exact_ && !splits_outputs()) return exact::sum_row_squares(pass, rows, *weights_.weight);
+  Tensor sums = pass.device().empty(DType::Float32, rows.rows());
+  pass.run(kernel::RowSquares{.in = rows, .sums = sums});
+  if (!splits_outputs()) groups.tensor().all_reduce(sums).wait();
+  return sums;
 }
 
 ColumnParallelLinear::ColumnParallelLinear(const LinearShape& shape, const RankGroups& groups)
     : groups_(groups) {
   ops::LinearWeights weights{&add_parameter(weight_spec(shape, Split::Rows), groups.tensor_share())};
   if (shape.bias) weights.bias = &add_parameter(bias_spec(shape, Split::Rows), groups.tensor_share());
-  shard_ = &add_child<LinearShard>(shape, weights);
+  shard_ = &add_child<LinearShard>(shape, weights, groups.is_exact());
 }
 
 Variable ColumnParallelLinear::forward(Pass& pass, const Variable& input) {
@@ -57,12 +68,12 @@ Variable ColumnParallelLinear::forward(Pass& pass, const Variable& input) {
 
 // Only tensor rank 0 adds the bias, in its GEMM, and the bias reaches the other ranks through the sum. Every
 // rank sees the whole output gradient, with or without sequence parallelism, so the bias gradient is complete
-// on each rank and needs no reduction.
+// on each rank and needs no reduction. In exact mode every rank adds the bias, to the whole sum.
 RowParallelLinear::RowParallelLinear(const LinearShape& shape, const RankGroups& groups) : groups_(groups) {
   ops::LinearWeights weights{&add_parameter(weight_spec(shape, Split::Columns), groups.tensor_share())};
   if (shape.bias) weights.bias = &add_parameter(bias_spec(shape, Split::None), groups.tensor_share());
-  weights.add_bias = groups.tensor().rank() == 0;
-  shard_ = &add_child<LinearShard>(shape, weights);
+  weights.add_bias = groups.tensor().rank() == 0 || groups.is_exact();
+  shard_ = &add_child<LinearShard>(shape, weights, groups.is_exact());
 }
 
 Variable RowParallelLinear::forward(Pass& pass, const Variable& input) {

@@ -24,29 +24,32 @@ struct LinearShape {
 // and so shares the layer's collectives and needs none of its own.
 class LinearShard final : public Module {
  public:
-  // The weights belong to another module.
-  LinearShard(LinearShape shape, const ops::LinearWeights& weights)
-      : shape_(std::move(shape)), weights_(weights) {}
+  // The weights belong to another module. `is_exact` is that of the rank's groups.
+  LinearShard(LinearShape shape, const ops::LinearWeights& weights, bool is_exact = false)
+      : shape_(std::move(shape)), weights_(weights), is_exact_(is_exact) {}
 
   Variable forward(Pass& pass, const Variable& input) override { return ops::linear(pass, input, weights_); }
 
   const LinearShape& shape() const { return shape_; }
   const ops::LinearWeights& weights() const { return weights_; }
   // True in a column-parallel layer. A row-parallel layer splits its inputs instead, and its output is this
-  // rank's term of a sum.
+  // rank's term of a sum, or in exact mode the whole sum.
   bool splits_outputs() const { return weights_.weight->spec().split == Split::Rows; }
   // The column of this rank's result at which its part of the named output begins.
   int64_t first_column_of(const std::string& output) const;
 
   // Both methods complete the spec of an adapter's parameter that runs along the layer's outputs, or along
   // its inputs. If the layer splits that dimension, the parameter is split the same way. Otherwise the
-  // parameter is replicated, and each rank computes one term of its gradient.
+  // parameter is replicated, and each rank computes one term of its gradient, or in exact mode all of it.
   ParameterSpec along_outputs(ParameterSpec spec) const;
   ParameterSpec along_inputs(ParameterSpec spec) const;
+  // The sum of squares of each whole row of a matrix that is split like the weight. `rows` is fp32.
+  Tensor row_squares(Pass& pass, const Tensor& rows, const RankGroups& groups) const;
 
  private:
   LinearShape shape_;
   ops::LinearWeights weights_;
+  bool is_exact_;
 };
 
 // Each rank computes its share of every output.

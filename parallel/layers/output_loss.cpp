@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "megatron_core/autograd/exact.h"
 #include "parallel/layers/linear.h"
 #include "parallel/layers/regions.h"
 
@@ -25,6 +26,24 @@ MicroBatch scored_part(const MicroBatch& batch, Range scored) {
   return part;
 }
 
+// Cuts the scored rows into blocks of about equal size. In exact mode a block is a run of whole leaves, and
+// may exceed `most` only if it is one leaf.
+std::vector<Range> blocks_of_scored_rows(const Pass& pass, int64_t most) {
+  const int64_t scored = std::ssize(pass.host_batch().labels);
+  std::vector<Range> blocks;
+  if (!pass.is_exact()) {
+    for (int64_t index = 0, count = ceil_div(scored, most); index < count; ++index)
+      blocks.push_back(even_part(scored, count, index));
+    return blocks;
+  }
+  for (const int64_t end : scored_part(pass.host_batch(), {0, scored}).run_ends(exact::kLeafTokens)) {
+    if (blocks.empty() || end - blocks.back().begin > most)
+      blocks.push_back({blocks.empty() ? 0 : blocks.back().end});
+    blocks.back().end = end;
+  }
+  return blocks;
+}
+
 }  // namespace
 
 // Blocks of rows are sized for the largest share of the vocabulary, so that all tensor ranks cut
@@ -39,7 +58,8 @@ OutputLoss::OutputLoss(const std::string& name, Parameter& weight, const RankGro
       projection_(add_child<LinearShard>(LinearShape{.outputs = {{name, vocabulary_size_}},
                                                      .inputs = weight.columns(),
                                                      .roles = {LinearRole::OutputLayer}},
-                                         ops::LinearWeights{.weight = &weight, .fp32_output = true})) {}
+                                         ops::LinearWeights{.weight = &weight, .fp32_output = true},
+                                         groups.is_exact())) {}
 
 // Each block of rows is a pass of its own through the projection, which may have an adapter around it.
 Variable OutputLoss::forward(Pass& pass, const Variable& input) {
@@ -50,14 +70,12 @@ Variable OutputLoss::forward(Pass& pass, const Variable& input) {
 
   Device& device = pass.device();
   const Variable hidden = enter_region(pass, input, groups_);
-  const Tensor loss = device.zeros(DType::Float32, 1);
+  const Tensor loss = device.zeros(groups_.sum_type(), 1);
   const Tensor hidden_gradient =
       hidden.gradient ? device.zeros(hidden.value.dtype(), hidden.value.rows(), hidden.value.columns())
                       : Tensor();
-  const int64_t count =
-      ceil_div(std::ssize(labels), std::max(rows_per_block_, device.backend().traits().least_loss_rows));
-  for (int64_t index = 0; index < count; ++index) {
-    const Range scored = even_part(std::ssize(labels), count, index);
+  const int64_t block_rows = std::max(rows_per_block_, device.backend().traits().least_loss_rows);
+  for (const Range scored : blocks_of_scored_rows(pass, block_rows)) {
     const Tensor rows = pass.batch().scored_rows.slice_rows(scored);
     const MicroBatch batch = scored_part(pass.host_batch(), scored);
     Pass block(device, batch, pass.options());
@@ -78,15 +96,20 @@ Variable OutputLoss::forward(Pass& pass, const Variable& input) {
 }
 
 // Adds one block's cross-entropy to `loss`, and gives the logits their gradient if anything needs it. The
-// tensor ranks exchange only three numbers for each row.
+// tensor ranks exchange only three numbers for each row, and for each leaf of the vocabulary.
 void OutputLoss::add_loss(Pass& block, const Variable& logits, const Tensor& loss) const {
   Communicator& tensor = groups_.tensor();
   const int64_t rows = logits.value.rows();
   const kernel::LogitShard shard{logits.value, block.batch().labels, first_token_};
-  const Tensor statistics =
-      block.device().empty(DType::Float32, rows * tensor.size(), kernel::LogitStatistics::kColumns);
+  const std::vector<Range> leaves = exact::feature_leaves(block, vocabulary_size_, groups_.tensor_share());
+  const Tensor statistics = block.device().empty(DType::Float32, rows * std::ssize(leaves) * tensor.size(),
+                                                 kernel::LogitStatistics::kColumns);
   const Tensor own = statistics.slice_rows(even_part(statistics.rows(), tensor.size(), tensor.rank()));
-  block.run(kernel::LogitStatistics{.shard = shard, .statistics = own});
+  for (int64_t leaf = 0; leaf < std::ssize(leaves); ++leaf) {
+    block.run(kernel::LogitStatistics{
+        .shard = {shard.logits.slice_columns(leaves[leaf]), shard.labels, first_token_ + leaves[leaf].begin},
+        .statistics = own.slice_rows(even_part(own.rows(), std::ssize(leaves), leaf))});
+  }
   tensor.all_gather(own, statistics).wait();
 
   Tensor gradient;
@@ -99,7 +122,8 @@ void OutputLoss::add_loss(Pass& block, const Variable& logits, const Tensor& los
                                  .statistics = statistics,
                                  .loss = loss,
                                  .gradient = gradient,
-                                 .gradient_scale = block.options().loss_seed});
+                                 .gradient_scale = block.options().loss_seed,
+                                 .grid = exact::loss_grid(block)});
   logits.gradient.add(block.device(), gradient);
 }
 

@@ -3,13 +3,6 @@
 namespace braid {
 namespace {
 
-Tensor gather_rows(Device& device, const Tensor& resident, const RankGroups& groups) {
-  if (!groups.sequence_parallel()) return resident;
-  Tensor whole = device.empty(resident.dtype(), resident.rows() * groups.tensor().size(), resident.columns());
-  groups.tensor().all_gather(resident, whole).wait();
-  return whole;
-}
-
 // Summing in place is safe: `partial` is the fresh output of the region's own GEMM or lookup.
 std::pair<Tensor, Transfer> start_sum(Device& device, const Tensor& partial, const RankGroups& groups) {
   if (!groups.sequence_parallel()) return {partial, groups.tensor().all_reduce(partial)};
@@ -18,7 +11,32 @@ std::pair<Tensor, Transfer> start_sum(Device& device, const Tensor& partial, con
   return {resident, groups.tensor().reduce_scatter(partial, resident)};
 }
 
+// In exact mode the region's operations have finished their sums, and a rank only drops the rows of others.
+Tensor keep_resident_rows(Pass& pass, const Tensor& whole, const RankGroups& groups) {
+  require(pass.is_exact(), "an exact model was given an ordinary pass");
+  const Tensor rows = whole.slice_rows(groups.resident_rows(whole.rows()));
+  if (rows.rows() == whole.rows()) return whole;
+  Tensor resident = pass.device().empty_like(rows);
+  pass.run(kernel::Copy{.in = rows, .out = resident});
+  return resident;
+}
+
+Tensor sum_region(Pass& pass, const Tensor& partial, const RankGroups& groups, bool fills_wait) {
+  if (groups.is_exact()) return keep_resident_rows(pass, partial, groups);
+  auto [sum, transfer] = start_sum(pass.device(), partial, groups);
+  if (fills_wait) pass.tape().fill_wait();
+  transfer.wait();
+  return sum;
+}
+
 }  // namespace
+
+Tensor gather_rows(Device& device, const Tensor& resident, const RankGroups& groups) {
+  if (!groups.sequence_parallel()) return resident;
+  Tensor whole = device.empty(resident.dtype(), resident.rows() * groups.tensor().size(), resident.columns());
+  groups.tensor().all_gather(resident, whole).wait();
+  return whole;
+}
 
 Variable enter_region(Pass& pass, const Variable& input, const RankGroups& groups) {
   Device& device = pass.device();
@@ -26,12 +44,8 @@ Variable enter_region(Pass& pass, const Variable& input, const RankGroups& group
   if (pass.recording() && input.gradient) {
     output.gradient = Gradient::wanted();
     pass.tape().record_transfer([&pass, &groups, in_gradient = input.gradient, gradient = output.gradient] {
-      const Tensor partial = gradient.take();
-      if (!partial) return;
-      auto [sum, transfer] = start_sum(pass.device(), partial, groups);
-      pass.tape().fill_wait();
-      transfer.wait();
-      in_gradient.add(pass.device(), sum);
+      if (const Tensor partial = gradient.take())
+        in_gradient.add(pass.device(), sum_region(pass, partial, groups, true));
     });
   }
   // Only the resident rows are kept for the weight gradient, which gathers them again.
@@ -43,9 +57,7 @@ Variable enter_region(Pass& pass, const Variable& input, const RankGroups& group
 
 Variable leave_region(Pass& pass, const Variable& partial, const RankGroups& groups) {
   Device& device = pass.device();
-  auto [sum, transfer] = start_sum(device, partial.value, groups);
-  transfer.wait();
-  return pass.result(sum, {partial.gradient}, {},
+  return pass.result(sum_region(pass, partial.value, groups, false), {partial.gradient}, {},
                      [&device, &groups, in_gradient = partial.gradient](const Tensor& gradient) {
                        in_gradient.add(device, gather_rows(device, gradient, groups));
                      });

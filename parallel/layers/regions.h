@@ -7,6 +7,9 @@
 
 namespace braid {
 
+// All rows, from each rank's resident rows.
+Tensor gather_rows(Device& device, const Tensor& resident, const RankGroups& groups);
+
 // Forward: gathers the rows, if they are split. Backward: sums the ranks' gradients, while the weight
 // gradient of the layer that follows is computed.
 Variable enter_region(Pass& pass, const Variable& input, const RankGroups& groups);

@@ -53,8 +53,7 @@ TEST(Sharding, AtOneDataRankEveryParameterHasAGradientAndIsClipped) {
   ASSERT_GT(plain.result.gradient_norm, 0.3);
   for (const char* sharding : kShardings) {
     const FirstStep step = step_with(sharding);
-    for (const TensorError& tensor :
-         compare_tensors(plain.gradients, step.gradients, Tolerance::of(DType::Float32)))
+    for (const TensorError& tensor : compare_tensors(plain.gradients, step.gradients, kFloat32Tolerance))
       EXPECT_TRUE(tensor.agrees() && tensor.actual_norm > 0) << sharding << tensor.name;
     double squares = 0;
     for (const TensorError& moved : compare_tensors(step.before, step.after, {}))
@@ -200,7 +199,7 @@ TEST(LossScale, IsTakenOutOfTheRawGradients) {
   for (const std::string scale : {"64", "4096"}) {
     const FirstStep step({"trainer.precision=16", "model.native_amp_init_scale=" + scale});
     for (const TensorError& tensor :
-         compare_tensors(unscaled.gradients, step.gradients, Tolerance::of(DType::Float16)))
+         compare_tensors(unscaled.gradients, step.gradients, {.relative = 3e-2, .floor = 1e-4}))
       EXPECT_TRUE(tensor.agrees()) << tensor.name;
   }
 }

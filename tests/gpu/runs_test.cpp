@@ -133,6 +133,24 @@ TEST_F(Gpu, TrainsAnOddVocabularyAndAdaptersOnItsOutputLayerAsTheCpuDoes) {
   }
 }
 
+TEST_F(Gpu, HasTheBitsOfOneRankInExactMode) {
+  const std::string verify =
+      "verify run.yaml --steps 2 trainer.exact=true trainer.devices=4 model.tensor_model_parallel_size=2 "
+      "model.sequence_parallel=true model.optim.distributed=true model.override_vocab_size=301 ";
+  for (const char* precision : {"trainer.precision=32", "trainer.precision=bf16"}) {
+    const Outcome outcome = braid(verify + precision, gpus(4));
+    EXPECT_TRUE(mentions(outcome.out + outcome.err, {"have the same bits", "verified"}));
+  }
+  const Outcome outcome = braid(verify + "--against-cpu", gpus(4));
+  EXPECT_TRUE(mentions(outcome.out + outcome.err, {"agree, the worst at", "verified"}));
+}
+
+TEST_F(Gpu, RefusesExactModeWhereTheTrialShowsThatProductsDependOnTheirShape) {
+  const std::string splitting = gpus(1) + " STAND_IN_ALWAYS_SPLITS=1";
+  EXPECT_TRUE(says_once(braid("train run.yaml trainer.exact=true", splitting), 2, {"trainer.exact"}));
+  EXPECT_EQ(braid("train run.yaml name=ordinary", splitting).status, 0);
+}
+
 TEST_F(Gpu, OneRankNeedsNoNccl) {
   const std::string without_nccl = gpus(1) + " STAND_IN_NCCL_FAILS=1";
   const Outcome outcome = braid("verify run.yaml --against-cpu model.fsdp=true", without_nccl);

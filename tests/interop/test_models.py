@@ -24,7 +24,9 @@ def test_a_download_lands_where_huggingface_hub_looks_for_it(braid, monkeypatch)
     assert Path(ours).read_bytes() == Path(hf_hub_download(GPT2, "tokenizer.json")).read_bytes()
 
 
-@pytest.mark.parametrize("layout", [[], THREE_AXES], ids=["one rank", "three axes"])
+@pytest.mark.parametrize(
+    "layout", [[], THREE_AXES, [*THREE_AXES, "trainer.exact=true"]], ids=["one rank", "three axes", "exact"]
+)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_loss_and_gradients_equal_transformers(braid, family, layout):
     model = tiny_model(family)
@@ -131,3 +133,12 @@ def test_real_models_train_in_a_layout_and_load_again(braid, name, tensor):
     loss.backward()
     assert metrics[0]["loss"] == pytest.approx(loss.item(), rel=1e-5)
     assert_gradients_agree(model, load(final), rival=rival)
+
+
+@pytest.mark.parametrize(("name", "tensor"), [(GPT2, 4), (SMOLLM, 3)])
+def test_verify_passes_on_real_models_in_bf16_over_tensor_ranks(braid, name, tensor):
+    pairs = [{"input": f"What follows {n}?", "output": f"The number {n + 1}, of course."} for n in range(8)]
+    (braid.folder / "run.yaml").write_text(json.dumps(config_for(braid, name, pairs)))
+    layout = [f"trainer.devices={tensor}", f"model.tensor_model_parallel_size={tensor}"]
+    settings = ["trainer.precision=bf16", "trainer.max_steps=2", "model.sequence_parallel=true"]
+    assert "verified" in braid("verify", "run.yaml", *layout, *settings).stdout

@@ -22,7 +22,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 GPT2 = "openai-community/gpt2"
 FAMILIES = pytest.mark.parametrize("family", ["gpt2", "llama"])
-LAYOUTS = pytest.mark.parametrize("layout", [[], THREE_AXES], ids=["one rank", "three axes"])
+LAYOUTS = pytest.mark.parametrize(
+    "layout", [[], THREE_AXES, [*THREE_AXES, "trainer.exact=true"]], ids=["one rank", "three axes", "exact"]
+)
 CAUSAL = {"task_type": "CAUSAL_LM"}
 PEFT_METHODS = {
     "lora": lambda: LoraConfig(r=3, lora_alpha=5, target_modules="all-linear", **CAUSAL),

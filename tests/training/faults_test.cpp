@@ -146,7 +146,7 @@ TEST(Pipelines, GiveTheSameGradientsWithWeightWorkDeferredToTheEnd) {
       engine.optimizer().reduce_gradients();
       engine.optimizer().write_gradients(deferred);
     });
-    for (const TensorError& tensor : compare_tensors(expected, deferred, Tolerance::of(DType::Float32))) {
+    for (const TensorError& tensor : compare_tensors(expected, deferred, kFloat32Tolerance)) {
       EXPECT_TRUE(tensor.agrees()) << tensor.name;
     }
   }

@@ -62,10 +62,18 @@ std::vector<std::string> draw_method(int layers) {
   return overrides;
 }
 
-std::vector<std::string> draw_config() {
-  const int tensor = draw(1, 4);
-  const int data = draw(1, 4);
-  const int pipeline = draw(1, 4);
+// In exact mode, one axis in a case may have six ranks.
+std::array<int, 3> draw_sizes(bool exact) {
+  std::array sizes{draw(1, 4), draw(1, 4), draw(1, 4)};
+  if (const int axis = exact ? draw(0, 8) : 3; axis < 3) {
+    sizes = {draw(1, 3), draw(1, 3), draw(1, 3)};
+    sizes[axis] = 6;
+  }
+  return sizes;
+}
+
+std::vector<std::string> draw_config(bool exact) {
+  const auto [tensor, data, pipeline] = draw_sizes(exact);
   const int key_heads = tensor * draw(1, 2);
   const int micro_batch = draw(1, 3);
   std::vector<std::string> overrides = layout(tensor, data, pipeline);
@@ -108,15 +116,23 @@ std::vector<std::string> draw_config() {
   }
   overrides.push_back("trainer.precision=" + pick({"32", "32", "bf16", "16"}));
   std::ranges::move(draw_method(layers), std::back_inserter(overrides));
+  if (!exact) return overrides;
+  overrides.insert(overrides.end(), {"trainer.exact=true", "trainer.threads=" + pick({"1", "1", "2", "3"})});
+  // Some cases have samples of several leaves, and sizes at which a rank's threads share the work.
+  if (tensor * data * pipeline <= 6 && draw(0, 1) == 0) {
+    set("encoder_seq_length", draw(300, 600));
+    set("global_batch_size", micro_batch * data * draw(1, 2));
+    set("ffn_hidden_size", draw(50, 900));
+  }
   return overrides;
 }
 
-// Both tests draw the same configs. One verifies those with even numbers, and the other the rest.
-bool holds_for_drawn_configs(const RankHooks& hooks, int parity) {
+// Two tests draw the same configs. One verifies those with even numbers, and the other the rest.
+bool holds_for_drawn_configs(const RankHooks& hooks, int parity, bool exact = false) {
   setenv("RC_PARAMS", "seed=1 max_success=200 noshrink=1", 0);
   int number = 0;
   return rc::check([&] {
-    const std::vector<std::string> overrides = draw_config();
+    const std::vector<std::string> overrides = draw_config(exact);
     if (number++ % 2 != parity) return;
     RC_LOG() << join(overrides, " ") << "\n";
     verify(tiny_run(overrides), {.steps = 2, .hooks = hooks}, silent_console());
@@ -127,6 +143,13 @@ TEST(AnyLayout, ComputesWhatOneRankComputes) { EXPECT_TRUE(holds_for_drawn_confi
 
 TEST(AnyLayout, DoesSoOnTheTestBackendAndTransport) {
   EXPECT_TRUE(holds_for_drawn_configs(strict_hooks(), 1));
+}
+
+// In exact mode, `verify` demands equal bits of the losses, gradients, norms, weights and moments.
+TEST(AnyExactLayout, HasTheBitsOfOneRank) { EXPECT_TRUE(holds_for_drawn_configs({}, 0, true)); }
+
+TEST(AnyExactLayout, HasThemOnTheTestBackendAndTransport) {
+  EXPECT_TRUE(holds_for_drawn_configs(strict_hooks(), 1, true));
 }
 
 }  // namespace

@@ -25,11 +25,14 @@ PEER_ALLOCATOR = {
 class Side(Timings):
     precision: str = "32"
     mode: str | None = None  # the peer's; None for braid
+    is_exact: bool = False
 
     @property
     def label(self) -> str:
         precision = "fp32" if self.precision == "32" else self.precision
-        return f"PyTorch {self.mode}, {precision}" if self.mode else f"braid, {precision}"
+        if self.mode:
+            return f"PyTorch {self.mode}, {precision}"
+        return f"braid, {precision}{', exact' if self.is_exact else ''}"
 
 
 def time_braid(side: Side, program: str, name: str) -> float:
@@ -50,6 +53,8 @@ def time_braid(side: Side, program: str, name: str) -> float:
                 f"model.restore_from_path={folder}/base/final",
                 f"model.peft={{peft_scheme: lora, lora_tuning: {lora}}}",
             ]
+        if side.is_exact:
+            command.append("trainer.exact=true")
         side.run(command)
         side.add(side.label, step_seconds(folder))
         return planned(command)["flops"]
@@ -65,7 +70,11 @@ def time_peer(side: Side, name: str) -> None:
 def compare(name: str, options: argparse.Namespace) -> None:
     fastest = "32" if name == "small-recipe" else options.peer_precision
     peers = [Side(precision=fastest, mode=mode) for mode in options.peer_mode]
-    sides = [Side(precision=precision) for precision in options.precision or [fastest]] + peers
+    sides = [
+        Side(precision=precision, is_exact=is_exact)
+        for precision in options.precision or [fastest]
+        for is_exact in ([False, True] if options.exact else [False])
+    ] + peers
     rates = []
     flops = 0.0
     for _ in range(options.rounds):
@@ -101,6 +110,7 @@ def main() -> None:
         help="default: PyTorch's faster one, which is 32 without bf16 hardware, and for the small recipe",
     )
     parser.add_argument("--peer-mode", nargs="+", choices=["eager", "compile"], default=["eager", "compile"])
+    parser.add_argument("--exact", action="store_true", help="also time braid in exact mode")
     parser.add_argument("--rounds", type=int, default=2, help="turns for each side")
     options = parser.parse_args()
 

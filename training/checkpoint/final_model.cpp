@@ -12,9 +12,14 @@ FinalModel::FinalModel(const Run& run, std::string folder) : run_(run), folder_(
   }
 }
 
+void FinalModel::write(const Piece& piece, std::span<const float> values) {
+  hash_.add(piece, values);
+  model_ ? model_->write(piece, values) : adapter_.write(piece, values);
+}
+
 void FinalModel::copy_from(const WeightSource& weights) {
   for (const LogicalTensor& tensor : run_.config.trainable_tensors())
-    for_each_band(tensor, [&](const Piece& band) { sink().write(band, read_piece(weights, band)); });
+    for_each_band(tensor, [&](const Piece& band) { write(band, read_piece(weights, band)); });
 }
 
 void FinalModel::finish() {

@@ -15,24 +15,27 @@ using Values = std::function<std::span<const float>(size_t block)>;
 struct NamedBlock {
   std::string key;
   int64_t rows, columns;
+  std::optional<Piece> weights;  // absent for a moment
 };
 
-// Writes one rank's part of a checkpoint, and returns the file's checksum.
-uint64_t write_part(const std::string& folder, int rank, const std::vector<NamedBlock>& blocks,
-                    const Values& values_of) {
+// Writes one rank's part of a checkpoint.
+WrittenPart write_part(const std::string& folder, int rank, const std::vector<NamedBlock>& blocks,
+                       const Values& values_of) {
   make_folders(folder);
   const std::string path = folder + "/" + part_name(rank);
   std::map<std::string, std::vector<int64_t>> shapes;
   for (const NamedBlock& block : blocks) shapes[block.key] = {block.rows, block.columns};
   const SafetensorsWriter file(path, shapes, StoredType::Float32);
+  WeightsHash hash;
   for (size_t i = 0; i < blocks.size(); ++i) {
     const std::span<const float> values = values_of(i);
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
       fail("{} is not finite, so no checkpoint is written; a lower model.optim.lr may help", blocks[i].key);
     file.write(blocks[i].key, {{0, blocks[i].rows}, {0, blocks[i].columns}}, values);
+    if (const auto& piece = blocks[i].weights) hash.add(*piece, values);
   }
   file.sync();
-  return checksum_of(path);
+  return {checksum_of(path), hash};
 }
 
 template <class T>
@@ -65,7 +68,8 @@ void Saver::save(Engine& engine, const Progress& progress) {
   std::vector<NamedBlock> blocks;
   blocks.reserve(state.size());
   for (const auto& [kind, held] : state)
-    blocks.push_back({block_key(kind, held.piece), held.piece.rows.size(), held.piece.columns.size()});
+    blocks.push_back({block_key(kind, held.piece), held.piece.rows.size(), held.piece.columns.size(),
+                      kind == 0 ? std::optional(held.piece) : std::nullopt});
   const auto download = [&](size_t block, std::vector<float>& values) {
     values.resize(state[block].block.values.size());
     context_.device.backend().read(state[block].block.values, values.data());
@@ -80,7 +84,7 @@ void Saver::save(Engine& engine, const Progress& progress) {
     waited_ = seconds_since(start);
     return;
   }
-  std::promise<uint64_t> written;
+  std::promise<WrittenPart> written;
   std::vector<float> values;
   written.set_value(write_part(folder, rank, blocks, [&](size_t block) { return download(block, values); }));
   part_ = written.get_future();
@@ -99,20 +103,28 @@ void Saver::finish() {
 }
 
 void Saver::collect_parts() {
-  std::vector<uint64_t> sums = gather_numbers(context_.groups.world(), context_.device, {part_.get()});
+  const WrittenPart own = part_.get();
+  const std::vector<uint64_t> numbers =
+      gather_numbers(context_.groups.world(), context_.device, {own.checksum, own.weights.bits});
   if (context_.groups.world().rank() != 0) return;
+  std::vector<WrittenPart> parts;
+  for (size_t at = 0; at < numbers.size(); at += 2) parts.push_back({numbers[at], {numbers[at + 1]}});
   publication_ =
-      std::async(std::launch::async, &Saver::publish_parts, this, manifest_, std::move(sums), waited_);
+      std::async(std::launch::async, &Saver::publish_parts, this, manifest_, std::move(parts), waited_);
 }
 
 // The rename comes last: before it nothing looks like a checkpoint, and after it the whole checkpoint is on
 // the disk.
-void Saver::publish_parts(const Manifest& manifest, const std::vector<uint64_t>& part_sums,
+void Saver::publish_parts(const Manifest& manifest, const std::vector<WrittenPart>& parts,
                           double waited) const {
   const int64_t step = manifest.progress.step;
   const std::string folder = directory_.partial_path_of(step);
   Checksums sums;
-  for (int rank = 0; rank < manifest.parts; ++rank) sums[part_name(rank)] = part_sums[rank];
+  WeightsHash weights;
+  for (int rank = 0; rank < manifest.parts; ++rank) {
+    sums[part_name(rank)] = parts[rank].checksum;
+    weights.bits += parts[rank].weights.bits;
+  }
   for (const auto& [name, text] :
        {std::pair{kManifestFile, manifest_text(manifest)}, {kConfigFile, run_.resolved_yaml}}) {
     write_file(folder + "/" + name, text);
@@ -122,7 +134,7 @@ void Saver::publish_parts(const Manifest& manifest, const std::vector<uint64_t>&
   publish(folder, directory_.path_of(step));
   const CheckpointConfig& config = run_.config.checkpoints;
   const std::string cost = config.in_background ? fmt::format("; training waited {:.2f} s", waited) : "";
-  console_.line("saved " + directory_.path_of(step) + cost);
+  console_.line("saved " + directory_.path_of(step) + "; weights hash " + weights.text() + cost);
   directory_.prune(config.keep_best == 0 && config.final_is_best ? 1 : config.keep_best);
 }
 

@@ -3,12 +3,19 @@
 
 #include <future>
 
+#include "megatron_core/module/weights_hash.h"
 #include "megatron_core/support/timeline.h"
 #include "training/checkpoint/directory.h"
 #include "training/engine.h"
 #include "training/setup/run.h"
 
 namespace braid::checkpoint {
+
+// What a rank reports of the part that it has written.
+struct WrittenPart {
+  uint64_t checksum = 0;
+  WeightsHash weights;
+};
 
 // Every rank must make every call. An error in writing is thrown by one of the calls, not always by `save`.
 class Saver : Pinned {
@@ -25,7 +32,7 @@ class Saver : Pinned {
 
  private:
   void collect_parts();
-  void publish_parts(const Manifest& manifest, const std::vector<uint64_t>& part_sums, double waited) const;
+  void publish_parts(const Manifest& manifest, const std::vector<WrittenPart>& parts, double waited) const;
 
   const Run& run_;
   const CheckpointDirectory& directory_;
@@ -37,7 +44,7 @@ class Saver : Pinned {
   // memory pages are costly.
   std::vector<std::vector<float>> copy_;
   // The futures are declared last, so that their threads end before any member that they use is destroyed.
-  std::future<uint64_t> part_;  // the checksum of this rank's part
+  std::future<WrittenPart> part_;
   std::future<void> publication_;
 };
 

@@ -28,7 +28,8 @@ void RunConfig::declare(config::Schema& schema) {
   trainer.declare(root);
   checkpoints.declare(root.section("exp_manager"));
   stopping.declare(root, [this] { return checkpoints.enabled; });
-  gradients.declare(model_section, [this] { return why_gradients_are_dense(*this); });
+  gradients.declare(
+      model_section, [this] { return why_gradients_are_dense(*this); }, [this] { return trainer.exact; });
   model_section
       .key(
           "restore_from_path", restore_from_path,
@@ -114,6 +115,13 @@ DataContext RunConfig::data_context(const Tokenizer& chosen, Console& console) c
 int64_t RunConfig::longest_sequence() const {
   if (!examples.is_used()) return trainer.sequence_length;
   return std::max(examples.training.max_length.value_or(0), examples.validation.max_length.value_or(0));
+}
+
+// As in NeMo, a PEFT method's vectors get weight decay like its matrices.
+OptimizerConfig RunConfig::optimizer_settings() const {
+  OptimizerConfig settings = optimizer;
+  settings.decay_norms_and_biases |= method != nullptr;
+  return settings;
 }
 
 std::vector<Range> RunConfig::layers_of(int stage) const {

@@ -43,6 +43,12 @@ struct RunConfig {
   GradientPlanOptions plan_options() const {
     return {gradients.predivide_factor, gradients.divides_before_sum, gradients.sparse && !optimizer.fsdp};
   }
+  // What RankGroups needs in exact mode.
+  std::optional<int64_t> exact_split() const {
+    return trainer.exact ? std::optional(model.shape().largest_tensor_size()) : std::nullopt;
+  }
+  // The optimizer's settings, with what the method of tuning changes in them.
+  OptimizerConfig optimizer_settings() const;
   // The layers of each of a stage's chunks.
   std::vector<Range> layers_of(int stage) const;
   // The model's tensors, without any that a PEFT method adds.

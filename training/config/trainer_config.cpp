@@ -60,6 +60,11 @@ void TrainerConfig::declare(const config::Section& root) {
               "with loss scaling.")
       .on_resume(OnResume::Applies);
   trainer
+      .key("exact", exact,
+           "Compute the same bits in any layout, with any micro-batch size and any number of "
+           "threads. Gradients then take 8 bytes each.")
+      .on_resume(OnResume::Free);
+  trainer
       .key("max_steps", max_steps,
            "Training steps. -1 is unset. The first of max_steps, max_epochs and max_tokens to be reached "
            "ends the run; with none of them, a run is one epoch.")

@@ -25,6 +25,7 @@ struct TrainerConfig {
   double timeout_s = 600;
 
   Precision precision = Precision::Auto;
+  bool exact = false;
   std::optional<bool> o2;
   RecomputeMode recompute = RecomputeMode::None;
 

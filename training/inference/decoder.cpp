@@ -15,6 +15,7 @@ void with_generator(RunConfig config, const WeightSource& weights,
     refuse("generation needs a model with one OutputLoss");
   config.layout = {};
   config.trainer.threads.reset();
+  config.trainer.exact = false;
   run_ranks(config, [&](const RankContext& context) {
     const auto model = make_model(config, context.groups);
     const FixedWeights storage(model->parameters(), weights, context.device);

@@ -45,7 +45,7 @@ struct DryRank {
       : transport(make_dry_transport(
             stage * config.layout.grid().stride(Axis::Pipeline) + config.layout.tensor_size - 1,
             config.layout.ranks())),
-        groups(*transport, config.layout),
+        groups(*transport, config.layout, config.exact_split()),
         model(make_model(config, groups)) {}
 
   std::unique_ptr<Transport> transport;
@@ -55,7 +55,7 @@ struct DryRank {
 
 PlannedReduction describe(const Reduction& reduction, const RankGroups& groups) {
   PlannedReduction planned{reduction.communicator(groups).group().name,
-                           reduction.kind == Reduction::Kind::Mean,
+                           reduction.kind == Reduction::Kind::Mean && !groups.is_exact(),
                            reduction.owner == Reduction::Owner::Model ? "model" : "distopt",
                            reduction.communicator(groups).size(),
                            reduction.prescale,

@@ -63,6 +63,7 @@ void print_plan(const Plan& plan, const RunConfig& config, Console& console) {
   console.line(fmt::format("ranks   {} on {}, in {}", config.layout.ranks(),
                            count_of(config.layout.nodes, "node"), name_of(config.trainer.compute_type())));
   console.line("layout  " + describe_layout(config));
+  describe_exactness(config, console);
   console.line(fmt::format("step    {} x {} tokens, in micro-batches of {}, {} for each data rank",
                            config.trainer.global_batch_size, config.longest_sequence(),
                            config.trainer.micro_batch_size, plan.pipeline.micro_batches));
@@ -106,6 +107,7 @@ std::string plan_as_json(const Plan& plan, const RunConfig& config) {
               {"data", layout.data_size()},
               {"pipeline", layout.pipeline_size},
               {"chunks", layout.chunks()}}},
+            {"exact", config.trainer.exact},
             {"micro_batches", plan.pipeline.micro_batches},
             {"idle_share", play_by_flops(plan, layout).idle_share()},
             {"reductions", Json::array()}};

@@ -72,6 +72,12 @@ std::string describe_layout(const RunConfig& config) {
   return text;
 }
 
+void describe_exactness(const RunConfig& config, Console& console) {
+  if (config.trainer.exact)
+    console.line(
+        "exact   the same bits in any layout; gradients and the sums between ranks take 8 bytes a value");
+}
+
 void describe_model(const RunConfig& config, Console& console) {
   const auto parameters = static_cast<double>(count_elements(config.tensors()));
   console.line(fmt::format("model   {} parameters: {} of width {}, vocabulary {}, from {}",
@@ -89,6 +95,7 @@ void describe_run(const Run& run, Console& console) {
     console.line(fmt::format("        from {}, with its sizes and targets, whatever the config has", *path));
   trainer.gpus != nullptr ? describe_gpu_ranks(run, console) : describe_cpu_ranks(run, console);
   console.line("layout  " + describe_layout(config));
+  describe_exactness(config, console);
   console.line(fmt::format("steps   {} of {} x {}{} tokens, in micro-batches of {}", run.length.steps(),
                            trainer.global_batch_size, run.data.uniform_length > 0 ? "" : "up to ",
                            config.longest_sequence(), trainer.micro_batch_size));

@@ -37,6 +37,22 @@ void reserve_planned_peak(const RunConfig& config, int stage, Pool& pool) {
   }
 }
 
+// The trial multiplies at the model's own sizes, since a library is likeliest to change its order of
+// summation between a large product and a small part of it.
+void prepare_exact_mode(const RunConfig& config, Backend& backend) {
+  constexpr int64_t kLargestTrial = 4096;
+  const ModelShape& model = config.model.shape();
+  const ProductTrial trial{
+      .dtype = config.trainer.compute_type(),
+      .m = std::min(config.trainer.micro_batch_size * config.longest_sequence(), kLargestTrial),
+      .n = std::min(model.hidden_size, kLargestTrial),
+      .k = std::min(model.ffn_size, kLargestTrial)};
+  const std::string fault = config.trainer.gpus->make_invariant(backend, trial);
+  if (!fault.empty())
+    refuse("trainer.exact cannot be kept on this GPU: {}. Run without it, or with trainer.accelerator=cpu",
+           fault);
+}
+
 // Trials and plans free memory and load code. Either may wait for an idle GPU, so both come before any
 // traffic. A lone rank has no traffic, and unless it has to report, builds only the plans that it turns out
 // to need.
@@ -64,15 +80,18 @@ bool each_rank_has_a_gpu(const RunConfig& config, const Job& job) {
 void run_ranks(const RunConfig& config, const std::function<void(const RankContext&)>& body,
                const RankHooks& hooks, const Job& job) {
   const int threads = threads_per_rank(config, job);
+  const CpuOptions cpu{.threads = threads,
+                       .gemm = config.trainer.exact ? GemmChoice::Own : GemmChoice::Faster};
   const GpuModule* gpus = config.trainer.gpus;
   const bool uses_nccl = gpus != nullptr && each_rank_has_a_gpu(config, job);
   const GpuPeers peers{job.rank(), job.size(), config.trainer.timeout_s,
                        [&](const auto& work) { return job.lead(work); }, hooks.always_starts_nccl};
 
   const auto rank = [&](Transport* on_host, int rank_on_host) {
-    std::unique_ptr<Backend> backend = gpus != nullptr ? gpus->make_backend(gpu_of(rank_on_host, *gpus))
-                                                       : make_cpu_backend({.threads = threads});
+    std::unique_ptr<Backend> backend =
+        gpus != nullptr ? gpus->make_backend(gpu_of(rank_on_host, *gpus)) : make_cpu_backend(cpu);
     Backend& unwrapped = *backend;
+    if (gpus != nullptr && config.trainer.exact) prepare_exact_mode(config, unwrapped);
     Device device(hooks.wrap_backend ? hooks.wrap_backend(std::move(backend)) : std::move(backend));
     if (gpus != nullptr) {
       const bool is_first = job.is_alone() ? on_host->rank() == 0 : job.leads();
@@ -85,7 +104,7 @@ void run_ranks(const RunConfig& config, const std::function<void(const RankConte
           uses_nccl ? gpus->make_transport(unwrapped, peers) : make_staged_transport(*on_host, unwrapped);
     Transport& transport = on_gpu ? *on_gpu : *on_host;
     const auto wrapped = hooks.wrap_transport ? hooks.wrap_transport(transport, device) : nullptr;
-    const RankGroups groups(wrapped ? *wrapped : transport, config.layout);
+    const RankGroups groups(wrapped ? *wrapped : transport, config.layout, config.exact_split());
     if (uses_nccl && config.layout.pipeline_size > 1)
       reserve_planned_peak(config, groups.pipeline().rank(), device.pool());
     body({device, groups});

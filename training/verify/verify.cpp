@@ -3,24 +3,17 @@
 #include <algorithm>
 #include <cmath>
 
-#include "megatron_core/backend/cpu/cpu_backend.h"
 #include "training/setup/job_checks.h"
+#include "training/verify/one_rank.h"
 #include "training/verify/tolerance.h"
 
 namespace braid {
 namespace {
 
-// The same model, data and precision, with nothing that divides, moves or repeats the work.
-RunConfig on_one_rank(RunConfig config, bool on_cpu) {
-  if (on_cpu) config.trainer.gpus = nullptr;
-  config.layout = {};
-  config.gradients = {};
-  config.trainer.threads = cpu_cores();  // the layout's ranks are waiting meanwhile
-  config.trainer.recompute = RecomputeMode::None;
-  config.optimizer.name = "sgd";  // the update is thrown away, and SGD keeps the least state
-  config.optimizer.distributed = config.optimizer.fsdp = false;
-  return config;
-}
+// Relative to the loss. A single number's rounding cannot be measured well, so 16 bits have a floor too.
+constexpr double kFloat32LossTolerance = 1e-5, kNarrowLossFloor = 3e-3;
+// Both sides update from the same gradients, so they differ by a few roundings of a float at most.
+constexpr double kUpdateTolerance = 1e-6;
 
 class Verifier {
  public:
@@ -28,99 +21,119 @@ class Verifier {
       : run_(run),
         options_(options),
         console_(console),
-        single_(on_one_rank(run.config, options.against_cpu)) {
+        demands_bits_(run.config.trainer.exact &&
+                      !(options.against_cpu && run.config.trainer.gpus != nullptr)) {
     if (!run.job.leads()) return;
-    run_ranks(single_, [&](const RankContext& context) {
-      const auto model = options.model(single_, context.groups);
-      Parameters parameters = model->parameters();
-      weights_ = std::make_unique<HostTensors>(logical_tensors(parameters));
-      std::erase_if(parameters, std::not_fn(is_trainable));
-      gradients_ = std::make_unique<HostTensors>(logical_tensors(parameters));
-    });
+    one_rank_.emplace(run, options);
+    weights_ = std::make_unique<HostTensors>(one_rank_->tensors());
+    collected_ = std::make_unique<HostTensors>(one_rank_->trainable_tensors());
   }
 
   void run_rank(const RankContext& context) {
     Engine engine(run_.config, options_.model(run_.config, context.groups), context);
-    engine.optimizer().load(*run_.initial_weights);
-    for (int64_t step = 1; step <= std::min(options_.steps, run_.length.steps()); ++step) {
-      engine.optimizer().write_weights(*weights_);
-      const StepResult result = take_step(engine, step, context.groups, *gradients_);
-      if (context.groups.world().rank() == 0) repeat_on_one_rank(step, result);
+    Optimizer& optimizer = engine.optimizer();
+    optimizer.load(*run_.initial_weights);
+    const auto on_first_rank = [&](const auto& check) {
+      if (one_rank_ && context.groups.world().rank() == 0) check(*one_rank_);
       run_.job.barrier();
       context.barrier();
+    };
+    for (int64_t step = 1; step <= std::min(options_.steps, run_.length.steps()); ++step) {
+      optimizer.write_weights(*weights_);
+      if (step == 1) on_first_rank([&](const OneRank& one) { check_initial_weights(one); });
+      const StepResult result = take_whole_step(engine, run_, step, context.groups, *collected_);
+      const std::deque<HostTensors>* updated = nullptr;
+      std::string summary;
+      on_first_rank([&](OneRank& one) {
+        summary = check_gradients(one, step, result);
+        updated = &one.update(step, *weights_, *collected_, result.gradient_norm);
+      });
+      for (int kind = 0; kind <= run_.config.optimizer.rule().moments(); ++kind) {
+        kind == 0 ? optimizer.write_trainable_weights(*collected_)
+                  : optimizer.write_moment(kind - 1, *collected_);
+        on_first_rank([&](const OneRank& /*one*/) { check_update(step, kind, (*updated)[kind]); });
+      }
+      if (updated != nullptr) console_.line(summary);
     }
   }
 
  private:
-  StepResult take_step(Engine& engine, int64_t step, const RankGroups& groups, TensorSink& gradients) const {
-    StepResult result;
-    do {  // in fp16, until the loss scale fits
-      result = engine.train_step(run_.training_batch(step, groups), step, run_.learning_rate(step));
-    } while (result.skipped);
-    engine.optimizer().write_gradients(gradients);
-    return result;
-  }
-
-  void repeat_on_one_rank(int64_t step, StepResult actual) {
-    HostTensors gradients(gradients_->tensors());
-    StepResult expected;
-    run_ranks(single_, [&](const RankContext& context) {
-      Engine engine(single_, options_.model(single_, context.groups), context);
-      if (step == 1) check_initial_weights(engine);
-      engine.optimizer().load(*weights_);
-      expected = take_step(engine, step, context.groups, gradients);
-    });
-    compare(step, expected, actual, gradients);
-  }
-
-  void check_initial_weights(Engine& single) const {
-    HostTensors expected(weights_->tensors());
-    single.optimizer().load(*run_.initial_weights);
-    single.optimizer().write_weights(expected);
+  void check_initial_weights(const OneRank& one) const {
+    HostTensors expected(one.tensors());
+    one.write_initial_weights(expected);
     for (const TensorError& tensor : compare_tensors(expected, *weights_, Tolerance{})) {
       if (!tensor.agrees()) fail("the initial weights of {} differ from one rank's", tensor.name);
     }
-    console_.line("initial weights: the same bits");
+    console_.line(fmt::format("initial weights: the same bits; the one rank takes micro-batches of {}",
+                              one.micro_batch_size()));
   }
 
-  void compare(int64_t step, StepResult expected, StepResult actual, const HostTensors& gradients) const {
-    const Tolerance tolerance = Tolerance::of(single_.trainer.compute_type());
-    const char* advice =
-        single_.trainer.precision == Precision::Float32
-            ? ""
-            : ". Rounding in 16 bits can do this by itself; trainer.precision=32 tells it from a fault";
-    const auto check = [&](const char* what, double wanted, double found, double relative) {
-      if (std::abs(found - wanted) <= relative * std::abs(wanted)) return;
-      fail("step {}: the {} differs: {} in the layout, and {} on one rank{}", step, what, found, wanted,
-           advice);
-    };
-    const std::vector<TensorError> errors = compare_tensors(gradients, *gradients_, tolerance);
-    double worst = 0;
+  // `collected_` has the layout's gradients. Returns the step's line.
+  std::string check_gradients(const OneRank& one, int64_t step, const StepResult& actual) const {
+    if (actual.left_exact_range) fail("step {}: a sum has grown too large to be exact", step);
+    const Gradients expected = one.gradients(step, *weights_, actual.loss_scale);
+    const double loss = expected.result.loss;
+    const bool is_narrow = run_.config.trainer.precision != Precision::Float32;
+    const Tolerance tolerance = is_narrow ? kNarrowTolerance : kFloat32Tolerance;
+    std::vector<TensorError> errors =
+        compare_tensors(*expected.values, *collected_, demands_bits_ ? Tolerance{} : tolerance);
+    double loss_allowed = demands_bits_ ? 0 : kFloat32LossTolerance * loss;
+    if (!demands_bits_ && is_narrow) {
+      const Gradients unrounded = one.unrounded_gradients(step, *weights_);
+      allow_for_rounding(errors, compare_tensors(*unrounded.values, *expected.values, Tolerance{}));
+      loss_allowed =
+          std::max(kNarrowLossFloor * loss, kRoundingMargin * std::abs(loss - unrounded.result.loss));
+    }
+
+    double worst = 0, squared_norm = 0;
     for (const TensorError& tensor : errors) {
       worst = std::max(worst, tensor.share_of_allowed());
+      squared_norm += tensor.actual_norm * tensor.actual_norm;
       if (tensor.agrees()) continue;
       fail(
           "step {}: the gradient of {} differs by {:.3g}, where {:.3g} is allowed; its norm is {:.6g} in the "
-          "layout, "
-          "and {:.6g} on one rank{}",
-          step, tensor.name, tensor.error, tensor.allowed, tensor.actual_norm, tensor.expected_norm, advice);
+          "layout, and {:.6g} on one rank",
+          step, tensor.name, tensor.error, tensor.allowed, tensor.actual_norm, tensor.expected_norm);
     }
-    check("loss", expected.loss, actual.loss, tolerance.loss);
-    check("gradient norm", expected.gradient_norm, actual.gradient_norm, tolerance.relative);
-    console_.line(
-        fmt::format("step {}: loss {:.6f} and {:.6f}, norm {:.6g} and {:.6g}; {} gradients agree, the worst "
-                    "at {:.1f}% of its tolerance",
-                    step, actual.loss, expected.loss, actual.gradient_norm, expected.gradient_norm,
-                    errors.size(), 100 * worst));
+    const auto check = [&](const char* what, double found, double wanted, const char* source,
+                           double allowed) {
+      if (!(std::abs(found - wanted) <= allowed))
+        fail("step {}: the {} differs: {} in the layout, and {} {}", step, what, found, wanted, source);
+    };
+    const double norm = std::sqrt(squared_norm);
+    check("loss", actual.loss, loss, "on one rank", loss_allowed);
+    check("gradient norm", actual.gradient_norm, norm, "from the layout's own gradients",
+          kFloat32Tolerance.relative * norm);
+    if (demands_bits_)
+      check("gradient norm", actual.gradient_norm, expected.result.gradient_norm, "on one rank", 0);
+
+    const std::string verdict =
+        demands_bits_ ? "have the same bits"
+                      : fmt::format("agree, the worst at {:.1f}% of its tolerance", 100 * worst);
+    return fmt::format(
+        "step {}: loss {:.6f} and {:.6f}, norm {:.6g} and {:.6g}; {} gradients and their update {}", step,
+        actual.loss, loss, actual.gradient_norm, expected.result.gradient_norm, errors.size(), verdict);
+  }
+
+  // `collected_` has the layout's new weights, or its new moment of that kind.
+  void check_update(int64_t step, int kind, const HostTensors& expected) const {
+    for (const TensorError& tensor :
+         compare_tensors(expected, *collected_, {demands_bits_ ? 0 : kUpdateTolerance})) {
+      if (tensor.agrees()) continue;
+      fail("step {}: the update of {} differs by {:.3g} in {}, where {:.3g} is allowed", step, tensor.name,
+           tensor.error, kind == 0 ? "its weights" : fmt::format("moment {}", kind), tensor.allowed);
+    }
   }
 
   const Run& run_;
   const VerifyOptions& options_;
   Console& console_;
-  RunConfig single_;
-  // The layout's weights before the current step, and its gradients from that step. Only rank 0 fills them.
+  bool demands_bits_;
+  // Only the leading process has these. `weights_` are the layout's before the current step, and `collected_`
+  // is what the layout has last been asked for.
+  std::optional<OneRank> one_rank_;
   std::unique_ptr<HostTensors> weights_ = std::make_unique<HostTensors>();
-  std::unique_ptr<HostTensors> gradients_ = std::make_unique<HostTensors>();
+  std::unique_ptr<HostTensors> collected_ = std::make_unique<HostTensors>();
 };
 
 }  // namespace

@@ -15,7 +15,8 @@ struct VerifyOptions {
 };
 
 // Trains a few steps in the layout, and repeats each on one rank from the same weights. Compares the initial
-// weights bit for bit, and then each step's loss, raw gradients and norm. Throws at the first difference.
+// weights bit for bit, and then each step's loss, raw gradients, norm and update. In exact mode every bit
+// must agree. Throws at the first difference.
 void verify(const Run& run, const VerifyOptions& options, Console& console);
 
 }  // namespace braid

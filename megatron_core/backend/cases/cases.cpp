@@ -175,6 +175,52 @@ void updates(Operands& with) {
   }
 }
 
+// The operations on exact sums, and those that take a grid.
+void exact_sums(Operands& with) {
+  constexpr kernel::Grid kGrid{0x1p-32};
+  const int64_t rows = with.size.rows, width = with.size.width, depth = with.size.depth;
+  const auto sums = [&] { return with.matrix(rows, width, DType::Float64); };
+  const auto vector = [&](int64_t count) { return with.packed(count, 1, DType::Float64); };
+  with.run(kernel::Fill{sums(), 0.5F});
+  with.run(kernel::Copy{sums(), sums(), -3});
+  with.run(kernel::Copy{sums(), with.matrix()});
+  with.run(kernel::Add{sums(), sums(), sums()});
+  with.run(kernel::RoundSums{sums(), with.matrix(), with.matrix(1, width), kGrid, with.floats(1)});
+  with.run(kernel::RoundSums{sums(), with.matrix(), with.matrix(), {0x1p-51}, with.floats(1)});
+  with.run(kernel::SumRows{with.matrix(), vector(width), with.matrix(), kGrid});
+  with.run(kernel::RowSquares{with.matrix(rows, width, kFloat), vector(rows), kGrid});
+  const Tensor indices = with.integers(rows, 1, 14);
+  with.run(kernel::GatherRows{with.matrix(9, width, DType::Float64), indices, sums(), 2});
+  with.run(kernel::ScatterRows{with.matrix(), indices, with.matrix(9, width, DType::Float64), 2, kGrid});
+  with.run(kernel::ScatterRows{sums(), indices, with.matrix(9, width, DType::Float64), 2});
+
+  const std::vector<int64_t> ends{1, 2, depth / 2, depth / 2 + 1, depth};
+  with.run(kernel::LeafGemm{
+      {with.matrix(rows, depth), with.matrix(width, depth), sums(), {}, false, true}, ends, kGrid});
+  with.run(kernel::LeafGemm{
+      {with.matrix(rows, depth), with.matrix(depth, width), sums()}, {depth / 2, depth}, kGrid});
+  with.run(kernel::LeafGemm{
+      {with.matrix(depth, rows), with.matrix(depth, width), sums(), {}, true, false, true, -0.5F},
+      ends,
+      kGrid});
+
+  const Tensor statistics = with.packed(rows, kernel::LogitStatistics::kColumns, kFloat);
+  const kernel::LogitShard shard{with.matrix(rows, width, kFloat),
+                                 with.integers(rows, 1, static_cast<int32_t>(width))};
+  with.run(kernel::LogitStatistics{shard, statistics});
+  with.run(kernel::CrossEntropy{.shard = shard, .statistics = statistics, .loss = vector(1), .grid = kGrid});
+  with.run(kernel::NormBackward{.in = with.matrix(),
+                                .weight = with.packed(width, 1, with.dtype),
+                                .statistics = with.packed(rows, 2, kFloat),
+                                .out_gradient = with.matrix(),
+                                .weight_gradient = vector(width),
+                                .bias_gradient = vector(width),
+                                .grid = kGrid});
+  with.run(
+      kernel::ExactSquares{vector(rows * width), vector(kernel::ExactSquares::kLevels), 2, with.floats(1)});
+  with.run(kernel::Sgd{{with.floats(width), vector(width), {}, with.positive_floats(1), 0, 0.3F}});
+}
+
 }  // namespace
 }  // namespace cases
 
@@ -207,6 +253,7 @@ const std::vector<OperationCase>& operation_cases() {
        {.width = 20},
        {{2048, 768, 64}, {2048, 768, 512}, {5120, 768, 5120}}},
       {"cross-entropy", cases::cross_entropy, {5, 2592}, {5, 2349}, {{512, 25129}}},
+      {"exact sums", cases::exact_sums, kAligned, {70, 43, 19}, {{2048, 768, 768}}},
       {"updates", cases::updates, kAligned, kOdd, {{4096, 4096}}}};
   return all;
 }

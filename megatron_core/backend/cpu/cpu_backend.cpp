@@ -80,6 +80,7 @@ class CpuBackend final : public Backend {
 
  private:
   void execute(const kernel::Gemm& op) { gemm_.run(op); }
+  void execute(const kernel::LeafGemm& op) { gemm_.run(op); }
   void execute(const auto& op) { cpu::run(team_, op); }
 
   cpu::Team team_;

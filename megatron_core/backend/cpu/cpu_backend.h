@@ -10,7 +10,8 @@
 
 namespace braid {
 
-// Whether oneDNN (`Library`) or braid's own kernel runs a matrix product that both support.
+// Whether oneDNN (`Library`) or braid's own kernel runs a matrix product that both support. Exact mode
+// needs `Own`, since oneDNN's order of summation depends on the shape and on the threads.
 enum class GemmChoice { Faster, Library, Own };
 
 struct CpuOptions {

@@ -53,7 +53,7 @@ void run(Team& team, const kernel::LogitStatistics& op) {
 void run(Team& team, const kernel::CrossEntropy& op) {
   const Tensor& logits = op.shard.logits;
   const Range columns{0, logits.columns()};
-  float* losses = team.partial_sums(logits.rows());
+  auto* losses = team.partial_sums<float>(logits.rows());
   team.for_each(rows_of(logits, 1), [&](const Worker& worker, int64_t row) {
     const RowStatistics whole(op, row);
     losses[row] = whole.maximum - whole.label_logit + std::log(whole.sum);
@@ -66,7 +66,12 @@ void run(Team& team, const kernel::CrossEntropy& op) {
     }
     worker.store(gradient, op.gradient, row);
   });
-  *op.loss.row<float>(0) += static_cast<float>(std::accumulate(losses, losses + logits.rows(), 0.0));
+  if (op.grid) {
+    for (int64_t row = 0; row < logits.rows(); ++row)
+      team.kernels().add_leaves(losses + row, op.grid.step, op.loss.row<double>(0), 1);
+  } else {
+    *op.loss.row<float>(0) += static_cast<float>(std::accumulate(losses, losses + logits.rows(), 0.0));
+  }
 }
 
 }  // namespace braid::cpu

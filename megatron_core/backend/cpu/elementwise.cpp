@@ -56,10 +56,24 @@ void combine(Team& team, const char* name, const Operation& op, Kernel kernel) {
   }
 }
 
+void add_exact_sums(Team& team, const kernel::Add& op) {
+  require(op.a.dtype() == DType::Float64 && op.b.dtype() == DType::Float64 && op.b_factor == 1,
+          "add: {} plus {} is not an exact sum", op.a.describe(), op.b.describe());
+  require_same_shape("add", op.a, op.out);
+  require_same_shape("add", op.b, op.out);
+  const auto add = [](const Worker& /*worker*/, int64_t row, const Tensor& a, const Tensor& b,
+                      const Tensor& out) {
+    add_sums(a.row<double>(row), b.row<double>(row), out.row<double>(row), out.columns());
+  };
+  for_runs(team, add, op.a, op.b, op.out);
+}
+
 }  // namespace
 
 void run(Team& team, const kernel::Fill& op) {
   const auto fill = [&](const Worker& worker, int64_t row, const Tensor& out) {
+    if (out.dtype() == DType::Float64)
+      return static_cast<void>(std::fill_n(out.row<double>(row), out.columns(), op.value));
     float* values = Worker::target(out, row, worker.buffer(0));
     std::fill_n(values, out.columns(), op.value);
     worker.store(values, out, row);
@@ -70,6 +84,11 @@ void run(Team& team, const kernel::Fill& op) {
 void run(Team& team, const kernel::Copy& op) {
   require_same_shape("copy", op.in, op.out);
   const auto copy = [&](const Worker& worker, int64_t row, const Tensor& in, const Tensor& out) {
+    if (in.dtype() == DType::Float64 && out.dtype() == DType::Float64) {
+      std::transform(in.row<double>(row), in.row<double>(row) + in.columns(), out.row<double>(row),
+                     [&](double sum) { return op.scale * sum; });
+      return;
+    }
     float* target = Worker::target(out, row, worker.buffer(0));
     const float* values = worker.load(in, row, target);
     if (op.scale != 1) {
@@ -82,6 +101,7 @@ void run(Team& team, const kernel::Copy& op) {
 }
 
 void run(Team& team, const kernel::Add& op) {
+  if (op.out.dtype() == DType::Float64) return add_exact_sums(team, op);
   combine(team, "add", op,
           [&](const VectorKernels& kernels, const float* a, const float* b, float* out, int64_t length) {
             kernels.add_scaled(a, b, op.b_factor, out, length);

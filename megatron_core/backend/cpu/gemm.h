@@ -17,6 +17,7 @@ class Gemm {
   ~Gemm();
 
   void run(const kernel::Gemm& op);
+  void run(const kernel::LeafGemm& op);
 
  private:
   class Library;

@@ -8,8 +8,8 @@
 
 namespace braid {
 
-// Adds `terms`, each an array of `count` values, in fp32 and in the order given, and rounds once. `out` may
-// be one of the terms.
+// Adds `terms`, each an array of `count` values, in fp32 and in the order given, and rounds once. Exact
+// sums are added in fp64. `out` may be one of the terms.
 void sum_on_host(DType dtype, std::span<const std::byte* const> terms, int64_t count, std::byte* out);
 
 }  // namespace braid

@@ -1,3 +1,4 @@
+#include "megatron_core/backend/cpu/column_sums.h"
 #include "megatron_core/backend/cpu/kernels.h"
 
 namespace braid::cpu {
@@ -38,12 +39,11 @@ void run(Team& team, const kernel::Norm& op) {
 void run(Team& team, const kernel::NormBackward& op) {
   const int64_t width = op.weight.size();
   const int64_t columns = op.in.columns();
-  float* partial = team.partial_sums(2 * width);
-  team.split(rows_of(op.in, 4), [&](const Worker& worker, Range rows) {
+  const ColumnSums sums(team, rows_of(op.in, 5), 2 * width, op.grid);  // the weight's, then the bias's
+  sums.for_runs([&](const Worker& worker, Range rows) {
     const VectorKernels& kernels = worker.kernels;
     const float* weight = load_vector(worker, op.weight, worker.buffer(3));
-    float* weight_sum = partial + 2 * width * worker.index;
-    float* bias_sum = weight_sum + width;
+    float* weight_terms = op.weight_gradient ? worker.buffer(4) : nullptr;
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const float* in = worker.load(op.in, row, worker.buffer(0));
       const float* out_gradient = worker.load(op.out_gradient, row, worker.buffer(1));
@@ -51,9 +51,10 @@ void run(Team& team, const kernel::NormBackward& op) {
           op.in_gradient ? Worker::target(op.in_gradient, row, worker.buffer(2)) : worker.buffer(2);
       const auto* statistics = op.statistics.row<float>(row);
       for (int64_t at = 0; at < columns; at += width, statistics += 2) {
-        if (op.bias_gradient) kernels.add_scaled(bias_sum, out_gradient + at, 1, bias_sum, width);
+        if (op.bias_gradient) sums.add(row, out_gradient + at, {width, 2 * width});
         kernels.norm_backward({in + at, weight, width, op.kind == NormKind::Layer}, statistics,
-                              out_gradient + at, in_gradient + at, op.weight_gradient ? weight_sum : nullptr);
+                              out_gradient + at, in_gradient + at, weight_terms);
+        if (op.weight_gradient) sums.add(row, weight_terms, {0, width});
       }
       if (!op.in_gradient) continue;
       if (op.addend) {
@@ -63,8 +64,8 @@ void run(Team& team, const kernel::NormBackward& op) {
       worker.store(in_gradient, op.in_gradient, row);
     }
   });
-  if (op.weight_gradient) team.add_partial_sums(partial, 2 * width, op.weight_gradient);
-  if (op.bias_gradient) team.add_partial_sums(partial + width, 2 * width, op.bias_gradient);
+  if (op.weight_gradient) sums.add_to(op.weight_gradient);
+  if (op.bias_gradient) sums.add_to(op.bias_gradient, width);
 }
 
 }  // namespace braid::cpu

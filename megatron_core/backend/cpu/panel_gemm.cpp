@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
+
+#include "megatron_core/backend/cpu/gemm.h"
 
 namespace braid::cpu {
 namespace {
@@ -43,46 +46,120 @@ Tensor block_of(const Tensor& tensor, bool transposed, Range rows, Range columns
   return tensor.slice_rows(rows).slice_columns(columns);
 }
 
+// A run of k that is packed and multiplied at once.
+struct DepthBlock {
+  Range k;
+  std::vector<Range> leaves;       // from the block's start; a product without a grid has one
+  std::vector<int64_t> step_ends;  // where each leaf ends among the kernel's steps
+
+  int64_t steps() const { return step_ends.back(); }
+};
+
+// A product, and how its depth is cut.
+struct CutProduct {
+  // Short leaves share a block. A leaf that is too long for a block is cut into leaves by its length alone.
+  CutProduct(const kernel::Gemm& product, std::span<const int64_t> leaf_ends, kernel::Grid sums_grid,
+             const VectorKernels& kernels)
+      : op(product),
+        grid(sums_grid),
+        has_pairs(op.a.dtype() == DType::BFloat16 && kernels.takes_pairs && has_bf16_gemm()),
+        strides_a(!grid && op.a.dtype() == DType::Float32 && op.transpose_a &&
+                  op.out.columns() <= kWidestPanel) {
+    const int64_t most_steps = strides_a ? kStridedDepth : kDepth, in_step = has_pairs ? 2 : 1;
+    int64_t begin = 0;
+    for (const int64_t end : leaf_ends) {
+      for_parts({std::exchange(begin, end), end}, most_steps * in_step, 4, [&](Range leaf) {
+        const int64_t steps = ceil_div(leaf.size(), in_step);
+        if (!grid || blocks.empty() || blocks.back().steps() + steps > most_steps) blocks.push_back({leaf});
+        DepthBlock& block = blocks.back();
+        block.k.end = leaf.end;
+        block.step_ends.push_back(steps + (block.leaves.empty() ? 0 : block.steps()));
+        block.leaves.push_back(leaf.shifted(-block.k.begin));
+      });
+    }
+  }
+
+  const kernel::Gemm& op;
+  kernel::Grid grid;
+  bool has_pairs;  // a step of the kernel takes two values of k
+  bool strides_a;  // `a` is transposed, and read in place: it is used too little to repay a copy
+  std::vector<DepthBlock> blocks;
+};
+
+// A bf16 block as words, each with two neighbours in depth. Every leaf begins a word of its own.
+Tensor as_pairs(const Worker& worker, const Tensor& block, bool is_deep_in_rows, const DepthBlock& depth,
+                int scratch) {
+  const int64_t rows = is_deep_in_rows ? depth.steps() : block.rows();
+  const int64_t columns = is_deep_in_rows ? block.columns() : depth.steps();
+  float* next = worker.scratch(scratch, rows * columns);
+  Tensor words({std::shared_ptr<std::byte>(), reinterpret_cast<std::byte*>(next)}, DType::Float32, rows,
+               columns);
+  if (is_deep_in_rows) {
+    for (const Range leaf : depth.leaves) {
+      for (int64_t k = leaf.begin; k < leaf.end; k += 2, next += columns)
+        worker.kernels.pair_up(block.row<uint16_t>(k),
+                               k + 1 < leaf.end ? block.row<uint16_t>(k + 1) : nullptr, next, columns);
+    }
+    return words;
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (const Range leaf : depth.leaves) {
+      next[(leaf.size() - 1) / 2] = 0;
+      std::memcpy(next, block.address(row, leaf.begin), leaf.size() * sizeof(uint16_t));
+      next += ceil_div(leaf.size(), 2);
+    }
+  }
+  return words;
+}
+
 // One thread's rectangle of the result.
 class Rectangle {
  public:
-  Rectangle(const kernel::Gemm& op, const Worker& worker)
-      : op_(op), worker_(worker), width_(worker.kernels.panel_width) {}
+  Rectangle(const CutProduct& product, const Worker& worker)
+      : cut_(product), op_(product.op), worker_(worker), width_(worker.kernels.panel_width) {}
 
   void run(Range rows, Range columns) {
-    const bool is_wide = op_.out.dtype() == DType::Float32;
-    strides_a_ = op_.a.dtype() == DType::Float32 && op_.transpose_a && columns.size() <= kWidestPanel;
-    const int64_t depth = strides_a_ ? kStridedDepth : kDepth;
+    const bool is_narrow = size_of(op_.out.dtype()) < size_of(DType::Float32);
     for_parts(rows, kRows, kTileRows, [&](Range m) {
-      for_parts(columns, is_wide ? columns.size() : kColumns, width_, [&](Range n) {
-        float* sums =
-            is_wide ? op_.out.row<float>(m.begin) + n.begin : worker_.scratch(3, m.size() * n.size());
-        if (!is_wide && op_.accumulate) worker_.load_block(op_.out, m, n, sums);
-        for_parts({0, op_.transpose_a ? op_.a.rows() : op_.a.columns()}, depth, 4,
-                  [&](Range k) { add_product(m, n, k, sums, is_wide ? op_.out.stride() : n.size()); });
-        if (!is_wide) worker_.store_block(sums, op_.out, m, n);
+      for_parts(columns, is_narrow ? kColumns : columns.size(), width_, [&](Range n) {
+        if (!is_narrow) return add_products(m, n, op_.out.address(m.begin, n.begin), op_.out.stride());
+        float* sums = worker_.scratch(3, m.size() * n.size());
+        if (op_.accumulate) worker_.load_block(op_.out, m, n, sums);
+        add_products(m, n, sums, n.size());
+        worker_.store_block(sums, op_.out, m, n);
       });
     });
   }
 
  private:
-  void add_product(Range m, Range n, Range k, float* sums, int64_t sums_row) {
+  // `sums` are doubles in a product with leaves, and else floats.
+  void add_products(Range m, Range n, void* sums, int64_t sums_row) {
+    for (const DepthBlock& depth : cut_.blocks) add_product(m, n, depth, sums, sums_row);
+  }
+
+  void add_product(Range m, Range n, const DepthBlock& depth, void* sums, int64_t sums_row) {
+    const Range k = depth.k;
+    const int64_t steps = depth.steps();
     // Each panel has a spare row, which keeps the panels off each other's cache sets.
-    PanelProduct product{.panel_size = (k.size() + 1) * width_,
+    PanelProduct product{.panel_size = (steps + 1) * width_,
                          .out_row = sums_row,
-                         .k = k.size(),
+                         .k = steps,
                          .scale = op_.scale,
-                         .accumulate = op_.accumulate || k.begin > 0};
-    const int64_t tile_size = lay_out_a(m, k, product);
+                         .accumulate = op_.accumulate || k.begin > 0,
+                         .has_pairs = cut_.has_pairs};
+    const Tensor whole_a = block_of(op_.a, op_.transpose_a, m, k);
+    const int64_t tile_size =
+        lay_out_a(cut_.has_pairs ? as_pairs(worker_, whole_a, op_.transpose_a, depth, 4) : whole_a, product);
     const float* a = product.a;
-    for_parts(n, std::max(kWidestPanel, kPanelFloats / k.size()), width_, [&](Range block) {
+    for_parts(n, std::max(kWidestPanel, kPanelFloats / steps), 2 * width_, [&](Range block) {
       const int64_t padded = round_up(block.size(), width_);
-      float* panels = worker_.scratch(1, padded * (k.size() + 2));
-      const Tensor b = block_of(op_.b, op_.transpose_b, k, block);
+      float* panels = worker_.scratch(1, padded * (steps + 2));
+      Tensor b = block_of(op_.b, op_.transpose_b, k, block);
+      if (cut_.has_pairs) b = as_pairs(worker_, b, !op_.transpose_b, depth, 5);
       pack_block(worker_, b, op_.transpose_b, panels, product.panel_size,
                  worker_.scratch(2, kWidestPanel * b.columns()));
       if (op_.bias && k.begin == 0) {
-        float* bias = panels + padded * (k.size() + 1);
+        float* bias = panels + padded * (steps + 1);
         std::fill_n(bias, padded, 0.F);
         worker_.kernels.widen(op_.bias.dtype(), op_.bias.address(0, block.begin), bias, block.size());
         product.bias = bias;
@@ -91,19 +168,24 @@ class Rectangle {
       product.n = block.size();
       for (int64_t row = 0; row < m.size(); row += kTileRows) {
         product.a = a + row / kTileRows * tile_size;
-        product.out = sums + row * sums_row + (block.begin - n.begin);
         product.m = std::min(kTileRows, m.size() - row);
-        worker_.kernels.multiply_panels(product);
+        const int64_t place = row * sums_row + (block.begin - n.begin);
+        if (cut_.grid) {
+          worker_.kernels.multiply_leaves(
+              product, {depth.step_ends, cut_.grid.step, static_cast<double*>(sums) + place});
+        } else {
+          product.out = static_cast<float*>(sums) + place;
+          worker_.kernels.multiply_panels(product);
+        }
       }
     });
   }
 
   // Points `product` at a block of `a`, and returns the floats from one tile of rows to the next.
   // fp32 rows need no copy.
-  int64_t lay_out_a(Range m, Range k, PanelProduct& product) const {
-    const Tensor a = block_of(op_.a, op_.transpose_a, m, k);
+  int64_t lay_out_a(const Tensor& a, PanelProduct& product) const {
     const bool is_wide = a.dtype() == DType::Float32;
-    if (op_.transpose_a && !strides_a_) return pack_columns(a, product);
+    if (op_.transpose_a && !cut_.strides_a) return pack_columns(a, product);
     float* rows = is_wide ? a.row<float>(0) : worker_.scratch(0, a.size());
     if (!is_wide) worker_.load_block(a, {0, a.rows()}, {0, a.columns()}, rows);
     product.a = rows;
@@ -141,11 +223,24 @@ class Rectangle {
     return tile_size;
   }
 
+  const CutProduct& cut_;
   const kernel::Gemm& op_;
   const Worker& worker_;
   int64_t width_;
-  bool strides_a_ = false;  // `a` is transposed, and read in place: it is used too little to repay a copy
 };
+
+void run_rectangles(Team& team, const CutProduct& product) {
+  const int64_t m = product.op.out.rows();
+  const int64_t n = product.op.out.columns();
+  const int64_t down = row_parts(m, n, team.threads());
+  const int64_t across = team.threads() / down;
+  const Loop rectangles{.count = team.threads(), .cost = product.op.a.size() * n / 32 / team.threads()};
+  team.for_each(rectangles, [&](const Worker& worker, int64_t index) {
+    const Range rows = units_part(m, kTileRows, down, index / across);
+    const Range columns = units_part(n, worker.kernels.panel_width, across, index % across);
+    if (rows.size() > 0 && columns.size() > 0) Rectangle(product, worker).run(rows, columns);
+  });
+}
 
 }  // namespace
 
@@ -165,16 +260,12 @@ void pack_block(const Worker& worker, const Tensor& block, bool transposed, floa
 }
 
 void run_panel_gemm(Team& team, const kernel::Gemm& op) {
-  const int64_t m = op.out.rows();
-  const int64_t n = op.out.columns();
-  const int64_t down = row_parts(m, n, team.threads());
-  const int64_t across = team.threads() / down;
-  const Loop rectangles{.count = team.threads(), .cost = op.a.size() * n / 32 / team.threads()};
-  team.for_each(rectangles, [&](const Worker& worker, int64_t index) {
-    const Range rows = units_part(m, kTileRows, down, index / across);
-    const Range columns = units_part(n, worker.kernels.panel_width, across, index % across);
-    if (rows.size() > 0 && columns.size() > 0) Rectangle(op, worker).run(rows, columns);
-  });
+  const int64_t depth = op.transpose_a ? op.a.rows() : op.a.columns();
+  run_rectangles(team, CutProduct(op, {&depth, 1}, {}, team.kernels()));
+}
+
+void run_panel_gemm(Team& team, const kernel::LeafGemm& op) {
+  run_rectangles(team, CutProduct(op.product, op.leaf_ends, op.grid, team.kernels()));
 }
 
 }  // namespace braid::cpu

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 
+#include "megatron_core/backend/cpu/exact_sums-inl.h"
 #include "megatron_core/backend/cpu/vector_kernels.h"
 #include "megatron_core/backend/cpu/vector_math-inl.h"
 
@@ -20,82 +21,159 @@ inline constexpr int64_t kTileRows = PanelProduct::kTileRows;
 HWY_INLINE int64_t lanes() { return static_cast<int64_t>(hn::Lanes(FloatTag())); }
 HWY_INLINE int64_t panel_width() { return 2 * lanes(); }
 
-HWY_INLINE void add_row(float factor, Floats left, Floats right, Floats& left_sum, Floats& right_sum) {
-  left_sum = hn::MulAdd(splat(factor), left, left_sum);
-  right_sum = hn::MulAdd(splat(factor), right, right_sum);
+// The two ways to multiply: an operand's word is one float, or a pair of bf16 values along the depth.
+struct FloatTerms {
+  HWY_INLINE static Floats add(Floats a, Floats b, Floats sum) { return hn::MulAdd(a, b, sum); }
+};
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+inline constexpr bool kHasPairTerms = true;
+inline constexpr int kWidestTile = 4;  // vectors; there are 32 registers
+
+// Highway has no target with this instruction, so the compiler would refuse its intrinsic here.
+struct PairTerms {
+  HWY_INLINE static Floats add(Floats a, Floats b, Floats sum) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+};
+#else
+inline constexpr bool kHasPairTerms = false;
+inline constexpr int kWidestTile = 2;  // twelve sums and three operands fit in sixteen registers
+using PairTerms = FloatTerms;
+#endif
+
+// A tile is six rows by `Vectors` vectors, two from each panel. A tile at the bottom edge repeats its last
+// row, and a tile at the right edge reads the zeros that pad the panel. Each sum is one chain of
+// multiply-adds over `depth`, whatever the tile. Calls finish(row, column, sums) with each vector of sums.
+template <class Terms, int Vectors, class Finish>
+HWY_INLINE void sum_tile(const PanelProduct& product, int64_t row, const float* HWY_RESTRICT panel,
+                         Range depth, Finish finish) {
+  const int64_t rows = std::min(kTileRows, product.m - row);
+  const auto offset = [&](int64_t index) { return std::min(index, rows - 1) * product.a_row; };
+  const std::array offsets{int64_t{0}, offset(1), offset(2), offset(3), offset(4), offset(5)};
+  const int64_t a_step = product.a_step, panel_size = product.panel_size;
+  const float* HWY_RESTRICT a = product.a + row * product.a_row + depth.begin * a_step;
+  panel += depth.begin * panel_width();
+
+  std::array<Floats, kTileRows * Vectors> sums;
+#pragma GCC unroll 24
+  for (Floats& sum : sums) sum = splat(0);
+#pragma GCC unroll 2
+  for (int64_t steps = depth.size(); steps > 0; --steps, a += a_step, panel += panel_width()) {
+    std::array<Floats, Vectors> b;
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v)
+      b[v] = hn::LoadU(FloatTag(), panel + v / 2 * panel_size + v % 2 * lanes());
+#pragma GCC unroll 24
+    for (int i = 0; i < kTileRows * Vectors; ++i)
+      sums[i] = Terms::add(splat(a[offsets[i / Vectors]]), b[i % Vectors], sums[i]);
+  }
+#pragma GCC unroll 24
+  for (int i = 0; i < kTileRows * Vectors; ++i) finish(i / Vectors, i % Vectors * lanes(), sums[i]);
 }
 
-// A tile is six rows by two vectors: twelve sums and three operands, which fit in sixteen registers. A tile
-// at the bottom edge repeats its last row, and a tile at the right edge reads the zeros that pad the panel.
-HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t row, int64_t column,
-                              const float* HWY_RESTRICT panel) {
+template <class Terms, int Vectors>
+HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t row, int64_t column, const float* panel) {
+  const int64_t width = Vectors * lanes();
   const int64_t rows = std::min(kTileRows, product.m - row);
-  const int64_t columns = std::min(panel_width(), product.n - column);
-  const auto offset = [&](int64_t index) { return std::min(index, rows - 1) * product.a_row; };
-  const std::array offsets{offset(1), offset(2), offset(3), offset(4), offset(5)};
-  const float* HWY_RESTRICT a = product.a + row * product.a_row;
-  float* out = product.out + row * product.out_row + column;
-  for (int64_t index = 0; index < rows; ++index)
-    __builtin_prefetch(out + index * product.out_row + columns - 1);
-
-  Floats l0 = splat(0), l1 = l0, l2 = l0, l3 = l0, l4 = l0, l5 = l0;
-  Floats r0 = l0, r1 = l0, r2 = l0, r3 = l0, r4 = l0, r5 = l0;
-  const int64_t a_step = product.a_step;
-#pragma GCC unroll 4
-  for (int64_t steps = product.k; steps > 0; --steps, a += a_step, panel += panel_width()) {
-    const Floats left = hn::LoadU(FloatTag(), panel);
-    const Floats right = hn::LoadU(FloatTag(), panel + lanes());
-    add_row(a[0], left, right, l0, r0);
-    add_row(a[offsets[0]], left, right, l1, r1);
-    add_row(a[offsets[1]], left, right, l2, r2);
-    add_row(a[offsets[2]], left, right, l3, r3);
-    add_row(a[offsets[3]], left, right, l4, r4);
-    add_row(a[offsets[4]], left, right, l5, r5);
-  }
-
-  const Floats scale = splat(product.scale);
-  const bool accumulate = product.accumulate;
+  const int64_t columns = std::min(width, product.n - column);
   const int64_t out_row = product.out_row;
-  const Floats left_bias = product.bias != nullptr ? hn::LoadU(FloatTag(), product.bias + column) : splat(0);
-  const Floats right_bias =
-      product.bias != nullptr ? hn::LoadU(FloatTag(), product.bias + column + lanes()) : splat(0);
-  const auto finish = [&](float* to, Floats left, Floats right) HWY_ATTR {
-    left = hn::MulAdd(left, scale, left_bias);
-    right = hn::MulAdd(right, scale, right_bias);
-    if (accumulate) {
-      left = hn::Add(left, hn::LoadU(FloatTag(), to));
-      right = hn::Add(right, hn::LoadU(FloatTag(), to + lanes()));
-    }
-    hn::StoreU(left, FloatTag(), to);
-    hn::StoreU(right, FloatTag(), to + lanes());
-  };
+  const bool accumulate = product.accumulate;
+  const float scale = product.scale;
+  const float* bias = product.bias;
+  float* out = product.out + row * out_row + column;
+  for (int64_t index = 0; index < rows; ++index) __builtin_prefetch(out + index * out_row + columns - 1);
+
   // An edge tile goes through a full-size buffer, so that it runs the same arithmetic as any other tile.
-  std::array<float, kTileRows * 2 * kMostLanes> edge;
-  const bool is_edge = rows < kTileRows || columns < panel_width();
+  std::array<float, kTileRows * Vectors * kMostLanes> edge;
+  const bool is_edge = rows < kTileRows || columns < width;
   if (is_edge && accumulate) {
     edge.fill(0);
     for (int64_t index = 0; index < rows; ++index)
-      std::copy_n(out + index * out_row, columns, &edge[index * panel_width()]);
+      std::copy_n(out + index * out_row, columns, &edge[index * width]);
   }
   float* to = is_edge ? edge.data() : out;
-  const int64_t to_row = is_edge ? panel_width() : out_row;
-  finish(to, l0, r0);
-  finish(to + to_row, l1, r1);
-  finish(to + 2 * to_row, l2, r2);
-  finish(to + 3 * to_row, l3, r3);
-  finish(to + 4 * to_row, l4, r4);
-  finish(to + 5 * to_row, l5, r5);
+  const int64_t to_row = is_edge ? width : out_row;
+  sum_tile<Terms, Vectors>(
+      product, row, panel, {0, product.k}, [&](int64_t index, int64_t at, Floats sums) HWY_ATTR {
+        sums = hn::MulAdd(sums, splat(scale),
+                          bias != nullptr ? hn::LoadU(FloatTag(), bias + column + at) : splat(0));
+        if (accumulate) sums = hn::Add(sums, hn::LoadU(FloatTag(), to + index * to_row + at));
+        hn::StoreU(sums, FloatTag(), to + index * to_row + at);
+      });
   for (int64_t index = 0; is_edge && index < rows; ++index)
-    std::copy_n(&edge[index * panel_width()], columns, out + index * out_row);
+    std::copy_n(&edge[index * width], columns, out + index * out_row);
+}
+
+// The tile's exact sums stay in L1 from one leaf to the next.
+template <class Terms, int Vectors>
+HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t row, int64_t column, const float* panel,
+                              const PanelLeaves& leaves) {
+  constexpr int64_t kDoublesInLine = 8;
+  const int64_t width = Vectors * lanes();
+  const int64_t rows = std::min(kTileRows, product.m - row);
+  const int64_t columns = std::min(width, product.n - column);
+  const int64_t out_row = product.out_row;
+  const double step = leaves.step;
+  const auto in_steps = static_cast<float>(product.scale / step);
+  double* out = leaves.sums + row * out_row + column;
+  for (int64_t index = 0; index < rows; ++index) {
+    for (int64_t at = 0; at < columns; at += kDoublesInLine) __builtin_prefetch(out + index * out_row + at);
+  }
+
+  HWY_ALIGN std::array<float, kTileRows * Vectors * kMostLanes> counts;
+  const auto count = [&](int64_t index, int64_t at, Floats sums) HWY_ATTR {
+    hn::StoreU(hn::Round(hn::Mul(sums, splat(in_steps))), FloatTag(), &counts[index * width + at]);
+  };
+  int64_t begin = 0;
+  for (const int64_t end : leaves.ends) {
+    sum_tile<Terms, Vectors>(product, row, panel, {begin, end}, count);
+    const bool accumulate = product.accumulate || begin > 0;
+    for (int64_t index = 0; index < rows; ++index) {
+      const float* from = &counts[index * width];
+      // The usual case has constant arguments, so that the compiler unrolls it.
+      if (accumulate && columns == width) {
+        add_steps(from, step, true, out + index * out_row, width);
+      } else {
+        add_steps(from, step, accumulate, out + index * out_row, columns);
+      }
+    }
+    begin = end;
+  }
 }
 
 // A tile's rows of `a` stay in L1, while the panels stream past from L2.
-inline void multiply_panels(const PanelProduct& product) {
+template <class Terms, class... Leaves>
+HWY_NOINLINE void multiply_tiles(const PanelProduct& product, const Leaves&... leaves) {
   for (int64_t row = 0; row < product.m; row += kTileRows) {
-    const float* panel = product.b;
-    for (int64_t column = 0; column < product.n; column += panel_width(), panel += product.panel_size)
-      multiply_tile(product, row, column, panel);
+    const auto panel_at = [&](int64_t column) {
+      return product.b + column / panel_width() * product.panel_size;
+    };
+    int64_t column = 0;
+    for (; column + (kWidestTile - 2) * lanes() < product.n; column += kWidestTile * lanes())
+      multiply_tile<Terms, kWidestTile>(product, row, column, panel_at(column), leaves...);
+    if (kWidestTile > 2 && column < product.n)
+      multiply_tile<Terms, 2>(product, row, column, panel_at(column), leaves...);
   }
+}
+
+inline void multiply_panels(const PanelProduct& product) {
+  product.has_pairs ? multiply_tiles<PairTerms>(product) : multiply_tiles<FloatTerms>(product);
+}
+inline void multiply_leaves(const PanelProduct& product, const PanelLeaves& leaves) {
+  product.has_pairs ? multiply_tiles<PairTerms>(product, leaves)
+                    : multiply_tiles<FloatTerms>(product, leaves);
+}
+
+inline void pair_up(const uint16_t* first, const uint16_t* second, float* words, int64_t n) {
+  for_steps(n, [&](auto step) HWY_ATTR {
+    const auto half = [&](const uint16_t* run)
+                          HWY_ATTR { return hn::PromoteTo(TagOf<uint32_t>(), step.load(run)); };
+    step.store(
+        float_of(second == nullptr ? half(first) : hn::Or(half(first), hn::ShiftLeft<16>(half(second)))),
+        words);
+  });
 }
 
 // Four rows of four floats become four columns.

@@ -1,38 +1,77 @@
 #include <algorithm>
+#include <atomic>
 
+#include "megatron_core/backend/cpu/column_sums.h"
 #include "megatron_core/backend/cpu/kernels.h"
+#include "megatron_core/support/error.h"
 
 namespace braid::cpu {
+namespace {
+
+void scatter_row(const kernel::ScatterRows& op, const Worker& worker, int64_t row, int64_t target) {
+  const int64_t width = op.rows.columns();
+  if (op.rows.dtype() == DType::Float64)
+    return add_sums(op.table.row<double>(target), op.rows.row<double>(row), op.table.row<double>(target),
+                    width);
+  const float* terms = worker.load(op.rows, row, worker.buffer(1));
+  if (op.grid) return worker.kernels.add_leaves(terms, op.grid.step, op.table.row<double>(target), width);
+  float* sum = Worker::target(op.table, target, worker.buffer(0));
+  worker.kernels.add_scaled(worker.load(op.table, target, sum), terms, 1, sum, width);
+  worker.store(sum, op.table, target);
+}
+
+}  // namespace
 
 void run(Team& team, const kernel::SumRows& op) {
   const int64_t width = op.in.columns();
-  float* partial = team.partial_sums(width);
-  team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
-    const float* terms = worker.load(op.in, row, worker.buffer(0));
-    if (op.times) {
-      worker.kernels.multiply(terms, worker.load(op.times, row, worker.buffer(1)), worker.buffer(0), width);
-      terms = worker.buffer(0);
+  const ColumnSums sums(team, rows_of(op.in, 2), width, op.grid);
+  sums.for_runs([&](const Worker& worker, Range rows) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const float* terms = worker.load(op.in, row, worker.buffer(0));
+      if (op.times) {
+        worker.kernels.multiply(terms, worker.load(op.times, row, worker.buffer(1)), worker.buffer(0), width);
+        terms = worker.buffer(0);
+      }
+      sums.add(row, terms, {0, width});
     }
-    float* sum = partial + worker.index * width;
-    worker.kernels.add_scaled(sum, terms, 1, sum, width);
   });
-  team.add_partial_sums(partial, width, op.sum);
+  sums.add_to(op.sum);
 }
 
 void run(Team& team, const kernel::RowSquares& op) {
   team.for_each(rows_of(op.in, 0), [&](const Worker& worker, int64_t row) {
     const float* values = op.in.row<float>(row);
-    *op.sums.row<float>(row) = accurate_sum({0, op.in.columns()}, [&](Range terms) {
+    const float sum = accurate_sum({0, op.in.columns()}, [&](Range terms) {
       return worker.kernels.dot(values + terms.begin, values + terms.begin, terms.size());
     });
+    if (op.grid) return worker.kernels.add_leaves(&sum, op.grid.step, op.sums.row<double>(row), 1);
+    *op.sums.row<float>(row) = sum;
   });
+}
+
+void run(Team& team, const kernel::RoundSums& op) {
+  std::atomic<bool> is_out_of_range = false;
+  const int64_t width = op.sums.columns();
+  team.for_each(rows_of(op.sums, 2), [&](const Worker& worker, int64_t row) {
+    float* values = worker.buffer(0);
+    worker.load(op.sums, row, values);
+    if (worker.kernels.reaches(values, static_cast<float>(op.grid.limit()), width)) is_out_of_range = true;
+    if (op.addend) {
+      const float* addend = worker.load(op.addend, op.addend.rows() == 1 ? 0 : row, worker.buffer(1));
+      worker.kernels.add_scaled(values, addend, 1, values, width);
+    }
+    worker.store(values, op.out, row);
+  });
+  if (is_out_of_range) *op.out_of_range.row<float>(0) = 1;
 }
 
 void run(Team& team, const kernel::GatherRows& op) {
   const Range held{0, op.table.rows()};
   team.for_each(rows_of(op.out, 1), [&](const Worker& worker, int64_t row) {
     const int64_t source = *op.indices.row<int32_t>(row) - op.first_index;
-    if (held.contains(source)) {
+    if (held.contains(source) && op.table.dtype() == op.out.dtype()) {
+      std::copy_n(op.table.address(source), op.out.columns() * size_of(op.out.dtype()), op.out.address(row));
+    } else if (held.contains(source)) {
       worker.store(worker.load(op.table, source, worker.buffer(0)), op.out, row);
     } else {
       std::fill_n(worker.buffer(0), op.out.columns(), 0.F);
@@ -46,15 +85,14 @@ void run(Team& team, const kernel::GatherRows& op) {
 void run(Team& team, const kernel::ScatterRows& op) {
   const Range held{0, op.table.rows()};
   const int64_t width = op.rows.columns();
+  require((op.table.dtype() == DType::Float64) == (op.grid || op.rows.dtype() == DType::Float64),
+          "{} cannot take these sums", op.table.describe());
   const Loop owners{.count = team.threads(), .cost = op.rows.size(), .buffers = 2, .buffer_size = width};
   team.split(owners, [&](const Worker& worker, Range mine) {
     for (int64_t row = 0; row < op.rows.rows(); ++row) {
       const int64_t target = *op.indices.row<int32_t>(row) - op.first_index;
       if (!held.contains(target) || !mine.contains(target % owners.count)) continue;
-      float* sum = Worker::target(op.table, target, worker.buffer(0));
-      worker.kernels.add_scaled(worker.load(op.table, target, sum),
-                                worker.load(op.rows, row, worker.buffer(1)), 1, sum, width);
-      worker.store(sum, op.table, target);
+      scatter_row(op, worker, row, target);
     }
   });
 }

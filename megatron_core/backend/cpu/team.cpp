@@ -67,16 +67,4 @@ void Team::share(const Loop& loop, const std::function<void(const Worker&, int64
   });
 }
 
-float* Team::partial_sums(int64_t floats) {
-  float* sums = partial_sums_.reserve(threads_ * floats);
-  std::fill_n(sums, threads_ * floats, 0.F);
-  return sums;
-}
-
-void Team::add_partial_sums(const float* sums, int64_t floats, const Tensor& total) const {
-  for (int thread = 0; thread < threads_; ++thread) {
-    kernels_.add_scaled(total.row<float>(0), sums + thread * floats, 1, total.row<float>(0), total.size());
-  }
-}
-
 }  // namespace braid::cpu

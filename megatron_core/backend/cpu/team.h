@@ -1,7 +1,9 @@
 // A rank's OpenMP threads, each with scratch memory of its own, and their view of tensors as rows of floats.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cstring>
 #include <functional>
 #include <vector>
 
@@ -22,7 +24,7 @@ class Scratch {
 // One thread's tools during a loop. Kernels are written for fp32; a 16-bit run passes through a buffer in L1.
 class Worker {
  public:
-  using Scratches = std::array<Scratch, 4>;
+  using Scratches = std::array<Scratch, 6>;
 
   Worker(const VectorKernels& vector_kernels, int thread, float* buffers, int64_t buffer_size,
          Scratches& scratches)
@@ -80,6 +82,11 @@ float accurate_sum(Range run, PartialSum partial_sum) {
   return static_cast<float>(sum);
 }
 
+// out = a + b, on runs of exact sums. `out` may be either input.
+inline void add_sums(const double* a, const double* b, double* out, int64_t n) {
+  std::transform(a, a + n, b, out, std::plus());
+}
+
 class Team {
  public:
   Team(const VectorKernels& kernels, int threads)
@@ -100,10 +107,12 @@ class Team {
     });
   }
 
-  // Zeroed room for `floats` partial sums per thread, which outlasts the next loop.
-  float* partial_sums(int64_t floats);
-  // total += each thread's partial sums, in thread order. Thread t's sums start at sums + t * floats.
-  void add_partial_sums(const float* sums, int64_t floats, const Tensor& total) const;
+  // Zeroed room for `count` partial sums, which outlasts the next loop.
+  template <class Sum>
+  Sum* partial_sums(int64_t count) {
+    void* room = partial_sums_.reserve(count * static_cast<int64_t>(sizeof(Sum)) / 4);
+    return static_cast<Sum*>(std::memset(room, 0, count * sizeof(Sum)));
+  }
 
  private:
   const VectorKernels& kernels_;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <numeric>
 
@@ -13,11 +14,18 @@ constexpr int64_t kUpdateRun = 1024;
 Loop runs_of(const Tensor& tensor) {
   return {.count = ceil_div(tensor.size(), kUpdateRun),
           .cost = kUpdateRun,
-          .buffers = 1,
+          .buffers = 2,
           .buffer_size = kUpdateRun};
 }
 
 float* at(const Tensor& tensor, Range run) { return tensor.row<float>(0) + run.begin; }
+
+// A run of a gradient as floats: the tensor's own memory, or exact sums rounded into the worker's buffer 1.
+const float* load_run(const Worker& worker, const Tensor& gradient, Range run) {
+  if (gradient.dtype() == DType::Float32) return at(gradient, run);
+  worker.kernels.widen(gradient.dtype(), gradient.address(0, run.begin), worker.buffer(1), run.size());
+  return worker.buffer(1);
+}
 
 // Calls rule(worker, run, clip factor) on each run of the master weights, and then rounds that run to 16 bits
 // if the update asks for it.
@@ -40,7 +48,7 @@ void update_runs(Team& team, const kernel::Update& update, Rule rule) {
 
 void run(Team& team, const kernel::SumOfSquares& op) {
   const Loop runs = runs_of(op.in);
-  float* sums = team.partial_sums(runs.count);
+  auto* sums = team.partial_sums<float>(runs.count);
   team.for_each(runs, [&](const Worker& worker, int64_t index) {
     const Range run = block_at(index * kUpdateRun, kUpdateRun, op.in.size());
     sums[index] = accurate_sum(run, [&](Range terms) {
@@ -48,6 +56,25 @@ void run(Team& team, const kernel::SumOfSquares& op) {
     });
   });
   *op.sum.row<float>(0) += static_cast<float>(std::accumulate(sums, sums + runs.count, 0.0));
+}
+
+void run(Team& team, const kernel::ExactSquares& op) {
+  constexpr int64_t kLevels = kernel::ExactSquares::kLevels;
+  std::atomic<bool> is_out_of_range = false;
+  auto* of_threads = team.partial_sums<double>(team.threads() * kLevels);
+  team.split(runs_of(op.in), [&](const Worker& worker, Range runs) {
+    std::array<double, kLevels> levels{};
+    for (int64_t index = runs.begin; index < runs.end; ++index) {
+      const Range run = block_at(index * kUpdateRun, kUpdateRun, op.in.size());
+      const float* values = load_run(worker, op.in, run);
+      worker.kernels.add_squares(values, levels.data(), run.size());
+      if (worker.kernels.reaches(values, static_cast<float>(op.limit), run.size())) is_out_of_range = true;
+    }
+    std::ranges::copy(levels, of_threads + worker.index * kLevels);
+  });
+  for (int thread = 0; thread < team.threads(); ++thread)
+    add_sums(op.levels.row<double>(0), of_threads + thread * kLevels, op.levels.row<double>(0), kLevels);
+  if (is_out_of_range) *op.out_of_range.row<float>(0) = 1;
 }
 
 void run(Team& team, const kernel::AdamW& op) {
@@ -58,7 +85,7 @@ void run(Team& team, const kernel::AdamW& op) {
     worker.kernels.adamw({.master = at(update.master, run),
                           .first_moment = at(op.first_moment, run),
                           .second_moment = at(op.second_moment, run),
-                          .gradient = at(update.gradient, run),
+                          .gradient = load_run(worker, update.gradient, run),
                           .n = run.size(),
                           .gradient_scale = clip,
                           .beta1 = static_cast<float>(op.beta1),
@@ -78,7 +105,7 @@ void run(Team& team, const kernel::Sgd& op) {
     const VectorKernels& kernels = worker.kernels;
     float* master = at(update.master, run);
     float* direction = worker.buffer(0);
-    kernels.scale(at(update.gradient, run), clip, direction, run.size());
+    kernels.scale(load_run(worker, update.gradient, run), clip, direction, run.size());
     kernels.add_scaled(direction, master, update.weight_decay, direction, run.size());
     if (op.velocity) {
       float* velocity = at(op.velocity, run);

@@ -4,10 +4,13 @@
 #include <limits>
 
 // clang-format off
+// A GEMM's tile is an array of vectors, which needs their size to be known when compiling.
+#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "megatron_core/backend/cpu/vector_kernels.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+#include "megatron_core/backend/cpu/exact_sums-inl.h"
 #include "megatron_core/backend/cpu/panel_product-inl.h"
 #include "megatron_core/backend/cpu/vector_math-inl.h"
 // clang-format on
@@ -29,6 +32,7 @@ void widen(DType dtype, const std::byte* in, float* out, int64_t n) {
   };
   if (dtype == DType::BFloat16) return convert([](Words bits) HWY_ATTR { return from_bf16(bits); });
   if (dtype == DType::Float16) return convert([](Words bits) HWY_ATTR { return from_fp16(bits); });
+  if (dtype == DType::Float64) return round_sums(reinterpret_cast<const double*>(in), out, n);
   copy(reinterpret_cast<const float*>(in), out, n);
 }
 
@@ -41,6 +45,7 @@ void narrow(const float* in, DType dtype, std::byte* out, int64_t n) {
   };
   if (dtype == DType::BFloat16) return convert([](Floats value) HWY_ATTR { return to_bf16(value); });
   if (dtype == DType::Float16) return convert([](Floats value) HWY_ATTR { return to_fp16(value); });
+  if (dtype == DType::Float64) return static_cast<void>(std::copy_n(in, n, reinterpret_cast<double*>(out)));
   copy(in, reinterpret_cast<float*>(out), n);
 }
 
@@ -100,7 +105,7 @@ void norm(NormRun run, const float* bias, float epsilon, float* out, float* stat
 }
 
 void norm_backward(NormRun run, const float* statistics, const float* out_gradient, float* in_gradient,
-                   float* weight_gradient) {
+                   float* weight_terms) {
   const float mean = statistics[0];
   const float inverse_deviation = statistics[1];
   const auto normalized = [&](auto step) HWY_ATTR {
@@ -116,9 +121,7 @@ void norm_backward(NormRun run, const float* statistics, const float* out_gradie
   for_steps(run.n, [&](auto step) HWY_ATTR {
     const Floats x = normalized(step);
     const Floats projected = hn::NegMulAdd(x, splat(along_input), hn::Sub(weighted(step), splat(along_mean)));
-    if (weight_gradient != nullptr) {
-      step.store(hn::MulAdd(step.load(out_gradient), x, step.load(weight_gradient)), weight_gradient);
-    }
+    if (weight_terms != nullptr) step.store(hn::Mul(step.load(out_gradient), x), weight_terms);
     step.store(hn::Mul(projected, splat(inverse_deviation)), in_gradient);
   });
 }
@@ -187,8 +190,11 @@ void adamw(const AdamWRun& shared) {
 const VectorKernels* this_build() {
   static const VectorKernels kernels{.instruction_set = hwy::TargetName(HWY_TARGET),
                                      .panel_width = panel_width(),
+                                     .takes_pairs = kHasPairTerms,
                                      .multiply_panels = multiply_panels,
+                                     .multiply_leaves = multiply_leaves,
                                      .pack_panels = pack_panels,
+                                     .pair_up = pair_up,
                                      .widen = widen,
                                      .narrow = narrow,
                                      .scale = scale,
@@ -198,6 +204,9 @@ const VectorKernels* this_build() {
                                      .maximum = maximum,
                                      .exponentiate = exponentiate,
                                      .softmax_backward = softmax_backward,
+                                     .add_leaves = add_leaves,
+                                     .add_squares = add_squares,
+                                     .reaches = reaches,
                                      .norm = norm,
                                      .norm_backward = norm_backward,
                                      .activate = activate,

@@ -2,6 +2,7 @@
 // set. An output may be one of the inputs, and an element's result does not depend on its place in the run.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "megatron_core/backend/operations.h"
@@ -42,17 +43,31 @@ struct PanelProduct {
   float scale = 1;
   bool accumulate = false;
   const float* bias = nullptr;  // padded with zeros to a multiple of `panel_width`
+  // Each float of `a` and `b` is a word with two bf16 values that are neighbours in depth, and k counts
+  // words.
+  bool has_pairs = false;
+};
+
+// The leaves of a PanelProduct, and the exact sums that take the place of its `out`.
+struct PanelLeaves {
+  std::span<const int64_t> ends;
+  double step;
+  double* sums;
 };
 
 struct VectorKernels {
   const char* instruction_set;
   int64_t panel_width;
+  bool takes_pairs;  // if the processor has the instruction: see has_bf16_gemm
 
   void (*multiply_panels)(const PanelProduct& product);
+  void (*multiply_leaves)(const PanelProduct& product, const PanelLeaves& leaves);
   // Packs a k x n matrix into panels. `stride` is the distance between the matrix's rows or, if `transposed`,
   // between its columns.
   void (*pack_panels)(const float* in, int64_t stride, bool transposed, int64_t k, int64_t n, float* panels,
                       int64_t panel_size);
+  // Joins two runs of 16-bit values into words. A null `second` stands for zeros.
+  void (*pair_up)(const uint16_t* first, const uint16_t* second, float* words, int64_t n);
 
   // `widen` converts any floating type to fp32, and `narrow` converts back.
   void (*widen)(DType dtype, const std::byte* in, float* out, int64_t n);
@@ -69,10 +84,18 @@ struct VectorKernels {
   // gradient = probability * (gradient - expected).
   void (*softmax_backward)(const float* probability, float expected, float* gradient, int64_t n);
 
-  // `statistics` is the mean and the inverse deviation. `bias` and `weight_gradient` (+=) may be null.
+  // sums += the leaves, each rounded to a multiple of `step`.
+  void (*add_leaves)(const float* leaves, double step, double* sums, int64_t n);
+  // Adds to the levels of kernel::ExactSquares.
+  void (*add_squares)(const float* in, double* levels, int64_t n);
+  // Whether a finite value's magnitude is `limit` or more.
+  bool (*reaches)(const float* in, float limit, int64_t n);
+
+  // `statistics` is the mean and the inverse deviation. `weight_terms` receives this run's terms of the
+  // weight's gradient. It and `bias` may be null.
   void (*norm)(NormRun run, const float* bias, float epsilon, float* out, float* statistics);
   void (*norm_backward)(NormRun run, const float* statistics, const float* out_gradient, float* in_gradient,
-                        float* weight_gradient);
+                        float* weight_terms);
 
   void (*activate)(ActivationKind kind, const float* in, float* out, int64_t n);
   void (*activate_backward)(ActivationKind kind, const float* in, const float* out_gradient,

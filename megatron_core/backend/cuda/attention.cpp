@@ -63,7 +63,8 @@ void Attention::run(const kernel::AttentionBackward& op) {
 // Whether an operation is dense or ragged depends on nothing that its two passes could see differently, since
 // they must agree on the order of the statistics.
 bool Attention::run_if_fused(const kernel::Attention& op, const Tensors& tensors) {
-  if (op.dropout.probability > 0 || op.key.rows() != op.query.rows() || op.query.dtype() == DType::Float32)
+  if (is_invariant_ || op.dropout.probability > 0 || op.key.rows() != op.query.rows() ||
+      op.query.dtype() == DType::Float32)
     return false;
   FusedShape whole = shape_of(op, tensors);
   whole.is_ragged =
@@ -156,6 +157,7 @@ const std::string& Attention::why_not_fused(const Kind& kind) {
 
 std::string Attention::prepare(const AttentionLoad& load) {
   std::set<std::string>& told = told_.emplace();
+  if (is_invariant_) return "blocked, since cuDNN's bits could depend on the layout";
   if (load.has_dropout) return "blocked, since cuDNN's dropout would draw other bits";
   FusedShape whole = packed_shape(load.dtype, load.heads, load.key_heads, load.head_size);
   whole.is_backward = true;

@@ -35,6 +35,9 @@ class Attention : Pinned {
   void run(const kernel::Attention& op);
   void run(const kernel::AttentionBackward& op);
 
+  // cuDNN's plan depends on a batch's other segments, so exact mode cannot use it.
+  void make_invariant() { is_invariant_ = true; }
+
   // Runs the trials, and builds every plan that the load can need, so that no step has to. Returns words that
   // complete "attention is ...": which path each kind of batch takes, and why.
   std::string prepare(const AttentionLoad& load);
@@ -67,6 +70,7 @@ class Attention : Pinned {
   Matmul& matmul_;
   std::unique_ptr<FusedAttention> fused_;
   int64_t workspace_bytes_;
+  bool is_invariant_ = false;
   std::map<Kind, std::string> verdicts_;
   std::vector<int32_t> prepared_dense_;        // the segment offsets of the load's usual micro-batch
   std::optional<std::set<std::string>> told_;  // the refusals that the user knows of; absent until `prepare`

@@ -3,14 +3,15 @@
 
 #include <algorithm>
 
-#include "megatron_core/backend/cuda/device_code.h"
+#include "megatron_core/backend/cuda/adders.h"
 
 namespace braid::cuda {
 
+template <class Adder>
 struct RowsOf {
   View matrix;
 
-  BRAID_DEVICE Pack operator()(Place place) const { return matrix.load(place); }
+  BRAID_DEVICE typename Adder::Sum operator()(Place place) const { return Adder::load(matrix, place); }
 };
 
 constexpr int64_t kTileColumns = int64_t{kWarp} * kPack;  // what a warp covers with one pack for each lane
@@ -18,43 +19,50 @@ constexpr int64_t kTileColumns = int64_t{kWarp} * kPack;  // what a warp covers 
 // Row r of `sums` becomes, or with `accumulates` gains, the sum of the r-th run of the rows that `term`
 // gives. A block takes a tile of one run's columns. Its warps take the rows in turn, and their sums are then
 // added in order.
-template <class Term>
+template <class Adder, class Term>
 void sum_runs(Queue& queue, int64_t rows, int64_t run_length, const Tensor& sums, bool accumulates,
-              Term term) {
+              Adder adder, Term term) {
+  using Sum = typename Adder::Sum;
   constexpr int kWarps = kBlock / kWarp;
   const View out(sums);
   const int64_t columns = sums.columns(), tiles = ceil_div(columns, kTileColumns);
   for_blocks(queue, sums.rows() * tiles, [=] __device__(int64_t block) {
-    __shared__ Pack of_warps[kWarps][kWarp];
+    __shared__ Sum of_warps[kWarps][kWarp];
     const int warp = static_cast<int>(threadIdx.x) / kWarp;
     const Place place =
         place_in(block / tiles, block % tiles * kTileColumns + int64_t{lane()} * kPack, columns);
     const int64_t end = (place.row + 1) * run_length < rows ? (place.row + 1) * run_length : rows;
-    Pack sum{};
+    Sum sum{};
     if (place.count > 0) {
 #pragma unroll 4
       for (int64_t row = place.row * run_length + warp; row < end; row += kWarps)
-        sum = each(Plus(), sum, term(place.in_row(row)));
+        sum = adder.add(sum, term(place.in_row(row)));
     }
     of_warps[warp][lane()] = sum;
     __syncthreads();
     if (warp > 0 || place.count <= 0) return;
-    for (int other = 1; other < kWarps; ++other) sum = each(Plus(), sum, of_warps[other][lane()]);
-    out.store(place, accumulates ? each(Plus(), out.load(place), sum) : sum);
+    for (int other = 1; other < kWarps; ++other) sum = adder.add(sum, of_warps[other][lane()]);
+    Adder::store(out, place, accumulates ? adder.add(Adder::load(out, place), sum) : sum);
   });
 }
 
 // sum += the rows that `term` gives. Many rows take two stages, so that the first has enough blocks to fill
 // the GPU.
-template <class Term>
-void add_rows(Queue& queue, int64_t rows, const Tensor& sum, Term term) {
+template <class Adder, class Term>
+void add_rows_with(Queue& queue, int64_t rows, const Tensor& sum, Adder adder, Term term) {
   constexpr int64_t kShortestRun = 64, kMostRuns = 128;
-  if (rows <= kShortestRun) return sum_runs(queue, rows, rows, as_row(sum), true, term);
+  if (rows <= kShortestRun) return sum_runs(queue, rows, rows, as_row(sum), true, adder, term);
   const int64_t run_length = std::max(kShortestRun, ceil_div(rows, kMostRuns));
   const Tensor partial =
-      queue.scratch(Queue::Scratch::Partial, DType::Float32, ceil_div(rows, run_length), sum.size());
-  sum_runs(queue, rows, run_length, partial, false, term);
-  sum_runs(queue, partial.rows(), partial.rows(), as_row(sum), true, RowsOf{View(partial)});
+      queue.scratch(Queue::Scratch::Partial, Adder::kType, ceil_div(rows, run_length), sum.size());
+  sum_runs(queue, rows, run_length, partial, false, adder, term);
+  sum_runs(queue, partial.rows(), partial.rows(), as_row(sum), true, adder, RowsOf<Adder>{View(partial)});
+}
+
+template <class Term>
+void add_rows(Queue& queue, int64_t rows, const Tensor& sum, kernel::Grid grid, Term term) {
+  if (grid) return add_rows_with(queue, rows, sum, GridAdder{grid.rounder()}, term);
+  add_rows_with(queue, rows, sum, FloatAdder(), term);
 }
 
 }  // namespace braid::cuda

@@ -16,6 +16,7 @@ class CudaBackend final : public Backend {
                        int64_t attention_workspace = kFusedWorkspaceBytes);
 
   Queue& queue() { return queue_; }
+  Matmul& matmul() { return matmul_; }
   Attention& attention() { return attention_; }
 
   std::byte* reserve(int64_t bytes) override;
@@ -32,6 +33,7 @@ class CudaBackend final : public Backend {
 
  private:
   void execute(const kernel::Gemm& op) { matmul_.run(op); }
+  void execute(const kernel::LeafGemm& op) { matmul_.run(op); }
   void execute(const kernel::Attention& op) { attention_.run(op); }
   void execute(const kernel::AttentionBackward& op) { attention_.run(op); }
   void execute(const auto& op) { cuda::run(queue_, op); }

@@ -24,6 +24,19 @@ struct Pack {
   float at[kPack];
 };
 
+// A pack of exact sums.
+struct Sums {
+  double at[kPack];
+};
+
+template <class Function, class... Packs>
+BRAID_DEVICE Sums each_sum(Function function, const Packs&... packs) {
+  Sums result;
+#pragma unroll
+  for (int i = 0; i < kPack; ++i) result.at[i] = function(packs.at[i]...);
+  return result;
+}
+
 template <class Function, class... Packs>
 BRAID_DEVICE Pack each(Function function, const Packs&... packs) {
   Pack result;
@@ -107,6 +120,24 @@ class View {
       for (int i = 0; i < kPack; ++i) run.at[i] = pack.at[i];
       run.to(&at<float>(place.row, place.column), place.count);
     }
+  }
+
+  // `load_sums` and `store_sums` are for fp64 tensors, which `load` and `store` do not take.
+  BRAID_DEVICE Sums load_sums(Place place) const {
+    return each_sum([](double sum) { return sum; },
+                    Run<double>::from(&at<double>(place.row, place.column), place.count));
+  }
+  BRAID_DEVICE void store_sums(Place place, const Sums& sums) const {
+    Run<double> run;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) run.at[i] = sums.at[i];
+    run.to(&at<double>(place.row, place.column), place.count);
+  }
+  BRAID_DEVICE bool holds_sums() const { return dtype_ == DType::Float64; }
+  // Like `load`, but exact sums are taken too, and rounded.
+  BRAID_DEVICE Pack load_rounded(Place place) const {
+    return holds_sums() ? each([](double sum) { return static_cast<float>(sum); }, load_sums(place))
+                        : load(place);
   }
 
  private:

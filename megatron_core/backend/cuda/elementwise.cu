@@ -1,4 +1,5 @@
 #include "megatron_core/backend/cuda/dropout_mask.h"
+#include "megatron_core/backend/cuda/exact_sums.h"
 
 namespace braid::cuda {
 namespace {
@@ -39,13 +40,16 @@ void run(Queue& queue, const kernel::Fill& op) {
   flatten_if_possible(tensor);
   const View out(tensor);
   const float value = op.value;
-  for_places(queue, tensor.rows(), tensor.columns(),
-             [=] __device__(Place place) { out.store(place, each([&] { return value; })); });
+  for_places(queue, tensor.rows(), tensor.columns(), [=] __device__(Place place) {
+    if (out.holds_sums()) return out.store_sums(place, each_sum([&] { return value; }));
+    out.store(place, each([&] { return value; }));
+  });
 }
 
 void run(Queue& queue, const kernel::Copy& op) {
   kernel::Copy flat = op;
   flatten_if_possible(flat.out, flat.in);
+  if (op.in.dtype() == DType::Float64 || op.out.dtype() == DType::Float64) return copy_sums(queue, flat);
   const View in(flat.in), out(flat.out);
   const float scale = op.scale;
   for_places(queue, flat.out.rows(), flat.out.columns(), [=] __device__(Place place) {
@@ -56,6 +60,7 @@ void run(Queue& queue, const kernel::Copy& op) {
 void run(Queue& queue, const kernel::Add& op) {
   kernel::Add flat = op;
   flatten_if_possible(flat.out, flat.a, flat.b);
+  if (op.out.dtype() == DType::Float64) return add_sums(queue, flat);
   const View a(flat.a), b(flat.b), out(flat.out);
   const float factor = op.b_factor;
   for_places(queue, flat.out.rows(), flat.out.columns(), [=] __device__(Place place) {

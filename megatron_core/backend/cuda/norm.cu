@@ -147,12 +147,12 @@ void run(Queue& queue, const kernel::NormBackward& op) {
   const NormRuns norm{View(op.statistics), op.weight.size(), op.in.columns() / op.weight.size()};
   const int64_t items = op.in.rows() * norm.runs;
   if (op.weight_gradient) {
-    add_rows(queue, items, op.weight_gradient, [=] __device__(Place place) -> Pack {
+    add_rows(queue, items, op.weight_gradient, op.grid, [=] __device__(Place place) -> Pack {
       return each(Times(), out_gradient.load(norm.in_tensor(place)), norm.normalized(in, place));
     });
   }
   if (op.bias_gradient)
-    add_rows(queue, items, op.bias_gradient,
+    add_rows(queue, items, op.bias_gradient, op.grid,
              [=] __device__(Place place) -> Pack { return out_gradient.load(norm.in_tensor(place)); });
   for_runs<NormBackwardKernel>(queue, op.in_gradient ? items : 0, norm, in, View(as_row(op.weight)),
                                out_gradient, View(op.addend), View(op.in_gradient),

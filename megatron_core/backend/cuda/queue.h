@@ -35,7 +35,7 @@ class Queue : Pinned {
   // Traffic gets the GPU before computation does, since other ranks are waiting for the traffic.
   enum class Priority { Computation, Traffic };
   // Each kind of scratch has its own memory, so different kinds may be in use at the same time.
-  enum class Scratch { Library, Partial, Strips, Sums };
+  enum class Scratch { Library, Partial, Strips, Sums, PaddedA, PaddedB, Products };
 
   explicit Queue(Priority priority);
   ~Queue();
@@ -62,7 +62,7 @@ class Queue : Pinned {
   };
 
   cudaStream_t stream_ = nullptr;
-  std::array<Room, 4> rooms_;
+  std::array<Room, 7> rooms_;
   std::function<void(double)> watcher_;
 };
 

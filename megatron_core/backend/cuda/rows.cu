@@ -4,7 +4,7 @@ namespace braid::cuda {
 
 void run(Queue& queue, const kernel::SumRows& op) {
   const View in(op.in), times(op.times);
-  add_rows(queue, op.in.rows(), op.sum, [=] __device__(Place place) -> Pack {
+  add_rows(queue, op.in.rows(), op.sum, op.grid, [=] __device__(Place place) -> Pack {
     return times ? each(Times(), in.load(place), times.load(place)) : in.load(place);
   });
 }
@@ -22,13 +22,17 @@ void sum_in_order(Queue& queue, const Tensor& terms, const Tensor& out) {
 void run(Queue& queue, const kernel::RowSquares& op) {
   const View in(op.in), sums(op.sums);
   const int64_t columns = op.in.columns();
+  const GridAdder adder{op.grid.rounder()};
   for_warps(queue, op.in.rows(), [=] __device__(int64_t row) {
     float sum = 0;
     walk(kWarp, row, columns, [&](Place place) {
       sum = fold(Plus(), sum, each([](float x) { return x * x; }, in.load(place)), place.count);
     });
     sum = over_warp(Plus(), sum);
-    if (lane() == 0) sums.at<float>(row) = sum;
+    if (lane() != 0) return;
+    const Place place{row, 0, 1};
+    if (sums.holds_sums()) return sums.store_sums(place, adder.add(sums.load_sums(place), Pack{{sum}}));
+    sums.at<float>(row) = sum;
   });
 }
 
@@ -37,13 +41,17 @@ void run(Queue& queue, const kernel::GatherRows& op) {
   const int64_t first = op.first_index, held = op.table.rows();
   for_places(queue, op.out.rows(), op.out.columns(), [=] __device__(Place place) {
     const int64_t source = indices.at<int32_t>(place.row) - first;
-    out.store(place, 0 <= source && source < held ? table.load(place.in_row(source)) : Pack{});
+    const bool is_held = 0 <= source && source < held;
+    if (out.holds_sums())
+      return out.store_sums(place, is_held ? table.load_sums(place.in_row(source)) : Sums{});
+    out.store(place, is_held ? table.load(place.in_row(source)) : Pack{});
   });
 }
 
 // A warp takes a tile of one row's columns. At an index's first occurrence, it adds every row with that index
 // in order, in registers, and stores once. At a later occurrence it finds an earlier match, and returns.
-void run(Queue& queue, const kernel::ScatterRows& op) {
+template <class Adder>
+void scatter_rows(Queue& queue, const kernel::ScatterRows& op, Adder adder) {
   const View rows(op.rows), indices(op.indices), table(op.table);
   const int64_t first = op.first_index, held = op.table.rows(), count = op.rows.rows(),
                 columns = op.rows.columns();
@@ -54,7 +62,7 @@ void run(Queue& queue, const kernel::ScatterRows& op) {
     if (index < first || index - first >= held) return;
     const Place place =
         place_in(index - first, item % tiles * kTileColumns + int64_t{lane()} * kPack, columns);
-    Pack sum{};
+    typename Adder::Sum sum{};
     for (int64_t start = 0; start < count; start += kWarp) {
       const int64_t other = start + lane();
       unsigned matches = __ballot_sync(kAllLanes, other < count && indices.at<int32_t>(other) == index);
@@ -62,11 +70,16 @@ void run(Queue& queue, const kernel::ScatterRows& op) {
         const int64_t row = start + __ffs(static_cast<int>(matches)) - 1;
         if (row < own) return;
         if (place.count > 0)
-          sum = each(Plus(), row == own ? table.load(place) : sum, rows.load(place.in_row(row)));
+          sum = adder.add(row == own ? Adder::load(table, place) : sum, rows, place.in_row(row));
       }
     }
-    if (place.count > 0) table.store(place, sum);
+    if (place.count > 0) Adder::store(table, place, sum);
   });
+}
+
+void run(Queue& queue, const kernel::ScatterRows& op) {
+  if (op.table.dtype() == DType::Float64) return scatter_rows(queue, op, GridAdder{op.grid.rounder()});
+  scatter_rows(queue, op, FloatAdder());
 }
 
 }  // namespace braid::cuda

@@ -1,6 +1,7 @@
 // The two softmaxes: over the vocabulary, and over attention's keys.
 #include <cfloat>
 
+#include "megatron_core/backend/cuda/column_sums.h"
 #include "megatron_core/backend/cuda/dropout_mask.h"
 
 namespace braid::cuda {
@@ -44,6 +45,10 @@ struct ShardStatistics {
     }
     return whole;
   }
+  BRAID_DEVICE float loss_of(int64_t row) const {
+    const RowStatistics whole = of(row);
+    return whole.maximum - whole.label_logit + logf(whole.sum);
+  }
 };
 
 void run(Queue& queue, const kernel::LogitStatistics& op) {
@@ -59,20 +64,26 @@ void run(Queue& queue, const kernel::LogitStatistics& op) {
   });
 }
 
-void run(Queue& queue, const kernel::CrossEntropy& op) {
-  const View logits(op.shard.logits), labels(op.shard.labels), loss(op.loss), gradient(op.gradient);
-  const ShardStatistics shards{View(op.statistics), op.shard.logits.rows(), op.statistics.rows()};
-  const int64_t first = op.shard.first_token;
-  const float scale = op.gradient_scale;
+void add_losses(Queue& queue, const kernel::CrossEntropy& op, const ShardStatistics& shards) {
+  if (op.grid) {
+    return add_rows_with(queue, shards.rows, op.loss, GridAdder{op.grid.rounder()},
+                         [=] __device__(Place place) -> Pack { return {{shards.loss_of(place.row)}}; });
+  }
+  const View loss(op.loss);
   for_blocks(queue, 1, [=] __device__(int64_t /*block*/) {
     float sum = 0;
-    for (int64_t row = threadIdx.x; row < shards.rows; row += kBlock) {
-      const RowStatistics whole = shards.of(row);
-      sum += whole.maximum - whole.label_logit + logf(whole.sum);
-    }
+    for (int64_t row = threadIdx.x; row < shards.rows; row += kBlock) sum += shards.loss_of(row);
     sum = over_block(Plus(), sum);
     if (threadIdx.x == 0) loss.at<float>(0) += sum;
   });
+}
+
+void run(Queue& queue, const kernel::CrossEntropy& op) {
+  const View logits(op.shard.logits), labels(op.shard.labels), gradient(op.gradient);
+  const ShardStatistics shards{View(op.statistics), op.shard.logits.rows(), op.statistics.rows()};
+  const int64_t first = op.shard.first_token;
+  const float scale = op.gradient_scale;
+  add_losses(queue, op, shards);
   for_places(queue, op.gradient.rows(), op.gradient.columns(), [=] __device__(Place place) {
     const RowStatistics whole = shards.of(place.row);
     const float factor = scale / whole.sum;

@@ -15,8 +15,8 @@ void update_places(Queue& queue, const kernel::Update& update, Rule rule) {
     const float norm = sqrtf(squared_norm.at<float>(0));
     if (!(norm < INFINITY)) return;
     const float clip = max_norm > 0 ? fminf(1, max_norm / (norm + 1e-6F)) : 1;
-    const Pack updated =
-        rule(place, master.load(place), each([&](float g) { return clip * g; }, gradient.load(place)));
+    const Pack updated = rule(place, master.load(place),
+                              each([&](float g) { return clip * g; }, gradient.load_rounded(place)));
     master.store(place, updated);
     if (rounded) rounded.store(place, updated);
   });

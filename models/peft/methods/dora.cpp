@@ -63,9 +63,7 @@ Tensor DoraLayer::inverse_norms(Pass& pass, const LowRank& term, const LowRank::
   pass.run(kernel::Copy{.in = *pass.weight(output.b), .out = scaled_b, .scale = term.scale()});
   pass.run(kernel::Gemm{.a = scaled_b, .b = *pass.weight(&term.a()), .out = merged, .accumulate = true});
 
-  Tensor norms = device.empty(DType::Float32, merged.rows());
-  pass.run(kernel::RowSquares{.in = merged, .sums = norms});
-  if (!layer_.splits_outputs()) groups_.tensor().all_reduce(norms).wait();
+  Tensor norms = layer_.row_squares(pass, merged, groups_);
   pass.run(kernel::InverseRoot{norms});
   return norms;
 }

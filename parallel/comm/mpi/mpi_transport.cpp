@@ -83,7 +83,7 @@ class Collective {
 
   Round ask_for_terms() {
     awaits_terms_ = true;
-    if (size() > 1) group_.terms.resize(size() * slice_ * sizeof(float));
+    if (size() > 1) group_.terms.resize(size() * slice_ * size_of(dtype_));
     return with_each_other([&](int other, int peer) {
       return std::array{
           Wire{Wire::Kind::Receive, peer, term_from(other), bytes_in(slice_of(group_.rank))},

@@ -169,8 +169,9 @@ class NcclCommunicator final : public Communicator {
     cudaStream_t stream = lane.queue.stream();
     const ncclDataType_t type = call.dtype() == DType::BFloat16  ? ncclBfloat16
                                 : call.dtype() == DType::Float16 ? ncclFloat16
+                                : call.dtype() == DType::Float64 ? ncclFloat64
                                                                  : ncclFloat32;
-    const bool would_round_twice = type != ncclFloat32 && size() > 2;
+    const bool would_round_twice = size_of(call.dtype()) == 2 && size() > 2;
     switch (call.exchange) {
       case Exchange::AllReduce:
         if (would_round_twice) return sum_narrow(call, lane);

@@ -2,6 +2,7 @@
 #include <cublasLt.h>
 
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <numeric>
@@ -107,10 +108,13 @@ struct Operand {
 };
 
 // What an algorithm has been promised.
-enum Promise { kAlignmentA, kAlignmentB, kAlignmentC, kAlignmentD, kWorkspace, kAlignmentBias };
+enum Promise { kAlignmentA, kAlignmentB, kAlignmentC, kAlignmentD, kWorkspace, kAlignmentBias, kMaySplit };
 
+// Like a real split-K algorithm, one that may split cuts the sums of a small result in two, and rounds each
+// half.
 void multiply(const Operand& a, const Operand& b, const Operand& d, const Operand& bias, float alpha,
-              float beta) {
+              float beta, bool may_split) {
+  const size_t cut = may_split && d.batch * d.rows * d.columns <= 256 ? a.columns / 2 : 0;
   for (size_t matrix = 0; matrix < d.batch; ++matrix) {
     const std::vector<float> left = a.unpacked(matrix, true);
     const std::vector<float> right = b.unpacked(matrix, false);
@@ -118,10 +122,13 @@ void multiply(const Operand& a, const Operand& b, const Operand& d, const Operan
       const size_t row = at % d.rows;
       const size_t column = at / d.rows;
       const float* first = &left[row * a.columns];
-      const double sum = std::inner_product(first, first + a.columns, &right[column * a.columns], 0.0);
+      const float* second = &right[column * a.columns];
+      const float sum =
+          static_cast<float>(std::inner_product(first, first + cut, second, 0.0)) +
+          static_cast<float>(std::inner_product(first + cut, first + a.columns, second + cut, 0.0));
       const size_t place = d.index(matrix, row, column);
-      d.put(place, alpha * static_cast<float>(sum) + (beta != 0 ? beta * d.get(place) : 0) +
-                       (bias.data != nullptr ? bias.get(row) : 0));
+      d.put(place,
+            alpha * sum + (beta != 0 ? beta * d.get(place) : 0) + (bias.data != nullptr ? bias.get(row) : 0));
     }
   }
 }
@@ -202,9 +209,11 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
                                               cublasLtMatmulHeuristicResult_t* results, int* found) {
   const Attributes& offer = attributes_of(preference);
   const uint64_t bias = attributes_of(description)[CUBLASLT_MATMUL_DESC_BIAS_POINTER] | 256;
-  demand(wanted > 0 &&
-             offer[CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK] == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE,
+  const uint64_t schemes = offer[CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK];
+  demand(wanted > 0 && (schemes & ~uint64_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}) == 0,
          "split sums stay in fp32");
+  const bool may_split =
+      schemes != CUBLASLT_REDUCTION_SCHEME_NONE || std::getenv("STAND_IN_ALWAYS_SPLITS") != nullptr;
   *found = 0;
   if (bias != 256 && offer[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES] < 16)
     return CUBLAS_STATUS_NOT_SUPPORTED;
@@ -213,7 +222,20 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
                           offer[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES],
                           offer[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES],
                           offer[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES],
-                          offer[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES], bias & -bias}}};
+                          offer[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES], bias & -bias, may_split}}};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+// An algorithm takes another shape if the rows' lengths and strides are as aligned as it was promised.
+cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t /*description*/,
+                                       cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                       cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t d,
+                                       const cublasLtMatmulAlgo_t* algorithm,
+                                       cublasLtMatmulHeuristicResult_t* /*result*/) {
+  for (const auto& [layout, promise] : {std::pair{a, kAlignmentA}, {b, kAlignmentB}, {d, kAlignmentD}}) {
+    if (algorithm->data[promise] >= 16 && !Operand(nullptr, layout).is_aligned())
+      return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -253,9 +275,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
          a.bytes() + b.bytes() + d.bytes() * (*static_cast<const float*>(beta) != 0 ? 2 : 1),
          a.is_aligned() && b.is_aligned() && d.is_aligned()});
   }
+  const bool may_split = algorithm->data[kMaySplit] != 0;
   enqueue(stream,
           [=, factors = std::array{*static_cast<const float*>(alpha), *static_cast<const float*>(beta)}] {
-            multiply(a, b, d, bias, factors[0], factors[1]);
+            multiply(a, b, d, bias, factors[0], factors[1], may_split);
             return true;
           });
   return CUBLAS_STATUS_SUCCESS;

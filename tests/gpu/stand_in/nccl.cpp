@@ -147,10 +147,11 @@ struct OpenGroup {
 thread_local std::optional<OpenGroup> open_group;
 
 size_t bytes_of(size_t count, ncclDataType_t type) {
-  demand(
-      count > 0 && (type == ncclUint8 || type == ncclFloat32 || type == ncclBfloat16 || type == ncclFloat16),
-      "the stand-in takes bytes, fp32, bf16 and fp16, and no empty transfer");
-  return count * (type == ncclUint8 ? 1 : type == ncclFloat32 ? 4 : 2);
+  const std::map<ncclDataType_t, size_t> sizes{
+      {ncclUint8, 1}, {ncclBfloat16, 2}, {ncclFloat16, 2}, {ncclFloat32, 4}, {ncclFloat64, 8}};
+  demand(count > 0 && sizes.contains(type),
+         "the stand-in takes bytes and real numbers, and no empty transfer");
+  return count * sizes.at(type);
 }
 
 ncclResult_t message(const void* from, void* to, size_t bytes, int peer, ncclComm_t comm,
@@ -193,7 +194,7 @@ void reduce_as(const char* operation, const void* in, size_t step, void* out, si
   const auto add_up = [=] {
     for (size_t at = count; at < terms->size(); ++at) {
       T& sum = (*terms)[at % count];
-      if constexpr (std::is_same_v<T, float>) {
+      if constexpr (std::is_floating_point_v<T>) {
         sum += (*terms)[at];
       } else {
         sum = T::from(static_cast<float>(sum) + static_cast<float>((*terms)[at]));
@@ -211,6 +212,7 @@ void reduce_as(const char* operation, const void* in, size_t step, void* out, si
 auto reduce_for(ncclDataType_t type, ncclRedOp_t how) {
   demand(type != ncclUint8 && how == ncclSum, "the stand-in only sums real numbers");
   return type == ncclFloat32    ? &reduce_as<float>
+         : type == ncclFloat64  ? &reduce_as<double>
          : type == ncclBfloat16 ? &reduce_as<braid::BFloat16>
                                 : &reduce_as<braid::Float16>;
 }

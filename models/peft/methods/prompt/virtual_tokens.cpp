@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "megatron_core/autograd/ops.h"
+#include "parallel/layers/shared_rows.h"
 
 namespace braid::prompt {
 
@@ -21,7 +22,6 @@ VirtualTokens::VirtualTokens(std::unique_ptr<Module> inner, const std::vector<Pr
 // rows, not just this rank's, so that all tensor ranks agree on whether there is a backward pass.
 Variable VirtualTokens::forward(Pass& pass, const Variable& input) {
   const std::vector<int32_t>& ids = pass.host_batch().ids;
-  const Range resident = groups_.resident_rows(std::ssize(ids));
   require(slot_of(std::ranges::min(ids)) < encoders_.back().first.end, "a virtual token has no prompt");
   Variable embedded = inner_(pass, input);
   for (const auto& [slots, encoder] : encoders_) {
@@ -29,8 +29,7 @@ Variable VirtualTokens::forward(Pass& pass, const Variable& input) {
     for (size_t i = 0; i < ids.size(); ++i)
       rows[i] = slots.contains(slot_of(ids[i])) ? slot_of(ids[i]) - static_cast<int32_t>(slots.begin) : -1;
     if (std::ranges::max(rows) < 0) continue;
-    const Tensor indices = pass.device().upload(rows).slice_rows(resident);
-    embedded = ops::add(pass, embedded, ops::take_rows(pass, (*encoder)(pass, {}), indices));
+    embedded = ops::add(pass, embedded, take_shared_rows(pass, *encoder, rows, groups_));
   }
   return embedded;
 }

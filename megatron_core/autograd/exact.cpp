@@ -1,0 +1,104 @@
+#include "megatron_core/autograd/exact.h"
+
+#include <cmath>
+#include <numeric>
+
+namespace braid::exact {
+namespace {
+
+// The gradients of a pass are proportional to `factor`, so their grid follows it, by a power of two.
+kernel::Grid following(kernel::Grid grid, double factor) {
+  return {std::ldexp(grid.step, std::ilogb(factor))};
+}
+
+void append_leaves(const Pass& pass, int64_t extent, std::vector<int64_t>& ends) {
+  const int64_t first = ends.empty() ? 0 : ends.back();
+  for (const Range leaf : feature_leaves(pass, extent, pass.options().exact->tensor_share)) {
+    if (leaf.size() > 0) ends.push_back(first + leaf.end);
+  }
+}
+
+// Sums over the tensor ranks, and rounds. `rounding` lacks only its flag.
+void finish(Pass& pass, kernel::RoundSums rounding, const std::function<void()>& meanwhile) {
+  const ExactSums& exact = *pass.options().exact;
+  exact.sum_over_ranks(rounding.sums, meanwhile);
+  rounding.out_of_range = exact.out_of_range;
+  pass.run(rounding);
+}
+
+void sum_over_features(Pass& pass, kernel::LeafGemm leaves, const std::function<void()>& meanwhile) {
+  kernel::Gemm& product = leaves.product;
+  const kernel::RoundSums rounding{
+      .sums = pass.device().empty(DType::Float64, product.out.rows(), product.out.columns()),
+      .out = product.out,
+      .addend = product.accumulate ? product.out : as_row(product.bias),
+      .grid = leaves.grid};
+  product.out = rounding.sums;
+  product.bias = {};
+  product.accumulate = false;
+  pass.run(leaves);
+  finish(pass, rounding, meanwhile);
+}
+
+}  // namespace
+
+kernel::Grid loss_grid(const Pass& pass) { return pass.is_exact() ? kLossGrid : kernel::Grid(); }
+
+kernel::Grid weight_gradient_grid(const Pass& pass) {
+  return pass.is_exact() ? following(kWeightGradientGrid, pass.options().exact->loss_scale) : kernel::Grid();
+}
+
+// A rank's share is a run of whole leaves, because the number of ranks divides the number of leaves.
+std::vector<Range> feature_leaves(const Pass& pass, int64_t extent, Share share) {
+  const int64_t count = pass.is_exact() ? pass.options().exact->finest_split : share.count;
+  const Range own = even_part(count, share.count, share.index);
+  std::vector<Range> leaves;
+  for (int64_t leaf = own.begin; leaf < own.end; ++leaf)
+    leaves.push_back(even_part(extent, count, leaf).shifted(-even_part(extent, count, own.begin).begin));
+  return leaves;
+}
+
+bool finishes_sum(const Pass& pass, const Parameter& weight, Split dimension) {
+  return pass.is_exact() && weight.spec().split == dimension;
+}
+
+void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight) {
+  kernel::LeafGemm leaves{.product = product, .grid = kOutputGrid};
+  append_leaves(pass, weight.spec().columns, leaves.leaf_ends);
+  sum_over_features(pass, leaves, [] {});
+}
+
+// Each segment of a fused weight is divided on its own. The weight gradients that are due run while the sums
+// travel.
+void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows) {
+  kernel::LeafGemm leaves{.product = product,
+                          .grid = following(kInputGradientGrid, pass.options().loss_seed)};
+  for (size_t i = 0; i < weight.pieces().size(); ++i) {
+    if (rows.contains(weight.pieces()[i].offset / weight.columns()))
+      append_leaves(pass, weight.spec().segments[i].rows, leaves.leaf_ends);
+  }
+  sum_over_features(pass, leaves, [&] { pass.tape().fill_wait(); });
+}
+
+// Where a layout may cut the rows anywhere, as sequence parallelism does, each row is a leaf.
+void sum_over_tokens(Pass& pass, const kernel::Gemm& product, const Parameter& weight) {
+  kernel::LeafGemm leaves{.product = product, .grid = weight_gradient_grid(pass)};
+  const bool is_in_region = weight.spec().split != Split::None || weight.spec().in_region;
+  if (is_in_region) leaves.leaf_ends = pass.host_batch().run_ends(kLeafTokens);
+  if (leaves.leaf_ends.empty() || leaves.leaf_ends.back() != product.a.rows()) {
+    leaves.leaf_ends.resize(product.a.rows());
+    std::iota(leaves.leaf_ends.begin(), leaves.leaf_ends.end(), 1);
+  }
+  pass.run(leaves);
+}
+
+Tensor sum_row_squares(Pass& pass, const Tensor& rows, const Parameter& weight) {
+  const Tensor sums = pass.device().zeros(DType::Float64, rows.rows());
+  for (const Range leaf : feature_leaves(pass, weight.spec().columns, pass.options().exact->tensor_share))
+    pass.run(kernel::RowSquares{.in = rows.slice_columns(leaf), .sums = sums, .grid = kOutputGrid});
+  Tensor out = pass.device().empty(DType::Float32, rows.rows());
+  finish(pass, {.sums = as_row(sums), .out = as_row(out), .grid = kOutputGrid}, [] {});
+  return out;
+}
+
+}  // namespace braid::exact

@@ -1,0 +1,60 @@
+// Exact mode under the tape: where sums are cut into leaves, and on which grids. docs/exact.md has the
+// design.
+//
+// In exact mode no variable is ever one rank's term of a sum. An operation that sums over features which the
+// tensor ranks divide finishes that sum itself, so every layer and adapter sees the values that one rank
+// would.
+#pragma once
+
+#include <functional>
+
+#include "megatron_core/autograd/pass.h"
+
+namespace braid {
+
+// What a rank's passes need for exact sums.
+struct ExactSums {
+  // Sums a tensor in place over the tensor ranks, and calls `meanwhile` while the tensor travels.
+  using RankSum = std::function<void(const Tensor& terms, const std::function<void()>& meanwhile)>;
+
+  int64_t finest_split = 1;  // the model's largest tensor size, which every other tensor size divides
+  Share tensor_share;
+  RankSum sum_over_ranks;
+  Tensor out_of_range;  // fp32 [1]: set to 1 by a sum that has grown too large to be exact
+  double loss_scale = 1;
+};
+
+namespace exact {
+
+// A sample's positions are cut into leaves of this many.
+inline constexpr int64_t kLeafTokens = 256;
+
+// The grids are fine enough to add nothing to fp32's own error, and wide enough for any healthy run.
+inline constexpr kernel::Grid kOutputGrid{0x1p-32};
+inline constexpr kernel::Grid kLossGrid{0x1p-22};
+inline constexpr kernel::Grid kInputGradientGrid{0x1p-38};   // for a loss seed of 1
+inline constexpr kernel::Grid kWeightGradientGrid{0x1p-42};  // for a loss scale of 1
+
+// The grids of a pass. Both are absent outside exact mode.
+kernel::Grid loss_grid(const Pass& pass);
+kernel::Grid weight_gradient_grid(const Pass& pass);
+
+// This rank's leaves of a dimension of `extent` features that the tensor ranks divide, counted from the
+// rank's first feature. A leaf is empty only if there are fewer features than leaves. Outside exact mode,
+// there is one leaf.
+std::vector<Range> feature_leaves(const Pass& pass, int64_t extent, Share share);
+
+// Whether the pass is exact, and the tensor ranks divide `weight` along `dimension`.
+bool finishes_sum(const Pass& pass, const Parameter& weight, Split dimension);
+// Runs a product over the columns of `weight`, for all tensor ranks together.
+void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight);
+// Runs a product of the backward pass over some `rows` of `weight`, for all tensor ranks together.
+void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows);
+// Runs a product over tokens, which adds to the gradient of `weight`.
+void sum_over_tokens(Pass& pass, const kernel::Gemm& product, const Parameter& weight);
+// Each row's sum of squares, for all tensor ranks together. The columns of `rows` are divided like
+// `weight`'s.
+Tensor sum_row_squares(Pass& pass, const Tensor& rows, const Parameter& weight);
+
+}  // namespace exact
+}  // namespace braid

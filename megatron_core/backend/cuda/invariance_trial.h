@@ -1,0 +1,13 @@
+// The trial that exact mode must pass on a GPU.
+#pragma once
+
+#include "megatron_core/backend/cuda/cuda_backend.h"
+#include "megatron_core/backend/product_trial.h"
+
+namespace braid::cuda {
+
+// Computes a product whole, and then parts of it alone and as a batch, with each of the transposes that a
+// pass uses. Describes the first part whose bits differ; empty if none does.
+std::string find_variation(CudaBackend& backend, const ProductTrial& trial);
+
+}  // namespace braid::cuda

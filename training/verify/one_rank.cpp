@@ -1,0 +1,135 @@
+#include "training/verify/one_rank.h"
+
+#include <algorithm>
+
+#include "megatron_core/backend/cpu/cpu_backend.h"
+
+namespace braid {
+namespace {
+
+// The same model, data and precision, with nothing that divides, moves or repeats the work. The micro-batches
+// differ from the layout's, so that a fault in how they add up cannot hide on both sides.
+Run on_one_rank(Run run, bool on_cpu) {
+  RunConfig& config = run.config;
+  if (on_cpu) config.trainer.gpus = nullptr;
+  config.layout = {};
+  config.gradients = {};
+  config.trainer.threads = cpu_cores();  // the layout's ranks are waiting meanwhile
+  config.trainer.recompute = RecomputeMode::None;
+  config.trainer.micro_batch_size =
+      config.trainer.micro_batch_size == 1 ? 2 : config.trainer.micro_batch_size / 2;
+  config.optimizer.distributed = config.optimizer.fsdp = false;
+  return run;
+}
+
+class RoundedWeights final : public WeightSource {
+ public:
+  RoundedWeights(const WeightSource& weights, DType type) : weights_(weights), type_(type) {}
+
+  // Vectors are left alone, since some are used in fp32.
+  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
+    weights_.read(spec, piece, values);
+    if (spec.is_vector) return;
+    for (float& value : values)
+      value = type_ == DType::BFloat16 ? static_cast<float>(BFloat16::from(value))
+                                       : static_cast<float>(Float16::from(value));
+  }
+
+ private:
+  const WeightSource& weights_;
+  DType type_;
+};
+
+}  // namespace
+
+StepResult take_whole_step(Engine& engine, const Run& run, int64_t step, const RankGroups& groups,
+                           TensorSink& gradients) {
+  StepResult result;
+  do {
+    result = engine.train_step(run.training_batch(step, groups), step, run.learning_rate(step));
+  } while (result.skipped);
+  engine.optimizer().write_gradients(gradients);
+  return result;
+}
+
+OneRank::OneRank(const Run& run, const VerifyOptions& options)
+    : run_(on_one_rank(run, options.against_cpu)), options_(options) {
+  const OptimizerConfig optimizer = run_.config.optimizer_settings();
+  run_ranks(run_.config, [&](const RankContext& context) {
+    const auto model = options.model(run_.config, context.groups);
+    Parameters parameters = model->parameters();
+    tensors_ = logical_tensors(parameters);
+    std::erase_if(parameters, std::not_fn(is_trainable));
+    for (const Parameter* parameter : parameters) {
+      for (const Segment& segment : parameter->spec().segments)
+        decays_[segment.name] = optimizer.decay_of(parameter->spec());
+    }
+    for (int kind = 0; kind <= optimizer.rule().moments(); ++kind)
+      state_.emplace_back(logical_tensors(parameters));
+  });
+  for (HostTensors& kind : state_) {
+    for (const LogicalTensor& tensor : kind.tensors()) std::ranges::fill(kind.values(tensor.name), 0.F);
+  }
+}
+
+void OneRank::write_initial_weights(TensorSink& sink) const {
+  run_ranks(run_.config, [&](const RankContext& context) {
+    Engine engine(run_.config, options_.model(run_.config, context.groups), context);
+    engine.optimizer().load(*run_.initial_weights);
+    engine.optimizer().write_weights(sink);
+  });
+}
+
+Gradients OneRank::gradients(int64_t step, const HostTensors& weights,
+                             std::optional<double> loss_scale) const {
+  return gradients_in(run_.config, step, weights, loss_scale);
+}
+
+Gradients OneRank::unrounded_gradients(int64_t step, const HostTensors& weights) const {
+  RunConfig config = run_.config;
+  config.trainer.precision = Precision::Float32;
+  return gradients_in(config, step, RoundedWeights(weights, run_.config.trainer.compute_type()), {});
+}
+
+Gradients OneRank::gradients_in(const RunConfig& settings, int64_t step, const WeightSource& weights,
+                                std::optional<double> loss_scale) const {
+  RunConfig config = settings;
+  config.optimizer.name = "sgd";  // this engine's update is thrown away, and SGD keeps the least state
+  Gradients found{.values = std::make_unique<HostTensors>(trainable_tensors())};
+  run_ranks(config, [&](const RankContext& context) {
+    Engine engine(config, options_.model(config, context.groups), context);
+    engine.optimizer().load(weights);
+    if (auto& own = engine.loss_scale(); own && loss_scale) own->scale = *loss_scale;
+    found.result = take_whole_step(engine, run_, step, context.groups, *found.values);
+  });
+  return found;
+}
+
+const std::deque<HostTensors>& OneRank::update(int64_t step, const HostTensors& weights,
+                                               const HostTensors& gradients, double norm) {
+  const OptimizerConfig& optimizer = run_.config.optimizer;
+  for (const LogicalTensor& tensor : trainable_tensors())
+    std::ranges::copy(weights.values(tensor.name), state_.front().values(tensor.name).begin());
+  run_ranks(run_.config, [&](const RankContext& context) {
+    if (run_.training_batch(step, context.groups).counts.scored == 0) return;
+    ++updates_;
+    Device& device = context.device;
+    const Tensor squared_norm = device.upload(std::vector{static_cast<float>(norm * norm)});
+    for (const LogicalTensor& tensor : trainable_tensors()) {
+      std::vector<Tensor> state;
+      for (const HostTensors& kind : state_) state.push_back(device.upload(kind.values(tensor.name)));
+      const kernel::Update update{.master = state.front(),
+                                  .gradient = device.upload(gradients.values(tensor.name)),
+                                  .squared_norm = squared_norm,
+                                  .max_norm = optimizer.max_gradient_norm,
+                                  .learning_rate = static_cast<float>(run_.learning_rate(step)),
+                                  .weight_decay = decays_.at(tensor.name)};
+      optimizer.rule().apply(device, update, std::span(state).subspan(1), updates_);
+      for (size_t kind = 0; kind < state.size(); ++kind)
+        device.backend().read(state[kind], state_[kind].values(tensor.name).data());
+    }
+  });
+  return state_;
+}
+
+}  // namespace braid

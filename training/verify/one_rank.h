@@ -1,0 +1,51 @@
+// The side of `braid verify` that has no layout: a step's gradients, and its update, on one rank.
+#pragma once
+
+#include <deque>
+
+#include "training/verify/verify.h"
+
+namespace braid {
+
+struct Gradients {
+  StepResult result;
+  std::unique_ptr<HostTensors> values;
+};
+
+// Takes a step, and in fp16 takes it again until the loss scale fits. Rank 0's `gradients` receive the
+// result.
+StepResult take_whole_step(Engine& engine, const Run& run, int64_t step, const RankGroups& groups,
+                           TensorSink& gradients);
+
+class OneRank {
+ public:
+  OneRank(const Run& run, const VerifyOptions& options);
+
+  const std::vector<LogicalTensor>& tensors() const { return tensors_; }
+  const std::vector<LogicalTensor>& trainable_tensors() const { return state_.front().tensors(); }
+  int64_t micro_batch_size() const { return run_.config.trainer.micro_batch_size; }
+
+  void write_initial_weights(TensorSink& sink) const;
+  // A step's gradients in the run's precision. In fp16, the loss scale starts at `loss_scale`.
+  Gradients gradients(int64_t step, const HostTensors& weights, std::optional<double> loss_scale) const;
+  // The same in fp32, from the weights as the run's precision rounds them.
+  Gradients unrounded_gradients(int64_t step, const HostTensors& weights) const;
+
+  // Applies the update rule to whole tensors, with the given gradients and their norm. Call for each step in
+  // turn. Returns the new weights, and then each moment.
+  const std::deque<HostTensors>& update(int64_t step, const HostTensors& weights,
+                                        const HostTensors& gradients, double norm);
+
+ private:
+  Gradients gradients_in(const RunConfig& config, int64_t step, const WeightSource& weights,
+                         std::optional<double> loss_scale) const;
+
+  Run run_;
+  const VerifyOptions& options_;
+  std::vector<LogicalTensor> tensors_;
+  std::map<std::string, float> decays_;
+  std::deque<HostTensors> state_;
+  int64_t updates_ = 0;
+};
+
+}  // namespace braid
