@@ -18,6 +18,15 @@ class Architecture : Pinned {
   // a tie group, or null if there is none or another stage holds it. On a stage without the embeddings, a
   // tied output layer makes its own copy of the parameter, from the same ParameterSpec.
   virtual std::unique_ptr<Module> head(Parameter* tied) = 0;
+
+  // A variable that an earlier module has left in Pass::carried, with the rank's resident rows.
+  struct Carried {
+    std::string name;
+    int64_t width = 0;
+  };
+  // The carried variables that exist before this layer runs, and that this layer or a later one reads. Where
+  // a stage ends, they travel with the activation.
+  virtual std::vector<Carried> carried(int64_t /*layer*/) const { return {}; }
 };
 
 }  // namespace braid

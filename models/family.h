@@ -9,17 +9,29 @@ namespace braid {
 
 // How the tensors in a family's files differ from the model's logical tensors.
 struct TensorNames {
+  using Renamings = std::vector<std::pair<std::string_view, std::string_view>>;
+
   // Each {from, to} pair replaces a part of a logical name. Tensors that end up with the same name are
   // stacked, in the model's order.
-  std::vector<std::pair<std::string_view, std::string_view>> renamings;
+  Renamings renamings;
   // Whether linear weights are stored as [in, out]. The output layer's weight is never transposed.
   bool transposes_linear_weights = false;
   // The prefix that tensor names lack in a model that was saved without its head.
   std::string base_prefix;
   // The name endings of stored tensors that braid skips, because the config determines their values.
   std::vector<std::string_view> buffers;
+  // Parts of the names of stored tensors that the language model does not use, such as a vision tower's. An
+  // export carries them along unchanged.
+  std::vector<std::string_view> carried;
+  // The name endings of weights that are stored as a convolution's: [channels, 1, taps].
+  std::vector<std::string_view> convolutions;
+  // From a stored name to the name in transformers' model, which is what peft's files have.
+  Renamings module_renamings;
+  // Whether transformers' model has further linear layers, which a short name in target_modules could match.
+  bool has_other_modules = false;
 
   std::string renamed(std::string logical_name) const;
+  std::string in_memory(std::string stored_name) const;
 };
 
 class ModelFamily : Pinned {
@@ -39,6 +51,10 @@ class ModelFamily : Pinned {
 
   // The longest sequence, in tokens, that the model has positions for.
   virtual int64_t longest_sequence(const Model& model) const { return model.config.max_positions; }
+  // Every tensor size that the model allows divides this one.
+  virtual int64_t largest_tensor_size(const Model& model) const { return model.config.key_heads; }
+  // For a multimodal family, the family of its language model alone.
+  virtual const ModelFamily& text_family() const { return *this; }
   // NeMo's name for a logical tensor. Selective tuning accepts NeMo's names beside Hugging Face's.
   virtual std::string nemo_name(const std::string& tensor) const { return tensor; }
   // The settings under which this family would store a model that was trained from scratch, or nullopt if the

@@ -2,7 +2,6 @@
 
 namespace braid {
 
-using config::conflict;
 using config::OnResume;
 
 void GptShape::declare(const config::Section& model) {
@@ -12,8 +11,11 @@ void GptShape::declare(const config::Section& model) {
 
 void GptShape::declare_blocks(const config::Section& model) {
   const config::Section fixed = model.on_resume(OnResume::SameModel);
-  fixed.choice("normalization", norm, {{"layernorm", NormKind::Layer}, {"rmsnorm", NormKind::RootMeanSquare}},
-               "The kind of every norm.");
+  fixed.choice("normalization", norm,
+               {{"layernorm", {NormKind::Layer}},
+                {"rmsnorm", {NormKind::RootMeanSquare}},
+                {"layernorm1p", {NormKind::Layer, true}}},
+               "The kind of every norm. layernorm1p is a LayerNorm whose gain is 1 + its weight.");
   fixed.key("layernorm_epsilon", norm_epsilon, "Added to the variance in every norm.").at_least(1e-30);
   fixed.key("qk_layernorm", qk_norm, "Normalize each query and key head.");
   fixed.choice("activation", activation,
@@ -24,7 +26,11 @@ void GptShape::declare_blocks(const config::Section& model) {
                 {"geglu", {ActivationKind::Gelu, true}},
                 {"fast-geglu", {ActivationKind::Gelu, true}},
                 {"openai_geglu", {ActivationKind::GeluTanh, true}},
-                {"silu", {ActivationKind::Silu, false}}},
+                {"silu", {ActivationKind::Silu, false}},
+                {"relu", {ActivationKind::Relu, false}},
+                {"reglu", {ActivationKind::Relu, true}},
+                {"fast-reglu", {ActivationKind::Relu, true}},
+                {"squared-relu", {ActivationKind::SquaredRelu, false}}},
                "The MLP's activation. gelu is the exact form, and openai_gelu GPT-2's tanh form.");
   fixed.key("openai_gelu", openai_gelu, "Turn activation gelu into openai_gelu.")
       .unused_if([this] { return activation != ActivationChoice{ActivationKind::GeluTanh}; },
@@ -35,31 +41,8 @@ void GptShape::declare_blocks(const config::Section& model) {
 
   const config::Section rope =
       fixed.unused_if([this] { return positions != PositionKind::Rotary; }, "positions are learned");
-  rope.key("rotary_base", rotary.base, "RoPE's base, theta.").at_least(1);
-  rope.key("rotary_percentage", rotary.percentage, "The fraction of each head that RoPE turns.").at_least(0);
-  rope.key("seq_len_interpolation_factor", rotary.linear_factor,
-           "Linear RoPE scaling: positions are divided by this.")
-      .at_least(1e-3)
-      .below(1e6);
-  rope.key(
-      "scale_positional_embedding", rotary.llama3.on,
-      "Llama 3's RoPE scaling, set by scale_factor, low_freq_factor, high_freq_factor and old_context_len.");
-  Llama3Scaling& llama3 = rotary.llama3;
-  const config::Section scaling =
-      fixed.unused_if([&llama3] { return !llama3.on; }, "scale_positional_embedding is off");
-  scaling.key("scale_factor", llama3.factor, "Llama 3's RoPE scaling divides the low frequencies by this.")
-      .at_least(1e-3);
-  scaling
-      .key("low_freq_factor", llama3.low_frequency_factor,
-           "RoPE frequencies with fewer turns than this in old_context_len are scaled fully.")
-      .at_least(0);
-  scaling
-      .key("high_freq_factor", llama3.high_frequency_factor,
-           "RoPE frequencies with more turns than this in old_context_len are not scaled.")
-      .at_least(0);
-  scaling.key("old_context_len", llama3.original_length, "The context length before Llama 3's RoPE scaling.")
-      .at_least(1)
-      .below(kSizeLimit);
+  rotary.declare(fixed, rope);
+  variants.declare(fixed, rope);
 
   fixed.key("share_embeddings_and_output_weights", tied_output, "Use the embedding as the output layer.");
   fixed.key("bias", bias, "Biases in linear layers and LayerNorms.");
@@ -92,15 +75,19 @@ void GptConfig::declare(const config::Section& model, const config::Section& blo
 void GptShape::resolve(int64_t sequence_length, int64_t tokenizer_size) {
   resolve_sizes(sequence_length, tokenizer_size);
   if (openai_gelu && activation == ActivationChoice{}) activation.kind = ActivationKind::GeluTanh;
-  if (rotary.llama3.on && rotary.llama3.high_frequency_factor <= rotary.llama3.low_frequency_factor) {
-    conflict({"model.low_freq_factor", "model.high_freq_factor"},
-             "high_freq_factor must be above low_freq_factor");
+  if (positions == PositionKind::Rotary) rotary.resolve(head_size, max_positions, sequence_length);
+  variants.check(layers);
+  if (qk_norm && variants.norms_whole_qk) {
+    config::conflict({"model.qk_layernorm", "model.qk_layernorm_across_heads"},
+                     "queries and keys can have only one of these norms");
   }
-  if (positions == PositionKind::Rotary &&
-      (rotary.percentage > 1 || rotary_width() < 2 || rotary_width() % 2 != 0)) {
-    conflict({"model.rotary_percentage", "model.kv_channels"},
-             "RoPE turns pairs of features, so it cannot turn {} of a head's {}", rotary_width(), head_size);
-  }
+}
+
+std::optional<RotaryConfig> GptShape::rotary_of(int64_t layer) const {
+  if (positions != PositionKind::Rotary || !variants.has_rope(layer, layers)) return std::nullopt;
+  if (!variants.local_rotary_base || window_of(layer) == 0) return rotary;
+  return RotaryConfig{.base = *variants.local_rotary_base,
+                      .percentage = rotary.is_proportional ? 1 : rotary.percentage};
 }
 
 double GptShape::layer_cost(int64_t sequence_length) const {

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "megatron_core/backend/operations.h"
+#include "models/layer_variants.h"
 #include "models/model_shape.h"
+#include "models/rotary_config.h"
 
 namespace braid {
 
@@ -16,26 +18,16 @@ struct ActivationChoice {
   bool operator==(const ActivationChoice&) const = default;
 };
 
-// Llama 3's RoPE scaling: it lowers the frequencies whose wavelengths are long compared with the original
-// context, and leaves the high frequencies alone.
-struct Llama3Scaling {
-  bool on = false;
-  double factor = 8;
-  double low_frequency_factor = 1;
-  double high_frequency_factor = 4;
-  int64_t original_length = 8192;
-};
+struct NormChoice {
+  NormKind kind = NormKind::Layer;
+  bool is_zero_centered = false;
 
-struct RotaryConfig {
-  double base = 10000;
-  double percentage = 1;
-  double linear_factor = 1;
-  Llama3Scaling llama3;
+  bool operator==(const NormChoice&) const = default;
 };
 
 // The architecture: every setting that a model's files determine.
 struct GptShape : ModelShape {
-  NormKind norm = NormKind::Layer;
+  NormChoice norm;
   float norm_epsilon = 1e-5F;
   bool qk_norm = false;
   ActivationChoice activation;
@@ -43,6 +35,7 @@ struct GptShape : ModelShape {
   PositionKind positions = PositionKind::Learned;
   RotaryConfig rotary;
   bool tied_output = true;
+  LayerVariants variants;
 
   bool bias = true;
   std::optional<bool> qkv_bias, mlp_bias;
@@ -53,9 +46,11 @@ struct GptShape : ModelShape {
 
   bool has_qkv_bias() const { return qkv_bias.value_or(bias); }
   bool has_mlp_bias() const { return mlp_bias.value_or(bias); }
-  int64_t rotary_width() const {
-    return static_cast<int64_t>(static_cast<double>(head_size) * rotary.percentage);
-  }
+  bool has_zero_centered_gains() const { return norm.is_zero_centered || variants.has_zero_centered_gains; }
+  int64_t window_of(int64_t layer) const { return variants.window_of(layer, layers); }
+  bool is_delta_net(int64_t layer) const { return variants.is_delta_net(layer, layers); }
+  // Absent for a layer without RoPE.
+  std::optional<RotaryConfig> rotary_of(int64_t layer) const;
   // The multiplications per token in one layer. Pipeline stages are balanced by this cost.
   double layer_cost(int64_t sequence_length) const;
 };

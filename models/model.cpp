@@ -1,7 +1,5 @@
 #include "models/model.h"
 
-#include <algorithm>
-
 #include "megatron_core/support/text.h"
 #include "models/family.h"
 #include "models/outline.h"
@@ -9,9 +7,21 @@
 
 namespace braid {
 
+namespace {
+
+std::string with_renamings(std::string name, const TensorNames::Renamings& renamings) {
+  for (const auto& [from, to] : renamings) name = replace_all(name, from, to);
+  return name;
+}
+
+}  // namespace
+
 std::string TensorNames::renamed(std::string logical_name) const {
-  for (const auto& [from, to] : renamings) logical_name = replace_all(logical_name, from, to);
-  return logical_name;
+  return with_renamings(std::move(logical_name), renamings);
+}
+
+std::string TensorNames::in_memory(std::string stored_name) const {
+  return with_renamings(std::move(stored_name), module_renamings);
 }
 
 void Model::declare(const config::Section& keys, const config::Condition& is_restored) {
@@ -24,22 +34,15 @@ void Model::adopt(const Model& restored) {
   for (const auto& [name, value] : restored.options)
     options[name] = value;  // in place, because config keys are bound to the map's values
   family_settings = restored.family_settings;
-  sliding_window = restored.sliding_window;
+  context_overrides = restored.context_overrides;
+}
+
+void Model::resolve(int64_t sequence_length, int64_t tokenizer_size) {
+  config.resolve(sequence_length, tokenizer_size);
+  config.largest_tensor_size = family->largest_tensor_size(*this);
 }
 
 int64_t Model::longest_sequence() const { return family->longest_sequence(*this); }
-
-int64_t Model::longest_input() const {
-  return std::min(longest_sequence(), sliding_window.value_or(INT64_MAX));
-}
-
-void Model::check_window(int64_t sequence_length) const {
-  if (!sliding_window || sequence_length <= *sliding_window) return;
-  config::conflict(
-      {"model.encoder_seq_length", "model.data.train_ds.max_seq_length"},
-      "the model has a sliding_window of {} tokens, and braid takes no longer sequences, such as these of {}",
-      *sliding_window, sequence_length);
-}
 
 std::vector<Range> Model::stage_layers(int virtual_stages, int64_t sequence_length) const {
   const double output_cost =

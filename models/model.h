@@ -22,23 +22,18 @@ struct Model {
   std::map<std::string, double> options;  // further config keys, which the family declares
   // Any other settings that the family reads from config.json, in a type of the family's own.
   std::any family_settings;
-  std::optional<int64_t> sliding_window;
+  // The keys that have overridden a restored model's context, as JSON; empty if none has.
+  std::string context_overrides;
 
   void declare(const config::Section& keys, const config::Condition& is_restored);
   // Takes a restored model's architecture, and keeps the run's dropout and initialization.
   void adopt(const Model& restored);
-  void resolve(int64_t sequence_length, int64_t tokenizer_size) {
-    config.resolve(sequence_length, tokenizer_size);
-  }
+  void resolve(int64_t sequence_length, int64_t tokenizer_size);
 
   const ModelShape& shape() const { return config; }
   float attention_dropout() const { return config.attention_dropout; }
   // The longest sequence, in tokens, that the model has positions for.
   int64_t longest_sequence() const;
-  // The longest sequence that braid can give the model. braid has no sliding-window attention, so a model
-  // that has a window takes no sequence longer than that window.
-  int64_t longest_input() const;
-  void check_window(int64_t sequence_length) const;
   // The layers of each virtual stage, balanced by multiplications per token.
   std::vector<Range> stage_layers(int virtual_stages, int64_t sequence_length) const;
 

@@ -48,16 +48,20 @@ void ModelShape::resolve_sizes(int64_t sequence_length, int64_t tokenizer_size) 
   }
 }
 
+int64_t ModelShape::narrowest_split() const {
+  return std::min({ffn_size, vocabulary_size, key_heads * head_size});
+}
+
 void ModelShape::check_layout(int tensor_size, int pipeline_size, int chunks) const {
-  if (key_heads % tensor_size != 0) {
+  if (largest_tensor_size % tensor_size != 0) {
     conflict({"model.tensor_model_parallel_size", "model.num_attention_heads", "model.num_query_groups"},
-             "{} tensor ranks cannot share {} key and value heads equally; the valid tensor sizes are {}",
-             tensor_size, key_heads, list_divisors(key_heads));
+             "{} tensor ranks cannot share the model's heads equally; the valid tensor sizes are {}",
+             tensor_size, list_divisors(largest_tensor_size));
   }
-  if (std::min(ffn_size, vocabulary_size) < tensor_size) {
+  if (narrowest_split() < tensor_size) {
     conflict({"model.tensor_model_parallel_size", "model.ffn_hidden_size", "model.override_vocab_size"},
-             "{} tensor ranks cannot each have a part of an MLP of {} and a vocabulary of {}", tensor_size,
-             ffn_size, vocabulary_size);
+             "{} tensor ranks cannot each have a part of an MLP of {}, a vocabulary of {} and keys of {}",
+             tensor_size, ffn_size, vocabulary_size, key_heads * head_size);
   }
   if (layers < pipeline_size) {
     conflict({"model.pipeline_model_parallel_size", "model.num_layers"},

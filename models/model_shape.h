@@ -19,11 +19,12 @@ struct ModelShape {
   int64_t ffn_size = 0;
   int64_t vocabulary_size = 0;
   int64_t max_positions = 0;
+  int64_t largest_tensor_size = 1;  // every tensor size that the model allows divides this one
 
   void declare_sizes(const config::Section& model);
   void resolve_sizes(int64_t sequence_length, int64_t tokenizer_size);
-  // Every tensor size that the model allows divides this one.
-  int64_t largest_tensor_size() const { return key_heads; }
+  // The fewest features that the tensor ranks have to divide.
+  int64_t narrowest_split() const;
   // Throws config::Conflict if the model cannot be divided over these tensor ranks, stages and chunks.
   void check_layout(int tensor_size, int pipeline_size, int chunks) const;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "models/blocks/attention.h"
 #include "models/stage.h"
 #include "parallel/comm/dry_transport.h"
 #include "parallel/layers/embedding.h"
@@ -32,12 +33,40 @@ const LinearMap* ModelOutline::output_layer() const {
   return found == linear_maps.end() ? nullptr : &*found;
 }
 
+std::vector<LogicalTensor> ModelOutline::trainable_tensors() const {
+  std::vector<LogicalTensor> trainable = tensors;
+  for (const ParameterSpec& spec : constants) {
+    for (const Segment& segment : spec.segments)
+      std::erase_if(trainable, [&](const LogicalTensor& tensor) { return tensor.name == segment.name; });
+  }
+  return trainable;
+}
+
+void ModelOutline::read_constants(const WeightSource& weights, TensorSink& sink) const {
+  for (const ParameterSpec& spec : constants) {
+    for (const LogicalTensor& tensor : logical_tensors(spec)) {
+      std::vector<float> values(tensor.whole().size());
+      weights.read(spec, tensor.whole(), values);
+      sink.write(tensor.whole(), values);
+    }
+  }
+}
+
 ModelOutline outline_of(const Model& model) {
   ModelOutline outline;
   inspect_model(model, [&](Module& whole, const RankGroups& /*groups*/) {
     outline.tensors = logical_tensors(whole.parameters());
-    if (const auto tables = whole.slots_of<VocabParallelEmbedding>(); !tables.empty())
+    if (const auto tables = whole.slots_of<VocabParallelEmbedding>(); !tables.empty()) {
       outline.token_embedding = tables.front().second->parameters().front()->name();
+      outline.embedding_scale = tables.front().second->scale();
+    }
+    for (const Parameter* parameter : whole.parameters()) {
+      if (!is_trainable(parameter)) outline.constants.push_back(parameter->spec());
+    }
+    for (const auto& [slot, attention] : whole.slots_of<SelfAttention>()) {
+      if (std::ranges::count(outline.attention, attention->load()) == 0)
+        outline.attention.push_back(attention->load());
+    }
     int64_t layer = LinearMap::kNoLayer;  // the units are the embeddings, each layer, and the head
     for (const auto& [unit_slot, unit] : whole.slots_of<Unit>()) {
       for (const auto& [slot, linear] : unit->slots_of<LinearShard>())

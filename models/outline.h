@@ -2,6 +2,7 @@
 // model without storage, so no family has to list its tensors.
 #pragma once
 
+#include "megatron_core/backend/attention_load.h"
 #include "megatron_core/module/logical.h"
 #include "models/model.h"
 #include "parallel/layers/linear.h"
@@ -28,6 +29,12 @@ struct ModelOutline {
   std::vector<LogicalTensor> tensors;
   std::vector<LinearMap> linear_maps;
   std::string token_embedding;  // the tensor's name; empty if the model has no VocabParallelEmbedding
+  float embedding_scale = 1;
+  std::vector<ParameterSpec> constants;  // the tensors that never train
+  std::vector<AttentionLoad> attention;  // each kind that the shared blocks have, with the heads of all ranks
+
+  std::vector<LogicalTensor> trainable_tensors() const;
+  void read_constants(const WeightSource& weights, TensorSink& sink) const;
 
   // Null if the model has no OutputLoss.
   const LinearMap* output_layer() const;

@@ -1,11 +1,21 @@
 #include "models/stage.h"
 
+#include "megatron_core/autograd/ops.h"
 #include "megatron_core/module/recompute.h"
 
 namespace braid {
 
+int64_t carried_width(const Architecture& architecture, int64_t layer) {
+  int64_t width = 0;
+  for (const Architecture::Carried& carried : architecture.carried(layer)) width += carried.width;
+  return width;
+}
+
 Stage::Stage(std::unique_ptr<Architecture> architecture, const StageLayers& layers, const RankGroups& groups)
-    : architecture_(std::move(architecture)), groups_(groups), chunks_(layers.chunks.size()) {
+    : architecture_(std::move(architecture)),
+      groups_(groups),
+      layers_(layers.chunks),
+      chunks_(layers.chunks.size()) {
   if (pre_process()) append(0, architecture_->embeddings());
   Parameters tied = parameters();
   std::erase_if(tied, [](const Parameter* parameter) { return parameter->spec().tie_group.empty(); });
@@ -29,9 +39,28 @@ void Stage::append(int chunk, std::unique_ptr<Module> module, Parameters borrowe
 }
 
 Variable Stage::forward(Pass& pass, const Variable& input) {
-  Variable hidden = input;
+  const Range layers = layers_.at(pass.options().chunk);
+  Variable hidden = input.value ? unpack(pass, input, layers.begin) : input;
   for (Unit* unit : chunks_.at(pass.options().chunk)) hidden = unit->forward(pass, hidden);
-  return hidden;
+  return pack(pass, hidden, layers.end);
+}
+
+Variable Stage::unpack(Pass& pass, const Variable& message, int64_t layer) const {
+  const std::vector<Architecture::Carried> all = architecture_->carried(layer);
+  if (all.empty()) return message;
+  std::vector<int64_t> widths{message.value.columns() - carried_width(*architecture_, layer)};
+  for (const Architecture::Carried& carried : all) widths.push_back(carried.width);
+  const std::vector<Variable> parts = ops::split_columns(pass, message, widths);
+  for (size_t i = 0; i < all.size(); ++i) pass.carried()[all[i].name] = parts[i + 1];
+  return ops::reshape(pass, parts.front(), message.value.rows());
+}
+
+// After the last layer nothing is carried, so the loss passes as it is.
+Variable Stage::pack(Pass& pass, const Variable& hidden, int64_t layer) const {
+  std::vector<Variable> parts{hidden};
+  for (const Architecture::Carried& carried : architecture_->carried(layer))
+    parts.push_back(pass.carried().at(carried.name));
+  return parts.size() == 1 ? hidden : ops::join_columns(pass, parts);
 }
 
 }  // namespace braid

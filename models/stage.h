@@ -13,6 +13,9 @@ struct StageLayers {
   bool recompute = false;
 };
 
+// The features that travel with the activation into this layer.
+int64_t carried_width(const Architecture& architecture, int64_t layer);
+
 class Stage final : public Module {
  public:
   Stage(std::unique_ptr<Architecture> architecture, const StageLayers& layers, const RankGroups& groups);
@@ -24,9 +27,12 @@ class Stage final : public Module {
 
  private:
   void append(int chunk, std::unique_ptr<Module> module, Parameters borrowed = {});
+  Variable unpack(Pass& pass, const Variable& message, int64_t layer) const;
+  Variable pack(Pass& pass, const Variable& hidden, int64_t layer) const;
 
   std::unique_ptr<Architecture> architecture_;
   const RankGroups& groups_;
+  std::vector<Range> layers_;
   std::vector<std::vector<Unit*>> chunks_;
 };
 

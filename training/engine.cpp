@@ -64,6 +64,10 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
                     .training = false,
                     .selective_recompute = config.trainer.recompute == RecomputeMode::Selective,
                     .exact = exact_.get()} {
+  const std::unique_ptr<Architecture> architecture = config.model.make(context.groups);
+  for (const Range layers : config.layers_of(context.groups.pipeline().rank()))
+    carried_widths_.emplace_back(carried_width(*architecture, layers.begin),
+                                 carried_width(*architecture, layers.end));
   if (trains.empty())
     trains = any_rank(context.groups.pipeline(), context.device,
                       trained_virtual_stages(*model_, config.layout, context.groups));
@@ -138,7 +142,8 @@ void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options) 
                 .options = options,
                 .boundary_width = config_.model.shape().hidden_size,
                 .loss = sum,
-                .wrapper = wrapper_},
+                .wrapper = wrapper_,
+                .carried_widths = carried_widths_},
                context_);
   if (context_.groups.tensor().rank() != 0)
     context_.device.run(kernel::Fill{.out = sum});  // the loss here duplicates tensor rank 0's

@@ -73,6 +73,7 @@ class Engine : Pinned {
   std::unique_ptr<Optimizer> optimizer_;
   std::optional<LossScale> loss_scale_;
   ActionWrapper wrapper_;
+  std::vector<std::pair<int64_t, int64_t>> carried_widths_;
   std::map<std::pair<int, int>, Actions> checked_schedules_;
   Tensor report_;  // all that the host reads of a step; the four tensors below are slices of it
   Tensor loss_, squared_norm_, flags_, out_of_range_;

@@ -9,6 +9,19 @@ Tensor copy_of(Pass& pass, const Tensor& block) {
   return copy;
 }
 
+Tensor reshaped(Pass& pass, const Tensor& in, int64_t rows) {
+  return (in.contiguous() ? in : copy_of(pass, in)).reshape(rows, in.size() / rows);
+}
+
+Tensor swapped(Pass& pass, const Tensor& in, int64_t outer, int64_t inner) {
+  std::vector<int32_t> sources;
+  for (int64_t block = 0; block < outer * inner; ++block)
+    sources.push_back(static_cast<int32_t>(block % outer * inner + block / outer));
+  Tensor out = pass.device().empty_like(in);
+  pass.run(kernel::GatherBlocks{.in = in, .sources = pass.device().upload(sources), .out = out});
+  return out;
+}
+
 }  // namespace
 
 Variable slice(Pass& pass, const Variable& input, Range rows, Range columns) {
@@ -42,6 +55,66 @@ Variable assemble(Pass& pass, const std::vector<Variable>& blocks, int64_t block
       if (gradients[index]) gradients[index].add(pass.device(), copy_of(pass, place(gradient, index)));
     }
   });
+}
+
+std::vector<Variable> split_columns(Pass& pass, const Variable& input, const std::vector<int64_t>& widths) {
+  const bool is_wanted = pass.recording() && input.gradient;
+  std::vector<Variable> parts;
+  std::vector<std::pair<Range, Gradient>> gradients;
+  Range columns;
+  for (const int64_t width : widths) {
+    columns = {columns.end, columns.end + width};
+    parts.push_back({input.value.slice_columns(columns), is_wanted ? Gradient::wanted() : Gradient()});
+    gradients.emplace_back(columns, parts.back().gradient);
+  }
+  require(columns.end == input.value.columns(), "{} columns do not make up {}", columns.end,
+          input.value.describe());
+  if (!is_wanted) return parts;
+  pass.tape().record({}, [&pass, gradients, rows = input.value.rows(), in_gradient = input.gradient] {
+    const Tensor whole = pass.empty(rows, gradients.back().first.end);
+    for (const auto& [place, gradient] : gradients) {
+      const Tensor part = gradient.take();
+      part ? pass.run(kernel::Copy{.in = part, .out = whole.slice_columns(place)})
+           : pass.run(kernel::Fill{.out = whole.slice_columns(place)});
+    }
+    in_gradient.add(pass.device(), whole);
+  });
+  return parts;
+}
+
+Variable join_columns(Pass& pass, const std::vector<Variable>& parts) {
+  std::vector<std::pair<Range, Gradient>> gradients;
+  Gradient any;
+  Range columns;
+  for (const Variable& part : parts) {
+    columns = {columns.end, columns.end + part.value.columns()};
+    gradients.emplace_back(columns, part.gradient);
+    if (part.gradient) any = part.gradient;
+  }
+  const Tensor out = pass.empty(parts.front().value.rows(), columns.end);
+  for (size_t i = 0; i < parts.size(); ++i)
+    pass.run(kernel::Copy{.in = parts[i].value, .out = out.slice_columns(gradients[i].first)});
+  return pass.result(out, {any}, {}, [&pass, gradients](const Tensor& whole) {
+    for (const auto& [place, gradient] : gradients) {
+      if (gradient) gradient.add(pass.device(), copy_of(pass, whole.slice_columns(place)));
+    }
+  });
+}
+
+Variable swap_blocks(Pass& pass, const Variable& input, int64_t outer, int64_t inner) {
+  return pass.result(swapped(pass, input.value, outer, inner), {input.gradient}, {},
+                     [&pass, outer, inner, in_gradient = input.gradient](const Tensor& gradient) {
+                       // NOLINTNEXTLINE(readability-suspicious-call-argument): this undoes the swap
+                       in_gradient.add(pass.device(), swapped(pass, gradient, inner, outer));
+                     });
+}
+
+Variable reshape(Pass& pass, const Variable& input, int64_t rows) {
+  return pass.result(
+      reshaped(pass, input.value, rows), {input.gradient}, {},
+      [&pass, before = input.value.rows(), in_gradient = input.gradient](const Tensor& gradient) {
+        in_gradient.add(pass.device(), reshaped(pass, gradient, before));
+      });
 }
 
 Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices) {

@@ -18,31 +18,31 @@ void append_leaves(const Pass& pass, int64_t extent, std::vector<int64_t>& ends)
   }
 }
 
-// Sums over the tensor ranks, and rounds. `rounding` lacks only its flag.
-void finish(Pass& pass, kernel::RoundSums rounding, const std::function<void()>& meanwhile) {
-  const ExactSums& exact = *pass.options().exact;
-  exact.sum_over_ranks(rounding.sums, meanwhile);
-  rounding.out_of_range = exact.out_of_range;
-  pass.run(rounding);
-}
-
 void sum_over_features(Pass& pass, kernel::LeafGemm leaves, const std::function<void()>& meanwhile) {
   kernel::Gemm& product = leaves.product;
   const kernel::RoundSums rounding{
       .sums = pass.device().empty(DType::Float64, product.out.rows(), product.out.columns()),
       .out = product.out,
       .addend = product.accumulate ? product.out : as_row(product.bias),
-      .grid = leaves.grid};
+      .grid = leaves.grid,
+      .out_of_range = pass.options().exact->out_of_range};
   product.out = rounding.sums;
   product.bias = {};
   product.accumulate = false;
   pass.run(leaves);
-  finish(pass, rounding, meanwhile);
+  pass.options().exact->sum_over_ranks(rounding.sums, meanwhile);
+  pass.run(rounding);
 }
 
 }  // namespace
 
 kernel::Grid loss_grid(const Pass& pass) { return pass.is_exact() ? kLossGrid : kernel::Grid(); }
+
+kernel::Grid output_grid(const Pass& pass) { return pass.is_exact() ? kOutputGrid : kernel::Grid(); }
+
+kernel::Grid input_gradient_grid(const Pass& pass) {
+  return pass.is_exact() ? following(kInputGradientGrid, pass.options().loss_seed) : kernel::Grid();
+}
 
 kernel::Grid weight_gradient_grid(const Pass& pass) {
   return pass.is_exact() ? following(kWeightGradientGrid, pass.options().exact->loss_scale) : kernel::Grid();
@@ -71,8 +71,7 @@ void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& w
 // Each segment of a fused weight is divided on its own. The weight gradients that are due run while the sums
 // travel.
 void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows) {
-  kernel::LeafGemm leaves{.product = product,
-                          .grid = following(kInputGradientGrid, pass.options().loss_seed)};
+  kernel::LeafGemm leaves{.product = product, .grid = input_gradient_grid(pass)};
   for (size_t i = 0; i < weight.pieces().size(); ++i) {
     if (rows.contains(weight.pieces()[i].offset / weight.columns()))
       append_leaves(pass, weight.spec().segments[i].rows, leaves.leaf_ends);
@@ -92,13 +91,9 @@ void sum_over_tokens(Pass& pass, const kernel::Gemm& product, const Parameter& w
   pass.run(leaves);
 }
 
-Tensor sum_row_squares(Pass& pass, const Tensor& rows, const Parameter& weight) {
-  const Tensor sums = pass.device().zeros(DType::Float64, rows.rows());
-  for (const Range leaf : feature_leaves(pass, weight.spec().columns, pass.options().exact->tensor_share))
-    pass.run(kernel::RowSquares{.in = rows.slice_columns(leaf), .sums = sums, .grid = kOutputGrid});
-  Tensor out = pass.device().empty(DType::Float32, rows.rows());
-  finish(pass, {.sums = as_row(sums), .out = as_row(out), .grid = kOutputGrid}, [] {});
-  return out;
+void round(Pass& pass, const Tensor& sums, kernel::Grid grid, const Tensor& out) {
+  pass.run(kernel::RoundSums{
+      .sums = sums, .out = out, .grid = grid, .out_of_range = pass.options().exact->out_of_range});
 }
 
 }  // namespace braid::exact

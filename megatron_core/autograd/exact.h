@@ -35,8 +35,10 @@ inline constexpr kernel::Grid kLossGrid{0x1p-22};
 inline constexpr kernel::Grid kInputGradientGrid{0x1p-38};   // for a loss seed of 1
 inline constexpr kernel::Grid kWeightGradientGrid{0x1p-42};  // for a loss scale of 1
 
-// The grids of a pass. Both are absent outside exact mode.
+// The grids of a pass. They are absent outside exact mode.
 kernel::Grid loss_grid(const Pass& pass);
+kernel::Grid output_grid(const Pass& pass);
+kernel::Grid input_gradient_grid(const Pass& pass);
 kernel::Grid weight_gradient_grid(const Pass& pass);
 
 // This rank's leaves of a dimension of `extent` features that the tensor ranks divide, counted from the
@@ -52,9 +54,8 @@ void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& w
 void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows);
 // Runs a product over tokens, which adds to the gradient of `weight`.
 void sum_over_tokens(Pass& pass, const kernel::Gemm& product, const Parameter& weight);
-// Each row's sum of squares, for all tensor ranks together. The columns of `rows` are divided like
-// `weight`'s.
-Tensor sum_row_squares(Pass& pass, const Tensor& rows, const Parameter& weight);
+// Rounds whole sums into `out`, and flags any that has left the grid's range.
+void round(Pass& pass, const Tensor& sums, kernel::Grid grid, const Tensor& out);
 
 }  // namespace exact
 }  // namespace braid

@@ -4,6 +4,10 @@
 namespace braid::ops {
 namespace {
 
+Tensor weight_or_zeros(Pass& pass, const WeightLease& weight, const NormWeights& weights) {
+  return *weight ? *weight : pass.device().zeros(DType::Float32, weights.width);
+}
+
 // Adds the weights and settings to a norm whose input and output are set, and runs it.
 // Returns the statistics.
 Tensor run_forward(Pass& pass, const NormWeights& weights, kernel::Norm norm) {
@@ -11,7 +15,8 @@ Tensor run_forward(Pass& pass, const NormWeights& weights, kernel::Norm norm) {
   const WeightLease bias = pass.weight(weights.bias);
   norm.kind = weights.kind;
   norm.epsilon = weights.epsilon;
-  norm.weight = *weight;
+  norm.weight = weight_or_zeros(pass, weight, weights);
+  norm.gain_offset = weights.gain_offset;
   norm.bias = *bias;
   norm.statistics =
       pass.device().empty(DType::Float32, norm.in.rows(), 2 * norm.in.columns() / norm.weight.size());
@@ -26,7 +31,8 @@ void run_backward(Pass& pass, const NormWeights& weights, kernel::NormBackward n
   const Lease weight_gradient = gradient_of(weights.weight);
   const Lease bias_gradient = gradient_of(weights.bias);
   norm.kind = weights.kind;
-  norm.weight = *weight;
+  norm.weight = weight_or_zeros(pass, weight, weights);
+  norm.gain_offset = weights.gain_offset;
   norm.weight_gradient = *weight_gradient;
   norm.bias_gradient = *bias_gradient;
   norm.grid = exact::weight_gradient_grid(pass);
@@ -73,35 +79,38 @@ SumAndNorm add_norm(Pass& pass, const Variable& a, const Variable& b, const Norm
 }
 
 Variable norm_heads(Pass& pass, const Variable& packed, HeadLayout heads, const NormWeights& query,
-                    const NormWeights& key) {
-  // Returns a tensor like `from`, with the value heads copied and the query and key heads left to fill.
-  const auto pass_values = [&pass, heads](const Tensor& from) {
-    Tensor to = pass.device().empty_like(from);
-    pass.run(kernel::Copy{.in = from.slice_columns(heads.values()), .out = to.slice_columns(heads.values())});
-    return to;
+                    const NormWeights& key, const std::optional<NormWeights>& value) {
+  struct Part {
+    Range columns;
+    std::optional<NormWeights> weights;  // absent for heads that pass unchanged
+    Tensor statistics;
   };
-  const Tensor out = pass_values(packed.value);
-  // Normalizes some heads now, and returns their backward pass.
-  const auto norm_part = [&](const NormWeights& weights, Range columns) {
+  std::vector<Part> parts{{heads.queries(), query}};
+  if (heads.key_heads > 0) parts.insert(parts.end(), {{heads.keys(), key}, {heads.values(), value}});
+  const Tensor out = pass.device().empty_like(packed.value);
+  Parameters parameters;
+  for (auto& [columns, weights, statistics] : parts) {
     const Tensor in = packed.value.slice_columns(columns);
-    const Tensor statistics = run_forward(pass, weights, {.in = in, .out = out.slice_columns(columns)});
-    return [&pass, weights, columns, in, statistics](const Tensor& gradient, const Tensor& in_gradient) {
-      run_backward(pass, weights,
-                   {.in = in,
-                    .statistics = statistics,
-                    .out_gradient = gradient.slice_columns(columns),
-                    .in_gradient = in_gradient.slice_columns(columns)});
-    };
-  };
-  const auto query_backward = norm_part(query, heads.queries());
-  const auto key_backward = norm_part(key, heads.keys());
-  return pass.result(out, {packed.gradient}, {query.weight, query.bias, key.weight, key.bias},
-                     [=, &pass, packed_gradient = packed.gradient](const Tensor& gradient) {
-                       const Tensor in_gradient = pass_values(gradient);
-                       query_backward(gradient, in_gradient);
-                       key_backward(gradient, in_gradient);
-                       packed_gradient.add(pass.device(), in_gradient);
-                     });
+    if (!weights) {
+      pass.run(kernel::Copy{.in = in, .out = out.slice_columns(columns)});
+      continue;
+    }
+    statistics = run_forward(pass, *weights, {.in = in, .out = out.slice_columns(columns)});
+    parameters.insert(parameters.end(), {weights->weight, weights->bias});
+  }
+  return pass.result(out, {packed.gradient}, parameters, [&pass, packed, parts](const Tensor& gradient) {
+    const Tensor in_gradient = pass.device().empty_like(gradient);
+    for (const auto& [columns, weights, statistics] : parts) {
+      const Tensor from = gradient.slice_columns(columns), to = in_gradient.slice_columns(columns);
+      weights ? run_backward(pass, *weights,
+                             {.in = packed.value.slice_columns(columns),
+                              .statistics = statistics,
+                              .out_gradient = from,
+                              .in_gradient = to})
+              : pass.run(kernel::Copy{.in = from, .out = to});
+    }
+    packed.gradient.add(pass.device(), in_gradient);
+  });
 }
 
 }  // namespace braid::ops

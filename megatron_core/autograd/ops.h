@@ -12,6 +12,10 @@ Variable add(Pass& pass, const Variable& a, const Variable& b);
 // Records a + b, where a fused kernel has computed it already.
 Variable as_sum(Pass& pass, const Tensor& sum, const Variable& a, const Variable& b);
 Variable multiply(Pass& pass, const Variable& a, const Variable& b);
+// A factor of 1 costs nothing.
+Variable scale(Pass& pass, const Variable& input, float factor);
+// The factor is a frozen parameter with one element.
+Variable scale_by(Pass& pass, const Variable& input, Parameter& factor);
 
 // Factors for neighbouring columns, from `first_column` on: one column for each element of `vector`.
 struct ColumnFactors {
@@ -31,6 +35,13 @@ Variable add_to_columns(Pass& pass, const Variable& sum, int64_t first_column, c
 Variable slice(Pass& pass, const Variable& input, Range rows, Range columns);
 // Joins blocks into one matrix. The blocks are given row by row, and all have the same shape.
 Variable assemble(Pass& pass, const std::vector<Variable>& blocks, int64_t blocks_per_row);
+// Cuts the columns into consecutive parts. The parts are views, and keep all of `input` alive.
+std::vector<Variable> split_columns(Pass& pass, const Variable& input, const std::vector<int64_t>& widths);
+Variable join_columns(Pass& pass, const std::vector<Variable>& parts);
+// Turns columns that are ordered [outer, inner, width] into columns that are ordered [inner, outer, width].
+Variable swap_blocks(Pass& pass, const Variable& input, int64_t outer, int64_t inner);
+// The same values in the same order, as a contiguous matrix with this many rows.
+Variable reshape(Pass& pass, const Variable& input, int64_t rows);
 // Gathers rows of `input`. An index that `input` has no row for gives zeros.
 Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices);
 
@@ -62,6 +73,8 @@ struct NormWeights {
   float epsilon = 0;
   Parameter* weight = nullptr;
   Parameter* bias = nullptr;
+  float gain_offset = 0;  // the gain is weight + gain_offset
+  int64_t width = 0;      // only without a weight, which then counts as zeros
 };
 
 struct SumAndNorm {
@@ -82,12 +95,28 @@ struct HeadLayout {
   Range values() const { return keys().shifted(keys().size()); }
 };
 
-// Normalizes each query head and each key head.
+// Normalizes each query head and each key head, and with `value` each value head.
 Variable norm_heads(Pass& pass, const Variable& packed, HeadLayout heads, const NormWeights& query,
-                    const NormWeights& key);
+                    const NormWeights& key, const std::optional<NormWeights>& value = {});
 // RoPE on the queries and keys, with a table as kernel::Rotate describes it.
-Variable rotate(Pass& pass, const Variable& packed, HeadLayout heads, const Tensor& table);
+Variable rotate(Pass& pass, const Variable& packed, HeadLayout heads, const Tensor& table,
+                bool interleaved = false);
 // Causal attention within each segment. During generation, the queries also see the cached keys and values.
-Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const kernel::DropoutMask& dropout);
+Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const kernel::DropoutMask& dropout,
+                   const kernel::ScoreRules& rules = {});
+
+// A causal convolution within each segment. `weight` has a row for each column of `input`, and its last tap
+// is on the token itself.
+Variable causal_convolution(Pass& pass, const Variable& input, Parameter& weight);
+
+// As in kernel::DeltaRule.
+struct DeltaInputs {
+  Variable query, key, value, write_logits, decay_logits;
+  Parameter* log_rates = nullptr;
+  Parameter* decay_bias = nullptr;
+};
+
+// The gated delta rule within each segment. During generation, the state goes on from the cache.
+Variable delta_rule(Pass& pass, const DeltaInputs& inputs);
 
 }  // namespace braid::ops

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <map>
 #include <utility>
 
 #include "megatron_core/autograd/micro_batch.h"
@@ -52,6 +53,8 @@ class Pass : Pinned {
   const MicroBatch& host_batch() const { return host_batch_; }
   const DeviceBatch& batch() const { return batch_; }
   Tape& tape() { return tape_; }
+  // Variables that layers leave for later layers, by name. Architecture::carried lists them.
+  std::map<std::string, Variable>& carried() { return carried_; }
   bool recording() const { return recording_; }
   bool is_exact() const { return options_.exact != nullptr; }
 
@@ -82,6 +85,7 @@ class Pass : Pinned {
   PassOptions options_;
   DeviceBatch batch_;
   Tape tape_;
+  std::map<std::string, Variable> carried_;
   bool recording_;
 };
 

@@ -22,11 +22,35 @@ Variable multiply(Pass& pass, const Variable& a, const Variable& b) {
     pass.run(kernel::Multiply{.a = first, .b = second, .out = out});
     return out;
   };
-  return pass.result(product(a.value, b.value), {a.gradient, b.gradient}, {},
-                     [&pass, product, a, b](const Tensor& gradient) {
-                       if (a.gradient) a.gradient.add(pass.device(), product(gradient, b.value));
-                       if (b.gradient) b.gradient.add(pass.device(), product(gradient, a.value));
+  return pass.result(
+      product(a.value, b.value), {a.gradient, b.gradient}, {},
+      [&pass, product, first = a.gradient, second = b.gradient, saved_a = b.gradient ? a.save() : nullptr,
+       saved_b = a.gradient ? b.save() : nullptr](const Tensor& gradient) {
+        if (first) first.add(pass.device(), product(gradient, saved_b()));
+        if (second) second.add(pass.device(), product(gradient, saved_a()));
+      });
+}
+
+Variable scale(Pass& pass, const Variable& input, float factor) {
+  if (factor == 1) return input;
+  const auto scaled = [&pass, factor](const Tensor& in) {
+    Tensor out = pass.device().empty_like(in);
+    pass.run(kernel::Copy{.in = in, .out = out, .scale = factor});
+    return out;
+  };
+  return pass.result(scaled(input.value), {input.gradient}, {},
+                     [&pass, scaled, in_gradient = input.gradient](const Tensor& gradient) {
+                       in_gradient.add(pass.device(), scaled(gradient));
                      });
+}
+
+Variable scale_by(Pass& pass, const Variable& input, Parameter& factor) {
+  require(!is_trainable(&factor) && factor.size() == 1, "{} is not one frozen number", factor.name());
+  const Tensor copies = pass.empty(input.value.columns(), 1);
+  pass.run(kernel::GatherRows{.table = *pass.weight(&factor),
+                              .indices = pass.device().upload(std::vector<int32_t>(copies.rows())),
+                              .out = copies});
+  return multiply(pass, input, {as_row(copies)});
 }
 
 Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool gated) {

@@ -1,7 +1,7 @@
 // The attention that a run will ask of a rank, for a backend that prepares for it.
 #pragma once
 
-#include "megatron_core/tensor/dtype.h"
+#include "megatron_core/backend/operations.h"
 
 namespace braid {
 
@@ -14,6 +14,9 @@ struct AttentionLoad {
   // If a usual micro-batch is whole samples of the longest length, as in pretraining: how many. Otherwise 0.
   int64_t whole_samples = 0;
   bool has_dropout = false;
+  kernel::ScoreRules rules;
+
+  bool operator==(const AttentionLoad&) const = default;
 };
 
 }  // namespace braid

@@ -1,5 +1,6 @@
 #include "megatron_core/backend/operations.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace braid::kernel {
@@ -18,11 +19,16 @@ Work matrix_work(double flops, std::initializer_list<Tensor> operands) {
 
 // The FLOPs of one matrix product over every pair of a query and a key that the query sees.
 double causal_product_flops(const Attention& op) {
-  const auto past = static_cast<double>(op.key.rows() - op.query.rows());
+  // The pairs among the first `keys` tokens of a segment.
+  const auto pairs = [&](int64_t keys) {
+    const auto full = static_cast<double>(keys - op.rules.first_key(keys - 1));
+    return full * (full + 1) / 2 + (static_cast<double>(keys) - full) * full;
+  };
+  const int64_t past = op.key.rows() - op.query.rows();
   double flops = 0;
   for (size_t i = 1; i < op.segment_offsets.size(); ++i) {
-    const double length = op.segment_offsets[i] - op.segment_offsets[i - 1];
-    flops += length * (length + 1 + 2 * past) * static_cast<double>(op.query.columns());
+    const int64_t length = op.segment_offsets[i] - op.segment_offsets[i - 1];
+    flops += 2 * (pairs(past + length) - pairs(past)) * static_cast<double>(op.query.columns());
   }
   return flops;
 }
@@ -35,7 +41,13 @@ Work Add::work() const { return vector_work(out, 2, {a, b, out}); }
 Work Multiply::work() const { return vector_work(out, 1, {a, b, out}); }
 Work InverseRoot::work() const { return vector_work(values, 2, {values, values}); }
 Work SumRows::work() const { return vector_work(in, times ? 2 : 1, {in, times, sum}); }
-Work RowSquares::work() const { return vector_work(in, 2, {in, sums}); }
+Work RowSquares::work() const { return vector_work(in, 2, {in, times, sums}); }
+Work ScaleRows::work() const { return vector_work(out, 2, {in, addend, out}); }
+Work SoftCap::work() const { return vector_work(values, 6, {values, values}); }
+Work GatherBlocks::work() const {
+  return vector_work(out, static_cast<double>(sources.columns()), {in, out});
+}
+Work Convolve::work() const { return vector_work(out, 2 * static_cast<double>(taps.rows()), {in, out}); }
 Work GatherRows::work() const { return vector_work(out, 0, {indices, out, out}); }
 Work ScatterRows::work() const { return vector_work(rows, 1, {indices, rows, rows, rows}); }
 Work Norm::work() const { return vector_work(in, 7, {in, addend, sum, out}); }
@@ -69,6 +81,20 @@ Work AttentionBackward::work() const {
                       key_gradient, value_gradient});
 }
 
+// Three products with the state. The smaller ones within a chunk are left out, since a backend picks its
+// chunks.
+Work DeltaRule::work() const {
+  const int64_t key_size = key.columns() / heads();
+  return matrix_work(6 * static_cast<double>(value.size() * key_size), {query, key, value, out});
+}
+
+// Nine products with a state or its gradient, of which three repeat the forward pass.
+Work DeltaRuleBackward::work() const {
+  return matrix_work(3 * forward.work().matrix_flops,
+                     {forward.query, forward.key, forward.value, out_gradient, query_gradient, key_gradient,
+                      value_gradient});
+}
+
 Work CrossEntropy::work() const {
   return vector_work(gradient, 3, {statistics, gradient ? shard.logits : Tensor(), gradient});
 }
@@ -84,7 +110,9 @@ Work Sgd::work() const {
                      {update.gradient, update.master, update.master, update.rounded, velocity, velocity});
 }
 
-float Attention::scale() const { return 1 / std::sqrt(static_cast<float>(head_size)); }
+float ScoreRules::scale_for(int64_t head_size) const {
+  return scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(head_size));
+}
 
 float AdamW::step_size() const {
   return static_cast<float>(update.learning_rate / (1 - std::pow(beta1, step)));

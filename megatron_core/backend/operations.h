@@ -14,7 +14,7 @@
 namespace braid {
 
 enum class NormKind { Layer, RootMeanSquare };
-enum class ActivationKind { Gelu, GeluTanh, Silu, Relu, Sigmoid, Tanh };
+enum class ActivationKind { Gelu, GeluTanh, Silu, Relu, Sigmoid, Tanh, SquaredRelu };
 
 }  // namespace braid
 
@@ -76,10 +76,31 @@ struct Multiply {
   Work work() const;
 };
 
-// values = 1 / sqrt(values), or 0 where that would be infinite.
+// out = addend + each row of `in` times its factor. `out` may be either input.
+struct ScaleRows {
+  static constexpr const char* kName = "scale rows";
+  Tensor in;
+  Tensor factors;  // fp32 [rows]
+  Tensor out;
+  Tensor addend;  // optional
+
+  Work work() const;
+};
+
+// values = cap * tanh(values / cap).
+struct SoftCap {
+  static constexpr const char* kName = "soft cap";
+  Tensor values;  // fp32
+  float cap = 0;
+
+  Work work() const;
+};
+
+// values = 1 / sqrt(values + epsilon), or 0 where that would be infinite.
 struct InverseRoot {
   static constexpr const char* kName = "inverse root";
   Tensor values;  // fp32, contiguous
+  float epsilon = 0;
 
   Work work() const;
 };
@@ -131,12 +152,15 @@ struct SumRows {
   Work work() const;
 };
 
-// Each row's sum of squares. On a grid, that sum is one leaf, and is added to `sums`.
+// Each row's sum of squares, or of its products with `times`, multiplied by `scale`. On a grid, that sum is
+// one leaf, and is added to `sums`.
 struct RowSquares {
   static constexpr const char* kName = "row squares";
-  Tensor in;    // fp32
+  Tensor in;
   Tensor sums;  // [rows], of the grid's sum type
   Grid grid;
+  Tensor times;  // optional
+  float scale = 1;
 
   Work work() const;
 };
@@ -161,6 +185,32 @@ struct ScatterRows {
   Work work() const;
 };
 
+// Moves blocks of neighbouring columns, such as heads: block j of `out` is the sum of the blocks of `in` that
+// row j of `sources` names, in order. A negative source stands for zeros. On a grid, each block is a leaf.
+struct GatherBlocks {
+  static constexpr const char* kName = "gather blocks";
+  Tensor in;
+  Tensor sources;  // int32 [blocks of `out`, terms]
+  Tensor out;      // fp64 on a grid
+  Grid grid;
+
+  int64_t width() const { return out.columns() / sources.rows(); }
+  Work work() const;
+};
+
+// A convolution along the rows, with weights of its own for each column. out[t] is the sum of
+// taps[s] * in[t + s * direction], for s from 0 to reach[t], as far as there are taps.
+struct Convolve {
+  static constexpr const char* kName = "convolve";
+  Tensor in;
+  Tensor taps;   // fp32 [taps, columns]
+  Tensor reach;  // int32 [rows]
+  Tensor out;
+  int64_t direction = -1;  // -1 is causal, and 1 is its backward pass
+
+  Work work() const;
+};
+
 // Normalizes each run of weight.size() columns: a whole row, or each attention head in it.
 struct Norm {
   static constexpr const char* kName = "norm";
@@ -171,7 +221,8 @@ struct Norm {
   Tensor weight;
   Tensor bias;  // optional
   Tensor out;
-  Tensor statistics;  // fp32 [rows, 2 * runs]: each run's mean and inverse deviation
+  Tensor statistics;      // fp32 [rows, 2 * runs]: each run's mean and inverse deviation
+  float gain_offset = 0;  // the gain is weight + gain_offset
 
   Work work() const;
 };
@@ -184,6 +235,7 @@ struct NormBackward {
   Tensor in_gradient;                     // optional
   Tensor weight_gradient, bias_gradient;  // optional, of the grid's sum type, +=
   Grid grid;                              // each normalized run is a leaf
+  float gain_offset = 0;
 
   Work work() const;
 };
@@ -214,7 +266,8 @@ struct Rotate {
   Tensor positions;  // int32 [rows]
   int64_t heads = 0;
   int64_t head_size = 0;
-  bool inverse = false;  // rotate the other way, which is the backward pass
+  bool inverse = false;      // rotate the other way, which is the backward pass
+  bool interleaved = false;  // pair feature 2i with feature 2i + 1 instead
 
   Work work() const;
 };
@@ -236,6 +289,18 @@ struct Dropout {
   Work work() const;
 };
 
+// How attention's scores differ from the usual. Each default of 0 turns its rule off.
+struct ScoreRules {
+  int64_t window = 0;  // a query sees this many keys, its own included
+  float scale = 0;     // the factor on the scores, in place of 1 / sqrt(head size)
+  float cap = 0;       // as in SoftCap, after the scale
+
+  float scale_for(int64_t head_size) const;
+  // The first key that a query sees, if the last is number `own`.
+  int64_t first_key(int64_t own) const { return window > 0 && own >= window ? own + 1 - window : 0; }
+  auto operator<=>(const ScoreRules&) const = default;
+};
+
 // Causal attention within each segment of rows. Consecutive query heads share a key and value head. For a
 // single segment, forward only, `key` and `value` may begin with more rows: the past, which every query sees.
 struct Attention {
@@ -248,8 +313,9 @@ struct Attention {
   DropoutMask dropout;
   Tensor out;
   Tensor log_sum_exp;  // fp32 [rows, query heads], for the backward pass; the backend picks the order
+  ScoreRules rules;
 
-  float scale() const;  // the factor on the scores: 1 / sqrt(head_size)
+  float scale() const { return rules.scale_for(head_size); }
 
   Work work() const;
 };
@@ -259,6 +325,34 @@ struct AttentionBackward {
   Attention forward;
   Tensor out_gradient;
   Tensor query_gradient, key_gradient, value_gradient;
+
+  Work work() const;
+};
+
+// The gated delta rule. Each head has a state S, [key size, value size], which is zero at a segment's start.
+// For each token, with beta = sigmoid(write logit) and g = -exp(log rate) * softplus(decay logit + bias):
+//   S = exp(g) S;   S += beta k (v - S'k)';   out = S'q.
+struct DeltaRule {
+  static constexpr const char* kName = "delta rule";
+  Tensor query, key, value;           // [rows, heads * size]
+  Tensor write_logits, decay_logits;  // [rows, heads]
+  Tensor log_rates, decay_bias;       // [1, heads]
+  std::vector<int32_t> segment_offsets;
+  Tensor out;
+  // Optional, for a single segment, forward only: fp32 [heads * key size, value size]. It holds the state to
+  // start from, and receives the last one.
+  Tensor state;
+
+  int64_t heads() const { return write_logits.columns(); }
+  Work work() const;
+};
+
+struct DeltaRuleBackward {
+  static constexpr const char* kName = "delta rule backward";
+  DeltaRule forward;
+  Tensor out_gradient;
+  Tensor query_gradient, key_gradient, value_gradient, write_gradient, decay_gradient;
+  Tensor rate_terms;  // [rows, heads]: each token's term of the gradient of `log_rates`
 
   Work work() const;
 };
@@ -290,7 +384,8 @@ struct CrossEntropy {
   Tensor loss;        // [1], of the grid's sum type
   Tensor gradient;    // optional; may be the logits
   float gradient_scale = 1;
-  Grid grid;  // each row's loss is a leaf
+  Grid grid;      // each row's loss is a leaf
+  float cap = 0;  // if SoftCap has made the logits, the gradient is that of its input
 
   Work work() const;
 };
@@ -362,6 +457,8 @@ struct Sgd {
   EACH(Copy) \
   EACH(Add) \
   EACH(Multiply) \
+  EACH(ScaleRows) \
+  EACH(SoftCap) \
   EACH(InverseRoot) \
   EACH(Gemm) \
   EACH(LeafGemm) \
@@ -370,6 +467,8 @@ struct Sgd {
   EACH(RowSquares) \
   EACH(GatherRows) \
   EACH(ScatterRows) \
+  EACH(GatherBlocks) \
+  EACH(Convolve) \
   EACH(Norm) \
   EACH(NormBackward) \
   EACH(Activation) \
@@ -378,6 +477,8 @@ struct Sgd {
   EACH(Dropout) \
   EACH(Attention) \
   EACH(AttentionBackward) \
+  EACH(DeltaRule) \
+  EACH(DeltaRuleBackward) \
   EACH(LogitStatistics) \
   EACH(CrossEntropy) \
   EACH(SumOfSquares) \

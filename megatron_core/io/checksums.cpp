@@ -52,9 +52,10 @@ Checksums read_checksums(const std::string& folder) {
   return sums;
 }
 
-void seal_weights(const std::string& path) {
-  const std::filesystem::path file(path);
-  write_checksums(file.parent_path(), {{file.filename(), checksum_of(path)}});
+void seal_weights(const std::string& folder, const std::vector<std::string>& files) {
+  Checksums sums;
+  for (const std::string& file : files) sums[file] = checksum_of(fmt::format("{}/{}", folder, file));
+  write_checksums(folder, sums);
 }
 
 void check_weights(const std::string& path) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
 namespace braid {
 
@@ -16,10 +17,10 @@ void write_checksums(const std::string& folder, const Checksums& sums);
 // Refuses a list that is missing or malformed.
 Checksums read_checksums(const std::string& folder);
 
-// Both take a model's weights file, the one file of its folder that nobody edits by hand. `seal_weights`
-// writes a checksum beside the file. `check_weights` refuses a file that differs from its checksum, and
-// passes a file that has none.
-void seal_weights(const std::string& path);
+// A model's weights are the files of its folder that nobody edits by hand. `seal_weights` writes their
+// checksums beside them. `check_weights` refuses a file that differs from its checksum, and passes a file
+// that has none.
+void seal_weights(const std::string& folder, const std::vector<std::string>& files);
 void check_weights(const std::string& path);
 
 }  // namespace braid

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 
 #include "megatron_core/io/json.h"
 #include "megatron_core/support/error.h"
@@ -106,7 +107,27 @@ StoredTensor parse_entry(const Json& entry, Range data, const std::string& place
   return tensor;
 }
 
+std::optional<StoredType> floating_type(const StoredTensor& tensor) {
+  for (const StoredType type : {StoredType::Float32, StoredType::BFloat16, StoredType::Float16}) {
+    if (tensor.type == type_name(type).name) return type;
+  }
+  return std::nullopt;
+}
+
+std::map<std::string, StoredTensor> all_of_type(const std::map<std::string, std::vector<int64_t>>& shapes,
+                                                StoredType type) {
+  std::map<std::string, StoredTensor> tensors;
+  for (const auto& [name, shape] : shapes) tensors[name] = StoredTensor::of(type, shape);
+  return tensors;
+}
+
 }  // namespace
+
+StoredTensor StoredTensor::of(StoredType type, std::vector<int64_t> shape) {
+  int64_t size = type_name(type).bytes;
+  for (const int64_t extent : shape) size *= extent;
+  return {std::string(type_name(type).name), std::move(shape), {0, size}};
+}
 
 std::string describe_shape(const std::vector<int64_t>& shape) {
   std::string text;
@@ -140,11 +161,13 @@ SafetensorsReader::SafetensorsReader(std::string path) : path_(std::move(path)),
 }
 
 StoredType SafetensorsReader::type_of(const std::string& name) const {
-  const std::string& stored = tensors_.at(name).type;
-  for (const StoredType type : {StoredType::Float32, StoredType::BFloat16, StoredType::Float16}) {
-    if (stored == type_name(type).name) return type;
-  }
-  refuse("{}: {} is stored as {}; braid reads F32, BF16 and F16", path_, name, stored);
+  if (const auto type = floating_type(tensors_.at(name))) return *type;
+  refuse("{}: {} is stored as {}; braid reads F32, BF16 and F16", path_, name, tensors_.at(name).type);
+}
+
+std::string_view SafetensorsReader::bytes_of(const std::string& name) const {
+  const Range bytes = tensors_.at(name).bytes;
+  return file_.bytes().substr(bytes.begin, bytes.size());
 }
 
 void SafetensorsReader::read(const std::string& name, Block block, std::span<float> values) const {
@@ -164,15 +187,21 @@ void SafetensorsReader::read(const std::string& name, Block block, std::span<flo
 SafetensorsWriter::SafetensorsWriter(const std::string& path,
                                      const std::map<std::string, std::vector<int64_t>>& shapes,
                                      StoredType type)
-    : file_(path, File::Mode::Create), type_(type) {
+    : SafetensorsWriter(path, all_of_type(shapes, type)) {}
+
+// Wider types come first, so that every tensor is aligned to its elements.
+SafetensorsWriter::SafetensorsWriter(const std::string& path, std::map<std::string, StoredTensor> tensors)
+    : file_(path, File::Mode::Create), tensors_(std::move(tensors)) {
   Json header{{"__metadata__", {{"format", "pt"}}}};
   int64_t end = 0;
-  for (const auto& [name, shape] : shapes) {
-    int64_t bytes = type_name(type).bytes;
-    for (const int64_t extent : shape) bytes *= extent;
-    tensors_[name] = {std::string(type_name(type).name), shape, {end, end + bytes}};
-    header[name] = {{"dtype", tensors_[name].type}, {"shape", shape}, {"data_offsets", {end, end + bytes}}};
-    end += bytes;
+  for (const int64_t width : {8, 4, 2, 1}) {
+    for (auto& [name, tensor] : tensors_) {
+      if (std::ranges::find(kTypes, tensor.type, &TypeName::name)->bytes != width) continue;
+      tensor.bytes = {end, end + tensor.bytes.size()};
+      header[name] = {
+          {"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {end, tensor.bytes.end}}};
+      end = tensor.bytes.end;
+    }
   }
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
@@ -185,16 +214,16 @@ SafetensorsWriter::SafetensorsWriter(const std::string& path,
 }
 
 void SafetensorsWriter::write(const std::string& name, Block block, std::span<const float> values) const {
+  const StoredType type = floating_type(tensors_.at(name)).value_or(StoredType::Float32);
   std::vector<uint16_t> halves;
-  if (type_ != StoredType::Float32) {
+  if (type != StoredType::Float32) {
     halves.reserve(values.size());
     for (const float value : values) {
-      halves.push_back(type_ == StoredType::BFloat16 ? BFloat16::from(value).bits
-                                                     : Float16::from(value).bits);
+      halves.push_back(type == StoredType::BFloat16 ? BFloat16::from(value).bits : Float16::from(value).bits);
     }
   }
   const std::string_view bytes = halves.empty() ? bytes_of(values) : bytes_of<uint16_t>(halves);
-  const int64_t size = type_name(type_).bytes;
+  const int64_t size = type_name(type).bytes;
   for_runs(tensors_.at(name), size, block, [&](int64_t offset, int64_t first, int64_t count) {
     file_.write_at(offset, bytes.substr(first * size, count * size));
   });

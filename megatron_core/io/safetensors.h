@@ -19,6 +19,9 @@ struct StoredTensor {
   std::string type;  // the format's name for the element type: "F32"
   std::vector<int64_t> shape;
   Range bytes;  // in the file
+
+  // A tensor that has yet to be given its place in a file.
+  static StoredTensor of(StoredType type, std::vector<int64_t> shape);
 };
 
 // The file is untrusted: every size and offset is checked when it is opened.
@@ -32,6 +35,7 @@ class SafetensorsReader {
   StoredType type_of(const std::string& name) const;
   // Reads one block of a tensor as floats, and touches no other part of the file.
   void read(const std::string& name, Block block, std::span<float> values) const;
+  std::string_view bytes_of(const std::string& name) const;
 
  private:
   std::string path_;
@@ -45,13 +49,17 @@ class SafetensorsWriter {
  public:
   SafetensorsWriter(const std::string& path, const std::map<std::string, std::vector<int64_t>>& shapes,
                     StoredType type);
+  // Each tensor has a type of its own. Only the size of its `bytes` counts.
+  SafetensorsWriter(const std::string& path, std::map<std::string, StoredTensor> tensors);
 
   void write(const std::string& name, Block block, std::span<const float> values) const;
+  void write_bytes(const std::string& name, std::string_view bytes) const {
+    file_.write_at(tensors_.at(name).bytes.begin, bytes);
+  }
   void sync() const { file_.sync(); }
 
  private:
   File file_;
-  StoredType type_;
   std::map<std::string, StoredTensor> tensors_;
 };
 

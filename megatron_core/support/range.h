@@ -13,7 +13,7 @@ struct Range {
   int64_t begin = 0;
   int64_t end = 0;
 
-  int64_t size() const { return end - begin; }
+  constexpr int64_t size() const { return end - begin; }
   bool contains(int64_t index) const { return begin <= index && index < end; }
   Range shifted(int64_t offset) const { return {begin + offset, end + offset}; }
   bool operator==(const Range&) const = default;

@@ -50,4 +50,10 @@ struct Float16 {
   explicit operator float() const;
 };
 
+// The nearest value that a floating type can hold.
+inline float rounded_to(DType dtype, float value) {
+  if (dtype == DType::BFloat16) return static_cast<float>(BFloat16::from(value));
+  return dtype == DType::Float16 ? static_cast<float>(Float16::from(value)) : value;
+}
+
 }  // namespace braid

@@ -1,25 +1,58 @@
-// Causal self-attention: a fused QKV projection, optional norms on the query and key heads, optional RoPE,
-// and the output projection. Each tensor rank has its own share of the heads.
+// Causal self-attention: a fused QKV projection, optional norms on the queries and keys, optional RoPE, an
+// optional gate, and the output projection. Each tensor rank has its own share of the query heads.
 #pragma once
 
+#include "megatron_core/backend/attention_load.h"
 #include "models/blocks/parts.h"
+#include "parallel/layers/linear.h"
+#include "parallel/layers/region_norm.h"
+#include "parallel/layers/shared_heads.h"
 
 namespace braid {
 
+// What single families have, and no key of a config asks for.
+struct AttentionOptions {
+  bool packs_each_head =
+      false;  // one projection, query_key_value, has each head's query, key and value together
+  std::optional<bool> output_bias;  // in place of the config's `bias`
+  bool values_are_keys = false;     // the values come from the keys' projection
+  bool norms_values = false;        // without a gain
+  // Names in Pass::carried. A layer may leave its keys and values there, or take them from there and project
+  // none.
+  std::string leaves, takes;
+};
+
 class SelfAttention final : public Module {
  public:
-  SelfAttention(const std::string& name, const BlockParts& parts);
+  SelfAttention(const std::string& name, const BlockParts& parts, AttentionOptions options = {});
   Variable forward(Pass& pass, const Variable& input) override;
 
+  // The heads of all tensor ranks together, and the rules for their scores.
+  AttentionLoad load() const;
+  // The width of the carried keys and values of a layer with these settings.
+  static int64_t carried_width(const GptConfig& config, const RankGroups& groups);
+
  private:
+  struct Projected {
+    Variable packed;  // [queries | keys | values], or only the queries if the others are taken
+    Variable gate;
+  };
+
+  LinearShape input_shape() const;
   Norm& add_head_norm(const std::string& name);
+  Projected project(Pass& pass, const Variable& input) const;
 
   std::string name_;
   BlockParts parts_;
+  AttentionOptions options_;
+  SharedHeads shared_;
+  ops::HeadLayout heads_;
   Child* qkv_;
   Child* output_;
   Norm* query_norm_ = nullptr;
   Norm* key_norm_ = nullptr;
+  RegionNorm* whole_query_norm_ = nullptr;
+  RegionNorm* whole_key_norm_ = nullptr;
 };
 
 }  // namespace braid

@@ -1,22 +1,28 @@
-// One pre-norm transformer layer: attention and then the MLP, each on a residual branch.
+// One transformer layer: attention or a delta net, and then the MLP, each on a residual branch with its
+// norms.
 #pragma once
 
-#include "models/blocks/parts.h"
+#include "models/blocks/attention.h"
 
 namespace braid {
 
 class DecoderLayer final : public Module {
  public:
-  DecoderLayer(const std::string& name, const BlockParts& parts);
+  DecoderLayer(const std::string& name, const BlockParts& parts, const AttentionOptions& attention = {});
   Variable forward(Pass& pass, const Variable& input) override;
 
  private:
-  Norm& attention_norm_;
-  Child& attention_;
-  Child& attention_output_dropout_;
-  Norm& mlp_norm_;
-  Child& mlp_;
-  Child& mlp_output_dropout_;
+  struct Branch {
+    Norm* before = nullptr;
+    Child* body = nullptr;
+    Norm* after = nullptr;
+    Child* dropout = nullptr;
+  };
+
+  Variable run(Pass& pass, const Branch& branch, const Variable& normalized) const;
+
+  const LayerVariants& variants_;
+  Branch mixer_, mlp_;
 };
 
 }  // namespace braid

@@ -1,29 +1,35 @@
-// A whole decoder from the shared blocks: embeddings, pre-norm layers, and a head that gives the loss. A
+// A whole decoder from the shared blocks: embeddings, layers, and a head that gives the loss. A
 // family with another kind of layer derives from DecoderModel, and overrides `layer`.
 #pragma once
 
 #include "models/architecture.h"
-#include "models/blocks/parts.h"
+#include "models/blocks/attention.h"
 
 namespace braid {
 
 class DecoderModel : public Architecture {
  public:
-  DecoderModel(const GptConfig& config, const RankGroups& groups)
-      : config_(config), rotary_(config), parts_{config_, groups, rotary_} {}
+  // Every layer's attention gets `attention`.
+  DecoderModel(GptConfig config, const RankGroups& groups, AttentionOptions attention = {})
+      : config_(std::move(config)), groups_(groups), attention_(std::move(attention)) {}
 
   std::unique_ptr<Module> embeddings() override;
   std::unique_ptr<Module> layer(int64_t index) override;
   std::unique_ptr<Module> head(Parameter* tied) override;
 
  protected:
-  const BlockParts& parts() const { return parts_; }
+  const GptConfig& config() const { return config_; }
+  const RankGroups& groups() const { return groups_; }
+  // The parts for a layer. A family whose layers differ in size gives a config of its own, which must last.
+  BlockParts parts(int64_t layer) { return parts(layer, config_); }
+  BlockParts parts(int64_t layer, const GptConfig& config);
   static std::string layer_name(int64_t index) { return "model.layers." + std::to_string(index); }
 
  private:
   GptConfig config_;
-  RotaryTable rotary_;
-  BlockParts parts_;
+  const RankGroups& groups_;
+  AttentionOptions attention_;
+  std::list<RotaryTable> rotary_tables_;  // one for each kind of layer
 };
 
 }  // namespace braid

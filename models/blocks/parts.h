@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "models/blocks/rotary.h"
+#include "models/gpt_config.h"
 #include "parallel/layers/norm.h"
 
 namespace braid {
@@ -13,14 +14,16 @@ namespace braid {
 struct BlockParts {
   const GptConfig& config;
   const RankGroups& groups;
-  RotaryTable& rotary;
+  int64_t layer = 0;
+  RotaryTable* rotary = nullptr;  // null for a layer without RoPE
 
   NormShape norm(std::string name) const {
     return {.name = std::move(name),
             .width = config.hidden_size,
-            .kind = config.norm,
+            .kind = config.norm.kind,
             .epsilon = config.norm_epsilon,
-            .bias = config.bias && config.norm == NormKind::Layer};
+            .bias = config.bias && config.norm.kind == NormKind::Layer,
+            .zero_centered = config.has_zero_centered_gains()};
   }
 
   // The initial standard deviation of the two projections that write to the residual stream.

@@ -1,5 +1,7 @@
 #include "models/families/config_file.h"
 
+#include <algorithm>
+
 namespace braid::families {
 
 void require_setting(const Json& file, const char* key, const Json& value) {
@@ -20,52 +22,73 @@ double read_positive(const Json& file, const char* key, double fallback) {
   return value;
 }
 
+Json read_object(const Json& file, const char* key, const Json& fallback) {
+  Json value = file.value(key, Json());
+  if (!value.is_null() && !value.is_object())
+    refuse("{} is {:.80}, and must be a JSON object", key, value.dump());
+  return value.is_null() ? fallback : value;
+}
+
 ActivationKind read_activation(const Json& file, const char* key, const char* fallback) {
   const auto name = get_or<std::string>(file, key, fallback);
   if (name == "silu" || name == "swish") return ActivationKind::Silu;
   if (name == "gelu") return ActivationKind::Gelu;
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast")
     return ActivationKind::GeluTanh;
-  refuse("braid cannot honour {} = \"{}\"; it has silu, gelu and gelu_new", key, name);
+  if (name == "relu") return ActivationKind::Relu;
+  if (name == "relu2") return ActivationKind::SquaredRelu;
+  refuse("braid cannot honour {} = \"{}\"; it has silu, gelu, gelu_new, relu and relu2", key, name);
 }
 
 const char* activation_name(ActivationKind kind) {
+  if (kind == ActivationKind::Relu) return "relu";
+  if (kind == ActivationKind::SquaredRelu) return "relu2";
   return kind == ActivationKind::Silu ? "silu" : kind == ActivationKind::Gelu ? "gelu" : "gelu_new";
 }
 
-RotaryConfig read_rotary(const Json& file) {
-  const Json scaling = file.value("rope_scaling", Json());
-  const Json rope = scaling.is_null() ? file.value("rope_parameters", Json()) : scaling;
-  RotaryConfig rotary{.base = read_positive(rope, "rope_theta", get_or(file, "rope_theta", 10000.0))};
-  const auto type = get_or(rope, "rope_type", get_or<std::string>(rope, "type", "default"));
-  // Default RoPE turns whole heads, whatever partial_rotary_factor says.
-  if (type == "default") return rotary;
-  for (const Json& place : {file, rope}) require_setting(place, "partial_rotary_factor", 1.0);
-  if (type == "linear") {
-    rotary.linear_factor = read_positive(rope, "factor", 0);
-  } else if (type == "llama3") {
-    rotary.llama3 = {true, read_positive(rope, "factor", 0), read_positive(rope, "low_freq_factor", 0),
-                     read_positive(rope, "high_freq_factor", 0),
-                     read_size(rope, "original_max_position_embeddings", 0)};
-  } else {
-    refuse("braid cannot honour rope_type = \"{}\"; it has default, linear and llama3", type);
+LayerPattern read_layer_types(const Json& file, int64_t layers, const char* marked,
+                              const std::function<bool(int64_t)>& by_default) {
+  const Json types = file.value("layer_types", Json());
+  if (!types.is_null() && (!types.is_array() || std::ssize(types) != layers))
+    refuse("layer_types must have an entry for each of the {} layers", layers);
+  LayerPattern pattern;
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    if (!types.is_null() && types[layer] != marked && types[layer] != "full_attention")
+      refuse("braid cannot honour the layer type {:.60}; this family has {} and full_attention",
+             types[layer].dump(), marked);
+    pattern.push_back((types.is_null() ? by_default(layer) : types[layer] == marked) ? 1 : 0);
   }
-  return rotary;
+  return pattern;
 }
 
-void write_rotary(const RotaryConfig& rotary, Json& file) {
-  Json rope{{"rope_type", "default"}};
-  if (rotary.linear_factor != 1) rope = {{"rope_type", "linear"}, {"factor", rotary.linear_factor}};
-  if (rotary.llama3.on) {
-    rope.update({{"rope_type", "llama3"},
-                 {"factor", rotary.llama3.factor},
-                 {"low_freq_factor", rotary.llama3.low_frequency_factor},
-                 {"high_freq_factor", rotary.llama3.high_frequency_factor},
-                 {"original_max_position_embeddings", rotary.llama3.original_length}});
-  }
-  if (rope["rope_type"] != "default") file["rope_scaling"] = rope;
-  file["rope_theta"] = rope["rope_theta"] = rotary.base;
-  file["rope_parameters"] = rope;
+Json write_layer_types(int64_t layers, const char* marked, const std::function<bool(int64_t)>& is_marked) {
+  Json types = Json::array();
+  for (int64_t layer = 0; layer < layers; ++layer)
+    types.push_back(is_marked(layer) ? marked : "full_attention");
+  return types;
+}
+
+void read_window(const Json& file, std::optional<int64_t> usual, LayerPattern layers, GptShape& model) {
+  const bool has_window =
+      file.contains("sliding_window") ? !file["sliding_window"].is_null() : usual.has_value();
+  if (!has_window || (!layers.empty() && std::ranges::max(layers) == 0)) return;
+  model.variants.window_size = {read_size(file, "sliding_window", usual.value_or(0)) - 1, 0};
+  model.variants.windowed = std::move(layers);
+}
+
+void read_windowed_layers(const Json& file, std::optional<int64_t> usual,
+                          const std::function<bool(int64_t)>& by_default, GptShape& model) {
+  read_window(file, usual, read_layer_types(file, model.layers, "sliding_attention", by_default), model);
+}
+
+void write_window(const GptShape& model, Json& file) {
+  file["sliding_window"] = model.variants.window() > 0 ? Json(model.variants.window()) : Json();
+}
+
+void write_windowed_layers(const GptShape& model, Json& file) {
+  if (model.variants.window() > 0) write_window(model, file);
+  file["layer_types"] = write_layer_types(model.layers, "sliding_attention",
+                                          [&](int64_t layer) { return model.window_of(layer) > 0; });
 }
 
 }  // namespace braid::families

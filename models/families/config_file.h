@@ -13,12 +13,23 @@ void require_setting(const Json& file, const char* key, const Json& value);
 int64_t read_size(const Json& file, const char* key, int64_t fallback,
                   int64_t limit = ModelShape::kSizeLimit);
 double read_positive(const Json& file, const char* key, double fallback);
+Json read_object(const Json& file, const char* key, const Json& fallback = Json::object());
 ActivationKind read_activation(const Json& file, const char* key, const char* fallback);
 const char* activation_name(ActivationKind kind);
 
-// transformers 4 has rope_theta and rope_scaling, and transformers 5 has both in rope_parameters. Either form
-// is read, and both are written.
-RotaryConfig read_rotary(const Json& file);
-void write_rotary(const RotaryConfig& rotary, Json& file);
+// The layers whose entry in `layer_types` is `marked`; all others must be "full_attention". Without that
+// setting, `by_default` says which layers are marked.
+LayerPattern read_layer_types(const Json& file, int64_t layers, const char* marked,
+                              const std::function<bool(int64_t)>& by_default);
+Json write_layer_types(int64_t layers, const char* marked, const std::function<bool(int64_t)>& is_marked);
+
+// Gives the `sliding_window`, if there is one, to the layers of the pattern, or to all if the pattern is
+// empty. `usual` is for a file that lacks the setting.
+void read_window(const Json& file, std::optional<int64_t> usual, LayerPattern layers, GptShape& model);
+// The same, with the layers of `layer_types`.
+void read_windowed_layers(const Json& file, std::optional<int64_t> usual,
+                          const std::function<bool(int64_t)>& by_default, GptShape& model);
+void write_window(const GptShape& model, Json& file);
+void write_windowed_layers(const GptShape& model, Json& file);
 
 }  // namespace braid::families

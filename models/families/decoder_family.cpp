@@ -1,6 +1,6 @@
 #include "models/families/decoder_family.h"
 
-#include <algorithm>
+#include <numeric>
 
 #include "models/blocks/decoder_model.h"
 
@@ -10,12 +10,16 @@ std::unique_ptr<Architecture> DecoderFamily::make(const Model& model, const Rank
   return std::make_unique<DecoderModel>(model.config, groups);
 }
 
-// Linear RoPE scaling stretches the positions that the model was trained on.
 int64_t DecoderFamily::longest_sequence(const Model& model) const {
   const GptConfig& config = model.config;
-  const double stretch =
-      config.positions == PositionKind::Rotary ? std::max(1.0, config.rotary.linear_factor) : 1;
-  return static_cast<int64_t>(static_cast<double>(config.max_positions) * stretch);
+  return config.positions == PositionKind::Rotary ? config.rotary.stretched(config.max_positions)
+                                                  : config.max_positions;
+}
+
+// A delta net's value heads are divided like attention's query heads.
+int64_t DecoderFamily::largest_tensor_size(const Model& model) const {
+  const LayerVariants& variants = model.config.variants;
+  return std::gcd(model.config.heads, variants.delta_nets.empty() ? 0 : variants.delta_net.value_heads);
 }
 
 std::string DecoderFamily::nemo_name(const std::string& tensor) const {

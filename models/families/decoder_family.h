@@ -16,6 +16,7 @@ class DecoderFamily : public ModelFamily {
   }
   std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override;
   int64_t longest_sequence(const Model& model) const override;
+  int64_t largest_tensor_size(const Model& model) const override;
   std::string nemo_name(const std::string& tensor) const override;
 };
 

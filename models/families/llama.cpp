@@ -10,7 +10,7 @@ class Llama final : public DecoderFamily {
 
   void read(const Json& file, Model& model) const override {
     read_llama_config(file, {}, model.config);
-    model.config.qkv_bias = model.config.bias = get_or(file, "attention_bias", false);
+    read_attention_bias(file, model.config);
     model.config.mlp_bias = get_or(file, "mlp_bias", false);
   }
 

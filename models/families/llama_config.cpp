@@ -3,22 +3,21 @@
 namespace braid::families {
 
 void read_llama_config(const Json& file, const LlamaDefaults& defaults, GptShape& model) {
-  model.layers = read_size(file, "num_hidden_layers", 32, ModelShape::kCountLimit);
-  model.hidden_size = read_size(file, "hidden_size", 4096);
-  model.heads = read_size(file, "num_attention_heads", 32, ModelShape::kCountLimit);
+  model.layers = read_size(file, "num_hidden_layers", defaults.layers, ModelShape::kCountLimit);
+  model.hidden_size = read_size(file, "hidden_size", defaults.hidden_size);
+  model.heads = read_size(file, "num_attention_heads", defaults.heads, ModelShape::kCountLimit);
   model.key_heads = read_size(
       file, "num_key_value_heads",
       file.contains("num_key_value_heads") ? model.heads : defaults.key_heads.value_or(model.heads));
   model.head_size = read_size(file, "head_dim", defaults.head_size.value_or(model.hidden_size / model.heads));
-  model.ffn_size = read_size(file, "intermediate_size", 0);
+  model.ffn_size = read_size(file, "intermediate_size", defaults.ffn_size);
   model.max_positions = read_size(file, "max_position_embeddings", defaults.max_positions);
   model.vocabulary_size = read_size(file, "vocab_size", defaults.vocabulary_size);
-  model.norm = NormKind::RootMeanSquare;
-  model.norm_epsilon = static_cast<float>(read_positive(file, "rms_norm_eps", 1e-6));
+  model.norm = {NormKind::RootMeanSquare};
+  model.norm_epsilon = static_cast<float>(read_positive(file, "rms_norm_eps", defaults.norm_epsilon));
   model.activation = {read_activation(file, "hidden_act", "silu"), true};
-  model.positions = PositionKind::Rotary;
-  model.rotary = read_rotary(file);
-  model.tied_output = get_or(file, "tie_word_embeddings", false);
+  if (defaults.rope) read_rotary(file, *defaults.rope, model);
+  model.tied_output = get_or(file, "tie_word_embeddings", defaults.tied_output);
   model.qkv_bias = model.mlp_bias = model.bias = false;
   require_setting(file, "rope_interleaved", false);
 }
@@ -38,26 +37,31 @@ Json write_llama_config(const GptConfig& config) {
   return file;
 }
 
-std::optional<int64_t> read_window(const Json& file) {
-  return file.contains("sliding_window") ? get_optional<int64_t>(file, "sliding_window") : 4096;
+void read_attention_bias(const Json& file, GptShape& model) {
+  model.qkv_bias = model.bias = get_or(file, "attention_bias", false);
 }
 
-std::optional<int64_t> read_qwen_window(const Json& file, int64_t layers) {
-  if (!get_or(file, "use_sliding_window", false)) return std::nullopt;
-  const Json types = file.value("layer_types", Json());
-  const bool is_used = types.is_null()
-                           ? get_or<int64_t>(file, "max_window_layers", 28) < layers
-                           : std::find(types.begin(), types.end(), "sliding_attention") != types.end();
-  return is_used ? read_window(file) : std::nullopt;
+void read_qwen_window(const Json& file, GptShape& model) {
+  if (!get_or(file, "use_sliding_window", false)) return;
+  const auto first = get_or<int64_t>(file, "max_window_layers", 28);
+  read_windowed_layers(file, 4096, [&](int64_t layer) { return layer >= first; }, model);
+}
+
+void write_qwen_window(const GptShape& model, Json& file) {
+  file["use_sliding_window"] = model.variants.window() > 0;
+  write_windowed_layers(model, file);
 }
 
 std::optional<GptConfig> as_llama_config(const GptConfig& trained) {
-  const bool has_two_scalings = trained.rotary.llama3.on && trained.rotary.linear_factor != 1;
-  if (trained.norm != NormKind::RootMeanSquare || trained.positions != PositionKind::Rotary ||
-      trained.rotary_width() != trained.head_size || !trained.activation.gated || has_two_scalings) {
+  const RotaryConfig& rotary = trained.rotary;
+  const bool has_plain_rope =
+      trained.positions == PositionKind::Rotary && rotary.width(trained.head_size) == trained.head_size &&
+      rotary.scalings() <= 1 && (!rotary.amplitude || rotary.yarn.factor || rotary.longrope.is_on());
+  if (trained.norm != NormChoice{NormKind::RootMeanSquare} || !has_plain_rope || !trained.activation.gated ||
+      trained.variants != LayerVariants())
     return std::nullopt;
-  }
   GptConfig stored = trained;
+  stored.rotary.percentage = 1;
   stored.mlp_bias = trained.has_mlp_bias();
   stored.qkv_bias = stored.bias = trained.bias || trained.has_qkv_bias();
   return stored;

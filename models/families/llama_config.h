@@ -3,6 +3,7 @@
 #pragma once
 
 #include "models/families/decoder_family.h"
+#include "models/families/rope_file.h"
 
 namespace braid::families {
 
@@ -13,16 +14,24 @@ struct LlamaDefaults {
   std::optional<int64_t> head_size;  // if unset, hidden_size / heads
   // The default for an absent num_key_value_heads. A null setting always means one for each query head.
   std::optional<int64_t> key_heads;
+  int64_t layers = 32;
+  int64_t hidden_size = 4096;
+  int64_t heads = 32;
+  int64_t ffn_size = 0;  // 0: config.json must give it
+  double norm_epsilon = 1e-6;
+  bool tied_output = false;
+  std::optional<RopeDefaults> rope = RopeDefaults();  // if unset, the family reads RoPE itself
 };
 
 // Reads the shared settings and turns all biases off. A family that has biases turns them on afterwards.
 void read_llama_config(const Json& file, const LlamaDefaults& defaults, GptShape& model);
 Json write_llama_config(const GptConfig& config);
 
-// The `sliding_window` of a model that uses one.
-std::optional<int64_t> read_window(const Json& file);
-// The `sliding_window` of a Qwen model, if any layer uses it. Qwen's window is off by default.
-std::optional<int64_t> read_qwen_window(const Json& file, int64_t layers);
+// One `attention_bias` for all four of attention's projections.
+void read_attention_bias(const Json& file, GptShape& model);
+// Qwen's window is off by default, and spares the first layers.
+void read_qwen_window(const Json& file, GptShape& model);
+void write_qwen_window(const GptShape& model, Json& file);
 
 // The checks of ModelFamily::holds that Llama's descendants share. Their config.json has one `attention_bias`
 // for all four attention projections, so the result has biases on all four or on none.

@@ -10,10 +10,23 @@ class Mistral final : public DecoderFamily {
 
   void read(const Json& file, Model& model) const override {
     read_llama_config(file, {.max_positions = 131072, .key_heads = 8}, model.config);
-    model.sliding_window = read_window(file);
+    read_window(file, 4096, {}, model.config);
   }
 
-  Json write(const Model& model) const override { return write_llama_config(model.config); }
+  Json write(const Model& model) const override {
+    Json file = write_llama_config(model.config);
+    write_window(model.config, file);
+    return file;
+  }
+
+  std::optional<GptConfig> holds(const GptConfig& trained) const override {
+    GptConfig unwindowed = trained;
+    unwindowed.variants.window_size.clear();
+    const bool is_plain =
+        !trained.qk_norm && !trained.bias && !trained.has_qkv_bias() && !trained.has_mlp_bias();
+    return is_plain && trained.variants.window() > 0 && as_llama_config(unwindowed) ? std::optional(trained)
+                                                                                    : std::nullopt;
+  }
 };
 
 }  // namespace

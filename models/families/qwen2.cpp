@@ -12,10 +12,14 @@ class Qwen2 final : public DecoderFamily {
   void read(const Json& file, Model& model) const override {
     read_llama_config(file, {.vocabulary_size = 151936, .max_positions = 32768}, model.config);
     model.config.qkv_bias = true;
-    model.sliding_window = read_qwen_window(file, model.config.layers);
+    read_qwen_window(file, model.config);
   }
 
-  Json write(const Model& model) const override { return write_llama_config(model.config); }
+  Json write(const Model& model) const override {
+    Json file = write_llama_config(model.config);
+    write_qwen_window(model.config, file);
+    return file;
+  }
 };
 
 }  // namespace

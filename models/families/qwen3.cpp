@@ -12,13 +12,14 @@ class Qwen3 final : public DecoderFamily {
     read_llama_config(file, {.vocabulary_size = 151936, .max_positions = 32768, .head_size = 128},
                       model.config);
     model.config.qk_norm = true;
-    model.config.qkv_bias = model.config.bias = get_or(file, "attention_bias", false);
-    model.sliding_window = read_qwen_window(file, model.config.layers);
+    read_attention_bias(file, model.config);
+    read_qwen_window(file, model.config);
   }
 
   Json write(const Model& model) const override {
     Json file = write_llama_config(model.config);
     file["attention_bias"] = model.config.bias;
+    write_qwen_window(model.config, file);
     return file;
   }
 

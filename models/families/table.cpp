@@ -1,4 +1,4 @@
-// The table of model families. Each entry is a function, defined in the file of the same name. braid_gpt must
+// The table of model families. Each entry is a function, defined in its family's file. braid_gpt must
 // stay last, because the last family is the one that is trained from scratch.
 #include "models/family.h"
 
@@ -9,6 +9,19 @@
   EACH(mistral) \
   EACH(qwen2) \
   EACH(qwen3) \
+  EACH(qwen3_5) \
+  EACH(qwen3_5_text) \
+  EACH(gemma2) \
+  EACH(gemma3) \
+  EACH(gemma3_text) \
+  EACH(gemma4) \
+  EACH(gemma4_text) \
+  EACH(phi3) \
+  EACH(olmo2) \
+  EACH(olmo3) \
+  EACH(smollm3) \
+  EACH(granite) \
+  EACH(gpt_neox) \
   EACH(braid_gpt)
 // clang-format on
 

@@ -1,30 +1,80 @@
 #include "models/hf/model_writer.h"
 
+#include <filesystem>
+
 #include "megatron_core/io/checksums.h"
+#include "megatron_core/io/json.h"
 
 namespace braid::hf {
 
 ModelWriter::ModelWriter(std::string folder, const StoredModel& model, const Tokenizer& tokenizer,
-                         StoredType type)
+                         const WeightFiles& files)
     : folder_(std::move(folder)),
       temporary_(temporary_name(is_folder(folder_) ? folder_ + "/model" : folder_)),
       map_(model.model) {
   make_folders(temporary_.path());
   tokenizer.save(temporary_.path(), model.chat_template);
-  weights_ = std::make_unique<SafetensorsWriter>(path_of("model.safetensors"), map_.shapes, type);
-  write_config(temporary_.path(), model, type, tokenizer);
+  const StoredWeights* origin = files.origin.get();
+  const auto type_of = [&](const std::string& name) {
+    return files.type ? *files.type : origin->type_of(name);
+  };
+  write_config(temporary_.path(), model, files.type ? *files.type : origin->main_type(), tokenizer);
+
+  std::map<std::string, StoredTensor> tensors;
+  for (const auto& [name, shape] : map_.shapes) tensors[name] = StoredTensor::of(type_of(name), shape);
+  if (origin == nullptr) {
+    create_shards(tensors, files.most_bytes);
+    return;
+  }
+  for (const StoredWeights::Location& other : origin->carried()) tensors[other.name] = other.tensor();
+  create_shards(tensors, files.most_bytes);
+  for (const auto& [file, name] : origin->carried())
+    shards_.at(shard_of_.at(name)).write_bytes(name, file->bytes_of(name));
+  for (const std::string& path : origin->processor_files())
+    write_file(path_of(std::filesystem::path(path).filename()), MappedFile(path).bytes());
+}
+
+void ModelWriter::create_shards(const std::map<std::string, StoredTensor>& tensors, int64_t most_bytes) {
+  constexpr int64_t kEntryBytes = 128;  // more than a header needs for a tensor, beside its name
+  std::vector<std::map<std::string, StoredTensor>> shards;
+  int64_t room = 0, total = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const int64_t needed = tensor.bytes.size() + std::ssize(name) + kEntryBytes;
+    if (needed > room) {
+      shards.emplace_back();
+      room = most_bytes;
+    }
+    shards.back()[name] = tensor;
+    room -= needed;
+    total += tensor.bytes.size();
+  }
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string file = shards.size() == 1
+                                 ? "model.safetensors"
+                                 : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    for (const auto& [name, tensor] : shards[i]) shard_of_[name] = file;
+    shards_.try_emplace(file, path_of(file), std::move(shards[i]));
+  }
+  if (shards.size() > 1)
+    save_json(path_of("model.safetensors.index.json"),
+              {{"metadata", {{"total_size", total}}}, {"weight_map", shard_of_}});
 }
 
 void ModelWriter::write(const Piece& piece, std::span<const float> values) {
   const StoredPlace& place = map_.places.at(piece.name);
   std::vector<float> transposed(place.transposed ? values.size() : 0);
   if (place.transposed) transpose(values, piece.rows.size(), transposed);
-  weights_->write(place.name, place.block_of(piece), place.transposed ? transposed : values);
+  shards_.at(shard_of_.at(place.name))
+      .write(place.name, place.block_of(piece), place.transposed ? transposed : values);
 }
 
 void ModelWriter::finish() {
-  weights_->sync();
-  seal_weights(path_of("model.safetensors"));
+  std::vector<std::string> files;
+  for (const auto& [file, shard] : shards_) {
+    shard.sync();
+    files.push_back(file);
+  }
+  seal_weights(temporary_.path(), files);
   publish_folder(temporary_.path(), folder_);
 }
 

@@ -1,18 +1,25 @@
 // Writes a Hugging Face model folder from the pieces that ranks hand in.
 #pragma once
 
-#include "megatron_core/module/logical.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
 #include "models/hf/stored_model.h"
-#include "models/hf/tensor_map.h"
+#include "models/hf/stored_weights.h"
 
 namespace braid::hf {
+
+struct WeightFiles {
+  std::optional<StoredType> type;  // if unset, each tensor keeps its type in `origin`
+  // The files that the model was restored from, if any. What they carry beside the model is copied.
+  std::shared_ptr<const StoredWeights> origin;
+  int64_t most_bytes = 5'000'000'000;  // in one file, unless a single tensor is larger
+};
 
 // The files are written under a temporary name, and `finish` publishes them whole. A writer that is destroyed
 // before `finish` leaves nothing behind.
 class ModelWriter final : public TensorSink {
  public:
-  ModelWriter(std::string folder, const StoredModel& model, const Tokenizer& tokenizer, StoredType type);
+  ModelWriter(std::string folder, const StoredModel& model, const Tokenizer& tokenizer,
+              const WeightFiles& files);
 
   void write(const Piece& piece, std::span<const float> values) override;
   void finish();
@@ -20,11 +27,13 @@ class ModelWriter final : public TensorSink {
  private:
   // Where a file of the folder lies until `finish`.
   std::string path_of(const std::string& file) const { return temporary_.path() + "/" + file; }
+  void create_shards(const std::map<std::string, StoredTensor>& tensors, int64_t most_bytes);
 
   std::string folder_;
   RemoveOnExit temporary_;
   TensorMap map_;
-  std::unique_ptr<SafetensorsWriter> weights_;
+  std::map<std::string, SafetensorsWriter> shards_;  // by file name
+  std::map<std::string, std::string> shard_of_;      // by tensor name
 };
 
 }  // namespace braid::hf

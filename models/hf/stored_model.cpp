@@ -26,9 +26,48 @@ Json settings_of(const Model& model) {
   settings["model_type"] = family.model_type;
   if (!family.transformers_class.empty())
     settings["architectures"] = Json::array({family.transformers_class});
-  settings["vocab_size"] = model.shape().vocabulary_size;
-  settings["tie_word_embeddings"] = outline_of(model).has_tied_output();
+  Json& text = &family.text_family() == &family ? settings : settings["text_config"];
+  text["vocab_size"] = model.shape().vocabulary_size;
+  text["tie_word_embeddings"] = outline_of(model).has_tied_output();
+  settings["tie_word_embeddings"] = text["tie_word_embeddings"];
   return settings;
+}
+
+Model read_model(const Json& settings, const ModelFamily& family) {
+  Model model{.family = &family};
+  family.read(settings, model);
+  model.resolve(1, 0);
+  return model;
+}
+
+// Makes in `file` the changes from `before` to `now`, and adds the settings that `file` lacks. Everything
+// else stays as the file has it.
+void record_changes(const Json& before, const Json& now, Json& file) {
+  for (const auto& item : before.items()) {
+    if (!now.contains(item.key())) file.erase(item.key());
+  }
+  for (const auto& item : now.items()) {
+    const Json earlier = before.value(item.key(), Json());
+    Json& stored = file[item.key()];
+    const bool is_nested = stored.is_object() && item.value().is_object() && earlier.is_object();
+    if (is_nested && (earlier != item.value() || item.key() == "text_config")) {
+      record_changes(earlier, item.value(), stored);
+    } else if (earlier != item.value() || stored.is_null()) {
+      stored = item.value();
+    }
+  }
+}
+
+// A model's config.json, but for its token ids and its type.
+Json config_file_of(const StoredModel& stored) {
+  const Json now = settings_of(stored.model);
+  if (!stored.original_config) return now;
+  Json file = Json::parse(*stored.original_config);
+  const Json before = settings_of(read_model(file, *stored.model.family));
+  for (const char* stale : {"architecture", "architectures", "transformers_version", "_name_or_path"})
+    file.erase(stale);
+  record_changes(before, now, file);
+  return file;
 }
 
 }  // namespace
@@ -37,36 +76,58 @@ StoredModel read_config(const std::string& path, const Families& families) {
   const Json settings = load_json(path);
   Model model;
   reading(path, [&] {
-    model.family = &family_named(settings.at("model_type"), families);
+    const ModelFamily& family = family_named(settings.at("model_type"), families);
     families::require_setting(settings, "quantization_config", nullptr);
     const Json classes = settings.value("architectures", Json::array());
     for (const std::string name : classes) {
       if (name.ends_with("Classification") || name.ends_with("Answering"))
         refuse("braid cannot honour architectures = {}; it trains language models", name);
     }
-    model.family->read(settings, model);
-    model.resolve(1, 0);
+    model = read_model(settings, family);
   });
   return {.model = model, .original_config = settings.dump()};
+}
+
+StoredModel language_model_of(const StoredModel& stored) {
+  const ModelFamily& text = stored.model.family->text_family();
+  Json settings = Json::parse(stored.original_config.value_or("{}"));
+  if (&text != stored.model.family) {
+    settings = families::read_object(settings, "text_config");
+    settings.update(
+        {{"model_type", text.model_type}, {"tie_word_embeddings", stored.model.config.tied_output}});
+  }
+  return {.model = read_model(settings, text), .original_config = settings.dump()};
+}
+
+void require_recordable(const StoredModel& stored) {
+  const GptConfig& wanted = stored.model.config;
+  const GptConfig found = read_model(config_file_of(stored), *stored.model.family).config;
+  const auto angles = [&](const GptConfig& config, int64_t layer) {
+    const RotaryConfig rotary = config.rotary_of(layer).value_or(RotaryConfig{.percentage = 0});
+    return std::pair(rotary.frequencies(config.head_size), static_cast<float>(rotary.amplitude_or_default()));
+  };
+  for (int64_t layer = 0; layer < wanted.layers; ++layer) {
+    const bool has_window = found.window_of(layer) == wanted.window_of(layer);
+    if (has_window && angles(found, layer) == angles(wanted, layer)) continue;
+    refuse("the config.json of {} has no way to record this {}, so the result could not be loaded again",
+           stored.model.family->model_type, has_window ? "RoPE" : "window");
+  }
 }
 
 void write_config(const std::string& folder, const StoredModel& stored, StoredType type,
                   const Tokenizer& tokenizer) {
   constexpr std::array kTypeNames{"float32", "bfloat16", "float16"};
   const auto id = [](std::optional<int32_t> token) { return token ? Json(*token) : Json(); };
-  Json settings = settings_of(stored.model);
-  settings["bos_token_id"] = id(tokenizer.parts().bos);
-  settings["eos_token_id"] = id(tokenizer.parts().eos);
-  Json original = Json::parse(stored.original_config.value_or("{}"));
-  // Merging an adapter may have untied the output layer.
-  for (const char* stale : {"tie_word_embeddings", "architecture", "architectures", "rope_scaling",
-                            "rope_parameters", "transformers_version", "_name_or_path"})
-    original.erase(stale);
-  settings.update(original);
-  settings["dtype"] = settings["torch_dtype"] = kTypeNames[static_cast<size_t>(type)];
+  Json settings = config_file_of(stored);
+  Json& text = settings.contains("text_config") ? settings["text_config"] : settings;
+  text.emplace("bos_token_id", id(tokenizer.parts().bos));
+  text.emplace("eos_token_id", id(tokenizer.parts().eos));
+  for (Json* place : {&settings, &text})
+    (*place)["dtype"] = (*place)["torch_dtype"] = kTypeNames[static_cast<size_t>(type)];
   save_json(folder + "/config.json", settings);
 
-  const Json tokens{{"bos_token_id", settings["bos_token_id"]}, {"eos_token_id", settings["eos_token_id"]}};
+  Json tokens;
+  for (const char* key : {"bos_token_id", "eos_token_id"}) tokens[key] = settings.value(key, text[key]);
   save_json(folder + "/generation_config.json",
             stored.generation_config ? Json::parse(*stored.generation_config) : tokens);
 }

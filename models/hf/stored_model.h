@@ -18,6 +18,12 @@ struct StoredModel {
 // Refuses, by name, a model_type that is none of the families, and a setting that its family cannot honour.
 StoredModel read_config(const std::string& path, const Families& families);
 
+// The language model of a config.json alone, for a run that starts it from random weights.
+StoredModel language_model_of(const StoredModel& stored);
+// Refuses a model whose config.json would read back with another RoPE or other windows, as after an override
+// that its family has no setting for.
+void require_recordable(const StoredModel& stored);
+
 // Writes config.json and generation_config.json. A restored model keeps the settings of its original files.
 void write_config(const std::string& folder, const StoredModel& stored, StoredType type,
                   const Tokenizer& tokenizer);

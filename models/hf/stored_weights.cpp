@@ -50,21 +50,38 @@ StoredWeights::StoredWeights(ModelFiles& files, const Model& model) : map_(model
     }
     location.file->type_of(location.name);
   }
+  if (!map_.names.has_other_modules) return;
+  for (const char* name :
+       {"preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json"}) {
+    if (const auto path = files.find(name)) processor_files_.push_back(*path);
+  }
 }
 
 void StoredWeights::index(const SafetensorsReader& file) {
-  const auto is_expected = [&](const std::string& name) {
-    return name == tied_copy_ || map_.shapes.contains(name);
+  // A tensor may also be stored under its name in transformers' model, or without the prefix of the base
+  // model.
+  std::map<std::string, std::string> expected;
+  const auto expect = [&](const std::string& name) {
+    expected[name] = expected[map_.names.in_memory(name)] = name;
+    if (name.starts_with(map_.names.base_prefix))
+      expected.emplace(name.substr(map_.names.base_prefix.size()), name);
   };
+  for (const auto& [name, shape] : map_.shapes) expect(name);
+  if (!tied_copy_.empty()) expect(tied_copy_);
   for (const auto& entry : file.tensors()) {
     const std::string& name = entry.first;
     if (std::ranges::any_of(map_.names.buffers,
                             [&](std::string_view ending) { return name.ends_with(ending); }))
       continue;
-    const std::string full_name = is_expected(name) ? name : map_.names.base_prefix + name;
-    if (full_name.empty() || !is_expected(full_name)) {
-      refuse("{}: the tensor {} is unknown: the model of config.json has no place for it", file.path(), name);
+    if (!expected.contains(name)) {
+      if (std::ranges::none_of(map_.names.carried,
+                               [&](std::string_view part) { return name.find(part) != std::string::npos; }))
+        refuse("{}: the tensor {} is unknown: the model of config.json has no place for it", file.path(),
+               name);
+      carried_.push_back({&file, name});
+      continue;
     }
+    const std::string& full_name = expected.at(name);
     if (!locations_.emplace(full_name, Location{&file, name}).second)
       refuse("{}: the tensor {} is stored twice", file.path(), name);
   }
@@ -93,10 +110,15 @@ void StoredWeights::settle_tied_output(const std::string& embedding) {
   }
 }
 
-StoredType StoredWeights::type() const {
-  std::set<StoredType> types;
-  for (const auto& [name, location] : locations_) types.insert(location.file->type_of(location.name));
-  return types.size() == 1 ? *types.begin() : StoredType::Float32;
+StoredType StoredWeights::type_of(const std::string& name) const {
+  const auto found = locations_.find(name);
+  return found == locations_.end() ? StoredType::Float32 : found->second.file->type_of(found->second.name);
+}
+
+StoredType StoredWeights::main_type() const {
+  std::map<StoredType, int64_t> bytes;
+  for (const auto& [name, location] : locations_) bytes[type_of(name)] += location.tensor().bytes.size();
+  return std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
 uint64_t StoredWeights::fingerprint() const {

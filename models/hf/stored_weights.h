@@ -15,14 +15,6 @@ class StoredWeights final : public WeightSource {
   // Refuses a tensor that is missing, unknown or misshapen, by name.
   StoredWeights(ModelFiles& files, const Model& model);
 
-  // The narrowest type that holds every tensor exactly.
-  StoredType type() const;
-  // A hash of every tensor's name and stored bytes, however the tensors are spread over files. Computing it
-  // reads all the weights.
-  uint64_t fingerprint() const;
-  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
-
- private:
   struct Location {
     const SafetensorsReader* file;
     std::string name;  // the tensor's name as `file` spells it
@@ -30,6 +22,20 @@ class StoredWeights final : public WeightSource {
     const StoredTensor& tensor() const { return file->tensors().at(name); }
   };
 
+  // The type of a tensor under its stored name, or fp32 for a tensor that the files lack.
+  StoredType type_of(const std::string& name) const;
+  // The type in which most of the weights are stored.
+  StoredType main_type() const;
+  // The tensors that the model does not use, and the paths of the files that a multimodal model's processor
+  // reads.
+  const std::vector<Location>& carried() const { return carried_; }
+  const std::vector<std::string>& processor_files() const { return processor_files_; }
+  // A hash of every tensor's name and stored bytes, however the tensors are spread over files. Computing it
+  // reads all the weights.
+  uint64_t fingerprint() const;
+  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
+
+ private:
   void index(const SafetensorsReader& file);
   void settle_tied_output(const std::string& embedding);
 
@@ -37,6 +43,8 @@ class StoredWeights final : public WeightSource {
   std::string tied_copy_;  // the name under which a tied output layer may be stored; empty if it is not tied
   std::deque<SafetensorsReader> files_;
   std::map<std::string, Location> locations_;
+  std::vector<Location> carried_;
+  std::vector<std::string> processor_files_;
 };
 
 }  // namespace braid::hf

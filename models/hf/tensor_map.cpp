@@ -1,5 +1,6 @@
 #include "models/hf/tensor_map.h"
 
+#include <algorithm>
 #include <set>
 
 namespace braid::hf {
@@ -25,6 +26,9 @@ TensorMap::TensorMap(const Model& model) : outline(outline_of(model)), names(mod
     shapes[name] = tensor.is_vector ? std::vector{rows}
                    : transposed     ? std::vector{tensor.columns, rows}
                                     : std::vector{rows, tensor.columns};
+    if (std::ranges::any_of(names.convolutions,
+                            [&](std::string_view ending) { return name.ends_with(ending); }))
+      shapes[name] = {rows, 1, tensor.columns};
   }
 }
 

@@ -13,17 +13,17 @@ namespace {
 // NeMo's and peft's names for sets of projections. `all` is every projection but the output layer.
 const std::vector<LinearRole>* roles_named(std::string_view name) {
   using enum LinearRole;
-  static const std::vector every{Other, Query, Key, Value, AttentionOutput, Gate, Up, Down};
+  static const std::vector every{Other, Query, Key, Value, QueryKeyValue, AttentionOutput, Gate, Up, Down};
   static const std::map<std::string_view, std::vector<LinearRole>> sets{
-      {"attention_qkv", {Query, Key, Value}},
-      {"linear_qkv", {Query, Key, Value}},
+      {"attention_qkv", {Query, Key, Value, QueryKeyValue}},
+      {"linear_qkv", {Query, Key, Value, QueryKeyValue}},
       {"attention_dense", {AttentionOutput}},
       {"linear_proj", {AttentionOutput}},
       {"mlp_fc1", {Gate, Up}},
       {"linear_fc1", {Gate, Up}},
       {"mlp_fc2", {Down}},
       {"linear_fc2", {Down}},
-      {"attention", {Query, Key, Value, AttentionOutput}},
+      {"attention", {Query, Key, Value, QueryKeyValue, AttentionOutput}},
       {"mlp", {Gate, Up, Down}},
       {"all", every},
       {"all-linear", every},
@@ -67,7 +67,7 @@ BaseModel::BaseModel(const std::string& path_or_name, Model frozen)
     const hf::StoredPlace place = found != files.places.end()
                                       ? found->second
                                       : hf::StoredPlace{files.names.renamed(linear.name + ".weight")};
-    projections.push_back({linear, place.name.substr(0, place.name.rfind('.')),
+    projections.push_back({linear, files.names.in_memory(place.name.substr(0, place.name.rfind('.'))),
                            Range{0, linear.outputs}.shifted(place.first_row)});
   }
 }

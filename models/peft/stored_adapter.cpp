@@ -9,6 +9,7 @@
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/text_reader.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
+#include "models/context_overrides.h"
 
 namespace braid::peft {
 namespace {
@@ -16,6 +17,7 @@ namespace {
 constexpr const char* kConfigFile = "adapter_config.json";
 constexpr const char* kWeightsFile = "adapter_model.safetensors";
 constexpr size_t kLargestConfig = 16 << 20;
+constexpr const char* kContextFile = "context_overrides.json";
 constexpr const char* kChatFile = "chat_template.jinja";
 
 constexpr auto kCommonSettings =
@@ -40,7 +42,7 @@ void write_files(const std::string& folder, const StoredAdapter& adapter, Stored
   const SafetensorsWriter weights(folder + "/" + kWeightsFile, shapes, type);
   for (const auto& [name, array] : adapter.tensors) weights.write(name, whole(array.shape), array.values);
   weights.sync();
-  seal_weights(folder + "/" + kWeightsFile);
+  seal_weights(folder, {kWeightsFile});
   for (const StoredAdapter& part : adapter.parts) write_files(folder + "/" + part.path, part, type);
 }
 
@@ -52,6 +54,7 @@ StoredAdapter StoredAdapter::of(const char* type, const BaseModel& base) {
                                    {"task_type", "CAUSAL_LM"},
                                    {"base_model_name_or_path", base.name.substr(0, at)},
                                    {"inference_mode", true}}};
+  adapter.context_overrides = base.model.context_overrides;
   if (at != std::string::npos) adapter.config["revision"] = base.name.substr(at + 1);
   return adapter;
 }
@@ -117,6 +120,12 @@ void note_adapter_beside_weights(const std::string& model, bool has_adapter, std
       model, option));
 }
 
+void apply_adapters_context(const std::string& name, Model& base, Console& console) {
+  ModelFiles files(is_adapter_folder(name + "/final") ? name + "/final" : name, console);
+  if (const auto path = files.find(kContextFile))
+    reading(*path, [&] { override_context(base, load_json(*path)); });
+}
+
 StoredAdapter read_adapter(const std::string& name, Console& console) {
   if (is_adapter_folder(name + "/final")) return read_adapter(name + "/final", console);
   ModelFiles files(name, console);
@@ -155,6 +164,8 @@ void write_adapter(const std::string& folder, const StoredAdapter& adapter, Stor
   const RemoveOnExit temporary(temporary_name(is_folder(folder) ? folder + "/adapter" : folder));
   write_files(temporary.path(), adapter, type);
   tokenizer.save(temporary.path(), adapter.chat_template);
+  if (!adapter.context_overrides.empty())
+    save_json(temporary.path() + "/" + kContextFile, Json::parse(adapter.context_overrides));
   if (adapter.generation_config)
     save_json(temporary.path() + "/generation_config.json", Json::parse(*adapter.generation_config));
   publish_folder(temporary.path(), folder);

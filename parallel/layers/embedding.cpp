@@ -19,7 +19,7 @@ void require_indices(const std::vector<int32_t>& indices, const Parameter& table
 // The table's gradient is sparse unless the table is tied: a tied output layer gives every row a gradient.
 ParameterSpec input_table(const TableShape& shape) {
   ParameterSpec spec = vocabulary_table(shape);
-  spec.sparse = shape.tie_group.empty();
+  spec.sparse = shape.tie_group.empty() && shape.may_be_sparse;
   return spec;
 }
 
@@ -35,11 +35,14 @@ ParameterSpec vocabulary_table(const TableShape& shape) {
 }
 
 VocabParallelEmbedding::VocabParallelEmbedding(const TableShape& shape, const RankGroups& groups)
-    : groups_(groups), table_(add_parameter(input_table(shape), groups.tensor_share())) {}
+    : groups_(groups),
+      table_(add_parameter(input_table(shape), groups.tensor_share())),
+      scale_(shape.scale) {}
 
 Variable VocabParallelEmbedding::forward(Pass& pass, const Variable& /*input*/) {
   require_indices(pass.host_batch().ids, table_);
-  return leave_region(pass, ops::embedding(pass, table_, pass.batch().ids), groups_);
+  const Variable rows = leave_region(pass, ops::embedding(pass, table_, pass.batch().ids), groups_);
+  return ops::scale(pass, rows, rounded_to(pass.options().dtype, scale_));
 }
 
 PositionEmbedding::PositionEmbedding(const TableShape& shape, const RankGroups& groups)

@@ -12,6 +12,9 @@ struct TableShape {
   int64_t width = 0;
   float deviation = 0;
   std::string tie_group;
+  float scale =
+      1;  // on the rows that a VocabParallelEmbedding looks up, after it is rounded to the pass's type
+  bool may_be_sparse = true;  // a model can have only one table with sparse gradients
 };
 
 // The spec of a table with one row for each token, divided by token over the tensor ranks.
@@ -22,9 +25,12 @@ class VocabParallelEmbedding final : public Module {
   VocabParallelEmbedding(const TableShape& shape, const RankGroups& groups);
   Variable forward(Pass& pass, const Variable& input) override;
 
+  float scale() const { return scale_; }
+
  private:
   const RankGroups& groups_;
   Parameter& table_;
+  float scale_;
 };
 
 // Every tensor rank holds the whole position table, and looks up only its resident rows.

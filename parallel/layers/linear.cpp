@@ -25,6 +25,16 @@ ParameterSpec bias_spec(const LinearShape& shape, Split split) {
       .segments = with_suffix(shape.outputs, ".bias"), .is_vector = true, .split = split, .decayed = false};
 }
 
+ParameterSpec resident(ParameterSpec spec, const RankGroups& groups) {
+  spec.partial_gradient = groups.sequence_parallel();
+  return spec;
+}
+
+ParameterSpec like_whole(ParameterSpec spec, const Parameter& weight) {
+  spec.partial_gradient = weight.spec().partial_gradient;
+  return spec;
+}
+
 }  // namespace
 
 int64_t LinearShard::first_column_of(const std::string& output) const {
@@ -34,6 +44,7 @@ int64_t LinearShard::first_column_of(const std::string& output) const {
 }
 
 ParameterSpec LinearShard::along_outputs(ParameterSpec spec) const {
+  if (is_whole()) return like_whole(std::move(spec), *weights_.weight);
   spec.split = splits_outputs() ? Split::Rows : Split::None;
   spec.partial_gradient = !splits_outputs() && !is_exact_;
   spec.in_region = true;
@@ -41,6 +52,7 @@ ParameterSpec LinearShard::along_outputs(ParameterSpec spec) const {
 }
 
 ParameterSpec LinearShard::along_inputs(ParameterSpec spec) const {
+  if (is_whole()) return like_whole(std::move(spec), *weights_.weight);
   spec.split = splits_outputs() ? Split::None : spec.is_vector ? Split::Rows : Split::Columns;
   spec.partial_gradient = splits_outputs() && !is_exact_;
   spec.in_region = true;
@@ -48,10 +60,10 @@ ParameterSpec LinearShard::along_inputs(ParameterSpec spec) const {
 }
 
 Tensor LinearShard::row_squares(Pass& pass, const Tensor& rows, const RankGroups& groups) const {
-  if (is_exact_ && !splits_outputs()) return exact::sum_row_squares(pass, rows, *weights_.weight);
+  if (const ParameterSpec& spec = weights_.weight->spec(); spec.split == Split::Columns)
+    return sum_over_region(pass, {.in = rows, .grid = exact::output_grid(pass)}, spec.columns, groups);
   Tensor sums = pass.device().empty(DType::Float32, rows.rows());
   pass.run(kernel::RowSquares{.in = rows, .sums = sums});
-  if (!splits_outputs()) groups.tensor().all_reduce(sums).wait();
   return sums;
 }
 
@@ -81,12 +93,16 @@ Variable RowParallelLinear::forward(Pass& pass, const Variable& input) {
 }
 
 ReplicatedLinear::ReplicatedLinear(const LinearShape& shape, const RankGroups& groups) {
-  const auto add = [&](ParameterSpec spec) {
-    spec.partial_gradient = groups.sequence_parallel();
-    return &add_parameter(std::move(spec), groups.tensor_share());
-  };
-  weights_.weight = add(weight_spec(shape, Split::None));
-  if (shape.bias) weights_.bias = add(bias_spec(shape, Split::None));
+  const Share share = groups.tensor_share();
+  weights_.weight = &add_parameter(resident(weight_spec(shape, Split::None), groups), share);
+  if (shape.bias) weights_.bias = &add_parameter(resident(bias_spec(shape, Split::None), groups), share);
+}
+
+ResidentLinear::ResidentLinear(const LinearShape& shape, const RankGroups& groups) {
+  const Share share = groups.tensor_share();
+  ops::LinearWeights weights{&add_parameter(resident(weight_spec(shape, Split::None), groups), share)};
+  if (shape.bias) weights.bias = &add_parameter(resident(bias_spec(shape, Split::None), groups), share);
+  shard_ = &add_child<LinearShard>(shape, weights, groups.is_exact());
 }
 
 }  // namespace braid

@@ -10,7 +10,19 @@ namespace braid {
 
 // What an output of a linear layer is for. Adapters choose their targets by role, whatever names a model
 // gives to its layers.
-enum class LinearRole { Other, Query, Key, Value, AttentionOutput, Gate, Up, Down, OutputLayer };
+// QueryKeyValue is one output that has all three for each head.
+enum class LinearRole {
+  Other,
+  Query,
+  Key,
+  Value,
+  AttentionOutput,
+  Gate,
+  Up,
+  Down,
+  OutputLayer,
+  QueryKeyValue
+};
 
 struct LinearShape {
   std::vector<Segment> outputs;  // each output's name, without ".weight", and its number of features
@@ -35,6 +47,8 @@ class LinearShard final : public Module {
   // True in a column-parallel layer. A row-parallel layer splits its inputs instead, and its output is this
   // rank's term of a sum, or in exact mode the whole sum.
   bool splits_outputs() const { return weights_.weight->spec().split == Split::Rows; }
+  // True in a ResidentLinear, which splits nothing, and sees only the rank's resident rows.
+  bool is_whole() const { return weights_.weight->spec().split == Split::None; }
   // The column of this rank's result at which its part of the named output begins.
   int64_t first_column_of(const std::string& output) const;
 
@@ -82,6 +96,16 @@ class ReplicatedLinear final : public Module {
 
  private:
   ops::LinearWeights weights_;
+};
+
+// A ReplicatedLinear that adapters can target.
+class ResidentLinear final : public Module {
+ public:
+  ResidentLinear(const LinearShape& shape, const RankGroups& groups);
+  Variable forward(Pass& pass, const Variable& input) override { return (*shard_)(pass, input); }
+
+ private:
+  Child* shard_;
 };
 
 }  // namespace braid

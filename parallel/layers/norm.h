@@ -13,7 +13,8 @@ struct NormShape {
   NormKind kind = NormKind::Layer;
   float epsilon = 0;
   bool bias = false;
-  bool per_head = false;  // the norm runs inside a tensor-parallel region, on this rank's heads
+  bool per_head = false;       // the norm runs inside a tensor-parallel region, on this rank's heads
+  bool zero_centered = false;  // the gain is 1 + weight
 };
 
 class Norm final : public Module {

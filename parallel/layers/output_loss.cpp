@@ -81,7 +81,7 @@ Variable OutputLoss::forward(Pass& pass, const Variable& input) {
     Pass block(device, batch, pass.options());
     const Variable inputs{gather(pass, hidden.value, rows),
                           hidden.gradient ? Gradient::wanted() : Gradient()};
-    add_loss(block, projection_(block, inputs), loss);
+    add_loss(block, project(block, inputs), loss);
     block.tape().backward(Tape::WeightGradients::AtOnce);
     if (hidden_gradient)
       pass.run(
@@ -93,6 +93,13 @@ Variable OutputLoss::forward(Pass& pass, const Variable& input) {
     });
   }
   return {.value = loss};
+}
+
+// The cap works in place, and the cross-entropy's kernel takes its slope into account.
+Variable OutputLoss::project(Pass& pass, const Variable& hidden) const {
+  Variable logits = projection_(pass, hidden);
+  if (cap_ > 0) pass.run(kernel::SoftCap{logits.value, cap_});
+  return logits;
 }
 
 // Adds one block's cross-entropy to `loss`, and gives the logits their gradient if anything needs it. The
@@ -123,13 +130,13 @@ void OutputLoss::add_loss(Pass& block, const Variable& logits, const Tensor& los
                                  .loss = loss,
                                  .gradient = gradient,
                                  .gradient_scale = block.options().loss_seed,
-                                 .grid = exact::loss_grid(block)});
+                                 .grid = exact::loss_grid(block),
+                                 .cap = cap_});
   logits.gradient.add(block.device(), gradient);
 }
 
 Variable OutputLoss::logits(Pass& pass, const Variable& input) {
-  return projection_(pass,
-                     {gather(pass, enter_region(pass, input, groups_).value, pass.batch().scored_rows)});
+  return project(pass, {gather(pass, enter_region(pass, input, groups_).value, pass.batch().scored_rows)});
 }
 
 }  // namespace braid

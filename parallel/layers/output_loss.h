@@ -15,6 +15,9 @@ class OutputLoss final : public Module {
   OutputLoss(const std::string& name, Parameter& weight, const RankGroups& groups,
              int64_t logits_per_block = kLogitsPerChunk);
 
+  // From now on the logits pass through cap * tanh(logit / cap). A cap of 0 is none.
+  void set_soft_cap(float cap) { cap_ = cap; }
+
   // Returns the sum of the scored rows' losses, a scalar of the groups' sum type, which is the same on every
   // tensor rank. Logits exist for a block of rows at a time. The backward seed is known beforehand
   // (PassOptions::loss_seed), so each block's backward pass runs at once, and no weight gradient is deferred.
@@ -24,6 +27,7 @@ class OutputLoss final : public Module {
   Variable logits(Pass& pass, const Variable& input);
 
  private:
+  Variable project(Pass& pass, const Variable& hidden) const;
   void add_loss(Pass& block, const Variable& logits, const Tensor& loss) const;
 
   const RankGroups& groups_;
@@ -31,6 +35,7 @@ class OutputLoss final : public Module {
   int64_t first_token_;
   int64_t rows_per_block_;
   Child& projection_;
+  float cap_ = 0;
 };
 
 }  // namespace braid

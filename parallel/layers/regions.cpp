@@ -1,5 +1,7 @@
 #include "parallel/layers/regions.h"
 
+#include "megatron_core/autograd/exact.h"
+
 namespace braid {
 namespace {
 
@@ -61,6 +63,19 @@ Variable leave_region(Pass& pass, const Variable& partial, const RankGroups& gro
                      [&device, &groups, in_gradient = partial.gradient](const Tensor& gradient) {
                        in_gradient.add(device, gather_rows(device, gradient, groups));
                      });
+}
+
+Tensor sum_over_region(Pass& pass, kernel::RowSquares terms, int64_t extent, const RankGroups& groups) {
+  terms.sums = pass.device().zeros(terms.grid.sum_type(), terms.in.rows());
+  for (const Range leaf : exact::feature_leaves(pass, extent, groups.tensor_share())) {
+    pass.run(kernel::RowSquares{terms.in.slice_columns(leaf), terms.sums, terms.grid,
+                                terms.times ? terms.times.slice_columns(leaf) : Tensor(), terms.scale});
+  }
+  groups.tensor().all_reduce(terms.sums).wait();
+  if (!terms.grid) return terms.sums;
+  Tensor sums = pass.device().empty(DType::Float32, terms.in.rows());
+  exact::round(pass, as_row(terms.sums), terms.grid, as_row(sums));
+  return sums;
 }
 
 }  // namespace braid

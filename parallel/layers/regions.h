@@ -16,4 +16,8 @@ Variable enter_region(Pass& pass, const Variable& input, const RankGroups& group
 // Forward: sums the ranks' partial results, and may overwrite `partial` to do so. Backward: gathers the rows.
 Variable leave_region(Pass& pass, const Variable& partial, const RankGroups& groups);
 
+// Completes `terms` over all `extent` features of a region: each row's sum, in fp32, the same on every tensor
+// rank. `terms` has no `sums`, and has a grid in exact mode.
+Tensor sum_over_region(Pass& pass, kernel::RowSquares terms, int64_t extent, const RankGroups& groups);
+
 }  // namespace braid

@@ -125,7 +125,12 @@ class Executor {
     const auto next = std::ranges::find_if(actions, &Action::is_receive);
     if (arriving_ || next == actions.end()) return;
     const int64_t rows = groups_.resident_rows(batch_of(*next).rows()).size();
-    arriving_ = device_.empty(work_.options.dtype, rows, work_.boundary_width);
+    int64_t width = work_.boundary_width;
+    if (!work_.carried_widths.empty()) {
+      const auto [at_start, at_end] = work_.carried_widths[next->chunk];
+      width += next->moves_gradient() ? at_end : at_start;
+    }
+    arriving_ = device_.empty(work_.options.dtype, rows, width);
     arrival_ = channel_of(*next).receive(arriving_, peer_of(*next));
   }
 

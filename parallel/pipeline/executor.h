@@ -18,6 +18,8 @@ struct StageWork {
   int64_t boundary_width = 0;  // features of an activation that passes between stages
   Tensor loss;                 // fp32 [1]; the last stage adds each micro-batch's loss to it
   ActionWrapper wrapper;
+  // If layers carry more than that activation: the further features at each chunk's start, and at its end.
+  std::vector<std::pair<int64_t, int64_t>> carried_widths;
 };
 
 // Runs the actions in order. In training, each trainable parameter's store is told once that the parameter's

@@ -129,11 +129,11 @@ TEST_F(Plan, TakesAModelsConfigAlone) {
 }
 
 TEST_F(Plan, RefusesWhatTrainRefuses) {
-  folder.write("windowed/config.json", R"({"model_type": "mistral", "num_hidden_layers": 1, "hidden_size": 8,
-      "num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 8, "sliding_window": 12})");
+  folder.write("short/config.json", R"({"model_type": "mistral", "num_hidden_layers": 1, "hidden_size": 8,
+      "num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 8, "max_position_embeddings": 12})");
   folder.write("run.yaml", "model: {encoder_seq_length: 16, data: {data_prefix: text.txt}}");
   for (const std::string command : {"plan run.yaml ", "train run.yaml "}) {
-    EXPECT_TRUE(is_refused(command + "model.restore_from_path=windowed", {"sliding_window of 12"}));
+    EXPECT_TRUE(is_refused(command + "model.restore_from_path=short", {"the model's 12 positions"}));
     EXPECT_TRUE(is_refused(command + "model.override_vocab_size=100", {"cannot hold the tokenizer's 257"}));
     EXPECT_TRUE(is_refused(command + "model.data.train_ds=examples.jsonl", {"either text or examples"}));
   }

@@ -132,7 +132,7 @@ TEST_F(Pretrained, RefusesByNameWhatItCannotHonour) {
       "model.normalization=rmsnorm model.activation=swiglu model.position_embedding_type=rope "
       "model.bias=false model.num_query_groups=2");
   EXPECT_TRUE(is_refused("train tune.yaml trainer.devices=4 model.tensor_model_parallel_size=4",
-                         {"valid tensor sizes are 1, 2\n"}));
+                         {"valid tensor sizes are 1, 2, 4\n"}));
   EXPECT_TRUE(is_refused("train tune.yaml model.restore_from_path=./bsae", {"no folder ./bsae"}));
   EXPECT_TRUE(
       is_refused("train tune.yaml model.data.train_ds.max_seq_length=25", {"25 tokens", "24 positions"}));
@@ -143,11 +143,11 @@ TEST_F(Pretrained, RefusesByNameWhatItCannotHonour) {
     return is_refused("train tune.yaml", parts);
   };
   EXPECT_TRUE(refused({{"model_type", "mixtral"}}, {"config.json", "mixtral"}));
-  EXPECT_TRUE(refused({{"rope_scaling", {{"type", "yarn"}}}}, {"yarn"}));
-  EXPECT_TRUE(refused({{"hidden_act", "relu2"}}, {"hidden_act", "relu2"}));
+  EXPECT_TRUE(refused({{"rope_scaling", {{"type", "dynamic"}}}}, {"dynamic"}));
+  EXPECT_TRUE(refused({{"hidden_act", "mish"}}, {"hidden_act", "mish"}));
   EXPECT_TRUE(refused({{"quantization_config", {{"bits", 4}}}}, {"quantization_config"}));
   EXPECT_TRUE(refused({{"hidden_size", "wide"}}, {"hidden_size", "wide"}));
-  EXPECT_TRUE(refused({{"model_type", "mistral"}, {"sliding_window", 8}}, {"sliding_window of 8", "24"}));
+  EXPECT_TRUE(refused({{"model_type", "mistral"}, {"sliding_window", -8}}, {"sliding_window is -8"}));
   EXPECT_TRUE(refused({{"num_hidden_layers", 3}}, {"model.layers.2.input_layernorm.weight is missing"}));
   EXPECT_TRUE(refused({{"num_hidden_layers", 1}}, {"model.layers.1.input_layernorm.weight is unknown"}));
   EXPECT_TRUE(refused({{"intermediate_size", 100}}, {"mlp.down_proj.weight is [32, 128]", "[32, 100]"}));

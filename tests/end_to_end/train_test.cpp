@@ -121,9 +121,12 @@ TEST_F(Train, RefusesWhatCannotRunBeforeWritingAnything) {
   EXPECT_TRUE(refused("model.hiden_size=3", {"model.hiden_size", "nearest is model.hidden_size"}));
   EXPECT_TRUE(refused("model.tensor_model_parallel_size=2", {"does not divide 1", "trainer.devices=2"}));
   EXPECT_TRUE(refused("trainer.devices=3 model.tensor_model_parallel_size=3",
-                      {"4 key and value heads", "1, 2, 4", "tiny.yaml:8"}));
-  EXPECT_TRUE(refused("trainer.devices=4 model.tensor_model_parallel_size=4 model.num_query_groups=2",
-                      {"sizes are 1, 2\n"}));
+                      {"the model's heads", "1, 2, 4", "tiny.yaml:8"}));
+  EXPECT_TRUE(refused(
+      "trainer.devices=4 model.tensor_model_parallel_size=4 model.num_query_groups=1 model.kv_channels=2",
+      {"keys of 2"}));
+  EXPECT_TRUE(refused("model.window_size=[4,4]", {"causal"}));
+  EXPECT_TRUE(refused("model.linear_attention_freq=[1,0,1]", {"each of the 2 layers"}));
   EXPECT_TRUE(refused("trainer.devices=3 model.pipeline_model_parallel_size=3",
                       {"3 pipeline stages", "2 layers", "tiny.yaml:6"}));
   EXPECT_TRUE(refused("trainer.devices=3", {"global batch of 8", "3 data ranks", "is 9"}));

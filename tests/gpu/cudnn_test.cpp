@@ -60,6 +60,7 @@ testing::AssertionResult takes(const DescribedGpu& gpu, const AttentionLoad& loa
                                const std::vector<int32_t>& offsets) {
   FusedShape whole = cuda::packed_shape(load.dtype, load.heads, load.key_heads, load.head_size);
   whole.is_ragged = is_ragged;
+  whole.rules = load.rules;
   whole.is_backward = true;
   const auto slices = cut_into_slices(whole, offsets, cuda::kFusedWorkspaceBytes);
   if (slices.empty()) return testing::AssertionFailure() << "braid finds no slice that fits";
@@ -83,9 +84,11 @@ std::vector<int32_t> whole_samples(const AttentionLoad& load) {
 
 TEST(RealCudnn, TakesEachShippedPretrainingConfig) {
   for (const std::string name : {"quickstart", "small_recipe", "gpt2_124m", "llama_8b", "llama_70b"}) {
-    const AttentionLoad load = attention_load(plan::read_config(
-        source_path("configs/" + name + ".yaml"), {"trainer.precision=bf16", "trainer.accelerator=gpu"},
-        false, built_in_families(), silent_console()));
+    const AttentionLoad load =
+        attention_loads(plan::read_config(source_path("configs/" + name + ".yaml"),
+                                          {"trainer.precision=bf16", "trainer.accelerator=gpu"}, false,
+                                          built_in_families(), silent_console()))
+            .front();
     EXPECT_TRUE(takes(kH100, load, false, whole_samples(load))) << name;
     EXPECT_TRUE(takes(kA100, load, false, whole_samples(load))) << name;
     EXPECT_TRUE(takes(kH100, load, true, {0, static_cast<int32_t>(load.longest)})) << name;
@@ -103,6 +106,15 @@ TEST(RealCudnn, TakesRaggedBatchesOfEveryBucketOnHopper) {
       length = cuda::length_bucket(length + 1);
       EXPECT_TRUE(takes(kH100, load, true, {0, static_cast<int32_t>(length)}));
     }
+  }
+}
+
+// Gemma 3's windowed layers, and Mistral's.
+TEST(RealCudnn, TakesSlidingWindowsOnHopper) {
+  for (const AttentionLoad& load : {AttentionLoad{DType::BFloat16, 4, 1, 256, 2048, 2, false, {512, 0.0625F}},
+                                    {DType::BFloat16, 32, 8, 128, 8192, 1, false, {4096}}}) {
+    EXPECT_TRUE(takes(kH100, load, false, whole_samples(load)));
+    EXPECT_TRUE(takes(kH100, load, true, {0, static_cast<int32_t>(load.longest)}));
   }
 }
 

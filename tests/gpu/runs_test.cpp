@@ -103,6 +103,18 @@ TEST_F(Gpu, TrainsLlamaAsTheCpuDoes) {
       {llama, "trainer.precision=bf16", "model={fsdp: true, virtual_pipeline_model_parallel_size: 2}"}));
 }
 
+TEST_F(Gpu, TrainsWindowsCapsAndDeltaNetsAsTheCpuDoes) {
+  EXPECT_TRUE(agrees_with_cpu(
+      {"model={window_size: [3, 0], attn_logit_softcapping: 2, final_logit_softcapping: 3, num_query_groups: "
+       "1, "
+       "qk_layernorm_across_heads: true, normalization: layernorm1p, attention_dropout: 0.1}"}));
+  EXPECT_TRUE(agrees_with_cpu(
+      {"trainer.precision=bf16",
+       "model={num_layers: 2, linear_attention_freq: 2, linear_num_key_heads: 1, linear_num_value_heads: 2, "
+       "linear_key_head_dim: 8, linear_value_head_dim: 8, attention_output_gate: true, kv_channels: 8, "
+       "window_size: [3, 0], softmax_scale: 0.2}"}));
+}
+
 TEST_F(Gpu, TunesAdaptersAndPromptsAsTheCpuDoes) {
   EXPECT_TRUE(
       agrees_with_cpu({"model.peft={peft_scheme: lora, lora_tuning: {target_modules: [all], adapter_dim: 3}}",

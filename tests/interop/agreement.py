@@ -22,7 +22,7 @@ ONE_RAW_STEP = [
 def load(folder):
     """The model in fp32, with every tensor accounted for."""
     model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
+        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not any(report.values()), report
     return model

@@ -8,7 +8,7 @@ import torch
 from agreement import ONE_RAW_STEP, THREE_AXES, assert_gradients_agree, load
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
-from tiny_models import FAMILIES, config_for, mean_loss, ragged_examples, tiny_model
+from tiny_models import FAMILIES, config_for, mean_loss, packed, ragged_examples, tiny_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -24,15 +24,25 @@ def test_a_download_lands_where_huggingface_hub_looks_for_it(braid, monkeypatch)
     assert Path(ours).read_bytes() == Path(hf_hub_download(GPT2, "tokenizer.json")).read_bytes()
 
 
-@pytest.mark.parametrize(
-    "layout", [[], THREE_AXES, [*THREE_AXES, "trainer.exact=true"]], ids=["one rank", "three axes", "exact"]
-)
+LAYOUTS = {
+    "one rank": [],
+    "three axes": THREE_AXES,
+    "exact, on more tensor ranks than key heads": [
+        "trainer={devices: 8, exact: true}",
+        "model={tensor_model_parallel_size: 4, pipeline_model_parallel_size: 2}",
+        "model.activations_checkpoint_granularity=full",
+    ],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_loss_and_gradients_equal_transformers(braid, family, layout):
     model = tiny_model(family)
     model.save_pretrained(braid.folder / "base")
     examples = ragged_examples()
-    final, metrics = braid.train("run", config_for(braid, "base", examples), *ONE_RAW_STEP, *layout)
+    config = config_for(braid, "base", packed(examples) if LAYOUTS[layout] else examples)
+    final, metrics = braid.train("run", config, *ONE_RAW_STEP, *LAYOUTS[layout])
     loss = mean_loss(model, examples)
     loss.backward()
     assert metrics[0]["loss"] == pytest.approx(loss.item(), abs=1e-5)

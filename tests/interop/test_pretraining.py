@@ -23,6 +23,8 @@ ARCHITECTURES = {
     "llama with biases": ("llama", LLAMA | {"bias": True, "activation": "geglu"}),
     "llama 3": ("llama", LLAMA | {"scale_positional_embedding": True, "old_context_len": 32}),
     "llama with QKV biases": ("llama", LLAMA | {"qkv_bias": True}),
+    "yarn": ("llama", LLAMA | {"yarn_rotary_scaling_factor": 4}),
+    "mistral": ("mistral", LLAMA | {"window_size": [4, 0]}),
     "qwen3": ("qwen3", LLAMA | {"qk_layernorm": True, "kv_channels": 12}),
 }
 

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -123,6 +124,13 @@ def byte_fallback(normalizer, splitter):
     return with_bos(trained(model, normalizer, splitter, specials=fallbacks))
 
 
+def split_by(splitter):
+    """The vocabulary is trained without the splitter, so that it has merges across every kind of cut."""
+    tokenizer = byte_fallback(None, None)
+    tokenizer.pre_tokenizer = splitter
+    return tokenizer
+
+
 KINDS = {
     "gpt2": lambda: Tokenizer.from_pretrained("openai-community/gpt2"),
     "smollm2": lambda: Tokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct"),
@@ -136,6 +144,20 @@ KINDS = {
         normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]), None
     ),
     "mistral": lambda: byte_fallback(None, pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
+    "gemma": lambda: byte_fallback(
+        normalizers.Replace(" ", "▁"), pre_tokenizers.Split(" ", "merged_with_previous")
+    ),
+    **{
+        f"split {behavior}{', inverted' * invert}": partial(
+            split_by, pre_tokenizers.Split(Regex(r"[\s.]|\p{N}"), behavior, invert=invert)
+        )
+        for behavior in ("merged_with_previous", "merged_with_next", "contiguous")
+        for invert in (False, True)
+    },
+    "punctuation": partial(split_by, pre_tokenizers.Punctuation("contiguous")),
+    "punctuation and spaces": partial(
+        split_by, pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Punctuation()])
+    ),
     "unknowns": lambda: trained(
         models.BPE(unk_token="<unk>", fuse_unk=True), None, pre_tokenizers.Metaspace()
     ),

@@ -1,5 +1,6 @@
 """Tiny random models of each family, and ragged examples for them."""
 
+import copy
 import random
 
 import torch
@@ -15,37 +16,144 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
+WINDOWED = LLAMA | {"sliding_window": 7}
+ALTERNATING = ["sliding_attention", "full_attention", "sliding_attention"]
+YARN = {"rope_type": "yarn", "rope_theta": 50.0, "factor": 4.0, "original_max_position_embeddings": 16}
+LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 50.0,
+    "partial_rotary_factor": 0.75,
+    "short_factor": [1.0, 1.5, 2.5],
+    "long_factor": [2.0, 3.0, 7.0],
+}
+GEMMA = WINDOWED | {"head_dim": 12, "query_pre_attn_scalar": 7}
+GEMMA3 = GEMMA | {
+    "model_type": "gemma3_text",
+    "num_key_value_heads": 1,
+    "layer_types": ALTERNATING,
+    "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
+        "full_attention": {"rope_type": "linear", "rope_theta": 300.0, "factor": 2.0},
+    },
+}
+GEMMA4 = WINDOWED | {"model_type": "gemma4_text", "head_dim": 8, "global_head_dim": 16}
+SMALL_GEMMA4 = GEMMA4 | {
+    "num_hidden_layers": 6,
+    "layer_types": ["sliding_attention", "full_attention"] * 3,
+    "num_kv_shared_layers": 3,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 5,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "final_logit_softcapping": 2.0,
+}
+QWEN3_5 = LLAMA | {
+    "model_type": "qwen3_5_text",
+    "head_dim": 16,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 6,
+    "linear_value_head_dim": 10,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 30.0, "mrope_section": [1, 1, 0]},
+}
 FAMILIES = {
     "gpt2": {"model_type": "gpt2", "embd_pdrop": 0.0, "resid_pdrop": 0.0, "attn_pdrop": 0.0},
     "llama": LLAMA | {"attention_bias": True, "tie_word_embeddings": True},
     "llama3": LLAMA | {"rope_parameters": LLAMA3_ROPE, "mlp_bias": True},
     "linear": LLAMA | {"rope_parameters": {"rope_type": "linear", "rope_theta": 100.0, "factor": 3.0}},
-    "mistral": LLAMA | {"model_type": "mistral", "head_dim": 12},
-    "qwen2": LLAMA | {"model_type": "qwen2"},
+    "mistral": LLAMA | {"model_type": "mistral", "head_dim": 12, "sliding_window": 7},
+    "yarn": LLAMA | {"rope_parameters": YARN | {"beta_fast": 2.0, "beta_slow": 0.25}},
+    "qwen2": WINDOWED | {"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 1},
     "qwen3": LLAMA | {"model_type": "qwen3", "head_dim": 16},
+    "qwen3_5": QWEN3_5,
+    "gemma2": GEMMA | {"model_type": "gemma2", "attn_logit_softcapping": 0.7, "final_logit_softcapping": 2.0},
+    "gemma3": GEMMA3,
+    "gemma4": GEMMA4
+    | {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "hidden_size_per_layer_input": 0},
+    "small gemma4": SMALL_GEMMA4,
+    "phi3": WINDOWED
+    | {
+        "model_type": "phi3",
+        "rope_parameters": LONGROPE,
+        "original_max_position_embeddings": 256,
+        "max_position_embeddings": 512,
+    },
+    "olmo2": LLAMA | {"model_type": "olmo2"},
+    "olmo3": WINDOWED
+    | {
+        "model_type": "olmo3",
+        "layer_types": ALTERNATING,
+        "rope_parameters": {
+            "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
+            "full_attention": YARN | {"attention_factor": 1.3},
+        },
+    },
+    "smollm3": WINDOWED | {"model_type": "smollm3", "no_rope_layer_interval": 2, "use_sliding_window": True},
+    "granite": LLAMA
+    | {
+        "model_type": "granite",
+        "embedding_multiplier": 3.0,
+        "residual_multiplier": 0.4,
+        "attention_multiplier": 0.9,
+        "logits_scaling": 1.7,
+    },
+    "gpt_neox": {"model_type": "gpt_neox", "intermediate_size": 45, "rotary_pct": 0.5},
+    "serial gpt_neox": {
+        "model_type": "gpt_neox",
+        "intermediate_size": 45,
+        "use_parallel_residual": False,
+        "attention_bias": False,
+    },
 }
+LENGTH = 160
 
 
-def tiny_model(family):
-    torch.manual_seed(0)
-    sizes = {
-        "num_hidden_layers": 3,
-        "hidden_size": 32,
-        "num_attention_heads": 4,
-        "max_position_embeddings": 64,
-    }
-    tokens = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**FAMILIES[family], **sizes, **tokens))
-    for weight in model.parameters():
-        weight.data += 0.1 * torch.randn_like(weight)
+def tiny_config(family, **changes):
+    sizes = {"num_hidden_layers": 3, "hidden_size": 32, "num_attention_heads": 4}
+    tokens = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
+    settings = sizes | tokens | {"max_position_embeddings": LENGTH} | FAMILIES[family] | changes
+    return AutoConfig.for_model(**copy.deepcopy(settings))
+
+
+def randomized(model):
+    """Moves every weight off its initial value, and makes a delta net forget slowly enough to matter."""
+    for name, weight in [*model.named_parameters(), *model.named_buffers()]:
+        if isinstance(weight, torch.nn.Parameter) or name.endswith("layer_scalar"):
+            weight.data += 0.1 * torch.randn_like(weight)
+        if name.endswith("A_log"):
+            weight.data = torch.linspace(-4, 1, len(weight))
+        # Gemma 4 does not scale its scores. With gains near 1, fp32 itself would miss the tolerance.
+        if name.endswith("q_norm.weight") and model.config.model_type.startswith("gemma4"):
+            weight.data *= 0.3
     return model
 
 
+def tiny_model(family, **changes):
+    torch.manual_seed(0)
+    config = tiny_config(family, **changes)
+    return randomized(AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
+
+
 def ragged_examples():
+    """The last one is longer than two of a delta net's chunks."""
     draw = random.Random(0)
-    rows = [[draw.randrange(VOCABULARY) for _ in range(draw.randint(2, 40))] for _ in range(8)]
+    lengths = [*(draw.randint(2, 40) for _ in range(7)), 103]
+    rows = [[draw.randrange(VOCABULARY) for _ in range(length)] for length in lengths]
     return [
         {"input_ids": ids, "labels": [draw.choice([token, token, -100]) for token in ids]} for ids in rows
+    ]
+
+
+def packed(examples):
+    """The same examples in half as many samples."""
+    pairs = [[examples[i], examples[-1 - i]] for i in range(len(examples) // 2)]
+    return [
+        {
+            "input_ids": a["input_ids"] + b["input_ids"],
+            "labels": a["labels"] + b["labels"],
+            "position_ids": [*range(len(a["labels"])), *range(len(b["labels"]))],
+        }
+        for a, b in pairs
     ]
 
 
@@ -57,9 +165,9 @@ def mean_loss(model, examples):
 
 
 def config_for(braid, base, examples):
-    files = {"file_names": [braid.write_lines("examples.jsonl", examples)]}
+    files = {"file_names": [braid.write_lines("examples.jsonl", examples)], "max_seq_length": LENGTH}
     data = {"train_ds": files, "validation_ds": files}
     return {
         "trainer": {"precision": 32},
-        "model": {"restore_from_path": base, "global_batch_size": 8, "data": data},
+        "model": {"restore_from_path": base, "global_batch_size": len(examples), "data": data},
     }

@@ -61,7 +61,7 @@ class PostNormFamily final : public families::DecoderFamily {
     using DecoderModel::DecoderModel;
     std::unique_ptr<Module> layer(int64_t index) override {
       return index < first ? DecoderModel::layer(index)
-                           : std::make_unique<PostNormLayer>(layer_name(index), parts());
+                           : std::make_unique<PostNormLayer>(layer_name(index), parts(index));
     }
     int64_t first = 0;
   };
@@ -75,7 +75,7 @@ class NewFamily : public testing::Test {
         "first_post_norm_layer": 1, "num_hidden_layers": 3, "hidden_size": 16, "num_attention_heads": 2,
         "intermediate_size": 21, "vocab_size": 257, "tie_word_embeddings": true})"),
                                                    known);
-    hf::ModelWriter writer(folder / "base", stored, *byte_tokenizer(), StoredType::Float32);
+    hf::ModelWriter writer(folder / "base", stored, *byte_tokenizer(), {StoredType::Float32});
     for (const LogicalTensor& tensor : outline_of(stored.model).tensors) {
       std::vector<float> values(tensor.whole().size());
       RandomWeights(1).read({.initializer = {.deviation = 0.3F}}, tensor.whole(), values);

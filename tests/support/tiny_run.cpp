@@ -97,6 +97,8 @@ Run tiny_run(const std::vector<std::string>& overrides) {
   for (const std::string& override_text : overrides) config::apply_override(root, override_text);
   settings.schema.read(root);
   RunConfig& config = settings.config;
+  if (config.architecture_from_path)
+    config.model.adopt(hf::read_config(*config.architecture_from_path, built_in_families()).model);
   config.resolve(1);
   if (config.tuning.is_used()) {
     const peft::BaseModel base("tiny", config.model.stored_form());

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "megatron_core/io/json.h"
 #include "megatron_core/support/text.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tiny_run.h"
@@ -62,6 +63,28 @@ std::vector<std::string> draw_method(int layers) {
   return overrides;
 }
 
+// Half of the cases have the plain layers of GPT-2 or Llama.
+void draw_variants(int tensor, std::vector<std::string>& overrides) {
+  if (draw(0, 1) == 0) return;
+  const std::string delta_net = fmt::format(
+      "{{linear_attention_freq: 2, linear_num_key_heads: {}, linear_num_value_heads: {}, "
+      "linear_key_head_dim: 7, linear_value_head_dim: 5}}",
+      draw(1, 2), 2 * tensor);
+  for (const std::string& variant : std::vector<std::string>{
+           fmt::format("{{window_size: [{}, 0], window_attn_skip_freq: 3, rotary_local_base: 30}}",
+                       draw(0, 9)),
+           "{attn_logit_softcapping: 2, softmax_scale: 0.4}",
+           "{final_logit_softcapping: 3, logits_scaling: 1.5}",
+           "{norm_placement: " + pick({"after", "both"}) + "}",
+           "{parallel_residual: true, residual_multiplier: 0.6}",
+           "{layernorm_zero_centered_gamma: true, apply_embedding_scaling: true}",
+           "{attention_output_gate: true}", "{qk_layernorm: false, qk_layernorm_across_heads: true}",
+           "{yarn_rotary_scaling_factor: 3, no_rope_freq: 2}",
+           "{activation: squared-relu, rotary_interleaved: true}", delta_net}) {
+    if (draw(0, 2) == 0) overrides.push_back("model=" + variant);
+  }
+}
+
 // In exact mode, one axis in a case may have six ranks.
 std::array<int, 3> draw_sizes(bool exact) {
   std::array sizes{draw(1, 4), draw(1, 4), draw(1, 4)};
@@ -72,9 +95,38 @@ std::array<int, 3> draw_sizes(bool exact) {
   return sizes;
 }
 
+// Writes the config.json of a family whose layers no keys describe, and returns its path.
+std::string draw_family(int layers, int heads, int key_heads) {
+  static const TemporaryFolder folder;
+  const int sharing = draw(0, std::max(0, layers - 2));
+  Json types = Json::array();
+  for (int layer = 0; layer < layers; ++layer)
+    types.push_back(layer % 2 == 1 ? "sliding_attention" : "full_attention");
+  Json file{{"model_type", pick({"gemma4_text", "gemma4_text", "gpt_neox"})},
+            {"num_hidden_layers", layers},
+            {"hidden_size", 8 * heads},
+            {"num_attention_heads", heads},
+            {"num_key_value_heads", key_heads},
+            {"head_dim", 8},
+            {"global_head_dim", 16},
+            {"num_global_key_value_heads", 1},
+            {"intermediate_size", draw(17, 50)},
+            {"vocab_size", 61},
+            {"vocab_size_per_layer_input", 61},
+            {"layer_types", types},
+            {"sliding_window", 5},
+            {"num_kv_shared_layers", sharing},
+            {"hidden_size_per_layer_input", 5 * draw(0, 1)},
+            {"attention_k_eq_v", draw(0, 1) == 0}};
+  RC_LOG() << file.dump() << "\n";
+  return folder.write("config.json", file.dump());
+}
+
 std::vector<std::string> draw_config(bool exact) {
   const auto [tensor, data, pipeline] = draw_sizes(exact);
-  const int key_heads = tensor * draw(1, 2);
+  const int heads = tensor * draw(1, 4);
+  int key_heads = draw(1, heads);
+  while (heads % key_heads != 0) ++key_heads;
   const int micro_batch = draw(1, 3);
   std::vector<std::string> overrides = layout(tensor, data, pipeline);
   const auto set = [&](const char* key, const auto& value) {
@@ -92,7 +144,7 @@ std::vector<std::string> draw_config(bool exact) {
   set("num_layers", layers);
   set("hidden_size", draw(16, 41));
   set("num_query_groups", key_heads);
-  set("num_attention_heads", key_heads * draw(1, 2));
+  set("num_attention_heads", heads);
   set("kv_channels", 4 * draw(2, 3));
   set("ffn_hidden_size", draw(17, 50));
   set("override_vocab_size", draw(5, 300));
@@ -114,8 +166,11 @@ std::vector<std::string> draw_config(bool exact) {
         "optim.overlap_grad_sync", "optim.overlap_param_sync"}) {
     set(flag, pick({"false", "true"}));
   }
+  draw_variants(tensor, overrides);
   overrides.push_back("trainer.precision=" + pick({"32", "32", "bf16", "16"}));
   std::ranges::move(draw_method(layers), std::back_inserter(overrides));
+  if (draw(0, 3) == 0)
+    overrides.push_back("model.architecture_from_path=" + draw_family(layers, heads, key_heads));
   if (!exact) return overrides;
   overrides.insert(overrides.end(), {"trainer.exact=true", "trainer.threads=" + pick({"1", "1", "2", "3"})});
   // Some cases have samples of several leaves, and sizes at which a rank's threads share the work.

@@ -50,10 +50,14 @@ def training_command(
         "".join(random.choices(string.ascii_letters, k=corpus_tokens or (steps + 1) * workload.tokens))
     )
     data = {"data_prefix": str(text), "index_mapping_dir": str(folder), "splits_string": "1,0,0"}
+    model = workload.braid_model() | {"data": data}
+    if workload.family is not None:
+        (folder / "config.json").write_text(json.dumps(workload.transformers_config()))
+        model["architecture_from_path"] = str(folder / "config.json")
     config = {
         "trainer": {"accelerator": "cpu", "precision": precision, "max_steps": steps},
         "exp_manager": {"explicit_log_dir": str(folder / "run"), "create_checkpoint_callback": False},
-        "model": workload.braid_model() | {"data": data},
+        "model": model,
     }
     (folder / "bench.yaml").write_text(json.dumps(config))
     return [program, "train", str(folder / "bench.yaml")]

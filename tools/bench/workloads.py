@@ -15,6 +15,7 @@ class Workload:
     length: int = 512
     steps: int = 2  # timed in a turn
     bias: bool = True
+    family: dict[str, object] | None = None  # further settings of config.json, which braid then reads too
 
     @property
     def tokens(self) -> int:
@@ -35,6 +36,8 @@ class Workload:
             "global_batch_size": self.batch,
             "micro_batch_size": self.batch,
         }
+        if self.family is not None:
+            return {key: value for key, value in common.items() if "batch" in key or "seq" in key}
         if self.llama is None:
             return common | {"activation": "openai_gelu", "bias": self.bias}
         return common | {
@@ -62,11 +65,8 @@ class Workload:
             no_dropout = {"embd_pdrop": 0.0, "resid_pdrop": 0.0, "attn_pdrop": 0.0}
             # The same function as gelu_new, in one fused kernel.
             return common | no_dropout | {"model_type": "gpt2", "activation_function": "gelu_pytorch_tanh"}
-        return common | {
-            "model_type": "llama",
-            "num_key_value_heads": self.llama[0],
-            "intermediate_size": self.llama[1],
-        }
+        sizes = {"num_key_value_heads": self.llama[0], "intermediate_size": self.llama[1]}
+        return common | sizes | (self.family or {"model_type": "llama"})
 
 
 WORKLOADS = {
@@ -74,6 +74,29 @@ WORKLOADS = {
     "llama-135m": Workload(layers=30, width=576, heads=9, vocabulary=49152, llama=(3, 1536)),
     "llama-135m-lora": Workload(
         layers=30, width=576, heads=9, vocabulary=49152, llama=(3, 1536), lora_rank=16
+    ),
+    "gemma3-150m": Workload(
+        layers=18,
+        width=640,
+        heads=4,
+        vocabulary=77824,
+        llama=(1, 2048),
+        batch=1,
+        length=2048,
+        family={"model_type": "gemma3_text", "head_dim": 256, "sliding_window": 512},
+    ),
+    "qwen3.5-150m": Workload(
+        layers=12,
+        width=768,
+        heads=4,
+        vocabulary=49152,
+        llama=(2, 2560),
+        family={
+            "model_type": "qwen3_5_text",
+            "head_dim": 256,
+            "linear_num_key_heads": 8,
+            "linear_num_value_heads": 8,
+        },
     ),
     "gpt-11m": Workload(layers=6, width=384, heads=6, vocabulary=257, steps=5),
     "small-recipe": Workload(

@@ -21,12 +21,14 @@ class Export final : public Command {
     name = "export";
     example = "runs/run --dtype bf16 --out model";
     summary = "Write a run's result, or any other model or adapter, as a Hugging Face folder";
-    arguments = {{"SOURCE", &options_.source,
-                  "A run folder, a checkpoint, a model's or adapter's folder, or a hub name", true},
-                 {"--out", &options_.folder, "A new or empty folder", true},
-                 {"--adapter", &options_.adapter, "An adapter to export, with SOURCE as its base"},
-                 {"--dtype", &type_, "fp32, bf16 or fp16. Default: as it is stored, and fp32 after a merge"},
-                 {"--merge", &options_.merge, "Fold the adapter into its base, and write the whole model"}};
+    arguments = {
+        {"SOURCE", &options_.source,
+         "A run folder, a checkpoint, a model's or adapter's folder, or a hub name", true},
+        {"--out", &options_.folder, "A new or empty folder", true},
+        {"--adapter", &options_.adapter, "An adapter to export, with SOURCE as its base"},
+        {"--dtype", &type_, "fp32, bf16 or fp16. Default: as it is stored, and fp32 after a merge"},
+        {"--shard-gb", &options_.shard_gigabytes, "The most gigabytes in a file of weights. Default: 5"},
+        {"--merge", &options_.merge, "Fold the adapter into its base, and write the whole model"}};
   }
 
   void run() override {

@@ -1,5 +1,6 @@
 #include "training/checkpoint/export.h"
 
+#include <cmath>
 #include <filesystem>
 
 #include "megatron_core/support/text.h"
@@ -11,7 +12,7 @@
 namespace braid {
 namespace {
 
-void write_model(SavedModel& model, const std::string& folder, std::optional<StoredType> type) {
+void write_model(SavedModel& model, const std::string& folder, const ExportOptions& options) {
   const peft::Mergeable* method = nullptr;
   const HostTensors* own = nullptr;
   if (model.adapter) {
@@ -30,8 +31,10 @@ void write_model(SavedModel& model, const std::string& folder, std::optional<Sto
       method != nullptr && method->unties_output() && method->base().files.outline.has_tied_output();
   if (unties) stored.model = stored.model.untied();
   const ModelOutline outline = outline_of(stored.model);
-  hf::ModelWriter writer(folder, stored, *model.tokenizer,
-                         type.value_or(method != nullptr ? StoredType::Float32 : base.type));
+  hf::WeightFiles files = base.files;
+  if (options.type || method != nullptr) files.type = options.type.value_or(StoredType::Float32);
+  if (options.shard_gigabytes) files.most_bytes = std::llround(*options.shard_gigabytes * 1e9);
+  hf::ModelWriter writer(folder, stored, *model.tokenizer, files);
   for (const LogicalTensor& tensor : outline.tensors) {
     for_each_band(tensor, [&](const Piece& band) {
       Piece source = band;
@@ -60,6 +63,8 @@ void export_model(const ExportOptions& options, Console& console) {
   if (path_exists(options.folder) && !(is_folder(folder) && std::filesystem::is_empty(folder))) {
     refuse("{} is there already, and export overwrites nothing; name a new or empty folder", options.folder);
   }
+  if (const double size = options.shard_gigabytes.value_or(1); !(size > 0 && size < 1e6))
+    refuse("--shard-gb is {}, and must be above 0 and below a million", size);
   SavedModel model(options.source, options.adapter, options.families, console);
   if (model.adapter && model.adapter->has_base_copy())
     model.adapter->check_base_copy(*model.open_weights().source);
@@ -72,7 +77,7 @@ void export_model(const ExportOptions& options, Console& console) {
     console.line(fmt::format("the adapter is in {}", options.folder));
     return;
   }
-  write_model(model, folder, options.type);
+  write_model(model, folder, options);
   console.line(fmt::format("the model is in {}", options.folder));
 }
 

@@ -17,6 +17,7 @@ struct ExportOptions {
   // If unset, the tensors keep their stored type, and a merged model's are fp32.
   std::optional<StoredType> type;
   bool merge = false;
+  std::optional<double> shard_gigabytes;
   Families families = built_in_families();
 };
 

@@ -8,7 +8,10 @@ FinalModel::FinalModel(const Run& run, std::string folder) : run_(run), folder_(
   if (run.adapter) {
     for (const LogicalTensor& tensor : run.config.trainable_tensors()) adapter_.add(tensor);
   } else {
-    model_ = std::make_unique<hf::ModelWriter>(folder_, run.stored_as, *run.tokenizer, StoredType::Float32);
+    model_ =
+        std::make_unique<hf::ModelWriter>(folder_, run.stored_as, *run.tokenizer,
+                                          hf::WeightFiles{run.config.output.final_type, run.base_weights});
+    outline_of(run.config.model).read_constants(*run.initial_weights, *model_);
   }
 }
 
@@ -30,7 +33,7 @@ void FinalModel::finish() {
   peft::StoredAdapter stored = run_.adapter->method()->store(adapter_);
   stored.chat_template = run_.stored_as.chat_template;
   stored.generation_config = run_.stored_as.generation_config;
-  peft::write_adapter(folder_, stored, StoredType::Float32, *run_.tokenizer);
+  peft::write_adapter(folder_, stored, run_.config.output.final_type, *run_.tokenizer);
 }
 
 }  // namespace braid

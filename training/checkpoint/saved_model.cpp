@@ -9,12 +9,25 @@
 namespace braid {
 namespace {
 
-// Zeros for the biases that a family's files need, but that the run, and so its checkpoint, did not have.
-class ZeroBiases final : public WeightSource {
+// What a family's files hold and a checkpoint lacks: the model's constants, and zeros for the biases that the
+// run did not have.
+class Untrained final : public WeightSource, TensorSink {
  public:
-  void read(const ParameterSpec& /*spec*/, const Piece& /*piece*/, std::span<float> values) const override {
+  explicit Untrained(const Run& run) {
+    outline_of(run.config.model).read_constants(*run.initial_weights, *this);
+  }
+
+  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
+    if (constants_.contains(piece.name)) return constants_.read(spec, piece, values);
     std::ranges::fill(values, 0);
   }
+
+ private:
+  void write(const Piece& whole, std::span<const float> values) override {
+    constants_.add({whole.name, whole.rows.size(), whole.columns.size()}, values);
+  }
+
+  HostTensors constants_;
 };
 
 // Null if `source` is neither a checkpoint nor a run that has yet to finish.
@@ -61,7 +74,7 @@ void SavedModel::open_base(const std::string& name, Console& console) {
   tokenizer = base->tokenizer();
   open_weights = [base] {
     const auto weights = base->open_weights();
-    return Weights{weights, weights->type()};
+    return Weights{weights, {.origin = weights}};
   };
 }
 
@@ -71,11 +84,11 @@ void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Con
   require_same_model(*saved, run);
   stored_as = run.stored_as;
   tokenizer = run.tokenizer;
-  const auto masters = std::make_shared<checkpoint::SavedState>(saved, 0, std::make_shared<ZeroBiases>());
-  open_weights = [masters] { return Weights{masters}; };
+  const auto masters = std::make_shared<checkpoint::SavedState>(saved, 0, std::make_shared<Untrained>(run));
+  open_weights = [masters, base = run.base_weights] { return Weights{masters, {StoredType::Float32, base}}; };
   if (!run.adapter) return;
 
-  open_weights = [base = run.base_weights] { return Weights{base, base->type()}; };
+  open_weights = [base = run.base_weights] { return Weights{base, {.origin = base}}; };
   HostTensors own;
   for (const LogicalTensor& tensor : run.config.trainable_tensors())
     masters->read({}, tensor.whole(), own.add(tensor));
@@ -85,6 +98,7 @@ void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Con
 }
 
 void SavedModel::put_on(peft::StoredAdapter stored, const std::string& base_name, Console& console) {
+  peft::apply_adapters_context(stored.path, stored_as.model, console);
   ModelFiles files(stored.path, console);
   if (TokenizerPointer own = model_tokenizer(files); own->parts().vocabulary) {
     const int64_t rows = stored_as.model.shape().vocabulary_size;

@@ -1,6 +1,7 @@
 // A model that a command line names, with its adapter if it has one.
 #pragma once
 
+#include "models/hf/model_writer.h"
 #include "training/checkpoint/checkpoint.h"
 #include "training/setup/run.h"
 
@@ -10,7 +11,7 @@ class SavedModel {
  public:
   struct Weights {
     std::shared_ptr<const WeightSource> source;
-    StoredType type = StoredType::Float32;  // the narrowest type that holds the weights exactly
+    hf::WeightFiles files;  // the form in which the weights can be written without loss
   };
 
   // `source` is a model's folder or hub name; an adapter's folder, which names its base; a checkpoint; or a

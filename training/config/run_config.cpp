@@ -36,6 +36,12 @@ void RunConfig::declare(config::Schema& schema) {
           "A Hugging Face folder or hub name to start from. The architecture and the tokenizer come from it.")
       .on_resume(config::OnResume::SameBase)
       .names_files();
+  model_section
+      .key("architecture_from_path", architecture_from_path,
+           "A config.json, or a folder or hub name that has one. Its language model is trained from random "
+           "weights.")
+      .on_resume(config::OnResume::Applies)
+      .names_files();
   model_section.alias("language_model_path", "restore_from_path");
   root.alias("model.precision", "trainer.precision");
   root.alias("restore_from_path", "model.restore_from_path");
@@ -66,12 +72,12 @@ void RunConfig::resolve(int64_t tokenizer_size) {
     std::vector<std::string> paths{"model.encoder_seq_length"};
     if (examples.is_used())
       paths = {"model.data.train_ds.max_seq_length", "model.data.validation_ds.max_seq_length"};
-    if (!restore_from_path) paths.emplace_back("model.max_position_embeddings");
+    paths.emplace_back("model.max_position_embeddings");
     config::conflict(paths,
-                     "sequences of {} tokens are longer than the model's {} positions; lower the length",
+                     "sequences of {} tokens are longer than the model's {} positions; lower the length, or "
+                     "for a model with RoPE extend its context",
                      longest_sequence(), most);
   }
-  model.check_window(longest_sequence());
   model.shape().check_layout(layout.tensor_size, layout.pipeline_size, layout.chunks());
   optimizer.check();
   stopping.seconds_allowed();  // refuses a time that is written wrongly
@@ -136,7 +142,7 @@ std::vector<Range> RunConfig::layers_of(int stage) const {
 std::vector<LogicalTensor> RunConfig::tensors() const { return outline_of(model).tensors; }
 
 std::vector<LogicalTensor> RunConfig::trainable_tensors() const {
-  return method ? peft::trainable_tensors(*method) : tensors();
+  return method ? peft::trainable_tensors(*method) : outline_of(model).trainable_tensors();
 }
 
 }  // namespace braid

@@ -20,7 +20,7 @@ struct RunConfig {
   StoppingConfig stopping;
   Layout layout;
   GradientPlanOptions gradients;
-  std::optional<std::string> restore_from_path;
+  std::optional<std::string> restore_from_path, architecture_from_path;
   Model model;
   TokenizerConfig tokenizer;
   PretrainingDataConfig data;
@@ -45,7 +45,7 @@ struct RunConfig {
   }
   // What RankGroups needs in exact mode.
   std::optional<int64_t> exact_split() const {
-    return trainer.exact ? std::optional(model.shape().largest_tensor_size()) : std::nullopt;
+    return trainer.exact ? std::optional(model.shape().largest_tensor_size) : std::nullopt;
   }
   // The optimizer's settings, with what the method of tuning changes in them.
   OptimizerConfig optimizer_settings() const;

@@ -196,6 +196,11 @@ void OutputConfig::declare(const config::Section& root) {
   manager.key("explicit_log_dir", explicit_folder, "The run folder. Default: exp_dir/name.")
       .on_resume(OnResume::Free)
       .names_files();
+  manager
+      .choice("final_dtype", final_type,
+              {{"fp32", StoredType::Float32}, {"bf16", StoredType::BFloat16}, {"fp16", StoredType::Float16}},
+              "The type of the weights in final/. Checkpoints are always fp32.")
+      .on_resume(OnResume::Free);
 }
 
 std::string OutputConfig::folder() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "megatron_core/config/schema.h"
+#include "megatron_core/io/safetensors.h"
 #include "megatron_core/support/range.h"
 #include "megatron_core/tensor/dtype.h"
 
@@ -60,6 +61,7 @@ struct TrainerConfig {
 struct OutputConfig {
   std::string name;
   std::optional<std::string> experiment_name, parent_folder, explicit_folder;
+  StoredType final_type = StoredType::Float32;
 
   void declare(const config::Section& root);
   std::string folder() const;

@@ -21,7 +21,8 @@ bool answers_exactly(const Generator& generator, const Run& run, const Question&
   const int64_t spare = tokenizer.is_special(question.answer.back()) ? kSpareTokens : 0;
   const int64_t allowed =
       run.config.examples.tokens_to_generate.value_or(std::ssize(question.answer) + spare);
-  const int64_t end = std::min(std::ssize(question.prompt) + allowed, run.config.model.longest_input() + 1);
+  const int64_t end =
+      std::min(std::ssize(question.prompt) + allowed, run.config.model.longest_sequence() + 1);
   std::string text;
   // Once the text has left the right answer, no further token can bring it back.
   for (Decoder sequence(generator, question.prompt);

@@ -78,8 +78,9 @@ void check_ids(const std::vector<int32_t>& ids, const Model& model) {
     refuse("the prompt has the token id {}, outside the model's vocabulary of {}", largest,
            model.shape().vocabulary_size);
   }
-  if (std::ssize(ids) > model.longest_input())
-    refuse("the prompt has {} tokens, and braid can give this model {}", ids.size(), model.longest_input());
+  if (std::ssize(ids) > model.longest_sequence())
+    refuse("the prompt has {} tokens, and braid can give this model {}", ids.size(),
+           model.longest_sequence());
 }
 
 }  // namespace
@@ -93,6 +94,7 @@ void generate(const GenerateOptions& options, const std::function<void(std::stri
   check_ids(prompt.ids, model.stored_as.model);
 
   RunConfig config{.model = model.stored_as.model};
+  config.model.resolve(std::ssize(prompt.ids) + std::min<int64_t>(options.max_new_tokens, INT32_MAX), 0);
   config.trainer.precision = Precision::Float32;
   std::shared_ptr<const WeightSource> weights = model.open_weights().source;
   if (model.adapter) {
@@ -103,7 +105,7 @@ void generate(const GenerateOptions& options, const std::function<void(std::stri
     Decoder sequence(generator, prompt.ids);
     std::string bytes;
     for (int64_t count = 0; count < options.max_new_tokens; ++count) {
-      if (const int64_t longest = config.model.longest_input(); sequence.length() > longest) {
+      if (const int64_t longest = config.model.longest_sequence(); sequence.length() > longest) {
         console.line(fmt::format("\nnote: stopped at the model's limit of {} tokens", longest));
         break;
       }

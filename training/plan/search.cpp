@@ -26,9 +26,8 @@ std::vector<Layout> layouts_for(const ModelShape& model, const Cluster& cluster)
     refuse("{} devices do not fill nodes of {}; set --devices-per-node", cluster.devices, devices);
   std::vector<Layout> layouts;
   Layout layout{.devices = devices, .nodes = static_cast<int>(cluster.devices / devices)};
-  for (int tensor = 1; tensor <= std::min<int64_t>({devices, model.ffn_size, model.vocabulary_size});
-       ++tensor) {
-    if (devices % tensor != 0 || model.key_heads % tensor != 0) continue;
+  for (int tensor = 1; tensor <= std::min<int64_t>(devices, model.narrowest_split()); ++tensor) {
+    if (devices % tensor != 0 || model.largest_tensor_size % tensor != 0) continue;
     layout.tensor_size = tensor;
     layout.sequence_parallel = tensor > 1;
     for (int stages = 1; stages <= model.layers; ++stages) {

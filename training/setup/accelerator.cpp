@@ -1,6 +1,8 @@
 #include "training/setup/accelerator.h"
 
+#include "models/outline.h"
 #include "parallel/gpu/gpu_module.h"
+#include "parallel/layers/shared_heads.h"
 
 namespace braid {
 
@@ -25,16 +27,22 @@ Job start_job_for_gpus(const RunConfig& config) {
              : Job();
 }
 
-AttentionLoad attention_load(const RunConfig& config) {
+// A program's own model is taken to have the attention that its sizes suggest.
+std::vector<AttentionLoad> attention_loads(const RunConfig& config) {
   const ModelShape& model = config.model.shape();
+  std::vector<AttentionLoad> loads = outline_of(config.model).attention;
+  if (loads.empty())
+    loads.push_back({.heads = model.heads, .key_heads = model.key_heads, .head_size = model.head_size});
   const bool has_whole_samples = !config.examples.is_used() && !config.data.reset_attention_mask;
-  return {.dtype = config.trainer.compute_type(),
-          .heads = model.heads / config.layout.tensor_size,
-          .key_heads = model.key_heads / config.layout.tensor_size,
-          .head_size = model.head_size,
-          .longest = config.longest_sequence(),
-          .whole_samples = has_whole_samples ? config.trainer.micro_batch_size : 0,
-          .has_dropout = config.model.attention_dropout() > 0};
+  for (AttentionLoad& load : loads) {
+    load.dtype = config.trainer.compute_type();
+    load.key_heads = SharedHeadsShape{load.heads, load.key_heads}.copies(config.layout.tensor_size);
+    load.heads /= config.layout.tensor_size;
+    load.longest = config.longest_sequence();
+    load.whole_samples = has_whole_samples ? config.trainer.micro_batch_size : 0;
+    load.has_dropout = config.model.attention_dropout() > 0;
+  }
+  return loads;
 }
 
 }  // namespace braid

@@ -14,6 +14,6 @@ void choose_accelerator(TrainerConfig& trainer);
 Job start_job_for_gpus(const RunConfig& config);
 
 // What each rank of the run asks of attention.
-AttentionLoad attention_load(const RunConfig& config);
+std::vector<AttentionLoad> attention_loads(const RunConfig& config);
 
 }  // namespace braid

@@ -1,12 +1,19 @@
 #include "training/setup/resolve.h"
 
+#include "megatron_core/support/text.h"
+#include "models/context_overrides.h"
 #include "models/peft/stored_adapter.h"
+#include "models/stored_settings.h"
 #include "training/checkpoint/manifest.h"
 
 namespace braid {
 namespace {
 
 void check_base(const RunConfig& config) {
+  if (config.restore_from_path && config.architecture_from_path) {
+    config::conflict({"model.restore_from_path", "model.architecture_from_path"},
+                     "a model starts either from stored weights or from random ones; remove one");
+  }
   if (config.tuning.is_used() && !config.restore_from_path) {
     config::conflict(
         {"model.restore_from_path", "model.peft.peft_scheme", "model.new_tasks"},
@@ -24,21 +31,59 @@ void check_base(const RunConfig& config) {
   }
 }
 
-// The restored model's architecture takes the place of the config's.
-void adopt_architecture(const Model& base, Settings& settings, Console& console) {
-  const config::Value given = settings.schema.write();
-  settings.config.model.adopt(base);
-  for (const config::Key& key : settings.schema.keys()) {
+// The stored architecture takes the place of the config's, but for the keys that override its context. A key
+// at braid's default overrides nothing, since configs that are written for any model spell such defaults out.
+void adopt_architecture(hf::StoredModel& base, Settings& settings, Console& console) {
+  const config::Schema& schema = settings.schema;
+  const config::Value given = schema.write();
+  std::vector<const config::Key*> changed;
+  for (const config::Key& key : schema.keys()) {
+    if (schema.is_changed(key.path)) changed.push_back(&key);
+  }
+  settings.config.model.adopt(base.model);
+  Json overrides = Json::object();
+  for (const config::Key* key : changed) {
+    const config::Value& value = *given.find(key->path);
+    const std::string name(last_name(key->path)), before = key->write().describe();
+    if (key->path != "model." + name || value.describe() == before ||
+        !overrides_context(name, to_json(value), base.model))
+      continue;
+    overrides[name] = to_json(value);
+    console.line(fmt::format("note: {} overrides the model's {}", key->path, before));
+  }
+  if (!overrides.empty()) {
+    override_context(base.model, overrides);
+    hf::require_recordable(base);
+    settings.config.model.adopt(base.model);
+  }
+  for (const config::Key& key : schema.keys()) {
     const std::string adopted = key.write().describe();
-    if (!settings.schema.is_set(key.path) || given.find(key.path)->describe() == adopted) continue;
+    if (!schema.is_set(key.path) || given.find(key.path)->describe() == adopted) continue;
     console.line(fmt::format("note: {} has no effect: the restored model has {}", key.path, adopted));
   }
 }
 
-TokenizerPointer choose_tokenizer(std::optional<hf::Pretrained>& base, const TokenizerConfig& config,
+// Opens the model that the config names, if it names one. A plan needs no more than a config.json.
+void open_model(const Settings& settings, bool is_run, ResolvedFiles& files, Console& console) {
+  const RunConfig& config = settings.config;
+  const std::optional<std::string>& name =
+      config.restore_from_path ? config.restore_from_path : config.architecture_from_path;
+  if (!name) return;
+  const bool is_file = name->ends_with(".json") && (!is_run || config.architecture_from_path);
+  files.stored = is_file ? hf::read_config(*name, settings.families)
+                         : files.base.emplace(*name, settings.families, console).stored();
+  if (config.architecture_from_path) files.stored = hf::language_model_of(*files.stored);
+  for (const auto& adapter : {config.tuning.restore_from_path, config.tuning.tasks.restore_path}) {
+    if (adapter) peft::apply_adapters_context(*adapter, files.stored->model, console);
+  }
+}
+
+TokenizerPointer choose_tokenizer(std::optional<hf::Pretrained>& base, const RunConfig& config,
                                   Console& console) {
-  const bool is_set = config.library != TokenizerConfig::Library::Unset;
-  if (!base || (is_set && !base->tokenizer()->parts().vocabulary)) return make_tokenizer(config, console);
+  const bool is_set = config.tokenizer.library != TokenizerConfig::Library::Unset;
+  const bool is_new = config.architecture_from_path.has_value();
+  if (!base || (is_set && is_new) || ((is_set || is_new) && !base->tokenizer()->parts().vocabulary))
+    return make_tokenizer(config.tokenizer, console);
   if (is_set) console.line("note: model.tokenizer has no effect: the restored model has its own");
   return base->tokenizer();
 }
@@ -63,17 +108,15 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
   const bool is_run = purpose == Resolving::ForRun;
   ResolvedFiles files;
   const auto tokenizer = [&]() -> const Tokenizer& {
-    if (!files.tokenizer) files.tokenizer = choose_tokenizer(files.base, config.tokenizer, console);
+    if (!files.tokenizer) files.tokenizer = choose_tokenizer(files.base, config, console);
     return *files.tokenizer;
   };
 
   check_base(config);
-  std::optional<Model> base;
+  open_model(settings, is_run, files, console);
+  std::optional<hf::StoredModel>& base = files.stored;
+  if (base) adopt_architecture(*base, settings, console);
   if (const auto& name = config.restore_from_path) {
-    base = !is_run && name->ends_with(".json")
-               ? hf::read_config(*name, settings.families).model
-               : files.base.emplace(*name, settings.families, console).stored().model;
-    adopt_architecture(*base, settings, console);
     peft::note_adapter_beside_weights(*name, config.tuning.restore_from_path.has_value(),
                                       "model.peft.restore_from_path", console);
   }
@@ -85,7 +128,7 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
       is_run || config.model.shape().vocabulary_size == 0 || (!base && config.tokenizer.is_built_in());
   config.resolve(needs_tokenizer ? tokenizer().vocabulary_size() : 0);
   if (base && config.tuning.is_used()) {
-    const peft::BaseModel frozen(config.restore_from_path.value_or(""), *base);
+    const peft::BaseModel frozen(config.restore_from_path.value_or(""), base->model);
     config.method = files.adapter.emplace(config.tuning, frozen, tokenizer, console).method();
   }
   if (is_run && files.adapter && !config.examples.chat_template &&

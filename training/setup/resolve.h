@@ -13,6 +13,8 @@ struct ResolvedFiles {
   std::optional<hf::Pretrained> base;
   std::optional<Adapter> adapter;  // with the values that the run starts from
   TokenizerPointer tokenizer;      // null in a plan that needed no tokenizer
+  std::optional<hf::StoredModel>
+      stored;  // the model that the config names, with any overrides of its context
 };
 
 // A plan needs no data, takes a config.json as a base, and loads the tokenizer only if a size depends on it.

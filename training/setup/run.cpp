@@ -54,7 +54,7 @@ void check_validation(const Run& run, Console& console) {
 
 Run assemble(Settings& settings, decltype(load_data) get_data, Console& console) {
   RunConfig& config = settings.config;
-  auto [base, adapter, tokenizer] = resolve_settings(settings, Resolving::ForRun, console);
+  auto [base, adapter, tokenizer, stored] = resolve_settings(settings, Resolving::ForRun, console);
   for (const std::string& note : settings.notes()) console.line("note: " + note);
 
   const RunData data = get_data(config, *tokenizer, console);
@@ -63,7 +63,7 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console)
           .keys = config::resolved_keys(settings.schema),
           .families = settings.families,
           .tokenizer = tokenizer,
-          .stored_as = base ? base->stored() : hf::StoredModel{config.model.stored_form()},
+          .stored_as = stored ? *stored : hf::StoredModel{config.model.stored_form()},
           .adapter = adapter,
           .data = data,
           .length = RunLength(config.trainer, data)};
@@ -71,7 +71,7 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console)
   if (config.examples.is_used()) hf::add_stop_tokens(run.stored_as, *tokenizer);
   const auto seed = static_cast<uint64_t>(config.trainer.seed);
   run.initial_weights = std::make_shared<RandomWeights>(seed);
-  if (base) run.initial_weights = run.base_weights = base->open_weights();
+  if (base && config.restore_from_path) run.initial_weights = run.base_weights = base->open_weights();
   if (run.adapter) run.initial_weights = run.adapter->on_top_of(run.base_weights, seed);
   return run;
 }

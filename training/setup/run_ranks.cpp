@@ -58,8 +58,13 @@ void prepare_exact_mode(const RunConfig& config, Backend& backend) {
 // to need.
 void prepare_attention(const RunConfig& config, Backend& backend, Console* console, bool is_first_rank) {
   if (config.model.shape().key_heads == 0 || (config.layout.ranks() == 1 && console == nullptr)) return;
-  const std::string path = config.trainer.gpus->prepare_attention(backend, attention_load(config));
-  if (is_first_rank && console != nullptr) console->line("        attention is " + path);
+  const std::vector<AttentionLoad> loads = attention_loads(config);
+  for (const AttentionLoad& load : loads) {
+    const std::string path = config.trainer.gpus->prepare_attention(backend, load);
+    const char* kind = loads.size() == 1 ? "" : load.rules.window > 0 ? "windowed " : "full ";
+    if (is_first_rank && console != nullptr)
+      console->line(fmt::format("        {}attention is {}", kind, path));
+  }
 }
 
 }  // namespace

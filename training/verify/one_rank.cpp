@@ -30,9 +30,7 @@ class RoundedWeights final : public WeightSource {
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
     weights_.read(spec, piece, values);
     if (spec.is_vector) return;
-    for (float& value : values)
-      value = type_ == DType::BFloat16 ? static_cast<float>(BFloat16::from(value))
-                                       : static_cast<float>(Float16::from(value));
+    for (float& value : values) value = rounded_to(type_, value);
   }
 
  private:

@@ -17,7 +17,10 @@ void elementwise(Operands& with) {
   with.run(kernel::Add{with.matrix(), with.matrix(1, with.size.width), with.matrix()});
   with.run(kernel::Multiply{with.matrix(), with.matrix(), with.matrix()});
   with.run(kernel::Multiply{with.matrix(), with.matrix(1, with.size.width, kFloat), with.matrix()});
-  with.run(kernel::InverseRoot{with.positive_floats(with.size.width)});
+  with.run(kernel::ScaleRows{with.matrix(), with.floats(with.size.rows), with.matrix()});
+  with.run(kernel::ScaleRows{with.matrix(), with.floats(with.size.rows), in_place, in_place});
+  with.run(kernel::SoftCap{with.matrix(with.size.rows, with.size.width, kFloat), 1.5F});
+  with.run(kernel::InverseRoot{with.positive_floats(with.size.width), 0.1F});
 }
 
 void gemm(Operands& with) {
@@ -58,6 +61,28 @@ void row_sums(Operands& with) {
   with.run(kernel::SumRows{with.matrix(), with.floats(with.size.width), with.matrix()});
   with.run(
       kernel::RowSquares{with.matrix(with.size.rows, with.size.width, kFloat), with.floats(with.size.rows)});
+  with.run(kernel::RowSquares{with.matrix(), with.floats(with.size.rows), {}, with.matrix(), 0.5F});
+}
+
+// Nine blocks become three, each a sum of two.
+void blocks(Operands& with) {
+  for (const kernel::Grid grid : {kernel::Grid(), kernel::Grid{0x1p-32}}) {
+    with.run(kernel::GatherBlocks{
+        with.matrix(), with.integers(3, 2, 9),
+        with.matrix(with.size.rows, with.size.width / 3, grid ? DType::Float64 : with.dtype), grid});
+  }
+}
+
+// The rows are a slice of a taller matrix, so that every tap has a row to read.
+void convolution(Operands& with) {
+  constexpr int32_t kTaps = 4;
+  const int64_t rows = with.size.rows;
+  for (const int64_t direction : {-1, 1}) {
+    with.run(kernel::Convolve{
+        with.matrix(rows + int64_t{2} * kTaps, with.size.width).slice_rows({kTaps, kTaps + rows}),
+        with.packed(kTaps, with.size.width, kFloat), with.integers(rows, 1, 2 * kTaps), with.matrix(),
+        direction});
+  }
 }
 
 void embedding(Operands& with) {
@@ -81,18 +106,28 @@ void norms(Operands& with) {
                               .weight = with.packed(width, 1, with.dtype),
                               .bias = optional(with.packed(width, 1, with.dtype)),
                               .out = with.matrix(),
-                              .statistics = with.packed(with.size.rows, 2 * runs, kFloat)};
+                              .statistics = with.packed(with.size.rows, 2 * runs, kFloat),
+                              .gain_offset = runs == 1 ? 0 : 1.F};
       with.run(norm);
-      with.run(kernel::NormBackward{kind, is_full ? norm.sum : norm.in, norm.weight, norm.statistics,
-                                    with.matrix(), optional(with.matrix()), with.matrix(), with.floats(width),
-                                    optional(with.floats(width))});
+      with.run(kernel::NormBackward{kind,
+                                    is_full ? norm.sum : norm.in,
+                                    norm.weight,
+                                    norm.statistics,
+                                    with.matrix(),
+                                    optional(with.matrix()),
+                                    with.matrix(),
+                                    with.floats(width),
+                                    optional(with.floats(width)),
+                                    {},
+                                    norm.gain_offset});
     }
   }
 }
 
 void activations(Operands& with) {
-  for (const auto kind : {ActivationKind::Gelu, ActivationKind::GeluTanh, ActivationKind::Silu,
-                          ActivationKind::Relu, ActivationKind::Sigmoid, ActivationKind::Tanh}) {
+  for (const auto kind :
+       {ActivationKind::Gelu, ActivationKind::GeluTanh, ActivationKind::Silu, ActivationKind::Relu,
+        ActivationKind::Sigmoid, ActivationKind::Tanh, ActivationKind::SquaredRelu}) {
     for (const int64_t width : {with.size.width, 2 * with.size.width}) {
       const Tensor in = with.matrix(with.size.rows, width);
       with.run(kernel::Activation{kind, in, with.matrix(with.size.rows, with.size.width)});
@@ -107,6 +142,9 @@ void rotation(Operands& with) {
   for (const bool inverse : {false, true})
     with.run(kernel::Rotate{with.matrix(), with.matrix(), with.packed(11, inverse ? 16 : 26, kFloat),
                             with.integers(with.size.rows, 1, 11), 7, head_size, inverse});
+  if (with.is_strided())
+    with.run(kernel::Rotate{with.matrix(), with.matrix(), with.packed(11, 16, kFloat),
+                            with.integers(with.size.rows, 1, 11), 7, head_size, false, true});
 }
 
 void dropout(Operands& with) {
@@ -115,14 +153,15 @@ void dropout(Operands& with) {
 
 // Two query heads share each key and value head.
 void attend(Operands& with, const std::vector<int32_t>& offsets, int64_t head_size, float dropout,
-            int64_t past) {
+            int64_t past, kernel::ScoreRules rules = {}) {
   const int64_t rows = offsets.back();
   const auto queries = [&] { return with.matrix(rows, with.size.width); };
   const auto keys = [&] { return with.matrix(past + rows, with.size.width / 2); };
   const kernel::Attention forward{queries(), keys(),
                                   keys(),    offsets,
                                   head_size, with.mask(rows, dropout),
-                                  queries(), with.private_floats(rows, with.size.width / head_size)};
+                                  queries(), with.private_floats(rows, with.size.width / head_size),
+                                  rules};
   with.run(forward);
   if (past == 0) with.run(kernel::AttentionBackward{forward, queries(), queries(), keys(), keys()});
 }
@@ -131,12 +170,36 @@ void attend(Operands& with, const std::vector<int32_t>& offsets, int64_t head_si
 void attention(Operands& with) {
   if (with.is_strided()) {
     attend(with, {0, 1, 270, 279}, 5, 0.2F, 0);
+    attend(with, {0, 1, 270, 279}, 5, 0.2F, 0, {.window = 37, .scale = 0.7F, .cap = 2});
+    attend(with, {0, 3}, 5, 0, 9, {.window = 5});
     return attend(with, {0, 3}, 5, 0, 9);
   }
   std::vector<int32_t> offsets;
   for (int64_t offset = 0; offset <= with.size.rows; offset += with.size.depth)
     offsets.push_back(static_cast<int32_t>(offset));
   attend(with, offsets, 64, 0, 0);
+  attend(with, offsets, 64, 0, 0, {.window = with.size.depth / 4, .scale = 0.1F});
+}
+
+// Heads are `depth` wide. Keys are scaled to about unit length, as the rule needs to be stable.
+void delta_rule(Operands& with) {
+  const int64_t rows = with.size.rows, heads = with.size.width / with.size.depth;
+  const int64_t value_size = with.is_strided() ? with.size.depth + 2 : with.size.depth;
+  const auto values = [&] { return with.matrix(rows, heads * value_size); };
+  const auto gates = [&] { return with.matrix(rows, heads); };
+  const auto last = static_cast<int32_t>(rows);
+  kernel::DeltaRule forward{
+      with.matrix(),         with.matrix(),          values(), gates(), gates(), with.matrix(1, heads),
+      with.matrix(1, heads), {0, 1, last - 9, last}, values()};
+  with.run(kernel::Copy{forward.key, forward.key, 0.7F / std::sqrt(static_cast<float>(with.size.depth))});
+  with.run(kernel::Fill{forward.log_rates, -3});
+  with.run(forward);
+  with.run(kernel::DeltaRuleBackward{forward, values(), with.matrix(), with.matrix(), values(), gates(),
+                                     gates(), gates()});
+  forward.segment_offsets = {0, 7};
+  forward.out = values();
+  forward.state = with.packed(with.size.width, value_size, kFloat);
+  if (with.is_strided()) with.run(forward);
 }
 
 // The vocabulary has two shards, of `width` tokens each.
@@ -150,7 +213,7 @@ void cross_entropy(Operands& with) {
   with.run(kernel::LogitStatistics{first, statistics.slice_rows({0, rows})});
   with.run(kernel::LogitStatistics{second, statistics.slice_rows({rows, 2 * rows})});
   with.run(kernel::CrossEntropy{first, statistics, with.floats(1), with.matrix(rows, tokens), 3});
-  with.run(kernel::CrossEntropy{second, statistics, with.floats(1), second.logits, 3});
+  with.run(kernel::CrossEntropy{second, statistics, with.floats(1), second.logits, 3, {}, 6});
 }
 
 void updates(Operands& with) {
@@ -242,6 +305,8 @@ const std::vector<OperationCase>& operation_cases() {
       {"long linear", cases::linear, {4200, 16, 24}, {4201, 9, 5}, {}},
       {"long row sums", cases::row_sums, {4200, 16}, {4201, 9}, {}},
       {"long embedding", cases::embedding, {4200, 16}, {4201, 9}, {}},
+      {"blocks", cases::blocks, kAligned, kOdd, {{2048, 576}}},
+      {"convolution", cases::convolution, kAligned, kOdd, {{2048, 3072}}},
       {"norms", cases::norms, kAligned, kOdd, {kResidual}},
       {"wide norms", cases::norms, {2, 6408}, {2, 6411}, {}},
       {"activations", cases::activations, {3, 288}, {3, 261}, {{2048, 3072}}},
@@ -252,6 +317,7 @@ const std::vector<OperationCase>& operation_cases() {
        {128, 256, 64},
        {.width = 20},
        {{2048, 768, 64}, {2048, 768, 512}, {5120, 768, 5120}}},
+      {"delta rule", cases::delta_rule, {70, 32, 16}, {113, 10, 5}, {{2048, 1024, 128}}},
       {"cross-entropy", cases::cross_entropy, {5, 2592}, {5, 2349}, {{512, 25129}}},
       {"exact sums", cases::exact_sums, kAligned, {70, 43, 19}, {{2048, 768, 768}}},
       {"updates", cases::updates, kAligned, kOdd, {{4096, 4096}}}};

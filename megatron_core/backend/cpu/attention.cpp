@@ -1,6 +1,6 @@
 // Blocked causal attention. A thread takes one key head of one segment, and walks the queries a block
-// at a time. The thread holds one strip of scores, [block, keys up to the block's end], and never
-// visits the later keys.
+// at a time. The thread holds one strip of scores, [block, keys from the window's start to the block's end],
+// and never visits the other keys.
 #include <algorithm>
 #include <cmath>
 
@@ -29,6 +29,7 @@ enum Buffer {
   kOutGradient,
   kRowPanels,
   kScoreGradient,
+  kCapped,
   kBackwardBuffers,
 };
 
@@ -43,10 +44,19 @@ int64_t longest_segment(const kernel::Attention& op) {
   return longest;
 }
 
-// One iteration for each key head of each segment. A buffer holds a head's keys, or a strip of scores.
+// How many iterations share a key head: one, or if that leaves few iterations, one for each query head. The
+// choice changes the order of a sum, so it must not depend on the number of threads.
+int64_t shares_of_key_head(const kernel::Attention& op) {
+  constexpr int64_t kEnoughIterations = 12;
+  const int64_t iterations = (std::ssize(op.segment_offsets) - 1) * (op.key.columns() / op.head_size);
+  return iterations < kEnoughIterations && past_rows(op) == 0 ? op.query.columns() / op.key.columns() : 1;
+}
+
+// A buffer holds a head's keys, or a strip of scores.
 Loop key_head_loop(const kernel::Attention& op, int buffers) {
   const int64_t length = round_up(past_rows(op) + longest_segment(op), kWidestPanel) + kRowPadding;
-  return {.count = (std::ssize(op.segment_offsets) - 1) * (op.key.columns() / op.head_size),
+  return {.count = (std::ssize(op.segment_offsets) - 1) * (op.key.columns() / op.head_size) *
+                   shares_of_key_head(op),
           .cost = length * length,
           .buffers = buffers,
           .buffer_size = length * std::max(round_up(op.head_size, kWidestPanel), kQueryBlock)};
@@ -59,16 +69,19 @@ class KeyHead {
       : op_(op), worker_(worker), width_(worker.kernels.panel_width) {
     const int64_t key_heads = op.key.columns() / op.head_size;
     const int64_t group = op.query.columns() / op.key.columns();
-    const auto* offsets = &op.segment_offsets[iteration / key_heads];
-    const int64_t head = iteration % key_heads;
+    const int64_t shares = shares_of_key_head(op);
+    const auto* offsets = &op.segment_offsets[iteration / shares / key_heads];
+    const int64_t head = iteration / shares % key_heads;
     rows = {offsets[0], offsets[1]};
     columns = columns_of(head);
-    query_heads_ = {head * group, (head + 1) * group};
+    share = iteration % shares;
+    query_heads_ = even_part(group, shares, share).shifted(head * group);
     keys_ = {rows.begin, rows.end + past_rows(op)};
     pack_across(op.key, kKeysAcross);
   }
 
   Range columns_of(int64_t head) const { return {head * op_.head_size, (head + 1) * op_.head_size}; }
+  // A row of a strip, which begins at the key `origin_`.
   float* row_of(Buffer strip, int64_t row) const {
     return worker_.buffer(strip) + (row - block.begin) * stride_;
   }
@@ -87,7 +100,7 @@ class KeyHead {
            .a_step = 1,
            .b = worker_.buffer(panels) + keys.begin * op_.head_size,
            .panel_size = op_.head_size * width_,
-           .out = row_of(strip, tile.begin) + keys.begin,
+           .out = row_of(strip, tile.begin) + keys.begin - origin_,
            .out_row = stride_,
            .m = tile.size(),
            .n = keys.size(),
@@ -100,7 +113,7 @@ class KeyHead {
   void over_keys(Buffer strip, Buffer panels, Buffer vectors, float factor) const {
     for_visible([&](Range tile, Range keys) {
       worker_.kernels.multiply_panels(
-          {.a = row_of(strip, tile.begin) + keys.begin,
+          {.a = row_of(strip, tile.begin) + keys.begin - origin_,
            .a_row = stride_,
            .a_step = 1,
            .b = worker_.buffer(panels) + keys.begin * width_,
@@ -111,7 +124,7 @@ class KeyHead {
            .n = op_.head_size,
            .k = keys.size(),
            .scale = factor,
-           .accumulate = keys.begin > 0});
+           .accumulate = keys.begin > origin_});
     });
   }
 
@@ -123,9 +136,9 @@ class KeyHead {
                                      .a_step = stride_,
                                      .b = worker_.buffer(kRowPanels),
                                      .panel_size = block.size() * width_,
-                                     .out = worker_.buffer(sums),
+                                     .out = worker_.buffer(sums) + origin_ * op_.head_size,
                                      .out_row = op_.head_size,
-                                     .m = visible_to(block.end - 1),
+                                     .m = visible_to(block.end - 1) - origin_,
                                      .n = op_.head_size,
                                      .k = block.size(),
                                      .scale = factor,
@@ -139,11 +152,16 @@ class KeyHead {
     for (int64_t head = query_heads_.begin; head < query_heads_.end; ++head) {
       for (int64_t first = rows.begin; first < rows.end; first += kQueryBlock) {
         block = block_at(first, kQueryBlock, rows.end);
+        origin_ = first_visible(block.begin) / kWidestPanel * kWidestPanel;
         // The stride is an odd number of cache lines, to spread the rows over L1's sets.
         stride_ = padded_length(block.end - 1) | kRowPadding;
         worker_.load_block(op_.query, block, columns_of(head), worker_.buffer(kQueries));
         against_keys(kQueries, kKeysAcross, kScores, op_.scale());
-        for (int64_t row = block.begin; row < block.end; ++row) mask(kScores, row, -INFINITY);
+        for (int64_t row = block.begin; row < block.end; ++row) {
+          if (op_.rules.cap > 0)
+            worker_.kernels.soft_cap(row_of(kScores, row), op_.rules.cap, padded_length(row));
+          mask(kScores, row, -INFINITY);
+        }
         body(head);
       }
     }
@@ -152,20 +170,22 @@ class KeyHead {
   // Sets the entries of the keys that a row does not see: to `hidden` up to `padded_length`, then to zero.
   void mask(Buffer strip, int64_t row, float hidden) const {
     float* values = row_of(strip, row);
-    std::fill(values + visible_to(row), values + padded_length(row), hidden);
+    std::fill(values, values + first_visible(row) - origin_, hidden);
+    std::fill(values + visible_to(row) - origin_, values + padded_length(row), hidden);
     std::fill(values + padded_length(row), values + stride_, 0.F);
   }
 
   int64_t visible_to(int64_t row) const { return past_rows(op_) + row - rows.begin + 1; }
+  int64_t first_visible(int64_t row) const { return op_.rules.first_key(visible_to(row) - 1); }
   // How many of a row's scores go through the softmax. The later scores are zero already.
-  int64_t padded_length(int64_t row) const { return round_up(visible_to(row), kRowPadding); }
+  int64_t padded_length(int64_t row) const { return round_up(visible_to(row) - origin_, kRowPadding); }
 
   // The dropout factors for the first `padded_length` scores of a row, or null without dropout.
   const float* dropout_mask(int64_t head, int64_t row) const {
     const kernel::DropoutMask& dropout = op_.dropout;
     if (dropout.probability == 0) return nullptr;
     const auto* place = dropout.coordinates.row<int32_t>(row);
-    const int64_t first_key = dropout.coordinates.row<int32_t>(rows.begin)[1];
+    const int64_t first_key = dropout.coordinates.row<int32_t>(rows.begin)[1] + origin_;
     float* factors = worker_.buffer(kSpare);
     fill_dropout_mask(
         dropout.key, {.sample = place[0], .head = dropout.first + head, .row = place[1], .column = first_key},
@@ -174,6 +194,7 @@ class KeyHead {
   }
 
   Range rows, columns, block;
+  int64_t share = 0;  // which of the iterations that share the key head
 
  private:
   void pack(const Tensor& tensor, Range from_rows, Range from_columns, bool transposed, Buffer panels) const {
@@ -186,7 +207,7 @@ class KeyHead {
   // tile's last row sees.
   template <class Body>
   void for_visible(Body body) const {
-    for (int64_t key = 0; key < visible_to(block.end - 1); key += kKeyBlock) {
+    for (int64_t key = origin_; key < visible_to(block.end - 1); key += kKeyBlock) {
       for (int64_t row = block.begin; row < block.end; row += PanelProduct::kTileRows) {
         const Range tile = block_at(row, PanelProduct::kTileRows, block.end);
         if (key < visible_to(tile.end - 1)) body(tile, block_at(key, kKeyBlock, visible_to(tile.end - 1)));
@@ -198,6 +219,7 @@ class KeyHead {
   const Worker& worker_;
   int64_t width_;
   Range query_heads_, keys_;
+  int64_t origin_ = 0;  // the first key of a strip, at the start of a panel
   int64_t stride_ = 0;  // floats from one row of a strip to the next
 };
 
@@ -231,6 +253,9 @@ void run(Team& team, const kernel::Attention& op) {
 
 void run(Team& team, const kernel::AttentionBackward& op) {
   const kernel::Attention& forward = op.forward;
+  // Iterations that share a key head leave their terms here: [rows, shares, keys | values].
+  const int64_t shares = shares_of_key_head(forward), width = forward.key.columns();
+  float* terms = shares > 1 ? team.partial_sums<float>(forward.key.rows() * shares * 2 * width) : nullptr;
   team.share(key_head_loop(forward, kBackwardBuffers), [&](const Worker& worker, int64_t iteration) {
     const VectorKernels& kernels = worker.kernels;
     KeyHead tile(forward, worker, iteration);
@@ -248,9 +273,12 @@ void run(Team& team, const kernel::AttentionBackward& op) {
         const int64_t length = tile.padded_length(row);
         const float* mask = tile.dropout_mask(head, row);
         tile.mask(kScoreGradient, row, 0);
+        if (forward.rules.cap > 0) std::copy_n(probability, length, worker.buffer(kCapped));
         kernels.exponentiate(probability, forward.log_sum_exp.row<float>(row)[head], 1, probability, length);
         if (mask != nullptr) kernels.multiply(gradient, mask, gradient, length);
         kernels.softmax_backward(probability, kernels.dot(probability, gradient, length), gradient, length);
+        if (forward.rules.cap > 0)
+          kernels.soft_cap_backward(worker.buffer(kCapped), forward.rules.cap, gradient, length);
         if (mask != nullptr) kernels.multiply(probability, mask, probability, length);
       }
       tile.onto_keys(kScores, op.out_gradient, head, kValueGradient, 1);
@@ -258,8 +286,27 @@ void run(Team& team, const kernel::AttentionBackward& op) {
       tile.over_keys(kScoreGradient, kKeys, kQueries, op.forward.scale());
       worker.store_block(worker.buffer(kQueries), op.query_gradient, tile.block, tile.columns_of(head));
     });
-    worker.store_block(worker.buffer(kKeyGradient), op.key_gradient, tile.rows, tile.columns);
-    worker.store_block(worker.buffer(kValueGradient), op.value_gradient, tile.rows, tile.columns);
+    for (const Buffer sums : {kKeyGradient, kValueGradient}) {
+      if (shares == 1) {
+        worker.store_block(worker.buffer(sums), sums == kKeyGradient ? op.key_gradient : op.value_gradient,
+                           tile.rows, tile.columns);
+        continue;
+      }
+      for (int64_t i = 0; i < tile.rows.size(); ++i) {
+        const int64_t place =
+            ((tile.rows.begin + i) * shares + tile.share) * 2 + (sums == kKeyGradient ? 0 : 1);
+        std::copy_n(worker.buffer(sums) + i * forward.head_size, forward.head_size,
+                    terms + place * width + tile.columns.begin);
+      }
+    }
+  });
+  if (shares == 1) return;
+  team.for_each(rows_of(op.key_gradient, 0), [&](const Worker& worker, int64_t row) {
+    float* sums = terms + row * shares * 2 * width;
+    for (int64_t share = 1; share < shares; ++share)
+      worker.kernels.add_scaled(sums, sums + share * 2 * width, 1, sums, 2 * width);
+    worker.store(sums, op.key_gradient, row);
+    worker.store(sums + width, op.value_gradient, row);
   });
 }
 

@@ -58,12 +58,14 @@ void run(Team& team, const kernel::CrossEntropy& op) {
     const RowStatistics whole(op, row);
     losses[row] = whole.maximum - whole.label_logit + std::log(whole.sum);
     if (!op.gradient) return;
-    float* gradient = Worker::target(op.gradient, row, worker.buffer(0));
+    // A cap's slope needs the logits, which the gradient may be about to replace.
+    float* gradient = op.cap > 0 ? worker.buffer(0) : Worker::target(op.gradient, row, worker.buffer(0));
     worker.kernels.exponentiate(logits.row<float>(row), whole.maximum, op.gradient_scale / whole.sum,
                                 gradient, columns.end);
     if (const int64_t label = label_column(op.shard, row); columns.contains(label)) {
       gradient[label] -= op.gradient_scale;
     }
+    if (op.cap > 0) worker.kernels.soft_cap_backward(logits.row<float>(row), op.cap, gradient, columns.end);
     worker.store(gradient, op.gradient, row);
   });
   if (op.grid) {

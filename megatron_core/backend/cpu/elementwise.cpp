@@ -113,9 +113,42 @@ void run(Team& team, const kernel::Multiply& op) {
           [](const VectorKernels& kernels, auto... arguments) { kernels.multiply(arguments...); });
 }
 
+void run(Team& team, const kernel::ScaleRows& op) {
+  team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
+    const float* in = worker.load(op.in, row, worker.buffer(0));
+    const float factor = *op.factors.row<float>(row);
+    float* out = Worker::target(op.out, row, worker.buffer(0));
+    if (op.addend) {
+      worker.kernels.add_scaled(worker.load(op.addend, row, worker.buffer(1)), in, factor, out,
+                                op.in.columns());
+    } else {
+      worker.kernels.scale(in, factor, out, op.in.columns());
+    }
+    worker.store(out, op.out, row);
+  });
+}
+
+void run(Team& team, const kernel::SoftCap& op) {
+  team.for_each(rows_of(op.values, 0), [&](const Worker& worker, int64_t row) {
+    worker.kernels.soft_cap(op.values.row<float>(row), op.cap, op.values.columns());
+  });
+}
+
+void run(Team& team, const kernel::Convolve& op) {
+  const int64_t width = op.in.columns();
+  team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
+    float* out = Worker::target(op.out, row, worker.buffer(0));
+    std::fill_n(out, width, 0.F);
+    for (int64_t tap = 0; tap < op.taps.rows() && tap <= *op.reach.row<int32_t>(row); ++tap)
+      worker.kernels.multiply_add(op.taps.row<float>(tap),
+                                  worker.load(op.in, row + tap * op.direction, worker.buffer(1)), out, width);
+    worker.store(out, op.out, row);
+  });
+}
+
 void run(Team& /*team*/, const kernel::InverseRoot& op) {
   for (float& value : std::span(op.values.row<float>(0), op.values.size()))
-    value = value == 0 ? 0 : 1 / std::sqrt(value);
+    value = value + op.epsilon == 0 ? 0 : 1 / std::sqrt(value + op.epsilon);
 }
 
 void run(Team& team, const kernel::Activation& op) {
@@ -150,12 +183,16 @@ void run(Team& team, const kernel::ActivationBackward& op) {
 }
 
 void run(Team& team, const kernel::Rotate& op) {
-  team.for_each(rows_of(op.in, 1), [&](const Worker& worker, int64_t row) {
+  const int64_t pairs = op.table.columns() / 2;
+  team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
     float* values = Worker::target(op.out, row, worker.buffer(0));
     worker.load_block(op.in, {row, row + 1}, {0, op.in.columns()}, values);
     const float* angles = op.table.row<float>(*op.positions.row<int32_t>(row));
     for (float* head = values; head < values + op.heads * op.head_size; head += op.head_size) {
-      worker.kernels.rotate(head, angles, op.inverse ? -1 : 1, head, op.table.columns() / 2);
+      float* halves = op.interleaved ? worker.buffer(1) : head;
+      for (int64_t i = 0; op.interleaved && i < 2 * pairs; ++i) halves[i % 2 * pairs + i / 2] = head[i];
+      worker.kernels.rotate(halves, angles, op.inverse ? -1 : 1, halves, pairs);
+      for (int64_t i = 0; op.interleaved && i < 2 * pairs; ++i) head[i] = halves[i % 2 * pairs + i / 2];
     }
     worker.store(values, op.out, row);
   });

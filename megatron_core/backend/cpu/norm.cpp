@@ -9,13 +9,20 @@ const float* load_vector(const Worker& worker, const Tensor& vector, float* spar
   return vector ? worker.load(as_row(vector), 0, spare) : nullptr;
 }
 
+const float* load_gain(const Worker& worker, const Tensor& weight, float offset, float* spare) {
+  const float* values = load_vector(worker, weight, spare);
+  if (offset == 0) return values;
+  std::transform(values, values + weight.size(), spare, [=](float value) { return value + offset; });
+  return spare;
+}
+
 }  // namespace
 
 void run(Team& team, const kernel::Norm& op) {
   const int64_t width = op.weight.size();
   const int64_t columns = op.in.columns();
   team.split(rows_of(op.in, 4), [&](const Worker& worker, Range rows) {
-    const float* weight = load_vector(worker, op.weight, worker.buffer(2));
+    const float* weight = load_gain(worker, op.weight, op.gain_offset, worker.buffer(2));
     const float* bias = load_vector(worker, op.bias, worker.buffer(3));
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const float* in = worker.load(op.in, row, worker.buffer(0));
@@ -42,7 +49,7 @@ void run(Team& team, const kernel::NormBackward& op) {
   const ColumnSums sums(team, rows_of(op.in, 5), 2 * width, op.grid);  // the weight's, then the bias's
   sums.for_runs([&](const Worker& worker, Range rows) {
     const VectorKernels& kernels = worker.kernels;
-    const float* weight = load_vector(worker, op.weight, worker.buffer(3));
+    const float* weight = load_gain(worker, op.weight, op.gain_offset, worker.buffer(3));
     float* weight_terms = op.weight_gradient ? worker.buffer(4) : nullptr;
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const float* in = worker.load(op.in, row, worker.buffer(0));

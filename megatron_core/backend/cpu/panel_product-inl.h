@@ -54,13 +54,14 @@ HWY_INLINE void sum_tile(const PanelProduct& product, int64_t row, const float* 
   const std::array offsets{int64_t{0}, offset(1), offset(2), offset(3), offset(4), offset(5)};
   const int64_t a_step = product.a_step, panel_size = product.panel_size;
   const float* HWY_RESTRICT a = product.a + row * product.a_row + depth.begin * a_step;
-  panel += depth.begin * panel_width();
+  const int64_t b_step = product.b_step != 0 ? product.b_step : panel_width();
+  panel += depth.begin * b_step;
 
   std::array<Floats, kTileRows * Vectors> sums;
 #pragma GCC unroll 24
   for (Floats& sum : sums) sum = splat(0);
 #pragma GCC unroll 2
-  for (int64_t steps = depth.size(); steps > 0; --steps, a += a_step, panel += panel_width()) {
+  for (int64_t steps = depth.size(); steps > 0; --steps, a += a_step, panel += b_step) {
     std::array<Floats, Vectors> b;
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v)

@@ -39,11 +39,12 @@ void run(Team& team, const kernel::SumRows& op) {
 }
 
 void run(Team& team, const kernel::RowSquares& op) {
-  team.for_each(rows_of(op.in, 0), [&](const Worker& worker, int64_t row) {
-    const float* values = op.in.row<float>(row);
-    const float sum = accurate_sum({0, op.in.columns()}, [&](Range terms) {
-      return worker.kernels.dot(values + terms.begin, values + terms.begin, terms.size());
-    });
+  team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
+    const float* values = worker.load(op.in, row, worker.buffer(0));
+    const float* others = op.times ? worker.load(op.times, row, worker.buffer(1)) : values;
+    const float sum = op.scale * accurate_sum({0, op.in.columns()}, [&](Range terms) {
+                        return worker.kernels.dot(values + terms.begin, others + terms.begin, terms.size());
+                      });
     if (op.grid) return worker.kernels.add_leaves(&sum, op.grid.step, op.sums.row<double>(row), 1);
     *op.sums.row<float>(row) = sum;
   });
@@ -77,6 +78,28 @@ void run(Team& team, const kernel::GatherRows& op) {
       std::fill_n(worker.buffer(0), op.out.columns(), 0.F);
       worker.store(worker.buffer(0), op.out, row);
     }
+  });
+}
+
+void run(Team& team, const kernel::GatherBlocks& op) {
+  const int64_t width = op.width();
+  const Loop rows = rows_of(op.in.columns() > op.out.columns() ? op.in : op.out, 2);
+  team.for_each(rows, [&](const Worker& worker, int64_t row) {
+    const float* in = worker.load(op.in, row, worker.buffer(0));
+    float* out = op.grid ? nullptr : Worker::target(op.out, row, worker.buffer(1));
+    std::memset(op.grid ? static_cast<void*>(op.out.address(row)) : out, 0,
+                op.out.columns() * size_of(op.grid.sum_type()));
+    for (int64_t block = 0, at = 0; block < op.sources.rows(); ++block, at += width) {
+      for (const int32_t source : std::span(op.sources.row<int32_t>(block), op.sources.columns())) {
+        if (source < 0) continue;
+        if (op.grid) {
+          worker.kernels.add_leaves(in + source * width, op.grid.step, op.out.row<double>(row) + at, width);
+        } else {
+          worker.kernels.add_scaled(out + at, in + source * width, 1, out + at, width);
+        }
+      }
+    }
+    if (!op.grid) worker.store(out, op.out, row);
   });
 }
 

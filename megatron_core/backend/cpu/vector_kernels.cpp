@@ -62,6 +62,11 @@ void multiply(const float* a, const float* b, float* out, int64_t n) {
   for_steps(n, [&](auto step) HWY_ATTR { step.store(hn::Mul(step.load(a), step.load(b)), out); });
 }
 
+void multiply_add(const float* a, const float* b, float* sums, int64_t n) {
+  for_steps(n, [&](auto step)
+                   HWY_ATTR { step.store(hn::MulAdd(step.load(a), step.load(b), step.load(sums)), sums); });
+}
+
 float dot(const float* a, const float* b, int64_t n) {
   return sum_steps(n, [&](auto step) HWY_ATTR { return hn::Mul(step.load(a), step.load(b)); });
 }
@@ -84,6 +89,20 @@ float exponentiate(const float* in, float shift, float factor, float* out, int64
 void softmax_backward(const float* probability, float expected, float* gradient, int64_t n) {
   for_steps(n, [&](auto step) HWY_ATTR {
     step.store(hn::Mul(step.load(probability), hn::Sub(step.load(gradient), splat(expected))), gradient);
+  });
+}
+
+void soft_cap(float* values, float cap, int64_t n) {
+  for_steps(n, [&](auto step) HWY_ATTR {
+    step.store(hn::Mul(tanh(hn::Mul(step.load(values), splat(1 / cap))), splat(cap)), values);
+  });
+}
+
+void soft_cap_backward(const float* capped, float cap, float* gradient, int64_t n) {
+  for_steps(n, [&](auto step) HWY_ATTR {
+    const Floats share = hn::Mul(step.load(capped), splat(1 / cap));
+    step.store(hn::Mul(step.load(gradient), hn::Max(hn::NegMulAdd(share, share, splat(1)), splat(0))),
+               gradient);
   });
 }
 
@@ -145,6 +164,7 @@ HWY_INLINE void for_activated(ActivationKind kind, const float* in, int64_t n, B
     case ActivationKind::Relu: return for_activated<ActivationKind::Relu>(in, n, body);
     case ActivationKind::Sigmoid: return for_activated<ActivationKind::Sigmoid>(in, n, body);
     case ActivationKind::Tanh: return for_activated<ActivationKind::Tanh>(in, n, body);
+    case ActivationKind::SquaredRelu: return for_activated<ActivationKind::SquaredRelu>(in, n, body);
   }
 }
 
@@ -200,10 +220,13 @@ const VectorKernels* this_build() {
                                      .scale = scale,
                                      .add_scaled = add_scaled,
                                      .multiply = multiply,
+                                     .multiply_add = multiply_add,
                                      .dot = dot,
                                      .maximum = maximum,
                                      .exponentiate = exponentiate,
                                      .softmax_backward = softmax_backward,
+                                     .soft_cap = soft_cap,
+                                     .soft_cap_backward = soft_cap_backward,
                                      .add_leaves = add_leaves,
                                      .add_squares = add_squares,
                                      .reaches = reaches,

@@ -46,6 +46,7 @@ struct PanelProduct {
   // Each float of `a` and `b` is a word with two bf16 values that are neighbours in depth, and k counts
   // words.
   bool has_pairs = false;
+  int64_t b_step = 0;  // if `b` is a plain matrix with padded rows: floats from one row to the next
 };
 
 // The leaves of a PanelProduct, and the exact sums that take the place of its `out`.
@@ -76,6 +77,7 @@ struct VectorKernels {
   void (*scale)(const float* in, float factor, float* out, int64_t n);
   void (*add_scaled)(const float* a, const float* b, float b_factor, float* out, int64_t n);
   void (*multiply)(const float* a, const float* b, float* out, int64_t n);
+  void (*multiply_add)(const float* a, const float* b, float* sums, int64_t n);
   float (*dot)(const float* a, const float* b, int64_t n);
   float (*maximum)(const float* in, int64_t n);
 
@@ -83,6 +85,11 @@ struct VectorKernels {
   float (*exponentiate)(const float* in, float shift, float factor, float* out, int64_t n);
   // gradient = probability * (gradient - expected).
   void (*softmax_backward)(const float* probability, float expected, float* gradient, int64_t n);
+
+  // values = cap * tanh(values / cap). The backward pass multiplies `gradient` by the slope where that gave
+  // `capped`, and by 0 where `capped` is -infinity.
+  void (*soft_cap)(float* values, float cap, int64_t n);
+  void (*soft_cap_backward)(const float* capped, float cap, float* gradient, int64_t n);
 
   // sums += the leaves, each rounded to a multiple of `step`.
   void (*add_leaves)(const float* leaves, double step, double* sums, int64_t n);

@@ -191,6 +191,10 @@ HWY_INLINE Floats activated(Floats x, Floats& slope) {
   if constexpr (Kind == ActivationKind::Relu) {
     slope = hn::IfThenElseZero(hn::Gt(x, splat(0)), splat(1));
     return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
+  } else if constexpr (Kind == ActivationKind::SquaredRelu) {
+    const Floats positive = hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
+    slope = hn::Add(positive, positive);
+    return hn::Mul(positive, positive);
   } else if constexpr (Kind == ActivationKind::Sigmoid) {
     const Floats value = sigmoid(x);
     slope = hn::NegMulAdd(value, value, value);

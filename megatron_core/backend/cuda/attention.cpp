@@ -46,10 +46,15 @@ FusedShape Attention::shape_of(const kernel::Attention& op, const Tensors& tenso
                    .is_backward = tensors.size() == kRoles,
                    .heads = op.query.columns() / op.head_size,
                    .key_heads = op.key.columns() / op.head_size,
-                   .head_size = op.head_size};
+                   .head_size = op.head_size,
+                   .rules = op.rules};
   for (size_t role = 0; role < tensors.size(); ++role)
     shape.row_strides[role] = role == kStatistics ? 0 : tensors[role].stride();
   return shape;
+}
+
+Attention::Kind Attention::kind_of(const FusedShape& shape, bool is_ragged) {
+  return {shape.dtype, shape.head_size, shape.heads / shape.key_heads, is_ragged, shape.rules.window > 0};
 }
 
 void Attention::run(const kernel::Attention& op) {
@@ -63,14 +68,12 @@ void Attention::run(const kernel::AttentionBackward& op) {
 // Whether an operation is dense or ragged depends on nothing that its two passes could see differently, since
 // they must agree on the order of the statistics.
 bool Attention::run_if_fused(const kernel::Attention& op, const Tensors& tensors) {
-  if (is_invariant_ || op.dropout.probability > 0 || op.key.rows() != op.query.rows() ||
+  if (is_invariant_ || op.dropout.probability > 0 || op.rules.cap > 0 || op.key.rows() != op.query.rows() ||
       op.query.dtype() == DType::Float32)
     return false;
   FusedShape whole = shape_of(op, tensors);
-  whole.is_ragged =
-      op.segment_offsets != prepared_dense_ &&
-      (!may_be_dense(op.segment_offsets) ||
-       why_not_fused({whole.dtype, whole.head_size, whole.heads / whole.key_heads, true}).empty());
+  whole.is_ragged = op.segment_offsets != prepared_dense_ &&
+                    (!may_be_dense(op.segment_offsets) || why_not_fused(kind_of(whole, true)).empty());
   Route route = plan_after_trial(whole, op.segment_offsets);
   if (route.refusal.empty() && !is_aligned_for_fusing(tensors))
     route = {.refusal = "the heads are not aligned to 16 bytes"};
@@ -82,8 +85,7 @@ bool Attention::run_if_fused(const kernel::Attention& op, const Tensors& tensors
 
 Attention::Route Attention::plan_after_trial(const FusedShape& whole,
                                              const std::vector<int32_t>& segment_offsets) {
-  const std::string& verdict =
-      why_not_fused({whole.dtype, whole.head_size, whole.heads / whole.key_heads, whole.is_ragged});
+  const std::string& verdict = why_not_fused(kind_of(whole, whole.is_ragged));
   return verdict.empty() ? plan_slices(whole, segment_offsets) : Route{.refusal = verdict};
 }
 
@@ -156,10 +158,12 @@ const std::string& Attention::why_not_fused(const Kind& kind) {
 }
 
 std::string Attention::prepare(const AttentionLoad& load) {
-  std::set<std::string>& told = told_.emplace();
+  std::set<std::string>& told = told_ ? *told_ : told_.emplace();
   if (is_invariant_) return "blocked, since cuDNN's bits could depend on the layout";
   if (load.has_dropout) return "blocked, since cuDNN's dropout would draw other bits";
+  if (load.rules.cap > 0) return "blocked, since its scores have a soft cap";
   FusedShape whole = packed_shape(load.dtype, load.heads, load.key_heads, load.head_size);
+  whole.rules = load.rules;
   whole.is_backward = true;
   const auto refusal_of = [&](bool is_ragged, const std::vector<int32_t>& offsets) {
     whole.is_ragged = is_ragged;

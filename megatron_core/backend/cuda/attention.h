@@ -19,6 +19,7 @@ class Attention : Pinned {
     int64_t head_size;
     int64_t group;  // query heads for each key head
     bool is_ragged;
+    bool has_window = false;
 
     auto operator<=>(const Kind&) const = default;
   };
@@ -56,6 +57,8 @@ class Attention : Pinned {
   static Tensors tensors_of(const kernel::Attention& op);
   static Tensors tensors_of(const kernel::AttentionBackward& op);
   static FusedShape shape_of(const kernel::Attention& op, const Tensors& tensors);
+
+  static Kind kind_of(const FusedShape& shape, bool is_ragged);
 
   Route plan_slices(const FusedShape& whole, const std::vector<int32_t>& segment_offsets);
   Route plan_after_trial(const FusedShape& whole, const std::vector<int32_t>& segment_offsets);

@@ -30,6 +30,8 @@ std::string Attention::try_both(const Kind& kind) {
   const int64_t rows = offsets.back();
   FusedShape whole = packed_shape(kind.dtype, 2 * kind.group, 2, kind.head_size);
   whole.is_ragged = kind.is_ragged;
+  // The window is so short that an error of one key shows.
+  if (kind.has_window) whole.rules.window = 9;
   const Route forward = plan_slices(whole.forward(), offsets);
   whole.is_backward = true;
   const Route backward = plan_slices(whole, offsets);
@@ -70,7 +72,8 @@ std::string Attention::try_both(const Kind& kind) {
                                       .segment_offsets = offsets,
                                       .head_size = kind.head_size,
                                       .out = empty(kind.dtype, queries.size()),
-                                      .log_sum_exp = empty(DType::Float32, 2 * kind.group)},
+                                      .log_sum_exp = empty(DType::Float32, 2 * kind.group),
+                                      .rules = whole.rules},
                                      out_gradient,
                                      gradients.slice_columns(queries),
                                      gradients.slice_columns(keys),

@@ -22,7 +22,9 @@ class QueryBlock {
         member_(member),
         keys_{segment.begin, rows.end + op.key.rows() - op.query.rows()},
         heads_(op.key.columns() / op.head_size),
-        group_(op.query.columns() / op.key.columns()) {}
+        group_(op.query.columns() / op.key.columns()) {
+    keys_.begin += op.rules.first_key(keys_.size() - rows.size());
+  }
 
   // Computes the scores, and returns them with room for the softmax and, if `backward`, for its gradients.
   ScoreStrip score(Queue& queue, bool backward) const {
@@ -40,7 +42,9 @@ class QueryBlock {
                       .first_visible = keys_.size() - rows_.size() + 1,
                       .dropout = op_.dropout,
                       .first_query = rows_.begin - segment_.begin,
-                      .head_step = group_};
+                      .head_step = group_,
+                      .first_key = keys_.begin - segment_.begin,
+                      .rules = op_.rules};
     if (backward) {
       strips.probability_gradient = strip(2, DType::Float32);
       strips.score_gradient = strip(3, op_.query.dtype());

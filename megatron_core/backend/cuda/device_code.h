@@ -231,8 +231,13 @@ BRAID_DEVICE void walk(int threads, int64_t row, int64_t columns, Visit visit) {
     visit(place_in(row, column, columns));
 }
 
+// How many of a kernel's blocks must fit on a multiprocessor. With 0 the compiler chooses, and may spill
+// registers to fit more.
 template <class Body>
-__global__ void __launch_bounds__(kBlock) kernel(Body body) {
+inline constexpr int kLeastBlocks = 0;
+
+template <class Body>
+__global__ void __launch_bounds__(kBlock, kLeastBlocks<Body>) kernel(Body body) {
   body();
 }
 

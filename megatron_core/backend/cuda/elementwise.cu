@@ -20,6 +20,7 @@ BRAID_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 BRAID_DEVICE Activated activated(ActivationKind kind, float x) {
   if (kind == ActivationKind::Relu) return {x < 0 ? 0 : x, x > 0 ? 1.F : 0};
+  if (kind == ActivationKind::SquaredRelu) return {x < 0 ? 0 : x * x, x < 0 ? 0 : 2 * x};
   if (kind == ActivationKind::Tanh) return {tanhf(x), 1 - tanhf(x) * tanhf(x)};
   if (kind == ActivationKind::Gelu) {
     const float gate = 0.5F * erfcf(-0.70710678F * x);
@@ -76,10 +77,42 @@ void run(Queue& queue, const kernel::Multiply& op) {
              [=] __device__(Place place) { out.store(place, each(Times(), a.load(place), b.load(place))); });
 }
 
+void run(Queue& queue, const kernel::ScaleRows& op) {
+  const View in(op.in), factors(op.factors), out(op.out), addend(op.addend);
+  for_places(queue, op.out.rows(), op.out.columns(), [=] __device__(Place place) {
+    const float factor = factors.at<float>(place.row);
+    out.store(place, each([&](float x, float y) { return factor * x + y; }, in.load(place),
+                          addend ? addend.load(place) : Pack{}));
+  });
+}
+
+void run(Queue& queue, const kernel::SoftCap& op) {
+  const View values(op.values);
+  const float cap = op.cap;
+  for_places(queue, op.values.rows(), op.values.columns(), [=] __device__(Place place) {
+    values.store(place, each([&](float x) { return cap * tanhf(x / cap); }, values.load(place)));
+  });
+}
+
+void run(Queue& queue, const kernel::Convolve& op) {
+  const View in(op.in), taps(op.taps), reach(op.reach), out(op.out);
+  const int64_t count = op.taps.rows(), direction = op.direction;
+  for_places(queue, op.out.rows(), op.out.columns(), [=] __device__(Place place) {
+    Pack sums{};
+    for (int64_t tap = 0; tap < count && tap <= reach.at<int32_t>(place.row); ++tap) {
+      sums = each([](float sum, float weight, float x) { return sum + weight * x; }, sums,
+                  taps.load(place.in_row(tap)), in.load(place.in_row(place.row + tap * direction)));
+    }
+    out.store(place, sums);
+  });
+}
+
 void run(Queue& queue, const kernel::InverseRoot& op) {
   const View values(as_row(op.values));
+  const float epsilon = op.epsilon;
   for_places(queue, 1, op.values.size(), [=] __device__(Place place) {
-    values.store(place, each([](float x) { return x == 0 ? 0 : 1 / sqrtf(x); }, values.load(place)));
+    values.store(place, each([&](float x) { return x + epsilon == 0 ? 0 : 1 / sqrtf(x + epsilon); },
+                             values.load(place)));
   });
 }
 
@@ -117,14 +150,17 @@ void run(Queue& queue, const kernel::Rotate& op) {
   const int64_t head_size = op.head_size;
   const int64_t turned = op.heads * head_size;
   const float direction = op.inverse ? -1 : 1;
+  const bool interleaved = op.interleaved;
+  const int64_t to_partner = interleaved ? 1 : pairs;
   for_places(
       queue, op.in.rows(), op.in.columns(),
       [=] __device__(Place place) {
         const int64_t feature = place.column % head_size;
         if (place.column >= turned || feature >= 2 * pairs) return out.store(place, in.load(place));
-        if (feature >= pairs) return;
-        const Place angles{positions.at<int32_t>(place.row), feature, place.count};
-        const Pack x = in.load(place), y = in.load(place.shifted(pairs));
+        if (interleaved ? feature % 2 == 1 : feature >= pairs) return;
+        const Place angles{positions.at<int32_t>(place.row), interleaved ? feature / 2 : feature,
+                           place.count};
+        const Pack x = in.load(place), y = in.load(place.shifted(to_partner));
         const Pack cosines = table.load(angles), sines = table.load(angles.shifted(pairs));
         const auto turn = [&](float sign, const Pack& own, const Pack& other) {
           return each(
@@ -132,9 +168,9 @@ void run(Queue& queue, const kernel::Rotate& op) {
               other, cosines, sines);
         };
         out.store(place, turn(-direction, x, y));
-        out.store(place.shifted(pairs), turn(direction, y, x));
+        out.store(place.shifted(to_partner), turn(direction, y, x));
       },
-      pairs % kPack == 0 && head_size % kPack == 0 ? kPack : 1);
+      to_partner % kPack == 0 && head_size % kPack == 0 ? kPack : 1);
 }
 
 void run(Queue& queue, const kernel::Dropout& op) {

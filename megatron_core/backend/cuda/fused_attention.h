@@ -6,6 +6,7 @@
 #include <string>
 
 #include "megatron_core/backend/cuda/queue.h"
+#include "megatron_core/backend/operations.h"
 
 namespace braid::cuda {
 
@@ -40,6 +41,7 @@ struct FusedShape {
   int64_t key_heads = 0;
   int64_t head_size = 0;
   std::array<int64_t, kRoles> row_strides{};  // in elements; unused for the statistics
+  kernel::ScoreRules rules;                   // without a cap
 
   int roles() const { return is_backward ? kRoles : kOutGradient; }
   FusedShape forward() const;

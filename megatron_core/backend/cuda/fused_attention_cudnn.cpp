@@ -2,7 +2,6 @@
 
 #include <cudnn_frontend.h>
 
-#include <cmath>
 #include <map>
 
 #include "megatron_core/support/error.h"
@@ -54,7 +53,8 @@ void describe(graph::Graph& plan, const FusedShape& shape) {
   const auto configure = [&](auto& attributes) {
     attributes.set_name("attention")
         .set_causal_mask(true)
-        .set_attn_scale(1 / std::sqrt(static_cast<float>(shape.head_size)));
+        .set_attn_scale(shape.rules.scale_for(shape.head_size));
+    if (shape.rules.window > 0) attributes.set_sliding_window_length(static_cast<int>(shape.rules.window));
     if (!shape.is_ragged) return;
     const Node lengths = add_vector(plan, kLengthsId, shape.batch, DataType_t::INT32);
     attributes.set_padding_mask(true).set_seq_len_q(lengths).set_seq_len_kv(lengths);

@@ -22,10 +22,12 @@ struct ScoreStrip {
   // For the backward pass: the probabilities' gradient in fp32, and room for the scores' gradient.
   Tensor probability_gradient, score_gradient;
   int64_t queries = 0;
-  int64_t first_visible = 0;    // how many keys the first query sees
+  int64_t first_visible = 0;    // how many of the strip's keys come no later than the first query
   kernel::DropoutMask dropout;  // has the segment's coordinates; its `first` is the strip's first head
   int64_t first_query = 0;      // the first query's place in the segment
   int64_t head_step = 1;
+  int64_t first_key = 0;  // the place in the segment of the strip's first key
+  kernel::ScoreRules rules;
 };
 void run(Queue& queue, const ScoreStrip& strip);
 

@@ -49,6 +49,7 @@ class HeldRun {
 struct NormRuns {
   View statistics;
   int64_t width, runs;
+  float gain_offset;
 
   BRAID_DEVICE Place in_tensor(Place place) const {
     if (runs == 1) return place;
@@ -62,6 +63,9 @@ struct NormRuns {
   BRAID_DEVICE Pack normalized(const View& in, Place place) const {
     const float mean = statistic(place.row, 0), inverse_deviation = statistic(place.row, 1);
     return each([&](float x) { return (x - mean) * inverse_deviation; }, in.load(in_tensor(place)));
+  }
+  BRAID_DEVICE Pack gain(const View& weight, Place place) const {
+    return each([&](float w) { return w + gain_offset; }, weight.load(place));
   }
   bool suits_a_warp() const { return width <= int64_t{kHeldPacks} * kTileColumns; }
 };
@@ -89,7 +93,7 @@ struct NormKernel {
     run.walk([&](Place place, const Pack& values) {
       out.store(norm.in_tensor(place),
                 each([&](float x, float w, float b) { return (x - mean) * inverse_deviation * w + b; },
-                     values, weight.load(place), bias ? bias.load(place) : Pack{}));
+                     values, norm.gain(weight, place), bias ? bias.load(place) : Pack{}));
     });
     if (threadIdx.x % Threads != 0) return;
     norm.statistic(item, 0) = mean;
@@ -110,7 +114,7 @@ struct NormBackwardKernel {
 
   BRAID_DEVICE void operator()(int64_t item) const {
     const auto load = [&](Place place) {
-      return Terms{each(Times(), out_gradient.load(norm.in_tensor(place)), weight.load(place)),
+      return Terms{each(Times(), out_gradient.load(norm.in_tensor(place)), norm.gain(weight, place)),
                    norm.normalized(in, place)};
     };
     const HeldRun<Threads, decltype(load)> run(item, norm.width, load);
@@ -136,7 +140,8 @@ void for_runs(Queue& queue, int64_t count, const NormRuns& norm, Members... memb
 }
 
 void run(Queue& queue, const kernel::Norm& op) {
-  const NormRuns norm{View(op.statistics), op.weight.size(), op.in.columns() / op.weight.size()};
+  const NormRuns norm{View(op.statistics), op.weight.size(), op.in.columns() / op.weight.size(),
+                      op.gain_offset};
   for_runs<NormKernel>(queue, op.in.rows() * norm.runs, norm, View(op.in), View(op.addend),
                        View(op.addend ? op.sum : op.in), View(as_row(op.weight)), View(as_row(op.bias)),
                        View(op.out), op.kind == NormKind::Layer, op.epsilon);
@@ -144,7 +149,8 @@ void run(Queue& queue, const kernel::Norm& op) {
 
 void run(Queue& queue, const kernel::NormBackward& op) {
   const View in(op.in), out_gradient(op.out_gradient);
-  const NormRuns norm{View(op.statistics), op.weight.size(), op.in.columns() / op.weight.size()};
+  const NormRuns norm{View(op.statistics), op.weight.size(), op.in.columns() / op.weight.size(),
+                      op.gain_offset};
   const int64_t items = op.in.rows() * norm.runs;
   if (op.weight_gradient) {
     add_rows(queue, items, op.weight_gradient, op.grid, [=] __device__(Place place) -> Pack {

@@ -20,15 +20,16 @@ void sum_in_order(Queue& queue, const Tensor& terms, const Tensor& out) {
 }
 
 void run(Queue& queue, const kernel::RowSquares& op) {
-  const View in(op.in), sums(op.sums);
+  const View in(op.in), times(op.times ? op.times : op.in), sums(op.sums);
+  const float scale = op.scale;
   const int64_t columns = op.in.columns();
   const GridAdder adder{op.grid.rounder()};
   for_warps(queue, op.in.rows(), [=] __device__(int64_t row) {
     float sum = 0;
     walk(kWarp, row, columns, [&](Place place) {
-      sum = fold(Plus(), sum, each([](float x) { return x * x; }, in.load(place)), place.count);
+      sum = fold(Plus(), sum, each(Times(), in.load(place), times.load(place)), place.count);
     });
-    sum = over_warp(Plus(), sum);
+    sum = scale * over_warp(Plus(), sum);
     if (lane() != 0) return;
     const Place place{row, 0, 1};
     if (sums.holds_sums()) return sums.store_sums(place, adder.add(sums.load_sums(place), Pack{{sum}}));
@@ -46,6 +47,27 @@ void run(Queue& queue, const kernel::GatherRows& op) {
       return out.store_sums(place, is_held ? table.load_sums(place.in_row(source)) : Sums{});
     out.store(place, is_held ? table.load(place.in_row(source)) : Pack{});
   });
+}
+
+template <class Adder>
+void gather_blocks(Queue& queue, const kernel::GatherBlocks& op, Adder adder) {
+  const View in(op.in), sources(op.sources), out(op.out);
+  const int64_t width = op.width(), blocks = op.sources.rows(), terms = op.sources.columns();
+  for_places(queue, op.out.rows() * blocks, width, [=] __device__(Place place) {
+    const int64_t block = place.row % blocks;
+    const Place in_row = place.in_row(place.row / blocks);
+    typename Adder::Sum sum{};
+    for (int64_t term = 0; term < terms; ++term) {
+      if (const int64_t source = sources.at<int32_t>(block, term); source >= 0)
+        sum = adder.add(sum, in.load(in_row.shifted(source * width)));
+    }
+    Adder::store(out, in_row.shifted(block * width), sum);
+  });
+}
+
+void run(Queue& queue, const kernel::GatherBlocks& op) {
+  if (op.grid) return gather_blocks(queue, op, GridAdder{op.grid.rounder()});
+  gather_blocks(queue, op, FloatAdder());
 }
 
 // A warp takes a tile of one row's columns. At an index's first occurrence, it adds every row with that index

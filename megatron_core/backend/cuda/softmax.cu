@@ -30,6 +30,11 @@ BRAID_DEVICE RowStatistics statistics_of(const View& values, int64_t row, int64_
   return {maximum, over_team<Threads>(Plus(), own.sum * expf(own.maximum - fmaxf(maximum, -FLT_MAX)))};
 }
 
+// The slope of a soft cap where it has given `capped`, which may be a mask's -infinity. A cap of 0 is none.
+BRAID_DEVICE float slope_of_cap(float capped, float cap) {
+  return cap > 0 ? fmaxf(1 - capped / cap * (capped / cap), 0) : 1;
+}
+
 // The statistics of a whole row, from those of its shards.
 struct ShardStatistics {
   View statistics;
@@ -82,15 +87,16 @@ void run(Queue& queue, const kernel::CrossEntropy& op) {
   const View logits(op.shard.logits), labels(op.shard.labels), gradient(op.gradient);
   const ShardStatistics shards{View(op.statistics), op.shard.logits.rows(), op.statistics.rows()};
   const int64_t first = op.shard.first_token;
-  const float scale = op.gradient_scale;
+  const float scale = op.gradient_scale, cap = op.cap;
   add_losses(queue, op, shards);
   for_places(queue, op.gradient.rows(), op.gradient.columns(), [=] __device__(Place place) {
     const RowStatistics whole = shards.of(place.row);
     const float factor = scale / whole.sum;
     int64_t to_label = labels.at<int32_t>(place.row) - first - place.column;
-    gradient.store(
-        place, each([&](float x) { return factor * expf(x - whole.maximum) - (to_label-- == 0 ? scale : 0); },
-                    logits.load(place)));
+    const auto of_logit = [&](float x) {
+      return (factor * expf(x - whole.maximum) - (to_label-- == 0 ? scale : 0)) * slope_of_cap(x, cap);
+    };
+    gradient.store(place, each(of_logit, logits.load(place)));
   });
 }
 
@@ -102,9 +108,21 @@ void run(Queue& queue, const ScoreStrip& strip) {
   const int64_t queries = strip.queries, keys = strip.scores.columns(), first_visible = strip.first_visible;
   const int64_t first_query = strip.first_query, first_head = strip.dropout.first,
                 head_step = strip.head_step;
+  const int64_t first_key = strip.first_key, window = strip.rules.window;
+  const float cap = strip.rules.cap;
   for_warps(queue, strip.scores.rows(), [=] __device__(int64_t row) {
     const int64_t query = row % queries, head = first_head + row / queries * head_step;
     const int64_t visible = first_visible + query;
+    if (cap > 0 || window > 0) {  // each thread reads again only what it has written itself
+      walk(kWarp, row, keys, [&](Place place) {
+        int64_t hidden = window > 0 ? visible - window - place.column : 0;
+        scores.store(place, each(
+                                [&](float x) {
+                                  return hidden-- > 0 ? -INFINITY : cap > 0 ? cap * tanhf(x / cap) : x;
+                                },
+                                scores.load(place)));
+      });
+    }
     const RowStatistics softmax = statistics_of<kWarp>(scores, row, visible);
     const auto probability = [&](Place place) {
       int64_t left = visible - place.column;
@@ -112,9 +130,10 @@ void run(Queue& queue, const ScoreStrip& strip) {
                   scores.load(place));
     };
     const auto dropped = [&](Place place, const Pack& pack) {
-      return mask.drops() ? each(Times(), pack,
-                                 mask.factors(first_query + query, head, mask.place_of(0) + place.column))
-                          : pack;
+      return mask.drops()
+                 ? each(Times(), pack,
+                        mask.factors(first_query + query, head, mask.place_of(0) + first_key + place.column))
+                 : pack;
     };
     float expected = 0;
     walk(kWarp, row, keys, [&](Place place) {
@@ -126,8 +145,10 @@ void run(Queue& queue, const ScoreStrip& strip) {
     if (!score_gradient) return;
     expected = over_warp(Plus(), expected);
     walk(kWarp, row, keys, [&](Place place) {
-      score_gradient.store(place, each([&](float p, float g) { return p * (g - expected); },
-                                       probability(place), dropped(place, probability_gradient.load(place))));
+      score_gradient.store(
+          place,
+          each([&](float x, float p, float g) { return p * (g - expected) * slope_of_cap(x, cap); },
+               scores.load(place), probability(place), dropped(place, probability_gradient.load(place))));
     });
   });
 }

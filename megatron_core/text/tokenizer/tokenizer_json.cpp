@@ -1,5 +1,7 @@
 #include "megatron_core/text/tokenizer/tokenizer_json.h"
 
+#include <array>
+
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
@@ -81,12 +83,37 @@ Normalizer read_normalizer(const Json& step) {
       };
 }
 
-// With `dropped` set, the matches (true) or the rest (false) are left out.
-Splitter split_by(const Regex& pattern, std::optional<bool> dropped = std::nullopt) {
-  return [pattern, dropped](std::string_view text, bool /*starts_text*/, const Emit& emit) {
+// What a split does with the delimiters, under the names that tokenizer.json has for it.
+enum class Behavior { Isolated, Removed, MergedWithPrevious, MergedWithNext, Contiguous };
+
+Behavior read_behavior(const Json& step) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"Isolated", "Removed", "MergedWithPrevious", "MergedWithNext", "Contiguous"});
+  const auto name = get_or<std::string>(step, "behavior", "Isolated");
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == kNames.end()) refuse_component("Split behavior", name);
+  return static_cast<Behavior>(found - kNames.begin());
+}
+
+// The delimiters are the pattern's matches or, if `inverts`, the stretches between them.
+Splitter split_by(const Regex& pattern, Behavior behavior = Behavior::Isolated, bool inverts = false) {
+  return [=](std::string_view text, bool /*starts_text*/, const Emit& emit) {
+    std::string_view word;
+    bool was_delimiter = false;
     pattern.split(text, [&](std::string_view piece, bool is_match) {
-      if (is_match != dropped) emit(piece);
+      const bool is_delimiter = is_match != inverts;
+      const bool joins = (behavior == Behavior::MergedWithPrevious && is_delimiter && !was_delimiter) ||
+                         (behavior == Behavior::MergedWithNext && was_delimiter && !is_delimiter) ||
+                         (behavior == Behavior::Contiguous && is_delimiter == was_delimiter);
+      was_delimiter = is_delimiter;
+      if (joins && !word.empty()) {
+        word = {word.data(), word.size() + piece.size()};
+        return;
+      }
+      if (!word.empty()) emit(word);
+      word = behavior == Behavior::Removed && is_delimiter ? "" : piece;
     });
+    if (!word.empty()) emit(word);
   };
 }
 
@@ -124,10 +151,10 @@ Splitter read_splitter(const Json& step) {
   if (type == "Metaspace") return read_metaspace(step);
   if (type == "Digits")
     return split_by(Regex(get_or(step, "individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)"));
+  if (type == "Punctuation") return split_by(Regex(R"([\p{P}$+<=>^`|~])"), read_behavior(step));
+  if (type == "WhitespaceSplit") return split_by(Regex(R"(\s)"), Behavior::Removed);
   if (type != "Split") refuse_component("pre-tokenizer", type);
-  if (step.at("behavior") == "Isolated") return split_by(read_pattern(step));
-  if (step.at("behavior") != "Removed") refuse_component("Split behavior", step.at("behavior"));
-  return split_by(read_pattern(step), !get_or(step, "invert", false));
+  return split_by(read_pattern(step), read_behavior(step), get_or(step, "invert", false));
 }
 
 Bpe read_bpe(const Json& model, bool byte_level) {

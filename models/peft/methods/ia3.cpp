@@ -129,8 +129,12 @@ class Ia3Scheme final : public Scheme {
 
   MethodPointer make(const BaseModel& base, const TokenizerSource& /*tokenizer*/) const override {
     std::vector<Factors> all;
-    for (const Projection& projection :
-         base.select_roles({LinearRole::Key, LinearRole::Value, LinearRole::Down}, layers_, "ia3"))
+    using enum LinearRole;
+    const auto has = [&](LinearRole role) {
+      return std::ranges::count(base.projections, role, &Projection::role) > 0;
+    };
+    const auto roles = has(QueryKeyValue) ? std::vector{QueryKeyValue, Down} : std::vector{Key, Value, Down};
+    for (const Projection& projection : base.select_roles(roles, layers_, "ia3"))
       all.push_back({projection, projection.role == LinearRole::Down});
     return std::make_shared<Ia3>(std::move(all), base);
   }

@@ -15,6 +15,8 @@ LowRank::LowRank(const LoraSpec& lora, const LoraTarget& target, const LinearSha
                  const RankGroups& groups)
     : scale_(lora.scale(target)),
       dropout_(lora.dropout),
+      layer_(layer),
+      groups_(groups),
       a_(add_parameter(layer.along_inputs(factor_spec(target.a(), lora.init.down)), groups.tensor_share())) {
   for (const Projection& projection : target.projections) {
     Parameter& b = add_parameter(layer.along_outputs(factor_spec(target.b(projection), lora.init.up)),
@@ -24,8 +26,10 @@ LowRank::LowRank(const LoraSpec& lora, const LoraTarget& target, const LinearSha
 }
 
 Variable LowRank::forward(Pass& pass, const Variable& input) {
-  return ops::dropout(pass, input,
-                      ops::dropout_mask(pass, a_.name(), dropout_, a_.pieces().front().columns.begin));
+  kernel::DropoutMask mask = ops::dropout_mask(pass, a_.name(), dropout_, a_.pieces().front().columns.begin);
+  if (layer_.is_whole())
+    mask.coordinates = mask.coordinates.slice_rows(groups_.resident_rows(mask.coordinates.rows()));
+  return ops::dropout(pass, input, mask);
 }
 
 Variable LowRank::add_to(Pass& pass, Variable output, const Variable& dropped) const {

@@ -31,6 +31,8 @@ class LowRank final : public Module {
  private:
   float scale_;
   float dropout_;
+  const LinearShard& layer_;
+  const RankGroups& groups_;
   Parameter& a_;
   std::vector<Output> outputs_;
 };

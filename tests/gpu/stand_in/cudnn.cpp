@@ -111,7 +111,10 @@ class KeyHeadAttention {
     for (int64_t i = 0; i < width_; ++i) to[row * width_ + i] += factor * from[other * width_ + i];
   }
   double score(const Values& queries, int64_t query, int64_t key) const {
-    return dot(queries, query, keys_, key) / std::sqrt(width_);
+    const kernel::ScoreRules& rules = call_.shape.rules;
+    return rules.window > 0 && key <= query - rules.window
+               ? -HUGE_VAL
+               : dot(queries, query, keys_, key) * rules.scale_for(width_);
   }
 
   void forward(int64_t head) const {
@@ -139,8 +142,8 @@ class KeyHeadAttention {
       const double mean_slope = dot(out_gradient, query, out, query);
       for (int64_t key = 0; key <= query; ++key) {
         const double weight = std::exp(score(queries, query, key) - statistics[query]);
-        const double slope =
-            weight * (dot(out_gradient, query, values_, key) - mean_slope) / std::sqrt(width_);
+        const double slope = weight * (dot(out_gradient, query, values_, key) - mean_slope) *
+                             call_.shape.rules.scale_for(width_);
         add(value_gradient_, key, weight, out_gradient, query);
         add(query_gradient, query, slope, keys_, key);
         add(key_gradient_, key, slope, queries, query);

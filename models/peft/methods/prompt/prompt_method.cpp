@@ -36,6 +36,7 @@ class PromptMethod final : public peft::Method {
         base.read({}, {this->base().files.outline.token_embedding, {token, token + 1}, {0, width_}},
                   vectors.subspan(row * width_, width_));
       }
+      for (float& value : vectors) value *= this->base().files.outline.embedding_scale;
     }
   }
 

@@ -1,0 +1,128 @@
+// The two operations of a gated delta net that carry information along a sequence.
+#include "megatron_core/autograd/exact.h"
+#include "megatron_core/autograd/key_value_cache.h"
+#include "megatron_core/autograd/ops.h"
+
+namespace braid::ops {
+namespace {
+
+// For each row, how many rows of its segment come before it (direction -1) or after it (1).
+std::vector<int32_t> reach_in_segments(const std::vector<int32_t>& offsets, int64_t direction) {
+  std::vector<int32_t> reach;
+  for (size_t i = 1; i < offsets.size(); ++i) {
+    for (int32_t row = offsets[i - 1]; row < offsets[i]; ++row)
+      reach.push_back(direction < 0 ? row - offsets[i - 1] : offsets[i] - 1 - row);
+  }
+  return reach;
+}
+
+// The column of a convolution's weight that multiplies the token `back` rows earlier.
+Tensor tap_column(const Tensor& weight, int64_t back) {
+  return weight.slice_columns({weight.columns() - 1 - back, weight.columns() - back});
+}
+
+Tensor convolve(Pass& pass, const Tensor& in, const Parameter& weight, const std::vector<int32_t>& offsets,
+                int64_t direction) {
+  const WeightLease values = pass.weight(&weight);
+  const Tensor taps = pass.device().empty(DType::Float32, weight.columns(), weight.rows());
+  for (int64_t back = 0; back < taps.rows(); ++back)
+    pass.run(kernel::Copy{.in = tap_column(*values, back), .out = taps.slice_rows({back, back + 1}).flat()});
+  Tensor out = pass.device().empty_like(in);
+  pass.run(kernel::Convolve{in, taps, pass.device().upload(reach_in_segments(offsets, direction)), out,
+                            direction});
+  return out;
+}
+
+void add_tap_gradients(Pass& pass, const Tensor& in, const Parameter& weight, const Tensor& gradient) {
+  const Lease total = gradient_of(&weight);
+  const std::vector<int32_t> reach = reach_in_segments(pass.host_batch().segment_offsets, -1);
+  const Tensor earlier = pass.device().empty_like(in);
+  for (int32_t back = 0; back < weight.columns(); ++back) {
+    std::vector<int32_t> rows(reach.size());
+    for (int32_t row = 0; row < std::ssize(rows); ++row) rows[row] = back <= reach[row] ? row - back : -1;
+    if (back > 0)
+      pass.run(kernel::GatherRows{.table = in, .indices = pass.device().upload(rows), .out = earlier});
+    const Tensor sum = pass.device().zeros(total->dtype(), weight.rows());
+    pass.run(kernel::SumRows{gradient, sum, back > 0 ? earlier : in, exact::weight_gradient_grid(pass)});
+    pass.run(kernel::Add{.a = tap_column(*total, back), .b = sum, .out = tap_column(*total, back)});
+  }
+}
+
+// The weights are leased by each pass for itself, so they are no part of what the tape keeps.
+template <class Body>
+void with_gate_weights(Pass& pass, const DeltaInputs& inputs, kernel::DeltaRule rule, Body body) {
+  const WeightLease log_rates = pass.weight(inputs.log_rates), decay_bias = pass.weight(inputs.decay_bias);
+  rule.log_rates = as_row(*log_rates);
+  rule.decay_bias = as_row(*decay_bias);
+  body(rule);
+}
+
+void run_delta_backward(Pass& pass, const DeltaInputs& inputs, const kernel::DeltaRule& rule,
+                        const Tensor& gradient) {
+  Device& device = pass.device();
+  const kernel::DeltaRuleBackward backward{rule,
+                                           gradient,
+                                           device.empty_like(rule.query),
+                                           device.empty_like(rule.key),
+                                           device.empty_like(rule.value),
+                                           device.empty_like(rule.write_logits),
+                                           device.empty_like(rule.decay_logits),
+                                           device.empty(DType::Float32, gradient.rows(), rule.heads())};
+  pass.run(backward);
+  inputs.query.gradient.add(device, backward.query_gradient);
+  inputs.key.gradient.add(device, backward.key_gradient);
+  inputs.value.gradient.add(device, backward.value_gradient);
+  inputs.write_logits.gradient.add(device, backward.write_gradient);
+  inputs.decay_logits.gradient.add(device, backward.decay_gradient);
+  for (const auto& [parameter, terms] :
+       {std::pair{inputs.log_rates, backward.rate_terms}, {inputs.decay_bias, backward.decay_gradient}}) {
+    if (is_trainable(parameter))
+      pass.run(kernel::SumRows{
+          .in = terms, .sum = *gradient_of(parameter), .grid = exact::weight_gradient_grid(pass)});
+  }
+}
+
+}  // namespace
+
+Variable causal_convolution(Pass& pass, const Variable& input, Parameter& weight) {
+  if (pass.options().is_generating()) {
+    const Tensor with_past = pass.options().cache->extend(pass, input.value, weight.columns() - 1);
+    const int64_t rows = with_past.rows();
+    return {convolve(pass, with_past, weight, {0, static_cast<int32_t>(rows)}, -1)
+                .slice_rows({rows - input.value.rows(), rows})};
+  }
+  const std::vector<int32_t>& offsets = pass.host_batch().segment_offsets;
+  const auto backward = [&pass, &weight, &offsets, in_gradient = input.gradient,
+                         saved = is_trainable(&weight) ? input.save() : nullptr](const Tensor& gradient) {
+    if (in_gradient) in_gradient.add(pass.device(), convolve(pass, gradient, weight, offsets, 1));
+    pass.tape().hand_over(
+        {&weight}, [&pass, &weight, saved, gradient] { add_tap_gradients(pass, saved(), weight, gradient); });
+  };
+  return pass.result(convolve(pass, input.value, weight, offsets, -1), {input.gradient}, {&weight}, backward);
+}
+
+Variable delta_rule(Pass& pass, const DeltaInputs& inputs) {
+  kernel::DeltaRule rule{.query = inputs.query.value,
+                         .key = inputs.key.value,
+                         .value = inputs.value.value,
+                         .write_logits = inputs.write_logits.value,
+                         .decay_logits = inputs.decay_logits.value,
+                         .segment_offsets = pass.host_batch().segment_offsets};
+  if (pass.options().is_generating())
+    rule.state = pass.options().cache->state(pass, rule.key.columns(), rule.value.columns() / rule.heads());
+  const Tensor out = pass.device().empty_like(rule.value);
+  with_gate_weights(pass, inputs, rule, [&](kernel::DeltaRule& whole) {
+    whole.out = out;
+    pass.run(whole);
+  });
+  return pass.result(out,
+                     {inputs.query.gradient, inputs.key.gradient, inputs.value.gradient,
+                      inputs.write_logits.gradient, inputs.decay_logits.gradient},
+                     {inputs.log_rates, inputs.decay_bias}, [&pass, inputs, rule](const Tensor& gradient) {
+                       with_gate_weights(pass, inputs, rule, [&](const kernel::DeltaRule& whole) {
+                         run_delta_backward(pass, inputs, whole, gradient);
+                       });
+                     });
+}
+
+}  // namespace braid::ops

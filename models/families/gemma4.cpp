@@ -1,0 +1,219 @@
+// Gemma 4: Gemma 3's shape with plain gains and unscaled scores. Full layers have wider heads than windowed
+// ones. In the small models, the last layers reuse the keys and values of earlier ones, and each layer has a
+// second input of its own, from the token. Both travel in Pass::carried, also between pipeline stages.
+#include "models/blocks/decoder_layer.h"
+#include "models/blocks/decoder_model.h"
+#include "models/blocks/per_layer_input.h"
+#include "models/families/gemma_config.h"
+#include "models/families/multimodal.h"
+
+namespace braid::families {
+namespace {
+
+struct Gemma4Settings {
+  int64_t full_head_size = 0;
+  int64_t full_key_heads = 0;
+  bool full_values_are_keys = false;
+  int64_t sharing_layers = 0;  // the last ones, which project no keys or values
+  bool doubles_sharing_mlps = false;
+  int64_t input_width = 0;  // of each layer's own input; 0 if there is none
+  int64_t input_vocabulary = 0;
+
+  // The last layer that has keys of its own and is of the same type as `layer`; -1 if there is none.
+  int64_t key_source(const GptConfig& config, int64_t layer) const {
+    int64_t source = config.layers - sharing_layers - 1;
+    while (source >= 0 && config.window_of(source) != config.window_of(layer)) --source;
+    return source;
+  }
+};
+
+class Gemma4Layer final : public Module {
+ public:
+  Gemma4Layer(const std::string& name, const BlockParts& parts, const AttentionOptions& attention,
+              int64_t input_width)
+      : decoder_(add_child<DecoderLayer>(name, parts, attention)),
+        own_input_(input_width > 0 ? &add_child<PerLayerBranch>(name, parts, input_width) : nullptr),
+        factor_(add_parameter({.segments = {{name + ".layer_scalar", 1}},
+                               .is_vector = true,
+                               .trainable = false,
+                               .initializer = {.mean = 1}},
+                              parts.groups.tensor_share())) {}
+
+  Variable forward(Pass& pass, const Variable& input) override {
+    Variable stream = decoder_(pass, input);
+    if (own_input_ != nullptr) stream = ops::add(pass, stream, (*own_input_)(pass, stream));
+    return ops::scale_by(pass, stream, factor_);
+  }
+
+ private:
+  Child& decoder_;
+  Child* own_input_;
+  Parameter& factor_;
+};
+
+class Gemma4Model final : public DecoderModel {
+ public:
+  Gemma4Model(const GptConfig& common, const Gemma4Settings& settings, const RankGroups& groups)
+      : DecoderModel(common, groups), settings_(settings), configs_(common.layers, common) {
+    for (int64_t layer = 0; layer < common.layers; ++layer) {
+      if (shares_keys(layer) && settings.doubles_sharing_mlps) configs_[layer].ffn_size *= 2;
+      if (common.window_of(layer) > 0) continue;
+      configs_[layer].head_size = settings.full_head_size;
+      configs_[layer].key_heads = settings.full_key_heads;
+    }
+  }
+
+  std::unique_ptr<Module> embeddings() override {
+    if (settings_.input_width == 0) return DecoderModel::embeddings();
+    return std::make_unique<PerLayerInputs>(DecoderModel::embeddings(), BlockParts{config(), groups()},
+                                            settings_.input_width, settings_.input_vocabulary);
+  }
+
+  std::unique_ptr<Module> layer(int64_t index) override {
+    AttentionOptions attention{
+        .values_are_keys = settings_.full_values_are_keys && config().window_of(index) == 0,
+        .norms_values = true};
+    if (shares_keys(index)) attention.takes = keys_name(settings_.key_source(config(), index));
+    if (is_read_from(index, index)) attention.leaves = keys_name(index);
+    return std::make_unique<Gemma4Layer>(layer_name(index), parts(index, configs_[index]), attention,
+                                         settings_.input_width);
+  }
+
+  std::vector<Carried> carried(int64_t next) const override {
+    std::vector<Carried> all;
+    for (int64_t layer = 0; layer < config().layers; ++layer) {
+      if (layer >= next && settings_.input_width > 0)
+        all.push_back({per_layer_input_name(layer), settings_.input_width});
+      if (layer < next && is_read_from(layer, next))
+        all.push_back({keys_name(layer), SelfAttention::carried_width(configs_[layer], groups())});
+    }
+    return all;
+  }
+
+ private:
+  static std::string keys_name(int64_t source) { return layer_name(source) + ".keys_and_values"; }
+  bool shares_keys(int64_t layer) const { return layer >= config().layers - settings_.sharing_layers; }
+  // Whether a layer from `first` on takes the keys of `source`.
+  bool is_read_from(int64_t source, int64_t first) const {
+    for (int64_t layer = first; layer < config().layers; ++layer) {
+      if (shares_keys(layer) && settings_.key_source(config(), layer) == source) return true;
+    }
+    return false;
+  }
+
+  Gemma4Settings settings_;
+  std::vector<GptConfig> configs_;  // each layer's
+};
+
+class Gemma4 final : public DecoderFamily {
+ public:
+  Gemma4() : DecoderFamily("gemma4_text", "Gemma4ForCausalLM") {}
+
+  void read(const Json& file, Model& model) const override {
+    GptConfig& config = model.config;
+    LlamaDefaults defaults = gemma_defaults(262144, 131072);
+    defaults.layers = 30;
+    read_gemma_config(file, defaults, config);
+    require_setting(file, "enable_moe_block", false);
+    LayerPattern windowed = read_layer_types(file, config.layers, "sliding_attention",
+                                             [](int64_t layer) { return (layer + 1) % 6 != 0; });
+    windowed.back() = 0;
+    read_window(file, 512, windowed, config);
+    read_rotary_by_layer_type(
+        file, {{"rope_type", "proportional"}, {"partial_rotary_factor", 0.25}, {"rope_theta", 1e6}}, 1e4,
+        config);
+    config.qk_norm = true;
+    config.variants.score_scale = 1;
+    config.variants.logit_cap = read_cap(file, "final_logit_softcapping", 0);
+
+    Gemma4Settings settings{.full_values_are_keys = get_or(file, "attention_k_eq_v", false),
+                            .sharing_layers = get_or<int64_t>(file, "num_kv_shared_layers", 0),
+                            .doubles_sharing_mlps = get_or(file, "use_double_wide_mlp", false)};
+    if (file.value("hidden_size_per_layer_input", Json(256)) != 0) {
+      settings.input_width =
+          read_size(file, "hidden_size_per_layer_input", 256, ModelShape::kSizeLimit / config.layers);
+      settings.input_vocabulary = read_size(file, "vocab_size_per_layer_input", 262144);
+    }
+    read_full_heads(file, config, settings);
+    if (settings.sharing_layers < 0 || settings.sharing_layers >= config.layers)
+      refuse("num_kv_shared_layers must be from 0 to {}", config.layers - 1);
+    for (int64_t layer = config.layers - settings.sharing_layers; layer < config.layers; ++layer) {
+      if (settings.key_source(config, layer) < 0)
+        refuse("layer {} shares keys, and no earlier layer of its type has any", layer);
+    }
+    model.family_settings = settings;
+  }
+
+  Json write(const Model& model) const override {
+    const auto settings = std::any_cast<Gemma4Settings>(model.family_settings);
+    Json file = write_gemma_config(model.config);
+    write_rotary_by_layer_type(model.config, file);
+    for (const char* older : {"rope_scaling", "rope_theta"}) file.erase(older);
+    file.update({{"global_head_dim", settings.full_head_size},
+                 {"num_global_key_value_heads", settings.full_key_heads},
+                 {"attention_k_eq_v", settings.full_values_are_keys},
+                 {"num_kv_shared_layers", settings.sharing_layers},
+                 {"use_double_wide_mlp", settings.doubles_sharing_mlps},
+                 {"hidden_size_per_layer_input", settings.input_width}});
+    if (settings.input_width > 0) file["vocab_size_per_layer_input"] = settings.input_vocabulary;
+    return file;
+  }
+
+  // Files may hold key and value weights for the layers that share others', which transformers does not use
+  // either.
+  TensorNames tensor_names() const override {
+    TensorNames names = DecoderFamily::tensor_names();
+    names.carried = {".self_attn.k_proj.", ".self_attn.v_proj.", ".self_attn.k_norm."};
+    return names;
+  }
+
+  std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override {
+    return std::make_unique<Gemma4Model>(model.config, std::any_cast<Gemma4Settings>(model.family_settings),
+                                         groups);
+  }
+
+ private:
+  // Newer files list the full layers' sizes layer by layer.
+  static void read_full_heads(const Json& file, const GptConfig& config, Gemma4Settings& settings) {
+    settings.full_head_size = read_size(file, "global_head_dim", 512);
+    settings.full_key_heads = settings.full_values_are_keys
+                                  ? read_size(file, "num_global_key_value_heads", config.key_heads)
+                                  : config.key_heads;
+    if (file.contains("per_layer_config")) {
+      std::vector<Json> of_layers(config.layers, Json::object());
+      for (const auto& item : file["per_layer_config"].items())
+        of_layers.at(std::stoul(item.key())) = item.value();
+      settings.full_head_size = read_size(of_layers.back(), "head_dim", config.head_size);
+      settings.full_key_heads = read_size(of_layers.back(), "num_key_value_heads", config.key_heads);
+      for (int64_t layer = 0; layer < config.layers; ++layer) {
+        const Json& own = of_layers[layer];
+        const bool has_others = own.size() > own.count("head_dim") + own.count("num_key_value_heads");
+        if (has_others || (config.window_of(layer) > 0 ? !own.empty() : own != of_layers.back()))
+          refuse(
+              "braid cannot honour per_layer_config for layer {}; it can give the full layers' heads another "
+              "size",
+              layer);
+      }
+    }
+    if (config.heads % settings.full_key_heads != 0 || settings.full_head_size % 2 != 0)
+      refuse("the full layers cannot have {} key heads of {} features", settings.full_key_heads,
+             settings.full_head_size);
+  }
+};
+
+}  // namespace
+
+const ModelFamily& gemma4_text() {
+  static const Gemma4 family;
+  return family;
+}
+
+const ModelFamily& gemma4() {
+  static const Multimodal family(
+      "gemma4", "Gemma4ForConditionalGeneration", gemma4_text(),
+      {.renamings = {{"model.", "model.language_model."}},
+       .carried = {"vision_tower.", "audio_tower.", "embed_vision.", "embed_audio."}});
+  return family;
+}
+
+}  // namespace braid::families

@@ -1,0 +1,27 @@
+#include "models/families/multimodal.h"
+
+#include "models/families/config_file.h"
+
+namespace braid::families {
+
+void Multimodal::read(const Json& file, Model& model) const {
+  text_.read(read_object(file, "text_config"), model);
+  model.config.tied_output = get_or(file, "tie_word_embeddings", model.config.tied_output);
+}
+
+Json Multimodal::write(const Model& model) const {
+  Json text = text_.write(model);
+  text["model_type"] = text_.model_type;
+  return {{"text_config", text}};
+}
+
+TensorNames Multimodal::tensor_names() const {
+  TensorNames names = text_.tensor_names();
+  names.renamings.insert(names.renamings.end(), names_.renamings.begin(), names_.renamings.end());
+  names.carried.insert(names.carried.end(), names_.carried.begin(), names_.carried.end());
+  names.module_renamings = names_.module_renamings;
+  names.has_other_modules = true;
+  return names;
+}
+
+}  // namespace braid::families

@@ -1,0 +1,31 @@
+// A model for text and pictures, as the language model inside it. That model's settings are under
+// text_config, and the other towers' tensors are carried along unchanged.
+#pragma once
+
+#include "models/family.h"
+
+namespace braid::families {
+
+class Multimodal final : public ModelFamily {
+ public:
+  // `names` adds to the text family's: its renamings come after that family's own.
+  Multimodal(std::string type, std::string class_name, const ModelFamily& text, TensorNames names)
+      : ModelFamily(std::move(type), std::move(class_name)), text_(text), names_(std::move(names)) {}
+
+  void read(const Json& file, Model& model) const override;
+  Json write(const Model& model) const override;
+  TensorNames tensor_names() const override;
+  std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override {
+    return text_.make(model, groups);
+  }
+  int64_t longest_sequence(const Model& model) const override { return text_.longest_sequence(model); }
+  int64_t largest_tensor_size(const Model& model) const override { return text_.largest_tensor_size(model); }
+  std::string nemo_name(const std::string& tensor) const override { return text_.nemo_name(tensor); }
+  const ModelFamily& text_family() const override { return text_; }
+
+ private:
+  const ModelFamily& text_;
+  TensorNames names_;
+};
+
+}  // namespace braid::families
