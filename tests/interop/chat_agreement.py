@@ -165,7 +165,9 @@ def faults_of(template, folder):
         if not text or "ASST" not in text:
             continue
         (folder / "record.jsonl").write_text(json.dumps(record))
-        shown = subprocess.run([PROGRAM, "inspect", "run.yaml", "--json"], cwd=folder, capture_output=True, text=True)
+        shown = subprocess.run(
+            [PROGRAM, "inspect", "run.yaml", "--json"], cwd=folder, capture_output=True, text=True
+        )
         if shown.returncode != 0:
             faults[name] = "refused: " + shown.stderr.strip()
             continue

@@ -131,16 +131,22 @@ def test_expressions_print_as_in_jinja(braid, expression):
 
 
 def test_a_base_that_is_tuned_on_chats_stops_in_transformers(braid):
-    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", eos_token="<|endoftext|>")
+    tokenizer = AutoTokenizer.from_pretrained(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", eos_token="<|endoftext|>"
+    )
     tokenizer.save_pretrained(braid.folder / "base")
     sizes = {"n_layer": 1, "n_embd": 32, "n_head": 2, "vocab_size": len(tokenizer), "eos_token_id": 0}
     torch.manual_seed(0)
-    AutoModelForCausalLM.from_config(AutoConfig.for_model("gpt2", **sizes)).save_pretrained(braid.folder / "base")
+    AutoModelForCausalLM.from_config(AutoConfig.for_model("gpt2", **sizes)).save_pretrained(
+        braid.folder / "base"
+    )
     data = {"train_ds": {"file_names": [braid.write_lines("chat.jsonl", CONVERSATIONS[:1])]}}
     model = {"restore_from_path": "base", "global_batch_size": 1, "optim": {"lr": 0.02}, "data": data}
     final, _ = braid.train("chat", {"trainer": {"precision": 32, "max_steps": 60}, "model": model})
 
-    prompt = tokenizer.apply_chat_template(CONVERSATIONS[0]["messages"][:1], add_generation_prompt=True, return_tensors="pt")
+    prompt = tokenizer.apply_chat_template(
+        CONVERSATIONS[0]["messages"][:1], add_generation_prompt=True, return_tensors="pt"
+    )
     output = AutoModelForCausalLM.from_pretrained(final).generate(**prompt, max_new_tokens=20)
     assert tokenizer.decode(output[0, prompt["input_ids"].shape[1] :]) == "Hello!<|im_end|>"
     assert braid("generate", final, "--chat", "--prompt", "Hi").stdout == "Hello!"

@@ -57,7 +57,7 @@ def test_peft_computes_a_prompt_that_braid_trained(braid, family):
 @pytest.mark.parametrize("family", ["mistral", *NEW_FAMILIES])
 def test_greedy_text_is_the_same_past_the_window(braid, family):
     model = tiny_model(family, tie_word_embeddings=False, eos_token_id=None).eval()
-    model.get_input_embeddings().weight.data *= 10  # or else the text would soon repeat one token
+    model.get_input_embeddings().weight.data *= 30  # or else the text would soon repeat one token
     model.save_pretrained(braid.folder / "base")
     letters = Tokenizer(models.BPE({chr(0x400 + token): token for token in range(VOCABULARY)}, []))
     letters.decoder = decoders.Fuse()
@@ -102,9 +102,13 @@ def test_a_multimodal_folder_trains_its_language_model_and_keeps_the_rest(braid,
     config = config_for(braid, "base", examples)
     final, metrics = braid.train("run", config, "trainer.max_steps=2", "model.optim.lr=0.01", *THREE_AXES)
     assert metrics[0]["loss"] == pytest.approx(mean_loss(model, examples).item(), abs=1e-5)
-    assert mean_loss(load_multimodal(final), examples).item() == pytest.approx(metrics[-1]["val_loss"], abs=1e-5)
+    assert mean_loss(load_multimodal(final), examples).item() == pytest.approx(
+        metrics[-1]["val_loss"], abs=1e-5
+    )
     braid("export", "runs/run/checkpoints/step-00000002", "--out", "exported")
-    before, after, exported = (tensors_in(folder) for folder in (braid.folder / "base", final, braid.folder / "exported"))
+    before, after, exported = (
+        tensors_in(folder) for folder in (braid.folder / "base", final, braid.folder / "exported")
+    )
     assert before.keys() == after.keys() == exported.keys()
     for name, tensor in before.items():
         is_trained = ("language_model" in name or "lm_head" in name) and "layer_scalar" not in name
@@ -143,7 +147,10 @@ OVERRIDES = [
     ("yarn", "{seq_len_interpolation_factor: 2, max_position_embeddings: 999}"),
     ("mistral", "{window_size: [-1, 0]}"),
     ("qwen3", "{window_size: [4, 0], window_attn_skip_freq: 2}"),
-    ("gemma3", "{window_size: [20, 0], rotary_base: 9, rotary_local_base: 3, seq_len_interpolation_factor: 8}"),
+    (
+        "gemma3",
+        "{window_size: [20, 0], rotary_base: 9, rotary_local_base: 3, seq_len_interpolation_factor: 8}",
+    ),
     ("qwen3_5", "{yarn_rotary_scaling_factor: 8}"),
     ("gpt_neox", "{rotary_base: 7}"),
 ]
@@ -185,7 +192,9 @@ def test_exports_are_sharded_with_an_index_and_keep_each_tensors_type(braid):
     assert len(files) > 2 and all(file.stat().st_size <= 20_000 for file in files)
     index = json.loads((braid.folder / "out/model.safetensors.index.json").read_text())["weight_map"]
     assert index == {name: file.name for file in files for name in load_file(file)}
-    torch.testing.assert_close(tensors_in(braid.folder / "out"), tensors_in(braid.folder / "base"), atol=0, rtol=0)
+    torch.testing.assert_close(
+        tensors_in(braid.folder / "out"), tensors_in(braid.folder / "base"), atol=0, rtol=0
+    )
     load(braid.folder / "out")
 
     config = config_for(braid, "out", ragged_examples())

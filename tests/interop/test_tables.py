@@ -22,7 +22,10 @@ CALL = {"function": {"name": "f", "arguments": {"x": 0.1}}}
 MIXED = [
     {"messages": [{"role": "user", "content": "u"}, {"role": "assistant", "content": "a"}]},
     {
-        "messages": [{"role": "user", "content": "u"}, {"role": "assistant", "content": "", "tool_calls": [CALL]}],
+        "messages": [
+            {"role": "user", "content": "u"},
+            {"role": "assistant", "content": "", "tool_calls": [CALL]},
+        ],
         "tools": [{"name": "f"}, {"name": "g", "strict": True}],
     },
     {"input_ids": [1, 2, 3], "labels": [-100, 2, 3]},
@@ -30,7 +33,11 @@ MIXED = [
 
 
 def examples_in(braid, source, *options):
-    data = {"chat_template": CHAT, "train_ds": {"file_names": [source]}, "validation_ds": {"file_names": [source]}}
+    data = {
+        "chat_template": CHAT,
+        "train_ds": {"file_names": [source]},
+        "validation_ds": {"file_names": [source]},
+    }
     (braid.folder / "run.yaml").write_text(json.dumps({"model": {"data": data}}))
     return braid("inspect", "run.yaml", "--json", *options).stdout
 
@@ -40,7 +47,9 @@ WRITERS = {
     "b.csv": lambda frame, path: frame.to_csv(path, sep=";", index=False, encoding="utf-8-sig"),
     "c.tsv": lambda frame, path: frame.to_csv(path, sep="\t", encoding="utf-16", lineterminator="\r\n"),
     "d.csv.gz": lambda frame, path: frame.to_csv(path, index=False),
-    "e.parquet": lambda frame, path: frame.astype("category").to_parquet(path, index=True, compression="zstd"),
+    "e.parquet": lambda frame, path: frame.astype("category").to_parquet(
+        path, index=True, compression="zstd"
+    ),
     "f.parquet": lambda frame, path: frame.to_parquet(path, row_group_size=1, compression="brotli"),
     "g.arrow": lambda frame, path: frame.to_feather(path, chunksize=2),
 }
@@ -78,10 +87,26 @@ def test_memory_does_not_grow_with_a_parquet_corpus(braid):
     def peak_bytes(documents):
         words = random.Random(0)
         texts = [words.randbytes(2000).hex() for _ in range(documents)]
-        pyarrow.parquet.write_table(pyarrow.table({"text": texts}), braid.folder / "corpus.parquet")  # one row group
-        command = [PROGRAM, "preprocess", "--input", "corpus.parquet", "--tokenizer", "bytes", "--output-prefix", "p"]
+        pyarrow.parquet.write_table(
+            pyarrow.table({"text": texts}), braid.folder / "corpus.parquet"
+        )  # one row group
+        command = [
+            PROGRAM,
+            "preprocess",
+            "--input",
+            "corpus.parquet",
+            "--tokenizer",
+            "bytes",
+            "--output-prefix",
+            "p",
+        ]
         # A child's peak starts at its parent's, so a small program stands between the two.
-        timed = subprocess.run(["/usr/bin/time", "-f", "%M", *command, "--workers", "2"], cwd=braid.folder, capture_output=True, check=True)
+        timed = subprocess.run(
+            ["/usr/bin/time", "-f", "%M", *command, "--workers", "2"],
+            cwd=braid.folder,
+            capture_output=True,
+            check=True,
+        )
         assert (braid.folder / "p_text_document.bin").stat().st_size == documents * 4000 * 2
         return int(timed.stderr.split()[-1]) * 1024
 

@@ -42,7 +42,7 @@ SMALL_GEMMA4 = GEMMA4 | {
     "layer_types": ["sliding_attention", "full_attention"] * 3,
     "num_kv_shared_layers": 3,
     "use_double_wide_mlp": True,
-    "hidden_size_per_layer_input": 5,
+    "hidden_size_per_layer_input": 17,
     "vocab_size_per_layer_input": VOCABULARY,
     "final_logit_softcapping": 2.0,
 }
