@@ -25,6 +25,9 @@ struct TensorNames {
   std::vector<std::string_view> carried;
   // The name endings of weights that are stored as a convolution's: [channels, 1, taps].
   std::vector<std::string_view> convolutions;
+  // Whether a layer's experts are stored as one tensor, [experts, rows, columns]. An expert's number is then
+  // left out of its logical names before they are renamed.
+  bool stacks_experts = false;
   // From a stored name to the name in transformers' model, which is what peft's files have.
   Renamings module_renamings;
   // Whether transformers' model has further linear layers, which a short name in target_modules could match.

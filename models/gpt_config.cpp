@@ -93,7 +93,9 @@ std::optional<RotaryConfig> GptShape::rotary_of(int64_t layer) const {
 double GptShape::layer_cost(int64_t sequence_length) const {
   const auto width = static_cast<double>(hidden_size);
   const double projections = width * static_cast<double>(2 * (heads + key_heads) * head_size);
-  const double mlp = width * static_cast<double>((activation.gated ? 3 : 2) * ffn_size);
+  const int64_t dense = mixture.experts == 0 || mixture.is_beside_mlp ? ffn_size : mixture.shared_size;
+  const double mlp =
+      width * static_cast<double>((activation.gated ? 3 : 2) * (dense + mixture.chosen * expert_size));
   const double scores = static_cast<double>(heads * head_size) * static_cast<double>(sequence_length);
   return projections + mlp + scores;
 }

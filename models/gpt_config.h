@@ -25,6 +25,16 @@ struct NormChoice {
   bool operator==(const NormChoice&) const = default;
 };
 
+// Experts in the place of some layers' MLPs. Only a family's config.json can ask for them.
+struct MixtureShape {
+  std::vector<bool> sparse_layers;  // empty in a dense model
+  int64_t experts = 0;
+  int64_t chosen = 0;
+  bool renormalizes = true;
+  int64_t shared_size = 0;     // of an expert that every token takes, behind a sigmoid gate
+  bool is_beside_mlp = false;  // as in Gemma 4, which keeps the MLP, and has norms around each of the two
+};
+
 // The architecture: every setting that a model's files determine.
 struct GptShape : ModelShape {
   NormChoice norm;
@@ -36,6 +46,7 @@ struct GptShape : ModelShape {
   RotaryConfig rotary;
   bool tied_output = true;
   LayerVariants variants;
+  MixtureShape mixture;
 
   bool bias = true;
   std::optional<bool> qkv_bias, mlp_bias;
@@ -49,6 +60,9 @@ struct GptShape : ModelShape {
   bool has_zero_centered_gains() const { return norm.is_zero_centered || variants.has_zero_centered_gains; }
   int64_t window_of(int64_t layer) const { return variants.window_of(layer, layers); }
   bool is_delta_net(int64_t layer) const { return variants.is_delta_net(layer, layers); }
+  bool is_sparse(int64_t layer) const {
+    return !mixture.sparse_layers.empty() && mixture.sparse_layers[layer];
+  }
   // Absent for a layer without RoPE.
   std::optional<RotaryConfig> rotary_of(int64_t layer) const;
   // The multiplications per token in one layer. Pipeline stages are balanced by this cost.

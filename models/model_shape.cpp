@@ -8,6 +8,14 @@ namespace braid {
 
 using config::conflict;
 
+namespace {
+
+int64_t narrowest_mlp(const ModelShape& shape) {
+  return shape.expert_size > 0 ? std::min(shape.ffn_size, shape.expert_size) : shape.ffn_size;
+}
+
+}  // namespace
+
 void ModelShape::declare_sizes(const config::Section& model) {
   const auto size = [&](const char* name, int64_t& field, const char* help) -> config::Key& {
     return model.key(name, field, help).on_resume(config::OnResume::SameModel).at_least(1).below(kSizeLimit);
@@ -49,7 +57,7 @@ void ModelShape::resolve_sizes(int64_t sequence_length, int64_t tokenizer_size) 
 }
 
 int64_t ModelShape::narrowest_split() const {
-  return std::min({ffn_size, vocabulary_size, key_heads * head_size});
+  return std::min({narrowest_mlp(*this), vocabulary_size, key_heads * head_size});
 }
 
 void ModelShape::check_layout(int tensor_size, int pipeline_size, int chunks) const {
@@ -61,7 +69,7 @@ void ModelShape::check_layout(int tensor_size, int pipeline_size, int chunks) co
   if (narrowest_split() < tensor_size) {
     conflict({"model.tensor_model_parallel_size", "model.ffn_hidden_size", "model.override_vocab_size"},
              "{} tensor ranks cannot each have a part of an MLP of {}, a vocabulary of {} and keys of {}",
-             tensor_size, ffn_size, vocabulary_size, key_heads * head_size);
+             tensor_size, narrowest_mlp(*this), vocabulary_size, key_heads * head_size);
   }
   if (layers < pipeline_size) {
     conflict({"model.pipeline_model_parallel_size", "model.num_layers"},

@@ -19,6 +19,7 @@ struct ModelShape {
   int64_t ffn_size = 0;
   int64_t vocabulary_size = 0;
   int64_t max_positions = 0;
+  int64_t expert_size = 0;          // the width of an expert; 0 in a dense model
   int64_t largest_tensor_size = 1;  // every tensor size that the model allows divides this one
 
   void declare_sizes(const config::Section& model);

@@ -22,6 +22,73 @@ Tensor swapped(Pass& pass, const Tensor& in, int64_t outer, int64_t inner) {
   return out;
 }
 
+int64_t extent_of(const Tensor& tensor, Split axis) {
+  return axis == Split::Rows ? tensor.rows() : tensor.columns();
+}
+Tensor part_of(const Tensor& tensor, Split axis, Range part) {
+  return axis == Split::Rows ? tensor.slice_rows(part) : tensor.slice_columns(part);
+}
+
+std::vector<Variable> split_along(Pass& pass, const Variable& input, const std::vector<int64_t>& sizes,
+                                  Split axis) {
+  const bool is_wanted = pass.recording() && input.gradient;
+  std::vector<Variable> parts;
+  std::vector<std::pair<Range, Gradient>> gradients;
+  Range next;
+  for (const int64_t size : sizes) {
+    next = {next.end, next.end + size};
+    parts.push_back({part_of(input.value, axis, next), is_wanted ? Gradient::wanted() : Gradient()});
+    gradients.emplace_back(next, parts.back().gradient);
+  }
+  require(next.end == extent_of(input.value, axis), "parts of {} do not make up {}", next.end,
+          input.value.describe());
+  if (!is_wanted) return parts;
+  pass.tape().record({}, [&pass, gradients, axis, rows = input.value.rows(), columns = input.value.columns(),
+                          in_gradient = input.gradient] {
+    const Tensor whole = pass.empty(rows, columns);
+    for (const auto& [place, gradient] : gradients) {
+      const Tensor part = gradient.take(), to = part_of(whole, axis, place);
+      part ? pass.run(kernel::Copy{.in = part, .out = to}) : pass.run(kernel::Fill{.out = to});
+    }
+    in_gradient.add(pass.device(), whole);
+  });
+  return parts;
+}
+
+Variable join_along(Pass& pass, const std::vector<Variable>& parts, Split axis) {
+  std::vector<std::pair<Range, Gradient>> gradients;
+  Gradient any;
+  Range next;
+  for (const Variable& part : parts) {
+    next = {next.end, next.end + extent_of(part.value, axis)};
+    gradients.emplace_back(next, part.gradient);
+    if (part.gradient) any = part.gradient;
+  }
+  const Tensor& first = parts.front().value;
+  const Tensor out =
+      axis == Split::Rows ? pass.empty(next.end, first.columns()) : pass.empty(first.rows(), next.end);
+  for (size_t i = 0; i < parts.size(); ++i)
+    pass.run(kernel::Copy{.in = parts[i].value, .out = part_of(out, axis, gradients[i].first)});
+  return pass.result(out, {any}, {}, [&pass, gradients, axis](const Tensor& whole) {
+    for (const auto& [place, gradient] : gradients) {
+      const Tensor part = part_of(whole, axis, place);
+      if (gradient) gradient.add(pass.device(), part.contiguous() ? part : copy_of(pass, part));
+    }
+  });
+}
+
+Tensor gathered(Pass& pass, const Tensor& table, const Tensor& indices) {
+  Tensor out = pass.empty(indices.size(), table.columns());
+  pass.run(kernel::GatherRows{.table = table, .indices = indices, .out = out});
+  return out;
+}
+
+Tensor scattered(Pass& pass, const Tensor& terms, const Tensor& indices, int64_t rows) {
+  const Tensor sum = pass.device().zeros(DType::Float32, rows, terms.columns());
+  pass.run(kernel::ScatterRows{.rows = terms, .indices = indices, .table = sum});
+  return pass.device().cast(sum, terms.dtype());
+}
+
 }  // namespace
 
 Variable slice(Pass& pass, const Variable& input, Range rows, Range columns) {
@@ -58,47 +125,16 @@ Variable assemble(Pass& pass, const std::vector<Variable>& blocks, int64_t block
 }
 
 std::vector<Variable> split_columns(Pass& pass, const Variable& input, const std::vector<int64_t>& widths) {
-  const bool is_wanted = pass.recording() && input.gradient;
-  std::vector<Variable> parts;
-  std::vector<std::pair<Range, Gradient>> gradients;
-  Range columns;
-  for (const int64_t width : widths) {
-    columns = {columns.end, columns.end + width};
-    parts.push_back({input.value.slice_columns(columns), is_wanted ? Gradient::wanted() : Gradient()});
-    gradients.emplace_back(columns, parts.back().gradient);
-  }
-  require(columns.end == input.value.columns(), "{} columns do not make up {}", columns.end,
-          input.value.describe());
-  if (!is_wanted) return parts;
-  pass.tape().record({}, [&pass, gradients, rows = input.value.rows(), in_gradient = input.gradient] {
-    const Tensor whole = pass.empty(rows, gradients.back().first.end);
-    for (const auto& [place, gradient] : gradients) {
-      const Tensor part = gradient.take();
-      part ? pass.run(kernel::Copy{.in = part, .out = whole.slice_columns(place)})
-           : pass.run(kernel::Fill{.out = whole.slice_columns(place)});
-    }
-    in_gradient.add(pass.device(), whole);
-  });
-  return parts;
+  return split_along(pass, input, widths, Split::Columns);
 }
-
+std::vector<Variable> split_rows(Pass& pass, const Variable& input, const std::vector<int64_t>& heights) {
+  return split_along(pass, input, heights, Split::Rows);
+}
 Variable join_columns(Pass& pass, const std::vector<Variable>& parts) {
-  std::vector<std::pair<Range, Gradient>> gradients;
-  Gradient any;
-  Range columns;
-  for (const Variable& part : parts) {
-    columns = {columns.end, columns.end + part.value.columns()};
-    gradients.emplace_back(columns, part.gradient);
-    if (part.gradient) any = part.gradient;
-  }
-  const Tensor out = pass.empty(parts.front().value.rows(), columns.end);
-  for (size_t i = 0; i < parts.size(); ++i)
-    pass.run(kernel::Copy{.in = parts[i].value, .out = out.slice_columns(gradients[i].first)});
-  return pass.result(out, {any}, {}, [&pass, gradients](const Tensor& whole) {
-    for (const auto& [place, gradient] : gradients) {
-      if (gradient) gradient.add(pass.device(), copy_of(pass, whole.slice_columns(place)));
-    }
-  });
+  return join_along(pass, parts, Split::Columns);
+}
+Variable join_rows(Pass& pass, const std::vector<Variable>& parts) {
+  return join_along(pass, parts, Split::Rows);
 }
 
 Variable swap_blocks(Pass& pass, const Variable& input, int64_t outer, int64_t inner) {
@@ -118,15 +154,18 @@ Variable reshape(Pass& pass, const Variable& input, int64_t rows) {
 }
 
 Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices) {
-  const Tensor out = pass.empty(indices.size(), input.value.columns());
-  pass.run(kernel::GatherRows{.table = input.value, .indices = indices, .out = out});
-  const auto backward = [&pass, indices, rows = input.value.rows(),
-                         in_gradient = input.gradient](const Tensor& gradient) {
-    const Tensor sum = pass.device().zeros(DType::Float32, rows, gradient.columns());
-    pass.run(kernel::ScatterRows{.rows = gradient, .indices = indices, .table = sum});
-    in_gradient.add(pass.device(), pass.device().cast(sum, gradient.dtype()));
-  };
-  return pass.result(out, {input.gradient}, {}, backward);
+  return pass.result(
+      gathered(pass, input.value, indices), {input.gradient}, {},
+      [&pass, indices, rows = input.value.rows(), in_gradient = input.gradient](const Tensor& gradient) {
+        in_gradient.add(pass.device(), scattered(pass, gradient, indices, rows));
+      });
+}
+
+Variable sum_rows_by_index(Pass& pass, const Variable& input, const Tensor& indices, int64_t rows) {
+  return pass.result(scattered(pass, input.value, indices, rows), {input.gradient}, {},
+                     [&pass, indices, in_gradient = input.gradient](const Tensor& gradient) {
+                       in_gradient.add(pass.device(), gathered(pass, gradient, indices));
+                     });
 }
 
 }  // namespace braid::ops

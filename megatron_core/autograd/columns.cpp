@@ -14,7 +14,9 @@ Tensor factor_row(Pass& pass, int64_t width, const std::vector<ColumnFactors>& f
   pass.run(kernel::Fill{.out = all, .value = 1});
   for (const ColumnFactors& part : factors) {
     const Tensor own = all.slice_rows(columns_of(part));
-    pass.run(kernel::Copy{.in = *Lease(*part.vector, ParameterStore::Part::Weight), .out = own});
+    const Lease stored(*part.vector, ParameterStore::Part::Weight);
+    pass.run(kernel::Copy{.in = part.is_rounded ? pass.device().cast(*stored, pass.options().dtype) : *stored,
+                          .out = own});
     if (part.constants) pass.run(kernel::Multiply{.a = own, .b = part.constants, .out = own});
   }
   return all.reshape(1, width);

@@ -80,10 +80,11 @@ void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& 
 }
 
 // Where a layout may cut the rows anywhere, as sequence parallelism does, each row is a leaf.
-void sum_over_tokens(Pass& pass, const kernel::Gemm& product, const Parameter& weight) {
+void sum_over_tokens(Pass& pass, const kernel::Gemm& product, const Parameter& weight,
+                     const MicroBatch& batch) {
   kernel::LeafGemm leaves{.product = product, .grid = weight_gradient_grid(pass)};
   const bool is_in_region = weight.spec().split != Split::None || weight.spec().in_region;
-  if (is_in_region) leaves.leaf_ends = pass.host_batch().run_ends(kLeafTokens);
+  if (is_in_region) leaves.leaf_ends = batch.run_ends(kLeafTokens);
   if (leaves.leaf_ends.empty() || leaves.leaf_ends.back() != product.a.rows()) {
     leaves.leaf_ends.resize(product.a.rows());
     std::iota(leaves.leaf_ends.begin(), leaves.leaf_ends.end(), 1);

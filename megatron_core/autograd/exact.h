@@ -52,8 +52,9 @@ bool finishes_sum(const Pass& pass, const Parameter& weight, Split dimension);
 void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight);
 // Runs a product of the backward pass over some `rows` of `weight`, for all tensor ranks together.
 void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows);
-// Runs a product over tokens, which adds to the gradient of `weight`.
-void sum_over_tokens(Pass& pass, const kernel::Gemm& product, const Parameter& weight);
+// Runs a product over the tokens of `batch`, which adds to the gradient of `weight`.
+void sum_over_tokens(Pass& pass, const kernel::Gemm& product, const Parameter& weight,
+                     const MicroBatch& batch);
 // Rounds whole sums into `out`, and flags any that has left the grid's range.
 void round(Pass& pass, const Tensor& sums, kernel::Grid grid, const Tensor& out);
 

@@ -42,6 +42,13 @@ std::vector<int64_t> MicroBatch::run_ends(int64_t places) const {
   return ends;
 }
 
+MicroBatch MicroBatch::coordinates_of(std::span<const int32_t> some_rows) const {
+  MicroBatch part;
+  for (const int64_t row : some_rows)
+    part.coordinates.insert(part.coordinates.end(), {coordinates[2 * row], coordinates[2 * row + 1]});
+  return part;
+}
+
 MicroBatch make_micro_batch(std::span<const Sample> samples, int64_t first_sample, int64_t row_multiple) {
   MicroBatch batch;
   for (const Sample& sample : samples) append(batch, sample, first_sample++);

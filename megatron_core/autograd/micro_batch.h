@@ -41,6 +41,8 @@ struct MicroBatch {
   // Cuts the rows at the end of each sample, and within a sample at each multiple of `places`. Returns where
   // each run ends. A sample is cut alike in any micro-batch.
   std::vector<int64_t> run_ends(int64_t places = INT32_MAX) const;
+  // A micro-batch that has nothing but the coordinates of these rows.
+  MicroBatch coordinates_of(std::span<const int32_t> some_rows) const;
 };
 
 // Pads to a multiple of `row_multiple` with unscored rows, in a segment of their own.

@@ -17,11 +17,15 @@ Variable scale(Pass& pass, const Variable& input, float factor);
 // The factor is a frozen parameter with one element.
 Variable scale_by(Pass& pass, const Variable& input, Parameter& factor);
 
+// Multiplies each row by its factor. `factors` has one column.
+Variable scale_rows(Pass& pass, const Variable& input, const Variable& factors);
+
 // Factors for neighbouring columns, from `first_column` on: one column for each element of `vector`.
 struct ColumnFactors {
   Parameter* vector = nullptr;
   int64_t first_column = 0;
-  Tensor constants;  // optional, fp32, as long as the vector: further factors, which have no gradient
+  Tensor constants;         // optional, fp32, as long as the vector: further factors, which have no gradient
+  bool is_rounded = false;  // to the pass's type first, as a base model's weights are
 };
 
 // Multiplies columns by their factors; a column without a factor passes unchanged. The factors are used as
@@ -38,12 +42,27 @@ Variable assemble(Pass& pass, const std::vector<Variable>& blocks, int64_t block
 // Cuts the columns into consecutive parts. The parts are views, and keep all of `input` alive.
 std::vector<Variable> split_columns(Pass& pass, const Variable& input, const std::vector<int64_t>& widths);
 Variable join_columns(Pass& pass, const std::vector<Variable>& parts);
+// The same two, along the rows.
+std::vector<Variable> split_rows(Pass& pass, const Variable& input, const std::vector<int64_t>& heights);
+Variable join_rows(Pass& pass, const std::vector<Variable>& parts);
 // Turns columns that are ordered [outer, inner, width] into columns that are ordered [inner, outer, width].
 Variable swap_blocks(Pass& pass, const Variable& input, int64_t outer, int64_t inner);
 // The same values in the same order, as a contiguous matrix with this many rows.
 Variable reshape(Pass& pass, const Variable& input, int64_t rows);
 // Gathers rows of `input`. An index that `input` has no row for gives zeros.
 Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices);
+
+// The reverse: row i of the result is the sum, in order, of the rows of `input` whose index is i.
+Variable sum_rows_by_index(Pass& pass, const Variable& input, const Tensor& indices, int64_t rows);
+
+struct Routing {
+  std::vector<int32_t> chosen;  // [rows, count], on the host
+  Variable weights;             // [rows, experts], of which only the chosen ones count
+};
+
+// Chooses each row's `count` largest fp32 logits, the earlier of equal ones first. The weights are their
+// softmax among the chosen or, unless `renormalizes`, among all. The host waits for the logits.
+Routing route(Pass& pass, const Variable& logits, int64_t count, bool renormalizes);
 
 // A gated activation takes [gate | up], and returns half as many columns.
 Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool gated);
@@ -61,6 +80,8 @@ struct LinearWeights {
   bool add_bias = true;  // false: another rank adds the bias, and this rank only computes its gradient
   bool fp32_output = false;
   std::optional<Range> rows;  // use only these rows of the weight; for a layer without a bias
+  std::shared_ptr<const MicroBatch>
+      part;  // if the input has only some of the batch's rows: their coordinates
 };
 
 Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights);

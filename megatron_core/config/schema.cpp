@@ -30,9 +30,8 @@ bool is_slip_for(std::string_view typed, std::string_view word) {
   };
   const int64_t distance = edit_distance(typed, word);
   const bool is_swap = distance == 2 && std::ranges::is_permutation(typed, word);
-  return digits(typed) == digits(word) && (is_swap || distance <= (word.size() < 4    ? 0
-                                                                   : word.size() < 6 ? 1
-                                                                                      : 2));
+  const int64_t slips = word.size() < 4 ? 0 : (word.size() < 6 ? 1 : 2);
+  return digits(typed) == digits(word) && (is_swap || distance <= slips);
 }
 
 }  // namespace

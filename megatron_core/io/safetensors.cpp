@@ -46,8 +46,8 @@ const TypeName& type_name(StoredType type) { return kTypes[static_cast<size_t>(t
 // Calls body(byte offset in the file, offset in the block, count) for each contiguous run of a block.
 template <class Body>
 void for_runs(const StoredTensor& tensor, int64_t element_bytes, Block block, Body body) {
-  const int64_t rows = tensor.shape.empty() ? 1 : tensor.shape[0];
-  const int64_t columns = tensor.bytes.size() / element_bytes / std::max<int64_t>(rows, 1);
+  const int64_t columns = tensor.shape.size() > 1 ? tensor.shape.back() : 1;
+  const int64_t rows = tensor.bytes.size() / element_bytes / std::max<int64_t>(columns, 1);
   require(block.rows.end <= rows && block.columns.end <= columns, "a block lies outside its stored tensor");
   const int64_t rows_per_run = block.columns.size() == columns ? block.rows.size() : 1;
   for (int64_t row = 0; row < block.rows.size(); row += rows_per_run) {

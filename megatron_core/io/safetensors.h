@@ -10,7 +10,7 @@ namespace braid {
 
 enum class StoredType { Float32, BFloat16, Float16 };
 
-// A block of a stored tensor. A vector counts as one column.
+// A block of a stored tensor. A vector counts as one column, and all dimensions but the last count as rows.
 struct Block {
   Range rows, columns;
 };

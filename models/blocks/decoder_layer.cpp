@@ -1,6 +1,7 @@
 #include "models/blocks/decoder_layer.h"
 
 #include "models/blocks/delta_net.h"
+#include "models/blocks/mixture.h"
 #include "models/blocks/mlp.h"
 #include "parallel/layers/dropout.h"
 
@@ -25,11 +26,15 @@ DecoderLayer::DecoderLayer(const std::string& name, const BlockParts& parts,
                         : &add_child<SelfAttention>(name + ".self_attn", parts, attention),
             .after = add_norm(has_after, ".post_attention_layernorm"),
             .dropout = add_dropout(".self_attn.output")};
-  mlp_ = {
-      .before = add_norm(has_before, has_after ? ".pre_feedforward_layernorm" : ".post_attention_layernorm"),
-      .body = &add_child<Mlp>(name + ".mlp", parts),
-      .after = add_norm(has_after, ".post_feedforward_layernorm"),
-      .dropout = add_dropout(".mlp.output")};
+  const bool is_sparse = parts.config.is_sparse(parts.layer);
+  const bool has_own_norms = is_sparse && parts.config.mixture.is_beside_mlp;
+  mlp_ = {.before = add_norm(has_before && !has_own_norms,
+                             has_after ? ".pre_feedforward_layernorm" : ".post_attention_layernorm"),
+          .body = has_own_norms ? &add_child<MlpBesideExperts>(name, parts)
+                  : is_sparse   ? &add_child<Mixture>(name + ".mlp", parts)
+                                : &add_child<Mlp>(name + ".mlp", parts),
+          .after = add_norm(has_after, ".post_feedforward_layernorm"),
+          .dropout = add_dropout(".mlp.output")};
 }
 
 Variable DecoderLayer::forward(Pass& pass, const Variable& input) {

@@ -7,7 +7,8 @@ namespace braid {
 
 class Mlp final : public Module {
  public:
-  Mlp(const std::string& name, const BlockParts& parts);
+  Mlp(const std::string& name, const BlockParts& parts) : Mlp(name, parts, parts.config.ffn_size) {}
+  Mlp(const std::string& name, const BlockParts& parts, int64_t width);
   Variable forward(Pass& pass, const Variable& input) override;
 
  private:

@@ -114,7 +114,8 @@ class Gemma4 final : public DecoderFamily {
     LlamaDefaults defaults = gemma_defaults(262144, 131072);
     defaults.layers = 30;
     read_gemma_config(file, defaults, config);
-    require_setting(file, "enable_moe_block", false);
+    config.mixture.is_beside_mlp = get_or(file, "enable_moe_block", false);
+    if (config.mixture.is_beside_mlp) read_experts(file, kExpertKeys, config);
     LayerPattern windowed = read_layer_types(file, config.layers, "sliding_attention",
                                              [](int64_t layer) { return (layer + 1) % 6 != 0; });
     windowed.back() = 0;
@@ -151,10 +152,12 @@ class Gemma4 final : public DecoderFamily {
     for (const char* older : {"rope_scaling", "rope_theta"}) file.erase(older);
     file.update({{"global_head_dim", settings.full_head_size},
                  {"num_global_key_value_heads", settings.full_key_heads},
+                 {"enable_moe_block", model.config.mixture.is_beside_mlp},
                  {"attention_k_eq_v", settings.full_values_are_keys},
                  {"num_kv_shared_layers", settings.sharing_layers},
                  {"use_double_wide_mlp", settings.doubles_sharing_mlps},
                  {"hidden_size_per_layer_input", settings.input_width}});
+    if (model.config.mixture.is_beside_mlp) write_experts(model.config, kExpertKeys, file);
     if (settings.input_width > 0) file["vocab_size_per_layer_input"] = settings.input_vocabulary;
     return file;
   }
@@ -163,6 +166,11 @@ class Gemma4 final : public DecoderFamily {
   // either.
   TensorNames tensor_names() const override {
     TensorNames names = DecoderFamily::tensor_names();
+    names.renamings = {{"router.norm.weight", "router.scale"},
+                       {"experts.gate_proj.weight", "experts.gate_up_proj"},
+                       {"experts.up_proj.weight", "experts.gate_up_proj"},
+                       {"experts.down_proj.weight", "experts.down_proj"}};
+    names.stacks_experts = true;
     names.carried = {".self_attn.k_proj.", ".self_attn.v_proj.", ".self_attn.k_norm."};
     return names;
   }
@@ -173,6 +181,9 @@ class Gemma4 final : public DecoderFamily {
   }
 
  private:
+  static constexpr ExpertKeys kExpertKeys{
+      {"num_experts", 0}, {"top_k_experts", 0}, {"moe_intermediate_size", 0}};
+
   // Newer files list the full layers' sizes layer by layer.
   static void read_full_heads(const Json& file, const GptConfig& config, Gemma4Settings& settings) {
     settings.full_head_size = read_size(file, "global_head_dim", 512);

@@ -41,6 +41,22 @@ void read_attention_bias(const Json& file, GptShape& model) {
   model.qkv_bias = model.bias = get_or(file, "attention_bias", false);
 }
 
+void read_experts(const Json& file, const ExpertKeys& keys, GptShape& model) {
+  MixtureShape& mixture = model.mixture;
+  // transformers takes either name for the number of experts.
+  const int64_t experts = get_or(file, "num_local_experts", get_or(file, "num_experts", keys.experts.second));
+  mixture.experts = read_size(file, keys.experts.first, experts, ModelShape::kCountLimit);
+  mixture.chosen = read_size(file, keys.chosen.first, keys.chosen.second, mixture.experts + 1);
+  model.expert_size = read_size(file, keys.size.first, keys.size.second);
+  mixture.sparse_layers.assign(model.layers, true);
+}
+
+void write_experts(const GptShape& model, const ExpertKeys& keys, Json& file) {
+  file[keys.experts.first] = model.mixture.experts;
+  file[keys.chosen.first] = model.mixture.chosen;
+  file[keys.size.first] = model.expert_size;
+}
+
 void read_qwen_window(const Json& file, GptShape& model) {
   if (!get_or(file, "use_sliding_window", false)) return;
   const auto first = get_or<int64_t>(file, "max_window_layers", 28);

@@ -29,6 +29,14 @@ Json write_llama_config(const GptConfig& config);
 
 // One `attention_bias` for all four of attention's projections.
 void read_attention_bias(const Json& file, GptShape& model);
+// The keys under which a family's config.json has its experts' sizes, with transformers' defaults.
+struct ExpertKeys {
+  std::pair<const char*, int64_t> experts, chosen, size;
+};
+// Makes every layer sparse.
+void read_experts(const Json& file, const ExpertKeys& keys, GptShape& model);
+void write_experts(const GptShape& model, const ExpertKeys& keys, Json& file);
+
 // Qwen's window is off by default, and spares the first layers.
 void read_qwen_window(const Json& file, GptShape& model);
 void write_qwen_window(const GptShape& model, Json& file);

@@ -22,6 +22,10 @@
   EACH(smollm3) \
   EACH(granite) \
   EACH(gpt_neox) \
+  EACH(mixtral) \
+  EACH(qwen2_moe) \
+  EACH(qwen3_moe) \
+  EACH(olmoe) \
   EACH(braid_gpt)
 // clang-format on
 

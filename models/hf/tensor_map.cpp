@@ -5,6 +5,21 @@
 
 namespace braid::hf {
 
+namespace {
+
+// Removes an expert's number from a logical name, and returns it; -1 if the tensor is no expert's.
+int64_t take_expert_number(std::string& name) {
+  constexpr std::string_view kBefore = ".experts.";
+  const size_t found = name.find(kBefore);
+  if (found == std::string::npos) return -1;
+  size_t digits = 0;
+  const int64_t number = std::stoll(name.substr(found + kBefore.size()), &digits);
+  name.erase(found + kBefore.size(), digits + 1);
+  return number;
+}
+
+}  // namespace
+
 Block StoredPlace::block_of(const Piece& piece) const {
   const Range rows = piece.rows.shifted(first_row);
   return transposed ? Block{piece.columns, rows} : Block{rows, piece.columns};
@@ -18,7 +33,9 @@ TensorMap::TensorMap(const Model& model) : outline(outline_of(model)), names(mod
   }
   std::map<std::string, int64_t> stacked_rows;
   for (const LogicalTensor& tensor : outline.tensors) {
-    const std::string name = names.renamed(tensor.name);
+    std::string name = tensor.name;
+    const int64_t expert = names.stacks_experts ? take_expert_number(name) : -1;
+    name = names.renamed(name);
     const bool transposed = transposed_weights.contains(tensor.name);
     int64_t& rows = stacked_rows[name];
     places[tensor.name] = {name, rows, transposed};
@@ -29,6 +46,7 @@ TensorMap::TensorMap(const Model& model) : outline(outline_of(model)), names(mod
     if (std::ranges::any_of(names.convolutions,
                             [&](std::string_view ending) { return name.ends_with(ending); }))
       shapes[name] = {rows, 1, tensor.columns};
+    if (expert >= 0) shapes[name] = {expert + 1, rows / (expert + 1), tensor.columns};
   }
 }
 

@@ -96,11 +96,15 @@ Projections BaseModel::select_roles(const std::vector<LinearRole>& roles, const 
   std::erase_if(
       chosen, [&](const Projection& projection) { return std::ranges::count(roles, projection.role) == 0; });
   for (const LinearRole role : roles) {
-    if (std::ranges::count(chosen, role, &Projection::role) == 0)
+    if (std::ranges::count(projections, role, &Projection::role) == 0) {
       refuse(
-          "the {} method finds its layers by their roles, and this model's LinearShapes do not give them all",
+          "the {} method finds its layers by their roles, and this model does not give them all. Routed "
+          "experts "
+          "have none, and a model of your own gives them in its LinearShapes",
           method);
+    }
   }
+  if (chosen.empty()) refuse("the selected layers have no linear layer that the {} method adapts", method);
   return chosen;
 }
 

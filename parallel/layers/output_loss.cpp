@@ -18,11 +18,8 @@ Tensor gather(Pass& pass, const Tensor& hidden, const Tensor& rows) {
 // The micro-batch of one block of scored rows. It has only what the projection's pass may ask for: the rows'
 // labels, and their coordinates for dropout.
 MicroBatch scored_part(const MicroBatch& batch, Range scored) {
-  MicroBatch part{.labels = {batch.labels.begin() + scored.begin, batch.labels.begin() + scored.end}};
-  for (int64_t index = scored.begin; index < scored.end; ++index) {
-    const auto place = batch.coordinates.begin() + int64_t{2} * batch.scored_rows[index];
-    part.coordinates.insert(part.coordinates.end(), place, place + 2);
-  }
+  MicroBatch part = batch.coordinates_of(std::span(batch.scored_rows).subspan(scored.begin, scored.size()));
+  part.labels.assign(batch.labels.begin() + scored.begin, batch.labels.begin() + scored.end);
   return part;
 }
 

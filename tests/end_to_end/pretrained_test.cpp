@@ -131,7 +131,7 @@ TEST_F(Pretrained, RefusesByNameWhatItCannotHonour) {
   make_base(
       "model.normalization=rmsnorm model.activation=swiglu model.position_embedding_type=rope "
       "model.bias=false model.num_query_groups=2");
-  EXPECT_TRUE(is_refused("train tune.yaml trainer.devices=4 model.tensor_model_parallel_size=4",
+  EXPECT_TRUE(is_refused("train tune.yaml trainer.devices=3 model.tensor_model_parallel_size=3",
                          {"valid tensor sizes are 1, 2, 4\n"}));
   EXPECT_TRUE(is_refused("train tune.yaml model.restore_from_path=./bsae", {"no folder ./bsae"}));
   EXPECT_TRUE(
@@ -142,7 +142,7 @@ TEST_F(Pretrained, RefusesByNameWhatItCannotHonour) {
     edit_config(changes);
     return is_refused("train tune.yaml", parts);
   };
-  EXPECT_TRUE(refused({{"model_type", "mixtral"}}, {"config.json", "mixtral"}));
+  EXPECT_TRUE(refused({{"model_type", "mamba"}}, {"config.json", "mamba"}));
   EXPECT_TRUE(refused({{"rope_scaling", {{"type", "dynamic"}}}}, {"dynamic"}));
   EXPECT_TRUE(refused({{"hidden_act", "mish"}}, {"hidden_act", "mish"}));
   EXPECT_TRUE(refused({{"quantization_config", {{"bits", 4}}}}, {"quantization_config"}));

@@ -115,6 +115,14 @@ TEST_F(Gpu, TrainsWindowsCapsAndDeltaNetsAsTheCpuDoes) {
        "window_size: [3, 0], softmax_scale: 0.2}"}));
 }
 
+TEST_F(Gpu, TrainsExpertsAsTheCpuDoes) {
+  const std::string config =
+      folder.write("config.json", R"({"model_type": "qwen2_moe", "num_hidden_layers": 2,
+      "hidden_size": 16, "num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": 29, "num_experts": 5,
+      "num_experts_per_tok": 2, "moe_intermediate_size": 9, "shared_expert_intermediate_size": 7})");
+  EXPECT_TRUE(agrees_with_cpu({"model.architecture_from_path=" + config}));
+}
+
 TEST_F(Gpu, TunesAdaptersAndPromptsAsTheCpuDoes) {
   EXPECT_TRUE(
       agrees_with_cpu({"model.peft={peft_scheme: lora, lora_tuning: {target_modules: [all], adapter_dim: 3}}",

@@ -30,9 +30,10 @@ def tensors_in(folder):
 
 @pytest.mark.parametrize("family", NEW_FAMILIES)
 def test_lora_on_all_linear_layers_equals_pefts(braid, family):
-    model = random_adapter(
-        braid, family, LoraConfig(r=3, lora_alpha=5, target_modules="all-linear", task_type="CAUSAL_LM")
-    )
+    # Routed experts are no linear layers in transformers, and braid's adapters do not reach them.
+    modules = tiny_model(family).base_model.named_modules()
+    targets = "|".join(rf".*\.{name}" for name, module in modules if isinstance(module, torch.nn.Linear))
+    model = random_adapter(braid, family, LoraConfig(r=3, lora_alpha=5, target_modules=targets, task_type="CAUSAL_LM"))
     examples = ragged_examples()
     config = tuning_config(braid, examples, restore_from_path="adapter")
     final, metrics = braid.train("run", config, *ONE_RAW_STEP, *THREE_AXES)

@@ -57,7 +57,8 @@ std::vector<std::string> draw_method(int layers) {
   set("peft.adapter_tuning.norm_position", pick({"pre", "post"}));
   set("peft.ia3_tuning.layer_selection", selection);
   set("peft.selective_tuning.tunable_base_param_names",
-      pick({"[self_attention, word_embeddings]", "[input_layernorm, linear_fc2]", "[final_layernorm]"}));
+      pick({"[self_attention, word_embeddings]", "[post_attention_layernorm, linear_fc2]",
+            "[final_layernorm]"}));
   set("peft.prompt_tuning.virtual_tokens", std::to_string(draw(1, 7)));
   set("peft.p_tuning", "{virtual_tokens: 4, embedding_dim: 19, bottleneck_dim: 17, " + draw_encoder() + "}");
   return overrides;
@@ -96,7 +97,7 @@ std::array<int, 3> draw_sizes(bool exact) {
 }
 
 // Writes the config.json of a family whose layers no keys describe, and returns its path.
-std::string draw_family(int layers, int heads, int key_heads) {
+std::string draw_family(int layers, int heads, int key_heads, bool may_route) {
   static const TemporaryFolder folder;
   const int sharing = draw(0, std::max(0, layers - 2));
   Json types = Json::array();
@@ -118,6 +119,16 @@ std::string draw_family(int layers, int heads, int key_heads) {
             {"num_kv_shared_layers", sharing},
             {"hidden_size_per_layer_input", 5 * draw(0, 1)},
             {"attention_k_eq_v", draw(0, 1) == 0}};
+  if (may_route && draw(0, 2) > 0) {
+    file.update({{"model_type", pick({"gemma4_text", "qwen2_moe"})},
+                 {"enable_moe_block", true},
+                 {"num_experts", draw(3, 9)},
+                 {"top_k_experts", 2},
+                 {"num_experts_per_tok", draw(1, 3)},
+                 {"moe_intermediate_size", 11},
+                 {"shared_expert_intermediate_size", 13},
+                 {"mlp_only_layers", {1}}});
+  }
   RC_LOG() << file.dump() << "\n";
   return folder.write("config.json", file.dump());
 }
@@ -167,10 +178,13 @@ std::vector<std::string> draw_config(bool exact) {
     set(flag, pick({"false", "true"}));
   }
   draw_variants(tensor, overrides);
-  overrides.push_back("trainer.precision=" + pick({"32", "32", "bf16", "16"}));
+  const std::string precision = pick({"32", "32", "bf16", "16"});
+  overrides.push_back("trainer.precision=" + precision);
   std::ranges::move(draw_method(layers), std::back_inserter(overrides));
-  if (draw(0, 3) == 0)
-    overrides.push_back("model.architecture_from_path=" + draw_family(layers, heads, key_heads));
+  // Outside exact mode, rounding in 16 bits can turn a router's near tie.
+  const bool may_route = exact || precision == "32";
+  if (draw(0, 2) == 0)
+    overrides.push_back("model.architecture_from_path=" + draw_family(layers, heads, key_heads, may_route));
   if (!exact) return overrides;
   overrides.insert(overrides.end(), {"trainer.exact=true", "trainer.threads=" + pick({"1", "1", "2", "3"})});
   // Some cases have samples of several leaves, and sizes at which a rank's threads share the work.
@@ -182,13 +196,12 @@ std::vector<std::string> draw_config(bool exact) {
   return overrides;
 }
 
-// Two tests draw the same configs. One verifies those with even numbers, and the other the rest.
-bool holds_for_drawn_configs(const RankHooks& hooks, int parity, bool exact = false) {
+// Two tests draw the same configs. A last draw says which of the two verifies each.
+bool holds_for_drawn_configs(const RankHooks& hooks, int half, bool exact = false) {
   setenv("RC_PARAMS", "seed=1 max_success=200 noshrink=1", 0);
-  int number = 0;
   return rc::check([&] {
     const std::vector<std::string> overrides = draw_config(exact);
-    if (number++ % 2 != parity) return;
+    if (draw(0, 1) != half) return;
     RC_LOG() << join(overrides, " ") << "\n";
     verify(tiny_run(overrides), {.steps = 2, .hooks = hooks}, silent_console());
   });

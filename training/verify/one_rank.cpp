@@ -1,6 +1,8 @@
 #include "training/verify/one_rank.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 
@@ -36,6 +38,22 @@ class RoundedWeights final : public WeightSource {
  private:
   const WeightSource& weights_;
   DType type_;
+};
+
+class NudgedWeights final : public WeightSource {
+ public:
+  explicit NudgedWeights(const WeightSource& weights) : weights_(weights) {}
+
+  // The last bit of a weight is as good as random, and flipping it is a step up or down.
+  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
+    weights_.read(spec, piece, values);
+    for (float& value : values) {
+      if (std::isnormal(value)) value = std::bit_cast<float>(std::bit_cast<uint32_t>(value) ^ 1U);
+    }
+  }
+
+ private:
+  const WeightSource& weights_;
 };
 
 }  // namespace
@@ -87,6 +105,10 @@ Gradients OneRank::unrounded_gradients(int64_t step, const HostTensors& weights)
   RunConfig config = run_.config;
   config.trainer.precision = Precision::Float32;
   return gradients_in(config, step, RoundedWeights(weights, run_.config.trainer.compute_type()), {});
+}
+
+Gradients OneRank::nudged_gradients(int64_t step, const HostTensors& weights) const {
+  return gradients_in(run_.config, step, NudgedWeights(weights), {});
 }
 
 Gradients OneRank::gradients_in(const RunConfig& settings, int64_t step, const WeightSource& weights,

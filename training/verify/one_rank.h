@@ -30,6 +30,9 @@ class OneRank {
   Gradients gradients(int64_t step, const HostTensors& weights, std::optional<double> loss_scale) const;
   // The same in fp32, from the weights as the run's precision rounds them.
   Gradients unrounded_gradients(int64_t step, const HostTensors& weights) const;
+  // The same from weights that are each one fp32 step up or down, which shows what the model makes of
+  // rounding.
+  Gradients nudged_gradients(int64_t step, const HostTensors& weights) const;
 
   // Applies the update rule to whole tensors, with the given gradients and their norm. Call for each step in
   // turn. Returns the new weights, and then each moment.

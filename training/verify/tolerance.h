@@ -37,8 +37,8 @@ struct TensorError {
 std::vector<TensorError> compare_tensors(const HostTensors& expected, const HostTensors& actual,
                                          Tolerance tolerance);
 
-// Adds to what each tensor is allowed a multiple of what rounding does to it. `rounding` compares one rank in
-// 16 bits with one rank in fp32.
+// Adds to what each tensor is allowed a multiple of what rounding does to it. `rounding` compares two
+// computations on one rank that differ only in rounding.
 void allow_for_rounding(std::vector<TensorError>& errors, const std::vector<TensorError>& rounding);
 
 }  // namespace braid

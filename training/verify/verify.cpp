@@ -83,6 +83,10 @@ class Verifier {
       allow_for_rounding(errors, compare_tensors(*unrounded.values, *expected.values, Tolerance{}));
       loss_allowed =
           std::max(kNarrowLossFloor * loss, kRoundingMargin * std::abs(loss - unrounded.result.loss));
+    } else if (!demands_bits_ && !std::ranges::all_of(errors, &TensorError::agrees)) {
+      // Some models magnify even fp32's rounding. Few do, so only a difference leads to measuring it.
+      allow_for_rounding(errors, compare_tensors(*expected.values,
+                                                 *one.nudged_gradients(step, *weights_).values, Tolerance{}));
     }
 
     double worst = 0, squared_norm = 0;

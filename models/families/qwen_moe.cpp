@@ -1,0 +1,109 @@
+// Qwen2 and Qwen3 with experts, in some layers or in all. Qwen2's sparse layers also have a shared expert.
+#include "models/families/llama_config.h"
+
+namespace braid::families {
+namespace {
+
+void read_qwen_experts(const Json& file, const ExpertKeys& keys, GptShape& model) {
+  read_experts(file, keys, model);
+  model.mixture.renormalizes = get_or(file, "norm_topk_prob", false);
+  const int64_t step = read_size(file, "decoder_sparse_step", 1);
+  const Json dense = file.value("mlp_only_layers", Json());
+  for (int64_t layer = 0; layer < model.layers; ++layer)
+    model.mixture.sparse_layers[layer] =
+        (layer + 1) % step == 0 && std::count(dense.begin(), dense.end(), layer) == 0;
+}
+
+Json write_qwen_mixture(const GptConfig& config, const ExpertKeys& keys) {
+  Json file = write_llama_config(config);
+  write_experts(config, keys, file);
+  file.update({{"norm_topk_prob", config.mixture.renormalizes},
+               {"mlp_only_layers", Json::array()},
+               {"use_sliding_window", config.variants.window() > 0}});
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    if (!config.is_sparse(layer)) file["mlp_only_layers"].push_back(layer);
+  }
+  return file;
+}
+
+class Qwen2Moe final : public DecoderFamily {
+ public:
+  Qwen2Moe() : DecoderFamily("qwen2_moe", "Qwen2MoeForCausalLM") {}
+
+  void read(const Json& file, Model& model) const override {
+    GptConfig& config = model.config;
+    read_llama_config(file,
+                      {.vocabulary_size = 151936,
+                       .max_positions = 32768,
+                       .key_heads = 16,
+                       .layers = 24,
+                       .hidden_size = 2048,
+                       .heads = 16,
+                       .ffn_size = 5632},
+                      config);
+    config.qkv_bias = get_or(file, "qkv_bias", true);
+    read_qwen_experts(file, kKeys, config);
+    config.mixture.shared_size = read_size(file, "shared_expert_intermediate_size", 5632);
+    const auto end = get_or<int64_t>(file, "max_window_layers", 28);
+    if (get_or(file, "use_sliding_window", false))
+      read_windowed_layers(file, 4096, [&](int64_t layer) { return layer % 2 == 0 && layer < end; }, config);
+  }
+
+  Json write(const Model& model) const override {
+    Json file = write_qwen_mixture(model.config, kKeys);
+    file.update({{"qkv_bias", model.config.has_qkv_bias()},
+                 {"shared_expert_intermediate_size", model.config.mixture.shared_size}});
+    write_windowed_layers(model.config, file);
+    return file;
+  }
+
+ private:
+  static constexpr ExpertKeys kKeys{
+      {"num_experts", 60}, {"num_experts_per_tok", 4}, {"moe_intermediate_size", 1408}};
+};
+
+class Qwen3Moe final : public DecoderFamily {
+ public:
+  Qwen3Moe() : DecoderFamily("qwen3_moe", "Qwen3MoeForCausalLM") {}
+
+  void read(const Json& file, Model& model) const override {
+    GptConfig& config = model.config;
+    read_llama_config(file,
+                      {.vocabulary_size = 151936,
+                       .max_positions = 32768,
+                       .key_heads = 4,
+                       .layers = 24,
+                       .hidden_size = 2048,
+                       .ffn_size = 6144},
+                      config);
+    config.qk_norm = true;
+    read_attention_bias(file, config);
+    read_qwen_experts(file, kKeys, config);
+    if (get_or(file, "use_sliding_window", false)) read_window(file, 4096, {}, config);
+  }
+
+  Json write(const Model& model) const override {
+    Json file = write_qwen_mixture(model.config, kKeys);
+    file["attention_bias"] = model.config.bias;
+    write_window(model.config, file);
+    return file;
+  }
+
+ private:
+  static constexpr ExpertKeys kKeys{
+      {"num_experts", 128}, {"num_experts_per_tok", 8}, {"moe_intermediate_size", 768}};
+};
+
+}  // namespace
+
+const ModelFamily& qwen2_moe() {
+  static const Qwen2Moe family;
+  return family;
+}
+
+const ModelFamily& qwen3_moe() {
+  static const Qwen3Moe family;
+  return family;
+}
+
+}  // namespace braid::families
