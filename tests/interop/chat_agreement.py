@@ -106,10 +106,15 @@ def tokenizer_for(template):
 
 def render(tokenizer, record, count=None, **options):
     """What transformers gives, or None. Templates differ in the form of content that they take: text, parts,
-    or null beside tool calls. This takes the first form in which the template shows the most words."""
+    or null beside tool calls, whose arguments may have to be text. This takes the first form in which the
+    template shows the most words."""
     plain = record["messages"][:count]
     in_parts = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in plain]
     with_null = [message | {"content": message["content"] or None} for message in plain]
+    with_text_arguments = json.loads(json.dumps(with_null))
+    for message in with_text_arguments:
+        for call in message.get("tool_calls", []):
+            call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
 
     def words_shown(messages):
         try:
@@ -118,7 +123,7 @@ def render(tokenizer, record, count=None, **options):
             return 0
         return len(set(re.findall(r"(?:ASST|OTHER)[a-z]+", text))) if "'type': 'text'" not in text else 0
 
-    best = max((plain, in_parts, with_null), key=words_shown)
+    best = max((plain, in_parts, with_null, with_text_arguments), key=words_shown)
     if not words_shown(best):
         return None
     return tokenizer.apply_chat_template(best, tools=record.get("tools"), **options)

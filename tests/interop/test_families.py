@@ -30,10 +30,13 @@ def tensors_in(folder):
 
 @pytest.mark.parametrize("family", NEW_FAMILIES)
 def test_lora_on_all_linear_layers_equals_pefts(braid, family):
-    # Routed experts are no linear layers in transformers, and braid's adapters do not reach them.
-    modules = tiny_model(family).base_model.named_modules()
-    targets = "|".join(rf".*\.{name}" for name, module in modules if isinstance(module, torch.nn.Linear))
-    model = random_adapter(braid, family, LoraConfig(r=3, lora_alpha=5, target_modules=targets, task_type="CAUSAL_LM"))
+    targets = "all-linear"
+    if any(".experts." in name for name in tiny_model(family).state_dict()):
+        # braid's adapters do not reach routed experts, and peft takes an MLP's names to mean those.
+        targets = ["q_proj", "k_proj", "v_proj", "o_proj"]
+    model = random_adapter(
+        braid, family, LoraConfig(r=3, lora_alpha=5, target_modules=targets, task_type="CAUSAL_LM")
+    )
     examples = ragged_examples()
     config = tuning_config(braid, examples, restore_from_path="adapter")
     final, metrics = braid.train("run", config, *ONE_RAW_STEP, *THREE_AXES)
@@ -58,7 +61,8 @@ def test_peft_computes_a_prompt_that_braid_trained(braid, family):
 @pytest.mark.parametrize("family", ["mistral", *NEW_FAMILIES])
 def test_greedy_text_is_the_same_past_the_window(braid, family):
     model = tiny_model(family, tie_word_embeddings=False, eos_token_id=None).eval()
-    model.get_input_embeddings().weight.data *= 30  # or else the text would soon repeat one token
+    if "gemma" not in family:  # Gemma scales its own embeddings
+        model.get_input_embeddings().weight.data *= 30  # or else the text would soon repeat one token
     model.save_pretrained(braid.folder / "base")
     letters = Tokenizer(models.BPE({chr(0x400 + token): token for token in range(VOCABULARY)}, []))
     letters.decoder = decoders.Fuse()

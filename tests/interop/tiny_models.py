@@ -56,7 +56,8 @@ QWEN3_5 = LLAMA | {
     "linear_value_head_dim": 10,
     "rope_parameters": {"rope_type": "default", "rope_theta": 30.0, "mrope_section": [1, 1, 0]},
 }
-EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 11}
+# transformers' grouped products need sizes that divide by 4.
+EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 20}
 FAMILIES = {
     "gpt2": {"model_type": "gpt2", "embd_pdrop": 0.0, "resid_pdrop": 0.0, "attn_pdrop": 0.0},
     "llama": LLAMA | {"attention_bias": True, "tie_word_embeddings": True},
@@ -105,12 +106,15 @@ FAMILIES = {
         "use_parallel_residual": False,
         "attention_bias": False,
     },
-    "mixtral": WINDOWED | {"model_type": "mixtral", "num_local_experts": 5},
+    "mixtral": WINDOWED | {"model_type": "mixtral", "num_local_experts": 5, "intermediate_size": 20},
     "qwen2_moe": LLAMA
     | EXPERTS
     | {"model_type": "qwen2_moe", "shared_expert_intermediate_size": 13, "mlp_only_layers": [1]},
-    "qwen3_moe": LLAMA | EXPERTS | {"model_type": "qwen3_moe", "norm_topk_prob": True, "decoder_sparse_step": 2},
-    "olmoe": LLAMA | {"model_type": "olmoe", "num_experts": 40, "num_experts_per_tok": 3},
+    "qwen3_moe": LLAMA
+    | EXPERTS
+    | {"model_type": "qwen3_moe", "norm_topk_prob": True, "decoder_sparse_step": 2},
+    "olmoe": LLAMA
+    | {"model_type": "olmoe", "num_experts": 40, "num_experts_per_tok": 3, "intermediate_size": 20},
     "gemma4 with experts": GEMMA4
     | EXPERTS
     | {"enable_moe_block": True, "top_k_experts": 2, "hidden_size_per_layer_input": 0},

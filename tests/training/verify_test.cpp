@@ -97,5 +97,21 @@ TEST_P(PlantedFault, TheUpdateNeverCountsItsSteps) {
   EXPECT_TRUE(is_found(with_edited<kernel::AdamW>([](auto& op) { op.step = 1; }), {"step 2: the update of"}));
 }
 
+// On one rank, this model's gradients change by about 1e-4 of their norms when the weights' last bits do.
+TEST(Verify, PassesInFloat32OnAModelThatMagnifiesRounding) {
+  const braid::Run run = tiny_run(
+      {"trainer.devices=4", "model.tensor_model_parallel_size=4",
+       "model={seed: 407833, num_layers: 6, hidden_size: 26, kv_channels: 8, ffn_hidden_size: 25, "
+       "override_vocab_size: 159, "
+       "normalization: rmsnorm, activation: squared-relu, hidden_dropout: 0.3, attention_dropout: 0.1, "
+       "ffn_dropout: 0.1, "
+       "encoder_seq_length: 23, micro_batch_size: 3, global_batch_size: 18, bias: false, qkv_bias: true, "
+       "attn_logit_softcapping: 2, softmax_scale: 0.4, norm_placement: after, attention_output_gate: true, "
+       "qk_layernorm_across_heads: true, linear_attention_freq: 2, linear_num_key_heads: 1, "
+       "linear_num_value_heads: 8, "
+       "linear_key_head_dim: 7, linear_value_head_dim: 5}"});
+  EXPECT_NO_THROW(verify(run, {.steps = 1}, silent_console()));
+}
+
 }  // namespace
 }  // namespace braid::test
