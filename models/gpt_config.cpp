@@ -43,6 +43,7 @@ void GptShape::declare_blocks(const config::Section& model) {
       fixed.unused_if([this] { return positions != PositionKind::Rotary; }, "positions are learned");
   rotary.declare(fixed, rope);
   variants.declare(fixed, rope);
+  mixture.declare(fixed, *this);
 
   fixed.key("share_embeddings_and_output_weights", tied_output, "Use the embedding as the output layer.");
   fixed.key("bias", bias, "Biases in linear layers and LayerNorms.");
@@ -61,6 +62,8 @@ void GptConfig::declare(const config::Section& model, const config::Section& blo
           "Dropout on the embeddings, and on each branch before its residual sum.");
   dropout("attention_dropout", attention_dropout, "Dropout on attention probabilities.");
   dropout("ffn_dropout", ffn_dropout, "Dropout after the MLP's activation.");
+  router_training.declare(blocks.on_resume(OnResume::Applies)
+                              .unused_if([this] { return experts == 0; }, "the model has no experts"));
   model.key("init_method_std", init_deviation, "Standard deviation of new weights.")
       .on_resume(OnResume::Applies)
       .unused_if(is_restored, "the weights are restored")
@@ -77,6 +80,7 @@ void GptShape::resolve(int64_t sequence_length, int64_t tokenizer_size) {
   if (openai_gelu && activation == ActivationChoice{}) activation.kind = ActivationKind::GeluTanh;
   if (positions == PositionKind::Rotary) rotary.resolve(head_size, max_positions, sequence_length);
   variants.check(layers);
+  mixture.resolve(*this);
   if (qk_norm && variants.norms_whole_qk) {
     config::conflict({"model.qk_layernorm", "model.qk_layernorm_across_heads"},
                      "queries and keys can have only one of these norms");
@@ -93,7 +97,7 @@ std::optional<RotaryConfig> GptShape::rotary_of(int64_t layer) const {
 double GptShape::layer_cost(int64_t sequence_length) const {
   const auto width = static_cast<double>(hidden_size);
   const double projections = width * static_cast<double>(2 * (heads + key_heads) * head_size);
-  const int64_t dense = mixture.experts == 0 || mixture.is_beside_mlp ? ffn_size : mixture.shared_size;
+  const int64_t dense = experts == 0 || mixture.is_beside_mlp ? ffn_size : mixture.shared_size;
   const double mlp =
       width * static_cast<double>((activation.gated ? 3 : 2) * (dense + mixture.chosen * expert_size));
   const double scores = static_cast<double>(heads * head_size) * static_cast<double>(sequence_length);

@@ -4,6 +4,7 @@
 
 #include "megatron_core/backend/operations.h"
 #include "models/layer_variants.h"
+#include "models/mixture_shape.h"
 #include "models/model_shape.h"
 #include "models/rotary_config.h"
 
@@ -23,16 +24,6 @@ struct NormChoice {
   bool is_zero_centered = false;
 
   bool operator==(const NormChoice&) const = default;
-};
-
-// Experts in the place of some layers' MLPs. Only a family's config.json can ask for them.
-struct MixtureShape {
-  std::vector<bool> sparse_layers;  // empty in a dense model
-  int64_t experts = 0;
-  int64_t chosen = 0;
-  bool renormalizes = true;
-  int64_t shared_size = 0;     // of an expert that every token takes, behind a sigmoid gate
-  bool is_beside_mlp = false;  // as in Gemma 4, which keeps the MLP, and has norms around each of the two
 };
 
 // The architecture: every setting that a model's files determine.
@@ -60,22 +51,22 @@ struct GptShape : ModelShape {
   bool has_zero_centered_gains() const { return norm.is_zero_centered || variants.has_zero_centered_gains; }
   int64_t window_of(int64_t layer) const { return variants.window_of(layer, layers); }
   bool is_delta_net(int64_t layer) const { return variants.is_delta_net(layer, layers); }
-  bool is_sparse(int64_t layer) const {
-    return !mixture.sparse_layers.empty() && mixture.sparse_layers[layer];
-  }
+  bool is_sparse(int64_t layer) const { return mixture.is_sparse(layer, *this); }
   // Absent for a layer without RoPE.
   std::optional<RotaryConfig> rotary_of(int64_t layer) const;
   // The multiplications per token in one layer. Pipeline stages are balanced by this cost.
   double layer_cost(int64_t sequence_length) const;
 };
 
-// The architecture, and the settings that each run chooses for itself: dropout and initialization.
+// The architecture, and the settings that each run chooses for itself: dropout, initialization and
+// the router's losses.
 struct GptConfig : GptShape {
   float hidden_dropout = 0;
   float attention_dropout = 0;
   float ffn_dropout = 0;
   float init_deviation = 0.02F;
   bool scaled_init = true;
+  RouterTraining router_training;
 
   // Declares the sizes and init_method_std in `model`, and the keys that only the shared blocks read in
   // `blocks`. Both sections have one path, but a family may mark the keys in `blocks` as having no effect.

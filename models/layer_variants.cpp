@@ -13,14 +13,6 @@ bool marks(const LayerPattern& pattern, int64_t layer, int64_t layers, bool mark
   return !pattern.empty() && ((layer + 1) % pattern.front() == 0) == marks_periods_last;
 }
 
-void check_pattern(const LayerPattern& pattern, const char* key, int64_t layers) {
-  const bool is_period = pattern.size() == 1 && pattern.front() > 0;
-  if (pattern.empty() || is_period || (std::ssize(pattern) == layers && std::ranges::max(pattern) <= 1))
-    return;
-  config::conflict({std::string("model.") + key, "model.num_layers"},
-                   "{} must be a period, or have a 0 or a 1 for each of the {} layers", key, layers);
-}
-
 void declare_delta_net(DeltaNetShape& shape, const config::Section& keys) {
   const auto size = [&](const char* name, int64_t& field, const char* help) {
     keys.key(name, field, help).at_least(1).below(ModelShape::kCountLimit);
@@ -33,6 +25,14 @@ void declare_delta_net(DeltaNetShape& shape, const config::Section& keys) {
 }
 
 }  // namespace
+
+void check_layer_pattern(const LayerPattern& pattern, const char* key, int64_t layers) {
+  const bool is_period = pattern.size() == 1 && pattern.front() > 0;
+  if (pattern.empty() || is_period || (std::ssize(pattern) == layers && std::ranges::max(pattern) <= 1))
+    return;
+  config::conflict({std::string("model.") + key, "model.num_layers"},
+                   "{} must be a period, or have a 0 or a 1 for each of the {} layers", key, layers);
+}
 
 void LayerVariants::declare(const config::Section& fixed, const config::Section& rope) {
   fixed
@@ -93,9 +93,9 @@ void LayerVariants::declare(const config::Section& fixed, const config::Section&
 void LayerVariants::check(int64_t layers) const {
   if (window_size.size() > 2 || (window_size.size() == 2 && window_size.back() > 0))
     config::conflict({"model.window_size"}, "attention is causal, so the window must be [N, 0]");
-  check_pattern(windowed, "window_attn_skip_freq", layers);
-  check_pattern(without_rope, "no_rope_freq", layers);
-  check_pattern(delta_nets, "linear_attention_freq", layers);
+  check_layer_pattern(windowed, "window_attn_skip_freq", layers);
+  check_layer_pattern(without_rope, "no_rope_freq", layers);
+  check_layer_pattern(delta_nets, "linear_attention_freq", layers);
   if (!delta_nets.empty() && delta_net.value_heads % delta_net.key_heads != 0) {
     config::conflict({"model.linear_num_key_heads", "model.linear_num_value_heads"},
                      "a delta net's {} key heads do not divide its {} value heads", delta_net.key_heads,

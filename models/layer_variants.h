@@ -23,6 +23,8 @@ struct DeltaNetShape {
 // Marks some layers, as Megatron-Core's keys do: with a 0 or a 1 for each layer, or with one number for a
 // period.
 using LayerPattern = std::vector<int64_t>;
+// Throws config::Conflict, which names `key`, for a pattern of neither form.
+void check_layer_pattern(const LayerPattern& pattern, const char* key, int64_t layers);
 
 struct LayerVariants {
   std::vector<int64_t> window_size;  // NeMo's [earlier tokens, 0]

@@ -19,7 +19,8 @@ struct ModelShape {
   int64_t ffn_size = 0;
   int64_t vocabulary_size = 0;
   int64_t max_positions = 0;
-  int64_t expert_size = 0;          // the width of an expert; 0 in a dense model
+  int64_t experts = 0;  // in each sparse layer; 0 in a dense model
+  int64_t expert_size = 0;
   int64_t largest_tensor_size = 1;  // every tensor size that the model allows divides this one
 
   void declare_sizes(const config::Section& model);

@@ -88,6 +88,9 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   options.loss_seed =
       static_cast<float>(scale * (exact_ ? 1 : context_.groups.along(kAveragingAxes).size()) / scored);
   if (exact_) exact_->loss_scale = scale;
+  const ModelShape& shape = config_.model.shape();
+  RoutingTotals routing{.copies = std::vector<double>(shape.layers * shape.experts)};
+  if (shape.experts > 0) options.routing = &routing;
   const bool updates = batch.counts.scored > 0;
 
   const auto timed = [&](const char* name, auto work) {
@@ -117,6 +120,8 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   const bool overflowed = !std::isfinite(result.gradient_norm);
   result.left_exact_range = report[4] > 0 && !overflowed;
   if (report[4] > 0) context_.device.run(kernel::Fill{.out = out_of_range_});
+  if (shape.experts > 0 && !overflowed)
+    result.routing = report_routing(routing, shape.experts, scored, context_);
   if (updates && overflowed) optimizer_->update_was_skipped();
   if (loss_scale_) {
     result.loss_scale = scale;

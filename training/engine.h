@@ -6,6 +6,7 @@
 #include "parallel/pipeline/executor.h"
 #include "training/batches.h"
 #include "training/config/run_config.h"
+#include "training/routing_report.h"
 
 namespace braid {
 
@@ -36,6 +37,7 @@ struct StepResult {
   StopFlags flags;
   // In exact mode: a sum has grown too large to be exact, in this step or in an evaluation just before it.
   bool left_exact_range = false;
+  std::optional<RoutingReport> routing;
 };
 
 // Every rank makes every call, and every rank gets the same results.

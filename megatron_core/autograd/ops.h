@@ -60,9 +60,16 @@ struct Routing {
   Variable weights;             // [rows, experts], of which only the chosen ones count
 };
 
-// Chooses each row's `count` largest fp32 logits, the earlier of equal ones first. The weights are their
-// softmax among the chosen or, unless `renormalizes`, among all. The host waits for the logits.
-Routing route(Pass& pass, const Variable& logits, int64_t count, bool renormalizes);
+struct RouterOptions {
+  int64_t layer = 0;
+  int64_t chosen = 0;        // experts for each token
+  bool renormalizes = true;  // the weights are the softmax among the chosen, or else among all
+  double balance_coefficient = 0;
+  double z_coefficient = 0;
+};
+
+// Chooses each row's largest fp32 logits, the earlier of equal ones first. The host waits for the logits.
+Routing route(Pass& pass, const Variable& logits, const RouterOptions& options);
 
 // A gated activation takes [gate | up], and returns half as many columns.
 Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool gated);

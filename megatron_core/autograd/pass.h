@@ -13,6 +13,7 @@ namespace braid {
 
 class KeyValueCache;
 struct ExactSums;
+struct RoutingTotals;
 
 struct PassOptions {
   DType dtype = DType::Float32;  // the type of activations, their gradients, and weights in use
@@ -25,6 +26,7 @@ struct PassOptions {
   // cache, so a model need not.
   KeyValueCache* cache = nullptr;
   const ExactSums* exact = nullptr;  // set in exact mode, which only operations and parallel layers look at
+  RoutingTotals* routing = nullptr;  // if set, each router adds to it in the backward pass
 
   bool is_generating() const { return cache != nullptr; }
 };

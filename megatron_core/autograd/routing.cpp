@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "megatron_core/autograd/ops.h"
+#include "megatron_core/autograd/router_losses.h"
 
 namespace braid::ops {
 namespace {
@@ -34,21 +35,33 @@ Tensor row_products(Pass& pass, const Tensor& a, const Tensor& b, float scale) {
 
 }  // namespace
 
-// With p the weights and g their gradient, the logits' gradient is p g - p sum(p g).
-Routing route(Pass& pass, const Variable& logits, int64_t count, bool renormalizes) {
+// With p the weights and g their gradient, the logits' gradient is p g - p sum(p g). The router's own losses
+// are taken in the backward pass, which runs once even where the forward pass is recomputed.
+Routing route(Pass& pass, const Variable& logits, const RouterOptions& options) {
   Device& device = pass.device();
   const int64_t experts = logits.value.columns();
   const Tensor dense = device.empty_like(logits.value);
   pass.run(kernel::Copy{.in = logits.value, .out = dense});
-  std::vector<float> values = device.download(dense);
+  std::vector<float> host_logits = device.download(dense);
+  std::vector<float> values = host_logits;
   Routing routing;
   for (int64_t row = 0; row < dense.rows(); ++row)
-    route_row(std::span(values).subspan(row * experts, experts), count, renormalizes, routing.chosen);
+    route_row(std::span(values).subspan(row * experts, experts), options.chosen, options.renormalizes,
+              routing.chosen);
 
   const Tensor weights = device.upload(values, experts);
-  const auto backward = [&pass, weights, logits_gradient = logits.gradient](const Tensor& gradient) {
+  const auto backward = [&pass, options, weights, logits_gradient = logits.gradient,
+                         host_logits = std::move(host_logits),
+                         chosen = routing.chosen](const Tensor& gradient) {
     const Tensor products = pass.device().empty_like(weights), out = pass.device().empty_like(gradient);
     pass.run(kernel::Multiply{.a = weights, .b = gradient, .out = products});
+    const RouterLossTerms terms(pass.host_batch(), host_logits, chosen,
+                                {options.balance_coefficient, options.z_coefficient},
+                                pass.options().loss_seed);
+    if (pass.options().routing != nullptr) terms.add_to(*pass.options().routing, options.layer);
+    if (options.balance_coefficient > 0 || options.z_coefficient > 0)
+      pass.run(kernel::Add{
+          .a = products, .b = pass.device().upload(terms.gradient, weights.columns()), .out = products});
     pass.run(kernel::ScaleRows{weights, row_products(pass, weights, gradient, -1), out, products});
     logits_gradient.add(pass.device(), out);
   };

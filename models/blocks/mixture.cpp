@@ -12,12 +12,17 @@ ExpertsShape experts_shape(const std::string& name, const BlockParts& parts) {
   return {.name = name + ".experts",
           .router_name = name + (mixture.is_beside_mlp ? ".router.proj" : ".gate"),
           .factors_name = mixture.is_beside_mlp ? name + ".router.per_expert_scale" : "",
-          .count = mixture.experts,
-          .chosen = mixture.chosen,
+          .count = config.experts,
+          .router = {.layer = parts.layer,
+                     .chosen = mixture.chosen,
+                     .renormalizes = !mixture.softmax_comes_first,
+                     .balance_coefficient =
+                         config.router_training.balances ? config.router_training.balance_coefficient : 0,
+                     .z_coefficient = config.router_training.z_coefficient},
           .hidden_size = config.hidden_size,
           .ffn_size = config.expert_size,
-          .renormalizes = mixture.renormalizes,
           .activation = config.activation.kind,
+          .gated = config.activation.gated,
           .deviation = config.init_deviation,
           .output_deviation = parts.output_deviation()};
 }
@@ -29,6 +34,7 @@ Mixture::Mixture(const std::string& name, const BlockParts& parts)
   const GptConfig& config = parts.config;
   if (config.mixture.shared_size == 0) return;
   shared_ = &add_child<Mlp>(name + ".shared_expert", parts, config.mixture.shared_size);
+  if (!config.mixture.gates_shared) return;
   shared_gate_ = &add_child<ResidentLinear>(LinearShape{.outputs = {{name + ".shared_expert_gate", 1}},
                                                         .inputs = config.hidden_size,
                                                         .deviation = config.init_deviation},
@@ -39,6 +45,7 @@ Variable Mixture::forward(Pass& pass, const Variable& input) {
   Variable routed = experts_(pass, input);
   if (shared_ == nullptr) return routed;
   const Variable shared = (*shared_)(pass, input);
+  if (shared_gate_ == nullptr) return ops::add(pass, routed, shared);
   const Variable gate = ops::activation(pass, (*shared_gate_)(pass, input), ActivationKind::Sigmoid, false);
   return ops::add(pass, routed, ops::scale_rows(pass, shared, gate));
 }

@@ -61,7 +61,7 @@ class Gpt2 final : public DecoderFamily {
   }
 
   std::optional<GptConfig> holds(const GptConfig& trained) const override {
-    if (trained.norm != NormChoice() || trained.variants != LayerVariants() ||
+    if (trained.experts > 0 || trained.norm != NormChoice() || trained.variants != LayerVariants() ||
         trained.positions != PositionKind::Learned || trained.activation.gated || trained.qk_norm ||
         trained.key_heads != trained.heads || trained.heads * trained.head_size != trained.hidden_size) {
       return std::nullopt;

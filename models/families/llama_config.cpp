@@ -45,16 +45,22 @@ void read_experts(const Json& file, const ExpertKeys& keys, GptShape& model) {
   MixtureShape& mixture = model.mixture;
   // transformers takes either name for the number of experts.
   const int64_t experts = get_or(file, "num_local_experts", get_or(file, "num_experts", keys.experts.second));
-  mixture.experts = read_size(file, keys.experts.first, experts, ModelShape::kCountLimit);
-  mixture.chosen = read_size(file, keys.chosen.first, keys.chosen.second, mixture.experts + 1);
+  model.experts = read_size(file, keys.experts.first, experts, ModelShape::kCountLimit);
+  mixture.chosen = read_size(file, keys.chosen.first, keys.chosen.second, model.experts + 1);
   model.expert_size = read_size(file, keys.size.first, keys.size.second);
-  mixture.sparse_layers.assign(model.layers, true);
 }
 
 void write_experts(const GptShape& model, const ExpertKeys& keys, Json& file) {
-  file[keys.experts.first] = model.mixture.experts;
+  file[keys.experts.first] = model.experts;
   file[keys.chosen.first] = model.mixture.chosen;
   file[keys.size.first] = model.expert_size;
+}
+
+bool is_llama_with_experts(const GptConfig& trained) {
+  GptConfig dense = trained;
+  dense.experts = 0;
+  return trained.experts > 0 && trained.mixture.shared_size == 0 && !trained.bias &&
+         !trained.has_qkv_bias() && !trained.has_mlp_bias() && as_llama_config(dense);
 }
 
 void read_qwen_window(const Json& file, GptShape& model) {
@@ -69,6 +75,7 @@ void write_qwen_window(const GptShape& model, Json& file) {
 }
 
 std::optional<GptConfig> as_llama_config(const GptConfig& trained) {
+  if (trained.experts > 0) return std::nullopt;
   const RotaryConfig& rotary = trained.rotary;
   const bool has_plain_rope =
       trained.positions == PositionKind::Rotary && rotary.width(trained.head_size) == trained.head_size &&

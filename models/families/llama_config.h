@@ -36,6 +36,8 @@ struct ExpertKeys {
 // Makes every layer sparse.
 void read_experts(const Json& file, const ExpertKeys& keys, GptShape& model);
 void write_experts(const GptShape& model, const ExpertKeys& keys, Json& file);
+// Whether a model has Llama's layers with no biases, and routed experts with no shared one.
+bool is_llama_with_experts(const GptConfig& trained);
 
 // Qwen's window is off by default, and spares the first layers.
 void read_qwen_window(const Json& file, GptShape& model);

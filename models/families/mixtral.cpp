@@ -28,6 +28,13 @@ class Mixtral final : public DecoderFamily {
     return file;
   }
 
+  // The file has one width, for the experts. No layer is dense, so the MLP's width does not matter.
+  std::optional<GptConfig> holds(const GptConfig& trained) const override {
+    const bool routes_plainly = trained.mixture == MixtureShape{.chosen = trained.mixture.chosen};
+    return routes_plainly && !trained.qk_norm && is_llama_with_experts(trained) ? std::optional(trained)
+                                                                                : std::nullopt;
+  }
+
   TensorNames tensor_names() const override {
     TensorNames names = DecoderFamily::tensor_names();
     names.renamings = {

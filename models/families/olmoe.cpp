@@ -23,13 +23,13 @@ class Olmoe final : public DecoderFamily {
     require_setting(file, "clip_qkv", nullptr);
     config.variants.norms_whole_qk = true;
     read_experts(file, kKeys, config);
-    config.mixture.renormalizes = get_or(file, "norm_topk_prob", false);
+    config.mixture.softmax_comes_first = !get_or(file, "norm_topk_prob", false);
   }
 
   Json write(const Model& model) const override {
     Json file = write_llama_config(model.config);
-    file.update(
-        {{"attention_bias", model.config.bias}, {"norm_topk_prob", model.config.mixture.renormalizes}});
+    file.update({{"attention_bias", model.config.bias},
+                 {"norm_topk_prob", !model.config.mixture.softmax_comes_first}});
     write_experts(model.config, kKeys, file);
     return file;
   }

@@ -6,18 +6,20 @@ namespace {
 
 void read_qwen_experts(const Json& file, const ExpertKeys& keys, GptShape& model) {
   read_experts(file, keys, model);
-  model.mixture.renormalizes = get_or(file, "norm_topk_prob", false);
+  model.mixture.softmax_comes_first = !get_or(file, "norm_topk_prob", false);
   const int64_t step = read_size(file, "decoder_sparse_step", 1);
   const Json dense = file.value("mlp_only_layers", Json());
-  for (int64_t layer = 0; layer < model.layers; ++layer)
-    model.mixture.sparse_layers[layer] =
-        (layer + 1) % step == 0 && std::count(dense.begin(), dense.end(), layer) == 0;
+  model.mixture.sparse_layers.clear();
+  for (int64_t layer = 0; layer < model.layers; ++layer) {
+    const bool is_sparse = (layer + 1) % step == 0 && std::count(dense.begin(), dense.end(), layer) == 0;
+    model.mixture.sparse_layers.push_back(is_sparse ? 1 : 0);
+  }
 }
 
 Json write_qwen_mixture(const GptConfig& config, const ExpertKeys& keys) {
   Json file = write_llama_config(config);
   write_experts(config, keys, file);
-  file.update({{"norm_topk_prob", config.mixture.renormalizes},
+  file.update({{"norm_topk_prob", !config.mixture.softmax_comes_first},
                {"mlp_only_layers", Json::array()},
                {"use_sliding_window", config.variants.window() > 0}});
   for (int64_t layer = 0; layer < config.layers; ++layer) {
@@ -44,6 +46,7 @@ class Qwen2Moe final : public DecoderFamily {
     config.qkv_bias = get_or(file, "qkv_bias", true);
     read_qwen_experts(file, kKeys, config);
     config.mixture.shared_size = read_size(file, "shared_expert_intermediate_size", 5632);
+    config.mixture.gates_shared = true;
     const auto end = get_or<int64_t>(file, "max_window_layers", 28);
     if (get_or(file, "use_sliding_window", false))
       read_windowed_layers(file, 4096, [&](int64_t layer) { return layer % 2 == 0 && layer < end; }, config);
@@ -87,6 +90,10 @@ class Qwen3Moe final : public DecoderFamily {
     file["attention_bias"] = model.config.bias;
     write_window(model.config, file);
     return file;
+  }
+
+  std::optional<GptConfig> holds(const GptConfig& trained) const override {
+    return trained.qk_norm && is_llama_with_experts(trained) ? std::optional(trained) : std::nullopt;
   }
 
  private:

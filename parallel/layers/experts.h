@@ -1,5 +1,5 @@
-// A router and its experts, which are gated MLPs. Every tensor rank routes all tokens alike, and holds its
-// share of each expert's features. No token is ever dropped.
+// A router and its experts, which are MLPs without biases. Every tensor rank routes all tokens alike, and
+// holds its share of each expert's features. No token is ever dropped.
 #pragma once
 
 #include "megatron_core/autograd/ops.h"
@@ -13,11 +13,11 @@ struct ExpertsShape {
   std::string router_name;
   std::string factors_name;  // if not empty, a trained factor on each expert's weight
   int64_t count = 0;
-  int64_t chosen = 0;  // for each token
+  ops::RouterOptions router;
   int64_t hidden_size = 0;
   int64_t ffn_size = 0;
-  bool renormalizes = true;
   ActivationKind activation = ActivationKind::Silu;
+  bool gated = true;
   float deviation = 0;
   float output_deviation = 0;
 };

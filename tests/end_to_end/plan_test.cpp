@@ -1,5 +1,6 @@
 // `braid plan`, and how its numbers compare with a real run's.
 #include <algorithm>
+#include <filesystem>
 
 #include "megatron_core/support/text.h"
 #include "tests/support/program.h"
@@ -114,11 +115,15 @@ TEST_F(Plan, TakesAModelsConfigAlone) {
   const Json whole = planned("model/config.json");
   EXPECT_EQ(whole["ranks"][0]["parameters"], 2 * 64'000 + 4 * (4 * 64 * 64 + 3 * 64 * 96 + 2 * 64) + 64);
   EXPECT_EQ(planned("model"), whole);
+  std::filesystem::copy_file(folder / "model/config.json", folder / "renamed.json");
+  EXPECT_EQ(planned("renamed.json"), whole);
   EXPECT_LT(planned("model model.peft.peft_scheme=lora")["ranks"][0]["bytes_at_peak"]["gradients"],
             whole["ranks"][0]["bytes_at_peak"]["gradients"]);
   EXPECT_TRUE(
       is_refused("plan model trainer.devices=3 model.tensor_model_parallel_size=3", {"3 tensor ranks"}));
-  folder.write("open.yaml", "model: {restore_from_path: model, data: {train_ds: {file_names: \"???\"}}}");
+  folder.write("open.yaml",
+               "model: {restore_from_path: model, data: {train_ds: {file_names: \"???\", "
+               "concat_sampling_probabilities: \"???\"}}}");
   EXPECT_EQ(planned("open.yaml trainer.precision=bf16"), whole);
   EXPECT_TRUE(is_refused(
       "plan model/config.json model.peft.peft_scheme=prompt model.peft.prompt_tuning.virtual_tokens=256",

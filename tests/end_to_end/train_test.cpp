@@ -174,8 +174,10 @@ TEST_F(Train, StopsWithOneMessageWhenItDiverges) {
 }
 
 TEST_F(Train, TheShippedConfigsVerifyWithoutWritingARun) {
-  for (const auto& [name, precision] :
-       {std::pair{"quickstart", "32"}, {"quickstart", "bf16"}, {"small_recipe", "32"}}) {
+  for (const auto& [name, precision] : {std::pair{"quickstart", "32"},
+                                        {"quickstart", "bf16"},
+                                        {"small_recipe", "32"},
+                                        {"small_mixture", "32"}}) {
     const Outcome outcome = braid(
         fmt::format("verify '{}/{}.yaml' model.data.data_prefix=text.txt trainer.precision={} --steps 2",
                     source_path("configs"), name, precision));

@@ -183,7 +183,13 @@ std::vector<std::string> draw_config(bool exact) {
   std::ranges::move(draw_method(layers), std::back_inserter(overrides));
   // Outside exact mode, rounding in 16 bits can turn a router's near tie.
   const bool may_route = exact || precision == "32";
-  if (draw(0, 2) == 0)
+  if (may_route && draw(0, 3) == 0) {
+    overrides.push_back(fmt::format(
+        "model={{num_moe_experts: {}, moe_router_topk: {}, moe_ffn_hidden_size: 13, moe_layer_freq: {}, "
+        "moe_router_pre_softmax: {}, moe_shared_expert_intermediate_size: 11, moe_aux_loss_coeff: 0.3, "
+        "moe_z_loss_coeff: 0.1}}",
+        draw(3, 9), draw(2, 3), draw(1, 2), draw(0, 1) == 0));
+  } else if (draw(0, 2) == 0)
     overrides.push_back("model.architecture_from_path=" + draw_family(layers, heads, key_heads, may_route));
   if (!exact) return overrides;
   overrides.insert(overrides.end(), {"trainer.exact=true", "trainer.threads=" + pick({"1", "1", "2", "3"})});

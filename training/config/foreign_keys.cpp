@@ -38,8 +38,15 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
      "divide long sequences with model.sequence_parallel"},
     {"model.expert_model_parallel_size", "1", "expert parallelism",
      "divide the experts with model.tensor_model_parallel_size or model.fsdp"},
-    {"model.num_moe_experts", "null", "keys for a new mixture of experts",
-     "name a model that has experts in model.restore_from_path"},
+    {"model.moe_router_score_function", "softmax", "sigmoid routing", "use softmax"},
+    {"model.moe_router_enable_expert_bias", "false", "balancing by a bias", "set model.moe_aux_loss_coeff"},
+    {"model.moe_router_num_groups model.moe_router_group_topk model.moe_router_topk_scaling_factor "
+     "model.moe_input_jitter_eps",
+     "null", "groups, factors and noise in a router", "leave it unset"},
+    {"model.moe_expert_capacity_factor", "null",
+     "dropped tokens, which would make a sample depend on its neighbours", "leave it unset"},
+    {"model.moe_token_dropping", "false",
+     "dropped tokens, which would make a sample depend on its neighbours", "leave it off"},
     {"model.fp8", "false", "fp8", "use trainer.precision=bf16"},
     {"model.fp32_residual_connection", "false", "an fp32 residual stream in 16-bit runs",
      "set it to false; at trainer.precision=32 the stream is fp32 anyway"},
@@ -106,7 +113,8 @@ constexpr auto kIgnored = std::to_array<Ignored>({
      "model.mcore_gpt model.transformer_engine model.use_flash_attention model.use_emha model.*_fusion "
      "model.persist_layer_norm "
      "model.apply_query_key_layer_scaling model.onnx_safe model.use_cpu_initialization "
-     "model.apex_transformer_log_level"},
+     "model.apex_transformer_log_level model.moe_grouped_gemm model.moe_token_dispatcher_type "
+     "model.moe_router_dtype"},
     {"braid arranges its own stages, buffers and messages",
      "model.pre_process model.post_process model.overlap_p2p_comm model.batch_p2p_comm model.sync_batch_comm "
      "model.gradient_as_bucket_view model.defer_embedding_wgrad_compute model.wgrad_deferral_limit "

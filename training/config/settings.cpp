@@ -31,6 +31,10 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
   root = config::interpolate(root, defaults);
   std::vector<std::string> errors;
   foreign_notes_ = remove_foreign_keys(root, errors);
+  if (const config::Value* kind = root.find("model.moe_router_load_balancing_type");
+      kind != nullptr && kind->text == "aux_loss")
+    foreign_notes_.emplace_back(
+        "aux_loss is taken for each sequence, as seq_aux_loss is, so that no layout changes it");
   schema.read(root, "", advice_on_other_name, errors);
   config::refuse_all(errors);
 }

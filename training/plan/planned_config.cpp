@@ -1,5 +1,6 @@
 #include "training/plan/planned_config.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "megatron_core/config/yaml.h"
@@ -11,13 +12,17 @@ namespace {
 
 bool names_a_model(const std::string& source) {
   if (is_folder(source) || source.ends_with("config.json")) return true;
+  // A model's config may be saved under another name, and a run's config may be JSON too.
+  if (source.ends_with(".json") && path_exists(source))
+    return std::ranges::count(config::load_yaml(source).items, "model_type", &config::Value::key) > 0;
   return !source.empty() && !path_exists(source) && !source.ends_with(".yaml") && !source.ends_with(".yml");
 }
 
 // A plan does not read the data, so a data key that the config leaves as ??? gets a placeholder.
 void fill_open_values(const config::Value& value, const std::string& path,
                       std::vector<std::string>& overrides) {
-  if (value.text == "???") overrides.insert(overrides.begin(), path + "=[unread]");
+  if (value.text == "???")
+    overrides.insert(overrides.begin(), path + (path.ends_with("_probabilities") ? "=[1]" : "=[unread]"));
   if (value.kind != config::Value::Kind::Map) return;
   for (const config::Value& item : value.items)
     fill_open_values(item, config::join_path(path, item.key), overrides);

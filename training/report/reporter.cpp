@@ -32,14 +32,23 @@ void Reporter::step(const StepReport& report) {
                                                 : "";
   const bool is_peak_known = report.seconds_at_peak > 0;
   const double peak_share = report.seconds_at_peak / report.seconds;
-  const std::string share =
+  std::string extras =
       is_peak_known ? fmt::format(R"(, "peak_flops_share": {})", real(static_cast<float>(peak_share))) : "";
+  if (const auto& routing = result.routing) {
+    for (const auto& [name, value] : {std::pair{"balance_loss", routing->losses.balance},
+                                      {"router_z_loss", routing->losses.z},
+                                      {"least_expert_load", routing->least_load},
+                                      {"most_expert_load", routing->most_load}}) {
+      extras += fmt::format(R"(, "{}": {})", name, real(static_cast<float>(value)));
+      events_.add(report.step, {{name, value}});
+    }
+  }
   metrics_.append(fmt::format(
       R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "step_s": {}, "tokens_per_s": {}{}, "peak_bytes": {}{}}})"
       "\n",
       report.step, real(result.loss), result.skipped ? "null" : real(result.gradient_norm),
       real(report.learning_rate), report.tokens, real(static_cast<float>(report.seconds)),
-      real(static_cast<float>(tokens / report.seconds)), scaling, report.peak_bytes, share));
+      real(static_cast<float>(tokens / report.seconds)), scaling, report.peak_bytes, extras));
   events_.add(report.step, {{"loss", result.loss},
                             {"lr", report.learning_rate},
                             {"tokens", tokens},
