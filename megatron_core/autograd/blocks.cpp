@@ -14,9 +14,9 @@ Tensor reshaped(Pass& pass, const Tensor& in, int64_t rows) {
 }
 
 Tensor swapped(Pass& pass, const Tensor& in, int64_t outer, int64_t inner) {
-  std::vector<int32_t> sources;
+  std::vector<int32_t> sources(outer * inner);
   for (int64_t block = 0; block < outer * inner; ++block)
-    sources.push_back(static_cast<int32_t>(block % outer * inner + block / outer));
+    sources[block] = static_cast<int32_t>(block % outer * inner + block / outer);
   Tensor out = pass.device().empty_like(in);
   pass.run(kernel::GatherBlocks{.in = in, .sources = pass.device().upload(sources), .out = out});
   return out;

@@ -73,6 +73,7 @@ Key& Key::below(double bound) {
 Key& Key::derived() {
   default_value = {};
   read = [given = std::move(read)](const Value& value) { return value.is_auto() || given(value); };
+  write = [given = std::move(write)] { return given().text == "0" ? Value{} : given(); };
   return *this;
 }
 

@@ -61,7 +61,8 @@ struct Key {
   // Bounds on a number, or on each number of a list.
   Key& at_least(double bound);
   Key& below(double bound);
-  // For a field that starts at 0 and is worked out from other settings unless the config sets it.
+  // For a field that starts at 0 and is worked out from other settings unless the config sets it. While it is
+  // 0, it is written as null.
   Key& derived();
   // For a path, or a list with paths in it: a leading "~/" expands to the home folder.
   Key& names_files();

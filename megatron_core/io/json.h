@@ -43,6 +43,11 @@ T get_or(const Json& object, const char* key, T fallback) {
   return get_optional<T>(object, key).value_or(std::move(fallback));
 }
 
+// nlohmann's `empty` is false for every string.
+inline bool is_empty_text(const OrderedJson& value) {
+  return value.is_string() && value.get_ref<const std::string&>().empty();
+}
+
 // Widens a float by way of its shortest decimal form: 1e-5F becomes the double 1e-5, not 9.99999974e-6.
 double as_written(float value);
 

@@ -60,7 +60,7 @@ void record_changes(const Json& before, const Json& now, Json& file) {
 
 // A model's config.json, but for its token ids and its type.
 Json config_file_of(const StoredModel& stored) {
-  const Json now = settings_of(stored.model);
+  Json now = settings_of(stored.model);
   if (!stored.original_config) return now;
   Json file = Json::parse(*stored.original_config);
   const Json before = settings_of(read_model(file, *stored.model.family));

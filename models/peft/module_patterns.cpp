@@ -51,7 +51,9 @@ Json setting_for(const StoredAdapter& stored, const char* setting, const char* p
 }
 
 std::set<std::string> endings_of(const std::set<std::string>& paths, const BaseModel& base) {
-  if (base.files.names.has_other_modules) return paths;
+  // Other towers and routed experts have modules that braid does not list, and a short ending may name those
+  // too.
+  if (base.files.names.has_other_modules || base.model.shape().experts > 0) return paths;
   const auto names_no_other = [&](const std::string& ending) {
     return std::ranges::none_of(base.projections, [&](const Projection& other) {
       return path_ends_with(other.module, ending) && !paths.contains(other.module);

@@ -173,6 +173,15 @@ TEST_F(Train, StopsWithOneMessageWhenItDiverges) {
   EXPECT_FALSE(path_exists(folder / "runs/tiny/final"));
 }
 
+TEST_F(Train, ANewMixtureIsReadBackAndSaysWhereItDiffersFromMegatron) {
+  const Outcome trained = braid(
+      "train tiny.yaml trainer.max_steps=1 model.num_moe_experts=3 model.moe_router_topk=1 "
+      "model.moe_router_load_balancing_type=aux_loss");
+  EXPECT_TRUE(mentions(trained.out, {"the router cannot learn", "aux_loss is taken for each sequence"}));
+  EXPECT_TRUE(succeeds("generate runs/tiny --prompt a --max-new-tokens 2"));
+  EXPECT_TRUE(succeeds("eval runs/tiny/config.yaml"));
+}
+
 TEST_F(Train, TheShippedConfigsVerifyWithoutWritingARun) {
   for (const auto& [name, precision] : {std::pair{"quickstart", "32"},
                                         {"quickstart", "bf16"},

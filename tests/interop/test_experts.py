@@ -3,6 +3,7 @@
 import pytest
 import torch
 from agreement import ONE_RAW_STEP, THREE_AXES, assert_gradients_agree, load
+from test_peft import load_adapter, peft_loss, tuning_config
 from tiny_models import VOCABULARY, config_for, mean_loss, packed, ragged_examples, tiny_model
 
 BALANCE, Z = 0.7, 0.2
@@ -88,3 +89,13 @@ def test_transformers_computes_a_mixture_from_keys(braid, model_type, keys):
     model = load(final)
     assert model.config.model_type == model_type
     assert mean_loss(model, examples).item() == pytest.approx(metrics[-1]["val_loss"], abs=1e-5)
+
+
+@pytest.mark.parametrize("family", ["mixtral", "qwen2_moe", "qwen3_moe", "olmoe", "gemma4 with experts"])
+def test_peft_computes_a_lora_that_braid_trained(braid, family):
+    tiny_model(family).save_pretrained(braid.folder / "base")
+    examples = ragged_examples()
+    config = tuning_config(braid, examples, peft_scheme="lora", lora_tuning={"target_modules": ["all"]})
+    final, metrics = braid.train("run", config, "trainer.max_steps=2", "model.optim.lr=0.03")
+    loss = peft_loss(load_adapter(braid.folder / "base", final), examples)
+    assert loss.item() == pytest.approx(metrics[-1]["val_loss"], abs=1e-5)

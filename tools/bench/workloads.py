@@ -65,8 +65,8 @@ class Workload:
             no_dropout = {"embd_pdrop": 0.0, "resid_pdrop": 0.0, "attn_pdrop": 0.0}
             # The same function as gelu_new, in one fused kernel.
             return common | no_dropout | {"model_type": "gpt2", "activation_function": "gelu_pytorch_tanh"}
-        sizes = {"num_key_value_heads": self.llama[0], "intermediate_size": self.llama[1]}
-        return common | sizes | (self.family or {"model_type": "llama"})
+        sizes: dict[str, object] = {"num_key_value_heads": self.llama[0], "intermediate_size": self.llama[1]}
+        return {**common, **sizes, **(self.family or {"model_type": "llama"})}
 
 
 WORKLOADS = {

@@ -10,6 +10,26 @@
 #include "training/config/other_names.h"
 
 namespace braid {
+namespace {
+
+std::vector<std::string> notes_on_routing(const config::Value& root) {
+  const auto is = [&](const char* path, const char* text) {
+    const config::Value* value = root.find(path);
+    return value != nullptr && value->text == text;
+  };
+  std::vector<std::string> notes;
+  if (is("model.moe_router_load_balancing_type", "aux_loss"))
+    notes.emplace_back(
+        "aux_loss is taken for each sequence, as seq_aux_loss is, so that no layout changes it");
+  if (is("model.moe_router_topk", "1") && root.find("model.moe_router_pre_softmax") == nullptr) {
+    notes.emplace_back(
+        "a token's one expert always has the weight 1, so the router cannot learn from the text; "
+        "set model.moe_router_pre_softmax=true");
+  }
+  return notes;
+}
+
+}  // namespace
 
 Settings::Settings(Families known) : families(std::move(known)) {
   config.model.family = families.back();
@@ -23,18 +43,10 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
   config.output.name = std::filesystem::path(path.value_or("")).stem();
   config::Value root = path ? config::load_yaml(*path) : config::parse_yaml("{}", "");
   for (const std::string& override_text : overrides) config::apply_override(root, override_text);
-  config::Value defaults = schema.write();
-  for (const config::Key& key : schema.keys()) {  // a key that is still to be derived has no value yet
-    if (key.default_value.kind == config::Value::Kind::Null)
-      config::apply_override(defaults, key.path + "=null");
-  }
-  root = config::interpolate(root, defaults);
+  root = config::interpolate(root, schema.write());
   std::vector<std::string> errors;
   foreign_notes_ = remove_foreign_keys(root, errors);
-  if (const config::Value* kind = root.find("model.moe_router_load_balancing_type");
-      kind != nullptr && kind->text == "aux_loss")
-    foreign_notes_.emplace_back(
-        "aux_loss is taken for each sequence, as seq_aux_loss is, so that no layout changes it");
+  std::ranges::move(notes_on_routing(root), std::back_inserter(foreign_notes_));
   schema.read(root, "", advice_on_other_name, errors);
   config::refuse_all(errors);
 }

@@ -137,6 +137,7 @@ const std::deque<HostTensors>& OneRank::update(int64_t step, const HostTensors& 
     const Tensor squared_norm = device.upload(std::vector{static_cast<float>(norm * norm)});
     for (const LogicalTensor& tensor : trainable_tensors()) {
       std::vector<Tensor> state;
+      state.reserve(state_.size());
       for (const HostTensors& kind : state_) state.push_back(device.upload(kind.values(tensor.name)));
       const kernel::Update update{.master = state.front(),
                                   .gradient = device.upload(gradients.values(tensor.name)),

@@ -223,6 +223,27 @@ class KeyHead {
   int64_t stride_ = 0;  // floats from one row of a strip to the next
 };
 
+// Turns a block's scores into its probabilities after dropout, and the gradient of those into that of the
+// scores.
+void backward_through_softmax(const kernel::Attention& forward, const Worker& worker, KeyHead& tile,
+                              int64_t head) {
+  const VectorKernels& kernels = worker.kernels;
+  for (int64_t row = tile.block.begin; row < tile.block.end; ++row) {
+    float* probability = tile.row_of(kScores, row);
+    float* gradient = tile.row_of(kScoreGradient, row);
+    const int64_t length = tile.padded_length(row);
+    const float* mask = tile.dropout_mask(head, row);
+    tile.mask(kScoreGradient, row, 0);
+    if (forward.rules.cap > 0) std::copy_n(probability, length, worker.buffer(kCapped));
+    kernels.exponentiate(probability, forward.log_sum_exp.row<float>(row)[head], 1, probability, length);
+    if (mask != nullptr) kernels.multiply(gradient, mask, gradient, length);
+    kernels.softmax_backward(probability, kernels.dot(probability, gradient, length), gradient, length);
+    if (forward.rules.cap > 0)
+      kernels.soft_cap_backward(worker.buffer(kCapped), forward.rules.cap, gradient, length);
+    if (mask != nullptr) kernels.multiply(probability, mask, probability, length);
+  }
+}
+
 }  // namespace
 
 void run(Team& team, const kernel::Attention& op) {
@@ -257,7 +278,6 @@ void run(Team& team, const kernel::AttentionBackward& op) {
   const int64_t shares = shares_of_key_head(forward), width = forward.key.columns();
   float* terms = shares > 1 ? team.partial_sums<float>(forward.key.rows() * shares * 2 * width) : nullptr;
   team.share(key_head_loop(forward, kBackwardBuffers), [&](const Worker& worker, int64_t iteration) {
-    const VectorKernels& kernels = worker.kernels;
     KeyHead tile(forward, worker, iteration);
     tile.pack_across(forward.value, kValues);
     tile.pack_along(forward.key, kKeys);
@@ -267,20 +287,7 @@ void run(Team& team, const kernel::AttentionBackward& op) {
     tile.for_query_blocks([&](int64_t head) {
       worker.load_block(op.out_gradient, tile.block, tile.columns_of(head), worker.buffer(kOutGradient));
       tile.against_keys(kOutGradient, kValues, kScoreGradient, 1);
-      for (int64_t row = tile.block.begin; row < tile.block.end; ++row) {
-        float* probability = tile.row_of(kScores, row);
-        float* gradient = tile.row_of(kScoreGradient, row);
-        const int64_t length = tile.padded_length(row);
-        const float* mask = tile.dropout_mask(head, row);
-        tile.mask(kScoreGradient, row, 0);
-        if (forward.rules.cap > 0) std::copy_n(probability, length, worker.buffer(kCapped));
-        kernels.exponentiate(probability, forward.log_sum_exp.row<float>(row)[head], 1, probability, length);
-        if (mask != nullptr) kernels.multiply(gradient, mask, gradient, length);
-        kernels.softmax_backward(probability, kernels.dot(probability, gradient, length), gradient, length);
-        if (forward.rules.cap > 0)
-          kernels.soft_cap_backward(worker.buffer(kCapped), forward.rules.cap, gradient, length);
-        if (mask != nullptr) kernels.multiply(probability, mask, probability, length);
-      }
+      backward_through_softmax(forward, worker, tile, head);
       tile.onto_keys(kScores, op.out_gradient, head, kValueGradient, 1);
       tile.onto_keys(kScoreGradient, forward.query, head, kKeyGradient, op.forward.scale());
       tile.over_keys(kScoreGradient, kKeys, kQueries, op.forward.scale());

@@ -40,7 +40,7 @@ struct PairTerms {
 #else
 inline constexpr bool kHasPairTerms = false;
 inline constexpr int kWidestTile = 2;  // twelve sums and three operands fit in sixteen registers
-using PairTerms = FloatTerms;
+struct PairTerms : FloatTerms {};
 #endif
 
 // A tile is six rows by `Vectors` vectors, two from each panel. A tile at the bottom edge repeats its last

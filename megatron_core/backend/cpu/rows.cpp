@@ -86,7 +86,7 @@ void run(Team& team, const kernel::GatherBlocks& op) {
   const Loop rows = rows_of(op.in.columns() > op.out.columns() ? op.in : op.out, 2);
   team.for_each(rows, [&](const Worker& worker, int64_t row) {
     const float* in = worker.load(op.in, row, worker.buffer(0));
-    float* out = op.grid ? nullptr : Worker::target(op.out, row, worker.buffer(1));
+    float* out = op.grid ? worker.buffer(1) : Worker::target(op.out, row, worker.buffer(1));
     std::memset(op.grid ? static_cast<void*>(op.out.address(row)) : out, 0,
                 op.out.columns() * size_of(op.grid.sum_type()));
     for (int64_t block = 0, at = 0; block < op.sources.rows(); ++block, at += width) {

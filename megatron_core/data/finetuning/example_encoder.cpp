@@ -130,7 +130,7 @@ bool ExampleEncoder::read_form(Fields& record, Example& example) const {
     refuse_pair();
   } else if (!fills_template && record.has("text") && !has_part_of_template(record, format_)) {
     from_parts({{tokenizer_.encode(record.text("text"))}}, example);
-    if (record.peek("text") == "") example.segments.clear();
+    if (is_empty_text(record.peek("text"))) example.segments.clear();
   } else {
     from_template(record, example);
   }

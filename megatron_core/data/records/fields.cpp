@@ -79,7 +79,7 @@ std::string Fields::names() const {
 
 void Fields::note_unused(std::set<std::string>& notes) const {
   for (const auto& item : values_.items()) {
-    if (!used_.contains(item.key()) && !item.value().empty() && item.value() != "" &&
+    if (!used_.contains(item.key()) && !item.value().empty() && !is_empty_text(item.value()) &&
         !is_bookkeeping(item.key()))
       notes.insert(fmt::format("the field '{}' is not used", shortened(item.key(), 60)));
   }

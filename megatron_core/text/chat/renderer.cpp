@@ -82,7 +82,7 @@ Conversation Renderer::adapted(Conversation conversation) const {
   for (OrderedJson& message : conversation.messages) {
     const bool has_calls = message.contains("tool_calls");
     OrderedJson& content = message["content"];
-    if (has_calls && needs_null_beside_calls_ && content == "") {
+    if (has_calls && needs_null_beside_calls_ && is_empty_text(content)) {
       content = nullptr;
     } else if (needs_content_parts_) {
       content = OrderedJson::array({{{"type", "text"}, {"text", content}}});
@@ -118,6 +118,7 @@ Rendered Renderer::render(const Conversation& conversation, int64_t count, bool 
         variables[name] = marked(*given, {.field = name}, result.origins);
     }
     std::vector<Value> messages;
+    messages.reserve(count);
     for (int64_t i = 0; i < count; ++i)
       messages.push_back(marked_message(conversation.messages[i], i, result.origins));
     variables["messages"] = messages;

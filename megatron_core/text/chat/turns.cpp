@@ -159,6 +159,25 @@ bool loses_reasoning(const OrderedJson& content, size_t bytes_rendered) {
   return reasoning > 0 && bytes_rendered < reasoning + trim(text.substr(text.rfind("</think>") + 8)).size();
 }
 
+// Numbers and flags leave no marks in the text, so only their names can be looked for in the template.
+std::set<std::string> describe_unused_settings(const Renderer& renderer, const Conversation& conversation) {
+  std::set<std::string> losses;
+  for (const OrderedJson& message : conversation.messages) {
+    for (const auto& item : message.items()) {
+      const bool has_no_words = item.value().is_number() || item.value().is_boolean();
+      if (has_no_words && !is_label(item.key()) && !renderer.mentions(item.key()))
+        losses.insert(fmt::format("the chat template does not use a message's '{}'", item.key()));
+    }
+  }
+  for (const OrderedJson* options : {&renderer.options(), &conversation.options}) {
+    for (const auto& item : options->items()) {
+      if (!renderer.mentions(item.key()))
+        losses.insert(fmt::format("the chat template does not use '{}' of chat_template_kwargs", item.key()));
+    }
+  }
+  return losses;
+}
+
 }  // namespace
 
 std::vector<Range> scored_spans(const Renderer& renderer, const Conversation& conversation,
@@ -177,7 +196,7 @@ std::set<std::string> describe_losses(const Renderer& renderer, const Conversati
   for (const Mark& mark : whole.text.marks) {
     if (mark.origin != jinja::kGenerated) entry(whole.origins[mark.origin]) += mark.end - mark.begin;
   }
-  std::set<std::string> losses;
+  std::set<std::string> losses = describe_unused_settings(renderer, conversation);
   for (const auto& [place, bytes] : bytes_rendered) {
     const auto& [index, field, call] = place;
     if (index < 0) {
@@ -193,19 +212,6 @@ std::set<std::string> describe_losses(const Renderer& renderer, const Conversati
     } else if (bytes == 0 && (!is_label(field) || (field == "name" && role != "tool"))) {
       losses.insert(
           fmt::format("the chat template leaves out '{}' of a message with the role {}", field, role));
-    }
-  }
-  for (const OrderedJson& message : conversation.messages) {
-    for (const auto& item : message.items()) {
-      const bool has_no_words = item.value().is_number() || item.value().is_boolean();
-      if (has_no_words && !is_label(item.key()) && !renderer.mentions(item.key()))
-        losses.insert(fmt::format("the chat template does not use a message's '{}'", item.key()));
-    }
-  }
-  for (const OrderedJson* options : {&renderer.options(), &conversation.options}) {
-    for (const auto& item : options->items()) {
-      if (!renderer.mentions(item.key()))
-        losses.insert(fmt::format("the chat template does not use '{}' of chat_template_kwargs", item.key()));
     }
   }
   return losses;

@@ -178,6 +178,7 @@ Value method_of_map(const std::string& name, const Map& map, const Arguments& ar
   if (name != "items" && name != "keys" && name != "values")
     refuse("braid does not have the method '{}' of a map", name);
   std::vector<Value> items;
+  items.reserve(map.entries.size());
   for (const auto& [key, value] : map.entries)
     items.push_back(name == "keys" ? key : name == "values" ? value : Value({key, value}, Sequence::Tuple));
   return items;
