@@ -106,7 +106,9 @@ def run_page(blocks: list[re.Match[str]], clone: Path, environment: dict[str, st
         elif block["language"] == "sh":
             for command in commands_of(block["text"]):
                 if TRAINS.match(command):
-                    steps += 1  # more each time, so that a command which repeats a run resumes it
+                    # More steps each time, so that a command which repeats a run resumes it. The runs of a
+                    # block that compares their files must be equally long.
+                    steps += 0 if "\ncmp " in block["text"] and steps > 0 else 1
                     command += f" trainer.max_steps={steps} trainer.limit_val_batches=1"
                 run(command, clone, environment)
 

@@ -40,7 +40,8 @@ struct BlockMachine {
       }
     });
   }
-  BRAID_DEVICE static void store(Matrix from, const View& to, int64_t row, int64_t column) {
+  // The backward pass stores six matrices, and one copy of this code serves them all.
+  [[gnu::noinline]] BRAID_DEVICE static void store(Matrix from, View to, int64_t row, int64_t column) {
     each_place(from, [&](Place place, const float* values) {
       Pack pack;
 #pragma unroll
