@@ -41,7 +41,7 @@ struct BlockMachine {
     });
   }
   // The backward pass stores six matrices, and one copy of this code serves them all.
-  [[gnu::noinline]] BRAID_DEVICE static void store(Matrix from, View to, int64_t row, int64_t column) {
+  [[gnu::noinline]] __device__ static void store(Matrix from, View to, int64_t row, int64_t column) {
     each_place(from, [&](Place place, const float* values) {
       Pack pack;
 #pragma unroll
