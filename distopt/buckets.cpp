@@ -11,7 +11,7 @@ constexpr int64_t kAlignment = 32;  // elements: a cache line in 16 bits
 auto kind_of(const Parameter& parameter) {
   const ParameterSpec& spec = parameter.spec();
   return std::tuple(spec.tie_group, placement_of(spec), spec.decayed, spec.trainable, spec.sparse,
-                    spec.read_in_backward, parameter.dtype());
+                    spec.read_in_backward, spec.sign_step, parameter.dtype());
 }
 
 }  // namespace

@@ -41,6 +41,15 @@ void Optimizer::reduce_gradients(float loss_scale) {
   reducer_.finish(1 / loss_scale);
 }
 
+void Optimizer::set_signs(const Parameter& parameter, std::span<const float> signs) {
+  const Bucket& bucket = buffers_.bucket_of(parameter);
+  const Range place = buffers_.place_of(parameter), owned = overlap(place, bucket.owned);
+  if (owned.size() <= 0) return;
+  context_.device.run(
+      kernel::Copy{.in = context_.device.upload(signs.subspan(owned.begin - place.begin, owned.size())),
+                   .out = bucket.owned_gradients.slice_rows(owned.shifted(-bucket.owned.begin))});
+}
+
 // Each data rank measures its equal part of a bucket. A rank owns that part under either optimizer.
 void Optimizer::measure_gradients(const Tensor& squared_norm, const Tensor& out_of_range) {
   using kernel::ExactSquares;
@@ -50,7 +59,9 @@ void Optimizer::measure_gradients(const Tensor& squared_norm, const Tensor& out_
   const auto add_squares = [&](bool primary) {
     for (const Shard& shard : shards_) {
       const Bucket& bucket = shard.bucket;
-      if (context_.groups.is_primary_for(bucket.layout.traits()) != primary) continue;
+      if (context_.groups.is_primary_for(bucket.layout.traits()) != primary ||
+          bucket.layout.traits().sign_step > 0)
+        continue;
       const Tensor part = bucket.owned_gradients.slice_rows(bucket.part.shifted(-bucket.owned.begin));
       is_exact ? device.run(ExactSquares{part, sum, exact::kWeightGradientGrid.limit(), out_of_range})
                : device.run(kernel::SumOfSquares{.in = part, .sum = sum});
@@ -80,10 +91,8 @@ void Optimizer::update(const Tensor& squared_norm, double learning_rate) {
         .gradient = bucket.owned_gradients,
         .rounded = bucket.layout.dtype() == DType::Float32 ? Tensor() : bucket.owned_weights,
         .squared_norm = squared_norm,
-        .max_norm = config_.max_gradient_norm,
-        .learning_rate = static_cast<float>(learning_rate),
-        .weight_decay = config_.decay_of(bucket.layout.traits())};
-    config_.rule().apply(context_.device, update, shard.moments, updates_);
+        .learning_rate = static_cast<float>(learning_rate)};
+    config_.apply(context_.device, bucket.layout.traits(), update, shard.moments, updates_);
   }
   weights_changed();
   if (!config_.overlap_weights) await_weights();

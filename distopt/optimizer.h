@@ -52,6 +52,8 @@ class Optimizer : Pinned {
   // Completes the plan's entries that the optimizer owns. Afterwards the part of each gradient that this rank
   // owns is final.
   void reduce_gradients(float loss_scale = 1);
+  // After `reduce_gradients`: gives a parameter that has a `sign_step` its signs, the same on every rank.
+  void set_signs(const Parameter& parameter, std::span<const float> signs);
   // Writes the squared norm of the whole model's gradient to an fp32 scalar. Each logical element is
   // counted exactly once. Exact mode needs `out_of_range`, the flag of its ExactSums.
   void measure_gradients(const Tensor& squared_norm, const Tensor& out_of_range = {});

@@ -33,6 +33,17 @@ std::vector<std::pair<std::string, std::string>> rule_choices(const Rules& rules
 
 }  // namespace
 
+void OptimizerConfig::apply(Device& device, const ParameterSpec& spec, kernel::Update update,
+                            std::span<const Tensor> moments, int64_t step) const {
+  if (spec.sign_step > 0) {
+    update.learning_rate = spec.sign_step;
+    return device.run(kernel::Sgd{update});
+  }
+  update.max_norm = max_gradient_norm;
+  update.weight_decay = spec.decayed || decay_norms_and_biases ? weight_decay : 0;
+  rule().apply(device, update, moments, step);
+}
+
 const UpdateRule& OptimizerConfig::rule() const { return *find_rule(rules, name).first; }
 
 bool OptimizerConfig::is_distributed() const {

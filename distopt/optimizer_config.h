@@ -34,9 +34,9 @@ struct OptimizerConfig {
 
   const UpdateRule& rule() const;
   bool is_distributed() const;
-  float decay_of(const ParameterSpec& spec) const {
-    return spec.decayed || decay_norms_and_biases ? weight_decay : 0;
-  }
+  // Updates a flat part of parameters like `spec`, with their clipping and their weight decay.
+  void apply(Device& device, const ParameterSpec& spec, kernel::Update update,
+             std::span<const Tensor> moments, int64_t step) const;
   Sharding sharding() const {
     return fsdp ? fsdp_sharding : is_distributed() ? Sharding::State : Sharding::None;
   }

@@ -40,6 +40,7 @@ class ParameterBuffers final : public ParameterStore {
   std::deque<Bucket>& buckets() { return buckets_; }
   Bucket& bucket_of(const Parameter& parameter) const { return *places_.at(&parameter).bucket; }
 
+  Range place_of(const Parameter& parameter) const { return places_.at(&parameter).elements; }
   void zero_gradients();
   // The bucket's whole gradients. Sharded gradients get a new buffer of zeros at the first call after the
   // last buffer was sent away.

@@ -25,9 +25,12 @@ struct TensorNames {
   std::vector<std::string_view> carried;
   // The name endings of weights that are stored as a convolution's: [channels, 1, taps].
   std::vector<std::string_view> convolutions;
-  // Whether a layer's experts are stored as one tensor, [experts, rows, columns]. An expert's number is then
-  // left out of its logical names before they are renamed.
+  // Whether files have one tensor for all of a layer's experts, as transformers' model has: gate_up_proj and
+  // down_proj, each [experts, out, in]. They may instead be [experts, in, out].
   bool stacks_experts = false;
+  bool transposes_experts = false;
+  // Whether files may have layers past the model's last one, which are carried along.
+  bool carries_later_layers = false;
   // From a stored name to the name in transformers' model, which is what peft's files have.
   Renamings module_renamings;
   // Whether transformers' model has further linear layers, which a short name in target_modules could match.

@@ -63,7 +63,8 @@ void GptConfig::declare(const config::Section& model, const config::Section& blo
   dropout("attention_dropout", attention_dropout, "Dropout on attention probabilities.");
   dropout("ffn_dropout", ffn_dropout, "Dropout after the MLP's activation.");
   router_training.declare(blocks.on_resume(OnResume::Applies)
-                              .unused_if([this] { return experts == 0; }, "the model has no experts"));
+                              .unused_if([this] { return experts == 0; }, "the model has no experts"),
+                          mixture);
   model.key("init_method_std", init_deviation, "Standard deviation of new weights.")
       .on_resume(OnResume::Applies)
       .unused_if(is_restored, "the weights are restored")
@@ -97,7 +98,7 @@ std::optional<RotaryConfig> GptShape::rotary_of(int64_t layer) const {
 double GptShape::layer_cost(int64_t sequence_length) const {
   const auto width = static_cast<double>(hidden_size);
   const double projections = width * static_cast<double>(2 * (heads + key_heads) * head_size);
-  const int64_t dense = experts == 0 || mixture.is_beside_mlp ? ffn_size : mixture.shared_size;
+  const int64_t dense = experts == 0 || mixture.is_beside_mlp ? ffn_size : shared_expert_size;
   const double mlp =
       width * static_cast<double>((activation.gated ? 3 : 2) * (dense + mixture.chosen * expert_size));
   const double scores = static_cast<double>(heads * head_size) * static_cast<double>(sequence_length);

@@ -2,6 +2,7 @@
 // ModelShape.
 #pragma once
 
+#include "megatron_core/autograd/routing/choice.h"
 #include "models/layer_variants.h"
 #include "models/model_shape.h"
 
@@ -11,25 +12,36 @@ struct MixtureShape {
   LayerPattern sparse_layers{1};  // a period's first layer is marked
   int64_t chosen = 2;
   bool softmax_comes_first = false;
-  int64_t shared_size = 0;  // of an expert that every token takes
+  bool is_sigmoid = false;
+  std::optional<bool> normalizes_sigmoids;
+  double factor = 1;
+  int64_t groups = 1;
+  std::optional<int64_t> groups_kept, group_scorers;
+  bool has_choice_bias = false;
   bool gates_shared = false;
-  bool is_beside_mlp = false;  // as in Gemma 4, which keeps the MLP, and has norms around each of the two
+  bool is_as_in_gpt_oss = false;  // biases in the router and the experts, whose activation is ClampedPairs
+  bool is_beside_mlp = false;     // as in Gemma 4, which keeps the MLP, and has norms around each of the two
 
   void declare(const config::Section& fixed, ModelShape& sizes);
   // Derives the experts' width. Throws config::Conflict for settings that do not go together.
   void resolve(ModelShape& sizes) const;
   bool is_sparse(int64_t layer, const ModelShape& sizes) const;
 
+  RouterRule rule() const;
   bool operator==(const MixtureShape&) const = default;
 };
 
-// The router's own losses, which each run chooses for itself.
+// How the routers are kept in balance, which each run chooses for itself.
 struct RouterTraining {
   bool balances = true;
   double balance_coefficient = 0;
   double z_coefficient = 0;
+  std::optional<double> bias_rate;
 
-  void declare(const config::Section& keys);
+  void declare(const config::Section& keys, const MixtureShape& mixture);
+  double bias_step(const MixtureShape& mixture) const {
+    return bias_rate.value_or(mixture.has_choice_bias ? 1e-3 : 0);
+  }
 };
 
 }  // namespace braid

@@ -29,6 +29,9 @@ void Model::declare(const config::Section& keys, const config::Condition& is_res
 }
 
 void Model::adopt(const Model& restored) {
+  // A restored router's bias moves only if the run's own keys ask for it.
+  if (restored.config.mixture.has_choice_bias)
+    config.router_training.bias_rate = config.router_training.bias_step(config.mixture);
   family = restored.family;
   static_cast<GptShape&>(config) = restored.config;
   for (const auto& [name, value] : restored.options)
@@ -40,6 +43,20 @@ void Model::adopt(const Model& restored) {
 void Model::resolve(int64_t sequence_length, int64_t tokenizer_size) {
   config.resolve(sequence_length, tokenizer_size);
   config.largest_tensor_size = family->largest_tensor_size(*this);
+}
+
+std::vector<std::string> Model::notes(bool is_frozen) const {
+  std::vector<std::string> found;
+  if (config.experts == 0) return found;
+  if (const RouterRule rule = config.mixture.rule(); rule.chosen == 1 && rule.renormalizes) {
+    found.push_back(fmt::format(
+        "a token's one expert always has the same weight, so the router cannot learn from the text; set {}",
+        rule.is_sigmoid ? "model.moe_router_norm_topk_prob=false" : "model.moe_router_pre_softmax=true"));
+  }
+  if (is_frozen && config.mixture.has_choice_bias && config.router_training.bias_step(config.mixture) > 0)
+    found.emplace_back(
+        "the routers' bias is a part of the frozen base, and moves only if selective tuning names it");
+  return found;
 }
 
 int64_t Model::longest_sequence() const { return family->longest_sequence(*this); }

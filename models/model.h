@@ -31,6 +31,8 @@ struct Model {
   void resolve(int64_t sequence_length, int64_t tokenizer_size);
 
   const ModelShape& shape() const { return config; }
+  // Notes on settings that are allowed, and unlikely to be meant.
+  std::vector<std::string> notes(bool is_frozen) const;
   float attention_dropout() const { return config.attention_dropout; }
   // The longest sequence, in tokens, that the model has positions for.
   int64_t longest_sequence() const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "megatron_core/support/text.h"
+#include "parallel/layout.h"
 
 namespace braid {
 
@@ -11,7 +12,11 @@ using config::conflict;
 namespace {
 
 int64_t narrowest_mlp(const ModelShape& shape) {
-  return shape.expert_size > 0 ? std::min(shape.ffn_size, shape.expert_size) : shape.ffn_size;
+  int64_t narrowest = shape.ffn_size;
+  for (const int64_t size : {shape.expert_size, shape.shared_expert_size}) {
+    if (size > 0) narrowest = std::min(narrowest, size);
+  }
+  return narrowest;
 }
 
 }  // namespace
@@ -60,11 +65,27 @@ int64_t ModelShape::narrowest_split() const {
   return std::min({narrowest_mlp(*this), vocabulary_size, key_heads * head_size});
 }
 
-void ModelShape::check_layout(int tensor_size, int pipeline_size, int chunks) const {
+void ModelShape::check_layout(const Layout& layout) const {
+  const int tensor_size = layout.tensor_size, pipeline_size = layout.pipeline_size, chunks = layout.chunks();
   if (largest_tensor_size % tensor_size != 0) {
     conflict({"model.tensor_model_parallel_size", "model.num_attention_heads", "model.num_query_groups"},
              "{} tensor ranks cannot share the model's heads equally; the valid tensor sizes are {}",
              tensor_size, list_divisors(largest_tensor_size));
+  }
+  if (const int64_t heads_left = largest_tensor_size / tensor_size; heads_left % layout.context_size != 0) {
+    conflict({"model.context_parallel_size", "model.tensor_model_parallel_size", "model.num_attention_heads"},
+             "{} context ranks cannot share a tensor rank's heads equally; beside {} the valid context sizes "
+             "are {}",
+             layout.context_size, count_of(tensor_size, "tensor rank"), list_divisors(heads_left));
+  }
+  if (layout.expert_size > 1 && experts == 0) {
+    conflict({"model.expert_model_parallel_size", "model.num_moe_experts"},
+             "the model has no experts for {} ranks to divide", layout.expert_size);
+  }
+  if (experts % layout.expert_size != 0) {
+    conflict({"model.expert_model_parallel_size", "model.num_moe_experts"},
+             "{} ranks cannot share {} experts equally; the valid expert sizes are {}", layout.expert_size,
+             experts, list_divisors(experts));
   }
   if (narrowest_split() < tensor_size) {
     conflict({"model.tensor_model_parallel_size", "model.ffn_hidden_size", "model.override_vocab_size"},

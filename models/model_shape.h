@@ -6,6 +6,8 @@
 
 namespace braid {
 
+struct Layout;
+
 // A size whose default is 0 is derived by `resolve_sizes`, unless the config sets it.
 struct ModelShape {
   static constexpr int64_t kCountLimit = 10'000;  // on layers and heads
@@ -21,14 +23,15 @@ struct ModelShape {
   int64_t max_positions = 0;
   int64_t experts = 0;  // in each sparse layer; 0 in a dense model
   int64_t expert_size = 0;
-  int64_t largest_tensor_size = 1;  // every tensor size that the model allows divides this one
+  int64_t shared_expert_size = 0;   // of an expert that every token takes
+  int64_t largest_tensor_size = 1;  // tensor x context must divide this
 
   void declare_sizes(const config::Section& model);
   void resolve_sizes(int64_t sequence_length, int64_t tokenizer_size);
   // The fewest features that the tensor ranks have to divide.
   int64_t narrowest_split() const;
-  // Throws config::Conflict if the model cannot be divided over these tensor ranks, stages and chunks.
-  void check_layout(int tensor_size, int pipeline_size, int chunks) const;
+  // Throws config::Conflict if the model cannot be divided as the layout asks.
+  void check_layout(const Layout& layout) const;
 };
 
 }  // namespace braid

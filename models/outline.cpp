@@ -22,7 +22,8 @@ void add_linear_maps(const LinearShard& linear, int64_t layer, std::vector<Linea
                     .inputs = shape.inputs,
                     .outputs = shape.outputs[i].rows,
                     .layer = layer,
-                    .role = shape.roles.empty() ? LinearRole::Other : shape.roles[i]});
+                    .role = shape.roles.empty() ? LinearRole::Other : shape.roles[i],
+                    .expert = shape.expert});
   }
 }
 
@@ -62,8 +63,9 @@ ModelOutline outline_of(const Model& model) {
     }
     for (const Parameter* parameter : whole.parameters()) {
       if (!is_trainable(parameter)) outline.constants.push_back(parameter->spec());
+      if (parameter->spec().stays_fp32) outline.always_fp32.push_back(parameter->name());
     }
-    for (const auto& [slot, attention] : whole.slots_of<SelfAttention>()) {
+    for (const auto& [slot, attention] : whole.slots_of<AttentionBlock>()) {
       if (std::ranges::count(outline.attention, attention->load()) == 0)
         outline.attention.push_back(attention->load());
     }

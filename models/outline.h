@@ -20,6 +20,7 @@ struct LinearMap {
   int64_t outputs = 0;
   int64_t layer = kNoLayer;
   LinearRole role = LinearRole::Other;
+  int64_t expert = -1;  // as in LinearShape
 
   bool is_output_layer() const { return role == LinearRole::OutputLayer; }
 };
@@ -31,6 +32,7 @@ struct ModelOutline {
   std::string token_embedding;  // the tensor's name; empty if the model has no VocabParallelEmbedding
   float embedding_scale = 1;
   std::vector<ParameterSpec> constants;  // the tensors that never train
+  std::vector<std::string> always_fp32;
   std::vector<AttentionLoad> attention;  // each kind that the shared blocks have, with the heads of all ranks
 
   std::vector<LogicalTensor> trainable_tensors() const;

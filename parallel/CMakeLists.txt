@@ -1,2 +1,2 @@
-braid_library(parallel BATCHES ". gpu layers pipeline" "comm job" EXCEPT "comm/nccl/|cuda_module")
+braid_library(parallel BATCHES ". experts gpu layers pipeline" "comm job" EXCEPT "comm/nccl/|cuda_module")
 target_link_libraries(braid_parallel PUBLIC braid::compute PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})

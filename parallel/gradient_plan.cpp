@@ -14,7 +14,7 @@ GradientPlan make_gradient_plan(const Parameters& parameters, const RankGroups& 
   const Owner model_parallel = distributed_optimizer ? Owner::DistOpt : Owner::Model;
   // The gradient is a mean either way: the options only choose how much of its division precedes the sum.
   // Exact sums are never scaled. The loss seed then leaves out the number of ranks, so the sum is the mean.
-  const auto averaged_ranks = static_cast<float>(groups.is_exact() ? 1 : groups.along(kAveragingAxes).size());
+  const auto averaged_ranks = static_cast<float>(groups.is_exact() ? 1 : groups.along(kTokenAxes).size());
   const float predivide =
       options.divides_before_sum || groups.is_exact() ? averaged_ranks : options.predivide_factor;
 
@@ -33,7 +33,7 @@ GradientPlan make_gradient_plan(const Parameters& parameters, const RankGroups& 
       add(parameter, {Kind::Partial, placement.partial_over, model_parallel});
     if (!spec.tie_group.empty()) add(parameter, {Kind::Tied, Axis::Pipeline, model_parallel});
     add(parameter, {.kind = Kind::Mean,
-                    .over = placement.averaged_over,
+                    .over = groups.grid().simplified(placement.averaged_over),
                     .owner = Owner::DistOpt,
                     .prescale = 1 / predivide,
                     .postscale = predivide / averaged_ranks,

@@ -11,7 +11,7 @@ struct Reduction {
     // The layernorm (sequence-parallel) all-reduce, for any replicated parameter with a partial gradient.
     Partial,
     Tied,  // a tied embedding's sum over the first and the last stage
-    Mean,  // the mean over the ranks that took different samples
+    Mean,  // the mean over the ranks that took different tokens
   };
   enum class Owner {
     Model,    // models/finalize_gradients.cpp

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "megatron_core/support/text.h"
+
 namespace braid {
 
 using config::OnResume;
@@ -19,7 +21,7 @@ void Layout::declare(const config::Section& root) {
   trainer
       .key("devices", devices,
            "Ranks on each node; under mpirun or srun, by default all that the launcher starts. The ranks "
-           "that tensor and pipeline parallelism leave over are data parallel.")
+           "that tensor, context and pipeline parallelism leave over are data parallel.")
       .on_resume(OnResume::Free)
       .at_least(1)
       .below(kRankLimit);
@@ -29,6 +31,16 @@ void Layout::declare(const config::Section& root) {
       .below(kNodeLimit);
   const config::Section model = root.section("model");
   model.key("tensor_model_parallel_size", tensor_size, "Ranks that share each layer.")
+      .on_resume(OnResume::Free)
+      .at_least(1)
+      .below(kRankLimit);
+  model.key("context_parallel_size", context_size, "Ranks that share each sequence.")
+      .on_resume(OnResume::Free)
+      .at_least(1)
+      .below(kRankLimit);
+  model
+      .key("expert_model_parallel_size", expert_size,
+           "Ranks that divide each layer's experts. They are taken from the context and data ranks.")
       .on_resume(OnResume::Free)
       .at_least(1)
       .below(kRankLimit);
@@ -62,15 +74,24 @@ void Layout::check() const {
   if (ranks() > kMostRanks)
     config::conflict({"trainer.devices", "trainer.num_nodes"}, "a run may have {} ranks, and this has {}",
                      kMostRanks, ranks());
-  const int copy = tensor_size * pipeline_size;
-  if (ranks() % copy == 0) return;
-  const int step = copy / std::gcd(copy, nodes);
-  config::conflict(
-      {"trainer.devices", "trainer.num_nodes", "model.tensor_model_parallel_size",
-       "model.pipeline_model_parallel_size"},
-      "one copy of the model takes tensor {} x pipeline {} = {} ranks, which does not divide {}; "
-      "the nearest valid choice is trainer.devices={}",
-      tensor_size, pipeline_size, copy, ranks(), std::max(1, (devices + step / 2) / step) * step);
+  const int64_t copy = int64_t{tensor_size} * context_size * pipeline_size;
+  if (ranks() % copy != 0) {
+    const int64_t step = copy / std::gcd(copy, nodes);
+    std::vector<std::string> keys{"trainer.devices", "trainer.num_nodes", "model.tensor_model_parallel_size",
+                                  "model.pipeline_model_parallel_size"};
+    if (context_size > 1) keys.emplace_back("model.context_parallel_size");
+    config::conflict(
+        keys,
+        "one copy of the model takes tensor {} x {}pipeline {} = {} ranks, which does not divide {}; "
+        "the nearest valid choice is trainer.devices={}",
+        tensor_size, context_size > 1 ? fmt::format("context {} x ", context_size) : "", pipeline_size, copy,
+        ranks(), std::max<int64_t>(1, (devices + step / 2) / step) * step);
+  }
+  if (const int replicas = context_size * data_size(); replicas % expert_size != 0) {
+    config::conflict({"model.expert_model_parallel_size", "trainer.devices"},
+                     "the expert ranks are taken from context {} x data {} ranks, so their number can be {}",
+                     context_size, data_size(), list_divisors(replicas));
+  }
 }
 
 }  // namespace braid

@@ -18,17 +18,21 @@ struct Layout {
   std::optional<int> virtual_size;
   PipelineSchedule schedule = PipelineSchedule::OneForwardOneBackward;
   bool sequence_parallel = false;
+  int context_size = 1;
+  int expert_size = 1;  // divides context x data
 
   void declare(const config::Section& root);
   void check() const;
 
   int ranks() const { return devices * nodes; }
-  int data_size() const { return ranks() / (tensor_size * pipeline_size); }
+  int data_size() const { return ranks() / (tensor_size * context_size * pipeline_size); }
   // The number of shares into which a global batch is divided.
   int sample_shares() const { return grid().size(kSampleAxes); }
   // The number of chunks (runs of layers) that each stage holds.
   int chunks() const { return pipeline_size > 1 ? virtual_size.value_or(1) : 1; }
-  RankGrid grid() const { return RankGrid({tensor_size, data_size(), pipeline_size}); }
+  RankGrid grid() const {
+    return RankGrid({tensor_size, data_size(), pipeline_size, context_size, expert_size});
+  }
 };
 
 }  // namespace braid

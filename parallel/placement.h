@@ -7,27 +7,30 @@
 
 namespace braid {
 
-// "Data parallel" means three things, which are kept apart although all three are the same axis.
-inline constexpr Axes kSampleAxes = Axis::Data;     // the axes along which ranks take different samples
-inline constexpr Axes kAveragingAxes = Axis::Data;  // the axes over which gradients are averaged
-inline constexpr Axes kShardingAxes = Axis::Data;   // the axes that shard the distributed optimizer's state
+// The axes along which ranks take different samples.
+inline constexpr Axes kSampleAxes = Axis::Data;
+// The axes along which ranks take different tokens. Every gradient is a mean over this many ranks. For an
+// expert, the all-to-all has brought some of their terms together already.
+inline constexpr Axes kTokenAxes = Axes(Axis::Context).with(Axis::Data);
 
 struct Placement {
   Axes split_over;    // each rank has a different part of the logical tensor
   Axes partial_over;  // each rank computes one term of the gradient, and the terms are summed
   Axes averaged_over;
-  Axes sharded_over;
+  Axes sharded_over;  // by the distributed optimizer
 
   // The axes within a stage along which ranks have the same values, before any sharding.
-  Axes replicated_over() const { return Axes::all().without(Axis::Pipeline).without(split_over); }
+  Axes replicated_over() const { return averaged_over.with(Axis::Tensor).without(split_over); }
   bool operator==(const Placement&) const = default;
 };
 
 inline Placement placement_of(const ParameterSpec& spec) {
-  return {.split_over = spec.split != Split::None ? Axis::Tensor : Axes(),
+  const Axes over_tensor = spec.split != Split::None ? Axis::Tensor : Axes();
+  const Axes replicas = spec.is_of_expert ? Axis::ExpertData : kTokenAxes;
+  return {.split_over = spec.is_of_expert ? over_tensor.with(Axis::Expert) : over_tensor,
           .partial_over = spec.partial_gradient ? Axis::Tensor : Axes(),
-          .averaged_over = kAveragingAxes,
-          .sharded_over = kShardingAxes};
+          .averaged_over = replicas,
+          .sharded_over = replicas};
 }
 
 }  // namespace braid

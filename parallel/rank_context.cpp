@@ -2,9 +2,23 @@
 
 #include <algorithm>
 
+#include "megatron_core/autograd/context.h"
 #include "megatron_core/autograd/exact.h"
 
 namespace braid {
+
+namespace {
+
+std::unique_ptr<ContextRanks> context_ranks_of(Communicator& group) {
+  return std::make_unique<ContextRanks>(ContextRanks{
+      .share = {group.rank(), group.size()},
+      .all_to_all =
+          [&group](const Tensor& in, const ContextRanks::Sizes& sent, const Tensor& out,
+                   const ContextRanks::Sizes& received) { group.all_to_all(in, sent, out, received).wait(); },
+      .sum = [&group](const Tensor& terms) { group.all_reduce(terms).wait(); }});
+}
+
+}  // namespace
 
 RankGroups::RankGroups(Transport& transport, const Layout& layout, std::optional<int64_t> exact_split)
     : grid_(layout.grid()),
@@ -21,12 +35,16 @@ RankGroups::RankGroups(Transport& transport, const Layout& layout, std::optional
   };
   std::vector<Axes> wanted{Axes::all()};
   wanted.insert(wanted.end(), kAxes.begin(), kAxes.end());
-  wanted.insert(wanted.end(), {kSampleAxes, kAveragingAxes, kShardingAxes});
+  wanted.push_back(kTokenAxes);
   for (const Axes axes : wanted) {
-    if (std::ranges::count(groups_, axes, &Group::axes) == 0)
-      join(axes, {axes.name(), grid_.group(rank_, axes), axes.contains(Axis::Pipeline),
-                  axes == Axes(Axis::Tensor)});
+    if (grid_.simplified(axes) != axes) continue;
+    join(axes, {.name = axes.name(),
+                .ranks = grid_.group(rank_, axes),
+                .has_messages = axes.contains(Axis::Pipeline),
+                .sums_16_bit_values = axes == Axis::Tensor,
+                .has_all_to_all = axes == Axis::Context || axes == Axis::Expert});
   }
+  if (context().size() > 1) context_ranks_ = context_ranks_of(context());
   const std::vector<int> stages = grid_.group(rank_, Axis::Pipeline);
   pipeline_backward_ = join(Axis::Pipeline, {"backward pipeline", stages});
   const bool is_an_end = is_first_stage() != is_last_stage();
@@ -35,8 +53,10 @@ RankGroups::RankGroups(Transport& transport, const Layout& layout, std::optional
            {"embedding", is_an_end ? std::vector{stages.front(), stages.back()} : std::vector{rank_}, false});
 }
 
+RankGroups::~RankGroups() = default;
+
 Communicator& RankGroups::along(Axes axes) const {
-  const auto found = std::ranges::find(groups_, axes, &Group::axes);
+  const auto found = std::ranges::find(groups_, grid_.simplified(axes), &Group::axes);
   if (found == groups_.end()) defect("the ranks have no {} group", axes.name());
   return *found->communicator;
 }
@@ -52,18 +72,23 @@ std::unique_ptr<ExactSums> RankGroups::exact_sums(const Tensor& out_of_range) co
 }
 
 int64_t RankGroups::bytes_sent(Axis axis) const {
-  const auto is_slower = [&](Axes axes) {
-    return std::ranges::any_of(kAxes, [&](Axis other) { return other > axis && axes.contains(other); });
-  };
   int64_t bytes = 0;
   for (const auto& [axes, communicator] : groups_) {
-    if (axes != Axes::all() && axes.contains(axis) && !is_slower(axes)) bytes += communicator->bytes_sent();
+    const Axes counted = axes == kTokenAxes || axes == Axis::ExpertData ? Axis::Data : axes;
+    if (counted == axis) bytes += communicator->bytes_sent();
   }
   return bytes;
 }
 
 void RankGroups::record_on(Timeline* timeline) const {
   for (const Group& group : groups_) group.communicator->record_on(timeline);
+}
+
+MicroBatch RankGroups::micro_batch_of(std::span<const Sample> samples, int64_t first_sample) const {
+  if (!context_ranks_) return make_micro_batch(samples, first_sample, tensor().size());
+  const auto whole = std::make_shared<const MicroBatch>(make_micro_batch(samples, first_sample, 1));
+  return cut_micro_batch(whole, even_cuts(*whole, context().size(), is_exact() ? exact::kLeafTokens : 1),
+                         context().rank(), tensor().size());
 }
 
 Range RankGroups::resident_rows(int64_t rows) const {

@@ -1,6 +1,7 @@
 // What one rank works with: its device and its groups. Code that needs either is handed a RankContext.
 #pragma once
 
+#include "megatron_core/autograd/micro_batch.h"
 #include "megatron_core/backend/device.h"
 #include "megatron_core/module/parameter.h"
 #include "parallel/comm/metered_communicator.h"
@@ -9,6 +10,7 @@
 
 namespace braid {
 
+struct ContextRanks;
 struct ExactSums;
 
 // A rank's groups, with no device: all that building a model takes.
@@ -16,12 +18,16 @@ class RankGroups : Pinned {
  public:
   // `exact_split` is given in exact mode, and is the model's largest tensor size.
   RankGroups(Transport& transport, const Layout& layout, std::optional<int64_t> exact_split = {});
+  ~RankGroups();
 
+  const RankGrid& grid() const { return grid_; }
   // The group of ranks that differ from this rank only on `axes`. There is a group for each single axis, for
-  // all axes together, and for kAveragingAxes and kShardingAxes (parallel/placement.h).
+  // all axes together, and for kTokenAxes.
   Communicator& along(Axes axes) const;
   Communicator& world() const { return along(Axes::all()); }
   Communicator& tensor() const { return along(Axis::Tensor); }
+  Communicator& context() const { return along(Axis::Context); }
+  Communicator& expert() const { return along(Axis::Expert); }
   Communicator& data() const { return along(Axis::Data); }
   Communicator& pipeline() const { return along(Axis::Pipeline); }
   // A second group of the pipeline's ranks, for gradients. Gradients need a channel of their own, since two
@@ -36,19 +42,24 @@ class RankGroups : Pinned {
   DType sum_type() const { return is_exact() ? DType::Float64 : DType::Float32; }
   // What a pass needs in exact mode; null otherwise. `out_of_range` is the flag that its sums may set.
   std::unique_ptr<ExactSums> exact_sums(const Tensor& out_of_range) const;
+  // What a pass needs of the context ranks; null if this rank has whole sequences.
+  const ContextRanks* context_ranks() const { return context_ranks_.get(); }
+
   bool is_first_stage() const { return pipeline().rank() == 0; }
   bool is_last_stage() const { return pipeline().rank() == pipeline().size() - 1; }
   Share tensor_share() const { return {tensor().rank(), tensor().size()}; }
   // Which share of a global batch's samples this rank takes.
   Share sample_share() const { return {grid_.place(rank_, kSampleAxes), grid_.size(kSampleAxes)}; }
+  // This rank's micro-batch of these samples, which are numbered from `first_sample`.
+  MicroBatch micro_batch_of(std::span<const Sample> samples, int64_t first_sample) const;
   // Which of a micro-batch's rows this rank holds between the tensor-parallel layers.
   Range resident_rows(int64_t rows) const;
   // Several ranks may hold the same shard of a parameter. One of them is primary: it alone counts that shard
   // in the gradient norm, and writes it to files.
   bool is_primary_for(const ParameterSpec& spec) const;
 
-  // The bytes that this rank has sent so far in the groups whose slowest axis is `axis`. The pipeline axis
-  // includes the sums of tied gradients. Bytes sent in the world group are not counted.
+  // The bytes that this rank has sent so far, on one of kReportedAxes. The data axis has all sums and gathers
+  // of parameters, and the pipeline axis the sums of tied gradients too. The world group is not counted.
   int64_t bytes_sent(Axis axis) const;
   void record_on(Timeline* timeline) const;
 
@@ -65,6 +76,7 @@ class RankGroups : Pinned {
   Communicator* embedding_;
   bool sequence_parallel_;
   std::optional<int64_t> exact_split_;
+  std::unique_ptr<ContextRanks> context_ranks_;
 };
 
 struct RankContext {

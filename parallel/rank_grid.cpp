@@ -3,17 +3,26 @@
 #include <fmt/core.h>
 #include <fmt/ranges.h>
 
-#include <numeric>
-
 namespace braid {
+
+const char* name_of(Axis axis) {
+  constexpr std::array kNames{"tensor", "context", "expert", "data", "expert data", "pipeline"};
+  return kNames[static_cast<size_t>(axis)];
+}
 
 std::string Axes::name() const {
   if (*this == all()) return "world";
   std::vector<const char*> names;
   for (const Axis axis : kAxes) {
-    if (contains(axis)) names.push_back(kAxisNames[static_cast<size_t>(axis)]);
+    if (contains(axis)) names.push_back(name_of(axis));
   }
   return fmt::format("{}", fmt::join(names, " x "));
+}
+
+RankGrid::RankGrid(const Sizes& sizes) {
+  const auto [tensor, data, pipeline, context, expert] = sizes;
+  sizes_ = {tensor, context, expert, data, context * data / expert, pipeline};
+  strides_ = {1, tensor, tensor, tensor * context, tensor * expert, tensor * context * data};
 }
 
 int RankGrid::size(Axes axes) const {
@@ -22,9 +31,7 @@ int RankGrid::size(Axes axes) const {
   return ranks;
 }
 
-int RankGrid::stride(Axis axis) const {
-  return std::accumulate(sizes_.begin(), sizes_.begin() + static_cast<int>(axis), 1, std::multiplies<>());
-}
+int RankGrid::stride(Axis axis) const { return strides_[static_cast<size_t>(axis)]; }
 
 std::vector<int> RankGrid::group(int rank, Axes axes) const {
   std::vector<int> ranks(size(axes), rank);
@@ -49,12 +56,17 @@ int RankGrid::place(int rank, Axes axes) const {
   return place;
 }
 
+Axes RankGrid::simplified(Axes axes) const {
+  const Axes both = Axes(Axis::Context).with(Axis::Data);
+  if (axes == Axis::ExpertData && size(Axis::Expert) == 1) axes = both;
+  return axes == both && size(Axis::Context) == 1 ? Axis::Data : axes;
+}
+
 std::string RankGrid::describe() const {
-  std::string text;
-  for (size_t axis = 0; axis < sizes_.size(); ++axis) {
-    text += fmt::format("{}{} {}", axis > 0 ? " x " : "", kAxisNames[axis], sizes_[axis]);
-  }
-  return text;
+  const int context = size(Axis::Context), expert = size(Axis::Expert);
+  return fmt::format("tensor {} x {}data {} x pipeline {}{}", size(Axis::Tensor),
+                     context > 1 ? fmt::format("context {} x ", context) : "", size(Axis::Data),
+                     size(Axis::Pipeline), expert > 1 ? fmt::format(", experts over {} ranks", expert) : "");
 }
 
 }  // namespace braid

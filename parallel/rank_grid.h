@@ -8,17 +8,26 @@
 
 namespace braid {
 
-// The axes, in Megatron's order, fastest first. parallel/placement.h says what each axis means for
-// samples and parameters.
-enum class Axis { Tensor, Data, Pipeline };
-inline constexpr std::array kAxes{Axis::Tensor, Axis::Data, Axis::Pipeline};
-inline constexpr std::array<const char*, kAxes.size()> kAxisNames{"tensor", "data", "pipeline"};
+// The axes, in Megatron's order, fastest first. parallel/placement.h says what each axis means for samples
+// and parameters. The ranks of Context x Data are also cut in a second way, for experts: into Expert x
+// ExpertData. A set of axes uses one of the two cuts.
+enum class Axis { Tensor, Context, Expert, Data, ExpertData, Pipeline };
+
+inline constexpr std::array kAxes{Axis::Tensor, Axis::Context,    Axis::Expert,
+                                  Axis::Data,   Axis::ExpertData, Axis::Pipeline};
+// The five kinds of parallelism, by which reports count the traffic.
+inline constexpr std::array kReportedAxes{Axis::Tensor, Axis::Context, Axis::Expert, Axis::Data,
+                                          Axis::Pipeline};
+
+const char* name_of(Axis axis);
 
 class Axes {
  public:
   constexpr Axes() = default;
   constexpr Axes(Axis axis) : bits_(1U << static_cast<unsigned>(axis)) {}
-  static constexpr Axes all() { return Axes((1U << kAxes.size()) - 1); }
+  static constexpr Axes all() {
+    return Axes(Axis::Tensor).with(Axis::Context).with(Axis::Data).with(Axis::Pipeline);
+  }
 
   constexpr bool empty() const { return bits_ == 0; }
   constexpr bool contains(Axes other) const { return other.without(*this).empty(); }
@@ -36,9 +45,11 @@ class Axes {
 
 class RankGrid {
  public:
-  using Sizes = std::array<int, kAxes.size()>;
+  struct Sizes {
+    int tensor = 1, data = 1, pipeline = 1, context = 1, expert = 1;
+  };
 
-  explicit RankGrid(const Sizes& sizes) : sizes_(sizes) {}
+  explicit RankGrid(const Sizes& sizes);
 
   // The number of ranks in a group of these axes.
   int size(Axes axes = Axes::all()) const;
@@ -49,12 +60,15 @@ class RankGrid {
   // The index of `rank` in `group(rank, axes)`.
   int place(int rank, Axes axes) const;
 
+  // The plainest axes that give the same group. Without context ranks, Context x Data is Data, and without
+  // expert ranks, ExpertData is Context x Data.
+  Axes simplified(Axes axes) const;
   std::string describe() const;  // "tensor 2 x data 1 x pipeline 4"
 
  private:
   int coordinate(int rank, Axis axis) const { return rank / stride(axis) % size(axis); }
 
-  Sizes sizes_{};
+  std::array<int, kAxes.size()> sizes_, strides_;
 };
 
 }  // namespace braid

@@ -33,6 +33,7 @@ braid_test_library(support "braid::compute;GTest::gtest" deferred_backend helper
 target_link_libraries(test_support PUBLIC braid::parallel)
 braid_test_library(text "braid::megatron_core;test_support" mock_server tokenizers)
 braid_test_library(runs "braid::training;test_support" program tiny_run)
+braid_test_library(draws "test_runs;rapidcheck" drawn_configs)
 target_compile_definitions(test_runs PRIVATE
   "BRAID_PROGRAM=\"$<TARGET_FILE:braid>\"" "BRAID_FILE_FAULTS=\"$<TARGET_FILE:file_faults>\""
   "BRAID_EXAMPLES=\"${CMAKE_CURRENT_BINARY_DIR}\"" "BRAID_ROOT=\"${PROJECT_SOURCE_DIR}\"")
@@ -60,7 +61,7 @@ braid_test_folders(megatron_core "test_text;ZLIB::ZLIB;external::zstd" megatron_
 braid_test_folders(parallel conformance parallel)
 braid_test_folders(mpi conformance mpi)
 braid_test_folders(models test_runs "distopt models")
-braid_test_folders(training "test_runs;rapidcheck" training)
+braid_test_folders(training test_draws training)
 braid_test_folders(checkpoint test_runs checkpoint)
 add_dependencies(checkpoint_tests braid file_faults)
 braid_test_folders(end_to_end "test_runs;fuzz_targets" end_to_end)
@@ -86,7 +87,7 @@ endif()
 
 add_library(stand_in_module MODULE)
 target_link_libraries(stand_in_module PRIVATE stand_in cuda_host)
-braid_test_suite(gpu "stand_in;cuda_host;conformance;test_runs" gpu/budgets_test.cpp gpu/runs_test.cpp)
+braid_test_suite(gpu "stand_in;cuda_host;conformance;test_draws" gpu/budgets_test.cpp gpu/runs_test.cpp)
 set_source_files_properties(gpu/runs_test.cpp PROPERTIES COMPILE_DEFINITIONS
   "BRAID_STAND_IN_MODULE=\"$<TARGET_FILE:stand_in_module>\";BRAID_REAL_MODULE=\"$<TARGET_FILE:braid_cuda>\"")
 add_dependencies(gpu_tests braid_all stand_in_module)

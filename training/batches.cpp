@@ -18,7 +18,7 @@ GlobalBatch load_batch(const Dataset& dataset, Range samples, int64_t micro_batc
     for (int64_t number = first; number < block_at(first, micro_batch_size, own.end).end; ++number) {
       loaded.push_back(dataset.sample(samples.begin + number));
     }
-    batch.micro_batches.push_back(make_micro_batch(loaded, first, groups.tensor().size()));
+    batch.micro_batches.push_back(groups.micro_batch_of(loaded, first));
   }
   return batch;
 }

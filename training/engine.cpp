@@ -63,11 +63,13 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
       pass_options_{.dtype = config.trainer.compute_type(),
                     .training = false,
                     .selective_recompute = config.trainer.recompute == RecomputeMode::Selective,
-                    .exact = exact_.get()} {
+                    .exact = exact_.get(),
+                    .context = context.groups.context_ranks()} {
   const std::unique_ptr<Architecture> architecture = config.model.make(context.groups);
   for (const Range layers : config.layers_of(context.groups.pipeline().rank()))
     carried_widths_.emplace_back(carried_width(*architecture, layers.begin),
                                  carried_width(*architecture, layers.end));
+  require_like_experts(*model_, context);
   if (trains.empty())
     trains = any_rank(context.groups.pipeline(), context.device,
                       trained_virtual_stages(*model_, config.layout, context.groups));
@@ -86,10 +88,11 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   options.dropout_key = RandomKey{static_cast<uint64_t>(config_.trainer.seed)}.derive("dropout").derive(step);
   const double scale = loss_scale_ ? loss_scale_->scale : 1;
   options.loss_seed =
-      static_cast<float>(scale * (exact_ ? 1 : context_.groups.along(kAveragingAxes).size()) / scored);
+      static_cast<float>(scale * (exact_ ? 1 : context_.groups.along(kTokenAxes).size()) / scored);
   if (exact_) exact_->loss_scale = scale;
   const ModelShape& shape = config_.model.shape();
-  RoutingTotals routing{.copies = std::vector<double>(shape.layers * shape.experts)};
+  StepRouting routing{.control = routing_control_,
+                      .copies = std::vector<double>(shape.layers * shape.experts)};
   if (shape.experts > 0) options.routing = &routing;
   const bool updates = batch.counts.scored > 0;
 
@@ -101,6 +104,10 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   timed("schedule", [&] { run_pipeline(batch, options); });
   timed("model reductions", [&] { finalize_model_gradients(plan_, context_); });
   timed("optimizer reductions", [&] { optimizer_->reduce_gradients(static_cast<float>(scale)); });
+  if (shape.experts > 0) {
+    sum_over_ranks(routing, context_);
+    balance_biases(routing, shape.experts, *model_, *optimizer_);
+  }
   timed("gradient norm", [&] { optimizer_->measure_gradients(squared_norm_, out_of_range_); });
   if (updates) timed("update", [&] { optimizer_->update(squared_norm_, learning_rate); });
 
@@ -120,8 +127,7 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   const bool overflowed = !std::isfinite(result.gradient_norm);
   result.left_exact_range = report[4] > 0 && !overflowed;
   if (report[4] > 0) context_.device.run(kernel::Fill{.out = out_of_range_});
-  if (shape.experts > 0 && !overflowed)
-    result.routing = report_routing(routing, shape.experts, scored, context_);
+  if (shape.experts > 0 && !overflowed) result.routing = report_routing(routing, shape.experts, scored);
   if (updates && overflowed) optimizer_->update_was_skipped();
   if (loss_scale_) {
     result.loss_scale = scale;

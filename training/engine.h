@@ -6,7 +6,7 @@
 #include "parallel/pipeline/executor.h"
 #include "training/batches.h"
 #include "training/config/run_config.h"
-#include "training/routing_report.h"
+#include "training/routing.h"
 
 namespace braid {
 
@@ -53,6 +53,7 @@ class Engine : Pinned {
   Optimizer& optimizer() { return *optimizer_; }
   // The loss scale, which is set only in fp16.
   std::optional<LossScale>& loss_scale() { return loss_scale_; }
+  RoutingControl& routing_control() { return routing_control_; }
   void wrap_actions(ActionWrapper wrapper) { wrapper_ = std::move(wrapper); }
   // The pipeline's shape for a batch, with filler micro-batches added to complete the last round.
   Pipeline pipeline_for(int64_t micro_batches, bool training) const;
@@ -75,6 +76,7 @@ class Engine : Pinned {
   std::unique_ptr<Optimizer> optimizer_;
   std::optional<LossScale> loss_scale_;
   ActionWrapper wrapper_;
+  RoutingControl routing_control_;
   std::vector<std::pair<int64_t, int64_t>> carried_widths_;
   std::map<std::pair<int, int>, Actions> checked_schedules_;
   Tensor report_;  // all that the host reads of a step; the four tensors below are slices of it

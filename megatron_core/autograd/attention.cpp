@@ -1,7 +1,58 @@
+#include "megatron_core/autograd/context.h"
+#include "megatron_core/autograd/exact.h"
 #include "megatron_core/autograd/key_value_cache.h"
 #include "megatron_core/autograd/ops.h"
+#include "megatron_core/support/error.h"
 
 namespace braid::ops {
+
+namespace {
+
+// The sinks are leased by each pass for itself, so they are no part of what the tape keeps.
+kernel::Attention with_sinks(Pass& pass, kernel::Attention op, const Parameter* sinks) {
+  if (sinks == nullptr) return op;
+  const Range heads = context::own_part(pass, sinks->size());
+  op.sinks = pass.device().empty(DType::Float32, heads.size());
+  pass.run(kernel::Copy{.in = pass.weight(sinks)->slice_rows(heads), .out = op.sinks});
+  return op;
+}
+
+// Attention over all rows of the context ranks. `forward` has only its dropout and its rules.
+Variable attend(Pass& pass, const Variable& packed, HeadLayout heads, kernel::Attention forward,
+                Parameter* sinks) {
+  const int64_t rows = packed.value.rows();
+  const int64_t key_width = heads.keys().size();
+  Tensor keys_and_values = packed.value.slice_columns({heads.keys().begin, heads.values().end});
+  if (const int64_t window = forward.rules.window; pass.options().is_generating())
+    keys_and_values =
+        pass.options().cache->extend(pass, keys_and_values, window > 0 ? window - 1 : INT64_MAX);
+  forward.query = packed.value.slice_columns(heads.queries());
+  forward.key = keys_and_values.slice_columns({0, key_width});
+  forward.value = keys_and_values.slice_columns({key_width, 2 * key_width});
+  forward.segment_offsets = context::whole_batch(pass).segment_offsets;
+  forward.head_size = heads.head_size;
+  forward.out = pass.empty(rows, heads.queries().size());
+  forward.log_sum_exp = pass.device().empty(DType::Float32, rows, heads.query_heads);
+  pass.run(with_sinks(pass, forward, sinks));
+  const auto backward = [&pass, packed, heads, forward, sinks](const Tensor& gradient) {
+    const Tensor in_gradient = pass.device().empty_like(packed.value);
+    const Tensor sink_terms = sinks != nullptr ? pass.device().empty_like(forward.log_sum_exp) : Tensor();
+    pass.run(kernel::AttentionBackward{.forward = with_sinks(pass, forward, sinks),
+                                       .out_gradient = gradient,
+                                       .query_gradient = in_gradient.slice_columns(heads.queries()),
+                                       .key_gradient = in_gradient.slice_columns(heads.keys()),
+                                       .value_gradient = in_gradient.slice_columns(heads.values()),
+                                       .sink_terms = sink_terms});
+    packed.gradient.add(pass.device(), in_gradient);
+    if (!is_trainable(sinks)) return;
+    pass.run(kernel::SumRows{.in = sink_terms,
+                             .sum = gradient_of(sinks)->slice_rows(context::own_part(pass, sinks->size())),
+                             .grid = exact::weight_gradient_grid(pass)});
+  };
+  return pass.result(forward.out, {packed.gradient}, {sinks}, backward);
+}
+
+}  // namespace
 
 Variable rotate(Pass& pass, const Variable& packed, HeadLayout heads, const Tensor& table, bool interleaved) {
   const auto turn = [&pass, heads, table, interleaved](const Tensor& in, bool inverse) {
@@ -23,33 +74,19 @@ Variable rotate(Pass& pass, const Variable& packed, HeadLayout heads, const Tens
 }
 
 Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const kernel::DropoutMask& dropout,
-                   const kernel::ScoreRules& rules) {
-  const int64_t rows = packed.value.rows();
-  const int64_t key_width = heads.keys().size();
-  Tensor keys_and_values = packed.value.slice_columns({heads.keys().begin, heads.values().end});
-  if (pass.options().is_generating())
-    keys_and_values =
-        pass.options().cache->extend(pass, keys_and_values, rules.window > 0 ? rules.window - 1 : INT64_MAX);
-  const kernel::Attention forward{.query = packed.value.slice_columns(heads.queries()),
-                                  .key = keys_and_values.slice_columns({0, key_width}),
-                                  .value = keys_and_values.slice_columns({key_width, 2 * key_width}),
-                                  .segment_offsets = pass.host_batch().segment_offsets,
-                                  .head_size = heads.head_size,
-                                  .dropout = dropout,
-                                  .out = pass.empty(rows, heads.queries().size()),
-                                  .log_sum_exp = pass.device().empty(DType::Float32, rows, heads.query_heads),
-                                  .rules = rules};
-  pass.run(forward);
-  return pass.result(
-      forward.out, {packed.gradient}, {}, [&pass, packed, heads, forward](const Tensor& gradient) {
-        const Tensor in_gradient = pass.device().empty_like(packed.value);
-        pass.run(kernel::AttentionBackward{.forward = forward,
-                                           .out_gradient = gradient,
-                                           .query_gradient = in_gradient.slice_columns(heads.queries()),
-                                           .key_gradient = in_gradient.slice_columns(heads.keys()),
-                                           .value_gradient = in_gradient.slice_columns(heads.values())});
-        packed.gradient.add(pass.device(), in_gradient);
-      });
+                   const kernel::ScoreRules& rules, Parameter* sinks) {
+  const Share share = context::share_of(pass);
+  require(heads.key_heads % share.count == 0, "{} context ranks cannot share {} key heads", share.count,
+          heads.key_heads);
+  const HeadLayout own{heads.query_heads / share.count, heads.key_heads / share.count, heads.head_size};
+  kernel::DropoutMask mask = dropout;
+  mask.first += share.index * own.query_heads;
+  if (share.count > 1 && mask.probability > 0)
+    mask.coordinates = pass.device().upload(context::whole_batch(pass).coordinates, 2);
+  const Variable all = context::to_all_rows(
+      pass, packed, {heads.queries().size(), heads.keys().size(), heads.values().size()});
+  return context::to_own_rows(pass, attend(pass, all, own, {.dropout = mask, .rules = rules}, sinks),
+                              heads.queries().size());
 }
 
 }  // namespace braid::ops

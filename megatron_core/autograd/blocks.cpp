@@ -10,14 +10,11 @@ Tensor copy_of(Pass& pass, const Tensor& block) {
 }
 
 Tensor reshaped(Pass& pass, const Tensor& in, int64_t rows) {
-  return (in.contiguous() ? in : copy_of(pass, in)).reshape(rows, in.size() / rows);
+  return pass.device().contiguous(in).reshape(rows, in.size() / rows);
 }
 
-Tensor swapped(Pass& pass, const Tensor& in, int64_t outer, int64_t inner) {
-  std::vector<int32_t> sources(outer * inner);
-  for (int64_t block = 0; block < outer * inner; ++block)
-    sources[block] = static_cast<int32_t>(block % outer * inner + block / outer);
-  Tensor out = pass.device().empty_like(in);
+Tensor picked(Pass& pass, const Tensor& in, int64_t width, const std::vector<int32_t>& sources) {
+  Tensor out = pass.device().empty(in.dtype(), in.rows(), width * std::ssize(sources));
   pass.run(kernel::GatherBlocks{.in = in, .sources = pass.device().upload(sources), .out = out});
   return out;
 }
@@ -72,21 +69,9 @@ Variable join_along(Pass& pass, const std::vector<Variable>& parts, Split axis) 
   return pass.result(out, {any}, {}, [&pass, gradients, axis](const Tensor& whole) {
     for (const auto& [place, gradient] : gradients) {
       const Tensor part = part_of(whole, axis, place);
-      if (gradient) gradient.add(pass.device(), part.contiguous() ? part : copy_of(pass, part));
+      if (gradient) gradient.add(pass.device(), pass.device().contiguous(part));
     }
   });
-}
-
-Tensor gathered(Pass& pass, const Tensor& table, const Tensor& indices) {
-  Tensor out = pass.empty(indices.size(), table.columns());
-  pass.run(kernel::GatherRows{.table = table, .indices = indices, .out = out});
-  return out;
-}
-
-Tensor scattered(Pass& pass, const Tensor& terms, const Tensor& indices, int64_t rows) {
-  const Tensor sum = pass.device().zeros(DType::Float32, rows, terms.columns());
-  pass.run(kernel::ScatterRows{.rows = terms, .indices = indices, .table = sum});
-  return pass.device().cast(sum, terms.dtype());
 }
 
 }  // namespace
@@ -137,12 +122,22 @@ Variable join_rows(Pass& pass, const std::vector<Variable>& parts) {
   return join_along(pass, parts, Split::Rows);
 }
 
-Variable swap_blocks(Pass& pass, const Variable& input, int64_t outer, int64_t inner) {
-  return pass.result(swapped(pass, input.value, outer, inner), {input.gradient}, {},
-                     [&pass, outer, inner, in_gradient = input.gradient](const Tensor& gradient) {
-                       // NOLINTNEXTLINE(readability-suspicious-call-argument): this undoes the swap
-                       in_gradient.add(pass.device(), swapped(pass, gradient, inner, outer));
+Variable pick_blocks(Pass& pass, const Variable& input, int64_t width, const std::vector<int32_t>& sources) {
+  std::vector<int32_t> inverse(input.value.columns() / width, -1);
+  for (int32_t block = 0; block < std::ssize(sources); ++block) {
+    if (sources[block] >= 0) inverse.at(sources[block]) = block;
+  }
+  return pass.result(picked(pass, input.value, width, sources), {input.gradient}, {},
+                     [&pass, width, inverse, in_gradient = input.gradient](const Tensor& gradient) {
+                       in_gradient.add(pass.device(), picked(pass, gradient, width, inverse));
                      });
+}
+
+Variable swap_blocks(Pass& pass, const Variable& input, int64_t outer, int64_t inner) {
+  std::vector<int32_t> sources(outer * inner);
+  for (int64_t block = 0; block < outer * inner; ++block)
+    sources[block] = static_cast<int32_t>(block % outer * inner + block / outer);
+  return pick_blocks(pass, input, input.value.columns() / (outer * inner), sources);
 }
 
 Variable reshape(Pass& pass, const Variable& input, int64_t rows) {
@@ -151,21 +146,6 @@ Variable reshape(Pass& pass, const Variable& input, int64_t rows) {
       [&pass, before = input.value.rows(), in_gradient = input.gradient](const Tensor& gradient) {
         in_gradient.add(pass.device(), reshaped(pass, gradient, before));
       });
-}
-
-Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices) {
-  return pass.result(
-      gathered(pass, input.value, indices), {input.gradient}, {},
-      [&pass, indices, rows = input.value.rows(), in_gradient = input.gradient](const Tensor& gradient) {
-        in_gradient.add(pass.device(), scattered(pass, gradient, indices, rows));
-      });
-}
-
-Variable sum_rows_by_index(Pass& pass, const Variable& input, const Tensor& indices, int64_t rows) {
-  return pass.result(scattered(pass, input.value, indices, rows), {input.gradient}, {},
-                     [&pass, indices, in_gradient = input.gradient](const Tensor& gradient) {
-                       in_gradient.add(pass.device(), gathered(pass, gradient, indices));
-                     });
 }
 
 }  // namespace braid::ops

@@ -12,8 +12,8 @@ void run_forward(Pass& pass, const kernel::Gemm& product, const Parameter& weigh
 
 // The backward pass of factor * input * transpose(weight[rows]).
 Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& weight, Range rows,
-                                float factor, const std::shared_ptr<const MicroBatch>& part = {}) {
-  return [&pass, &weight, rows, factor, part, in_gradient = input.gradient,
+                                float factor) {
+  return [&pass, &weight, rows, factor, others = pass.other_rows(), in_gradient = input.gradient,
           saved = is_trainable(&weight) ? input.save() : nullptr](const Tensor& gradient) {
     const bool finishes_sum = exact::finishes_sum(pass, weight, Split::Rows);
     if (in_gradient && !finishes_sum)
@@ -22,7 +22,7 @@ Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& we
     // Rebuilding the input may take a collective, which must not queue behind the collective on
     // the input's gradient.
     const Tensor early = saved && !pass.tape().defers() ? saved() : Tensor();
-    pass.tape().hand_over({&weight}, [&pass, &weight, rows, factor, part, saved, early, gradient] {
+    pass.tape().hand_over({&weight}, [&pass, &weight, rows, factor, others, saved, early, gradient] {
       const Lease sums = gradient_of(&weight);
       const kernel::Gemm product{.a = gradient,
                                  .b = early ? early : saved(),
@@ -30,8 +30,9 @@ Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& we
                                  .transpose_a = true,
                                  .accumulate = true,
                                  .scale = factor};
-      pass.is_exact() ? exact::sum_over_tokens(pass, product, weight, part ? *part : pass.host_batch())
-                      : pass.run(product);
+      pass.is_exact()
+          ? exact::sum_over_tokens(pass, product, weight, others ? others->on_host : pass.host_batch())
+          : pass.run(product);
     });
     if (!in_gradient || !finishes_sum) return;
     const Tensor whole = pass.empty(gradient.rows(), weight.columns());
@@ -81,8 +82,7 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
               *weight);
   return pass.result(
       out, {input.gradient}, {weight, bias},
-      [&pass, bias,
-       backward = product_backward(pass, input, *weight, rows, 1, weights.part)](const Tensor& gradient) {
+      [&pass, bias, backward = product_backward(pass, input, *weight, rows, 1)](const Tensor& gradient) {
         pass.tape().hand_over({bias}, [&pass, bias, gradient] {
           pass.run(kernel::SumRows{
               .in = gradient, .sum = *gradient_of(bias), .grid = exact::weight_gradient_grid(pass)});

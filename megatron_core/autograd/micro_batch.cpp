@@ -19,6 +19,17 @@ void append(MicroBatch& batch, const Sample& sample, int64_t number) {
   }
 }
 
+// Pads the batch, and ends its last segment.
+void pad(MicroBatch& batch, int64_t row_multiple) {
+  batch.tokens = batch.rows();
+  if (const int64_t padding = round_up(std::max<int64_t>(batch.tokens, 1), row_multiple) - batch.tokens;
+      padding > 0) {
+    const std::vector<int32_t> zeros(padding);
+    append(batch, {.ids = zeros, .labels = std::vector(padding, kUnscored), .positions = zeros}, 0);
+  }
+  batch.segment_offsets.push_back(static_cast<int32_t>(batch.rows()));
+}
+
 }  // namespace
 
 Sample Sample::of(std::vector<int32_t> ids, std::vector<int32_t> labels) {
@@ -52,12 +63,41 @@ MicroBatch MicroBatch::coordinates_of(std::span<const int32_t> some_rows) const 
 MicroBatch make_micro_batch(std::span<const Sample> samples, int64_t first_sample, int64_t row_multiple) {
   MicroBatch batch;
   for (const Sample& sample : samples) append(batch, sample, first_sample++);
-  batch.tokens = batch.rows();
-  if (const int64_t padding = round_up(batch.tokens, row_multiple) - batch.tokens; padding > 0) {
-    const std::vector<int32_t> zeros(padding);
-    append(batch, {.ids = zeros, .labels = std::vector(padding, kUnscored), .positions = zeros}, 0);
+  pad(batch, row_multiple);
+  return batch;
+}
+
+std::vector<int64_t> even_cuts(const MicroBatch& whole, int64_t parts, int64_t places) {
+  std::vector<int64_t> allowed = whole.run_ends(places), cuts{0};
+  allowed.insert(allowed.begin(), 0);
+  for (int64_t part = 0; part < parts; ++part) {
+    const int64_t wanted = even_part(whole.rows(), parts, part).end;
+    const auto after = std::ranges::lower_bound(allowed, wanted);
+    cuts.push_back(*after == wanted || *after - wanted <= wanted - after[-1] ? *after : after[-1]);
   }
-  batch.segment_offsets.push_back(static_cast<int32_t>(batch.rows()));
+  return cuts;
+}
+
+MicroBatch cut_micro_batch(std::shared_ptr<const MicroBatch> whole, std::vector<int64_t> cuts, int64_t part,
+                           int64_t row_multiple) {
+  const Range rows{cuts[part], cuts[part + 1]};
+  const auto run_of = [&](const std::vector<int32_t>& values, int64_t each) {
+    return std::vector(values.begin() + rows.begin * each, values.begin() + rows.end * each);
+  };
+  const auto own_row = [&](int64_t row) { return static_cast<int32_t>(row - rows.begin); };
+  MicroBatch batch{run_of(whole->ids, 1), run_of(whole->positions, 1), run_of(whole->coordinates, 2)};
+  if (rows.size() > 0) batch.segment_offsets.push_back(0);
+  for (const int32_t start : whole->segment_offsets) {
+    if (rows.begin < start && start < rows.end) batch.segment_offsets.push_back(own_row(start));
+  }
+  for (size_t i = 0; i < whole->labels.size(); ++i) {
+    if (!rows.contains(whole->scored_rows[i])) continue;
+    batch.scored_rows.push_back(own_row(whole->scored_rows[i]));
+    batch.labels.push_back(whole->labels[i]);
+  }
+  pad(batch, row_multiple);
+  batch.whole = std::move(whole);
+  batch.cuts = std::move(cuts);
   return batch;
 }
 

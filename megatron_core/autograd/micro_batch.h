@@ -1,6 +1,7 @@
 // Samples, and the micro-batches that they are laid out in. Both are host data, known on every stage.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -36,16 +37,26 @@ struct MicroBatch {
   std::vector<int32_t> scored_rows;
   std::vector<int32_t> labels;  // one for each scored row
   int64_t tokens = 0;           // the number of rows that are not padding
+  // Under context parallelism: the micro-batch that this one is a part of, and the row of it at which each
+  // context rank's part begins, and then its end.
+  std::shared_ptr<const MicroBatch> whole;
+  std::vector<int64_t> cuts;
 
   int64_t rows() const { return std::ssize(ids); }
   // Cuts the rows at the end of each sample, and within a sample at each multiple of `places`. Returns where
   // each run ends. A sample is cut alike in any micro-batch.
-  std::vector<int64_t> run_ends(int64_t places = INT32_MAX) const;
+  std::vector<int64_t> run_ends(int64_t places) const;
   // A micro-batch that has nothing but the coordinates of these rows.
   MicroBatch coordinates_of(std::span<const int32_t> some_rows) const;
 };
 
 // Pads to a multiple of `row_multiple` with unscored rows, in a segment of their own.
 MicroBatch make_micro_batch(std::span<const Sample> samples, int64_t first_sample, int64_t row_multiple);
+
+// The cuts that come nearest to equal parts, of those at a sample's end or a multiple of `places` within it.
+std::vector<int64_t> even_cuts(const MicroBatch& whole, int64_t parts, int64_t places);
+// One part of a micro-batch that has no padding. The part is padded, and has at least one row.
+MicroBatch cut_micro_batch(std::shared_ptr<const MicroBatch> whole, std::vector<int64_t> cuts, int64_t part,
+                           int64_t row_multiple);
 
 }  // namespace braid

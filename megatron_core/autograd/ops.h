@@ -45,6 +45,9 @@ Variable join_columns(Pass& pass, const std::vector<Variable>& parts);
 // The same two, along the rows.
 std::vector<Variable> split_rows(Pass& pass, const Variable& input, const std::vector<int64_t>& heights);
 Variable join_rows(Pass& pass, const std::vector<Variable>& parts);
+// Block j of the result is block sources[j] of `input`, or zeros for -1. A block has `width` columns, and is
+// taken at most once.
+Variable pick_blocks(Pass& pass, const Variable& input, int64_t width, const std::vector<int32_t>& sources);
 // Turns columns that are ordered [outer, inner, width] into columns that are ordered [inner, outer, width].
 Variable swap_blocks(Pass& pass, const Variable& input, int64_t outer, int64_t inner);
 // The same values in the same order, as a contiguous matrix with this many rows.
@@ -52,24 +55,15 @@ Variable reshape(Pass& pass, const Variable& input, int64_t rows);
 // Gathers rows of `input`. An index that `input` has no row for gives zeros.
 Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices);
 
-// The reverse: row i of the result is the sum, in order, of the rows of `input` whose index is i.
-Variable sum_rows_by_index(Pass& pass, const Variable& input, const Tensor& indices, int64_t rows);
-
-struct Routing {
-  std::vector<int32_t> chosen;  // [rows, count], on the host
-  Variable weights;             // [rows, experts], of which only the chosen ones count
+// Copies of a matrix's rows, in any order, with the way back. Both tensors are int32.
+struct RowCopies {
+  Tensor rows;    // for each copy, its row
+  Tensor copies;  // [rows, most copies of one]: for each row, its copies, and then -1
 };
-
-struct RouterOptions {
-  int64_t layer = 0;
-  int64_t chosen = 0;        // experts for each token
-  bool renormalizes = true;  // the weights are the softmax among the chosen, or else among all
-  double balance_coefficient = 0;
-  double z_coefficient = 0;
-};
-
-// Chooses each row's largest fp32 logits, the earlier of equal ones first. The host waits for the logits.
-Routing route(Pass& pass, const Variable& logits, const RouterOptions& options);
+Variable copy_rows(Pass& pass, const Variable& input, const RowCopies& order);
+// The reverse: each row is the sum of its copies, each times its weight. `weights` has one column, or is
+// absent.
+Variable sum_copies(Pass& pass, const Variable& input, const RowCopies& order, const Variable& weights = {});
 
 // A gated activation takes [gate | up], and returns half as many columns.
 Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool gated);
@@ -87,8 +81,6 @@ struct LinearWeights {
   bool add_bias = true;  // false: another rank adds the bias, and this rank only computes its gradient
   bool fp32_output = false;
   std::optional<Range> rows;  // use only these rows of the weight; for a layer without a bias
-  std::shared_ptr<const MicroBatch>
-      part;  // if the input has only some of the batch's rows: their coordinates
 };
 
 Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights);
@@ -130,8 +122,9 @@ Variable norm_heads(Pass& pass, const Variable& packed, HeadLayout heads, const 
 Variable rotate(Pass& pass, const Variable& packed, HeadLayout heads, const Tensor& table,
                 bool interleaved = false);
 // Causal attention within each segment. During generation, the queries also see the cached keys and values.
+// `sinks` has a logit for each query head, as in kernel::Attention.
 Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const kernel::DropoutMask& dropout,
-                   const kernel::ScoreRules& rules = {});
+                   const kernel::ScoreRules& rules = {}, Parameter* sinks = nullptr);
 
 // A causal convolution within each segment. `weight` has a row for each column of `input`, and its last tap
 // is on the token itself.
@@ -145,6 +138,6 @@ struct DeltaInputs {
 };
 
 // The gated delta rule within each segment. During generation, the state goes on from the cache.
-Variable delta_rule(Pass& pass, const DeltaInputs& inputs);
+Variable delta_rule(Pass& pass, const DeltaInputs& on_own_rows);
 
 }  // namespace braid::ops

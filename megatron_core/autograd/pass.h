@@ -12,8 +12,9 @@
 namespace braid {
 
 class KeyValueCache;
+struct ContextRanks;
 struct ExactSums;
-struct RoutingTotals;
+struct StepRouting;
 
 struct PassOptions {
   DType dtype = DType::Float32;  // the type of activations, their gradients, and weights in use
@@ -26,7 +27,8 @@ struct PassOptions {
   // cache, so a model need not.
   KeyValueCache* cache = nullptr;
   const ExactSums* exact = nullptr;  // set in exact mode, which only operations and parallel layers look at
-  RoutingTotals* routing = nullptr;  // if set, each router adds to it in the backward pass
+  const ContextRanks* context = nullptr;  // set if the micro-batch is one context rank's part
+  StepRouting* routing = nullptr;         // set in a training step of a model with experts
 
   bool is_generating() const { return cache != nullptr; }
 };
@@ -34,6 +36,12 @@ struct PassOptions {
 // A MicroBatch's arrays in the backend's memory.
 struct DeviceBatch {
   Tensor ids, positions, coordinates, scored_rows, labels;
+};
+
+// Rows other than the micro-batch's own, such as the copies of tokens that an expert takes.
+struct OtherRows {
+  MicroBatch on_host;  // has nothing but the rows' coordinates
+  Tensor coordinates;
 };
 
 // A weight in the type that a pass computes in.
@@ -81,6 +89,16 @@ class Pass : Pinned {
     return value;
   }
 
+  // Operations in `body` work on `rows`. Dropout and exact sums go by those rows' coordinates.
+  template <class Body>
+  auto on_other_rows(std::shared_ptr<const OtherRows> rows, Body body) {
+    other_rows_ = std::move(rows);
+    auto value = body();
+    other_rows_.reset();
+    return value;
+  }
+  const std::shared_ptr<const OtherRows>& other_rows() const { return other_rows_; }
+
  private:
   Device& device_;
   const MicroBatch& host_batch_;
@@ -88,6 +106,7 @@ class Pass : Pinned {
   DeviceBatch batch_;
   Tape tape_;
   std::map<std::string, Variable> carried_;
+  std::shared_ptr<const OtherRows> other_rows_;
   bool recording_;
 };
 

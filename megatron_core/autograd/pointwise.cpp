@@ -73,7 +73,7 @@ Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool
 kernel::DropoutMask dropout_mask(const Pass& pass, std::string_view site, float probability, int64_t first) {
   return {.probability = pass.options().training ? probability : 0,
           .key = pass.options().dropout_key.derive(site),
-          .coordinates = pass.batch().coordinates,
+          .coordinates = pass.other_rows() ? pass.other_rows()->coordinates : pass.batch().coordinates,
           .first = first};
 }
 

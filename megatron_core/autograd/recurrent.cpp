@@ -1,4 +1,5 @@
 // The two operations of a gated delta net that carry information along a sequence.
+#include "megatron_core/autograd/context.h"
 #include "megatron_core/autograd/exact.h"
 #include "megatron_core/autograd/key_value_cache.h"
 #include "megatron_core/autograd/ops.h"
@@ -24,9 +25,10 @@ Tensor tap_column(const Tensor& weight, int64_t back) {
 Tensor convolve(Pass& pass, const Tensor& in, const Parameter& weight, const std::vector<int32_t>& offsets,
                 int64_t direction) {
   const WeightLease values = pass.weight(&weight);
-  const Tensor taps = pass.device().empty(DType::Float32, weight.columns(), weight.rows());
+  const Tensor own = values->slice_rows(context::own_part(pass, weight.rows()));
+  const Tensor taps = pass.device().empty(DType::Float32, own.columns(), own.rows());
   for (int64_t back = 0; back < taps.rows(); ++back)
-    pass.run(kernel::Copy{.in = tap_column(*values, back), .out = taps.slice_rows({back, back + 1}).flat()});
+    pass.run(kernel::Copy{.in = tap_column(own, back), .out = taps.slice_rows({back, back + 1}).flat()});
   Tensor out = pass.device().empty_like(in);
   pass.run(kernel::Convolve{in, taps, pass.device().upload(reach_in_segments(offsets, direction)), out,
                             direction});
@@ -34,17 +36,18 @@ Tensor convolve(Pass& pass, const Tensor& in, const Parameter& weight, const std
 }
 
 void add_tap_gradients(Pass& pass, const Tensor& in, const Parameter& weight, const Tensor& gradient) {
-  const Lease total = gradient_of(&weight);
-  const std::vector<int32_t> reach = reach_in_segments(pass.host_batch().segment_offsets, -1);
+  const Lease all = gradient_of(&weight);
+  const Tensor total = all->slice_rows(context::own_part(pass, weight.rows()));
+  const std::vector<int32_t> reach = reach_in_segments(context::whole_batch(pass).segment_offsets, -1);
   const Tensor earlier = pass.device().empty_like(in);
   for (int32_t back = 0; back < weight.columns(); ++back) {
     std::vector<int32_t> rows(reach.size());
     for (int32_t row = 0; row < std::ssize(rows); ++row) rows[row] = back <= reach[row] ? row - back : -1;
     if (back > 0)
       pass.run(kernel::GatherRows{.table = in, .indices = pass.device().upload(rows), .out = earlier});
-    const Tensor sum = pass.device().zeros(total->dtype(), weight.rows());
+    const Tensor sum = pass.device().zeros(total.dtype(), total.rows());
     pass.run(kernel::SumRows{gradient, sum, back > 0 ? earlier : in, exact::weight_gradient_grid(pass)});
-    pass.run(kernel::Add{.a = tap_column(*total, back), .b = sum, .out = tap_column(*total, back)});
+    pass.run(kernel::Add{.a = tap_column(total, back), .b = sum, .out = tap_column(total, back)});
   }
 }
 
@@ -52,8 +55,9 @@ void add_tap_gradients(Pass& pass, const Tensor& in, const Parameter& weight, co
 template <class Body>
 void with_gate_weights(Pass& pass, const DeltaInputs& inputs, kernel::DeltaRule rule, Body body) {
   const WeightLease log_rates = pass.weight(inputs.log_rates), decay_bias = pass.weight(inputs.decay_bias);
-  rule.log_rates = as_row(*log_rates);
-  rule.decay_bias = as_row(*decay_bias);
+  const Range heads = context::own_part(pass, log_rates->size());
+  rule.log_rates = as_row(log_rates->slice_rows(heads));
+  rule.decay_bias = as_row(decay_bias->slice_rows(heads));
   body(rule);
 }
 
@@ -78,7 +82,9 @@ void run_delta_backward(Pass& pass, const DeltaInputs& inputs, const kernel::Del
        {std::pair{inputs.log_rates, backward.rate_terms}, {inputs.decay_bias, backward.decay_gradient}}) {
     if (is_trainable(parameter))
       pass.run(kernel::SumRows{
-          .in = terms, .sum = *gradient_of(parameter), .grid = exact::weight_gradient_grid(pass)});
+          .in = terms,
+          .sum = gradient_of(parameter)->slice_rows(context::own_part(pass, parameter->size())),
+          .grid = exact::weight_gradient_grid(pass)});
   }
 }
 
@@ -91,23 +97,30 @@ Variable causal_convolution(Pass& pass, const Variable& input, Parameter& weight
     return {convolve(pass, with_past, weight, {0, static_cast<int32_t>(rows)}, -1)
                 .slice_rows({rows - input.value.rows(), rows})};
   }
-  const std::vector<int32_t>& offsets = pass.host_batch().segment_offsets;
-  const auto backward = [&pass, &weight, &offsets, in_gradient = input.gradient,
-                         saved = is_trainable(&weight) ? input.save() : nullptr](const Tensor& gradient) {
+  const std::vector<int32_t>& offsets = context::whole_batch(pass).segment_offsets;
+  const Variable all = context::to_all_rows(pass, input);
+  const auto backward = [&pass, &weight, &offsets, in_gradient = all.gradient,
+                         saved = is_trainable(&weight) ? all.save() : nullptr](const Tensor& gradient) {
     if (in_gradient) in_gradient.add(pass.device(), convolve(pass, gradient, weight, offsets, 1));
     pass.tape().hand_over(
         {&weight}, [&pass, &weight, saved, gradient] { add_tap_gradients(pass, saved(), weight, gradient); });
   };
-  return pass.result(convolve(pass, input.value, weight, offsets, -1), {input.gradient}, {&weight}, backward);
+  const Variable out =
+      pass.result(convolve(pass, all.value, weight, offsets, -1), {all.gradient}, {&weight}, backward);
+  return context::to_own_rows(pass, out, weight.rows());
 }
 
-Variable delta_rule(Pass& pass, const DeltaInputs& inputs) {
+Variable delta_rule(Pass& pass, const DeltaInputs& on_own_rows) {
+  DeltaInputs inputs = on_own_rows;
+  for (Variable* input :
+       {&inputs.query, &inputs.key, &inputs.value, &inputs.write_logits, &inputs.decay_logits})
+    *input = context::to_all_rows(pass, *input);
   kernel::DeltaRule rule{.query = inputs.query.value,
                          .key = inputs.key.value,
                          .value = inputs.value.value,
                          .write_logits = inputs.write_logits.value,
                          .decay_logits = inputs.decay_logits.value,
-                         .segment_offsets = pass.host_batch().segment_offsets};
+                         .segment_offsets = context::whole_batch(pass).segment_offsets};
   if (pass.options().is_generating())
     rule.state = pass.options().cache->state(pass, rule.key.columns(), rule.value.columns() / rule.heads());
   const Tensor out = pass.device().empty_like(rule.value);
@@ -115,14 +128,16 @@ Variable delta_rule(Pass& pass, const DeltaInputs& inputs) {
     whole.out = out;
     pass.run(whole);
   });
-  return pass.result(out,
-                     {inputs.query.gradient, inputs.key.gradient, inputs.value.gradient,
-                      inputs.write_logits.gradient, inputs.decay_logits.gradient},
-                     {inputs.log_rates, inputs.decay_bias}, [&pass, inputs, rule](const Tensor& gradient) {
-                       with_gate_weights(pass, inputs, rule, [&](const kernel::DeltaRule& whole) {
-                         run_delta_backward(pass, inputs, whole, gradient);
-                       });
-                     });
+  const Variable read =
+      pass.result(out,
+                  {inputs.query.gradient, inputs.key.gradient, inputs.value.gradient,
+                   inputs.write_logits.gradient, inputs.decay_logits.gradient},
+                  {inputs.log_rates, inputs.decay_bias}, [&pass, inputs, rule](const Tensor& gradient) {
+                    with_gate_weights(pass, inputs, rule, [&](const kernel::DeltaRule& whole) {
+                      run_delta_backward(pass, inputs, whole, gradient);
+                    });
+                  });
+  return context::to_own_rows(pass, read, on_own_rows.value.value.columns());
 }
 
 }  // namespace braid::ops

@@ -15,6 +15,7 @@ struct AttentionLoad {
   int64_t whole_samples = 0;
   bool has_dropout = false;
   kernel::ScoreRules rules;
+  bool has_sinks = false;
 
   bool operator==(const AttentionLoad&) const = default;
 };

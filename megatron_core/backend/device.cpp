@@ -39,6 +39,13 @@ Tensor Device::cast(const Tensor& tensor, DType dtype) {
   return converted;
 }
 
+Tensor Device::contiguous(const Tensor& tensor) {
+  if (tensor.contiguous()) return tensor;
+  Tensor copy = empty_like(tensor);
+  run(kernel::Copy{.in = tensor, .out = copy});
+  return copy;
+}
+
 void Device::scale(const Tensor& tensor, float factor) {
   if (factor != 1) run(kernel::Copy{.in = tensor, .out = tensor, .scale = factor});
 }

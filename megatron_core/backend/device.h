@@ -37,6 +37,8 @@ class Device : Pinned {
   Tensor zeros(DType dtype, int64_t rows, int64_t columns = 1, Purpose purpose = Purpose::Activations);
   // Converts a tensor to `dtype`. Returns the tensor itself if it has that type already.
   Tensor cast(const Tensor& tensor, DType dtype);
+  // A copy without gaps between its rows, or the tensor itself if it has none.
+  Tensor contiguous(const Tensor& tensor);
   // Multiplies a tensor by `factor` in place. A factor of 1 costs nothing.
   void scale(const Tensor& tensor, float factor);
 

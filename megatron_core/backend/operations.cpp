@@ -50,6 +50,7 @@ Work GatherBlocks::work() const {
 Work Convolve::work() const { return vector_work(out, 2 * static_cast<double>(taps.rows()), {in, out}); }
 Work GatherRows::work() const { return vector_work(out, 0, {indices, out, out}); }
 Work ScatterRows::work() const { return vector_work(rows, 1, {indices, rows, rows, rows}); }
+Work MixRows::work() const { return vector_work(table, 2, {sources, table, out}); }
 Work Norm::work() const { return vector_work(in, 7, {in, addend, sum, out}); }
 Work NormBackward::work() const { return vector_work(in, 12, {in, out_gradient, addend, in_gradient}); }
 Work Activation::work() const { return vector_work(out, 6, {in, out}); }

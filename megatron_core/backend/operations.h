@@ -14,7 +14,10 @@
 namespace braid {
 
 enum class NormKind { Layer, RootMeanSquare };
-enum class ActivationKind { Gelu, GeluTanh, Silu, Relu, Sigmoid, Tanh, SquaredRelu };
+// ClampedPairs is gpt-oss's, and always gated. Its input has each gate g beside its u. With g at most
+// kPairLimit, and u within that limit of 0, it gives (u + 1) g sigmoid(kPairSharpness g).
+enum class ActivationKind { Gelu, GeluTanh, Silu, Relu, Sigmoid, Tanh, SquaredRelu, ClampedPairs };
+inline constexpr float kPairLimit = 7, kPairSharpness = 1.702F;
 
 }  // namespace braid
 
@@ -185,6 +188,18 @@ struct ScatterRows {
   Work work() const;
 };
 
+// Row i of `out` is the sum of the rows of `table` that row i of `sources` names, in order, each times its
+// factor. A negative source stands for zeros.
+struct MixRows {
+  static constexpr const char* kName = "mix rows";
+  Tensor table;
+  Tensor sources;  // int32 [rows of `out`, terms]
+  Tensor factors;  // optional, fp32 [rows of `table`]
+  Tensor out;
+
+  Work work() const;
+};
+
 // Moves blocks of neighbouring columns, such as heads: block j of `out` is the sum of the blocks of `in` that
 // row j of `sources` names, in order. A negative source stands for zeros. On a grid, each block is a leaf.
 struct GatherBlocks {
@@ -314,6 +329,8 @@ struct Attention {
   Tensor out;
   Tensor log_sum_exp;  // fp32 [rows, query heads], for the backward pass; the backend picks the order
   ScoreRules rules;
+  // Optional, fp32 [query heads]: a further score in each softmax, for a key that has no value.
+  Tensor sinks;
 
   float scale() const { return rules.scale_for(head_size); }
 
@@ -325,6 +342,7 @@ struct AttentionBackward {
   Attention forward;
   Tensor out_gradient;
   Tensor query_gradient, key_gradient, value_gradient;
+  Tensor sink_terms;  // with sinks, fp32 [rows, query heads]: each token's term of their gradient
 
   Work work() const;
 };
@@ -467,6 +485,7 @@ struct Sgd {
   EACH(RowSquares) \
   EACH(GatherRows) \
   EACH(ScatterRows) \
+  EACH(MixRows) \
   EACH(GatherBlocks) \
   EACH(Convolve) \
   EACH(Norm) \

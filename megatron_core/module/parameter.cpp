@@ -26,7 +26,7 @@ Parameter::Parameter(ParameterSpec spec, Share share) : spec_(std::move(spec)) {
 
 void Parameter::set_dtype(DType dtype) {
   require(store_ == nullptr, "{} cannot change type once it has storage", name());
-  dtype_ = dtype;
+  if (!spec_.stays_fp32) dtype_ = dtype;
 }
 
 void Parameter::freeze() {

@@ -40,6 +40,11 @@ struct ParameterSpec {
   // A replicated matrix is used inside a tensor-parallel region, where every rank sees whole samples. Exact
   // mode can then sum its gradient over many tokens at once.
   bool in_region = false;
+  bool is_of_expert = false;  // only one rank of each expert group has it
+  bool stays_fp32 = false;    // also under O2, and in files
+  // If above 0, no loss moves the parameter. The step puts signs in the place of its gradient, and the update
+  // subtracts this multiple of them. Neither the gradient norm nor the update rule sees it.
+  float sign_step = 0;
 };
 
 // Which share of a split parameter a rank holds.

@@ -7,14 +7,14 @@ SharedHeads shared_heads_of(const GptConfig& config, const RankGroups& groups) {
   return {{config.heads, config.key_heads, config.head_size}, groups};
 }
 
+}  // namespace
+
 kernel::ScoreRules score_rules(const BlockParts& parts) {
   const LayerVariants& variants = parts.config.variants;
   return {.window = parts.config.window_of(parts.layer),
           .scale = static_cast<float>(variants.score_scale.value_or(0)),
           .cap = static_cast<float>(variants.score_cap)};
 }
-
-}  // namespace
 
 SelfAttention::SelfAttention(const std::string& name, const BlockParts& parts, AttentionOptions options)
     : name_(name),
@@ -34,6 +34,14 @@ SelfAttention::SelfAttention(const std::string& name, const BlockParts& parts, A
     };
     whole_query_norm_ = add_norm(".q_norm", config.heads);
     whole_key_norm_ = add_norm(".k_norm", config.key_heads);
+  }
+  if (options_.has_sinks) {
+    sinks_ = &add_parameter({.segments = {{name + ".sinks", config.heads}},
+                             .is_vector = true,
+                             .split = Split::Rows,
+                             .decayed = false,
+                             .initializer = {.deviation = config.init_deviation}},
+                            parts.groups.tensor_share());
   }
   const LinearShape output{.outputs = {{name + ".o_proj", config.hidden_size}},
                            .inputs = config.heads * config.head_size,
@@ -71,7 +79,7 @@ Variable SelfAttention::forward(Pass& pass, const Variable& input) {
 
   const kernel::DropoutMask dropout = ops::dropout_mask(pass, name_, config.attention_dropout,
                                                         parts_.groups.tensor().rank() * heads_.query_heads);
-  Variable attended = ops::attention(pass, qkv, heads_, dropout, score_rules(parts_));
+  Variable attended = ops::attention(pass, qkv, heads_, dropout, score_rules(parts_), sinks_);
   if (gate.value)
     attended = ops::multiply(pass, attended, ops::activation(pass, gate, ActivationKind::Sigmoid, false));
   return (*output_)(pass, attended);
@@ -138,7 +146,8 @@ AttentionLoad SelfAttention::load() const {
   return {.heads = config.heads,
           .key_heads = config.key_heads,
           .head_size = config.head_size,
-          .rules = score_rules(parts_)};
+          .rules = score_rules(parts_),
+          .has_sinks = options_.has_sinks};
 }
 
 int64_t SelfAttention::carried_width(const GptConfig& config, const RankGroups& groups) {

@@ -10,6 +10,14 @@
 
 namespace braid {
 
+// The sizes of DeepSeek's latent attention. A head's query and key have the config's head size.
+struct LatentShape {
+  int64_t query_rank = 0;  // 0: the queries are projected directly
+  int64_t key_rank = 0;
+  int64_t rotary_size = 0;  // the features at the end of each query and key that RoPE turns
+  int64_t value_size = 0;
+};
+
 // What single families have, and no key of a config asks for.
 struct AttentionOptions {
   bool packs_each_head =
@@ -20,15 +28,25 @@ struct AttentionOptions {
   // Names in Pass::carried. A layer may leave its keys and values there, or take them from there and project
   // none.
   std::string leaves, takes;
+  bool has_sinks = false;
+  std::optional<LatentShape> latent;  // the layer then has a LatentAttention
 };
 
-class SelfAttention final : public Module {
+// A block that attends.
+class AttentionBlock : public Module {
+ public:
+  // The heads of all ranks together, and the rules for their scores.
+  virtual AttentionLoad load() const = 0;
+};
+
+kernel::ScoreRules score_rules(const BlockParts& parts);
+
+class SelfAttention final : public AttentionBlock {
  public:
   SelfAttention(const std::string& name, const BlockParts& parts, AttentionOptions options = {});
   Variable forward(Pass& pass, const Variable& input) override;
 
-  // The heads of all tensor ranks together, and the rules for their scores.
-  AttentionLoad load() const;
+  AttentionLoad load() const override;
   // The width of the carried keys and values of a layer with these settings.
   static int64_t carried_width(const GptConfig& config, const RankGroups& groups);
 
@@ -49,6 +67,7 @@ class SelfAttention final : public Module {
   ops::HeadLayout heads_;
   Child* qkv_;
   Child* output_;
+  Parameter* sinks_ = nullptr;
   Norm* query_norm_ = nullptr;
   Norm* key_norm_ = nullptr;
   RegionNorm* whole_query_norm_ = nullptr;

@@ -1,6 +1,7 @@
 #include "models/blocks/decoder_layer.h"
 
 #include "models/blocks/delta_net.h"
+#include "models/blocks/latent_attention.h"
 #include "models/blocks/mixture.h"
 #include "models/blocks/mlp.h"
 #include "parallel/layers/dropout.h"
@@ -20,12 +21,13 @@ DecoderLayer::DecoderLayer(const std::string& name, const BlockParts& parts,
   const auto add_dropout = [&](const char* suffix) {
     return &add_child<Dropout>(DropoutSite{name + suffix, parts.config.hidden_dropout}, parts.groups);
   };
-  mixer_ = {.before = add_norm(has_before, ".input_layernorm"),
-            .body = parts.config.is_delta_net(parts.layer)
-                        ? &add_child<DeltaNet>(name + ".linear_attn", parts)
-                        : &add_child<SelfAttention>(name + ".self_attn", parts, attention),
-            .after = add_norm(has_after, ".post_attention_layernorm"),
-            .dropout = add_dropout(".self_attn.output")};
+  mixer_ = {
+      .before = add_norm(has_before, ".input_layernorm"),
+      .body = parts.config.is_delta_net(parts.layer) ? &add_child<DeltaNet>(name + ".linear_attn", parts)
+              : attention.latent ? &add_child<LatentAttention>(name + ".self_attn", parts, *attention.latent)
+                                 : &add_child<SelfAttention>(name + ".self_attn", parts, attention),
+      .after = add_norm(has_after, ".post_attention_layernorm"),
+      .dropout = add_dropout(".self_attn.output")};
   const bool is_sparse = parts.config.is_sparse(parts.layer);
   const bool has_own_norms = is_sparse && parts.config.mixture.is_beside_mlp;
   mlp_ = {.before = add_norm(has_before && !has_own_norms,

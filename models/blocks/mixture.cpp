@@ -6,25 +6,35 @@
 namespace braid {
 namespace {
 
-ExpertsShape experts_shape(const std::string& name, const BlockParts& parts) {
+// Gemma 4's router is an ordinary linear layer to adapters, as it is in transformers.
+RouterShape router_shape(const std::string& name, const BlockParts& parts) {
   const GptConfig& config = parts.config;
   const MixtureShape& mixture = config.mixture;
-  return {.name = name + ".experts",
-          .router_name = name + (mixture.is_beside_mlp ? ".router.proj" : ".gate"),
-          .factors_name = mixture.is_beside_mlp ? name + ".router.per_expert_scale" : "",
-          .count = config.experts,
-          .router = {.layer = parts.layer,
-                     .chosen = mixture.chosen,
-                     .renormalizes = !mixture.softmax_comes_first,
-                     .balance_coefficient =
-                         config.router_training.balances ? config.router_training.balance_coefficient : 0,
-                     .z_coefficient = config.router_training.z_coefficient},
-          .hidden_size = config.hidden_size,
-          .ffn_size = config.expert_size,
-          .activation = config.activation.kind,
-          .gated = config.activation.gated,
-          .deviation = config.init_deviation,
-          .output_deviation = parts.output_deviation()};
+  const RouterTraining& training = config.router_training;
+  return {.logits = {.outputs = {{name + (mixture.is_beside_mlp ? ".router.proj" : ".gate"), config.experts}},
+                     .inputs = config.hidden_size,
+                     .bias = mixture.is_as_in_gpt_oss,
+                     .deviation = config.init_deviation,
+                     .roles = {mixture.is_beside_mlp ? LinearRole::Other : LinearRole::Router}},
+          .options = {parts.layer,
+                      mixture.rule(),
+                      {training.balances ? training.balance_coefficient : 0, training.z_coefficient}},
+          .bias_name = mixture.has_choice_bias ? name + ".gate.e_score_correction_bias" : "",
+          .bias_step = static_cast<float>(training.bias_step(mixture)),
+          .factors_name = mixture.is_beside_mlp ? name + ".router.per_expert_scale" : ""};
+}
+
+ExpertsShape experts_shape(const std::string& name, const BlockParts& parts) {
+  const GptConfig& config = parts.config;
+  return {
+      .name = name + ".experts",
+      .router = router_shape(name, parts),
+      .ffn_size = config.expert_size,
+      .activation = config.mixture.is_as_in_gpt_oss ? ActivationKind::ClampedPairs : config.activation.kind,
+      .gated = config.activation.gated,
+      .bias = config.mixture.is_as_in_gpt_oss,
+      .deviation = config.init_deviation,
+      .output_deviation = parts.output_deviation()};
 }
 
 }  // namespace
@@ -32,8 +42,8 @@ ExpertsShape experts_shape(const std::string& name, const BlockParts& parts) {
 Mixture::Mixture(const std::string& name, const BlockParts& parts)
     : experts_(add_child<Experts>(experts_shape(name, parts), parts.groups)) {
   const GptConfig& config = parts.config;
-  if (config.mixture.shared_size == 0) return;
-  shared_ = &add_child<Mlp>(name + ".shared_expert", parts, config.mixture.shared_size);
+  if (config.shared_expert_size == 0) return;
+  shared_ = &add_child<Mlp>(name + ".shared_expert", parts, config.shared_expert_size);
   if (!config.mixture.gates_shared) return;
   shared_gate_ = &add_child<ResidentLinear>(LinearShape{.outputs = {{name + ".shared_expert_gate", 1}},
                                                         .inputs = config.hidden_size,

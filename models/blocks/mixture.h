@@ -2,7 +2,7 @@
 #pragma once
 
 #include "models/blocks/parts.h"
-#include "parallel/layers/experts.h"
+#include "parallel/experts/experts.h"
 
 namespace braid {
 

@@ -166,10 +166,7 @@ class Gemma4 final : public DecoderFamily {
   // either.
   TensorNames tensor_names() const override {
     TensorNames names = DecoderFamily::tensor_names();
-    names.renamings = {{"router.norm.weight", "router.scale"},
-                       {"experts.gate_proj.weight", "experts.gate_up_proj"},
-                       {"experts.up_proj.weight", "experts.gate_up_proj"},
-                       {"experts.down_proj.weight", "experts.down_proj"}};
+    names.renamings = {{"router.norm.weight", "router.scale"}};
     names.stacks_experts = true;
     names.carried = {".self_attn.k_proj.", ".self_attn.v_proj.", ".self_attn.k_norm."};
     return names;

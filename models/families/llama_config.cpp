@@ -59,7 +59,9 @@ void write_experts(const GptShape& model, const ExpertKeys& keys, Json& file) {
 bool is_llama_with_experts(const GptConfig& trained) {
   GptConfig dense = trained;
   dense.experts = 0;
-  return trained.experts > 0 && trained.mixture.shared_size == 0 && !trained.bias &&
+  const RouterRule rule = trained.mixture.rule();
+  const bool routes_plainly = !rule.is_sigmoid && rule.factor == 1 && rule.groups == 1;
+  return trained.experts > 0 && routes_plainly && trained.shared_expert_size == 0 && !trained.bias &&
          !trained.has_qkv_bias() && !trained.has_mlp_bias() && as_llama_config(dense);
 }
 

@@ -1,6 +1,6 @@
 // Qwen3.5 and its successors: three layers of four are gated delta nets. The others have gated attention,
 // with RoPE on a quarter of each head. For text, the three parts of multimodal RoPE have the same positions,
-// and so are one.
+// and so are one. The mixtures have experts in every layer, beside a gated shared one.
 #include <array>
 
 #include "models/families/llama_config.h"
@@ -16,21 +16,22 @@ constexpr auto kDeltaNetKeys = std::to_array<std::pair<const char*, int64_t Delt
      {"linear_value_head_dim", &DeltaNetShape::value_size},
      {"linear_conv_kernel_dim", &DeltaNetShape::taps}});
 
-class Qwen35 final : public DecoderFamily {
+constexpr LlamaDefaults kDenseQwen35{.vocabulary_size = 248320,
+                                     .max_positions = 32768,
+                                     .head_size = 256,
+                                     .key_heads = 4,
+                                     .heads = 16,
+                                     .ffn_size = 12288,
+                                     .rope = RopeDefaults{.fraction = 0.25}};
+
+class Qwen35 : public DecoderFamily {
  public:
-  Qwen35() : DecoderFamily("qwen3_5_text", "Qwen3_5ForCausalLM") {}
+  Qwen35(const char* type, const char* class_name, const LlamaDefaults& defaults)
+      : DecoderFamily(type, class_name), defaults_(defaults) {}
 
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;
-    read_llama_config(file,
-                      {.vocabulary_size = 248320,
-                       .max_positions = 32768,
-                       .head_size = 256,
-                       .key_heads = 4,
-                       .heads = 16,
-                       .ffn_size = 12288,
-                       .rope = RopeDefaults{.fraction = 0.25}},
-                      config);
+    read_llama_config(file, defaults_, config);
     read_attention_bias(file, config);
     require_setting(file, "attn_output_gate", true);
     require_setting(file, "hidden_act", "silu");
@@ -64,19 +65,69 @@ class Qwen35 final : public DecoderFamily {
     names.carried = {"mtp."};
     return names;
   }
+
+ private:
+  LlamaDefaults defaults_;
 };
+
+class Qwen35Moe final : public Qwen35 {
+ public:
+  Qwen35Moe() : Qwen35("qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", defaults()) {}
+
+  void read(const Json& file, Model& model) const override {
+    Qwen35::read(file, model);
+    GptConfig& config = model.config;
+    read_experts(file, kKeys, config);
+    config.ffn_size = config.shared_expert_size = read_size(file, "shared_expert_intermediate_size", 512);
+    config.mixture.gates_shared = true;
+  }
+
+  Json write(const Model& model) const override {
+    Json file = Qwen35::write(model);
+    file.erase("intermediate_size");
+    write_experts(model.config, kKeys, file);
+    file["shared_expert_intermediate_size"] = model.config.shared_expert_size;
+    return file;
+  }
+
+ private:
+  static constexpr ExpertKeys kKeys{
+      {"num_experts", 256}, {"num_experts_per_tok", 8}, {"moe_intermediate_size", 512}};
+
+  static LlamaDefaults defaults() {
+    LlamaDefaults sizes = kDenseQwen35;
+    sizes.key_heads = 2;
+    sizes.layers = 40;
+    sizes.hidden_size = 2048;
+    return sizes;
+  }
+};
+
+TensorNames qwen_beside_vision() {
+  return {.renamings = {{"model.", "model.language_model."}}, .carried = {"model.visual."}};
+}
 
 }  // namespace
 
 const ModelFamily& qwen3_5_text() {
-  static const Qwen35 family;
+  static const Qwen35 family("qwen3_5_text", "Qwen3_5ForCausalLM", kDenseQwen35);
   return family;
 }
 
 const ModelFamily& qwen3_5() {
-  static const Multimodal family(
-      "qwen3_5", "Qwen3_5ForConditionalGeneration", qwen3_5_text(),
-      {.renamings = {{"model.", "model.language_model."}}, .carried = {"model.visual."}});
+  static const Multimodal family("qwen3_5", "Qwen3_5ForConditionalGeneration", qwen3_5_text(),
+                                 qwen_beside_vision());
+  return family;
+}
+
+const ModelFamily& qwen3_5_moe_text() {
+  static const Qwen35Moe family;
+  return family;
+}
+
+const ModelFamily& qwen3_5_moe() {
+  static const Multimodal family("qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", qwen3_5_moe_text(),
+                                 qwen_beside_vision());
   return family;
 }
 

@@ -11,6 +11,8 @@
   EACH(qwen3) \
   EACH(qwen3_5) \
   EACH(qwen3_5_text) \
+  EACH(qwen3_5_moe) \
+  EACH(qwen3_5_moe_text) \
   EACH(gemma2) \
   EACH(gemma3) \
   EACH(gemma3_text) \
@@ -26,6 +28,9 @@
   EACH(qwen2_moe) \
   EACH(qwen3_moe) \
   EACH(olmoe) \
+  EACH(glm4_moe) \
+  EACH(deepseek_v3) \
+  EACH(gpt_oss) \
   EACH(braid_gpt)
 // clang-format on
 

@@ -1,6 +1,7 @@
 #include "models/hf/model_writer.h"
 
 #include <filesystem>
+#include <numeric>
 
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/json.h"
@@ -22,16 +23,35 @@ ModelWriter::ModelWriter(std::string folder, const StoredModel& model, const Tok
 
   std::map<std::string, StoredTensor> tensors;
   for (const auto& [name, shape] : map_.shapes) tensors[name] = StoredTensor::of(type_of(name), shape);
+  for (const std::string& logical : map_.outline.always_fp32) {
+    const std::string& name = map_.places.at(logical).name;
+    tensors[name] = StoredTensor::of(StoredType::Float32, map_.shapes.at(name));
+  }
   if (origin == nullptr) {
     create_shards(tensors, files.most_bytes);
     return;
   }
-  for (const StoredWeights::Location& other : origin->carried()) tensors[other.name] = other.tensor();
+  for (const auto& [name, other] : origin->carried())
+    tensors[name] =
+        other.widen ? StoredTensor::of(other.type(), other.shape) : other.entries.front().tensor();
   create_shards(tensors, files.most_bytes);
-  for (const auto& [file, name] : origin->carried())
-    shards_.at(shard_of_.at(name)).write_bytes(name, file->bytes_of(name));
+  for (const auto& [name, other] : origin->carried()) carry(name, other);
   for (const std::string& path : origin->processor_files())
     write_file(path_of(std::filesystem::path(path).filename()), MappedFile(path).bytes());
+}
+
+// A quantized tensor is widened like the model's own, since the new config.json names no quantization.
+void ModelWriter::carry(const std::string& name, const FileTensor& tensor) const {
+  const SafetensorsWriter& shard = shards_.at(shard_of_.at(name));
+  if (!tensor.widen) return shard.write_bytes(name, tensor.entries.front().bytes());
+  const int64_t rows =
+      std::reduce(tensor.shape.begin(), tensor.shape.end() - 1, int64_t{1}, std::multiplies<>());
+  if (rows == 0 || tensor.shape.back() == 0) return;
+  for_each_band({name, rows, tensor.shape.back()}, [&](const Piece& band) {
+    std::vector<float> values(band.size());
+    tensor.read({band.rows, band.columns}, values);
+    shard.write(name, {band.rows, band.columns}, values);
+  });
 }
 
 void ModelWriter::create_shards(const std::map<std::string, StoredTensor>& tensors, int64_t most_bytes) {

@@ -27,6 +27,7 @@ class ModelWriter final : public TensorSink {
  private:
   // Where a file of the folder lies until `finish`.
   std::string path_of(const std::string& file) const { return temporary_.path() + "/" + file; }
+  void carry(const std::string& name, const FileTensor& tensor) const;
   void create_shards(const std::map<std::string, StoredTensor>& tensors, int64_t most_bytes);
 
   std::string folder_;

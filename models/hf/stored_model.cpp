@@ -6,6 +6,7 @@
 #include "megatron_core/support/text.h"
 #include "models/families/config_file.h"
 #include "models/family.h"
+#include "models/hf/file_tensor.h"
 #include "models/outline.h"
 
 namespace braid::hf {
@@ -64,7 +65,8 @@ Json config_file_of(const StoredModel& stored) {
   if (!stored.original_config) return now;
   Json file = Json::parse(*stored.original_config);
   const Json before = settings_of(read_model(file, *stored.model.family));
-  for (const char* stale : {"architecture", "architectures", "transformers_version", "_name_or_path"})
+  for (const char* stale :
+       {"architecture", "architectures", "transformers_version", "_name_or_path", "quantization_config"})
     file.erase(stale);
   record_changes(before, now, file);
   return file;
@@ -77,7 +79,7 @@ StoredModel read_config(const std::string& path, const Families& families) {
   Model model;
   reading(path, [&] {
     const ModelFamily& family = family_named(settings.at("model_type"), families);
-    families::require_setting(settings, "quantization_config", nullptr);
+    check_quantization(settings.value("quantization_config", Json()));
     const Json classes = settings.value("architectures", Json::array());
     for (const std::string name : classes) {
       if (name.ends_with("Classification") || name.ends_with("Answering"))

@@ -6,6 +6,7 @@
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/json.h"
 #include "megatron_core/support/hash.h"
+#include "megatron_core/support/text.h"
 
 namespace braid::hf {
 namespace {
@@ -30,26 +31,44 @@ std::set<std::string> weight_files(ModelFiles& files) {
   return paths;
 }
 
-}  // namespace
-
-StoredWeights::StoredWeights(ModelFiles& files, const Model& model) : map_(model) {
-  const ModelOutline& outline = map_.outline;
-  if (outline.has_tied_output()) tied_copy_ = map_.names.renamed(outline.output_layer()->name + ".weight");
+std::deque<SafetensorsReader> open_files(ModelFiles& files) {
+  std::deque<SafetensorsReader> opened;
   for (const std::string& path : weight_files(files)) {
     check_weights(path);
-    index(files_.emplace_back(path));
+    opened.emplace_back(path);
   }
+  return opened;
+}
+
+// transformers writes a family's experts apart or stacked, as it is asked to.
+bool has_stacked_experts(const std::deque<SafetensorsReader>& files) {
+  return std::ranges::any_of(files, [](const SafetensorsReader& file) {
+    return std::ranges::any_of(
+        file.tensors(), [](const auto& entry) { return entry.first.ends_with(".experts.gate_up_proj"); });
+  });
+}
+
+}  // namespace
+
+StoredWeights::StoredWeights(ModelFiles& files, const Model& model)
+    : files_(open_files(files)), map_(model, has_stacked_experts(files_)) {
+  const ModelOutline& outline = map_.outline;
+  if (outline.has_tied_output()) tied_copy_ = map_.names.renamed(outline.output_layer()->name + ".weight");
+  index(file_tensors(files_, load_json(files.require("config.json")).value("quantization_config", Json())),
+        model.shape().layers);
   if (!tied_copy_.empty()) settle_tied_output(map_.places.at(outline.token_embedding).name);
+  std::map<StoredType, int64_t> bytes;
   for (const auto& [name, shape] : map_.shapes) {
-    const auto found = locations_.find(name);
-    if (found == locations_.end()) refuse("{}: the tensor {} is missing", files.name(), name);
-    const Location& location = found->second;
-    if (location.tensor().shape != shape) {
-      refuse("{}: the tensor {} is {}, where config.json makes it {}", location.file->path(), location.name,
-             describe_shape(location.tensor().shape), describe_shape(shape));
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end()) refuse("{}: the tensor {} is missing", files.name(), name);
+    const FileTensor& tensor = found->second;
+    if (tensor.shape != shape) {
+      refuse("{}: the tensor {} is {}, where config.json makes it {}", tensor.path(),
+             tensor.entries.front().name, describe_shape(tensor.shape), describe_shape(shape));
     }
-    location.file->type_of(location.name);
+    bytes[tensor.type()] += tensor.entries.front().tensor().bytes.size();
   }
+  main_type_ = std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
   if (!map_.names.has_other_modules) return;
   for (const char* name :
        {"preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json"}) {
@@ -57,7 +76,16 @@ StoredWeights::StoredWeights(ModelFiles& files, const Model& model) : map_(model
   }
 }
 
-void StoredWeights::index(const SafetensorsReader& file) {
+bool StoredWeights::is_carried(const std::string& name, int64_t layers) const {
+  const std::vector<std::string> parts = split(name, '.');
+  if (map_.names.carries_later_layers && parts.size() > 2 && parts[1] == "layers" &&
+      parse_number(parts[2]) >= static_cast<double>(layers))
+    return true;
+  return std::ranges::any_of(map_.names.carried,
+                             [&](std::string_view part) { return name.find(part) != std::string::npos; });
+}
+
+void StoredWeights::index(const std::map<std::string, FileTensor>& found, int64_t layers) {
   // A tensor may also be stored under its name in transformers' model, or without the prefix of the base
   // model.
   std::map<std::string, std::string> expected;
@@ -68,74 +96,68 @@ void StoredWeights::index(const SafetensorsReader& file) {
   };
   for (const auto& [name, shape] : map_.shapes) expect(name);
   if (!tied_copy_.empty()) expect(tied_copy_);
-  for (const auto& entry : file.tensors()) {
+  for (const auto& entry : found) {
     const std::string& name = entry.first;
+    const FileTensor& tensor = entry.second;
     if (std::ranges::any_of(map_.names.buffers,
                             [&](std::string_view ending) { return name.ends_with(ending); }))
       continue;
-    if (!expected.contains(name)) {
-      if (std::ranges::none_of(map_.names.carried,
-                               [&](std::string_view part) { return name.find(part) != std::string::npos; }))
-        refuse("{}: the tensor {} is unknown: the model of config.json has no place for it", file.path(),
-               name);
-      carried_.push_back({&file, name});
-      continue;
+    if (expected.contains(name)) {
+      if (!tensors_.emplace(expected.at(name), tensor).second)
+        refuse("{}: the tensor {} is stored twice", tensor.path(), name);
+    } else if (is_carried(name, layers)) {
+      carried_.insert(entry);
+    } else {
+      refuse("{}: the tensor {} is unknown: the model of config.json has no place for it", tensor.path(),
+             name);
     }
-    const std::string& full_name = expected.at(name);
-    if (!locations_.emplace(full_name, Location{&file, name}).second)
-      refuse("{}: the tensor {} is stored twice", file.path(), name);
   }
 }
 
 // Tied weights may be stored under either name, or as two identical copies.
 void StoredWeights::settle_tied_output(const std::string& embedding) {
-  const auto stored = locations_.extract(tied_copy_);
+  const auto stored = tensors_.extract(tied_copy_);
   if (stored.empty()) return;
-  const Location& copy = stored.mapped();
-  const auto [original, was_missing] = locations_.emplace(embedding, copy);
+  const FileTensor& copy = stored.mapped();
+  const auto [original, was_missing] = tensors_.emplace(embedding, copy);
   const std::vector<int64_t>& shape = map_.shapes.at(embedding);
-  if (was_missing || original->second.tensor().shape != shape) return;
-  bool same = copy.tensor().shape == shape;
+  if (was_missing || original->second.shape != shape) return;
+  bool same = copy.shape == shape;
   std::vector<float> first(shape[1]);
   std::vector<float> second(shape[1]);
   for (int64_t row = 0; same && row < shape[0]; ++row) {
     const Block block{{row, row + 1}, {0, shape[1]}};
-    original->second.file->read(original->second.name, block, first);
-    copy.file->read(copy.name, block, second);
+    original->second.read(block, first);
+    copy.read(block, second);
     same = first == second;
   }
   if (!same) {
     refuse("{}: {} differs from {}, though config.json ties them; set tie_word_embeddings to false",
-           copy.file->path(), tied_copy_, embedding);
+           copy.path(), tied_copy_, embedding);
   }
 }
 
 StoredType StoredWeights::type_of(const std::string& name) const {
-  const auto found = locations_.find(name);
-  return found == locations_.end() ? StoredType::Float32 : found->second.file->type_of(found->second.name);
-}
-
-StoredType StoredWeights::main_type() const {
-  std::map<StoredType, int64_t> bytes;
-  for (const auto& [name, location] : locations_) bytes[type_of(name)] += location.tensor().bytes.size();
-  return std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
+  const auto found = tensors_.find(name);
+  return found == tensors_.end() ? main_type_ : found->second.type();
 }
 
 uint64_t StoredWeights::fingerprint() const {
   Hash hash;
-  for (const auto& [name, location] : locations_) {
-    const Range bytes = location.tensor().bytes;
-    hash = hash.then(name).then(MappedFile(location.file->path()).bytes().substr(bytes.begin, bytes.size()));
+  for (const auto& [name, tensor] : tensors_) {
+    hash = hash.then(name);
+    for (const FileEntry& entry : tensor.entries) {
+      const Range bytes = entry.tensor().bytes;
+      hash = hash.then(MappedFile(entry.file->path()).bytes().substr(bytes.begin, bytes.size()));
+    }
   }
   return hash.bits;
 }
 
 void StoredWeights::read(const ParameterSpec& /*spec*/, const Piece& piece, std::span<float> values) const {
   const StoredPlace& place = map_.places.at(piece.name);
-  const Location& location = locations_.at(place.name);
   std::vector<float> transposed(place.transposed ? values.size() : 0);
-  location.file->read(location.name, place.block_of(piece),
-                      place.transposed ? std::span(transposed) : values);
+  tensors_.at(place.name).read(place.block_of(piece), place.transposed ? std::span(transposed) : values);
   if (place.transposed) transpose(transposed, piece.columns.size(), values);
 }
 

@@ -5,6 +5,7 @@
 
 #include "megatron_core/hub/model_files.h"
 #include "megatron_core/module/logical.h"
+#include "models/hf/file_tensor.h"
 #include "models/hf/tensor_map.h"
 
 namespace braid::hf {
@@ -15,20 +16,13 @@ class StoredWeights final : public WeightSource {
   // Refuses a tensor that is missing, unknown or misshapen, by name.
   StoredWeights(ModelFiles& files, const Model& model);
 
-  struct Location {
-    const SafetensorsReader* file;
-    std::string name;  // the tensor's name as `file` spells it
-
-    const StoredTensor& tensor() const { return file->tensors().at(name); }
-  };
-
-  // The type of a tensor under its stored name, or fp32 for a tensor that the files lack.
+  // The type of a tensor under its stored name, or the main type for a tensor that the files lack.
   StoredType type_of(const std::string& name) const;
   // The type in which most of the weights are stored.
-  StoredType main_type() const;
+  StoredType main_type() const { return main_type_; }
   // The tensors that the model does not use, and the paths of the files that a multimodal model's processor
   // reads.
-  const std::vector<Location>& carried() const { return carried_; }
+  const std::map<std::string, FileTensor>& carried() const { return carried_; }
   const std::vector<std::string>& processor_files() const { return processor_files_; }
   // A hash of every tensor's name and stored bytes, however the tensors are spread over files. Computing it
   // reads all the weights.
@@ -36,14 +30,15 @@ class StoredWeights final : public WeightSource {
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
 
  private:
-  void index(const SafetensorsReader& file);
+  void index(const std::map<std::string, FileTensor>& found, int64_t layers);
+  bool is_carried(const std::string& name, int64_t layers) const;
   void settle_tied_output(const std::string& embedding);
 
+  std::deque<SafetensorsReader> files_;
   TensorMap map_;
   std::string tied_copy_;  // the name under which a tied output layer may be stored; empty if it is not tied
-  std::deque<SafetensorsReader> files_;
-  std::map<std::string, Location> locations_;
-  std::vector<Location> carried_;
+  std::map<std::string, FileTensor> tensors_, carried_;
+  StoredType main_type_ = StoredType::Float32;
   std::vector<std::string> processor_files_;
 };
 

@@ -5,48 +5,53 @@
 
 namespace braid::hf {
 
-namespace {
-
-// Removes an expert's number from a logical name, and returns it; -1 if the tensor is no expert's.
-int64_t take_expert_number(std::string& name) {
-  constexpr std::string_view kBefore = ".experts.";
-  const size_t found = name.find(kBefore);
-  if (found == std::string::npos) return -1;
-  size_t digits = 0;
-  const int64_t number = std::stoll(name.substr(found + kBefore.size()), &digits);
-  name.erase(found + kBefore.size(), digits + 1);
-  return number;
-}
-
-}  // namespace
-
 Block StoredPlace::block_of(const Piece& piece) const {
   const Range rows = piece.rows.shifted(first_row);
-  return transposed ? Block{piece.columns, rows} : Block{rows, piece.columns};
+  return transposed ? Block{piece.columns.shifted(earlier_experts_rows), rows}
+                    : Block{rows.shifted(earlier_experts_rows), piece.columns};
 }
 
-TensorMap::TensorMap(const Model& model) : outline(outline_of(model)), names(model.family->tensor_names()) {
+std::optional<StackedName> stacked_name(const std::string& logical_name, const TensorNames& names) {
+  constexpr std::string_view kExperts = ".experts.";
+  const size_t found = logical_name.find(kExperts);
+  if (found == std::string::npos) return std::nullopt;
+  const std::string rest = logical_name.substr(found + kExperts.size());
+  if (std::isdigit(rest.front()) == 0) return std::nullopt;
+  return StackedName{std::stoll(rest), names.renamed(logical_name.substr(0, found + 1)) + "experts",
+                     std::string(rest.find("down_proj") != std::string::npos ? "down_proj" : "gate_up_proj") +
+                         (rest.ends_with(".bias") ? "_bias" : "")};
+}
+
+TensorMap::TensorMap(const Model& model, bool stacks_experts)
+    : outline(outline_of(model)), names(model.family->tensor_names()) {
+  names.stacks_experts |= stacks_experts;
   std::set<std::string> transposed_weights;
   for (const LinearMap& linear : outline.linear_maps) {
-    if (names.transposes_linear_weights && !linear.is_output_layer())
+    if (linear.expert >= 0 ? names.transposes_experts
+                           : names.transposes_linear_weights && !linear.is_output_layer())
       transposed_weights.insert(linear.weight);
   }
-  std::map<std::string, int64_t> stacked_rows;
+  std::map<std::pair<std::string, int64_t>, int64_t> rows_so_far;  // by stored name and expert
   for (const LogicalTensor& tensor : outline.tensors) {
-    std::string name = tensor.name;
-    const int64_t expert = names.stacks_experts ? take_expert_number(name) : -1;
-    name = names.renamed(name);
+    const auto stacked = names.stacks_experts ? stacked_name(tensor.name, names) : std::nullopt;
+    const std::string name =
+        stacked ? stacked->experts + "." + stacked->parameter : names.renamed(tensor.name);
     const bool transposed = transposed_weights.contains(tensor.name);
-    int64_t& rows = stacked_rows[name];
-    places[tensor.name] = {name, rows, transposed};
+    int64_t& rows = rows_so_far[{name, stacked ? stacked->expert : 0}];
+    StoredPlace& place = places[tensor.name] = {name, rows, transposed};
     rows += tensor.rows;
-    shapes[name] = tensor.is_vector ? std::vector{rows}
-                   : transposed     ? std::vector{tensor.columns, rows}
-                                    : std::vector{rows, tensor.columns};
+    std::vector<int64_t>& shape = shapes[name];
+    shape = tensor.is_vector ? std::vector{rows}
+            : transposed     ? std::vector{tensor.columns, rows}
+                             : std::vector{rows, tensor.columns};
     if (std::ranges::any_of(names.convolutions,
                             [&](std::string_view ending) { return name.ends_with(ending); }))
-      shapes[name] = {rows, 1, tensor.columns};
-    if (expert >= 0) shapes[name] = {expert + 1, rows / (expert + 1), tensor.columns};
+      shape = {rows, 1, tensor.columns};
+    if (!stacked) continue;
+    shape.insert(shape.begin(), stacked->expert + 1);
+    place.transposed |= tensor.is_vector;  // each expert's bias is a row
+    place.earlier_experts_rows =
+        stacked->expert * (place.transposed ? tensor.columns : rows_so_far.at({name, 0}));
   }
 }
 

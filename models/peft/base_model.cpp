@@ -10,7 +10,8 @@
 namespace braid::peft {
 namespace {
 
-// NeMo's and peft's names for sets of projections. `all` is every projection but the output layer.
+// NeMo's and peft's names for sets of projections. `all` is every projection but the output layer and the
+// routers.
 const std::vector<LinearRole>* roles_named(std::string_view name) {
   using enum LinearRole;
   static const std::vector every{Other, Query, Key, Value, QueryKeyValue, AttentionOutput, Gate, Up, Down};
@@ -33,6 +34,9 @@ const std::vector<LinearRole>* roles_named(std::string_view name) {
 }
 
 bool stands_for(const std::string& name, const Projection& projection) {
+  if (name == "routed_experts") return projection.expert >= 0;
+  if (name == "shared_experts") return projection.name.find(".shared_expert.") != std::string::npos;
+  if (projection.expert >= 0 && last_name(projection.name) == name) return true;
   const std::vector<LinearRole>* roles = roles_named(lowercase(name));
   if (roles != nullptr && std::ranges::count(*roles, projection.role) > 0) return true;
   // A model without roles may itself call a layer `mlp`, say.
@@ -62,13 +66,21 @@ void LayerSelection::declare(const config::Section& method) {
 BaseModel::BaseModel(const std::string& path_or_name, Model frozen)
     : name(lasting_name(path_or_name)), model(std::move(frozen)), files(model) {
   for (const LinearMap& linear : files.outline.linear_maps) {
+    if (const auto stacked = hf::stacked_name(linear.weight, files.names); stacked && linear.expert >= 0) {
+      const std::string path = files.names.in_memory(stacked->experts + "." + stacked->parameter);
+      const int64_t first_row = linear.name == linear.fused ? 0 : projections.back().rows.end;
+      projections.push_back({linear, path, Range{0, linear.outputs}.shifted(first_row), path});
+      continue;
+    }
     // A tied output layer is a module that has no tensor of its own.
     const auto found = files.places.find(linear.name + ".weight");
     const hf::StoredPlace place = found != files.places.end()
                                       ? found->second
                                       : hf::StoredPlace{files.names.renamed(linear.name + ".weight")};
-    projections.push_back({linear, files.names.in_memory(place.name.substr(0, place.name.rfind('.'))),
-                           Range{0, linear.outputs}.shifted(place.first_row)});
+    const std::string weight = files.names.in_memory(place.name);
+    projections.push_back({linear, weight.substr(0, weight.rfind('.')),
+                           Range{0, linear.outputs}.shifted(place.first_row),
+                           linear.role == LinearRole::Router ? weight : ""});
   }
 }
 
@@ -92,18 +104,20 @@ Projections BaseModel::select(const std::vector<std::string>& names, const Layer
 
 Projections BaseModel::select_roles(const std::vector<LinearRole>& roles, const LayerSelection& layers,
                                     std::string_view method) const {
-  Projections chosen = in_layers(projections, layers, model.shape().layers);
-  std::erase_if(
-      chosen, [&](const Projection& projection) { return std::ranges::count(roles, projection.role) == 0; });
+  Projections found = projections;
+  std::erase_if(found, [&](const Projection& projection) {
+    return projection.expert >= 0 || std::ranges::count(roles, projection.role) == 0;
+  });
   for (const LinearRole role : roles) {
-    if (std::ranges::count(projections, role, &Projection::role) == 0) {
+    if (std::ranges::count(found, role, &Projection::role) == 0) {
       refuse(
-          "the {} method finds its layers by their roles, and this model does not give them all. Routed "
-          "experts "
-          "have none, and a model of your own gives them in its LinearShapes",
+          "the {} method finds its layers by their roles, and this model does not give them all. Only LoRA "
+          "reaches routed "
+          "experts, and a model of your own gives the roles in its LinearShapes",
           method);
     }
   }
+  Projections chosen = in_layers(found, layers, model.shape().layers);
   if (chosen.empty()) refuse("the selected layers have no linear layer that the {} method adapts", method);
   return chosen;
 }

@@ -10,6 +10,9 @@ namespace braid::peft {
 struct Projection : LinearMap {
   std::string module;  // the module's path
   Range rows;          // the map's outputs among the module's outputs
+  // transformers has no linear module for a router or a routed expert, so peft adapts their parameter. This
+  // is its path, or empty for other maps. A layer's experts have one parameter, which is also their `module`.
+  std::string parameter;
 };
 
 using Projections = std::vector<Projection>;
@@ -27,13 +30,13 @@ struct BaseModel {
   // The projections in `layers` that any of `names`, NeMo's or Hugging Face's, stands for. Refuses a name
   // that stands for no projection, and a layer that the model lacks.
   Projections select(const std::vector<std::string>& names, const LayerSelection& layers) const;
-  // The projections in `layers` that have one of `roles`. Refuses a model that lacks one of the roles, with a
-  // message that names `method`.
+  // The projections in `layers` that have one of `roles`, and are of no routed expert. Refuses a model that
+  // lacks one of the roles, with a message that names `method`.
   Projections select_roles(const std::vector<LinearRole>& roles, const LayerSelection& layers,
                            std::string_view method) const;
   // Refuses a model that has no output layer.
   const Projection& output_layer() const;
-  // Hugging Face's linear modules in forward order, each as its projections.
+  // Hugging Face's linear modules in forward order, each as its projections. Each routed expert has its own.
   std::vector<Projections> modules() const;
 
   std::string name;  // as `lasting_name` gives it

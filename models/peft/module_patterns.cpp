@@ -9,6 +9,8 @@ namespace braid::peft {
 namespace {
 
 bool is_targeted(const Json& config, const Projection& first) {
+  if (!first.parameter.empty())
+    return names_module(config.value("target_parameters", Json()), first.parameter);
   const Json targets = config.value("target_modules", Json());
   if (names_module(config.value("exclude_modules", Json()), first.module)) return false;
   if (targets == "all-linear") return !first.is_output_layer();
@@ -51,7 +53,7 @@ Json setting_for(const StoredAdapter& stored, const char* setting, const char* p
 }
 
 std::set<std::string> endings_of(const std::set<std::string>& paths, const BaseModel& base) {
-  // Other towers and routed experts have modules that braid does not list, and a short ending may name those
+  // A short ending may also name another tower's modules, and peft takes an MLP's to mean the routed experts
   // too.
   if (base.files.names.has_other_modules || base.model.shape().experts > 0) return paths;
   const auto names_no_other = [&](const std::string& ending) {

@@ -13,7 +13,7 @@ Communicator::Communicator(GroupSpec group, int world_rank)
 }
 
 Transfer Communicator::start(const Call& call) {
-  call.check_shapes(size());
+  call.check_shapes(rank_, size());
   if (call.exchange == Exchange::Message) {
     require(group_.has_messages, "the {} group was not set up for messages", group_.name);
     require(Range{0, size()}.contains(call.peer) && call.peer != rank_, "rank {} of {} has no peer {}", rank_,

@@ -36,8 +36,9 @@ struct GroupSpec {
   std::string name;
   std::vector<int> ranks;    // world ranks; a rank's place in this list is its rank in the group
   bool has_messages = true;  // a group with collectives alone needs fewer of NCCL's communicators
-  bool sums_16_bit_values =
-      false;  // NCCL then connects every pair of ranks at once, instead of during a step
+  // For either of these, NCCL connects every pair of ranks at once, instead of during a step.
+  bool sums_16_bit_values = false;
+  bool has_all_to_all = false;
 };
 
 // All ranks of a group start its collectives in the same order, and the messages from one rank to another are
@@ -59,6 +60,12 @@ class Communicator : Pinned {
   }
   Transfer all_gather(const Tensor& part, const Tensor& whole) {
     return start({Exchange::AllGather, part, whole});
+  }
+  // `sent` cuts `in` into a run of elements for each member, and `received` cuts `out` likewise. The runs may
+  // have any sizes, on which each pair of members must agree. The two tensors must not overlap.
+  Transfer all_to_all(const Tensor& in, std::vector<int64_t> sent, const Tensor& out,
+                      std::vector<int64_t> received) {
+    return start({Exchange::AllToAll, in, out, -1, std::move(sent), std::move(received)});
   }
   // A send is unbuffered: it ends only when the peer has started to receive.
   Transfer send(const Tensor& message, int peer) { return start({Exchange::Message, message, {}, peer}); }

@@ -1,6 +1,7 @@
 #include "parallel/comm/exchange.h"
 
 #include <array>
+#include <numeric>
 
 #include "megatron_core/support/error.h"
 
@@ -19,24 +20,43 @@ struct ExchangeTraits {
 constexpr auto kExchanges = std::to_array<ExchangeTraits>({{"an", "all-reduce", false, false, 2},
                                                            {"a", "reduce-scatter", false, true},
                                                            {"an", "all-gather", true, false},
+                                                           {"an", "all-to-all"},
                                                            {"a", "message"}});
 
 const ExchangeTraits& traits_of(Exchange exchange) { return kExchanges.at(static_cast<size_t>(exchange)); }
 
+Tensor part_of(const Tensor& tensor, const std::vector<int64_t>& sizes, int member) {
+  const int64_t first = std::reduce(sizes.begin(), sizes.begin() + member);
+  return tensor.flat().slice_rows({first, first + sizes[member]});
+}
+
 }  // namespace
+
+Tensor Call::part_for(int member) const { return part_of(in, sent, member); }
+
+Tensor Call::part_from(int member) const { return part_of(out, received, member); }
 
 const char* Call::name() const {
   if (exchange == Exchange::Message) return in ? "send" : "receive";
   return traits_of(exchange).name;
 }
 
-int64_t Call::bytes_sent(int ranks) const {
+int64_t Call::bytes_sent(int rank, int ranks) const {
+  if (exchange == Exchange::AllToAll) return in.bytes() - part_for(rank).bytes();
   if (exchange == Exchange::Message) return in.bytes();
   return traits_of(exchange).rounds * (elements() * size_of(dtype()) / ranks * (ranks - 1));
 }
 
-void Call::check_shapes(int ranks) const {
+void Call::check_shapes(int rank, int ranks) const {
   require(in.contiguous() && out.contiguous(), "only contiguous tensors can be transferred");
+  if (exchange == Exchange::AllToAll) {
+    const auto fills = [&](const std::vector<int64_t>& sizes, const Tensor& tensor) {
+      return std::ssize(sizes) == ranks && std::reduce(sizes.begin(), sizes.end()) == tensor.size();
+    };
+    require(
+        fills(sent, in) && fills(received, out) && in.dtype() == out.dtype() && sent[rank] == received[rank],
+        "the parts of an all-to-all do not make up {} and {}", in.describe(), out.describe());
+  }
   const ExchangeTraits& traits = traits_of(exchange);
   if (!traits.in_is_share && !traits.out_is_share) return;
   const Tensor& part = traits.in_is_share ? in : out;

@@ -27,7 +27,7 @@ class TimedTransfer final : public Transfer::State {
 
 Transfer MeteredCommunicator::start_checked(const Call& call) {
   Transfer transfer = inner_->start(call);
-  bytes_sent_ += call.bytes_sent(size());
+  bytes_sent_ += call.bytes_sent(rank(), size());
   ++transfers_;
   if (timeline_ == nullptr || size() == 1) return transfer;
   return Transfer(std::make_unique<TimedTransfer>(

@@ -13,7 +13,7 @@ class StagedTransfer final : public Transfer::State {
     const Tensor in = call.in ? host.empty_like(call.in) : Tensor();
     if (in) backend.read(call.in, in.address());
     if (out_) host_out_ = call.is_in_place() ? in : host.empty_like(out_);
-    inner_ = on_host.start({call.exchange, in, host_out_, call.peer});
+    inner_ = on_host.start(call.with(in, host_out_));
   }
 
   void wait() override {

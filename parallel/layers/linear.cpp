@@ -17,12 +17,16 @@ ParameterSpec weight_spec(const LinearShape& shape, Split split) {
   return {.segments = with_suffix(shape.outputs, ".weight"),
           .columns = shape.inputs,
           .split = split,
-          .initializer = {.deviation = shape.deviation}};
+          .initializer = {.deviation = shape.deviation},
+          .is_of_expert = shape.expert >= 0};
 }
 
 ParameterSpec bias_spec(const LinearShape& shape, Split split) {
-  return {
-      .segments = with_suffix(shape.outputs, ".bias"), .is_vector = true, .split = split, .decayed = false};
+  return {.segments = with_suffix(shape.outputs, ".bias"),
+          .is_vector = true,
+          .split = split,
+          .decayed = false,
+          .is_of_expert = shape.expert >= 0};
 }
 
 ParameterSpec resident(ParameterSpec spec, const RankGroups& groups) {
@@ -32,6 +36,7 @@ ParameterSpec resident(ParameterSpec spec, const RankGroups& groups) {
 
 ParameterSpec like_whole(ParameterSpec spec, const Parameter& weight) {
   spec.partial_gradient = weight.spec().partial_gradient;
+  spec.in_region = weight.spec().in_region;
   return spec;
 }
 
@@ -44,7 +49,8 @@ int64_t LinearShard::first_column_of(const std::string& output) const {
 }
 
 ParameterSpec LinearShard::along_outputs(ParameterSpec spec) const {
-  if (is_whole()) return like_whole(std::move(spec), *weights_.weight);
+  if (weights_.weight->spec().split == Split::None) return like_whole(std::move(spec), *weights_.weight);
+  spec.is_of_expert = shape_.expert >= 0;
   spec.split = splits_outputs() ? Split::Rows : Split::None;
   spec.partial_gradient = !splits_outputs() && !is_exact_;
   spec.in_region = true;
@@ -52,7 +58,8 @@ ParameterSpec LinearShard::along_outputs(ParameterSpec spec) const {
 }
 
 ParameterSpec LinearShard::along_inputs(ParameterSpec spec) const {
-  if (is_whole()) return like_whole(std::move(spec), *weights_.weight);
+  if (weights_.weight->spec().split == Split::None) return like_whole(std::move(spec), *weights_.weight);
+  spec.is_of_expert = shape_.expert >= 0;
   spec.split = splits_outputs() ? Split::None : spec.is_vector ? Split::Rows : Split::Columns;
   spec.partial_gradient = splits_outputs() && !is_exact_;
   spec.in_region = true;
@@ -90,6 +97,22 @@ RowParallelLinear::RowParallelLinear(const LinearShape& shape, const RankGroups&
 
 Variable RowParallelLinear::forward(Pass& pass, const Variable& input) {
   return leave_region(pass, (*shard_)(pass, input), groups_);
+}
+
+// An unsplit layer's output meets only a rank's term of a sum, so the layer gets only a term of its gradient.
+// In exact mode that sum is whole.
+RegionLinear::RegionLinear(const LinearShape& shape, Split split, const RankGroups& groups) {
+  const auto add = [&](ParameterSpec spec) {
+    spec.in_region = true;
+    spec.partial_gradient = split == Split::None && !groups.is_exact();
+    return &add_parameter(std::move(spec), groups.tensor_share());
+  };
+  const ops::LinearWeights weights{
+      .weight = add(weight_spec(shape, split)),
+      .bias = shape.bias ? add(bias_spec(shape, split == Split::Rows ? split : Split::None)) : nullptr,
+      .add_bias = split != Split::Columns || groups.tensor().rank() == 0 || groups.is_exact(),
+      .fp32_output = split == Split::None};
+  shard_ = &add_child<LinearShard>(shape, weights, groups.is_exact());
 }
 
 ReplicatedLinear::ReplicatedLinear(const LinearShape& shape, const RankGroups& groups) {

@@ -21,7 +21,8 @@ enum class LinearRole {
   Up,
   Down,
   OutputLayer,
-  QueryKeyValue
+  QueryKeyValue,
+  Router
 };
 
 struct LinearShape {
@@ -30,6 +31,7 @@ struct LinearShape {
   bool bias = false;
   float deviation = 0;
   std::vector<LinearRole> roles;  // one role for each output; if empty, every role is Other
+  int64_t expert = -1;            // for a layer of a routed expert, that expert's number
 };
 
 // One rank's GEMM of a split layer, inside the tensor-parallel region. An adapter takes this module's slot,
@@ -48,7 +50,9 @@ class LinearShard final : public Module {
   // rank's term of a sum, or in exact mode the whole sum.
   bool splits_outputs() const { return weights_.weight->spec().split == Split::Rows; }
   // True in a ResidentLinear, which splits nothing, and sees only the rank's resident rows.
-  bool is_whole() const { return weights_.weight->spec().split == Split::None; }
+  bool is_whole() const {
+    return weights_.weight->spec().split == Split::None && !weights_.weight->spec().in_region;
+  }
   // The column of this rank's result at which its part of the named output begins.
   int64_t first_column_of(const std::string& output) const;
 
@@ -85,6 +89,18 @@ class RowParallelLinear final : public Module {
 
  private:
   const RankGroups& groups_;
+  Child* shard_;
+};
+
+// A layer whose input and output both stay inside a tensor-parallel region, for a module that enters and
+// leaves the region itself. Split by rows it is the GEMM of a column-parallel layer, and by columns that of a
+// row-parallel one. Unsplit, it gives fp32 outputs, the same on every tensor rank.
+class RegionLinear final : public Module {
+ public:
+  RegionLinear(const LinearShape& shape, Split split, const RankGroups& groups);
+  Variable forward(Pass& pass, const Variable& input) override { return (*shard_)(pass, input); }
+
+ private:
   Child* shard_;
 };
 

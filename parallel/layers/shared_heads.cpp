@@ -7,19 +7,22 @@
 
 namespace braid {
 
-int64_t SharedHeadsShape::copies(int64_t tensor_size) const {
-  const int64_t queries = query_heads / tensor_size;
+int64_t SharedHeadsShape::copies(int64_t ranks) const {
+  const int64_t queries = query_heads / ranks;
   return copy_for_each_query ? queries : queries / std::gcd(queries, query_heads / key_heads);
 }
 
 SharedHeads::SharedHeads(const SharedHeadsShape& shape, const RankGroups& groups)
     : groups_(groups),
       head_size_(shape.head_size),
-      is_local_(shape.key_heads % groups.tensor().size() == 0),
-      heads_at_hand_(shape.key_heads / (is_local_ ? groups.tensor().size() : 1)),
+      is_whole_(shape.is_whole),
+      is_local_(shape.is_whole || shape.key_heads % groups.tensor().size() == 0),
+      heads_at_hand_(shape.key_heads / (is_local_ && !is_whole_ ? groups.tensor().size() : 1)),
       own_(even_part(shape.key_heads * head_size_, groups.tensor().size(), groups.tensor().rank())) {
   const Range queries = even_part(shape.query_heads, groups.tensor().size(), groups.tensor().rank());
-  const int64_t count = groups.is_exact() ? queries.size() : shape.copies(groups.tensor().size());
+  const int64_t context = groups.context().size();
+  const int64_t count =
+      groups.is_exact() ? queries.size() : context * shape.copies(groups.tensor().size() * context);
   for (int64_t query = queries.begin; query < queries.end; query += queries.size() / count)
     sources_.push_back(static_cast<int32_t>(query / (shape.query_heads / shape.key_heads) % heads_at_hand_));
 }
@@ -54,10 +57,9 @@ Tensor SharedHeads::sum_copies(Pass& pass, const Tensor& gradient) const {
                                     heads_at_hand_ * head_size_);
   pass.run(kernel::GatherBlocks{gradient, pass.device().upload(terms, most), sums, grid});
   if (is_local_ && !grid) return sums;
-  if (!is_local_) {
-    groups_.tensor().all_reduce(sums).wait();
-    sums = sums.slice_columns(own_);
-  }
+  // Outside exact mode, the ranks' terms of a whole projection are summed where it enters the region.
+  if (!is_local_ || is_whole_) groups_.tensor().all_reduce(sums).wait();
+  if (!is_local_) sums = sums.slice_columns(own_);
   Tensor own = pass.empty(sums.rows(), sums.columns());
   grid ? exact::round(pass, sums, grid, own) : pass.run(kernel::Copy{.in = sums, .out = own});
   return own;

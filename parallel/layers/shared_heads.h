@@ -1,4 +1,4 @@
-// Key heads that several query heads share, under any tensor size that divides the query heads.
+// Key heads that several query heads share, wherever tensor x context divides the query heads.
 //
 // A projection's outputs are always divided evenly over the tensor ranks, even where that cuts through a
 // head. No weight is replicated. Instead each rank takes copies of the heads that its own query heads need.
@@ -14,9 +14,10 @@ struct SharedHeadsShape {
   int64_t key_heads = 0;
   int64_t head_size = 0;
   bool copy_for_each_query = false;
+  bool is_whole = false;  // every tensor rank has all of the projection's outputs, from outside the region
 
-  // How many heads a rank ends up with. Each serves the same number of the rank's consecutive query heads.
-  int64_t copies(int64_t tensor_size) const;
+  // How many heads each of `ranks` attends with. Each serves the same number of consecutive query heads.
+  int64_t copies(int64_t ranks) const;
 };
 
 // In exact mode each query head has a copy of its own, whose gradient is a leaf.
@@ -24,11 +25,12 @@ class SharedHeads {
  public:
   SharedHeads(const SharedHeadsShape& shape, const RankGroups& groups);
 
+  // The copies of this tensor rank, which attention shares out over the context ranks.
   int64_t copies() const { return std::ssize(sources_); }
   // The columns of the projection that this rank computes.
   int64_t own_width() const { return own_.size(); }
   // Whether those columns are the copies already.
-  bool is_identity() const { return is_local_ && copies() == heads_at_hand_; }
+  bool is_identity() const { return is_local_ && !is_whole_ && copies() == heads_at_hand_; }
 
   // From this rank's columns of the projection to its copies.
   Variable operator()(Pass& pass, const Variable& projected) const;
@@ -38,6 +40,7 @@ class SharedHeads {
 
   const RankGroups& groups_;
   int64_t head_size_;
+  bool is_whole_;
   bool is_local_;          // a rank's own columns are all that it needs
   int64_t heads_at_hand_;  // the rank's own heads, or else all
   Range own_;

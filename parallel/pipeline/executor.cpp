@@ -10,9 +10,10 @@ namespace {
 
 using Kind = Action::Kind;
 
+// A filler's token may stand beside real ones in an expert's rows, so its sample has a number of its own.
 MicroBatch filler_for(const RankGroups& groups) {
   const Sample sample = Sample::of({0}, {kUnscored});
-  return make_micro_batch({&sample, 1}, 0, groups.tensor().size());
+  return groups.micro_batch_of({&sample, 1}, -1);
 }
 
 class Executor {

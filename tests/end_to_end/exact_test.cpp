@@ -50,6 +50,35 @@ TEST_F(Exact, ALongRunAtAHighRateEndsWithTheSameFileInAnyLayout) {
   EXPECT_NE(hash_in(braid(train + "name=plain")), hash_in(braid(train + "name=plain8" + kEightRanks)));
 }
 
+TEST_F(Exact, TheFiveAxisConfigEndsWithOneRanksBitsOverThreadsAndMpiAndAfterAResume) {
+  const std::string train = "train '" + source_path("configs/five_axes.yaml") + "' model.data.data_prefix='" +
+                            source_path("docs/*.md") +
+                            "' trainer.max_steps=4 trainer.val_check_interval=2 trainer.limit_val_batches=1 "
+                            "model.hidden_size=16 model.moe_ffn_hidden_size=8 "
+                            "model.global_batch_size=2 model.moe_router_bias_update_rate=0.05 ";
+  const std::string alone =
+      " model.tensor_model_parallel_size=1 model.pipeline_model_parallel_size=1 "
+      "model.context_parallel_size=1";
+  const std::string hash =
+      hash_in(braid(train + "name=one trainer.devices=1 model.expert_model_parallel_size=1" + alone));
+  const Outcome five = braid(train + "name=five");
+  EXPECT_TRUE(mentions(five.out, {"tensor 2 x context 2 x data 2 x pipeline 2, experts over 2 ranks"}));
+  EXPECT_EQ(hash_in(five), hash);
+  EXPECT_EQ(hash_in(braid(train + "name=mpi", mpirun(folder) + " -np 16")), hash);
+  EXPECT_TRUE(mentions(braid(train + "name=resumed trainer.max_time=0").out, {"stopped after step 1"}));
+  EXPECT_EQ(
+      hash_in(braid(
+          train +
+          "name=resumed trainer.devices=4 model.context_parallel_size=4 model.expert_model_parallel_size=4 "
+          "model.tensor_model_parallel_size=1 model.pipeline_model_parallel_size=1 model.fsdp=true")),
+      hash);
+  for (const char* run : {"five", "mpi", "resumed"}) {
+    EXPECT_TRUE(weights(run) == weights("one")) << run;
+    for (const char* field : {"loss", "grad_norm", "val_loss", "balance_loss", "most_expert_load"})
+      EXPECT_EQ(metric(run, field), metric("one", field)) << run << ", " << field;
+  }
+}
+
 TEST_F(Exact, TheHashIsThatOfTheLogicalWeightsInEachCheckpointAndAtTheEnd) {
   const std::string still = "train tiny.yaml model.optim.lr=0 trainer.max_steps=5 ";
   const Outcome one = braid(still + "name=one");

@@ -28,6 +28,7 @@ TEST(DryRun, NeedsTheMemoryAndSendsTheBytesOfARealRun) {
         layout(1, 3, 2, {"model={fsdp: true, pipeline_schedule: zero_bubble}", "trainer.precision=16"}),
         layout(2, 1, 2,
                {"model={virtual_pipeline_model_parallel_size: 2, activations_checkpoint_granularity: full}"}),
+        layout(2, 4, 1, {"model={context_parallel_size: 2, sequence_parallel: true, num_query_groups: 1}"}),
         layout(1, 2, 4,
                {"model={fsdp: true, peft: {peft_scheme: lora, lora_tuning: {layer_selection: [3]}}}"})}) {
     SCOPED_TRACE(join(overrides, " "));
@@ -38,8 +39,9 @@ TEST(DryRun, NeedsTheMemoryAndSendsTheBytesOfARealRun) {
       const RankGroups& groups = context.groups;
       const plan::StagePlan& stage = plan.stages.at(groups.pipeline().rank());
       const auto sent = [&] {
-        return std::array{groups.bytes_sent(Axis::Tensor), groups.bytes_sent(Axis::Data),
-                          groups.bytes_sent(Axis::Pipeline)};
+        std::array<int64_t, kAxes.size()> bytes{};
+        for (const Axis axis : kReportedAxes) bytes[static_cast<size_t>(axis)] = groups.bytes_sent(axis);
+        return bytes;
       };
       const GlobalBatch batch = load_batch(FullSamples(), {0, 12}, 1, groups);
       engine.train_step(batch, 1, 0.01);
@@ -53,6 +55,40 @@ TEST(DryRun, NeedsTheMemoryAndSendsTheBytesOfARealRun) {
         EXPECT_EQ(sent()[axis] - before[axis], stage.step.bytes[axis]);
     });
   }
+}
+
+// Every token takes every expert, so the real routing is balanced too.
+TEST(DryRun, KnowsExpertRanksUnderBalancedRouting) {
+  const braid::Run run = tiny_run(layout(1, 4, 1,
+                                         {"model={num_moe_experts: 4, moe_router_topk: 4, "
+                                          "expert_model_parallel_size: 2, encoder_seq_length: 64}"}));
+  const plan::StagePlan stage = plan::dry_run(run.config).value_or(plan::Plan()).stages.at(0);
+  with_engines(run, [&](Engine& engine, const RankContext& context) {
+    engine.train_step(load_batch(FullSamples(), {0, 12}, 1, context.groups), 1, 0.01);
+    EXPECT_NEAR(
+        static_cast<double>(context.device.pool().usage().peak) / static_cast<double>(stage.memory.peak), 1,
+        0.01);
+    EXPECT_NEAR(
+        static_cast<double>(context.groups.bytes_sent(Axis::Expert)) / stage.step.bytes_on(Axis::Expert), 1,
+        1e-3);
+  });
+}
+
+TEST(ContextRanks, FourOfThemEachKeepUnderThreeTenthsOfTheActivations) {
+  const auto activations = [](int ranks) {
+    const braid::Run run = tiny_run(
+        layout(1, ranks, 1,
+               {fmt::format("model.context_parallel_size={}", ranks),
+                "model={num_layers: 8, hidden_size: 64, ffn_hidden_size: 256, encoder_seq_length: 64}"}));
+    std::vector<int64_t> bytes(ranks);
+    with_engines(run, [&](Engine& engine, const RankContext& context) {
+      engine.train_step(load_batch(FullSamples(), {0, 4}, 4, context.groups), 1, 0.01);
+      bytes[context.groups.world().rank()] =
+          context.device.pool().usage().at_peak[static_cast<size_t>(Purpose::Activations)];
+    });
+    return static_cast<double>(std::ranges::max(bytes));
+  };
+  EXPECT_NEAR(activations(4) / activations(1), 0.275, 0.025);
 }
 
 class Plan : public ProgramTest {

@@ -1,16 +1,22 @@
 // The NCCL transport and whole runs, on the stand-in for a GPU.
+#include <rapidcheck.h>
+
 #include <future>
 #include <sstream>
 
 #include "megatron_core/backend/cuda/cuda_backend.h"
+#include "megatron_core/module/weights_hash.h"
+#include "megatron_core/support/text.h"
 #include "parallel/comm/nccl/nccl_transport.h"
 #include "parallel/comm/nccl/watchdog.h"
 #include "parallel/comm/staged_transport.h"
 #include "parallel/comm/threads/thread_transport.h"
 #include "tests/gpu/stand_in/stand_in.h"
 #include "tests/support/conformance.h"
+#include "tests/support/drawn_configs.h"
 #include "tests/support/program.h"
 #include "tests/support/tiny_run.h"
+#include "training/verify/one_rank.h"
 
 namespace braid::test {
 namespace {
@@ -118,9 +124,44 @@ TEST_F(Gpu, TrainsWindowsCapsAndDeltaNetsAsTheCpuDoes) {
 TEST_F(Gpu, TrainsExpertsAsTheCpuDoes) {
   const std::string config =
       folder.write("config.json", R"({"model_type": "qwen2_moe", "num_hidden_layers": 2,
-      "hidden_size": 16, "num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": 29, "num_experts": 5,
+      "hidden_size": 16, "num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": 29, "num_experts": 6,
       "num_experts_per_tok": 2, "moe_intermediate_size": 9, "shared_expert_intermediate_size": 7})");
-  EXPECT_TRUE(agrees_with_cpu({"model.architecture_from_path=" + config}));
+  EXPECT_TRUE(
+      agrees_with_cpu({"model.architecture_from_path=" + config, "model.expert_model_parallel_size=2"}));
+}
+
+uint64_t gradients_hash_on_gpus(const Run& run) {
+  RankHooks hooks = gpu_hooks();
+  hooks.wrap_backend = [](std::unique_ptr<Backend> /*cpu*/) {
+    auto backend = std::make_unique<cuda::CudaBackend>();
+    backend->matmul().make_invariant();
+    backend->attention().make_invariant();
+    return backend;
+  };
+  HostTensors gradients(run.config.trainable_tensors());
+  const auto rank = [&](Engine& engine, const RankContext& context) {
+    take_whole_step(engine, run, 1, context.groups, gradients);
+  };
+  with_engines(run, rank, {.hooks = hooks});
+  WeightsHash hash;
+  for (const LogicalTensor& tensor : gradients.tensors())
+    hash.add(tensor.whole(), gradients.values(tensor.name));
+  return hash.bits;
+}
+
+TEST_F(Gpu, ComputesWhatOneRankComputesOnDrawnAxes) {
+  setenv("RC_PARAMS", "seed=1 max_success=8 noshrink=1", 0);
+  EXPECT_TRUE(rc::check([] {
+    const bool exact = *rc::gen::element(false, true);
+    const Texts overrides = draw_config(exact, true);
+    RC_LOG() << join(overrides, " ") << "\n";
+    braid::Run run = tiny_run(overrides);
+    if (!exact) return verify(run, {.steps = 1, .hooks = gpu_hooks()}, silent_console());
+    // Exact mode's bits are those of one kind of processor, so here the one rank is on the stand-in too.
+    const uint64_t in_layout = gradients_hash_on_gpus(run);
+    run.config.layout = {};
+    RC_ASSERT(gradients_hash_on_gpus(run) == in_layout);
+  }));
 }
 
 TEST_F(Gpu, TunesAdaptersAndPromptsAsTheCpuDoes) {
@@ -208,7 +249,8 @@ TEST_F(Gpu, MakesEveryConnectionBeforeTheFirstStep) {
       tiny_run(layout(3, 2, 2,
                       {"trainer.precision=bf16",
                        "model={num_attention_heads: 6, hidden_size: 24, sequence_parallel: true, "
-                       "global_batch_size: 4, optim: {distributed: true}}"}));
+                       "global_batch_size: 4, optim: {distributed: true}, context_parallel_size: 2, "
+                       "num_moe_experts: 4, expert_model_parallel_size: 2}"}));
   const auto rank = [&](Engine& engine, const RankContext& context) {
     const int64_t before = stand_in::call_log().nccl_connections;
     EXPECT_GT(before, 0);

@@ -11,6 +11,9 @@ THREE_AXES = [
     "model.optim.distributed=true",
 ]
 
+CONTEXT_TOO = [*THREE_AXES, "trainer.devices=16", "model.context_parallel_size=2"]
+FIVE_AXES = [*CONTEXT_TOO, "model.expert_model_parallel_size=2"]
+
 # One plain SGD step moves each weight by RATE times its raw gradient. A large rate keeps its digits.
 RATE = 4096
 ONE_RAW_STEP = [

@@ -29,9 +29,9 @@ class Braid:
         run = self.folder / "runs" / name
         return run / "final", [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
-    def evaluate(self, config):
+    def evaluate(self, config, *overrides):
         (self.folder / "eval.yaml").write_text(json.dumps(config))
-        return json.loads(self("eval", "eval.yaml").stdout.splitlines()[-1])
+        return json.loads(self("eval", "eval.yaml", *overrides).stdout.splitlines()[-1])
 
     def write_lines(self, name, records):
         (self.folder / name).write_text("".join(json.dumps(record) + "\n" for record in records))

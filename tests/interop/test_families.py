@@ -4,12 +4,13 @@ import json
 
 import pytest
 import torch
-from agreement import ONE_RAW_STEP, THREE_AXES, assert_gradients_agree, load
+from agreement import FIVE_AXES, THREE_AXES, load
 from peft import LoraConfig, PeftModel
 from safetensors.torch import load_file
-from test_peft import load_adapter, peft_loss, random_adapter, tuning_config
+from test_peft import assert_adapter_trains_as_in_peft, load_adapter, peft_loss, tuning_config
 from tiny_models import (
     FAMILIES,
+    MIXTURES,
     VOCABULARY,
     config_for,
     mean_loss,
@@ -30,21 +31,10 @@ def tensors_in(folder):
 
 @pytest.mark.parametrize("family", NEW_FAMILIES)
 def test_lora_on_all_linear_layers_equals_pefts(braid, family):
-    targets = "all-linear"
-    if any(".experts." in name for name in tiny_model(family).state_dict()):
-        # braid's adapters do not reach routed experts, and peft takes an MLP's names to mean those.
-        targets = ["q_proj", "k_proj", "v_proj", "o_proj"]
-    model = random_adapter(
-        braid, family, LoraConfig(r=3, lora_alpha=5, target_modules=targets, task_type="CAUSAL_LM")
-    )
-    examples = ragged_examples()
-    config = tuning_config(braid, examples, restore_from_path="adapter")
-    final, metrics = braid.train("run", config, *ONE_RAW_STEP, *THREE_AXES)
-    loss = peft_loss(model, examples)
-    loss.backward()
-    assert metrics[0]["loss"] == pytest.approx(loss.item(), abs=1e-5)
-    frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
-    assert_gradients_agree(model, load_adapter(braid.folder / "base", final), skipped=frozen.__contains__)
+    settings = LoraConfig(r=3, lora_alpha=5, target_modules="all-linear", task_type="CAUSAL_LM")
+    if family in MIXTURES:
+        settings.target_parameters = ["experts.gate_up_proj", "experts.down_proj"]
+    assert_adapter_trains_as_in_peft(braid, family, settings, FIVE_AXES if family in MIXTURES else THREE_AXES)
 
 
 # peft cannot give a prompt to a model with per-layer embeddings.
@@ -67,9 +57,12 @@ def test_greedy_text_is_the_same_past_the_window(braid, family):
     letters = Tokenizer(models.BPE({chr(0x400 + token): token for token in range(VOCABULARY)}, []))
     letters.decoder = decoders.Fuse()
     PreTrainedTokenizerFast(tokenizer_object=letters).save_pretrained(braid.folder / "base")
-    ids = ragged_examples()[-1]["input_ids"][:11]
-    for _ in range(40):
-        ids.append(model(torch.tensor([ids])).logits[0, -1].argmax().item())
+    for start in range(5):  # some prompts lead a random model into a short loop
+        ids = ragged_examples()[-1]["input_ids"][start : start + 11]
+        for _ in range(40):
+            ids.append(model(torch.tensor([ids])).logits[0, -1].argmax().item())
+        if len(set(ids[11:])) > 3:
+            break
     assert len(set(ids[11:])) > 3
     ours = braid("generate", "base", "--prompt", letters.decode(ids[:11]), "--max-new-tokens", 40).stdout
     assert ours == letters.decode(ids[11:])
@@ -80,6 +73,11 @@ MULTIMODAL = {
     "gemma3": ("gemma3", VISION | {"image_size": 28, "patch_size": 14}, {"mm_tokens_per_image": 4}),
     "gemma4": ("small gemma4", VISION | {"num_key_value_heads": 2, "head_dim": 8}, {}),
     "qwen3_5": ("qwen3_5", {"hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "depth": 1}, {}),
+    "qwen3_5_moe": (
+        "qwen3_5_moe",
+        {"hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "depth": 1},
+        {},
+    ),
 }
 
 

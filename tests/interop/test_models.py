@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from agreement import ONE_RAW_STEP, THREE_AXES, assert_gradients_agree, load
+from agreement import CONTEXT_TOO, FIVE_AXES, ONE_RAW_STEP, assert_gradients_agree, load
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
-from tiny_models import FAMILIES, config_for, mean_loss, packed, ragged_examples, tiny_model
+from tiny_models import FAMILIES, MIXTURES, config_for, mean_loss, packed, ragged_examples, tiny_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -26,7 +26,7 @@ def test_a_download_lands_where_huggingface_hub_looks_for_it(braid, monkeypatch)
 
 LAYOUTS = {
     "one rank": [],
-    "three axes": THREE_AXES,
+    "every axis": CONTEXT_TOO,
     "exact, on more tensor ranks than key heads": [
         "trainer={devices: 8, exact: true}",
         "model={tensor_model_parallel_size: 4, pipeline_model_parallel_size: 2}",
@@ -42,7 +42,8 @@ def test_loss_and_gradients_equal_transformers(braid, family, layout):
     model.save_pretrained(braid.folder / "base")
     examples = ragged_examples()
     config = config_for(braid, "base", packed(examples) if LAYOUTS[layout] else examples)
-    final, metrics = braid.train("run", config, *ONE_RAW_STEP, *LAYOUTS[layout])
+    ranks = FIVE_AXES if layout == "every axis" and family in MIXTURES else LAYOUTS[layout]
+    final, metrics = braid.train("run", config, *ONE_RAW_STEP, *ranks)
     loss = mean_loss(model, examples)
     loss.backward()
     assert metrics[0]["loss"] == pytest.approx(loss.item(), abs=1e-5)
@@ -62,6 +63,9 @@ def test_import_and_export_keep_every_bit(braid, family, dtype):
     exported = load_file(braid.folder / "out/model.safetensors")
     assert exported.keys() == stored.keys()
     for name, tensor in stored.items():
+        if name.endswith("correction_bias"):  # transformers too keeps it in fp32
+            assert torch.equal(exported[name], tensor.float())
+            continue
         assert exported[name].dtype == dtype
         assert torch.equal(exported[name].view(torch.uint8), tensor.view(torch.uint8)), name
     examples = ragged_examples()[:2]

@@ -104,11 +104,8 @@ def tuning_config(braid, examples, **peft):
     return config
 
 
-@LAYOUTS
-@FAMILIES
-@pytest.mark.parametrize("method", PEFT_METHODS)
-def test_loss_and_adapter_gradients_equal_pefts(braid, method, family, layout):
-    model = random_adapter(braid, family, PEFT_METHODS[method]())
+def assert_adapter_trains_as_in_peft(braid, family, settings, layout):
+    model = random_adapter(braid, family, settings)
     examples = ragged_examples()
     config = tuning_config(braid, examples, restore_from_path="adapter")
     final, metrics = braid.train("run", config, *ONE_RAW_STEP, *layout)
@@ -117,6 +114,13 @@ def test_loss_and_adapter_gradients_equal_pefts(braid, method, family, layout):
     assert metrics[0]["loss"] == pytest.approx(loss.item(), abs=1e-5)
     frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
     assert_gradients_agree(model, load_adapter(braid.folder / "base", final), skipped=frozen.__contains__)
+
+
+@LAYOUTS
+@FAMILIES
+@pytest.mark.parametrize("method", PEFT_METHODS)
+def test_loss_and_adapter_gradients_equal_pefts(braid, method, family, layout):
+    assert_adapter_trains_as_in_peft(braid, family, PEFT_METHODS[method](), layout)
 
 
 @FAMILIES

@@ -57,7 +57,23 @@ QWEN3_5 = LLAMA | {
     "rope_parameters": {"rope_type": "default", "rope_theta": 30.0, "mrope_section": [1, 1, 0]},
 }
 # transformers' grouped products need sizes that divide by 4.
-EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 20}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 20}
+SIGMOID = LLAMA | {
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 20,
+    "first_k_dense_replace": 1,
+    "n_group": 4,
+    "topk_group": 2,
+    "routed_scaling_factor": 1.7,
+}
+DEEPSEEK = SIGMOID | {
+    "model_type": "deepseek_v3",
+    "num_key_value_heads": 4,
+    "kv_lora_rank": 9,
+    "qk_nope_head_dim": 6,
+    "qk_rope_head_dim": 4,
+}
 FAMILIES = {
     "gpt2": {"model_type": "gpt2", "embd_pdrop": 0.0, "resid_pdrop": 0.0, "attn_pdrop": 0.0},
     "llama": LLAMA | {"attention_bias": True, "tie_word_embeddings": True},
@@ -106,7 +122,7 @@ FAMILIES = {
         "use_parallel_residual": False,
         "attention_bias": False,
     },
-    "mixtral": WINDOWED | {"model_type": "mixtral", "num_local_experts": 5, "intermediate_size": 20},
+    "mixtral": WINDOWED | {"model_type": "mixtral", "num_local_experts": 6, "intermediate_size": 20},
     "qwen2_moe": LLAMA
     | EXPERTS
     | {"model_type": "qwen2_moe", "shared_expert_intermediate_size": 13, "mlp_only_layers": [1]},
@@ -118,7 +134,37 @@ FAMILIES = {
     "gemma4 with experts": GEMMA4
     | EXPERTS
     | {"enable_moe_block": True, "top_k_experts": 2, "hidden_size_per_layer_input": 0},
+    "qwen3_5_moe": QWEN3_5
+    | EXPERTS
+    | {"model_type": "qwen3_5_moe_text", "shared_expert_intermediate_size": 13},
+    "glm4_moe": SIGMOID
+    | {
+        "model_type": "glm4_moe",
+        "head_dim": 12,
+        "use_qk_norm": True,
+        "attention_bias": True,
+        "n_shared_experts": 2,
+    },
+    "deepseek_v3": DEEPSEEK
+    | {"q_lora_rank": 11, "v_head_dim": 6, "rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 0.8}},
+    "plain deepseek_v3": DEEPSEEK
+    | {
+        "q_lora_rank": None,
+        "v_head_dim": 12,
+        "rope_interleave": False,
+        "norm_topk_prob": False,
+        "attention_bias": True,
+    },
+    "gpt_oss": WINDOWED
+    | {
+        "model_type": "gpt_oss",
+        "head_dim": 8,
+        "num_local_experts": 6,
+        "num_experts_per_tok": 2,
+        "intermediate_size": 32,
+    },
 }
+MIXTURES = list(FAMILIES)[list(FAMILIES).index("mixtral") :]
 LENGTH = 160
 
 
@@ -132,8 +178,10 @@ def tiny_config(family, **changes):
 def randomized(model):
     """Moves every weight off its initial value, and makes a delta net forget slowly enough to matter."""
     for name, weight in [*model.named_parameters(), *model.named_buffers()]:
-        if isinstance(weight, torch.nn.Parameter) or name.endswith("layer_scalar"):
+        if isinstance(weight, torch.nn.Parameter) or name.endswith(("layer_scalar", "correction_bias")):
             weight.data += 0.1 * torch.randn_like(weight)
+        if name.endswith("gate_up_proj_bias"):
+            weight.data[:, :6] += torch.tensor([7, 0, 0, 7, 0, -7])  # to gpt-oss's limits
         if name.endswith("A_log"):
             weight.data = torch.linspace(-4, 1, len(weight))
         # Gemma 4 does not scale its scores. With gains near 1, fp32 itself would miss the tolerance.

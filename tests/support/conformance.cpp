@@ -44,6 +44,31 @@ TEST_P(Transports, CollectivesOfAnySizeInPlaceOrNot) {
   });
 }
 
+TEST_P(Transports, AnAllToAllMovesPartsOfAnySize) {
+  run([](Communicator& group, Device& device) {
+    for (const int64_t unit : {0, 1, 70'001}) {
+      // Some pairs exchange nothing, and the last of several ranks receives nothing at all.
+      const auto part = [&](int from, int to) {
+        const bool is_left_out = to > 0 && to == group.size() - 1;
+        return counting(is_left_out ? 0 : unit * ((from + 2 * to + 1) % 4),
+                        static_cast<float>(100 * from + to));
+      };
+      Floats in, expected;
+      std::vector<int64_t> sent, received;
+      for (int member = 0; member < group.size(); ++member) {
+        const Floats outgoing = part(group.rank(), member), incoming = part(member, group.rank());
+        in.insert(in.end(), outgoing.begin(), outgoing.end());
+        expected.insert(expected.end(), incoming.begin(), incoming.end());
+        sent.push_back(std::ssize(outgoing));
+        received.push_back(std::ssize(incoming));
+      }
+      const Tensor out = device.empty(DType::Float32, std::ssize(expected));
+      group.all_to_all(device.upload(in), sent, out, received).wait();
+      EXPECT_EQ(device.download(out), expected);
+    }
+  });
+}
+
 TEST_P(Transports, SumsAreFormedInFp32AndInRankOrder) {
   run([](Communicator& group, Device& device) {
     // In bf16 256 + 1 is 256, and in fp32 2^24 + 1 is 2^24.

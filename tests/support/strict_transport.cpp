@@ -33,7 +33,7 @@ class HeldTransfer final : public Transfer::State {
       rank.device.run(kernel::Fill{.out = out_, .value = NAN});
     }
     untouched_ = rank.bytes_of(in_) + rank.bytes_of(out_);
-    inner_ = inner.start({call.exchange, host_in, host_out_, call.peer});
+    inner_ = inner.start(call.with(host_in, host_out_));
   }
   ~HeldTransfer() override {
     if (!waited_ && std::uncaught_exceptions() == 0) ADD_FAILURE() << "a transfer was never waited for";

@@ -113,5 +113,23 @@ TEST(Verify, PassesInFloat32OnAModelThatMagnifiesRounding) {
   EXPECT_NO_THROW(verify(run, {.steps = 1}, silent_console()));
 }
 
+TEST(Verify, FollowsTheLayoutAtARoutersNearTiesAndNowhereElse) {
+  const std::vector<std::string> overrides =
+      layout(2, 2, 1,
+             {"trainer.precision=bf16",
+              "model={num_moe_experts: 16, expert_model_parallel_size: 2, moe_ffn_hidden_size: 12, "
+              "encoder_seq_length: 200}"});
+  testing::internal::CaptureStdout();
+  Console console(stdout);
+  verify(tiny_run(overrides), {.steps = 1}, console);
+  EXPECT_TRUE(mentions(testing::internal::GetCapturedStdout(), {"near tie", "verified"}));
+  // Only the routers have 16 fp32 outputs. With their logits negated, tokens take the worst experts.
+  const auto negate = [](kernel::Gemm& op) {
+    if (op.out.columns() == 16 && op.out.dtype() == DType::Float32) op.scale = -1;
+  };
+  EXPECT_TRUE(
+      mentions(verifies(overrides, with_edited<kernel::Gemm>(negate)).message(), {"the gradient of"}));
+}
+
 }  // namespace
 }  // namespace braid::test

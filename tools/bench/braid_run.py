@@ -10,6 +10,7 @@ import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from workloads import Workload
 
@@ -79,12 +80,12 @@ def start_up_seconds(command: list[str], folder: Path) -> float:
     return elapsed - step_seconds(folder)[0]
 
 
-def planned(command: list[str]) -> dict[str, float]:
+def planned(command: list[str]) -> dict[str, Any]:
     """What braid plan says of rank 0."""
     output = subprocess.run(
         [command[0], "plan", "--json", *command[2:]], capture_output=True, check=True
     ).stdout
-    rank: dict[str, float] = json.loads(output)["ranks"][0]
+    rank: dict[str, Any] = json.loads(output)["ranks"][0]
     return rank
 
 

@@ -4,7 +4,7 @@ import argparse
 import os
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +20,9 @@ LAYOUTS = {
         "model.sequence_parallel=true",
     ],
     "pipeline, zero bubble": ["model.pipeline_model_parallel_size=2", "model.pipeline_schedule=zero_bubble"],
+    "context": ["model.context_parallel_size=2", "model.optim.distributed=true"],
 }
+EXPERT_LAYOUTS = {"expert": ["model.expert_model_parallel_size=2", "model.optim.distributed=true"]}
 MPIRUN = ["mpirun", "--allow-run-as-root", "-np", "2", "--bind-to", "core", "--mca", "btl", "self,vader"]
 
 
@@ -38,9 +40,11 @@ def scratch_run(
         )
 
 
-def two_ranks(options: argparse.Namespace) -> None:
+def two_ranks(
+    options: argparse.Namespace, model: Workload = GPT2, layouts: dict[str, list[str]] = LAYOUTS
+) -> None:
     """Each turn of two ranks is set against the turns of one rank on either side of it."""
-    workload = replace(GPT2, batch=8, length=options.length, steps=1)
+    workload = replace(model, batch=8, length=options.length, steps=1)
     threads = len(os.sched_getaffinity(0)) // 2
 
     def time(launcher: list[str], settings: list[str]) -> float:
@@ -54,7 +58,7 @@ def two_ranks(options: argparse.Namespace) -> None:
     shares: dict[tuple[str, bool], list[float]] = {}
     before = time([], one_rank)
     for _ in range(options.rounds):
-        for name, layout in LAYOUTS.items():
+        for name, layout in layouts.items():
             settings = ["trainer.devices=2", f"trainer.threads={threads}", *layout]
             steps = {over_mpi: time(MPIRUN if over_mpi else [], settings) for over_mpi in (False, True)}
             after = time([], one_rank)
@@ -62,9 +66,24 @@ def two_ranks(options: argparse.Namespace) -> None:
                 shares.setdefault((name, over_mpi), []).append((before + after) / 2 / step)
             before = after
     print("| Two ranks, as a share of one rank's speed | Threads | MPI |\n|---|---|---|")
-    for name in LAYOUTS:
+    for name in layouts:
         on_threads, on_mpi = (statistics.mean(shares[name, over_mpi]) for over_mpi in (False, True))
         print(f"| {name} | {on_threads:.2f} | {on_mpi:.2f} |")
+
+
+def two_expert_ranks(options: argparse.Namespace) -> None:
+    two_ranks(options, WORKLOADS["mixture-300m"], EXPERT_LAYOUTS)
+
+
+def context_memory(options: argparse.Namespace) -> None:
+    """As the pool measures it in the step that `braid plan` runs."""
+    with scratch_run(options, replace(GPT2, batch=1, length=8192)) as (command, _):
+        one, four = (
+            planned([*command, f"trainer.devices={ranks}", f"model.context_parallel_size={ranks}"])
+            for ranks in (1, 4)
+        )
+    share = four["bytes_at_peak"]["activations"] / one["bytes_at_peak"]["activations"]
+    print(f"one of 4 context ranks has {share:.3f} of one rank's activations")
 
 
 def long_sequences(options: argparse.Namespace) -> None:
@@ -106,7 +125,14 @@ def start_up(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"ranks": two_ranks, "length": long_sequences, "corpus": large_corpus, "start": start_up}
+    parts: dict[str, Callable[[argparse.Namespace], None]] = {
+        "ranks": two_ranks,
+        "experts": two_expert_ranks,
+        "context": context_memory,
+        "length": long_sequences,
+        "corpus": large_corpus,
+        "start": start_up,
+    }
     parser = argparse.ArgumentParser(prog="tools/bench/scale", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("--part", nargs="+", choices=parts, default=list(parts))

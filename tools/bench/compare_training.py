@@ -26,12 +26,15 @@ class Side(Timings):
     precision: str = "32"
     mode: str | None = None  # the peer's; None for braid
     is_exact: bool = False
+    expert_path: tuple[str, ...] = ()  # the peer's, for a mixture
 
     @property
     def label(self) -> str:
         precision = "fp32" if self.precision == "32" else self.precision
         if self.mode:
-            return f"PyTorch {self.mode}, {precision}"
+            return f"PyTorch {self.mode}, {precision}" + "".join(
+                f", {path} experts" for path in self.expert_path
+            )
         return f"braid, {precision}{', exact' if self.is_exact else ''}"
 
 
@@ -63,13 +66,19 @@ def time_braid(side: Side, program: str, name: str) -> float:
 def time_peer(side: Side, name: str) -> None:
     script = str(Path(__file__).with_name("peer.py"))
     steps = str(WORKLOADS[name].steps + 1)
-    output = side.run([sys.executable, script, name, side.precision, str(side.mode), steps], PEER_ALLOCATOR)
+    output = side.run(
+        [sys.executable, script, name, side.precision, str(side.mode), steps, *side.expert_path],
+        PEER_ALLOCATOR,
+    )
     side.add(side.label, json.loads(output.splitlines()[-1]))
 
 
 def compare(name: str, options: argparse.Namespace) -> None:
     fastest = "32" if name == "small-recipe" else options.peer_precision
-    peers = [Side(precision=fastest, mode=mode) for mode in options.peer_mode]
+    paths: list[tuple[str, ...]] = [(path,) for path in WORKLOADS[name].expert_paths] or [()]
+    peers = [
+        Side(precision=fastest, mode=mode, expert_path=path) for mode in options.peer_mode for path in paths
+    ]
     sides = [
         Side(precision=precision, is_exact=is_exact)
         for precision in options.precision or [fastest]

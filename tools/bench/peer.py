@@ -1,6 +1,6 @@
 """Trains a workload with PyTorch, transformers and peft, and prints each step's seconds as JSON.
 
-Usage: peer.py WORKLOAD 32|bf16 eager|compile STEPS
+Usage: peer.py WORKLOAD 32|bf16 eager|compile STEPS [EXPERT_PATH]
 """
 
 import json
@@ -13,9 +13,11 @@ from workloads import WORKLOADS
 
 
 def main() -> None:
-    name, precision, mode, steps = sys.argv[1:]
+    name, precision, mode, steps, *expert_path = sys.argv[1:]
     workload = WORKLOADS[name]
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**workload.transformers_config())).train()
+    if expert_path:
+        model.set_experts_implementation(*expert_path)
     if not workload.bias:  # GPT-2 has no switch for them, so they only cease to train
         for key, weight in model.named_parameters():
             weight.requires_grad_(not key.endswith(".bias"))

@@ -22,6 +22,11 @@ class Workload:
         return self.batch * self.length
 
     @property
+    def expert_paths(self) -> list[str]:
+        """Those of transformers that fit in memory: its batched_mm copies an expert for each token."""
+        return ["eager", "grouped_mm"] if "num_experts" in (self.family or {}) else []
+
+    @property
     def positions(self) -> int:
         return max(self.length, 1024) if self.length > 64 else self.length
 
@@ -96,6 +101,21 @@ WORKLOADS = {
             "head_dim": 256,
             "linear_num_key_heads": 8,
             "linear_num_value_heads": 8,
+        },
+    ),
+    "mixture-300m": Workload(
+        layers=12,
+        width=576,
+        heads=9,
+        vocabulary=49152,
+        llama=(3, 1536),
+        family={
+            "model_type": "qwen3_moe",
+            "head_dim": 64,
+            "num_experts": 32,
+            "num_experts_per_tok": 4,
+            "moe_intermediate_size": 384,
+            "norm_topk_prob": True,
         },
     ),
     "gpt-11m": Workload(layers=6, width=384, heads=6, vocabulary=257, steps=5),

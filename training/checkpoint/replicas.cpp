@@ -40,7 +40,7 @@ void require_equal_replicas(const std::vector<HeldWeight>& weights, const RankCo
   };
   const RankGroups& groups = context.groups;
   for (const Axis axis : std::views::reverse(kAxes)) {
-    if (axis == Axis::Pipeline) continue;
+    if (axis == Axis::Pipeline || axis == Axis::Expert) continue;
     compare(groups.along(axis), [&](const HeldWeight& weight) {
       const Placement placement = placement_of(weight.parameter->spec());
       return placement.replicated_over()

@@ -34,15 +34,9 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
      "give a Hugging Face folder as model.restore_from_path"},
     {"model.rampup_batch_size", "null", "a ramp of batch sizes",
      "stop the run, and resume it with a larger model.global_batch_size"},
-    {"model.context_parallel_size", "1", "context parallelism",
-     "divide long sequences with model.sequence_parallel"},
-    {"model.expert_model_parallel_size", "1", "expert parallelism",
-     "divide the experts with model.tensor_model_parallel_size or model.fsdp"},
-    {"model.moe_router_score_function", "softmax", "sigmoid routing", "use softmax"},
-    {"model.moe_router_enable_expert_bias", "false", "balancing by a bias", "set model.moe_aux_loss_coeff"},
-    {"model.moe_router_num_groups model.moe_router_group_topk model.moe_router_topk_scaling_factor "
-     "model.moe_input_jitter_eps",
-     "null", "groups, factors and noise in a router", "leave it unset"},
+    {"model.moe_input_jitter_eps", "null", "noise in a router", "leave it unset"},
+    {"model.expert_tensor_parallel_size", "null", "a tensor size for the experts alone",
+     "leave it unset; experts take model.tensor_model_parallel_size"},
     {"model.moe_expert_capacity_factor", "null",
      "dropped tokens, which would make a sample depend on its neighbours", "leave it unset"},
     {"model.moe_token_dropping", "false",
@@ -122,6 +116,7 @@ constexpr auto kIgnored = std::to_array<Ignored>({
      "model.ub_tp_comm_overlap_cfg "
      "model.nccl_communicator_config_path model.sharp model.fsdp_use_orig_params "
      "model.optim.contiguous_*_buffer"},
+    {"context ranks always trade heads by all-to-all", "model.cp_comm_type"},
     {"the loss and gradient sums are always in fp32",
      "model.fp16_lm_cross_entropy model.fsdp_grad_reduce_dtype model.optim.grad_sync_dtype"},
     {"the optimizer's state is always in fp32", "model.optim.dtype"},

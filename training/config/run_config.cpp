@@ -78,7 +78,7 @@ void RunConfig::resolve(int64_t tokenizer_size) {
                      "for a model with RoPE extend its context",
                      longest_sequence(), most);
   }
-  model.shape().check_layout(layout.tensor_size, layout.pipeline_size, layout.chunks());
+  model.shape().check_layout(layout);
   optimizer.check();
   stopping.seconds_allowed();  // refuses a time that is written wrongly
   if (checkpoints.final_is_best && !checkpoints.enabled) {

@@ -10,27 +10,6 @@
 #include "training/config/other_names.h"
 
 namespace braid {
-namespace {
-
-std::vector<std::string> notes_on_routing(const config::Value& root) {
-  const auto is = [&](const char* path, const char* text) {
-    const config::Value* value = root.find(path);
-    return value != nullptr && value->text == text;
-  };
-  std::vector<std::string> notes;
-  if (is("model.moe_router_load_balancing_type", "aux_loss"))
-    notes.emplace_back(
-        "aux_loss is taken for each sequence, as seq_aux_loss is, so that no layout changes it");
-  if (is("model.moe_router_topk", "1") && root.find("model.moe_router_pre_softmax") == nullptr) {
-    notes.emplace_back(
-        "a token's one expert always has the weight 1, so the router cannot learn from the text; "
-        "set model.moe_router_pre_softmax=true");
-  }
-  return notes;
-}
-
-}  // namespace
-
 Settings::Settings(Families known) : families(std::move(known)) {
   config.model.family = families.back();
   config.declare(schema);
@@ -46,7 +25,10 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
   root = config::interpolate(root, schema.write());
   std::vector<std::string> errors;
   foreign_notes_ = remove_foreign_keys(root, errors);
-  std::ranges::move(notes_on_routing(root), std::back_inserter(foreign_notes_));
+  if (const config::Value* kind = root.find("model.moe_router_load_balancing_type");
+      kind != nullptr && kind->text == "aux_loss")
+    foreign_notes_.emplace_back(
+        "aux_loss is taken for each sequence, as seq_aux_loss is, so that no layout changes it");
   schema.read(root, "", advice_on_other_name, errors);
   config::refuse_all(errors);
 }
@@ -54,6 +36,7 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
 std::vector<std::string> Settings::notes() const {
   std::vector<std::string> notes = foreign_notes_;
   std::ranges::move(schema.unused_notes(), std::back_inserter(notes));
+  std::ranges::move(config.model.notes(config.method != nullptr), std::back_inserter(notes));
   // model.optim.distributed=false needs a note of its own: false is the key's default, and a key's own rules
   // give a note only if the key is changed.
   if (config.optimizer.is_distributed() && schema.is_set("model.optim.distributed") &&

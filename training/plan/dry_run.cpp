@@ -79,6 +79,7 @@ bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
   Engine engine(config, std::move(rank.model), {device, rank.groups}, trains);
   if (device.pool().usage().peak > shortcuts.most_bytes) return false;
   engine.optimizer().load(NoWeights());
+  engine.routing_control().assumes_balance = true;
 
   StagePlan& stage = plan.stages.emplace_back();
   for (const Parameter* parameter : engine.model().parameters()) stage.parameters += parameter->size();
@@ -87,7 +88,7 @@ bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
 
   const auto since = [&](const Cost& earlier) {
     Cost cost{flops};
-    for (const Axis axis : kAxes)
+    for (const Axis axis : kReportedAxes)
       cost.bytes[static_cast<size_t>(axis)] = static_cast<double>(rank.groups.bytes_sent(axis));
     cost.add(earlier, -1);
     return cost;

@@ -9,7 +9,7 @@ namespace braid::plan {
 
 struct Cost {
   double flops = 0;
-  std::array<double, kAxisNames.size()> bytes{};  // sent along each axis
+  std::array<double, kAxes.size()> bytes{};  // sent along each axis
 
   double bytes_on(Axis axis) const { return bytes[static_cast<size_t>(axis)]; }
   void add(const Cost& other, double times = 1);

@@ -43,6 +43,13 @@ void print_table(const Plan& plan, const std::string& title, const std::vector<s
     print(std::to_string(stage), cells(plan.stages[stage]));
 }
 
+void note_balance(const RunConfig& config, Console& console) {
+  if (config.model.shape().experts == 0) return;
+  console.line(
+      "experts routing is taken as balanced; a rank whose experts get more tokens needs more memory and "
+      "time");
+}
+
 void print_reductions(const Plan& plan, Console& console) {
   console.line("\ngradient plan");
   for (size_t stage = 0; stage < plan.stages.size(); ++stage) {
@@ -64,6 +71,7 @@ void print_plan(const Plan& plan, const RunConfig& config, Console& console) {
                            count_of(config.layout.nodes, "node"), name_of(config.trainer.compute_type())));
   console.line("layout  " + describe_layout(config));
   describe_exactness(config, console);
+  note_balance(config, console);
   console.line(fmt::format("step    {} x {} tokens, in micro-batches of {}, {} for each data rank",
                            config.trainer.global_batch_size, config.longest_sequence(),
                            config.trainer.micro_batch_size, plan.pipeline.micro_batches));
@@ -80,13 +88,17 @@ void print_plan(const Plan& plan, const RunConfig& config, Console& console) {
       console);
 
   headings = {"parameters", "TFLOP"};
-  for (const char* axis : kAxisNames) headings.push_back(fmt::format("{} sent", axis));
+  std::vector<Axis> axes(kReportedAxes.begin(), kReportedAxes.end());
+  std::erase_if(axes, [&](Axis axis) {
+    return (axis == Axis::Context || axis == Axis::Expert) && config.layout.grid().size(axis) == 1;
+  });
+  for (const Axis axis : axes) headings.push_back(fmt::format("{} sent", name_of(axis)));
   print_table(
       plan, "work of a rank, in a step", headings,
-      [](const StagePlan& stage) {
+      [&](const StagePlan& stage) {
         std::vector<std::string> cells{format_count(static_cast<double>(stage.parameters)),
                                        fmt::format("{:.4g}", stage.step.flops / 1e12)};
-        std::ranges::transform(stage.step.bytes, std::back_inserter(cells), format_bytes);
+        for (const Axis axis : axes) cells.push_back(format_bytes(stage.step.bytes_on(axis)));
         return cells;
       },
       console);
@@ -104,6 +116,8 @@ std::string plan_as_json(const Plan& plan, const RunConfig& config) {
   const Layout& layout = config.layout;
   Json json{{"layout",
              {{"tensor", layout.tensor_size},
+              {"context", layout.context_size},
+              {"expert", layout.expert_size},
               {"data", layout.data_size()},
               {"pipeline", layout.pipeline_size},
               {"chunks", layout.chunks()}}},
@@ -121,8 +135,8 @@ std::string plan_as_json(const Plan& plan, const RunConfig& config) {
               {"flops", stage.step.flops}};
     for (size_t i = 0; i < kPurposeNames.size(); ++i)
       rank["bytes_at_peak"][kPurposeNames[i]] = stage.memory.at_peak[i];
-    for (size_t i = 0; i < kAxisNames.size(); ++i)
-      rank["bytes_sent"][kAxisNames[i]] = std::llround(stage.step.bytes[i]);
+    for (const Axis axis : kReportedAxes)
+      rank["bytes_sent"][name_of(axis)] = std::llround(stage.step.bytes_on(axis));
     for (int peer = 0; peer < layout.ranks() / layout.pipeline_size; ++peer) {
       rank["rank"] = json["ranks"].size();
       json["ranks"].push_back(rank);
@@ -148,15 +162,18 @@ void print_candidates(const std::vector<Candidate>& candidates, const Cluster& c
       "cluster {} devices of {} GB and {} TFLOP/s; {} GB/s within a node of {}, and {} GB/s between nodes",
       cluster.devices, cluster.memory_gb, cluster.tflops, cluster.link_gb_s,
       candidates.front().config.layout.devices, cluster.network_gb_s));
+  note_balance(candidates.front().config, console);
   console.line("\nthe fastest layouts that fit; times are estimates, not measurements");
   const auto print = [&](const auto&... cells) {
-    console.line(fmt::format("{:>8}{:>6}{:>10}{:>8}{:>13}{:>10}{:>11}{:>13}{:>11}{:>16}", cells...));
+    console.line(
+        fmt::format("{:>8}{:>9}{:>8}{:>6}{:>10}{:>8}{:>13}{:>10}{:>11}{:>13}{:>11}{:>16}", cells...));
   };
-  print("tensor", "data", "pipeline", "chunks", "schedule", "sharding", "recompute", "micro-batch", "peak",
-        "estimated step");
+  print("tensor", "context", "expert", "data", "pipeline", "chunks", "schedule", "sharding", "recompute",
+        "micro-batch", "peak", "estimated step");
   for (const auto& [config, peak, seconds] : candidates) {
     const Layout& layout = config.layout;
-    print(layout.tensor_size, layout.data_size(), layout.pipeline_size, layout.chunks(),
+    print(layout.tensor_size, layout.context_size, layout.expert_size, layout.data_size(),
+          layout.pipeline_size, layout.chunks(),
           layout.schedule == PipelineSchedule::ZeroBubble ? "zero bubble" : "1F1B",
           kSharding[static_cast<size_t>(config.optimizer.sharding())], name_of(config.trainer.recompute),
           config.trainer.micro_batch_size, bytes(peak), fmt::format("{:.3g} s", seconds));

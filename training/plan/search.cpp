@@ -1,6 +1,7 @@
 #include "training/plan/search.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "parallel/pipeline/play.h"
@@ -11,6 +12,7 @@ namespace {
 
 constexpr size_t kMostCandidates = 10;
 constexpr double kClearlySlower = 1.05;
+constexpr int64_t kLeastContextTokens = 8192;  // a shorter part of a sequence is not worth its traffic
 
 // A group uses the fast link if its axis, together with all faster-varying axes, fits within a node.
 double seconds_to_send(const Cost& cost, Axis axis, const Layout& layout, const Cluster& cluster) {
@@ -18,28 +20,49 @@ double seconds_to_send(const Cost& cost, Axis axis, const Layout& layout, const 
   return cost.bytes_on(axis) / 1e9 / (layout.devices % span == 0 ? cluster.link_gb_s : cluster.network_gb_s);
 }
 
-std::vector<Layout> layouts_for(const ModelShape& model, const Cluster& cluster) {
-  if (cluster.devices > kMostRanks)
-    refuse("--devices is {}, and the limit is {}", cluster.devices, kMostRanks);
-  const auto devices = static_cast<int>(std::min(cluster.devices, cluster.devices_per_node));
-  if (cluster.devices % devices != 0)
-    refuse("{} devices do not fill nodes of {}; set --devices-per-node", cluster.devices, devices);
-  std::vector<Layout> layouts;
-  Layout layout{.devices = devices, .nodes = static_cast<int>(cluster.devices / devices)};
-  for (int tensor = 1; tensor <= std::min<int64_t>(devices, model.narrowest_split()); ++tensor) {
-    if (devices % tensor != 0 || model.largest_tensor_size % tensor != 0) continue;
-    layout.tensor_size = tensor;
-    layout.sequence_parallel = tensor > 1;
-    for (int stages = 1; stages <= model.layers; ++stages) {
-      if (layout.ranks() % (tensor * stages) != 0) continue;
-      layout.pipeline_size = stages;
-      for (int chunks = 1; chunks <= (stages > 1 && model.layers / stages >= 2 ? 2 : 1); ++chunks) {
-        layout.virtual_size = chunks;
+// Expert groups of one rank, of the most that a node holds, and of the most that the layout allows.
+std::set<int> expert_sizes(const ModelShape& model, const Layout& layout) {
+  if (model.experts == 0) return {1};
+  const auto most = static_cast<int>(std::gcd(model.experts, layout.context_size * layout.data_size()));
+  return {1, std::gcd(most, layout.devices / layout.tensor_size), most};
+}
+
+// Adds every pipeline for a layout whose tensor and context sizes are set.
+void add_pipelines(Layout layout, const ModelShape& model, std::vector<Layout>& layouts) {
+  for (int stages = 1; stages <= model.layers; ++stages) {
+    if (layout.ranks() % (layout.tensor_size * layout.context_size * stages) != 0) continue;
+    layout.pipeline_size = stages;
+    for (int chunks = 1; chunks <= (stages > 1 && model.layers / stages >= 2 ? 2 : 1); ++chunks) {
+      layout.virtual_size = chunks;
+      for (const int expert_size : expert_sizes(model, layout)) {
+        layout.expert_size = expert_size;
         for (const auto schedule : {PipelineSchedule::OneForwardOneBackward, PipelineSchedule::ZeroBubble}) {
           layout.schedule = schedule;
           if (stages > 1 || schedule == PipelineSchedule::OneForwardOneBackward) layouts.push_back(layout);
         }
       }
+    }
+  }
+}
+
+std::vector<Layout> layouts_for(const RunConfig& config, const Cluster& cluster) {
+  if (cluster.devices > kMostRanks)
+    refuse("--devices is {}, and the limit is {}", cluster.devices, kMostRanks);
+  const auto devices = static_cast<int>(std::min(cluster.devices, cluster.devices_per_node));
+  if (cluster.devices % devices != 0)
+    refuse("{} devices do not fill nodes of {}; set --devices-per-node", cluster.devices, devices);
+  const ModelShape& model = config.model.shape();
+  const int64_t most_context =
+      std::clamp<int64_t>(config.longest_sequence() / kLeastContextTokens, 1, model.heads);
+  std::vector<Layout> layouts;
+  Layout layout{.devices = devices, .nodes = static_cast<int>(cluster.devices / devices)};
+  for (int tensor = 1; tensor <= std::min<int64_t>(devices, model.narrowest_split()); ++tensor) {
+    if (devices % tensor != 0) continue;
+    layout.tensor_size = tensor;
+    layout.sequence_parallel = tensor > 1;
+    for (layout.context_size = 1; layout.context_size <= most_context; ++layout.context_size) {
+      if (model.largest_tensor_size % (int64_t{tensor} * layout.context_size) == 0)
+        add_pipelines(layout, model, layouts);
     }
   }
   return layouts;
@@ -61,16 +84,17 @@ void try_savings(RunConfig config, const Cluster& cluster, std::vector<Candidate
     config.optimizer.fsdp_sharding = config.optimizer.fsdp ? sharding : Sharding::Weights;
     if (fits(RecomputeMode::None) || fits(RecomputeMode::Selective)) return;
     fits(RecomputeMode::Full);
-    if (config.layout.data_size() == 1) return;
+    if (config.layout.grid().size(kTokenAxes) == 1) return;
   }
 }
 
-// Whether deeper pipelines have stopped paying at this tensor size: the deepest one tried before this layout
-// was clearly slower than some shallower one.
+// Whether deeper pipelines have stopped paying at this tensor and context size: the deepest one tried before
+// this layout was clearly slower than some shallower one.
 bool is_too_deep(const Layout& layout, const std::vector<Candidate>& found) {
   std::map<int, double> best;  // by stages
   for (const auto& [config, peak, seconds] : found) {
     if (config.layout.tensor_size != layout.tensor_size ||
+        config.layout.context_size != layout.context_size ||
         config.layout.pipeline_size >= layout.pipeline_size)
       continue;
     double& least = best.try_emplace(config.layout.pipeline_size, seconds).first->second;
@@ -101,6 +125,8 @@ std::vector<std::string> Candidate::overrides() const {
           fmt::format("trainer.devices={}", layout.devices),
           fmt::format("model.tensor_model_parallel_size={}", layout.tensor_size),
           fmt::format("model.sequence_parallel={}", layout.sequence_parallel),
+          fmt::format("model.context_parallel_size={}", layout.context_size),
+          fmt::format("model.expert_model_parallel_size={}", layout.expert_size),
           fmt::format("model.pipeline_model_parallel_size={}", layout.pipeline_size),
           fmt::format("model.virtual_pipeline_model_parallel_size={}",
                       layout.chunks() > 1 ? std::to_string(layout.chunks()) : "null"),
@@ -119,7 +145,8 @@ double estimate_step_seconds(const Plan& plan, const Layout& layout, const Clust
     return seconds_to_send(cost, axis, layout, cluster);
   };
   const auto working = [&](const Cost& cost) {
-    return cost.flops / 1e12 / cluster.tflops + sending(cost, Axis::Tensor) + sending(cost, Axis::Pipeline);
+    return cost.flops / 1e12 / cluster.tflops + sending(cost, Axis::Tensor) + sending(cost, Axis::Context) +
+           sending(cost, Axis::Expert) + sending(cost, Axis::Pipeline);
   };
   const Playback playback = play(schedule_for(layout, plan.pipeline), [&](int stage, const Action& action) {
     const Cost cost = plan.stages[stage].cost_of(action);
@@ -136,7 +163,7 @@ double estimate_step_seconds(const Plan& plan, const Layout& layout, const Clust
 }
 
 std::vector<Candidate> search(const RunConfig& config, const Cluster& cluster, Console& console) {
-  const std::vector<Layout> layouts = layouts_for(config.model.shape(), cluster);
+  const std::vector<Layout> layouts = layouts_for(config, cluster);
   std::vector<Candidate> found;
   bool divides_batch = false;
   for (size_t i = 0; i < layouts.size(); ++i) {

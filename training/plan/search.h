@@ -26,8 +26,8 @@ struct Candidate {
 };
 
 // The estimate assumes that GEMMs and attention run at the cluster's rate, and that other operations take no
-// time. A rank waits for tensor-parallel traffic. Data-parallel traffic overlaps the pass that starts it, or,
-// at the start and end of a step, one micro-batch.
+// time. A rank waits for tensor, context and expert traffic. Data-parallel traffic overlaps the pass that
+// starts it, or, at the start and end of a step, one micro-batch.
 double estimate_step_seconds(const Plan& plan, const Layout& layout, const Cluster& cluster);
 
 // The ten fastest layouts, fastest first. Every candidate has the config's global batch size.

@@ -34,10 +34,11 @@ std::vector<AttentionLoad> attention_loads(const RunConfig& config) {
   if (loads.empty())
     loads.push_back({.heads = model.heads, .key_heads = model.key_heads, .head_size = model.head_size});
   const bool has_whole_samples = !config.examples.is_used() && !config.data.reset_attention_mask;
+  const int head_ranks = config.layout.tensor_size * config.layout.context_size;
   for (AttentionLoad& load : loads) {
     load.dtype = config.trainer.compute_type();
-    load.key_heads = SharedHeadsShape{load.heads, load.key_heads}.copies(config.layout.tensor_size);
-    load.heads /= config.layout.tensor_size;
+    load.key_heads = SharedHeadsShape{load.heads, load.key_heads}.copies(head_ranks);
+    load.heads /= head_ranks;
     load.longest = config.longest_sequence();
     load.whole_samples = has_whole_samples ? config.trainer.micro_batch_size : 0;
     load.has_dropout = config.model.attention_dropout() > 0;

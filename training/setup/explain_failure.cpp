@@ -12,7 +12,7 @@ std::string memory_advice(const RunConfig& config, int64_t step) {
   const auto suggest_if = [&](bool helps, const char* setting) {
     if (helps) advice.emplace_back(setting);
   };
-  const bool has_replicas = config.layout.data_size() > 1;
+  const bool has_replicas = config.layout.grid().size(kTokenAxes) > 1;
   if (step > 0) {
     suggest_if(config.trainer.micro_batch_size > 1, "a lower model.micro_batch_size");
     suggest_if(config.trainer.recompute != RecomputeMode::Full,

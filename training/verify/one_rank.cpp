@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
+#include "megatron_core/io/file.h"
+#include "parallel/comm/host_messages.h"
+#include "training/verify/tolerance.h"
 
 namespace braid {
 namespace {
@@ -68,6 +72,22 @@ StepResult take_whole_step(Engine& engine, const Run& run, int64_t step, const R
   return result;
 }
 
+// Each token travels as its key, the number of its experts, and those.
+void collect_choices(const RouterChoices& own, RouterChoices& all, const RankContext& context) {
+  std::vector<int32_t> numbers;
+  for (const auto& [token, experts] : own) {
+    numbers.insert(numbers.end(), {token[0], token[1], token[2], static_cast<int32_t>(experts.size())});
+    numbers.insert(numbers.end(), experts.begin(), experts.end());
+  }
+  const auto take = [&](int /*rank*/, std::string_view bytes) {
+    std::vector<int32_t> theirs(bytes.size() / sizeof(int32_t));
+    std::memcpy(theirs.data(), bytes.data(), bytes.size());
+    for (auto at = theirs.begin(); at != theirs.end(); at += 4 + at[3])
+      all[{at[0], at[1], at[2]}].assign(at + 4, at + 4 + at[3]);
+  };
+  gather_on_first(context.groups.world(), context.device, std::string(bytes_of<int32_t>(numbers)), take);
+}
+
 OneRank::OneRank(const Run& run, const VerifyOptions& options)
     : run_(on_one_rank(run, options.against_cpu)), options_(options) {
   const OptimizerConfig optimizer = run_.config.optimizer_settings();
@@ -77,8 +97,7 @@ OneRank::OneRank(const Run& run, const VerifyOptions& options)
     tensors_ = logical_tensors(parameters);
     std::erase_if(parameters, std::not_fn(is_trainable));
     for (const Parameter* parameter : parameters) {
-      for (const Segment& segment : parameter->spec().segments)
-        decays_[segment.name] = optimizer.decay_of(parameter->spec());
+      for (const Segment& segment : parameter->spec().segments) specs_[segment.name] = parameter->spec();
     }
     for (int kind = 0; kind <= optimizer.rule().moments(); ++kind)
       state_.emplace_back(logical_tensors(parameters));
@@ -119,6 +138,9 @@ Gradients OneRank::gradients_in(const RunConfig& settings, int64_t step, const W
   run_ranks(config, [&](const RankContext& context) {
     Engine engine(config, options_.model(config, context.groups), context);
     engine.optimizer().load(weights);
+    const bool is_narrow = run_.config.trainer.precision != Precision::Float32;
+    engine.routing_control() = {.replay = &choices_,
+                                .nearness = is_narrow ? kNarrowNearness : kFloat32Nearness};
     if (auto& own = engine.loss_scale(); own && loss_scale) own->scale = *loss_scale;
     found.result = take_whole_step(engine, run_, step, context.groups, *found.values);
   });
@@ -127,7 +149,7 @@ Gradients OneRank::gradients_in(const RunConfig& settings, int64_t step, const W
 
 const std::deque<HostTensors>& OneRank::update(int64_t step, const HostTensors& weights,
                                                const HostTensors& gradients, double norm) {
-  const OptimizerConfig& optimizer = run_.config.optimizer;
+  const OptimizerConfig optimizer = run_.config.optimizer_settings();
   for (const LogicalTensor& tensor : trainable_tensors())
     std::ranges::copy(weights.values(tensor.name), state_.front().values(tensor.name).begin());
   run_ranks(run_.config, [&](const RankContext& context) {
@@ -142,10 +164,8 @@ const std::deque<HostTensors>& OneRank::update(int64_t step, const HostTensors& 
       const kernel::Update update{.master = state.front(),
                                   .gradient = device.upload(gradients.values(tensor.name)),
                                   .squared_norm = squared_norm,
-                                  .max_norm = optimizer.max_gradient_norm,
-                                  .learning_rate = static_cast<float>(run_.learning_rate(step)),
-                                  .weight_decay = decays_.at(tensor.name)};
-      optimizer.rule().apply(device, update, std::span(state).subspan(1), updates_);
+                                  .learning_rate = static_cast<float>(run_.learning_rate(step))};
+      optimizer.apply(device, specs_.at(tensor.name), update, std::span(state).subspan(1), updates_);
       for (size_t kind = 0; kind < state.size(); ++kind)
         device.backend().read(state[kind], state_[kind].values(tensor.name).data());
     }

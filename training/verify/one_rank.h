@@ -17,6 +17,9 @@ struct Gradients {
 StepResult take_whole_step(Engine& engine, const Run& run, int64_t step, const RankGroups& groups,
                            TensorSink& gradients);
 
+// Brings every rank's choices to rank 0's `all`.
+void collect_choices(const RouterChoices& own, RouterChoices& all, const RankContext& context);
+
 class OneRank {
  public:
   OneRank(const Run& run, const VerifyOptions& options);
@@ -25,6 +28,10 @@ class OneRank {
   const std::vector<LogicalTensor>& trainable_tensors() const { return state_.front().tensors(); }
   int64_t micro_batch_size() const { return run_.config.trainer.micro_batch_size; }
 
+  // False for a tensor that moves by signs.
+  bool is_in_norm(const std::string& tensor) const { return specs_.at(tensor).sign_step == 0; }
+  // The layout's choices of experts in the current step, which this rank follows at near ties.
+  RouterChoices& choices() { return choices_; }
   void write_initial_weights(TensorSink& sink) const;
   // A step's gradients in the run's precision. In fp16, the loss scale starts at `loss_scale`.
   Gradients gradients(int64_t step, const HostTensors& weights, std::optional<double> loss_scale) const;
@@ -46,7 +53,8 @@ class OneRank {
   Run run_;
   const VerifyOptions& options_;
   std::vector<LogicalTensor> tensors_;
-  std::map<std::string, float> decays_;
+  std::map<std::string, ParameterSpec> specs_;
+  RouterChoices choices_;
   std::deque<HostTensors> state_;
   int64_t updates_ = 0;
 };

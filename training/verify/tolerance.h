@@ -20,6 +20,9 @@ inline constexpr Tolerance kNarrowTolerance{.relative = 1e-4, .floor = 1e-5};
 // How many times the measured effect of rounding an error may be.
 inline constexpr double kRoundingMargin = 4;
 
+// A router's choice is a near tie if logits that are off by this share of the largest one would turn it.
+inline constexpr float kFloat32Nearness = 1e-4F, kNarrowNearness = 0.05F;
+
 struct TensorError {
   std::string name;
   double error = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "megatron_core/support/text.h"
 #include "training/setup/job_checks.h"
 #include "training/verify/one_rank.h"
 #include "training/verify/tolerance.h"
@@ -41,10 +42,15 @@ class Verifier {
     for (int64_t step = 1; step <= std::min(options_.steps, run_.length.steps()); ++step) {
       optimizer.write_weights(*weights_);
       if (step == 1) on_first_rank([&](const OneRank& one) { check_initial_weights(one); });
+      RouterChoices own, all;
+      if (!demands_bits_ && context.groups.tensor().rank() == 0) engine.routing_control().record = &own;
       const StepResult result = take_whole_step(engine, run_, step, context.groups, *collected_);
+      engine.routing_control() = {};
+      collect_choices(own, all, context);
       const std::deque<HostTensors>* updated = nullptr;
       std::string summary;
       on_first_rank([&](OneRank& one) {
+        one.choices() = std::move(all);
         summary = check_gradients(one, step, result);
         updated = &one.update(step, *weights_, *collected_, result.gradient_norm);
       });
@@ -92,7 +98,7 @@ class Verifier {
     double worst = 0, squared_norm = 0;
     for (const TensorError& tensor : errors) {
       worst = std::max(worst, tensor.share_of_allowed());
-      squared_norm += tensor.actual_norm * tensor.actual_norm;
+      if (one.is_in_norm(tensor.name)) squared_norm += tensor.actual_norm * tensor.actual_norm;
       if (tensor.agrees()) continue;
       fail(
           "step {}: the gradient of {} differs by {:.3g}, where {:.3g} is allowed; its norm is {:.6g} in the "
@@ -111,9 +117,12 @@ class Verifier {
     if (demands_bits_)
       check("gradient norm", actual.gradient_norm, expected.result.gradient_norm, "on one rank", 0);
 
-    const std::string verdict =
-        demands_bits_ ? "have the same bits"
-                      : fmt::format("agree, the worst at {:.1f}% of its tolerance", 100 * worst);
+    std::string verdict = demands_bits_
+                              ? "have the same bits"
+                              : fmt::format("agree, the worst at {:.1f}% of its tolerance", 100 * worst);
+    if (const int64_t ties = expected.result.routing.value_or(RoutingReport()).near_ties; ties > 0)
+      verdict +=
+          fmt::format("; the one rank followed the layout at {} of the routers", count_of(ties, "near tie"));
     return fmt::format(
         "step {}: loss {:.6f} and {:.6f}, norm {:.6g} and {:.6g}; {} gradients and their update {}", step,
         actual.loss, loss, actual.gradient_norm, expected.result.gradient_norm, errors.size(), verdict);

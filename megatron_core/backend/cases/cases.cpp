@@ -19,6 +19,9 @@ void elementwise(Operands& with) {
   with.run(kernel::Multiply{with.matrix(), with.matrix(1, with.size.width, kFloat), with.matrix()});
   with.run(kernel::ScaleRows{with.matrix(), with.floats(with.size.rows), with.matrix()});
   with.run(kernel::ScaleRows{with.matrix(), with.floats(with.size.rows), in_place, in_place});
+  for (const Tensor& factors : {Tensor(), with.floats(7)})
+    with.run(kernel::MixRows{with.matrix(7, with.size.width), with.integers(with.size.rows, 3, 7), factors,
+                             with.matrix()});
   with.run(kernel::SoftCap{with.matrix(with.size.rows, with.size.width, kFloat), 1.5F});
   with.run(kernel::InverseRoot{with.positive_floats(with.size.width), 0.1F});
 }
@@ -135,6 +138,11 @@ void activations(Operands& with) {
                                           with.matrix(with.size.rows, width)});
     }
   }
+  const auto pairs = [&] { return with.matrix(with.size.rows, 2 * with.size.width); };
+  const Tensor in = pairs();
+  with.run(kernel::Copy{.in = in, .out = in, .scale = 8});  // so that many values are clamped
+  with.run(kernel::Activation{ActivationKind::ClampedPairs, in, with.matrix()});
+  with.run(kernel::ActivationBackward{ActivationKind::ClampedPairs, in, with.matrix(), pairs()});
 }
 
 void rotation(Operands& with) {
@@ -157,13 +165,16 @@ void attend(Operands& with, const std::vector<int32_t>& offsets, int64_t head_si
   const int64_t rows = offsets.back();
   const auto queries = [&] { return with.matrix(rows, with.size.width); };
   const auto keys = [&] { return with.matrix(past + rows, with.size.width / 2); };
-  const kernel::Attention forward{queries(), keys(),
-                                  keys(),    offsets,
-                                  head_size, with.mask(rows, dropout),
-                                  queries(), with.private_floats(rows, with.size.width / head_size),
-                                  rules};
+  const kernel::Attention forward{
+      queries(), keys(),
+      keys(),    offsets,
+      head_size, with.mask(rows, dropout),
+      queries(), with.private_floats(rows, with.size.width / head_size),
+      rules,     rules.cap > 0 ? with.floats(with.size.width / head_size) : Tensor()};
   with.run(forward);
-  if (past == 0) with.run(kernel::AttentionBackward{forward, queries(), queries(), keys(), keys()});
+  const Tensor sink_terms = forward.sinks ? with.packed(rows, forward.sinks.size(), kFloat) : Tensor();
+  if (past == 0)
+    with.run(kernel::AttentionBackward{forward, queries(), queries(), keys(), keys(), sink_terms});
 }
 
 // The aligned case has segments of `depth` tokens, in a form that a fused kernel takes.

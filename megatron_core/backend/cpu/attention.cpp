@@ -35,6 +35,10 @@ enum Buffer {
 
 int64_t past_rows(const kernel::Attention& op) { return op.key.rows() - op.query.rows(); }
 
+float sink_of(const kernel::Attention& op, int64_t head) {
+  return op.sinks ? *op.sinks.row<float>(head) : -INFINITY;
+}
+
 int64_t longest_segment(const kernel::Attention& op) {
   const std::vector<int32_t>& offsets = op.segment_offsets;
   int64_t longest = 0;
@@ -225,8 +229,9 @@ class KeyHead {
 
 // Turns a block's scores into its probabilities after dropout, and the gradient of those into that of the
 // scores.
-void backward_through_softmax(const kernel::Attention& forward, const Worker& worker, KeyHead& tile,
+void backward_through_softmax(const kernel::AttentionBackward& op, const Worker& worker, KeyHead& tile,
                               int64_t head) {
+  const kernel::Attention& forward = op.forward;
   const VectorKernels& kernels = worker.kernels;
   for (int64_t row = tile.block.begin; row < tile.block.end; ++row) {
     float* probability = tile.row_of(kScores, row);
@@ -235,9 +240,13 @@ void backward_through_softmax(const kernel::Attention& forward, const Worker& wo
     const float* mask = tile.dropout_mask(head, row);
     tile.mask(kScoreGradient, row, 0);
     if (forward.rules.cap > 0) std::copy_n(probability, length, worker.buffer(kCapped));
-    kernels.exponentiate(probability, forward.log_sum_exp.row<float>(row)[head], 1, probability, length);
+    const float log_sum = forward.log_sum_exp.row<float>(row)[head];
+    kernels.exponentiate(probability, log_sum, 1, probability, length);
     if (mask != nullptr) kernels.multiply(gradient, mask, gradient, length);
-    kernels.softmax_backward(probability, kernels.dot(probability, gradient, length), gradient, length);
+    const float expected = kernels.dot(probability, gradient, length);
+    kernels.softmax_backward(probability, expected, gradient, length);
+    if (forward.sinks)
+      op.sink_terms.row<float>(row)[head] = -expected * std::exp(sink_of(forward, head) - log_sum);
     if (forward.rules.cap > 0)
       kernels.soft_cap_backward(worker.buffer(kCapped), forward.rules.cap, gradient, length);
     if (mask != nullptr) kernels.multiply(probability, mask, probability, length);
@@ -256,9 +265,10 @@ void run(Team& team, const kernel::Attention& op) {
       for (int64_t row = tile.block.begin; row < tile.block.end; ++row) {
         float* scores = tile.row_of(kScores, row);
         const int64_t length = tile.padded_length(row);
-        const float maximum = kernels.maximum(scores, length);
+        const float maximum = std::max(kernels.maximum(scores, length), sink_of(op, head));
         const float sum = sums[row - tile.block.begin] =
-            kernels.exponentiate(scores, maximum, 1, scores, length);
+            kernels.exponentiate(scores, maximum, 1, scores, length) +
+            (op.sinks ? std::exp(sink_of(op, head) - maximum) : 0);
         if (const float* mask = tile.dropout_mask(head, row)) kernels.multiply(scores, mask, scores, length);
         op.log_sum_exp.row<float>(row)[head] = maximum + std::log(sum);
       }
@@ -287,7 +297,7 @@ void run(Team& team, const kernel::AttentionBackward& op) {
     tile.for_query_blocks([&](int64_t head) {
       worker.load_block(op.out_gradient, tile.block, tile.columns_of(head), worker.buffer(kOutGradient));
       tile.against_keys(kOutGradient, kValues, kScoreGradient, 1);
-      backward_through_softmax(forward, worker, tile, head);
+      backward_through_softmax(op, worker, tile, head);
       tile.onto_keys(kScores, op.out_gradient, head, kValueGradient, 1);
       tile.onto_keys(kScoreGradient, forward.query, head, kKeyGradient, op.forward.scale());
       tile.over_keys(kScoreGradient, kKeys, kQueries, op.forward.scale());

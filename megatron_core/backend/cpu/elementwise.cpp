@@ -151,37 +151,6 @@ void run(Team& /*team*/, const kernel::InverseRoot& op) {
     value = value + op.epsilon == 0 ? 0 : 1 / std::sqrt(value + op.epsilon);
 }
 
-void run(Team& team, const kernel::Activation& op) {
-  const int64_t width = op.out.columns();
-  const bool gated = op.in.columns() != width;
-  team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
-    const float* in = worker.load(op.in, row, worker.buffer(0));
-    float* out = Worker::target(op.out, row, worker.buffer(1));
-    worker.kernels.activate(op.kind, in, out, width);
-    if (gated) worker.kernels.multiply(out, in + width, out, width);
-    worker.store(out, op.out, row);
-  });
-}
-
-void run(Team& team, const kernel::ActivationBackward& op) {
-  const int64_t width = op.out_gradient.columns();
-  const bool gated = op.in.columns() != width;
-  team.for_each(rows_of(op.in, 3), [&](const Worker& worker, int64_t row) {
-    const VectorKernels& kernels = worker.kernels;
-    const float* in = worker.load(op.in, row, worker.buffer(0));
-    const float* out_gradient = worker.load(op.out_gradient, row, worker.buffer(1));
-    float* in_gradient = Worker::target(op.in_gradient, row, worker.buffer(2));
-    kernels.activate_backward(op.kind, in, out_gradient, in_gradient, width);
-    if (gated) {
-      float* up_gradient = in_gradient + width;
-      kernels.multiply(in_gradient, in + width, in_gradient, width);
-      kernels.activate(op.kind, in, up_gradient, width);
-      kernels.multiply(up_gradient, out_gradient, up_gradient, width);
-    }
-    worker.store(in_gradient, op.in_gradient, row);
-  });
-}
-
 void run(Team& team, const kernel::Rotate& op) {
   const int64_t pairs = op.table.columns() / 2;
   team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {

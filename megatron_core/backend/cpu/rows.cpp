@@ -81,6 +81,20 @@ void run(Team& team, const kernel::GatherRows& op) {
   });
 }
 
+void run(Team& team, const kernel::MixRows& op) {
+  const int64_t width = op.out.columns();
+  team.for_each(rows_of(op.out, 2), [&](const Worker& worker, int64_t row) {
+    float* sums = Worker::target(op.out, row, worker.buffer(0));
+    std::fill_n(sums, width, 0.F);
+    for (const int32_t source : std::span(op.sources.row<int32_t>(row), op.sources.columns())) {
+      if (source < 0) continue;
+      worker.kernels.add_scaled(sums, worker.load(op.table, source, worker.buffer(1)),
+                                op.factors ? *op.factors.row<float>(source) : 1, sums, width);
+    }
+    worker.store(sums, op.out, row);
+  });
+}
+
 void run(Team& team, const kernel::GatherBlocks& op) {
   const int64_t width = op.width();
   const Loop rows = rows_of(op.in.columns() > op.out.columns() ? op.in : op.out, 2);

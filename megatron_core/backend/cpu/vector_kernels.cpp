@@ -164,6 +164,7 @@ HWY_INLINE void for_activated(ActivationKind kind, const float* in, int64_t n, B
     case ActivationKind::Relu: return for_activated<ActivationKind::Relu>(in, n, body);
     case ActivationKind::Sigmoid: return for_activated<ActivationKind::Sigmoid>(in, n, body);
     case ActivationKind::Tanh: return for_activated<ActivationKind::Tanh>(in, n, body);
+    case ActivationKind::ClampedPairs: break;  // no function of one element
     case ActivationKind::SquaredRelu: return for_activated<ActivationKind::SquaredRelu>(in, n, body);
   }
 }

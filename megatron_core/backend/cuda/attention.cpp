@@ -68,8 +68,8 @@ void Attention::run(const kernel::AttentionBackward& op) {
 // Whether an operation is dense or ragged depends on nothing that its two passes could see differently, since
 // they must agree on the order of the statistics.
 bool Attention::run_if_fused(const kernel::Attention& op, const Tensors& tensors) {
-  if (is_invariant_ || op.dropout.probability > 0 || op.rules.cap > 0 || op.key.rows() != op.query.rows() ||
-      op.query.dtype() == DType::Float32)
+  if (is_invariant_ || op.dropout.probability > 0 || op.rules.cap > 0 || op.sinks ||
+      op.key.rows() != op.query.rows() || op.query.dtype() == DType::Float32)
     return false;
   FusedShape whole = shape_of(op, tensors);
   whole.is_ragged = op.segment_offsets != prepared_dense_ &&
@@ -162,6 +162,7 @@ std::string Attention::prepare(const AttentionLoad& load) {
   if (is_invariant_) return "blocked, since cuDNN's bits could depend on the layout";
   if (load.has_dropout) return "blocked, since cuDNN's dropout would draw other bits";
   if (load.rules.cap > 0) return "blocked, since its scores have a soft cap";
+  if (load.has_sinks) return "blocked, since its softmax has sinks";
   FusedShape whole = packed_shape(load.dtype, load.heads, load.key_heads, load.head_size);
   whole.rules = load.rules;
   whole.is_backward = true;

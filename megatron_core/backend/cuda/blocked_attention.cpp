@@ -26,8 +26,9 @@ class QueryBlock {
     keys_.begin += op.rules.first_key(keys_.size() - rows.size());
   }
 
-  // Computes the scores, and returns them with room for the softmax and, if `backward`, for its gradients.
-  ScoreStrip score(Queue& queue, bool backward) const {
+  // Computes the scores, and returns them with room for the softmax and, in a backward pass, its gradients.
+  ScoreStrip score(Queue& queue, const kernel::AttentionBackward* backward_pass) const {
+    const bool backward = backward_pass != nullptr;
     const int64_t rows = heads_ * rows_.size();
     const int64_t stride = round_up(keys_.size(), kStripAlignment);
     const Tensor room =
@@ -48,6 +49,11 @@ class QueryBlock {
     if (backward) {
       strips.probability_gradient = strip(2, DType::Float32);
       strips.score_gradient = strip(3, op_.query.dtype());
+    }
+    if (op_.sinks) {
+      const Range heads{member_, op_.sinks.size()};
+      strips.sinks = op_.sinks.slice_rows(heads);
+      if (backward) strips.sink_terms = backward_pass->sink_terms.slice_rows(rows_).slice_columns(heads);
     }
     strips.dropout.first += member_;
     if (op_.dropout.probability > 0)
@@ -117,7 +123,7 @@ void for_query_blocks(const kernel::Attention& op, Matmul& matmul, Body body) {
 
 void run_blocked(Queue& queue, Matmul& matmul, const kernel::Attention& op) {
   for_query_blocks(op, matmul, [&](const QueryBlock& block) {
-    const ScoreStrip strips = block.score(queue, false);
+    const ScoreStrip strips = block.score(queue, nullptr);
     run(queue, strips);
     block.over_keys(strips.probabilities, op.value, op.out, 1);
   });
@@ -131,7 +137,7 @@ void run_blocked(Queue& queue, Matmul& matmul, const kernel::AttentionBackward& 
   const Tensor value_sums = sums.slice_rows({rows, 2 * rows});
   run(queue, kernel::Fill{.out = sums});
   for_query_blocks(forward, matmul, [&](const QueryBlock& block) {
-    const ScoreStrip strips = block.score(queue, true);
+    const ScoreStrip strips = block.score(queue, &op);
     block.against_keys(op.out_gradient, forward.value, strips.probability_gradient, 1);
     run(queue, strips);
     block.onto_keys(strips.probabilities, op.out_gradient, value_sums, 1);

@@ -116,7 +116,62 @@ void run(Queue& queue, const kernel::InverseRoot& op) {
   });
 }
 
+// ClampedPairs of one gate and its u, with the slope by each.
+struct ActivatedPair {
+  float value, by_gate, by_up;
+};
+
+BRAID_DEVICE ActivatedPair activated_pair(float gate, float up) {
+  const float g = gate > kPairLimit ? kPairLimit : gate, weight = sigmoid(kPairSharpness * g);
+  const bool is_clamped = fabsf(up) > kPairLimit;
+  const float shifted = (is_clamped ? copysignf(kPairLimit, up) : up) + 1;
+  return {shifted * g * weight,
+          gate > kPairLimit ? 0 : shifted * weight * (1 + kPairSharpness * g * (1 - weight)),
+          is_clamped ? 0 : g * weight};
+}
+
+// The pairs behind the first or the second half of a place's outputs.
+BRAID_DEVICE Place pairs_of(Place place, int half) {
+  return place_in(place.row, 2 * place.column + half * kPack, 2 * (place.column + place.count));
+}
+
+void activate_pairs(Queue& queue, const kernel::Activation& op) {
+  const View in(op.in), out(op.out);
+  for_places(queue, op.out.rows(), op.out.columns(), [=] __device__(Place place) {
+    Pack values{};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (pairs_of(place, half).count <= 0) break;
+      const Pack pairs = in.load(pairs_of(place, half));
+#pragma unroll
+      for (int i = 0; i < kPack; i += 2)
+        values.at[(half * kPack + i) / 2] = activated_pair(pairs.at[i], pairs.at[i + 1]).value;
+    }
+    out.store(place, values);
+  });
+}
+
+void activate_pairs_backward(Queue& queue, const kernel::ActivationBackward& op) {
+  const View in(op.in), out_gradient(op.out_gradient), in_gradient(op.in_gradient);
+  for_places(queue, op.in.rows(), op.out_gradient.columns(), [=] __device__(Place place) {
+    const Pack gradient = out_gradient.load(place);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (pairs_of(place, half).count <= 0) break;
+      Pack pairs = in.load(pairs_of(place, half));
+#pragma unroll
+      for (int i = 0; i < kPack; i += 2) {
+        const ActivatedPair pair = activated_pair(pairs.at[i], pairs.at[i + 1]);
+        pairs.at[i] = pair.by_gate * gradient.at[(half * kPack + i) / 2];
+        pairs.at[i + 1] = pair.by_up * gradient.at[(half * kPack + i) / 2];
+      }
+      in_gradient.store(pairs_of(place, half), pairs);
+    }
+  });
+}
+
 void run(Queue& queue, const kernel::Activation& op) {
+  if (op.kind == ActivationKind::ClampedPairs) return activate_pairs(queue, op);
   const View in(op.in), out(op.out);
   const ActivationKind kind = op.kind;
   const int64_t up = op.in.columns() - op.out.columns();  // the first `up` column; 0 if not gated
@@ -127,6 +182,7 @@ void run(Queue& queue, const kernel::Activation& op) {
 }
 
 void run(Queue& queue, const kernel::ActivationBackward& op) {
+  if (op.kind == ActivationKind::ClampedPairs) return activate_pairs_backward(queue, op);
   const View in(op.in), out_gradient(op.out_gradient), in_gradient(op.in_gradient);
   const ActivationKind kind = op.kind;
   const int64_t up = op.in.columns() - op.out_gradient.columns();

@@ -28,6 +28,8 @@ struct ScoreStrip {
   int64_t head_step = 1;
   int64_t first_key = 0;  // the place in the segment of the strip's first key
   kernel::ScoreRules rules;
+  // As in kernel::Attention and its backward pass, from the strip's first head and first query on.
+  Tensor sinks, sink_terms;
 };
 void run(Queue& queue, const ScoreStrip& strip);
 

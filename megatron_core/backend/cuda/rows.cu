@@ -37,6 +37,22 @@ void run(Queue& queue, const kernel::RowSquares& op) {
   });
 }
 
+void run(Queue& queue, const kernel::MixRows& op) {
+  const View table(op.table), sources(op.sources), factors(op.factors), out(op.out);
+  const int64_t terms = op.sources.columns();
+  for_places(queue, op.out.rows(), op.out.columns(), [=] __device__(Place place) {
+    Pack sums{};
+    for (int64_t term = 0; term < terms; ++term) {
+      const int32_t source = sources.at<int32_t>(place.row, term);
+      if (source < 0) continue;
+      const float factor = factors ? factors.at<float>(source) : 1;
+      sums =
+          each([&](float sum, float x) { return sum + factor * x; }, sums, table.load(place.in_row(source)));
+    }
+    out.store(place, sums);
+  });
+}
+
 void run(Queue& queue, const kernel::GatherRows& op) {
   const View table(op.table), indices(op.indices), out(op.out);
   const int64_t first = op.first_index, held = op.table.rows();

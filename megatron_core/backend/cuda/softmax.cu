@@ -104,6 +104,7 @@ void run(Queue& queue, const kernel::CrossEntropy& op) {
 void run(Queue& queue, const ScoreStrip& strip) {
   const View scores(strip.scores), probabilities(strip.probabilities);
   const View probability_gradient(strip.probability_gradient), score_gradient(strip.score_gradient);
+  const View sinks(strip.sinks), sink_terms(strip.sink_terms);
   const MaskView mask(strip.dropout);
   const int64_t queries = strip.queries, keys = strip.scores.columns(), first_visible = strip.first_visible;
   const int64_t first_query = strip.first_query, first_head = strip.dropout.first,
@@ -123,7 +124,13 @@ void run(Queue& queue, const ScoreStrip& strip) {
                                 scores.load(place)));
       });
     }
-    const RowStatistics softmax = statistics_of<kWarp>(scores, row, visible);
+    RowStatistics softmax = statistics_of<kWarp>(scores, row, visible);
+    float sink_weight = 0;  // the sink's term of the sum
+    if (sinks) {
+      const float sink = sinks.at<float>(head - first_head), maximum = fmaxf(softmax.maximum, sink);
+      sink_weight = expf(sink - maximum);
+      softmax = {maximum, softmax.sum * expf(softmax.maximum - maximum) + sink_weight};
+    }
     const auto probability = [&](Place place) {
       int64_t left = visible - place.column;
       return each([&](float x) { return left-- > 0 ? expf(x - softmax.maximum) / softmax.sum : 0; },
@@ -144,6 +151,8 @@ void run(Queue& queue, const ScoreStrip& strip) {
     });
     if (!score_gradient) return;
     expected = over_warp(Plus(), expected);
+    if (sinks && threadIdx.x % kWarp == 0)
+      sink_terms.at<float>(query, head - first_head) = -expected * sink_weight / softmax.sum;
     walk(kWarp, row, keys, [&](Place place) {
       score_gradient.store(
           place,

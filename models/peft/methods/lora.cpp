@@ -41,11 +41,11 @@ class Lora final : public Mergeable {
   std::string_view scheme() const override { return "lora"; }
 
   void attach(Module& stage, const RankGroups& groups) const override {
+    std::map<std::string, std::vector<LoraTarget>> by_layer;
+    for (const LoraTarget& target : lora_.targets)
+      by_layer[target.projections.front().fused].push_back(target);
     for (const auto& [slot, layer] : stage.slots_of<LinearShard>()) {
-      std::vector<LoraTarget> own;
-      for (const LoraTarget& target : lora_.targets) {
-        if (target.projections.front().fused == layer->shape().outputs.front().name) own.push_back(target);
-      }
+      const std::vector<LoraTarget>& own = by_layer[layer->shape().outputs.front().name];
       if (own.empty()) continue;
       if (lora_.decomposed) {
         slot->wrap<DoraLayer>(*layer, lora_, own, groups);
@@ -129,10 +129,10 @@ struct LoraConfig {
 
   void declare(const SchemeKeys& keys) {
     const config::Section& lora = keys.fixed;
-    lora.key(
-        "target_modules", targets,
-        "The linear layers to adapt: attention_qkv, attention_dense, mlp_fc1, mlp_fc2, attention, mlp, all, "
-        "or Hugging Face's module names.");
+    lora.key("target_modules", targets,
+             "The linear layers to adapt: attention_qkv, attention_dense, mlp_fc1, mlp_fc2, attention, mlp, "
+             "all, routed_experts, shared_experts, "
+             "or Hugging Face's module names.");
     layers.declare(lora);
     lora.choice(
         "variant", variant, {{"nemo", Variant::Nemo}, {"canonical", Variant::Canonical}},
@@ -167,7 +167,14 @@ class LoraScheme final : public Scheme {
                          : config_.variant == LoraConfig::Variant::Canonical ? &Projection::name
                                                                              : &Projection::module;
     for (const Projection& projection : base.select(config_.targets, config_.layers)) {
-      if (lora.targets.empty() || lora.targets.back().projections.front().*sharing != projection.*sharing)
+      if (lora.decomposed && !projection.parameter.empty()) {
+        refuse(
+            "peft cannot load DoRA on routed experts or routers, such as {}; use LoRA, or name other "
+            "target_modules, such as attention and shared_experts",
+            projection.parameter);
+      }
+      const Projection* last = lora.targets.empty() ? nullptr : &lora.targets.back().projections.front();
+      if (last == nullptr || last->*sharing != projection.*sharing || last->expert != projection.expert)
         lora.targets.push_back({.rank = config_.rank, .alpha = config_.alpha.value_or(config_.rank)});
       lora.targets.back().projections.push_back(projection);
     }

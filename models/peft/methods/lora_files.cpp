@@ -15,51 +15,83 @@ constexpr const char* kMagnitude = ".lora_magnitude_vector";
 // Writes a whole number as an integer, because inference servers read lora_alpha as an integer.
 Json as_number(double value) { return value == std::round(value) ? Json(std::llround(value)) : Json(value); }
 
-std::vector<const LoraTarget*> targets_in(const LoraSpec& lora, const std::string& module) {
-  std::vector<const LoraTarget*> found;
+using Targets = std::vector<const LoraTarget*>;
+
+// By module and expert.
+std::map<std::pair<std::string, int64_t>, Targets> targets_by_module(const LoraSpec& lora) {
+  std::map<std::pair<std::string, int64_t>, Targets> found;
   for (const LoraTarget& target : lora.targets) {
-    if (std::ranges::count(target.projections, module, &Projection::module) > 0) found.push_back(&target);
+    for (const Projection& projection : target.projections) {
+      Targets& own = found[{projection.module, projection.expert}];
+      if (own.empty() || own.back() != &target) own.push_back(&target);
+    }
   }
   return found;
 }
 
-// Returns the module's LoRA rank, or 0 if the module is not a target.
-int64_t store_module(const LoraSpec& lora, const Projections& module, const HostTensors& own,
-                     StoredAdapter& stored) {
-  const std::string& path = module.front().module;
-  const std::vector<const LoraTarget*> targets = targets_in(lora, path);
-  if (targets.empty()) return 0;
-  const int64_t outputs = module.back().rows.end;
+// Where a module's matrices lie in the file. A layer's experts have one A, with each expert's rows in turn,
+// and one B, with the experts' columns interleaved.
+struct StoredModule {
+  // peft wraps the experts once for each parameter that it adapts, with down_proj outermost.
+  StoredModule(const Projections& module, int64_t own_rank, const BaseModel& base,
+               const std::set<std::string>& adapted)
+      : rank(own_rank), inputs(module.front().inputs), outputs(module.back().rows.end) {
+    std::string path = module.front().module;
+    if (module.front().expert >= 0) {
+      expert = module.front().expert;
+      experts = base.model.shape().experts;
+      path.resize(path.rfind('.'));
+      if (module.front().role != LinearRole::Down && adapted.contains(path + ".down_proj"))
+        path += ".base_layer";
+    }
+    key = StoredAdapter::key(path);
+  }
+
+  std::vector<int64_t> a_shape() const { return {experts * rank, inputs}; }
+  std::vector<int64_t> b_shape() const { return {outputs, rank * experts}; }
+  int64_t in_a(int64_t row) const { return (expert * rank + row) * inputs; }
+  int64_t in_b(int64_t row, int64_t column) const { return (row * rank + column) * experts + expert; }
+
+  std::string key;
+  int64_t rank, inputs, outputs;
+  int64_t expert = 0, experts = 1;
+};
+
+void store_module(const LoraSpec& lora, const Targets& targets, const std::string& path,
+                  const StoredModule& place, const HostTensors& own, StoredAdapter& stored) {
+  const auto array = [&](const char* suffix, const std::vector<int64_t>& shape) -> std::vector<float>& {
+    StoredAdapter::Array& found = stored.tensors[place.key + suffix];
+    found.shape = shape;
+    found.values.resize(shape.front() * (shape.size() > 1 ? shape.back() : 1));
+    return found.values;
+  };
+  std::vector<float>&a = array(kA, place.a_shape()), &b = array(kB, place.b_shape());
   const int64_t each = targets.front()->rank;
-  const int64_t rank = each * std::ssize(targets);
-  std::vector<float> a;
-  std::vector<float> b(outputs * rank);
-  std::vector<float> magnitudes(outputs);
   for (int64_t index = 0; index < std::ssize(targets); ++index) {
     const LoraTarget& target = *targets[index];
-    std::ranges::copy(own.values(target.a().name), std::back_inserter(a));
+    std::ranges::copy(own.values(target.a().name), &a[place.in_a(index * each)]);
     for (const Projection& projection : target.projections) {
       if (projection.module != path) continue;
       const std::span<const float> part = own.values(target.b(projection).name);
-      for (int64_t row = 0; row < projection.outputs; ++row)
-        std::copy_n(&part[row * each], each, &b[(projection.rows.begin + row) * rank + index * each]);
+      for (int64_t i = 0; i < std::ssize(part); ++i)
+        b[place.in_b(projection.rows.begin + i / each, index * each + i % each)] = part[i];
       if (lora.decomposed)
         std::ranges::copy(own.values(LoraTarget::magnitude(projection).name),
-                          &magnitudes[projection.rows.begin]);
+                          &array(kMagnitude, {place.outputs})[projection.rows.begin]);
     }
   }
-  const std::string key = StoredAdapter::key(path);
-  stored.tensors[key + kA] = {{rank, module.front().inputs}, std::move(a)};
-  stored.tensors[key + kB] = {{outputs, rank}, std::move(b)};
-  if (lora.decomposed) stored.tensors[key + kMagnitude] = {{outputs}, std::move(magnitudes)};
-  return rank;
+}
+
+// The name under which rank_pattern and alpha_pattern know a module.
+const std::string& pattern_name(const Projection& first) {
+  return first.parameter.empty() ? first.module : first.parameter;
 }
 
 void check_settings(const StoredAdapter& stored) {
   stored.allow_only({"r", "lora_alpha", "rank_pattern", "alpha_pattern", "lora_dropout", "use_rslora",
-                     "use_dora", "target_modules", "exclude_modules", "layers_to_transform", "layers_pattern",
-                     "fan_in_fan_out", "init_lora_weights", "eva_config", "megatron_core",
-                     "qalora_group_size"});
+                     "use_dora", "target_modules", "target_parameters", "exclude_modules",
+                     "layers_to_transform", "layers_pattern", "fan_in_fan_out", "init_lora_weights",
+                     "eva_config", "megatron_core", "qalora_group_size"});
   // The other ways of starting an adapter also change the base's weights.
   const Json init = stored.config.value("init_lora_weights", Json(true));
   if (!init.is_boolean() && init != "gaussian" && init != "eva" && init != "orthogonal") {
@@ -71,8 +103,8 @@ void check_settings(const StoredAdapter& stored) {
 }
 
 LoraTarget target_for(const Projections& module, const StoredAdapter& stored) {
-  const Json rank = setting_for(stored, "r", "rank_pattern", module.front().module);
-  const Json alpha = setting_for(stored, "lora_alpha", "alpha_pattern", module.front().module);
+  const Json rank = setting_for(stored, "r", "rank_pattern", pattern_name(module.front()));
+  const Json alpha = setting_for(stored, "lora_alpha", "alpha_pattern", pattern_name(module.front()));
   if (!rank.is_number_integer() || rank < 1 || !alpha.is_number() || std::abs(alpha.get<double>()) >= 1e9)
     refuse("{} cannot have r = {:.40} and lora_alpha = {:.40}", module.front().module, rank.dump(),
            alpha.dump());
@@ -84,25 +116,31 @@ LoraTarget target_for(const Projections& module, const StoredAdapter& stored) {
 StoredAdapter store_lora(const LoraSpec& lora, const BaseModel& base, const HostTensors& own) {
   StoredAdapter stored = StoredAdapter::of("LORA", base);
   const LoraTarget& usual = lora.targets.front();
-  std::set<std::string> paths;
+  const auto targets = targets_by_module(lora);
+  std::set<std::string> adapted, paths, parameters;
+  for (const auto& [module, own_targets] : targets) adapted.insert(module.first);
   Json ranks = Json::object();
   Json alphas = Json::object();
   for (const Projections& module : base.modules()) {
-    const std::string& path = module.front().module;
-    const int64_t rank = store_module(lora, module, own, stored);
-    if (rank == 0) continue;
-    paths.insert(path);
-    const LoraTarget& target = *targets_in(lora, path).front();
+    const Projection& first = module.front();
+    const auto found = targets.find({first.module, first.expert});
+    if (found == targets.end()) continue;
+    const LoraTarget& target = *found->second.front();
+    const int64_t rank = target.rank * std::ssize(found->second);
+    store_module(lora, found->second, first.module, {module, rank, base, adapted}, own, stored);
+    (first.parameter.empty() ? paths : parameters).insert(pattern_name(first));
     const double alpha = target.alpha * (lora.divisor(rank) / lora.divisor(target.rank));
-    if (rank != usual.rank) ranks[path] = rank;
-    if (alpha != usual.alpha) alphas[path] = as_number(alpha);
+    if (rank != usual.rank) ranks[pattern_name(first)] = rank;
+    if (alpha != usual.alpha) alphas[pattern_name(first)] = as_number(alpha);
   }
+  if (!parameters.empty()) stored.config["target_parameters"] = parameters;
+  // peft will not load an adapter of parameters that has dropout.
   stored.config.update({{"target_modules", endings_of(paths, base)},
                         {"r", usual.rank},
                         {"lora_alpha", as_number(usual.alpha)},
                         {"rank_pattern", ranks},
                         {"alpha_pattern", alphas},
-                        {"lora_dropout", as_written(lora.dropout)},
+                        {"lora_dropout", as_written(parameters.empty() ? lora.dropout : 0)},
                         {"use_rslora", lora.rank_stabilized},
                         {"use_dora", lora.decomposed},
                         {"fan_in_fan_out", base.files.names.transposes_linear_weights},
@@ -117,18 +155,27 @@ LoraSpec restore_lora(StoredAdapter& stored, const BaseModel& base, HostTensors&
                 .decomposed = get_or(stored.config, "use_dora", false)};
   if (lora.dropout < 0 || lora.dropout >= 1)
     refuse("lora_dropout is {}, and must be from 0 to below 1", lora.dropout);
-  for (const Projections& module : targeted_modules(stored.config, base)) {
+  const std::vector<Projections> modules = targeted_modules(stored.config, base);
+  std::set<std::string> adapted;
+  for (const Projections& module : modules) adapted.insert(module.front().module);
+  std::map<std::string, std::array<std::vector<float>, 2>> of_layer;  // A and B, by key
+  for (const Projections& module : modules) {
     const LoraTarget& target = lora.targets.emplace_back(target_for(module, stored));
-    const std::string key = StoredAdapter::key(module.front().module);
-    const int64_t outputs = module.back().rows.end;
-    own.add(target.a(), stored.take(key + kA, {target.rank, module.front().inputs}));
-    const std::vector<float> b = stored.take(key + kB, {outputs, target.rank});
+    const StoredModule place(module, target.rank, base, adapted);
+    if (!of_layer.contains(place.key)) {
+      if (module.front().expert < 0) of_layer.clear();
+      of_layer[place.key] = {stored.take(place.key + kA, place.a_shape()),
+                             stored.take(place.key + kB, place.b_shape())};
+    }
+    const auto& [a, b] = of_layer.at(place.key);
+    own.add(target.a(), std::span(a).subspan(place.in_a(0), target.rank * place.inputs));
     const std::vector<float> magnitudes =
-        lora.decomposed ? stored.take(key + kMagnitude, {outputs}) : std::vector<float>();
+        lora.decomposed ? stored.take(place.key + kMagnitude, {place.outputs}) : std::vector<float>();
     for (const Projection& projection : module) {
       const Range rows = projection.rows;
-      own.add(target.b(projection),
-              std::span(b).subspan(rows.begin * target.rank, rows.size() * target.rank));
+      const std::span<float> part = own.add(target.b(projection));
+      for (int64_t i = 0; i < std::ssize(part); ++i)
+        part[i] = b[place.in_b(rows.begin + i / target.rank, i % target.rank)];
       if (lora.decomposed)
         own.add(LoraTarget::magnitude(projection), std::span(magnitudes).subspan(rows.begin, rows.size()));
     }

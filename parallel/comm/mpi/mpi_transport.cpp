@@ -122,6 +122,25 @@ class Collective {
   bool awaits_terms_ = false;
 };
 
+// An all-to-all is one round. The link's thread copies the rank's own part, since the caller has other work.
+std::function<Round()> all_to_all_round(const Group& group, const Call& call) {
+  std::vector<Wire> wires;
+  const auto size = static_cast<int>(group.members.size());
+  for (int step = 1; step < size; ++step) {
+    const int other = (group.rank + step) % size;
+    for (const auto& [kind, part] :
+         {std::pair{Wire::Kind::Receive, call.part_from(other)}, {Wire::Kind::Send, call.part_for(other)}}) {
+      if (part.size() > 0) wires.push_back({kind, group.members[other], part.address(), part.bytes()});
+    }
+  }
+  const Tensor own = call.part_for(group.rank);
+  return [round = Round(std::move(wires)), from = own.address(), to = call.part_from(group.rank).address(),
+          bytes = own.bytes()]() mutable {
+    if (round) std::copy_n(from, bytes, to);
+    return std::exchange(round, std::nullopt);
+  };
+}
+
 class MpiTransfer final : public Transfer::State {
  public:
   MpiTransfer(Link& link, Call call, Work work)
@@ -152,6 +171,9 @@ class MpiCommunicator final : public Communicator {
       case Exchange::AllReduce: work = collective({.sums = true, .spreads = true}); break;
       case Exchange::ReduceScatter: work = collective({.sums = true}); break;
       case Exchange::AllGather: work = collective({.spreads = true}); break;
+      case Exchange::AllToAll:
+        work = {.tag = tag_ + 1, .queues = true, .next_round = all_to_all_round(group_, call)};
+        break;
       case Exchange::Message:
         const Tensor& message = call.in ? call.in : call.out;
         work = one_round(tag_, {{call.in ? Wire::Kind::UnbufferedSend : Wire::Kind::Receive,

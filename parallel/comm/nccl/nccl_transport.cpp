@@ -101,7 +101,7 @@ class NcclCommunicator final : public Communicator {
     for (int lane = 0; lane < kMessageLanes; ++lane) {
       if (lanes_[lane] != nullptr) connect_neighbours(lane);
     }
-    if (spec.sums_16_bit_values && size() > 2) connect_all_pairs();
+    if (size() > 1 && (spec.has_all_to_all || (spec.sums_16_bit_values && size() > 2))) connect_all_pairs();
   }
 
  private:
@@ -184,6 +184,11 @@ class NcclCommunicator final : public Communicator {
       case Exchange::AllGather:
         return check(ncclAllGather(in, out, call.in.bytes(), ncclUint8, lane.communicator, stream),
                      "ncclAllGather");
+      case Exchange::AllToAll:
+        copy(call.part_for(rank()), call.part_from(rank()), lane.queue);
+        return with_each_other(
+            lane, [&](int member) { return call.part_for(member); },
+            [&](int member) { return call.part_from(member); });
       case Exchange::Message:
         return call.in ? lane.send(call.in, call.peer) : lane.receive(call.out, call.peer);
     }

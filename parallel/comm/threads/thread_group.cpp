@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <thread>
 
 #include "megatron_core/backend/cpu/host_sum.h"
@@ -40,6 +41,23 @@ void copy(const std::byte* from, std::byte* to, int64_t bytes) {
   if (from != to && bytes > 0) std::memcpy(to, from, bytes);
 }
 
+void receive_from_all(const std::vector<Post>& posts, int receiver) {
+  std::byte* next = posts[receiver].out;
+  for (const Post& from : posts) {
+    const int64_t first = std::reduce(from.sent.begin(), from.sent.begin() + receiver);
+    const int64_t bytes = from.sent[receiver] * size_of(from.dtype);
+    copy(from.in + first * size_of(from.dtype), next, bytes);
+    next += bytes;
+  }
+}
+
+// Whether two members have started the same operation.
+bool agree(const Post& a, int place_of_a, const Post& b, int place_of_b) {
+  if (a.operation != b.operation || a.dtype != b.dtype) return false;
+  if (a.operation != Exchange::AllToAll) return a.elements == b.elements;
+  return a.sent[place_of_b] == b.received[place_of_a] && b.sent[place_of_a] == a.received[place_of_b];
+}
+
 // Each part covers its own range of elements, so parts can run side by side.
 void run_part(const std::vector<Post>& posts, int part) {
   const Post& own = posts[part];
@@ -59,6 +77,7 @@ void run_part(const std::vector<Post>& posts, int part) {
     case Exchange::AllReduce: reduce_into(own.out + offset); return spread(own.out + offset);
     case Exchange::ReduceScatter: return reduce_into(own.out);
     case Exchange::AllGather: return spread(own.in);
+    case Exchange::AllToAll: return receive_from_all(posts, part);
     case Exchange::Message: return copy(posts[0].in + offset, posts[1].out + offset, bytes);
   }
 }
@@ -91,13 +110,13 @@ std::shared_ptr<Group::Meeting> Group::post(const std::vector<int>& members, int
 }
 
 void Group::check_agreement(const Meeting& meeting, int rank, const Post& post) const {
-  const auto place = std::ranges::find(meeting.parts, Meeting::Part::Posted) - meeting.parts.begin();
-  if (place == meeting.size()) return;
-  const Post& other = meeting.posts[place];
-  if (other.operation == post.operation && other.dtype == post.dtype && other.elements == post.elements)
-    return;
-  defect("in the {} group, rank {} started {} where rank {} started {}", name_, ranks_[rank], describe(post),
-         ranks_[meeting.members[place]], describe(other));
+  for (int place = 0; place < meeting.size(); ++place) {
+    const Post& other = meeting.posts[place];
+    if (meeting.parts[place] == Meeting::Part::Absent || agree(post, meeting.place_of(rank), other, place))
+      continue;
+    defect("in the {} group, rank {} started {} where rank {} started {}", name_, ranks_[rank],
+           describe(post), ranks_[meeting.members[place]], describe(other));
+  }
 }
 
 void Group::wait(Meeting& meeting, int rank) {

@@ -18,6 +18,7 @@ struct Post {
   int64_t elements = 0;  // of the whole tensor, not of one rank's share
   const std::byte* in = nullptr;
   std::byte* out = nullptr;
+  std::vector<int64_t> sent, received;  // as in Call
 };
 
 // Thrown in the ranks that another rank's failure takes down.

@@ -23,7 +23,9 @@ class ThreadTransfer final : public Transfer::State {
                              .dtype = call.dtype(),
                              .elements = call.elements(),
                              .in = call.in.address(),
-                             .out = call.out.address()})) {}
+                             .out = call.out.address(),
+                             .sent = call.sent,
+                             .received = call.received})) {}
   ~ThreadTransfer() override {
     if (meeting_) group_.abandon(*meeting_);
   }

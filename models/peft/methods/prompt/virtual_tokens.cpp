@@ -18,8 +18,8 @@ VirtualTokens::VirtualTokens(std::unique_ptr<Module> inner, const std::vector<Pr
   }
 }
 
-// Only the prompts that the micro-batch uses are computed. The choice is made from all of the micro-batch's
-// rows, not just this rank's, so that all tensor ranks agree on whether there is a backward pass.
+// Only the prompts that the micro-batch uses are computed. The layers have a backward pass even if it uses
+// none that trains, because context and expert ranks with other tokens wait for this rank in theirs.
 Variable VirtualTokens::forward(Pass& pass, const Variable& input) {
   const std::vector<int32_t>& ids = pass.host_batch().ids;
   require(slot_of(std::ranges::min(ids)) < encoders_.back().first.end, "a virtual token has no prompt");
@@ -31,6 +31,8 @@ Variable VirtualTokens::forward(Pass& pass, const Variable& input) {
     if (std::ranges::max(rows) < 0) continue;
     embedded = ops::add(pass, embedded, take_shared_rows(pass, *encoder, rows, groups_));
   }
+  if (pass.recording() && !embedded.gradient && std::ranges::any_of(parameters(), is_trainable))
+    embedded.gradient = Gradient::wanted();
   return embedded;
 }
 

@@ -39,6 +39,7 @@ class Mixtral final : public DecoderFamily {
     TensorNames names = DecoderFamily::tensor_names();
     names.renamings = {
         {".mlp.", ".block_sparse_moe."}, {"gate_proj", "w1"}, {"down_proj", "w2"}, {"up_proj", "w3"}};
+    names.module_renamings = {{".block_sparse_moe.", ".mlp."}};
     return names;
   }
 

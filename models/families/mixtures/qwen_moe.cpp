@@ -45,7 +45,7 @@ class Qwen2Moe final : public DecoderFamily {
                       config);
     config.qkv_bias = get_or(file, "qkv_bias", true);
     read_qwen_experts(file, kKeys, config);
-    config.mixture.shared_size = read_size(file, "shared_expert_intermediate_size", 5632);
+    config.shared_expert_size = read_size(file, "shared_expert_intermediate_size", 5632);
     config.mixture.gates_shared = true;
     const auto end = get_or<int64_t>(file, "max_window_layers", 28);
     if (get_or(file, "use_sliding_window", false))
@@ -55,7 +55,7 @@ class Qwen2Moe final : public DecoderFamily {
   Json write(const Model& model) const override {
     Json file = write_qwen_mixture(model.config, kKeys);
     file.update({{"qkv_bias", model.config.has_qkv_bias()},
-                 {"shared_expert_intermediate_size", model.config.mixture.shared_size}});
+                 {"shared_expert_intermediate_size", model.config.shared_expert_size}});
     write_windowed_layers(model.config, file);
     return file;
   }

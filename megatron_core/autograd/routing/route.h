@@ -1,0 +1,57 @@
+// The operation that chooses experts for tokens, and what a training step tells its routers and hears from
+// them.
+#pragma once
+
+#include <array>
+#include <map>
+#include <vector>
+
+#include "megatron_core/autograd/routing/choice.h"
+#include "megatron_core/autograd/routing/losses.h"
+
+namespace braid {
+
+// By layer, sample and place: a token's experts, and then those of its largest logits.
+using RouterChoices = std::map<std::array<int32_t, 3>, std::vector<int32_t>>;
+
+// How `plan` and `verify` step into the routing.
+struct RoutingControl {
+  bool assumes_balance = false;  // the tokens take the experts in turn, whatever the logits are
+  RouterChoices* record = nullptr;
+  // Another run's choices, which a router follows where its own is a near tie: where they would win with
+  // logits that are off by `nearness` times the micro-batch's largest.
+  const RouterChoices* replay = nullptr;
+  float nearness = 0;
+};
+
+struct StepRouting {
+  RoutingControl control;
+  // What this rank's routers have done. Sums of these numbers are exact in any order.
+  RouterLosses losses;         // over all layers, each segment's times its scored tokens
+  std::vector<double> copies;  // [layers, experts]: the tokens that each expert has taken
+  int64_t near_ties = 0;       // the choices that `replay` has changed
+};
+
+inline bool assumes_balance(const Pass& pass) {
+  return pass.options().routing != nullptr && pass.options().routing->control.assumes_balance;
+}
+
+namespace ops {
+
+struct RouterOptions {
+  int64_t layer = 0;
+  RouterRule rule;
+  RouterLosses coefficients;
+  const Parameter* bias = nullptr;  // as in ExpertChoice
+};
+
+struct Routing {
+  std::vector<int32_t> chosen;  // [tokens, experts for each], on the host; padding takes no expert
+  Variable weights;             // [rows, experts], of which only the chosen ones count
+};
+
+// `logits` is fp32, and has all rows of the pass's micro-batch. The host waits for it.
+Routing route(Pass& pass, const Variable& logits, const RouterOptions& options);
+
+}  // namespace ops
+}  // namespace braid

@@ -1,0 +1,183 @@
+// DeepSeek-V3 and GLM-4's mixtures. After some dense layers, both have sigmoid routing with a bias and
+// groups, and an ungated shared expert. DeepSeek has latent attention. The layers for predicting further
+// tokens, which follow the last one in the files, are carried along.
+#include <cmath>
+
+#include "megatron_core/io/json.h"
+#include "megatron_core/support/error.h"
+#include "models/blocks/decoder_model.h"
+#include "models/families/config_file.h"
+#include "models/families/decoder_family.h"
+#include "models/families/llama_config.h"
+
+namespace braid::families {
+namespace {
+
+class SigmoidMixture : public DecoderFamily {
+ public:
+  struct Defaults {
+    int64_t experts, expert_size, groups, groups_kept, dense_layers;
+    double factor;
+  };
+
+  SigmoidMixture(const char* type, const char* class_name, const Defaults& defaults)
+      : DecoderFamily(type, class_name),
+        defaults_(defaults),
+        keys_{{"n_routed_experts", defaults.experts},
+              {"num_experts_per_tok", 8},
+              {"moe_intermediate_size", defaults.expert_size}} {}
+
+  TensorNames tensor_names() const override {
+    TensorNames names = DecoderFamily::tensor_names();
+    names.renamings = {{".shared_expert.", ".shared_experts."}};
+    names.carries_later_layers = true;
+    return names;
+  }
+
+ protected:
+  void read_mixture(const Json& file, GptShape& model) const {
+    require_setting(file, "scoring_func", "sigmoid");
+    require_setting(file, "topk_method", "noaux_tc");
+    require_setting(file, "moe_layer_freq", 1);
+    read_experts(file, keys_, model);
+    model.shared_expert_size = model.expert_size * read_size(file, "n_shared_experts", 1,
+                                                             ModelShape::kSizeLimit / model.expert_size);
+    MixtureShape& mixture = model.mixture;
+    mixture.is_sigmoid = mixture.has_choice_bias = true;
+    mixture.normalizes_sigmoids = get_or(file, "norm_topk_prob", true);
+    mixture.factor = read_positive(file, "routed_scaling_factor", defaults_.factor);
+    mixture.groups = read_size(file, "n_group", defaults_.groups);
+    mixture.groups_kept = read_size(file, "topk_group", defaults_.groups_kept);
+    mixture.group_scorers = 2;
+    mixture.sparse_layers.assign(model.layers, 1);
+    std::fill_n(mixture.sparse_layers.begin(),
+                std::min(get_or(file, "first_k_dense_replace", defaults_.dense_layers), model.layers), 0);
+  }
+
+  Json write_mixture(const GptConfig& config) const {
+    Json file = write_llama_config(config);
+    write_experts(config, keys_, file);
+    const RouterRule rule = config.mixture.rule();
+    file.update({{"n_shared_experts", config.shared_expert_size / config.expert_size},
+                 {"norm_topk_prob", rule.renormalizes},
+                 {"routed_scaling_factor", config.mixture.factor},
+                 {"n_group", rule.groups},
+                 {"topk_group", rule.groups_kept},
+                 {"first_k_dense_replace", std::ranges::count(config.mixture.sparse_layers, 0)},
+                 {"attention_bias", config.has_qkv_bias()}});
+    return file;
+  }
+
+ private:
+  Defaults defaults_;
+  ExpertKeys keys_;
+};
+
+class Glm4Moe final : public SigmoidMixture {
+ public:
+  Glm4Moe() : SigmoidMixture("glm4_moe", "Glm4MoeForCausalLM", {128, 1408, 1, 1, 1, 1}) {}
+
+  void read(const Json& file, Model& model) const override {
+    GptConfig& config = model.config;
+    read_llama_config(file,
+                      {.vocabulary_size = 151552,
+                       .max_positions = 131072,
+                       .key_heads = 8,
+                       .layers = 46,
+                       .heads = 96,
+                       .ffn_size = 10944,
+                       .norm_epsilon = 1e-5,
+                       .rope = RopeDefaults{.fraction = 0.5}},
+                      config);
+    config.qkv_bias = get_or(file, "attention_bias", false);
+    config.qk_norm = get_or(file, "use_qk_norm", false);
+    read_mixture(file, config);
+  }
+
+  Json write(const Model& model) const override {
+    Json file = write_mixture(model.config);
+    file.update(
+        {{"use_qk_norm", model.config.qk_norm}, {"partial_rotary_factor", model.config.rotary.percentage}});
+    return file;
+  }
+};
+
+class DeepseekV3 final : public SigmoidMixture {
+ public:
+  DeepseekV3() : SigmoidMixture("deepseek_v3", "DeepseekV3ForCausalLM", {256, 2048, 8, 4, 3, 2.5}) {}
+
+  void read(const Json& file, Model& model) const override {
+    GptConfig& config = model.config;
+    read_llama_config(file,
+                      {.vocabulary_size = 129280,
+                       .max_positions = 4096,
+                       .layers = 61,
+                       .hidden_size = 7168,
+                       .heads = 128,
+                       .ffn_size = 18432},
+                      config);
+    require_setting(file, "num_key_value_heads", config.heads);
+    read_attention_bias(file, config);
+    read_mixture(file, config);
+    const bool has_query_rank = !file.value("q_lora_rank", Json(1)).is_null();
+    Settings settings{{has_query_rank ? read_size(file, "q_lora_rank", 1536) : 0,
+                       read_size(file, "kv_lora_rank", 512), read_size(file, "qk_rope_head_dim", 64),
+                       read_size(file, "v_head_dim", 128)}};
+    const Json rope = read_object(file, "rope_scaling", read_object(file, "rope_parameters"));
+    settings.score_exponent = get_or(rope, "mscale_all_dim", 0.0);
+    if (settings.score_exponent != 0 && config.rotary.scalings() > 0 && !config.rotary.yarn.factor)
+      refuse("braid cannot honour mscale_all_dim without YaRN");
+    const int64_t turned = settings.latent.rotary_size;
+    config.head_size = read_size(file, "qk_nope_head_dim", 128) + turned;
+    // The fraction is rounded down to whole features, so it aims between two.
+    config.rotary.percentage = (static_cast<double>(turned) + 0.5) / static_cast<double>(config.head_size);
+    config.variants.interleaves_rope = get_or(file, "rope_interleave", true);
+    model.family_settings = settings;
+  }
+
+  Json write(const Model& model) const override {
+    const auto [latent, score_exponent] = std::any_cast<Settings>(model.family_settings);
+    GptConfig config = model.config;
+    config.rotary.percentage = 1;
+    Json file = write_mixture(config);
+    file.erase("head_dim");
+    for (const char* key : {"rope_scaling", "rope_parameters"}) {
+      if (config.rotary.yarn.factor && score_exponent != 0) file[key]["mscale_all_dim"] = score_exponent;
+    }
+    file.update({{"q_lora_rank", latent.query_rank > 0 ? Json(latent.query_rank) : Json()},
+                 {"kv_lora_rank", latent.key_rank},
+                 {"qk_rope_head_dim", latent.rotary_size},
+                 {"qk_nope_head_dim", config.head_size - latent.rotary_size},
+                 {"v_head_dim", latent.value_size},
+                 {"rope_interleave", config.variants.interleaves_rope}});
+    return file;
+  }
+
+  std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override {
+    const auto [latent, score_exponent] = std::any_cast<Settings>(model.family_settings);
+    GptConfig config = model.config;
+    const double gain = yarn_amplitude(config.rotary.yarn.factor.value_or(1), score_exponent);
+    config.variants.score_scale = gain * gain / std::sqrt(config.head_size);
+    return std::make_unique<DecoderModel>(config, groups, AttentionOptions{.latent = latent});
+  }
+
+ private:
+  struct Settings {
+    LatentShape latent;
+    double score_exponent = 0;  // mscale_all_dim: how much YaRN sharpens the scores
+  };
+};
+
+}  // namespace
+
+const ModelFamily& glm4_moe() {
+  static const Glm4Moe family;
+  return family;
+}
+
+const ModelFamily& deepseek_v3() {
+  static const DeepseekV3 family;
+  return family;
+}
+
+}  // namespace braid::families

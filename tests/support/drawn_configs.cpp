@@ -1,0 +1,250 @@
+#include "tests/support/drawn_configs.h"
+
+#include <rapidcheck.h>
+
+#include "megatron_core/io/json.h"
+#include "megatron_core/support/text.h"
+#include "tests/support/helpers.h"
+#include "tests/support/tiny_run.h"
+
+namespace braid::test {
+namespace {
+
+int draw(int least, int most) {
+  return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(least, most + 1));
+}
+
+std::string pick(const std::vector<std::string>& options) {
+  return options[draw(0, static_cast<int>(options.size()) - 1)];
+}
+
+std::string draw_encoder() {
+  return fmt::format("encoder_type: {}, num_layers: {}, dropout: 0.2",
+                     pick({"embedding", "mlp", "tpmlp", "lstm"}), draw(2, 3));
+}
+
+// In a third of the cases, every weight trains.
+// IA3 and bottlenecks need an MLP that is no routed expert, and DoRA cannot be stored for one.
+std::vector<std::string> draw_method(int layers, bool has_experts, bool has_mlp) {
+  const std::string scheme = pick({"none", "none", "none", "none", "lora", "lora", "adapter", "ia3",
+                                   "selective", "prompt", "ptuning", "tasks"});
+  if (scheme == "none" || (!has_mlp && (scheme == "adapter" || scheme == "ia3"))) return {};
+  std::vector<std::string> overrides{"model.peft.megatron_amp_O2=" + pick({"false", "true"})};
+  const auto set = [&](const std::string& key, const std::string& value) {
+    overrides.push_back(fmt::format("model.{}={}", key, value));
+  };
+  if (scheme == "tasks") {
+    overrides.emplace_back(kTwoTasks);
+    set("virtual_prompt_style", "p-tuning");
+    set("p_tuning", "{" + draw_encoder() + "}");
+    return overrides;
+  }
+  set("peft.peft_scheme", scheme);
+  const std::string selection = pick({"null", fmt::format("[{}]", draw(1, layers))});
+  for (const std::string method : {"lora", "adapter"}) {
+    set("peft." + method + "_tuning",
+        fmt::format("{{adapter_dim: {}, adapter_dropout: {}, layer_selection: {}}}", draw(1, 9),
+                    pick({"0", "0.2"}), selection));
+  }
+  set("peft.lora_tuning.target_modules",
+      pick({"[all]", "[attention_qkv]", "[attention_dense, mlp_fc1]", "[mlp_fc2, lm_head]", "[lm_head]"}));
+  set("peft.lora_tuning.variant", pick({"nemo", "canonical"}));
+  set("peft.lora_tuning.use_rslora", pick({"false", "true"}));
+  set("peft.lora_tuning.use_dora", has_experts ? "false" : pick({"false", "true"}));
+  set("peft.adapter_tuning.norm_position", pick({"pre", "post"}));
+  set("peft.ia3_tuning.layer_selection", selection);
+  set("peft.selective_tuning.tunable_base_param_names",
+      pick({"[self_attention, word_embeddings]", "[post_attention_layernorm, linear_fc2]",
+            "[final_layernorm]"}));
+  set("peft.prompt_tuning.virtual_tokens", std::to_string(draw(1, 7)));
+  set("peft.p_tuning", "{virtual_tokens: 4, embedding_dim: 19, bottleneck_dim: 17, " + draw_encoder() + "}");
+  return overrides;
+}
+
+// Half of the cases have the plain layers of GPT-2 or Llama.
+void draw_variants(int head_ranks, std::vector<std::string>& overrides) {
+  if (draw(0, 1) == 0) return;
+  const std::string delta_net = fmt::format(
+      "{{linear_attention_freq: 2, linear_num_key_heads: {}, linear_num_value_heads: {}, "
+      "linear_key_head_dim: 7, linear_value_head_dim: 5}}",
+      draw(1, 2), 2 * head_ranks);
+  for (const std::string& variant : std::vector<std::string>{
+           fmt::format("{{window_size: [{}, 0], window_attn_skip_freq: 3, rotary_local_base: 30}}",
+                       draw(0, 9)),
+           "{attn_logit_softcapping: 2, softmax_scale: 0.4}",
+           "{final_logit_softcapping: 3, logits_scaling: 1.5}",
+           "{norm_placement: " + pick({"after", "both"}) + "}",
+           "{parallel_residual: true, residual_multiplier: 0.6}",
+           "{layernorm_zero_centered_gamma: true, apply_embedding_scaling: true}",
+           "{attention_output_gate: true}", "{qk_layernorm: false, qk_layernorm_across_heads: true}",
+           "{yarn_rotary_scaling_factor: 3, no_rope_freq: 2}",
+           "{activation: squared-relu, rotary_interleaved: true}", delta_net}) {
+    if (draw(0, 2) == 0) overrides.push_back("model=" + variant);
+  }
+}
+
+struct Sizes {
+  int tensor = 1, data = 1, pipeline = 1, context = 1, expert = 1;
+
+  int ranks() const { return tensor * data * pipeline * context; }
+};
+
+// Half of the cases have context ranks. In exact mode, one axis in a case may have six ranks.
+Sizes draw_sizes(bool exact, bool has_experts) {
+  std::array sizes{draw(1, 4), draw(1, 4), draw(1, 4), 1};
+  if (draw(0, 1) == 0) sizes = {draw(1, 2), draw(1, 3), draw(1, 3), draw(2, 4)};
+  if (const int axis = exact ? draw(0, 11) : 4; axis < 4) {
+    sizes = {draw(1, 2), draw(1, 2), draw(1, 2), draw(1, 2)};
+    sizes[axis] = 6;
+  }
+  const auto [tensor, data, pipeline, context] = sizes;
+  int expert = has_experts ? draw(1, std::min(context * data, 6)) : 1;
+  while (context * data % expert != 0) --expert;
+  return {tensor, data, pipeline, context, expert};
+}
+
+// Two expert ranks, and two ranks on each of three of the other axes.
+Sizes draw_small_sizes() {
+  std::array sizes{2, 2, 2, 2};
+  sizes[draw(0, 3)] = 1;
+  return {sizes[0], sizes[1], sizes[2], sizes[3], 2};
+}
+
+std::string draw_router(int experts) {
+  std::string keys = pick({"moe_router_pre_softmax: false", "moe_router_pre_softmax: true",
+                           "moe_router_score_function: sigmoid, moe_router_norm_topk_prob: false",
+                           "moe_router_score_function: sigmoid, moe_router_enable_expert_bias: true"});
+  if (experts % 3 == 0 && experts >= 6) keys += ", moe_router_num_groups: 3, moe_router_group_topk: 2";
+  return fmt::format(
+      "model={{num_moe_experts: {}, moe_router_topk: {}, moe_ffn_hidden_size: 13, moe_layer_freq: {}, "
+      "moe_shared_expert_intermediate_size: 11, moe_router_topk_scaling_factor: 1.5, {}}}",
+      experts, draw(2, 3), draw(1, 2), keys);
+}
+
+// Writes the config.json of a family whose layers no keys describe, and returns its path.
+std::string draw_family(const std::string& type, int layers, int heads, int key_heads, int experts) {
+  static const TemporaryFolder folder;
+  const int sharing = draw(0, std::max(0, layers - 2));
+  Json types = Json::array();
+  for (int layer = 0; layer < layers; ++layer)
+    types.push_back(layer % 2 == 1 ? "sliding_attention" : "full_attention");
+  Json file{{"model_type", type},
+            {"num_hidden_layers", layers},
+            {"hidden_size", 8 * heads},
+            {"num_attention_heads", heads},
+            {"num_key_value_heads", key_heads},
+            {"head_dim", 8},
+            {"global_head_dim", 16},
+            {"num_global_key_value_heads", 1},
+            {"intermediate_size", draw(17, 50)},
+            {"vocab_size", 61},
+            {"vocab_size_per_layer_input", 61},
+            {"layer_types", types},
+            {"sliding_window", 5},
+            {"num_kv_shared_layers", sharing},
+            {"hidden_size_per_layer_input", 5 * draw(0, 1)},
+            {"attention_k_eq_v", draw(0, 1) == 0}};
+  if (experts > 0) {
+    file.update({{"enable_moe_block", true},
+                 {"num_experts", experts},
+                 {"top_k_experts", 2},
+                 {"num_experts_per_tok", draw(1, 3)},
+                 {"moe_intermediate_size", 11},
+                 {"shared_expert_intermediate_size", 13},
+                 {"mlp_only_layers", {1}}});
+  }
+  if (type == "gpt_oss") file["intermediate_size"] = 3 * heads;
+  if (type == "deepseek_v3") {
+    file.update({{"num_key_value_heads", heads},
+                 {"n_group", 1},
+                 {"topk_group", 1},
+                 {"first_k_dense_replace", draw(0, 1)},
+                 {"q_lora_rank", draw(0, 1) == 0 ? Json() : Json(9)},
+                 {"kv_lora_rank", 7},
+                 {"qk_nope_head_dim", 6},
+                 {"qk_rope_head_dim", 4},
+                 {"v_head_dim", 4 * draw(2, 3)}});
+  }
+  RC_LOG() << file.dump() << "\n";
+  return folder.write("config.json", file.dump());
+}
+
+}  // namespace
+
+std::vector<std::string> draw_config(bool exact, bool is_small) {
+  const bool has_experts = is_small || draw(0, 2) == 0;
+  const Sizes sizes = is_small ? draw_small_sizes() : draw_sizes(exact, has_experts);
+  const auto [tensor, data, pipeline, context, expert] = sizes;
+  const int heads = tensor * context * draw(1, context > 1 ? 2 : 4);
+  int key_heads = draw(1, heads);
+  while (heads % key_heads != 0) ++key_heads;
+  const int micro_batch = draw(1, 3);
+  std::vector<std::string> overrides = layout(tensor, data, pipeline);
+  const auto set = [&](const char* key, const auto& value) {
+    overrides.push_back(fmt::format("model.{}={}", key, value));
+  };
+
+  overrides.push_back(fmt::format("trainer.devices={}", sizes.ranks()));
+  set("context_parallel_size", context);
+  set("expert_model_parallel_size", expert);
+  set("seed", draw(0, 1'000'000));
+  const int chunks = pipeline == 1 || is_small ? 1 : std::max(1, draw(0, 6 / pipeline + 1));
+  set("virtual_pipeline_model_parallel_size", chunks);
+  set("pipeline_schedule", pick({"1f1b", "zero_bubble"}));
+  set("fsdp_sharding_strategy", pick({"grad", "full"}));
+  set("optim.bucket_cap_mb", pick({"0.001", "0.01", "64"}));
+  set("native_amp_init_scale", pick({"1024", "1048576"}));
+  const int layers = pipeline * chunks + draw(0, 2);
+  set("num_layers", layers);
+  set("hidden_size", draw(16, 41));
+  set("num_query_groups", key_heads);
+  set("num_attention_heads", heads);
+  set("kv_channels", 4 * draw(2, 3));
+  set("ffn_hidden_size", draw(17, 50));
+  set("override_vocab_size", draw(5, 300));
+  set("normalization", pick({"layernorm", "rmsnorm"}));
+  set("activation", pick({"gelu", "openai_gelu", "swiglu", "geglu"}));
+  set("position_embedding_type", pick({"learned_absolute", "rope"}));
+  set("rotary_percentage", pick({"1", "0.5"}));
+  for (const char* site : {"hidden_dropout", "attention_dropout", "ffn_dropout"})
+    set(site, pick({"0.1", "0.3"}));
+
+  set("encoder_seq_length", draw(8, 24));
+  set("micro_batch_size", micro_batch);
+  set("global_batch_size", micro_batch * data * draw(1, is_small ? 2 : 5));
+  set("activations_checkpoint_granularity", pick({"null", "selective", "full"}));
+  set("gradient_predivide_factor", draw(1, 3));
+  for (const char* flag :
+       {"bias", "qkv_bias", "qk_layernorm", "share_embeddings_and_output_weights", "sequence_parallel",
+        "optim.distributed", "megatron_amp_O2", "prescale_gradients", "fsdp", "sparse_gradients",
+        "optim.overlap_grad_sync", "optim.overlap_param_sync"}) {
+    set(flag, pick({"false", "true"}));
+  }
+  draw_variants(tensor * context, overrides);
+  const std::string precision = pick({"32", "32", "bf16", "16"});
+  overrides.push_back("trainer.precision=" + precision);
+  const int experts = has_experts ? static_cast<int>(round_up(draw(3, 9), expert)) : 0;
+  const std::string family = has_experts
+                                 ? pick({"", "", "", "gemma4_text", "qwen2_moe", "deepseek_v3", "gpt_oss"})
+                                 : pick({"", "", "", "", "", "", "gemma4_text", "gemma4_text", "gpt_neox"});
+  std::ranges::move(draw_method(layers, has_experts, family != "gpt_oss"), std::back_inserter(overrides));
+  if (has_experts)
+    overrides.emplace_back(
+        "model={moe_aux_loss_coeff: 0.3, moe_z_loss_coeff: 0.1, moe_router_bias_update_rate: 0.05}");
+  if (!family.empty()) {
+    set("architecture_from_path", draw_family(family, layers, heads, key_heads, experts));
+  } else if (has_experts) {
+    overrides.push_back(draw_router(experts));
+  }
+  if (!exact) return overrides;
+  overrides.insert(overrides.end(), {"trainer.exact=true", "trainer.threads=" + pick({"1", "1", "2", "3"})});
+  // Some cases have samples of several leaves, and sizes at which a rank's threads share the work.
+  if (sizes.ranks() <= 6 && draw(0, 1) == 0) {
+    set("encoder_seq_length", draw(300, 600));
+    set("global_batch_size", micro_batch * data * draw(1, 2));
+    set("ffn_hidden_size", draw(50, 900));
+  }
+  return overrides;
+}
+
+}  // namespace braid::test

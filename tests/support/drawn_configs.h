@@ -1,0 +1,13 @@
+// Random models, methods, batches and layouts, for property tests.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace braid::test {
+
+// Overrides for `tiny_run`. Call from within a RapidCheck property. A small config has expert ranks, 8 ranks
+// in all, and a small batch.
+std::vector<std::string> draw_config(bool exact, bool is_small = false);
+
+}  // namespace braid::test

@@ -1,0 +1,75 @@
+#include "training/routing.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "megatron_core/support/error.h"
+#include "parallel/comm/host_messages.h"
+#include "parallel/experts/experts.h"
+
+namespace braid {
+namespace {
+
+double mean_of(std::span<const double> copies) {
+  return std::accumulate(copies.begin(), copies.end(), 0.0) / static_cast<double>(copies.size());
+}
+
+}  // namespace
+
+void sum_over_ranks(StepRouting& routing, const RankContext& context) {
+  std::vector<double>& numbers = routing.copies;
+  numbers.insert(numbers.end(), {routing.losses.balance, routing.losses.z});
+  if (context.groups.tensor().rank() != 0) std::ranges::fill(numbers, 0);  // tensor ranks route alike
+  const Tensor sums = context.device.empty(DType::Float64, std::ssize(numbers));
+  context.device.backend().write(numbers.data(), sums);
+  context.groups.world().all_reduce(sums).wait();
+  context.device.backend().read(sums, numbers.data());
+  routing.losses = {numbers.end()[-2], numbers.back()};
+  numbers.resize(numbers.size() - 2);
+}
+
+void balance_biases(const StepRouting& whole, int64_t experts, Module& model, Optimizer& optimizer) {
+  for (const auto& [slot, router] : model.slots_of<Router>()) {
+    const ops::RouterOptions& options = router->options();
+    if (!is_trainable(options.bias)) continue;
+    const std::span<const double> copies = std::span(whole.copies).subspan(options.layer * experts, experts);
+    std::vector<float> signs(experts);
+    std::ranges::transform(copies, signs.begin(), [even = mean_of(copies)](double count) {
+      return count > even ? 1.F : count < even ? -1.F : 0.F;
+    });
+    optimizer.set_signs(*options.bias, signs);
+  }
+}
+
+std::optional<RoutingReport> report_routing(const StepRouting& whole, int64_t experts, double scored_tokens) {
+  std::vector<double> loads;
+  for (size_t first = 0; first < whole.copies.size(); first += experts) {
+    const std::span<const double> copies = std::span(whole.copies).subspan(first, experts);
+    const double even = mean_of(copies);
+    if (even == 0) continue;
+    for (const double count : copies) loads.push_back(count / even);
+  }
+  if (loads.empty()) return std::nullopt;
+  const double terms = scored_tokens * static_cast<double>(loads.size()) / static_cast<double>(experts);
+  const auto [least, most] = std::ranges::minmax(loads);
+  return RoutingReport{{whole.losses.balance / terms, whole.losses.z / terms}, least, most, whole.near_ties};
+}
+
+void require_like_experts(Module& model, const RankContext& context) {
+  if (context.groups.expert().size() == 1) return;
+  std::vector<uint64_t> own;
+  for (const auto& [slot, experts] : model.slots_of<Experts>()) {
+    uint64_t& trained = own.emplace_back();
+    for (const Parameter* parameter : experts->parameters())
+      trained += is_trainable(parameter) && parameter->spec().is_of_expert ? 1 : 0;
+  }
+  const std::vector<uint64_t> all = gather_numbers(context.groups.expert(), context.device, own);
+  for (size_t i = 0; i < all.size(); ++i) {
+    if ((all[i] > 0) != (all[i % own.size()] > 0))
+      refuse(
+          "a layer trains the experts of some expert ranks and none of another's; tune all of a layer's "
+          "experts, or set model.expert_model_parallel_size=1");
+  }
+}
+
+}  // namespace braid
