@@ -55,8 +55,9 @@ std::vector<int64_t> MicroBatch::run_ends(int64_t places) const {
 
 MicroBatch MicroBatch::coordinates_of(std::span<const int32_t> some_rows) const {
   MicroBatch part;
-  for (const int64_t row : some_rows)
-    part.coordinates.insert(part.coordinates.end(), {coordinates[2 * row], coordinates[2 * row + 1]});
+  part.coordinates.resize(2 * some_rows.size());
+  for (int64_t i = 0; i < std::ssize(some_rows); ++i)
+    std::copy_n(&coordinates[2 * int64_t{some_rows[i]}], 2, &part.coordinates[2 * i]);
   return part;
 }
 

@@ -17,6 +17,7 @@ class Device : Pinned {
   ~Device() { backend_->synchronize(); }
 
   Backend& backend() { return *backend_; }
+  bool is_dry() const { return backend_->traits().is_dry; }
   Pool& pool() { return pool_; }
 
   template <class Operation>

@@ -9,22 +9,26 @@ Module::~Module() = default;
 
 Parameters Module::parameters() {
   Parameters all;
-  for (const Child& child : children_) {
-    const Parameters below = child.module().parameters();
-    all.insert(all.end(), below.begin(), below.end());
-  }
-  for (Parameter& parameter : parameters_) all.push_back(&parameter);
+  append_parameters(all);
   return all;
 }
 
 std::vector<Child*> Module::slots() {
   std::vector<Child*> all;
-  for (Child& child : children_) {
-    const std::vector<Child*> below = child.module().slots();
-    all.push_back(&child);
-    all.insert(all.end(), below.begin(), below.end());
-  }
+  append_slots(all);
   return all;
+}
+
+void Module::append_parameters(Parameters& all) {
+  for (const Child& child : children_) child.module().append_parameters(all);
+  for (Parameter& parameter : parameters_) all.push_back(&parameter);
+}
+
+void Module::append_slots(std::vector<Child*>& all) {
+  for (Child& child : children_) {
+    all.push_back(&child);
+    child.module().append_slots(all);
+  }
 }
 
 Parameter& Module::add_parameter(ParameterSpec spec, Share share) {

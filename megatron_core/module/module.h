@@ -44,6 +44,9 @@ class Module : Pinned {
   M& add_module(Args&&... args);
 
  private:
+  void append_parameters(Parameters& all);
+  void append_slots(std::vector<Child*>& all);
+
   std::list<Parameter> parameters_;
   std::list<Child> children_;
 };

@@ -9,6 +9,8 @@ namespace braid {
 const Tensor& RotaryTable::covering(const Pass& pass) {
   const uint32_t needed = std::ranges::max(pass.host_batch().positions) + 1;
   if (table_.rows() >= needed) return table_;
+  if (pass.device().is_dry())
+    return table_ = pass.device().empty(DType::Float32, std::bit_ceil(needed), 2 * std::ssize(frequencies_));
   std::vector<float> values;
   for (uint32_t position = 0; position < std::bit_ceil(needed); ++position) {
     for (const float frequency : frequencies_)

@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "megatron_core/autograd/routing/route.h"
 #include "parallel/comm/host_messages.h"
 
 namespace braid {
@@ -86,7 +85,8 @@ std::vector<int32_t> Dispatch::meet_other_ranks(const std::vector<int32_t>& coor
   std::vector<std::vector<int32_t>> arrivals(held);
   int32_t arrived = 0;
   for (int member = 0; member < group_.size(); ++member) {
-    const uint64_t* theirs = assumes_balance(pass_) ? counts.data() : &of_all[member * experts];
+    // In a dry run, all ranks are taken to route alike.
+    const uint64_t* theirs = device.is_dry() ? counts.data() : &of_all[member * experts];
     const int32_t earlier = arrived;
     for (int64_t expert = 0; expert < held; ++expert) {
       for (uint64_t copy = 0; copy < theirs[group_.rank() * held + expert]; ++copy)

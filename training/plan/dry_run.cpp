@@ -8,11 +8,8 @@
 namespace braid::plan {
 namespace {
 
-class NoWeights final : public WeightSource {
- public:
-  void read(const ParameterSpec& /*spec*/, const Piece& /*piece*/,
-            std::span<float> /*values*/) const override {}
-};
+// Ends a dry run as soon as it needs too much memory.
+struct TooLarge : std::exception {};
 
 // Samples of the greatest length. Their tokens differ as far as the vocabulary allows, which is the worst
 // case for a sparse gradient.
@@ -66,8 +63,8 @@ PlannedReduction describe(const Reduction& reduction, const RankGroups& groups) 
   return planned;
 }
 
-// Adds the rank's stage to the plan. Returns false if the stage needs more memory than `shortcuts` allows.
-bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& trains,
+// Adds the rank's stage to the plan.
+void run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& trains,
                const Shortcuts& shortcuts, const OperationWatcher& watcher, Plan& plan) {
   double flops = 0;
   bool is_in_step = false;
@@ -77,9 +74,10 @@ bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
   };
   Device device(make_dry_backend(watch, config.trainer.wants_gpu() ? kGpuTraits : BackendTraits()));
   Engine engine(config, std::move(rank.model), {device, rank.groups}, trains);
-  if (device.pool().usage().peak > shortcuts.most_bytes) return false;
-  engine.optimizer().load(NoWeights());
-  engine.routing_control().assumes_balance = true;
+  const auto require_fit = [&] {
+    if (device.pool().usage().peak > shortcuts.most_bytes) throw TooLarge();
+  };
+  require_fit();
 
   StagePlan& stage = plan.stages.emplace_back();
   for (const Parameter* parameter : engine.model().parameters()) stage.parameters += parameter->size();
@@ -97,6 +95,7 @@ bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
   engine.wrap_actions([&](const Action& action, const std::function<void()>& run) {
     const Cost before = since({});
     run();
+    require_fit();
     if (action.micro_batch == 0) stage.actions[{action.kind, action.chunk}] = since(before);
   });
 
@@ -113,7 +112,7 @@ bool run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
   stage.step = since(start);
   stage.step.add(stage.micro_batch(), static_cast<double>(all - count));
   stage.memory = device.pool().usage();
-  return stage.memory.peak <= shortcuts.most_bytes;
+  require_fit();
 }
 
 }  // namespace
@@ -143,8 +142,10 @@ std::optional<Plan> dry_run(const RunConfig& config, const Shortcuts& shortcuts,
     for (size_t index = 0; index < own.size(); ++index) trains[index] = trains[index] || own[index];
   }
   Plan plan;
-  for (DryRank& rank : ranks) {
-    if (!run_stage(config, rank, trains, shortcuts, watcher, plan)) return std::nullopt;
+  try {
+    for (DryRank& rank : ranks) run_stage(config, rank, trains, shortcuts, watcher, plan);
+  } catch (const TooLarge&) {
+    return std::nullopt;
   }
   return plan;
 }

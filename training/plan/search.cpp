@@ -12,6 +12,7 @@ namespace {
 
 constexpr size_t kMostCandidates = 10;
 constexpr double kClearlySlower = 1.05;
+constexpr int64_t kFewExperts = 16;
 constexpr int64_t kLeastContextTokens = 8192;  // a shorter part of a sequence is not worth its traffic
 
 // A group uses the fast link if its axis, together with all faster-varying axes, fits within a node.
@@ -20,11 +21,12 @@ double seconds_to_send(const Cost& cost, Axis axis, const Layout& layout, const 
   return cost.bytes_on(axis) / 1e9 / (layout.devices % span == 0 ? cluster.link_gb_s : cluster.network_gb_s);
 }
 
-// Expert groups of one rank, of the most that a node holds, and of the most that the layout allows.
+// Expert groups of the most ranks that a node holds, and of the most that the layout allows. A rank holds all
+// experts only if they are few.
 std::set<int> expert_sizes(const ModelShape& model, const Layout& layout) {
   if (model.experts == 0) return {1};
   const auto most = static_cast<int>(std::gcd(model.experts, layout.context_size * layout.data_size()));
-  return {1, std::gcd(most, layout.devices / layout.tensor_size), most};
+  return {model.experts <= kFewExperts ? 1 : most, std::gcd(most, layout.devices / layout.tensor_size), most};
 }
 
 // Adds every pipeline for a layout whose tensor and context sizes are set.
@@ -104,6 +106,29 @@ bool is_too_deep(const Layout& layout, const std::vector<Candidate>& found) {
       best, [&](const auto& entry) { return entry.second * kClearlySlower < best.rbegin()->second; });
 }
 
+// Whether `tried` has the sizes of `layout`, with 1F1B and one chunk.
+bool is_plain_form_of(const Layout& tried, const Layout& layout) {
+  return tried.tensor_size == layout.tensor_size && tried.context_size == layout.context_size &&
+         tried.expert_size == layout.expert_size && tried.pipeline_size == layout.pipeline_size &&
+         tried.chunks() == 1 && tried.schedule == PipelineSchedule::OneForwardOneBackward;
+}
+
+// Interleaving and zero bubble take more memory, and at best win back the idle time. So they are tried only
+// where the plain pipeline fits, and would be among the fastest without that idle time.
+bool is_worth_refining(const Layout& layout, const std::vector<Candidate>& found) {
+  if (is_plain_form_of(layout, layout)) return true;
+  return std::ranges::any_of(found, [&](const Candidate& plain) {
+    if (!is_plain_form_of(plain.config.layout, layout)) return false;
+    const TrainerConfig& trainer = plain.config.trainer;
+    const int64_t rounds = trainer.global_batch_size / trainer.micro_batch_size / layout.sample_shares();
+    const double busy = plain.step_seconds * static_cast<double>(rounds) /
+                        static_cast<double>(rounds + layout.pipeline_size - 1);
+    return std::cmp_less(
+        std::ranges::count_if(found, [&](const Candidate& other) { return other.step_seconds < busy; }),
+        kMostCandidates);
+  });
+}
+
 // Runs the fastest candidates again with all of their micro-batches, which can take a little more memory, and
 // keeps those that still fit.
 std::vector<Candidate> confirm_fastest(std::vector<Candidate> screened, const Cluster& cluster) {
@@ -169,7 +194,7 @@ std::vector<Candidate> search(const RunConfig& config, const Cluster& cluster, C
   for (size_t i = 0; i < layouts.size(); ++i) {
     const Layout& layout = layouts[i];
     console.progress_bar("searching", static_cast<double>(i) / static_cast<double>(layouts.size()));
-    if (is_too_deep(layout, found)) continue;
+    if (is_too_deep(layout, found) || !is_worth_refining(layout, found)) continue;
     for (const int64_t micro_batch : std::set<int64_t>{1, config.trainer.micro_batch_size}) {
       const int64_t round =
           micro_batch * layout.sample_shares() * (layout.chunks() > 1 ? layout.pipeline_size : 1);

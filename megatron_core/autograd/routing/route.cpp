@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 namespace braid::ops {
 namespace {
@@ -16,10 +17,6 @@ Choices choose_for_tokens(const Pass& pass, std::span<const float> logits, const
   const MicroBatch& batch = pass.host_batch();
   const int64_t experts = std::ssize(logits) / batch.rows(), each = options.rule.chosen;
   Choices all{std::vector<int32_t>(batch.tokens * each), std::vector<int32_t>(batch.tokens * each)};
-  if (assumes_balance(pass)) {
-    for (int64_t i = 0; i < std::ssize(all.chosen); ++i) all.chosen[i] = static_cast<int32_t>(i % experts);
-    return all;
-  }
   StepRouting* step = pass.options().routing;
   const RoutingControl control = step != nullptr ? step->control : RoutingControl();
   float margin = 0;
@@ -67,44 +64,68 @@ Tensor take_losses(Pass& pass, const RouterLossTerms& terms, std::span<const int
   return gradient.empty() ? Tensor() : pass.device().upload(gradient, experts);
 }
 
+struct Routed {
+  std::vector<int32_t> chosen;
+  Tensor weights, slopes;  // fp32, as in ExpertChoice::weigh
+  float coupling = 0;
+  std::optional<RouterLossTerms> terms;  // for a backward pass
+};
+
+Routed route_on_host(Pass& pass, const Variable& logits, const RouterOptions& options) {
+  Device& device = pass.device();
+  const int64_t experts = logits.value.columns(), each = options.rule.chosen;
+  std::vector<float> bias;
+  if (options.bias != nullptr) bias = device.download(*Lease(*options.bias, ParameterStore::Part::Weight));
+  ExpertChoice choice(options.rule, std::move(bias));
+  std::vector<float> values = device.download(logits.value), weights(values.size()), slopes(values.size());
+  const auto [chosen, largest] = choose_for_tokens(pass, values, options, choice);
+  for (int64_t row = 0; row < pass.host_batch().tokens; ++row) {
+    const auto row_of = [&](std::vector<float>& all) {
+      return std::span(all).subspan(row * experts, experts);
+    };
+    choice.weigh(row_of(values), std::span(chosen).subspan(row * each, each), row_of(weights),
+                 row_of(slopes));
+  }
+  Routed routed{.chosen = chosen, .weights = device.upload(weights, experts), .coupling = choice.coupling()};
+  routed.slopes = options.rule.is_sigmoid ? device.upload(slopes, experts) : routed.weights;
+  if (pass.recording() && logits.gradient)
+    routed.terms.emplace(pass, std::move(values), largest, each, options.rule.is_sigmoid);
+  return routed;
+}
+
+// For a dry run, whose tensors have no values.
+Routed route_in_turn(Pass& pass, const Tensor& logits, const RouterRule& rule) {
+  Routed routed{std::vector<int32_t>(pass.host_batch().tokens * rule.chosen),
+                pass.device().empty_like(logits)};
+  int32_t next = 0;
+  for (int32_t& expert : routed.chosen)
+    expert = std::exchange(next, next + 1 < logits.columns() ? next + 1 : 0);
+  routed.slopes = rule.is_sigmoid ? pass.device().empty_like(logits) : routed.weights;
+  return routed;
+}
+
 }  // namespace
 
 // The router's own losses are taken in the backward pass, which runs once even where the forward pass is
 // recomputed.
 Routing route(Pass& pass, const Variable& logits, const RouterOptions& options) {
-  Device& device = pass.device();
-  const int64_t experts = logits.value.columns(), each = options.rule.chosen;
-  ExpertChoice choice(options.rule, options.bias != nullptr
-                                        ? device.download(*Lease(*options.bias, ParameterStore::Part::Weight))
-                                        : std::vector<float>());
-  std::vector<float> values = device.download(logits.value);
-  const Choices choices = choose_for_tokens(pass, values, options, choice);
-  std::vector<float> host_weights(values.size()), host_slopes(values.size());
-  for (int64_t row = 0; row < pass.host_batch().tokens; ++row) {
-    const auto row_of = [&](std::vector<float>& all) {
-      return std::span(all).subspan(row * experts, experts);
-    };
-    choice.weigh(row_of(values), std::span(choices.chosen).subspan(row * each, each), row_of(host_weights),
-                 row_of(host_slopes));
-  }
-  const Tensor weights = device.upload(host_weights, experts),
-               rounded = device.cast(weights, pass.options().dtype);
-  if (!pass.recording() || !logits.gradient) return {choices.chosen, {rounded}};
-  const auto backward = [&pass, options, weights, logits_gradient = logits.gradient, chosen = choices.chosen,
-                         coupling = choice.coupling(),
-                         slopes = options.rule.is_sigmoid ? device.upload(host_slopes, experts) : weights,
-                         terms = RouterLossTerms(pass, std::move(values), choices.largest, each,
-                                                 options.rule.is_sigmoid)](const Tensor& gradient) {
+  const auto routed =
+      std::make_shared<const Routed>(pass.device().is_dry() ? route_in_turn(pass, logits.value, options.rule)
+                                                            : route_on_host(pass, logits, options));
+  const auto backward = [&pass, options, routed, logits_gradient = logits.gradient](const Tensor& gradient) {
+    const auto& [chosen, weights, slopes, coupling, terms] = *routed;
     const Tensor products = pass.device().empty_like(weights), out = pass.device().empty_like(gradient);
     const Tensor sums = pass.device().empty(DType::Float32, weights.rows());
     pass.run(kernel::Multiply{.a = slopes, .b = gradient, .out = products});
-    if (const Tensor of_losses = take_losses(pass, terms, chosen, options, weights.columns()))
+    if (const Tensor of_losses =
+            terms ? take_losses(pass, *terms, chosen, options, weights.columns()) : Tensor())
       pass.run(kernel::Add{.a = products, .b = of_losses, .out = products});
     pass.run(kernel::RowSquares{.in = weights, .sums = sums, .times = gradient, .scale = -coupling});
     pass.run(kernel::ScaleRows{slopes, sums, out, products});
     logits_gradient.add(pass.device(), out);
   };
-  return {choices.chosen, pass.result(rounded, {logits.gradient}, {}, backward)};
+  return {routed->chosen, pass.result(pass.device().cast(routed->weights, pass.options().dtype),
+                                      {logits.gradient}, {}, backward)};
 }
 
 }  // namespace braid::ops

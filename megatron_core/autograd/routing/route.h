@@ -14,9 +14,8 @@ namespace braid {
 // By layer, sample and place: a token's experts, and then those of its largest logits.
 using RouterChoices = std::map<std::array<int32_t, 3>, std::vector<int32_t>>;
 
-// How `plan` and `verify` step into the routing.
+// How `verify` steps into the routing.
 struct RoutingControl {
-  bool assumes_balance = false;  // the tokens take the experts in turn, whatever the logits are
   RouterChoices* record = nullptr;
   // Another run's choices, which a router follows where its own is a near tie: where they would win with
   // logits that are off by `nearness` times the micro-batch's largest.
@@ -32,10 +31,6 @@ struct StepRouting {
   int64_t near_ties = 0;       // the choices that `replay` has changed
 };
 
-inline bool assumes_balance(const Pass& pass) {
-  return pass.options().routing != nullptr && pass.options().routing->control.assumes_balance;
-}
-
 namespace ops {
 
 struct RouterOptions {
@@ -50,7 +45,8 @@ struct Routing {
   Variable weights;             // [rows, experts], of which only the chosen ones count
 };
 
-// `logits` is fp32, and has all rows of the pass's micro-batch. The host waits for it.
+// `logits` is fp32, and has all rows of the pass's micro-batch. The host waits for it. In a dry run, the
+// tokens take the experts in turn.
 Routing route(Pass& pass, const Variable& logits, const RouterOptions& options);
 
 }  // namespace ops

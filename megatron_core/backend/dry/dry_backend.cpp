@@ -12,7 +12,9 @@ namespace {
 class DryBackend final : public Backend {
  public:
   DryBackend(OperationWatcher watcher, const BackendTraits& traits)
-      : watcher_(std::move(watcher)), traits_(traits) {}
+      : watcher_(std::move(watcher)), traits_(traits) {
+    traits_.is_dry = true;
+  }
 
   // Reserves addresses with no pages behind them, so that any access is a fault.
   std::byte* reserve(int64_t bytes) override {

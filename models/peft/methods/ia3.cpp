@@ -133,7 +133,8 @@ class Ia3Scheme final : public Scheme {
     const auto has = [&](LinearRole role) {
       return std::ranges::count(base.projections, role, &Projection::role) > 0;
     };
-    const auto roles = has(QueryKeyValue) ? std::vector{QueryKeyValue, Down} : std::vector{Key, Value, Down};
+    std::vector roles{has(QueryKeyValue) ? QueryKeyValue : Key, Down};
+    if (has(Value)) roles.push_back(Value);  // a model may take its values from the keys' projection
     for (const Projection& projection : base.select_roles(roles, layers_, "ia3"))
       all.push_back({projection, projection.role == LinearRole::Down});
     return std::make_shared<Ia3>(std::move(all), base);
