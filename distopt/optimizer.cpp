@@ -60,7 +60,7 @@ void Optimizer::measure_gradients(const Tensor& squared_norm, const Tensor& out_
     for (const Shard& shard : shards_) {
       const Bucket& bucket = shard.bucket;
       if (context_.groups.is_primary_for(bucket.layout.traits()) != primary ||
-          bucket.layout.traits().sign_step > 0)
+          bucket.layout.traits().sign_step)
         continue;
       const Tensor part = bucket.owned_gradients.slice_rows(bucket.part.shifted(-bucket.owned.begin));
       is_exact ? device.run(ExactSquares{part, sum, exact::kWeightGradientGrid.limit(), out_of_range})

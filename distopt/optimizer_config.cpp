@@ -35,8 +35,8 @@ std::vector<std::pair<std::string, std::string>> rule_choices(const Rules& rules
 
 void OptimizerConfig::apply(Device& device, const ParameterSpec& spec, kernel::Update update,
                             std::span<const Tensor> moments, int64_t step) const {
-  if (spec.sign_step > 0) {
-    update.learning_rate = spec.sign_step;
+  if (spec.sign_step) {
+    update.learning_rate = *spec.sign_step;
     return device.run(kernel::Sgd{update});
   }
   update.max_norm = max_gradient_norm;

@@ -29,7 +29,7 @@ struct TensorNames {
   // down_proj, each [experts, out, in]. They may instead be [experts, in, out].
   bool stacks_experts = false;
   bool transposes_experts = false;
-  // Whether files may have layers past the model's last one, which are carried along.
+  // Whether files may have `num_nextn_predict_layers` layers past the model's last, which are carried along.
   bool carries_later_layers = false;
   // From a stored name to the name in transformers' model, which is what peft's files have.
   Renamings module_renamings;

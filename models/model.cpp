@@ -54,8 +54,7 @@ std::vector<std::string> Model::notes(bool is_frozen) const {
         rule.is_sigmoid ? "model.moe_router_norm_topk_prob=false" : "model.moe_router_pre_softmax=true"));
   }
   if (is_frozen && config.mixture.has_choice_bias && config.router_training.bias_step(config.mixture) > 0)
-    found.emplace_back(
-        "the routers' bias is a part of the frozen base, and moves only if selective tuning names it");
+    found.emplace_back("the routers' bias is a part of the frozen base, so it does not move");
   return found;
 }
 

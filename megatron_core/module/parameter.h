@@ -1,6 +1,7 @@
 // A parameter: the one record that describes it, this rank's share of it, and access to its storage.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -42,9 +43,9 @@ struct ParameterSpec {
   bool in_region = false;
   bool is_of_expert = false;  // only one rank of each expert group has it
   bool stays_fp32 = false;    // also under O2, and in files
-  // If above 0, no loss moves the parameter. The step puts signs in the place of its gradient, and the update
+  // If set, no loss moves the parameter. The step puts signs in the place of its gradient, and the update
   // subtracts this multiple of them. Neither the gradient norm nor the update rule sees it.
-  float sign_step = 0;
+  std::optional<float> sign_step;
 };
 
 // Which share of a split parameter a rank holds.

@@ -10,6 +10,10 @@ void require_setting(const Json& file, const char* key, const Json& value) {
     refuse("braid cannot honour {} = {:.80}; it can only be {}", key, given.dump(), value.dump());
 }
 
+bool read_flag(const Json& file, const char* key, bool usual) {
+  return get_or(file, key, usual && !file.contains(key));
+}
+
 int64_t read_size(const Json& file, const char* key, int64_t fallback, int64_t limit) {
   const int64_t size = get_or(file, key, fallback);
   if (size < 1 || size >= limit) refuse("{} is {}, and must be from 1 to {}", key, size, limit - 1);

@@ -9,7 +9,11 @@ namespace braid::families {
 // Refuses a setting that is not `value`. An absent or null setting passes.
 void require_setting(const Json& file, const char* key, const Json& value);
 
-// The read_ functions return `fallback` for an absent or null setting. A fallback of 0 makes it required.
+// `usual` is for an absent setting. Null is false, as it is in transformers' code.
+bool read_flag(const Json& file, const char* key, bool usual);
+
+// The other read_ functions return `fallback` for an absent or null setting. A fallback of 0 makes it
+// required.
 int64_t read_size(const Json& file, const char* key, int64_t fallback,
                   int64_t limit = ModelShape::kSizeLimit);
 double read_positive(const Json& file, const char* key, double fallback);

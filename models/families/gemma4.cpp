@@ -114,7 +114,7 @@ class Gemma4 final : public DecoderFamily {
     LlamaDefaults defaults = gemma_defaults(262144, 131072);
     defaults.layers = 30;
     read_gemma_config(file, defaults, config);
-    config.mixture.is_beside_mlp = get_or(file, "enable_moe_block", false);
+    config.mixture.is_beside_mlp = read_flag(file, "enable_moe_block", false);
     if (config.mixture.is_beside_mlp) read_experts(file, kExpertKeys, config);
     LayerPattern windowed = read_layer_types(file, config.layers, "sliding_attention",
                                              [](int64_t layer) { return (layer + 1) % 6 != 0; });
@@ -127,9 +127,9 @@ class Gemma4 final : public DecoderFamily {
     config.variants.score_scale = 1;
     config.variants.logit_cap = read_cap(file, "final_logit_softcapping", 0);
 
-    Gemma4Settings settings{.full_values_are_keys = get_or(file, "attention_k_eq_v", false),
+    Gemma4Settings settings{.full_values_are_keys = read_flag(file, "attention_k_eq_v", false),
                             .sharing_layers = get_or<int64_t>(file, "num_kv_shared_layers", 0),
-                            .doubles_sharing_mlps = get_or(file, "use_double_wide_mlp", false)};
+                            .doubles_sharing_mlps = read_flag(file, "use_double_wide_mlp", false)};
     if (file.value("hidden_size_per_layer_input", Json(256)) != 0) {
       settings.input_width =
           read_size(file, "hidden_size_per_layer_input", 256, ModelShape::kSizeLimit / config.layers);

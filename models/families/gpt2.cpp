@@ -25,7 +25,7 @@ class Gpt2 final : public DecoderFamily {
     config.vocabulary_size = read_size(file, "vocab_size", 50257);
     config.norm_epsilon = static_cast<float>(read_positive(file, "layer_norm_epsilon", 1e-5));
     config.activation = {read_activation(file, "activation_function", "gelu_new"), false};
-    config.tied_output = get_or(file, "tie_word_embeddings", true);
+    config.tied_output = read_flag(file, "tie_word_embeddings", true);
   }
 
   Json write(const Model& model) const override {

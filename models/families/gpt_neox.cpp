@@ -21,9 +21,9 @@ class GptNeoX final : public DecoderFamily {
     config.vocabulary_size = read_size(file, "vocab_size", 50432);
     config.norm_epsilon = static_cast<float>(read_positive(file, "layer_norm_eps", 1e-5));
     config.activation = {read_activation(file, "hidden_act", "gelu"), false};
-    config.tied_output = get_or(file, "tie_word_embeddings", false);
-    config.qkv_bias = get_or(file, "attention_bias", true);
-    config.variants.has_parallel_branches = get_or(file, "use_parallel_residual", true);
+    config.tied_output = read_flag(file, "tie_word_embeddings", false);
+    config.qkv_bias = read_flag(file, "attention_bias", true);
+    config.variants.has_parallel_branches = read_flag(file, "use_parallel_residual", true);
     Json rope = file;  // this family has older keys of its own, and ignores the usual ones
     for (const char* ignored : {"rope_theta", "partial_rotary_factor"}) rope.erase(ignored);
     read_rotary(rope, {get_or(file, "rotary_emb_base", 10000.0), get_or(file, "rotary_pct", 0.25)}, config);

@@ -11,7 +11,7 @@ class Granite final : public DecoderFamily {
   void read(const Json& file, Model& model) const override {
     read_llama_config(file, {.ffn_size = 11008}, model.config);
     read_attention_bias(file, model.config);
-    model.config.mlp_bias = get_or(file, "mlp_bias", false);
+    model.config.mlp_bias = read_flag(file, "mlp_bias", false);
     LayerVariants& variants = model.config.variants;
     variants.embedding_factor = read_positive(file, "embedding_multiplier", 1);
     variants.score_scale = read_positive(file, "attention_multiplier", 1);

@@ -11,7 +11,7 @@ class Llama final : public DecoderFamily {
   void read(const Json& file, Model& model) const override {
     read_llama_config(file, {}, model.config);
     read_attention_bias(file, model.config);
-    model.config.mlp_bias = get_or(file, "mlp_bias", false);
+    model.config.mlp_bias = read_flag(file, "mlp_bias", false);
   }
 
   Json write(const Model& model) const override {

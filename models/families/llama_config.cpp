@@ -17,7 +17,7 @@ void read_llama_config(const Json& file, const LlamaDefaults& defaults, GptShape
   model.norm_epsilon = static_cast<float>(read_positive(file, "rms_norm_eps", defaults.norm_epsilon));
   model.activation = {read_activation(file, "hidden_act", "silu"), true};
   if (defaults.rope) read_rotary(file, *defaults.rope, model);
-  model.tied_output = get_or(file, "tie_word_embeddings", defaults.tied_output);
+  model.tied_output = read_flag(file, "tie_word_embeddings", defaults.tied_output);
   model.qkv_bias = model.mlp_bias = model.bias = false;
   require_setting(file, "rope_interleaved", false);
 }
@@ -38,7 +38,7 @@ Json write_llama_config(const GptConfig& config) {
 }
 
 void read_attention_bias(const Json& file, GptShape& model) {
-  model.qkv_bias = model.bias = get_or(file, "attention_bias", false);
+  model.qkv_bias = model.bias = read_flag(file, "attention_bias", false);
 }
 
 void read_experts(const Json& file, const ExpertKeys& keys, GptShape& model) {
@@ -66,7 +66,7 @@ bool is_llama_with_experts(const GptConfig& trained) {
 }
 
 void read_qwen_window(const Json& file, GptShape& model) {
-  if (!get_or(file, "use_sliding_window", false)) return;
+  if (!read_flag(file, "use_sliding_window", false)) return;
   const auto first = get_or<int64_t>(file, "max_window_layers", 28);
   read_windowed_layers(file, 4096, [&](int64_t layer) { return layer >= first; }, model);
 }

@@ -21,7 +21,7 @@ void read_yarn(const Json& rope, const Json& file, const GptShape& model, Rotary
   const int64_t original = read_original_length(rope, file, model);
   const double factor = read_stretch(rope, model, original);
   rotary.yarn = {factor, original, read_positive(rope, "beta_fast", 32), read_positive(rope, "beta_slow", 1),
-                 get_or(rope, "truncate", true)};
+                 read_flag(rope, "truncate", true)};
   const double exponent = get_or(rope, "mscale", 0.0), divided_by = get_or(rope, "mscale_all_dim", 0.0);
   rotary.amplitude = get_optional<double>(rope, "attention_factor");
   if (!rotary.amplitude && exponent != 0 && divided_by != 0)

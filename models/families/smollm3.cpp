@@ -22,7 +22,7 @@ class SmolLm3 final : public DecoderFamily {
                        .rope = RopeDefaults{2e6}},
                       config);
     read_attention_bias(file, config);
-    config.mlp_bias = get_or(file, "mlp_bias", false);
+    config.mlp_bias = read_flag(file, "mlp_bias", false);
     // Despite its name, no_rope_layers has a 1 for each layer that has RoPE.
     const Json has_rope = file.value("no_rope_layers", Json());
     const int64_t period = read_size(file, "no_rope_layer_interval", 4);
@@ -30,7 +30,7 @@ class SmolLm3 final : public DecoderFamily {
     for (int64_t layer = 0; layer < config.layers; ++layer)
       without.push_back(
           (has_rope.is_null() ? (layer + 1) % period == 0 : has_rope.at(layer).get<int>() == 0) ? 1 : 0);
-    const bool uses_window = get_or(file, "use_sliding_window", false);
+    const bool uses_window = read_flag(file, "use_sliding_window", false);
     read_windowed_layers(file, {}, [&](int64_t layer) { return uses_window && without[layer] == 1; }, config);
   }
 

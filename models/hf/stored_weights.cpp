@@ -54,8 +54,11 @@ StoredWeights::StoredWeights(ModelFiles& files, const Model& model)
     : files_(open_files(files)), map_(model, has_stacked_experts(files_)) {
   const ModelOutline& outline = map_.outline;
   if (outline.has_tied_output()) tied_copy_ = map_.names.renamed(outline.output_layer()->name + ".weight");
-  index(file_tensors(files_, load_json(files.require("config.json")).value("quantization_config", Json())),
-        model.shape().layers);
+  const Json config = load_json(files.require("config.json"));
+  const int64_t carried =
+      map_.names.carries_later_layers ? get_or<int32_t>(config, "num_nextn_predict_layers", 0) : 0;
+  index(file_tensors(files_, config.value("quantization_config", Json())),
+        Range{0, carried}.shifted(model.shape().layers));
   if (!tied_copy_.empty()) settle_tied_output(map_.places.at(outline.token_embedding).name);
   std::map<StoredType, int64_t> bytes;
   for (const auto& [name, shape] : map_.shapes) {
@@ -76,16 +79,17 @@ StoredWeights::StoredWeights(ModelFiles& files, const Model& model)
   }
 }
 
-bool StoredWeights::is_carried(const std::string& name, int64_t layers) const {
+bool StoredWeights::is_carried(const std::string& name, Range prediction_layers) const {
   const std::vector<std::string> parts = split(name, '.');
-  if (map_.names.carries_later_layers && parts.size() > 2 && parts[1] == "layers" &&
-      parse_number(parts[2]) >= static_cast<double>(layers))
+  if (parts.size() > 2 && parts[1] == "layers" &&
+      parse_number(parts[2]) >= static_cast<double>(prediction_layers.begin) &&
+      parse_number(parts[2]) < static_cast<double>(prediction_layers.end))
     return true;
   return std::ranges::any_of(map_.names.carried,
                              [&](std::string_view part) { return name.find(part) != std::string::npos; });
 }
 
-void StoredWeights::index(const std::map<std::string, FileTensor>& found, int64_t layers) {
+void StoredWeights::index(const std::map<std::string, FileTensor>& found, Range prediction_layers) {
   // A tensor may also be stored under its name in transformers' model, or without the prefix of the base
   // model.
   std::map<std::string, std::string> expected;
@@ -105,7 +109,7 @@ void StoredWeights::index(const std::map<std::string, FileTensor>& found, int64_
     if (expected.contains(name)) {
       if (!tensors_.emplace(expected.at(name), tensor).second)
         refuse("{}: the tensor {} is stored twice", tensor.path(), name);
-    } else if (is_carried(name, layers)) {
+    } else if (is_carried(name, prediction_layers)) {
       carried_.insert(entry);
     } else {
       refuse("{}: the tensor {} is unknown: the model of config.json has no place for it", tensor.path(),

@@ -30,8 +30,8 @@ class StoredWeights final : public WeightSource {
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
 
  private:
-  void index(const std::map<std::string, FileTensor>& found, int64_t layers);
-  bool is_carried(const std::string& name, int64_t layers) const;
+  void index(const std::map<std::string, FileTensor>& found, Range prediction_layers);
+  bool is_carried(const std::string& name, Range prediction_layers) const;
   void settle_tied_output(const std::string& embedding);
 
   std::deque<SafetensorsReader> files_;

@@ -13,9 +13,8 @@ Router::Router(const RouterShape& shape, const RankGroups& groups)
   };
   if (!shape.bias_name.empty()) {
     ParameterSpec bias = for_each_expert(shape.bias_name);
-    bias.trainable = shape.bias_step > 0;
     bias.stays_fp32 = true;
-    bias.sign_step = shape.bias_step;
+    bias.sign_step = shape.bias_step;  // even at 0 the bias is in checkpoints, so a resumed run may move it
     options_.bias = &add_parameter(bias, groups.tensor_share());
   }
   if (!shape.factors_name.empty()) {

@@ -120,6 +120,53 @@ def test_a_restored_bias_moves_against_the_global_batchs_counts_only_if_asked_to
     assert torch.equal(after, before + rate * (copies.mean(-1, keepdim=True) - copies).sign().float())
 
 
+def biases_in(folder):
+    tensors = load_file(folder / "model.safetensors")
+    return torch.stack([tensors[name] for name in sorted(tensors) if name.endswith("correction_bias")])
+
+
+def test_a_resumed_run_may_start_and_stop_moving_the_bias(braid):
+    tiny_model("deepseek_v3").save_pretrained(braid.folder / "base")
+    config = config_for(braid, "base", ragged_examples())
+    before = biases_in(braid.folder / "base")
+    for steps, rate in enumerate([0, 0.25, 0], start=1):
+        keys = f"trainer.max_steps={steps}", f"model.moe_router_bias_update_rate={rate}"
+        after = biases_in(braid.train("run", config, *keys)[0])
+        assert (after - before).abs().max().item() == pytest.approx(rate)
+        before = after
+
+
+@pytest.mark.parametrize("keys", [[], ["model.moe_router_bias_update_rate=0.1"]])
+def test_selective_tuning_leaves_the_bias_with_the_base(braid, keys):
+    tiny_model("deepseek_v3").save_pretrained(braid.folder / "base")
+    examples = ragged_examples()
+    config = tuning_config(
+        braid, examples, peft_scheme="selective", selective_tuning={"tunable_base_param_names": ["mlp"]}
+    )
+    for steps in (1, 2):
+        final, metrics = braid.train("run", config, f"trainer.max_steps={steps}", *keys)
+    braid("export", final, "--merge", "--out", "merged")
+    assert torch.equal(biases_in(braid.folder / "merged"), biases_in(braid.folder / "base"))
+    loss = mean_loss(load(braid.folder / "merged"), examples)
+    assert loss.item() == pytest.approx(metrics[-1]["val_loss"], abs=1e-5)
+    with pytest.raises(AssertionError, match="matches no parameter"):
+        braid.train(
+            "other", config, "model.peft.selective_tuning.tunable_base_param_names=[e_score_correction_bias]"
+        )
+
+
+def test_null_is_false_in_a_config_and_no_layer_is_taken_for_a_prediction_layer(braid):
+    model = tiny_model("deepseek_v3", norm_topk_prob=None, num_nextn_predict_layers=0)
+    model.save_pretrained(braid.folder / "base")
+    examples = ragged_examples()
+    config = config_for(braid, "base", examples)
+    assert braid.evaluate(config)["val_loss"] == pytest.approx(mean_loss(model, examples).item(), abs=1e-5)
+    model.config.num_hidden_layers -= 1
+    model.config.save_pretrained(braid.folder / "base")
+    with pytest.raises(AssertionError, match=r"layers\.2.* is unknown"):
+        braid.evaluate(config)
+
+
 LORAS = [(family, {"target_modules": ["all"]}) for family in MIXTURES] + [
     ("mixtral", {"target_modules": ["routed_experts", "gate"], "adapter_dropout": 0.1}),
     ("qwen2_moe", {"target_modules": ["mlp"], "variant": "canonical"}),
@@ -174,7 +221,7 @@ def assert_widened(braid, model, stored, widened, quantization):
 
 
 def test_fp8_in_blocks_is_widened_and_so_is_a_later_layer(braid):
-    model = tiny_model("deepseek_v3")
+    model = tiny_model("deepseek_v3", num_nextn_predict_layers=1)
     model.save_pretrained(braid.folder / "base")
     plain = load_file(braid.folder / "base/model.safetensors") | {
         "model.layers.3.eh_proj.weight": torch.zeros(32, 64)

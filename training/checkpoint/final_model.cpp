@@ -5,9 +5,11 @@
 namespace braid {
 
 FinalModel::FinalModel(const Run& run, std::string folder) : run_(run), folder_(std::move(folder)) {
-  if (run.adapter) {
-    for (const LogicalTensor& tensor : run.config.trainable_tensors()) adapter_.add(tensor);
-  } else {
+  for (const LogicalTensor& tensor : run.config.trainable_tensors()) {
+    unwritten_ += tensor.rows * tensor.columns;
+    if (run.adapter) adapter_.add(tensor);
+  }
+  if (!run.adapter) {
     model_ =
         std::make_unique<hf::ModelWriter>(folder_, run.stored_as, *run.tokenizer,
                                           hf::WeightFiles{run.config.output.final_type, run.base_weights});
@@ -17,6 +19,7 @@ FinalModel::FinalModel(const Run& run, std::string folder) : run_(run), folder_(
 
 void FinalModel::write(const Piece& piece, std::span<const float> values) {
   hash_.add(piece, values);
+  unwritten_ -= std::ssize(values);
   model_ ? model_->write(piece, values) : adapter_.write(piece, values);
 }
 
@@ -26,6 +29,7 @@ void FinalModel::copy_from(const WeightSource& weights) {
 }
 
 void FinalModel::finish() {
+  require(unwritten_ == 0, "every trained value is written once");
   if (model_) model_->finish();
   if (!run_.adapter) return;
   // Tensors that did not train are taken as they were first read, not from a rank that may have rounded them.

@@ -24,6 +24,7 @@ class FinalModel final : public TensorSink {
   std::unique_ptr<hf::ModelWriter> model_;
   HostTensors adapter_;
   WeightsHash hash_;
+  int64_t unwritten_ = 0;  // trained values
 };
 
 }  // namespace braid

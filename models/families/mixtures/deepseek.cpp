@@ -44,7 +44,7 @@ class SigmoidMixture : public DecoderFamily {
                                                              ModelShape::kSizeLimit / model.expert_size);
     MixtureShape& mixture = model.mixture;
     mixture.is_sigmoid = mixture.has_choice_bias = true;
-    mixture.normalizes_sigmoids = get_or(file, "norm_topk_prob", true);
+    mixture.normalizes_sigmoids = read_flag(file, "norm_topk_prob", true);
     mixture.factor = read_positive(file, "routed_scaling_factor", defaults_.factor);
     mixture.groups = read_size(file, "n_group", defaults_.groups);
     mixture.groups_kept = read_size(file, "topk_group", defaults_.groups_kept);
@@ -89,8 +89,8 @@ class Glm4Moe final : public SigmoidMixture {
                        .norm_epsilon = 1e-5,
                        .rope = RopeDefaults{.fraction = 0.5}},
                       config);
-    config.qkv_bias = get_or(file, "attention_bias", false);
-    config.qk_norm = get_or(file, "use_qk_norm", false);
+    config.qkv_bias = read_flag(file, "attention_bias", false);
+    config.qk_norm = read_flag(file, "use_qk_norm", false);
     read_mixture(file, config);
   }
 
@@ -131,7 +131,7 @@ class DeepseekV3 final : public SigmoidMixture {
     config.head_size = read_size(file, "qk_nope_head_dim", 128) + turned;
     // The fraction is rounded down to whole features, so it aims between two.
     config.rotary.percentage = (static_cast<double>(turned) + 0.5) / static_cast<double>(config.head_size);
-    config.variants.interleaves_rope = get_or(file, "rope_interleave", true);
+    config.variants.interleaves_rope = read_flag(file, "rope_interleave", true);
     model.family_settings = settings;
   }
 

@@ -34,7 +34,7 @@ class GptOss final : public DecoderFamily {
                        .norm_epsilon = 1e-5,
                        .rope = RopeDefaults{150000}},
                       config);
-    config.qkv_bias = config.bias = get_or(file, "attention_bias", true);
+    config.qkv_bias = config.bias = read_flag(file, "attention_bias", true);
     read_windowed_layers(file, 128, [](int64_t layer) { return layer % 2 == 0; }, config);
     read_experts(file, kKeys, config);
     require_setting(file, "swiglu_limit", kPairLimit);

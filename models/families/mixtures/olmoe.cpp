@@ -23,7 +23,7 @@ class Olmoe final : public DecoderFamily {
     require_setting(file, "clip_qkv", nullptr);
     config.variants.norms_whole_qk = true;
     read_experts(file, kKeys, config);
-    config.mixture.softmax_comes_first = !get_or(file, "norm_topk_prob", false);
+    config.mixture.softmax_comes_first = !read_flag(file, "norm_topk_prob", false);
   }
 
   Json write(const Model& model) const override {

@@ -6,7 +6,7 @@ namespace {
 
 void read_qwen_experts(const Json& file, const ExpertKeys& keys, GptShape& model) {
   read_experts(file, keys, model);
-  model.mixture.softmax_comes_first = !get_or(file, "norm_topk_prob", false);
+  model.mixture.softmax_comes_first = !read_flag(file, "norm_topk_prob", false);
   const int64_t step = read_size(file, "decoder_sparse_step", 1);
   const Json dense = file.value("mlp_only_layers", Json());
   model.mixture.sparse_layers.clear();
@@ -43,12 +43,12 @@ class Qwen2Moe final : public DecoderFamily {
                        .heads = 16,
                        .ffn_size = 5632},
                       config);
-    config.qkv_bias = get_or(file, "qkv_bias", true);
+    config.qkv_bias = read_flag(file, "qkv_bias", true);
     read_qwen_experts(file, kKeys, config);
     config.shared_expert_size = read_size(file, "shared_expert_intermediate_size", 5632);
     config.mixture.gates_shared = true;
     const auto end = get_or<int64_t>(file, "max_window_layers", 28);
-    if (get_or(file, "use_sliding_window", false))
+    if (read_flag(file, "use_sliding_window", false))
       read_windowed_layers(file, 4096, [&](int64_t layer) { return layer % 2 == 0 && layer < end; }, config);
   }
 
@@ -82,7 +82,7 @@ class Qwen3Moe final : public DecoderFamily {
     config.qk_norm = true;
     read_attention_bias(file, config);
     read_qwen_experts(file, kKeys, config);
-    if (get_or(file, "use_sliding_window", false)) read_window(file, 4096, {}, config);
+    if (read_flag(file, "use_sliding_window", false)) read_window(file, 4096, {}, config);
   }
 
   Json write(const Model& model) const override {

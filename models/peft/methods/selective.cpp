@@ -26,21 +26,27 @@ class Selective final : public Mergeable {
  public:
   Selective(SelectiveConfig config, const BaseModel& base) : Mergeable(base), config_(std::move(config)) {
     if (config_.names.empty()) refuse("tunable_base_param_names is empty");
+    std::vector<std::string> tunable;
+    inspect_model(base.model, [&](Module& model, const RankGroups& /*groups*/) {
+      for (const Parameter* parameter : model.parameters()) {
+        if (!is_tunable(parameter->spec())) continue;
+        require_whole(parameter->spec());
+        for (const Segment& segment : parameter->spec().segments) tunable.push_back(segment.name);
+      }
+    });
     for (const std::string& name : config_.names) {
-      if (std::ranges::any_of(base.files.places,
-                              [&](const auto& entry) { return matches(name, entry.first); }))
+      if (std::ranges::any_of(tunable, [&](const std::string& tensor) { return matches(name, tensor); }))
         continue;
       refuse("'{}' matches no parameter. It must be some whole parts of a name such as {}, or NeMo's for it",
              name, base.files.places.at(base.projections.front().weight).name);
     }
-    inspect_model(base.model, [&](Module& model, const RankGroups& /*groups*/) {
-      for (const Parameter* parameter : model.parameters()) require_whole(parameter->spec());
-    });
   }
 
   std::string_view scheme() const override { return "selective"; }
   void attach(Module& /*stage*/, const RankGroups& /*groups*/) const override {}
-  bool trains(const ParameterSpec& spec) const override { return is_chosen(spec.segments.front().name); }
+  bool trains(const ParameterSpec& spec) const override {
+    return is_tunable(spec) && is_chosen(spec.segments.front().name);
+  }
 
   void merge(const HostTensors& own, const Piece& rows, std::span<float> values) const override {
     if (own.contains(rows.name)) own.read({}, rows, values);
@@ -55,6 +61,9 @@ class Selective final : public Mergeable {
   }
 
  private:
+  // What transformers keeps as a buffer, such as a router's bias, stays with the frozen base.
+  static bool is_tunable(const ParameterSpec& spec) { return spec.trainable && !spec.sign_step; }
+
   // Whether `name` is some whole components of the tensor's name, as Hugging Face or NeMo spells it.
   bool matches(const std::string& name, const std::string& tensor) const {
     return std::ranges::any_of(
