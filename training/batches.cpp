@@ -4,7 +4,7 @@ namespace braid {
 
 GlobalBatch load_batch(const Dataset& dataset, Range samples, int64_t micro_batch_size,
                        const RankGroups& groups) {
-  GlobalBatch batch;
+  GlobalBatch batch{.dataset = &dataset, .samples = samples};
   for (int64_t index = samples.begin; index < samples.end; ++index) {
     const TokenCounts counts = dataset.count(index);
     batch.counts.tokens += counts.tokens;

@@ -12,6 +12,8 @@ struct GlobalBatch {
   TokenCounts counts;  // over all data ranks
   // The most micro-batches that any data rank has. Under FSDP every rank has to make that many passes.
   int64_t most_micro_batches = 0;
+  const Dataset* dataset = nullptr;  // must outlive the batch under DPO, which looks its pairs up
+  Range samples;
 };
 
 GlobalBatch load_batch(const Dataset& dataset, Range samples, int64_t micro_batch_size,

@@ -94,6 +94,14 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   StepRouting routing{.control = routing_control_,
                       .copies = std::vector<double>(shape.layers * shape.experts)};
   if (shape.experts > 0) options.routing = &routing;
+  std::optional<PairBatch> pairs;
+  if (config_.dpo.is_on) {
+    options.objective =
+        &pairs.emplace(config_.dpo,
+                       context_.device.is_dry() ? std::vector<PairReference>(batch.samples.size())
+                                                : references_.of(*batch.dataset, batch.samples),
+                       batch.counts.scored);
+  }
   const bool updates = batch.counts.scored > 0;
 
   const auto timed = [&](const char* name, auto work) {
@@ -124,6 +132,11 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   StepResult result{.loss = report[0] / scored,
                     .gradient_norm = std::sqrt(report[1]),
                     .flags = {report[2] > 0, report[3] > 0}};
+  if (pairs) {
+    pairs->sum_over_ranks(context_);
+    const PairTotals& totals = result.pairs.emplace(pairs->totals());
+    result.loss = totals.mean(totals.loss);
+  }
   const bool overflowed = !std::isfinite(result.gradient_norm);
   result.left_exact_range = report[4] > 0 && !overflowed;
   if (report[4] > 0) context_.device.run(kernel::Fill{.out = out_of_range_});
@@ -140,6 +153,26 @@ double Engine::evaluate(const GlobalBatch& batch) {
   optimizer_->await_weights();
   run_pipeline(batch, pass_options_);
   return context_.device.download(loss_).front();
+}
+
+std::vector<OfAnswers> Engine::log_probabilities(const GlobalBatch& batch) {
+  PairBatch pairs(config_.dpo, std::vector<PairReference>(batch.samples.size()), batch.counts.scored);
+  score(batch, pairs);
+  return pairs.log_probabilities();
+}
+
+PairTotals Engine::evaluate_pairs(const GlobalBatch& batch) {
+  PairBatch pairs(config_.dpo, references_.of(*batch.dataset, batch.samples), batch.counts.scored);
+  score(batch, pairs);
+  return pairs.totals();
+}
+
+void Engine::score(const GlobalBatch& batch, PairBatch& pairs) {
+  PassOptions options = pass_options_;
+  options.objective = &pairs;
+  optimizer_->await_weights();
+  run_pipeline(batch, options);
+  pairs.sum_over_ranks(context_);
 }
 
 // Leaves the global batch's summed loss in `loss_`, on every rank.

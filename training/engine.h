@@ -6,6 +6,8 @@
 #include "parallel/pipeline/executor.h"
 #include "training/batches.h"
 #include "training/config/run_config.h"
+#include "training/preference/pair_batch.h"
+#include "training/preference/reference.h"
 #include "training/routing.h"
 
 namespace braid {
@@ -30,7 +32,7 @@ struct StopFlags {
 };
 
 struct StepResult {
-  double loss = 0;                   // the mean over the global batch's scored tokens
+  double loss = 0;                   // the mean over the global batch's scored tokens, or its pairs
   double gradient_norm = 0;          // before clipping
   std::optional<double> loss_scale;  // in fp16
   bool skipped = false;              // the gradients overflowed, and a lower scale may cure that
@@ -38,6 +40,7 @@ struct StepResult {
   // In exact mode: a sum has grown too large to be exact, in this step or in an evaluation just before it.
   bool left_exact_range = false;
   std::optional<RoutingReport> routing;
+  std::optional<PairTotals> pairs;
 };
 
 // Every rank makes every call, and every rank gets the same results.
@@ -63,9 +66,15 @@ class Engine : Pinned {
                         const std::function<StopFlags()>& own_flags = {});
   // The summed loss of the batch's scored tokens, without dropout.
   double evaluate(const GlobalBatch& batch);
+  // Under DPO, also without dropout. `evaluate_pairs` and `train_step` need the batch's pairs in
+  // `references`.
+  std::vector<OfAnswers> log_probabilities(const GlobalBatch& batch);
+  PairTotals evaluate_pairs(const GlobalBatch& batch);
+  References& references() { return references_; }
 
  private:
   void run_pipeline(const GlobalBatch& batch, const PassOptions& options);
+  void score(const GlobalBatch& batch, PairBatch& pairs);
   const Actions& actions_for(const Pipeline& pipeline);
 
   const RunConfig& config_;
@@ -75,6 +84,7 @@ class Engine : Pinned {
   GradientPlan plan_;
   std::unique_ptr<Optimizer> optimizer_;
   std::optional<LossScale> loss_scale_;
+  References references_;
   ActionWrapper wrapper_;
   RoutingControl routing_control_;
   std::vector<std::pair<int64_t, int64_t>> carried_widths_;

@@ -30,6 +30,15 @@ std::shared_ptr<const WeightSource> adopt_adapter(Run& run, const std::string& f
     refuse("{} holds the method {}, and this config describes {}", folder, found, described);
   if (!same_places(trained.method()->prompts(), run.config.method->prompts()))
     refuse("{} holds other prompts than this config describes", folder);
+  if (run.config.dpo.is_on && run.adapter) {
+    // The reference is the adapter as the run started it, in the stored method's form.
+    const peft::Method& started = *run.config.method;
+    HostTensors own;
+    for (const LogicalTensor& tensor : run.config.trainable_tensors())
+      own.add(tensor, read_piece(*run.initial_weights, tensor.whole()));
+    own.complete_from(run.adapter->values());
+    run.initial_weights = Adapter(started.store(own), started.base(), console).on_top_of(run.base_weights);
+  }
   run.config.method = trained.method();
   return trained.on_top_of(run.base_weights);
 }
@@ -72,17 +81,24 @@ SavedWeights saved_weights(Run& run, Console& console) {
 Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console) {
   const TrainerConfig& trainer = run.config.trainer;
   Evaluation result{.samples = run.length.validation_samples()};
+  PairTotals pairs;
   for (int64_t first = 0; first < result.samples; first += trainer.global_batch_size) {
     if (groups.world().rank() == 0) {
       console.progress_bar("validating", static_cast<double>(first) / static_cast<double>(result.samples));
     }
     const Range samples = block_at(first, trainer.global_batch_size, result.samples);
     const GlobalBatch batch = load_batch(*run.data.validation, samples, trainer.micro_batch_size, groups);
-    result.loss += engine.evaluate(batch);
+    if (run.config.dpo.is_on) {
+      pairs.add(engine.evaluate_pairs(batch));
+    } else {
+      result.loss += engine.evaluate(batch);
+    }
     result.scored_tokens += batch.counts.scored;
   }
   if (result.scored_tokens == 0) refuse("the validation data has no token to score");
-  result.loss /= static_cast<double>(result.scored_tokens);
+  if (run.config.dpo.is_on) result.pairs = pairs;
+  result.loss =
+      result.pairs ? pairs.mean(pairs.loss) : result.loss / static_cast<double>(result.scored_tokens);
   return result;
 }
 
@@ -113,6 +129,7 @@ Evaluation evaluate_saved_model(Run run, Console& console) {
       run.config,
       [&](const RankContext& context) {
         Engine engine(run.config, frozen(make_model(run.config, context.groups)), context);
+        References::take(engine, run, {}, run.length.validation_samples(), context.groups, &console);
         engine.optimizer().load(*saved.weights);
         const Evaluation own = evaluate(engine, run, context.groups, console);
         if (context.groups.world().rank() == 0) result = own;

@@ -10,6 +10,7 @@ struct Evaluation {
   double loss = 0;  // the mean over scored tokens
   int64_t samples = 0;
   int64_t scored_tokens = 0;
+  std::optional<PairTotals> pairs;      // under DPO, whose `loss` is the mean over these
   std::optional<ExactMatches> matches;  // only for a saved model, and only if the config asks
 };
 

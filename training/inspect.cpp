@@ -59,6 +59,8 @@ class Inspector {
     ExampleCounts counts = reader.read(reader.sources(), [&](const Example& example) {
       const std::string cut =
           example.truncated ? fmt::format(", truncated from {} tokens", example.whole_length) : "";
+      if (config_.examples.reads_pairs && !example.segments.empty())
+        return show_pair(example.outcome.place + cut, example.segments);
       if (!example.segments.empty()) show(example.outcome.place + cut, example.segments);
     });
     std::vector<int32_t>& lengths = counts.lengths;
@@ -80,9 +82,20 @@ class Inspector {
   }
 
  private:
+  // A pair counts as one example, and takes two lines of JSON.
+  void show_pair(const std::string& title, const std::vector<ScoredTokens>& answers) {
+    if (shown_ >= options_.limit) return;
+    show(title + ", chosen", {answers.front()});
+    print(title + ", rejected", {answers.back()});
+  }
+
   void show(const std::string& title, const std::vector<ScoredTokens>& segments) {
     if (shown_ >= options_.limit) return;
     if (++shown_ == 1 && !options_.as_json) output_.line("Scored tokens stand between [[ and ]].");
+    print(title, segments);
+  }
+
+  void print(const std::string& title, const std::vector<ScoredTokens>& segments) const {
     if (options_.as_json) {
       output_.line(as_record(segments));
       return;

@@ -51,6 +51,9 @@ class RankLoop {
  private:
   void load() {
     const checkpoint::CheckpointPointer& saved = state_.resumed;
+    const int64_t used = saved ? saved->manifest().progress.samples : 0;
+    References::take(engine_, run_, {used, run_.length.samples()}, run_.length.validation_samples(),
+                     context_.groups, &state_.console);
     if (!saved) return engine_.optimizer().load(*run_.initial_weights);
     std::deque<checkpoint::SavedState> moments;
     std::vector<const WeightSource*> sources;
@@ -123,12 +126,13 @@ class RankLoop {
 
   void validate() {
     const Timed timed(context_.device.timeline(), "validation");
-    const double loss = evaluate(engine_, run_, context_.groups, state_.console).loss;
+    const Evaluation evaluation = evaluate(engine_, run_, context_.groups, state_.console);
+    const double loss = evaluation.loss;
     require_finite("validation loss", loss);
     const StoppingConfig& stopping = run_.config.stopping;
     progress_.record_validation(loss, run_.length.validation_samples(), stopping);
     if (!leads_) return;
-    state_.reporter->validation(progress_.step, loss);
+    state_.reporter->validation(progress_.step, loss, evaluation.pairs);
     if (stopping.early && stopping.verbose && progress_.stale_validations > 0) {
       state_.console.line(fmt::format("val_loss has not fallen in {} of {}", progress_.stale_validations,
                                       count_of(stopping.patience, "validation")));

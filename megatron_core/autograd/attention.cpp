@@ -86,7 +86,7 @@ Variable attention(Pass& pass, const Variable& packed, HeadLayout heads, const k
   const Variable all = context::to_all_rows(
       pass, packed, {heads.queries().size(), heads.keys().size(), heads.values().size()});
   return context::to_own_rows(pass, attend(pass, all, own, {.dropout = mask, .rules = rules}, sinks),
-                              heads.queries().size());
+                              heads.queries().size(), true);
 }
 
 }  // namespace braid::ops

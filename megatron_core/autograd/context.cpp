@@ -101,13 +101,16 @@ Variable to_all_rows(Pass& pass, const Variable& input, std::vector<int64_t> wid
                      });
 }
 
-Variable to_own_rows(Pass& pass, const Variable& input, int64_t width) {
+Variable to_own_rows(Pass& pass, const Variable& input, int64_t width, bool is_kept) {
   if (pass.options().context == nullptr) return input;
   const Trade trade(pass, {width});
-  return pass.result(trade.to_own_rows(input.value), {input.gradient}, {},
-                     [&pass, trade, in_gradient = input.gradient](const Tensor& gradient) {
-                       in_gradient.add(pass.device(), trade.to_all_rows(gradient));
-                     });
+  Variable output = pass.result(trade.to_own_rows(input.value), {input.gradient}, {},
+                                [&pass, trade, in_gradient = input.gradient](const Tensor& gradient) {
+                                  in_gradient.add(pass.device(), trade.to_all_rows(gradient));
+                                });
+  if (is_kept && input.gradient)
+    output.rebuild = [trade, all_rows = input.value] { return trade.to_own_rows(all_rows); };
+  return output;
 }
 
 }  // namespace braid::context

@@ -31,8 +31,9 @@ Range own_part(const Pass& pass, int64_t count);
 // From this rank's rows to all rows of its share of the columns. If `widths` cuts the columns into parts,
 // such as queries, keys and values, each part is shared out on its own.
 Variable to_all_rows(Pass& pass, const Variable& input, std::vector<int64_t> widths = {});
-// The way back, to all `width` columns. Padding rows get zeros.
-Variable to_own_rows(Pass& pass, const Variable& input, int64_t width);
+// The way back, to all `width` columns. Padding rows get zeros. If the backward pass keeps `input` anyway, as
+// `is_kept` says, it trades again for the result in place of keeping both.
+Variable to_own_rows(Pass& pass, const Variable& input, int64_t width, bool is_kept = false);
 
 }  // namespace context
 }  // namespace braid

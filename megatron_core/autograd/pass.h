@@ -12,6 +12,7 @@
 namespace braid {
 
 class KeyValueCache;
+class SegmentObjective;
 struct ContextRanks;
 struct ExactSums;
 struct StepRouting;
@@ -29,6 +30,7 @@ struct PassOptions {
   const ExactSums* exact = nullptr;  // set in exact mode, which only operations and parallel layers look at
   const ContextRanks* context = nullptr;  // set if the micro-batch is one context rank's part
   StepRouting* routing = nullptr;         // set in a training step of a model with experts
+  SegmentObjective* objective = nullptr;  // if set, OutputLoss reports to it, and returns a loss of 0
 
   bool is_generating() const { return cache != nullptr; }
 };

@@ -1,8 +1,11 @@
 #include "parallel/layers/output_loss.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "megatron_core/autograd/context.h"
 #include "megatron_core/autograd/exact.h"
+#include "megatron_core/autograd/segment_objective.h"
 #include "parallel/layers/linear.h"
 #include "parallel/layers/regions.h"
 
@@ -41,6 +44,36 @@ std::vector<Range> blocks_of_scored_rows(const Pass& pass, int64_t most) {
   return blocks;
 }
 
+// Tells the pass's objective each segment's log-probability, and returns the weight of each scored row.
+std::vector<float> weigh_rows(Pass& pass, const std::vector<double>& row_losses) {
+  const MicroBatch &own = pass.host_batch(), &whole = context::whole_batch(pass);
+  const int64_t first_row = own.whole ? own.cuts[context::share_of(pass).index] : 0;
+  std::vector<ScoredSegment> segments;
+  std::vector<int32_t> starts;
+  for (const int32_t row : whole.scored_rows) {
+    const int32_t start = std::ranges::upper_bound(whole.segment_offsets, row)[-1];
+    if (!starts.empty() && starts.back() == start) continue;
+    starts.push_back(start);
+    segments.push_back({whole.coordinates[2 * int64_t{start}]});
+  }
+  const auto segment_of = [&](size_t scored) {
+    return std::ranges::upper_bound(starts, first_row + own.scored_rows[scored]) - starts.begin() - 1;
+  };
+  std::vector<double> sums(segments.size());
+  for (size_t i = 0; i < row_losses.size(); ++i) sums[segment_of(i)] -= row_losses[i];
+  if (const ContextRanks* ranks = pass.options().context) {
+    const Tensor terms = pass.device().empty(DType::Float64, std::ssize(sums));
+    pass.device().backend().write(sums.data(), terms);
+    ranks->sum(terms);
+    pass.device().backend().read(terms, sums.data());
+  }
+  for (size_t i = 0; i < sums.size(); ++i) segments[i].log_probability = sums[i];
+  pass.options().objective->weigh(segments);
+  std::vector<float> weights(row_losses.size());
+  for (size_t i = 0; i < weights.size(); ++i) weights[i] = segments[segment_of(i)].weight;
+  return weights;
+}
+
 }  // namespace
 
 // Blocks of rows are sized for the largest share of the vocabulary, so that all tensor ranks cut
@@ -72,13 +105,21 @@ Variable OutputLoss::forward(Pass& pass, const Variable& input) {
       hidden.gradient ? device.zeros(hidden.value.dtype(), hidden.value.rows(), hidden.value.columns())
                       : Tensor();
   const int64_t block_rows = std::max(rows_per_block_, device.backend().traits().least_loss_rows);
-  for (const Range scored : blocks_of_scored_rows(pass, block_rows)) {
+  const std::vector<Range> blocks = blocks_of_scored_rows(pass, block_rows);
+  // An objective's weights depend on all of a segment's logits, so those are computed twice.
+  const bool is_weighted = pass.options().objective != nullptr;
+  const std::vector<float> weights =
+      is_weighted ? weigh_rows(pass, row_losses(pass, hidden.value, blocks)) : std::vector<float>();
+  if (is_weighted && !pass.recording()) return {.value = loss};
+  for (const Range scored : blocks) {
     const Tensor rows = pass.batch().scored_rows.slice_rows(scored);
     const MicroBatch batch = scored_part(pass.host_batch(), scored);
     Pass block(device, batch, pass.options());
     const Variable inputs{gather(pass, hidden.value, rows),
                           hidden.gradient ? Gradient::wanted() : Gradient()};
-    add_loss(block, project(block, inputs), loss);
+    is_weighted ? add_loss(block, project(block, inputs), device.zeros(loss.dtype(), 1),
+                           std::span(weights).subspan(scored.begin, scored.size()))
+                : add_loss(block, project(block, inputs), loss, {});
     block.tape().backward(Tape::WeightGradients::AtOnce);
     if (hidden_gradient)
       pass.run(
@@ -99,15 +140,14 @@ Variable OutputLoss::project(Pass& pass, const Variable& hidden) const {
   return logits;
 }
 
-// Adds one block's cross-entropy to `loss`, and gives the logits their gradient if anything needs it. The
-// tensor ranks exchange only three numbers for each row, and for each leaf of the vocabulary.
-void OutputLoss::add_loss(Pass& block, const Variable& logits, const Tensor& loss) const {
+// The tensor ranks exchange only three numbers for each row, and for each leaf of the vocabulary.
+Tensor OutputLoss::statistics_of(Pass& block, const Tensor& logits) const {
   Communicator& tensor = groups_.tensor();
-  const int64_t rows = logits.value.rows();
-  const kernel::LogitShard shard{logits.value, block.batch().labels, first_token_};
+  const int64_t rows = logits.rows();
+  const kernel::LogitShard shard{logits, block.batch().labels, first_token_};
   const std::vector<Range> leaves = exact::feature_leaves(block, vocabulary_size_, groups_.tensor_share());
-  const Tensor statistics = block.device().empty(DType::Float32, rows * std::ssize(leaves) * tensor.size(),
-                                                 kernel::LogitStatistics::kColumns);
+  Tensor statistics = block.device().empty(DType::Float32, rows * std::ssize(leaves) * tensor.size(),
+                                           kernel::LogitStatistics::kColumns);
   const Tensor own = statistics.slice_rows(even_part(statistics.rows(), tensor.size(), tensor.rank()));
   for (int64_t leaf = 0; leaf < std::ssize(leaves); ++leaf) {
     block.run(kernel::LogitStatistics{
@@ -115,6 +155,43 @@ void OutputLoss::add_loss(Pass& block, const Variable& logits, const Tensor& los
         .statistics = own.slice_rows(even_part(own.rows(), std::ssize(leaves), leaf))});
   }
   tensor.all_gather(own, statistics).wait();
+  return statistics;
+}
+
+// Each scored row's cross-entropy, on the host. The losses lie on a grid, so that their sums are exact.
+std::vector<double> OutputLoss::row_losses(Pass& pass, const Tensor& hidden,
+                                           const std::vector<Range>& blocks) const {
+  using Statistics = kernel::LogitStatistics;
+  std::vector<double> losses;
+  for (const Range scored : blocks) {
+    const MicroBatch batch = scored_part(pass.host_batch(), scored);
+    Pass block(pass.device(), batch, pass.options());
+    const Variable inputs{gather(pass, hidden, pass.batch().scored_rows.slice_rows(scored))};
+    const Tensor logits = block.without_gradients([&] { return project(block, inputs).value; });
+    const std::vector<float> all = pass.device().download(statistics_of(block, logits));
+    const int64_t step = scored.size() * Statistics::kColumns;
+    for (int64_t first = 0; first < step; first += Statistics::kColumns) {
+      double maximum = -INFINITY, sum = 0, label_logit = 0;
+      for (int64_t at = first; at < std::ssize(all); at += step)
+        maximum = std::max<double>(maximum, all[at + Statistics::kMaximum]);
+      for (int64_t at = first; at < std::ssize(all); at += step) {
+        sum += all[at + Statistics::kSum] * std::exp(all[at + Statistics::kMaximum] - maximum);
+        label_logit += all[at + Statistics::kLabelLogit];
+      }
+      losses.push_back(std::round((maximum - label_logit + std::log(sum)) / exact::kLossGrid.step) *
+                       exact::kLossGrid.step);
+    }
+  }
+  return losses;
+}
+
+// Adds one block's cross-entropy to `loss`, and gives the logits their gradient if anything needs it.
+// `weights` has a factor on each row's gradient, or is empty.
+void OutputLoss::add_loss(Pass& block, const Variable& logits, const Tensor& loss,
+                          std::span<const float> weights) const {
+  const int64_t rows = logits.value.rows();
+  const kernel::LogitShard shard{logits.value, block.batch().labels, first_token_};
+  const Tensor statistics = statistics_of(block, logits.value);
 
   Tensor gradient;
   if (logits.gradient) {
@@ -129,6 +206,8 @@ void OutputLoss::add_loss(Pass& block, const Variable& logits, const Tensor& los
                                  .gradient_scale = block.options().loss_seed,
                                  .grid = exact::loss_grid(block),
                                  .cap = cap_});
+  if (gradient && !weights.empty())
+    block.run(kernel::ScaleRows{gradient, block.device().upload(weights), gradient});
   logits.gradient.add(block.device(), gradient);
 }
 

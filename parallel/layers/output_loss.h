@@ -28,7 +28,10 @@ class OutputLoss final : public Module {
 
  private:
   Variable project(Pass& pass, const Variable& hidden) const;
-  void add_loss(Pass& block, const Variable& logits, const Tensor& loss) const;
+  Tensor statistics_of(Pass& block, const Tensor& logits) const;
+  void add_loss(Pass& block, const Variable& logits, const Tensor& loss,
+                std::span<const float> weights) const;
+  std::vector<double> row_losses(Pass& pass, const Tensor& hidden, const std::vector<Range>& blocks) const;
 
   const RankGroups& groups_;
   int64_t vocabulary_size_;

@@ -272,6 +272,10 @@ std::vector<Trial> data_trials() {
       {"pairs.yaml", under("model.data.validation_ds.", format)},
       {cut, under("model.data.train_ds.", truncation)},
       {cut, under("model.data.validation_ds.", truncation)},
+      {"pairs.yaml", {{"model.objective=dpo", Says, "chosen"}}},
+      {"pairs.yaml model.objective=dpo model.data.train_ds.file_names=[ranked.jsonl] "
+       "model.data.validation_ds.file_names=[ranked.jsonl]",
+       under("model.dpo.", {{"beta=0.5"}, {"loss_type=ipo"}})},
       {"pairs.yaml", under("model.", {{"data.train_ds.shuffle=false"},
                                       {"data.train_ds.packed_sequence=true"},
                                       {"answer_only_loss=false"},
@@ -373,6 +377,7 @@ class KeyEffects : public ProgramTest {
       folder.write(name, lines);
     }
     folder.write("broken.jsonl", "{\"input\": \"a\", \"output\": \"b\"}\n{}");
+    folder.write("ranked.jsonl", R"({"prompt": "a", "chosen": "bc", "rejected": "d"})");
     folder.write("one.jsonl", R"({"input": "a", "output": "bc"})");
     folder.write(
         "chat.jsonl",

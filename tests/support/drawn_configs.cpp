@@ -236,6 +236,9 @@ std::vector<std::string> draw_config(bool exact, bool is_small) {
   } else if (has_experts) {
     overrides.push_back(draw_router(experts));
   }
+  if (draw(0, 4) == 0)
+    overrides.push_back("model={objective: dpo, dpo: {beta: 0.3, loss_type: " + pick({"sigmoid", "ipo"}) +
+                        "}}");
   if (!exact) return overrides;
   overrides.insert(overrides.end(), {"trainer.exact=true", "trainer.threads=" + pick({"1", "1", "2", "3"})});
   // Some cases have samples of several leaves, and sizes at which a rank's threads share the work.

@@ -40,7 +40,7 @@ class RaggedData final : public Dataset {
       key = key.derive("next");
       return static_cast<int32_t>(key.bits % limit);
     };
-    const int32_t length = 1 + draw(config_.trainer.sequence_length);
+    const int32_t length = std::max(1 + draw(config_.trainer.sequence_length), config_.dpo.is_on ? 2 : 1);
     const int32_t scored_in_four = draw(5);
     Sample sample = Sample::of(std::vector<int32_t>(length), std::vector<int32_t>(length));
     for (int32_t place = 0; place < length; ++place) {
@@ -48,6 +48,11 @@ class RaggedData final : public Dataset {
       sample.labels[place] =
           draw(4) < scored_in_four ? draw(config_.model.shape().vocabulary_size) : kUnscored;
       if (place > 0 && draw(12) == 0) sample.segment_starts.push_back(place);
+    }
+    if (config_.dpo.is_on) {  // two segments, each with a scored token
+      const int32_t middle = 1 + draw(length - 1);
+      sample.segment_starts = {0, middle};
+      sample.labels[middle - 1] = sample.labels.back() = sample.ids.front();
     }
     if (slots_.empty()) return sample;
     const Range slots = slots_[draw(std::ssize(slots_))];

@@ -27,6 +27,11 @@ class Eval final : public ConfigCommand {
                 {"perplexity", std::exp(result.loss)},
                 {"samples", result.samples},
                 {"scored_tokens", result.scored_tokens}};
+    if (const auto& pairs = result.pairs) {
+      report.erase("perplexity");
+      report.update({{"val_reward_margin", pairs->mean(pairs->margin)},
+                     {"val_reward_accuracy", pairs->mean(pairs->right)}});
+    }
     if (const auto& matches = result.matches) {
       report["questions"] = matches->overall.asked;
       report["exact_string_match"] = matches->overall.share();

@@ -44,6 +44,9 @@ def sample_files() -> dict[str, str]:
         {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]}
         for question, answer in pairs
     ]
+    ranked: list[dict[str, object]] = [
+        {"prompt": question, "chosen": answer, "rejected": "No idea."} for question, answer in pairs
+    ]
     sentiments, subjects = ["positive", "negative"], ["place", "person"]
     return {
         "corpus.txt": "\n".join(sentences),
@@ -51,6 +54,7 @@ def sample_files() -> dict[str, str]:
         "corpus.jsonl": corpus,
         "web/0.jsonl.zst": corpus,  # braid tells compression by a file's first bytes, not by its name
         "chat.jsonl": lines(chats),
+        "pairs.jsonl": lines(ranked),
         "train.jsonl": lines(examples),
         "valid.jsonl": lines(examples[:4]),
         "e2e-dev.jsonl": lines(examples),

@@ -18,6 +18,20 @@ std::string why_gradients_are_dense(const RunConfig& config) {
   return trains_embedding || !config.method ? "" : "the embedding is frozen";
 }
 
+void check_data_for_pairs(const RunConfig& config) {
+  const auto refuse_if = [](bool is_so, const char* key, const char* why) {
+    if (is_so) config::conflict({"model.objective", key}, "{}", why);
+  };
+  refuse_if(!config.examples.is_used(), "model.data.train_ds.file_names",
+            "DPO trains on pairs, not on running text; give train_ds");
+  refuse_if(config.examples.packed, "model.data.train_ds.packed_sequence",
+            "DPO's pairs cannot be packed, and need not be: a batch is never padded");
+  refuse_if(config.tuning.tasks.is_used(), "model.new_tasks",
+            "a task's template has one answer, and DPO needs two");
+  refuse_if(config.examples.wants_exact_match(), "model.data.validation_ds.metric.name",
+            "a pair has no one right answer to match");
+}
+
 }  // namespace
 
 void RunConfig::declare(config::Schema& schema) {
@@ -48,6 +62,7 @@ void RunConfig::declare(config::Schema& schema) {
   root.alias("model.resume_from_checkpoint", "exp_manager.resume_from_checkpoint");
   tuning.declare(model_section, method, [this] { return trainer.precision == Precision::Float32; });
   model.declare(model_section, [this] { return restore_from_path.has_value(); });
+  dpo.declare(model_section);
   tokenizer.declare(model_section.section("tokenizer"));
   data.declare(model_section.section("data").unused_if([this] { return examples.is_used(); },
                                                        "the data is examples, not text"));
@@ -63,6 +78,7 @@ void RunConfig::resolve(int64_t tokenizer_size) {
     trainer.sequence_length = examples.training.max_length.value_or(
         model.shape().max_positions > 0 ? std::min(kUsualLength, model.shape().max_positions) : kUsualLength);
   }
+  examples.reads_pairs = dpo.is_on;
   if (examples.is_used()) examples.resolve(trainer.sequence_length);
   trainer.resolve(layout.sample_shares(), layout.pipeline_size);
   // A restored model's tokenizer may have a few tokens that the model lacks. The data is checked for such
@@ -97,6 +113,7 @@ void RunConfig::check_room_for_prompt() const {
 }
 
 void RunConfig::check_data() const {
+  if (dpo.is_on) check_data_for_pairs(*this);
   if (!examples.is_used() && (prompts().leading > 0 || !prompts().tasks.empty())) {
     config::conflict({"model.data.data_prefix", "model.data.train_ds.file_names"},
                      "a prompt is tuned on examples, not on running text; give train_ds");

@@ -10,6 +10,7 @@
 #include "parallel/gradient_plan.h"
 #include "training/checkpoint/checkpoint_config.h"
 #include "training/config/trainer_config.h"
+#include "training/preference/dpo.h"
 
 namespace braid {
 
@@ -27,6 +28,7 @@ struct RunConfig {
   FinetuningDataConfig examples;
   OptimizerConfig optimizer;
   TuningConfig tuning;
+  DpoConfig dpo;
   peft::MethodPointer method;  // the PEFT method that `tuning` resolves to; null if every weight trains
 
   void declare(config::Schema& schema);

@@ -16,24 +16,32 @@ struct TooLarge : std::exception {};
 class LongestSamples final : public Dataset {
  public:
   explicit LongestSamples(const RunConfig& config)
-      : length_(config.longest_sequence()), vocabulary_(config.model.shape().vocabulary_size) {
+      : length_(config.longest_sequence()),
+        vocabulary_(config.model.shape().vocabulary_size),
+        segments_(config.dpo.is_on ? 2 : 1) {
     const VirtualPrompts prompts = config.prompts();
     slots_ = std::min(length_, prompts.tasks.empty() ? prompts.leading : prompts.tasks.back().slots().end);
   }
 
   int64_t size() const override { return INT32_MAX; }
-  TokenCounts count(int64_t /*index*/) const override { return {length_, length_}; }
+  TokenCounts count(int64_t /*index*/) const override { return {segments_ * length_, segments_ * length_}; }
   Sample sample(int64_t index) const override {
     std::vector<int32_t> ids(length_);
     for (int64_t place = 0; place < length_; ++place)
       ids[place] = place < slots_
                        ? virtual_token(place)
                        : static_cast<int32_t>(vocabulary_ - 1 - (index * length_ + place) % vocabulary_);
-    return Sample::of(std::move(ids), std::vector<int32_t>(length_));
+    Sample sample = Sample::of(std::move(ids), std::vector<int32_t>(length_));
+    if (segments_ == 1) return sample;
+    const Sample answer = sample;
+    for (const auto field : {&Sample::ids, &Sample::labels, &Sample::positions})
+      std::ranges::copy(answer.*field, std::back_inserter(sample.*field));
+    sample.segment_starts.push_back(static_cast<int32_t>(length_));
+    return sample;
   }
 
  private:
-  int64_t length_, vocabulary_, slots_;
+  int64_t length_, vocabulary_, segments_, slots_;
 };
 
 // A rank that has a model and nothing else yet.

@@ -16,6 +16,23 @@ std::string real(Real value) {
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
+using Measures = std::vector<std::pair<const char*, double>>;
+
+// Adds the measures to the events, and returns them as further fields of a line of metrics.jsonl.
+std::string record(const Measures& measures, int64_t step, EventFile& events) {
+  std::string fields;
+  for (const auto& [name, value] : measures) {
+    fields += fmt::format(R"(, "{}": {})", name, real(static_cast<float>(value)));
+    events.add(step, {{name, value}});
+  }
+  return fields;
+}
+
+std::string describe_pairs(const PairTotals& pairs) {
+  return fmt::format("margin {:.3f}, accuracy {:.1f}%", pairs.mean(pairs.margin),
+                     100 * pairs.mean(pairs.right));
+}
+
 }  // namespace
 
 Reporter::Reporter(const RunPaths& paths, const Run& run, int64_t steps_done, Console& console)
@@ -34,15 +51,17 @@ void Reporter::step(const StepReport& report) {
   const double peak_share = report.seconds_at_peak / report.seconds;
   std::string extras =
       is_peak_known ? fmt::format(R"(, "peak_flops_share": {})", real(static_cast<float>(peak_share))) : "";
+  Measures measures;
   if (const auto& routing = result.routing) {
-    for (const auto& [name, value] : {std::pair{"balance_loss", routing->losses.balance},
-                                      {"router_z_loss", routing->losses.z},
-                                      {"least_expert_load", routing->least_load},
-                                      {"most_expert_load", routing->most_load}}) {
-      extras += fmt::format(R"(, "{}": {})", name, real(static_cast<float>(value)));
-      events_.add(report.step, {{name, value}});
-    }
+    measures = {{"balance_loss", routing->losses.balance},
+                {"router_z_loss", routing->losses.z},
+                {"least_expert_load", routing->least_load},
+                {"most_expert_load", routing->most_load}};
   }
+  if (const auto& pairs = result.pairs)
+    measures.insert(measures.end(), {{"reward_margin", pairs->mean(pairs->margin)},
+                                     {"reward_accuracy", pairs->mean(pairs->right)}});
+  extras += record(measures, report.step, events_);
   metrics_.append(fmt::format(
       R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "step_s": {}, "tokens_per_s": {}{}, "peak_bytes": {}{}}})"
       "\n",
@@ -69,8 +88,9 @@ void Reporter::step(const StepReport& report) {
   recent_seconds_at_peak_ = kMemory * recent_seconds_at_peak_ + report.seconds_at_peak;
   const int64_t steps = run_.length.steps();
   const std::string line = fmt::format(
-      "step {:>{}}/{}  loss {:.4f}  lr {:.2e}  {} tokens/s{}  {}  {} left", report.step,
-      std::to_string(steps).size(), steps, result.loss, report.learning_rate,
+      "step {:>{}}/{}  loss {:.4f}{}  lr {:.2e}  {} tokens/s{}  {}  {} left", report.step,
+      std::to_string(steps).size(), steps, result.loss,
+      result.pairs ? ", " + describe_pairs(*result.pairs) : "", report.learning_rate,
       format_count(recent_tokens_ / recent_seconds_),
       is_peak_known ? fmt::format(" ({:.0f}% of peak)", 100 * recent_seconds_at_peak_ / recent_seconds_) : "",
       format_bytes(static_cast<double>(report.peak_bytes)),
@@ -82,11 +102,17 @@ void Reporter::step(const StepReport& report) {
   }
 }
 
-void Reporter::validation(int64_t step, double loss) {
-  metrics_.append(fmt::format("{{\"step\": {}, \"val_loss\": {}}}\n", step, real(loss)));
+void Reporter::validation(int64_t step, double loss, const std::optional<PairTotals>& pairs) {
+  Measures measures;
+  if (pairs)
+    measures = {{"val_reward_margin", pairs->mean(pairs->margin)},
+                {"val_reward_accuracy", pairs->mean(pairs->right)}};
+  metrics_.append(fmt::format("{{\"step\": {}, \"val_loss\": {}{}}}\n", step, real(loss),
+                              record(measures, step, events_)));
   events_.add(step, {{"val_loss", loss}});
   console_.line(
-      fmt::format("validation at step {}: loss {:.4f}, perplexity {:.2f}", step, loss, std::exp(loss)));
+      fmt::format("validation at step {}: loss {:.4f}, {}", step, loss,
+                  pairs ? describe_pairs(*pairs) : fmt::format("perplexity {:.2f}", std::exp(loss))));
 }
 
 }  // namespace braid

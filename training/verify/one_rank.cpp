@@ -137,6 +137,7 @@ Gradients OneRank::gradients_in(const RunConfig& settings, int64_t step, const W
   Gradients found{.values = std::make_unique<HostTensors>(trainable_tensors())};
   run_ranks(config, [&](const RankContext& context) {
     Engine engine(config, options_.model(config, context.groups), context);
+    References::take(engine, run_, run_.length.samples_of(step), 0, context.groups);
     engine.optimizer().load(weights);
     const bool is_narrow = run_.config.trainer.precision != Precision::Float32;
     engine.routing_control() = {.replay = &choices_,

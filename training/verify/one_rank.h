@@ -29,7 +29,7 @@ class OneRank {
   int64_t micro_batch_size() const { return run_.config.trainer.micro_batch_size; }
 
   // False for a tensor that moves by signs.
-  bool is_in_norm(const std::string& tensor) const { return specs_.at(tensor).sign_step == 0; }
+  bool is_in_norm(const std::string& tensor) const { return !specs_.at(tensor).sign_step; }
   // The layout's choices of experts in the current step, which this rank follows at near ties.
   RouterChoices& choices() { return choices_; }
   void write_initial_weights(TensorSink& sink) const;

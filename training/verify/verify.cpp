@@ -33,13 +33,15 @@ class Verifier {
   void run_rank(const RankContext& context) {
     Engine engine(run_.config, options_.model(run_.config, context.groups), context);
     Optimizer& optimizer = engine.optimizer();
+    const int64_t steps = std::min(options_.steps, run_.length.steps());
+    References::take(engine, run_, {0, run_.length.samples_of(steps).end}, 0, context.groups);
     optimizer.load(*run_.initial_weights);
     const auto on_first_rank = [&](const auto& check) {
       if (one_rank_ && context.groups.world().rank() == 0) check(*one_rank_);
       run_.job.barrier();
       context.barrier();
     };
-    for (int64_t step = 1; step <= std::min(options_.steps, run_.length.steps()); ++step) {
+    for (int64_t step = 1; step <= steps; ++step) {
       optimizer.write_weights(*weights_);
       if (step == 1) on_first_rank([&](const OneRank& one) { check_initial_weights(one); });
       RouterChoices own, all;
@@ -83,12 +85,14 @@ class Verifier {
     const Tolerance tolerance = is_narrow ? kNarrowTolerance : kFloat32Tolerance;
     std::vector<TensorError> errors =
         compare_tensors(*expected.values, *collected_, demands_bits_ ? Tolerance{} : tolerance);
-    double loss_allowed = demands_bits_ ? 0 : kFloat32LossTolerance * loss;
+    const std::optional<PairTotals>& pairs = expected.result.pairs;
+    const double loss_size = pairs ? std::max(loss, pairs->mean(pairs->sensitivity)) : loss;
+    double loss_allowed = demands_bits_ ? 0 : kFloat32LossTolerance * loss_size;
     if (!demands_bits_ && is_narrow) {
       const Gradients unrounded = one.unrounded_gradients(step, *weights_);
       allow_for_rounding(errors, compare_tensors(*unrounded.values, *expected.values, Tolerance{}));
       loss_allowed =
-          std::max(kNarrowLossFloor * loss, kRoundingMargin * std::abs(loss - unrounded.result.loss));
+          std::max(kNarrowLossFloor * loss_size, kRoundingMargin * std::abs(loss - unrounded.result.loss));
     } else if (!demands_bits_ && !std::ranges::all_of(errors, &TensorError::agrees)) {
       // Some models magnify even fp32's rounding. Few do, so only a difference leads to measuring it.
       allow_for_rounding(errors, compare_tensors(*expected.values,

@@ -130,6 +130,13 @@ OrderedJson standard_message(const OrderedJson& given) {
 
 }  // namespace
 
+bool holds_messages(const OrderedJson& field) {
+  if (!field.is_string()) return field.is_array();
+  const auto& text = field.get_ref<const std::string&>();
+  return text.starts_with("[{") && text.ends_with("}]") && text.find("\"role\"") != std::string::npos &&
+         text.find("\"content\"") != std::string::npos;
+}
+
 Conversation start_conversation(Fields& record) {
   Conversation conversation;
   for (const auto& [name, list] :
@@ -149,7 +156,9 @@ Conversation start_conversation(Fields& record) {
 
 void add_messages(Fields& record, const std::string& name, bool is_prompt, Conversation& conversation,
                   std::set<std::string>& notes) {
-  const OrderedJson messages = record.structure(name);
+  OrderedJson messages = record.structure(name);
+  if (messages.is_object() && (name == "chosen" || name == "rejected"))
+    messages = OrderedJson::array({messages});
   if (!messages.is_array() || messages.empty() ||
       conversation.messages.size() + messages.size() > kMostMessages)
     refuse("'{}' must be a list of one or more messages, and at most {}", name, kMostMessages);

@@ -6,6 +6,8 @@
 
 namespace braid {
 
+// Whether a field is a list of messages, or the JSON of one in a cell of a table.
+bool holds_messages(const OrderedJson& field);
 // Starts a conversation from a record's `tools`, `documents`, `chat_template_kwargs` and `system`.
 Conversation start_conversation(Fields& record);
 

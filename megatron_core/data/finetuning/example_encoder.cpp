@@ -4,6 +4,7 @@
 
 #include "megatron_core/autograd/micro_batch.h"
 #include "megatron_core/data/finetuning/chat_forms.h"
+#include "megatron_core/data/finetuning/pair_form.h"
 #include "megatron_core/data/finetuning/tokenized_form.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
@@ -22,18 +23,10 @@ std::string take_answer(Fields& record, const std::string& name, std::string_vie
   return text;
 }
 
-// A list of messages, or the JSON of one in a cell of a table.
-bool holds_messages(const OrderedJson& field) {
-  if (!field.is_string()) return field.is_array();
-  const auto& text = field.get_ref<const std::string&>();
-  return text.starts_with("[{") && text.ends_with("}]") && text.find("\"role\"") != std::string::npos &&
-         text.find("\"content\"") != std::string::npos;
-}
-
 [[noreturn]] void refuse_pair() {
   refuse(
-      "'chosen' and 'rejected' make a preference pair, and braid has no objective for pairs; to train on the "
-      "chosen answers, name their field in prompt_template");
+      "'chosen' and 'rejected' make a preference pair, which model.objective=dpo trains on; to train on the "
+      "chosen answers alone, name their field in prompt_template");
 }
 
 // A record with `text` and some of a template's fields is a broken example of that template, not running
@@ -83,7 +76,11 @@ Example ExampleEncoder::encode(const Record& source) const {
   example.outcome.attempt(format_.bad_records, [&] {
     Fields record(source);
     reading(source.place, [&] {
-      const bool is_as_given = read_form(record, example);
+      if (format_.reads_pairs) {
+        const PairFormat pair{format_.applies_chat_template, opening(), format_.add_eos};
+        example.segments = read_pair(record, pair, tokenizer_, chat_, example.outcome.notes);
+      }
+      const bool is_as_given = !format_.reads_pairs && read_form(record, example);
       for (const ScoredTokens& segment : example.segments) {
         const auto outside =
             std::ranges::find_if(segment.ids, [&](int32_t id) { return id >= format_.vocabulary_size; });
@@ -91,6 +88,7 @@ Example ExampleEncoder::encode(const Record& source) const {
           refuse("the tokenizer gives the id {}, outside the model's vocabulary of {}", *outside,
                  format_.vocabulary_size);
       }
+      if (format_.reads_pairs) return finish_pair(example);
       const bool has_task = !format_.prompts.tasks.empty();
       finish(example,
              has_task ? format_.prompts.task(example.task).settings().answer_only_loss
@@ -172,6 +170,24 @@ void ExampleEncoder::finish(Example& example, bool answer_only, bool is_as_given
     example.skipped = had_target && example.truncated ? TooLong : NothingToScore;
   }
   if (example.skipped != No) example.segments.clear();
+}
+
+// Each answer has the whole length to itself, and a pair is skipped if either is.
+void ExampleEncoder::finish_pair(Example& example) const {
+  for (ScoredTokens& answer : std::exchange(example.segments, {})) {
+    Example alone{.segments = {std::move(answer)}};
+    finish(alone, true, false);
+    example.whole_length = std::max(example.whole_length, alone.whole_length);
+    example.truncated = example.truncated || alone.truncated;
+    if (alone.skipped != Example::Skipped::No) example.skipped = alone.skipped;
+    std::ranges::move(alone.segments, std::back_inserter(example.segments));
+  }
+  if (example.skipped != Example::Skipped::No) {
+    example.segments.clear();
+  } else if (example.segments.front().ids == example.segments.back().ids) {
+    example.outcome.notes.insert(
+        "'chosen' and 'rejected' are the same within max_seq_length, so the pair teaches nothing");
+  }
 }
 
 void ExampleEncoder::from_template(Fields& record, Example& example) const {

@@ -28,14 +28,15 @@ struct ExampleFormat {
   std::vector<std::string> truncation_fields;  // if empty, any field but the answer may be cut
   bool truncates_left = false;
   bool makes_questions = false;
+  bool reads_pairs = false;
   BadRecords bad_records = BadRecords::Refuse;
 };
 
 struct Example {
   enum class Skipped { No, Bad, TooShort, TooLong, NothingToScore };
 
-  // Each segment has its own attention and positions. Only a record that was packed beforehand has several,
-  // and a skipped example has none.
+  // Each segment has its own attention and positions. A record that was packed beforehand has several, a pair
+  // has its chosen and its rejected answer, and a skipped example has none.
   std::vector<ScoredTokens> segments;
   Skipped skipped = Skipped::No;
   int64_t whole_length = 0;  // the tokens before any were cut
@@ -78,6 +79,7 @@ class ExampleEncoder {
   std::vector<int32_t> opening() const;
   bool shorten(std::vector<Part>& parts, int64_t excess) const;
   void finish(Example& example, bool answer_only, bool is_as_given) const;
+  void finish_pair(Example& example) const;
 
   ExampleFormat format_;
   const Tokenizer& tokenizer_;

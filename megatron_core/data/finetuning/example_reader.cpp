@@ -91,6 +91,7 @@ ExampleReader::ExampleReader(const FinetuningDataConfig& config, const VirtualPr
   format_.vocabulary_size = context.vocabulary_size;
   format_.answer_only = config.answer_only_loss;
   format_.makes_questions = !is_training && config.wants_exact_match();
+  format_.reads_pairs = config.reads_pairs;
   format_.bad_records = context.bad_records;
 }
 

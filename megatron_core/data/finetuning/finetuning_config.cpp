@@ -100,7 +100,10 @@ void FinetuningDataConfig::declare(const config::Section& keys, const config::Co
   const config::Section model =
       keys.on_resume(OnResume::SameSamples)
           .unused_if([this] { return !is_used(); }, "the data is text, not examples");
-  const config::Reason why_no_template = config::reason_if(has_tasks, "each task has its own template");
+  const config::Reason why_no_chat = config::reason_if(has_tasks, "each task has its own template");
+  const config::Reason why_no_template = [this, why_no_chat] {
+    return reads_pairs ? "the records are pairs" : why_no_chat();
+  };
   const config::Section data = model.section("data");
   const config::Section train = data.section("train_ds");
   training.declare(train, why_no_template);
@@ -135,16 +138,16 @@ void FinetuningDataConfig::declare(const config::Section& keys, const config::Co
     data.alias(name, "train_ds." + name);
   data.key("chat_template", chat_template,
            "Jinja to render conversations with, or its file. Default: the model's own.")
-      .unused_when(why_no_template)
+      .unused_when(why_no_chat)
       .names_files();
   data.key("chat_template_kwargs", chat_template_kwargs,
            "Variables of the chat template, such as enable_thinking. A record's own come first.")
-      .unused_when(why_no_template);
+      .unused_when(why_no_chat);
   data.key("apply_chat_template", applies_chat_template,
            "Send plain fields through the chat template, as a question and its answer. Default: only "
            "Alpaca's, "
            "and only if there is a template.")
-      .unused_when(why_no_template);
+      .unused_when(why_no_chat);
   data.key("validation_fraction", validation_fraction, "The share of train_ds to hold out for validation.")
       .unused_if([this] { return !validation.file_names.empty(); }, "validation_ds has files of its own")
       .at_least(1e-9)

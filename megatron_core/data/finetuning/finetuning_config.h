@@ -30,6 +30,7 @@ struct FinetuningDataConfig {
   bool shuffle = true;
   bool packed = false;
   bool answer_only_loss = true;
+  bool reads_pairs = false;                  // no key: the objective decides
   std::optional<std::string> chat_template;  // after `resolve`, the Jinja itself
   config::Value chat_template_kwargs;
   std::optional<bool> applies_chat_template;

@@ -28,11 +28,15 @@ struct Loader {
       if (example.segments.empty() || !tasks.insert(example.task).second) return;
       context.console.line("example, scored in [[ ]]: " +
                            describe_example(example.segments.front(), context.tokenizer));
+      if (reads_pairs)
+        context.console.line("its rejected answer:      " +
+                             describe_example(example.segments.back(), context.tokenizer));
     });
     return dataset;
   }
 
   const DataContext& context;
+  bool reads_pairs;
   // The tasks and the questions of all files that have been loaded so far.
   std::set<std::string> tasks;
   std::vector<Question> questions;
@@ -44,7 +48,7 @@ RunData load_finetuning_data(const FinetuningDataConfig& config, const VirtualPr
                              const DataContext& context) {
   const ExampleReader training(config, prompts, context, DataSplit::Training);
   const ExampleReader validation(config, prompts, context, DataSplit::Validation);
-  Loader loader{context};
+  Loader loader{context, config.reads_pairs};
   std::vector<DataSource> sources;
   const auto add_source = [&](const std::vector<std::string>& names, double weight) {
     const auto dataset =

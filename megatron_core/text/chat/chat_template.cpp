@@ -51,9 +51,13 @@ std::vector<int32_t> ChatTemplate::prompt(const std::string& question,
   Conversation conversation;
   if (system) conversation.add("system", *system);
   conversation.add("user", question);
-  const chat::Renderer& chat = renderer(false);
-  return tokenizer_.encode(
-      chat.render(chat.adapted(conversation), std::ssize(conversation.messages), true).text.chars);
+  return prompt(conversation);
+}
+
+std::vector<int32_t> ChatTemplate::prompt(const Conversation& conversation) const {
+  const chat::Renderer& chat = renderer(!conversation.tools.is_null());
+  const Conversation adapted = chat.adapted(conversation);
+  return tokenizer_.encode(chat.render(adapted, std::ssize(adapted.messages), true).text.chars);
 }
 
 // The text is tokenized whole, as transformers does it. A token that straddles an end of a turn is scored.

@@ -33,6 +33,8 @@ class ChatTemplate {
 
   // The tokens of a conversation with one user message, up to where the assistant's answer begins.
   std::vector<int32_t> prompt(const std::string& question, const std::optional<std::string>& system) const;
+  // The same for any conversation.
+  std::vector<int32_t> prompt(const Conversation& conversation) const;
   // The tokens of a whole conversation, with the assistant's turns scored. Adds to `notes` what the template
   // leaves out of the conversation.
   ScoredTokens example(const Conversation& conversation, std::set<std::string>& notes) const;
