@@ -25,8 +25,8 @@ std::vector<BucketLayout> make_buckets(const Parameters& parameters, const RankG
     });
     BucketLayout& bucket = open != buckets.end() ? *open : buckets.emplace_back();
     bucket.parameters.push_back(parameter);
-    bucket.places.push_back({bucket.size, bucket.size + parameter->size()});
-    bucket.size += round_up(parameter->size(), kAlignment);
+    bucket.places.push_back({bucket.size, bucket.size + parameter->stored_size()});
+    bucket.size += round_up(parameter->stored_size(), kAlignment);
   }
   for (BucketLayout& bucket : buckets) {
     bucket.shard_group = &groups.along(placement_of(bucket.traits()).sharded_over);

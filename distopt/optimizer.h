@@ -62,7 +62,8 @@ class Optimizer : Pinned {
   void update(const Tensor& squared_norm, double learning_rate);
   void update_was_skipped() { --updates_; }
 
-  // In each of the `write_` methods, every logical element reaches rank 0's sink once, in fp32.
+  // In each of the `write_` methods, every logical element reaches rank 0's sink once, in fp32. Quantized
+  // weights are left out.
   void write_weights(TensorSink& sink);
   void write_trainable_weights(TensorSink& sink) const;
   void write_moment(int moment, TensorSink& sink) const;

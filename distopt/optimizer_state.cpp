@@ -17,11 +17,22 @@ void for_blocks(const Bucket& bucket, Range elements, Visit visit) {
   }
 }
 
+void load_words(const WeightSource& source, const Bucket& bucket, Device& device) {
+  for (size_t i = 0; i < bucket.layout.parameters.size(); ++i) {
+    const Range place = bucket.layout.places[i], owned = overlap(place, bucket.owned);
+    if (owned.size() <= 0) continue;
+    device.backend().write(&read_words(source, *bucket.layout.parameters[i])[owned.begin - place.begin],
+                           bucket.owned_weights.slice_rows(owned.shifted(-bucket.owned.begin)));
+  }
+}
+
 }  // namespace
 
 void Optimizer::load(const WeightSource& source) {
   for (const Bucket& bucket : buffers_.buckets()) {
-    if (!bucket.is_trainable()) read(source, bucket, bucket.owned_weights);
+    if (bucket.is_trainable()) continue;
+    bucket.is_quantized() ? load_words(source, bucket, context_.device)
+                          : read(source, bucket, bucket.owned_weights);
   }
   for (const Shard& shard : shards_) {
     read(source, shard.bucket, shard.masters);
@@ -93,7 +104,7 @@ std::vector<HeldWeight> Optimizer::held_weights() {
 void Optimizer::write_weights(TensorSink& sink) {
   std::vector<HeldBlock> blocks;
   for (const Bucket& bucket : buffers_.buckets()) {
-    if (!bucket.is_trainable()) list_blocks(bucket, bucket.owned_weights, blocks);
+    if (!bucket.is_trainable() && !bucket.is_quantized()) list_blocks(bucket, bucket.owned_weights, blocks);
   }
   for (const Shard& shard : shards_) list_blocks(shard.bucket, shard.masters, blocks);
   collect(blocks, sink, context_);

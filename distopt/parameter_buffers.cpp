@@ -81,7 +81,8 @@ Tensor ParameterBuffers::acquire(const Parameter& parameter, Part part) {
     require(!bucket.is_reducing, "the gradient of {} was used during its reduction", parameter.name());
   }
   const Tensor& whole = part == Part::Weight ? bucket.weights : whole_gradients(bucket);
-  return whole.slice_rows(place.elements).reshape(parameter.rows(), parameter.columns());
+  const Tensor stored = whole.slice_rows(place.elements);
+  return parameter.is_quantized() ? stored : stored.reshape(parameter.rows(), parameter.columns());
 }
 
 void ParameterBuffers::gradient_complete(const Parameter& parameter) {

@@ -29,6 +29,7 @@ struct Bucket {
   size_t completions = 0;  // parameters whose gradient has had its last contribution
 
   bool is_trainable() const { return layout.traits().trainable; }
+  bool is_quantized() const { return layout.parameters.front()->is_quantized(); }
   bool shards(Sharding what) const { return sharding >= what; }
 };
 

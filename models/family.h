@@ -59,6 +59,8 @@ class ModelFamily : Pinned {
   virtual int64_t longest_sequence(const Model& model) const { return model.config.max_positions; }
   // Every tensor size that the model allows divides this one.
   virtual int64_t largest_tensor_size(const Model& model) const { return model.config.key_heads; }
+  // Refuses new tokens that the model's other settings leave no room for.
+  virtual void check_vocabulary(const Model& /*model*/) const {}
   // For a multimodal family, the family of its language model alone.
   virtual const ModelFamily& text_family() const { return *this; }
   // NeMo's name for a logical tensor. Selective tuning accepts NeMo's names beside Hugging Face's.

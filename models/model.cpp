@@ -38,6 +38,22 @@ void Model::adopt(const Model& restored) {
     options[name] = value;  // in place, because config keys are bound to the map's values
   family_settings = restored.family_settings;
   context_overrides = restored.context_overrides;
+  quantization = restored.quantization;
+  new_tokens = restored.new_tokens;
+}
+
+void Model::add_tokens(Range tokens) {
+  new_tokens = {std::min(tokens.begin, config.vocabulary_size), tokens.end};
+  resize_vocabulary(std::max(config.vocabulary_size, tokens.end));
+}
+
+void Model::resize_vocabulary(int64_t size) {
+  config.vocabulary_size = size;
+  family->text_family().check_vocabulary(*this);
+}
+
+bool Model::takes_long_rope(int64_t sequence_length) const {
+  return config.rotary.longrope.is_on() && sequence_length > config.rotary.longrope.original_length;
 }
 
 void Model::resolve(int64_t sequence_length, int64_t tokenizer_size) {

@@ -15,6 +15,13 @@ class ModelFamily;
 using Families = std::vector<const ModelFamily*>;
 const Families& built_in_families();
 
+// Which of a frozen base's linear layers are kept in 4 bits, and how.
+struct Quantization {
+  bool is_stored = false;  // the model's files hold the 4-bit weights; else they are made on loading
+  bool nests_scales = true;
+  std::vector<std::string> skipped;  // parts of the paths of modules that stay as they are
+};
+
 // Only code in models/ should use the data members. Code in other folders calls the member functions.
 struct Model {
   const ModelFamily* family = built_in_families().back();
@@ -24,11 +31,17 @@ struct Model {
   std::any family_settings;
   // The keys that have overridden a restored model's context, as JSON; empty if none has.
   std::string context_overrides;
+  std::optional<Quantization> quantization;  // it has no effect unless the model is a frozen base
+  Range new_tokens;                          // their rows start from the mean of the earlier tokens' rows
 
   void declare(const config::Section& keys, const config::Condition& is_restored);
   // Takes a restored model's architecture, and keeps the run's dropout and initialization.
   void adopt(const Model& restored);
   void resolve(int64_t sequence_length, int64_t tokenizer_size);
+
+  // Gives new tokens their rows. The tables grow if they must.
+  void add_tokens(Range tokens);
+  void resize_vocabulary(int64_t size);
 
   const ModelShape& shape() const { return config; }
   // Notes on settings that are allowed, and unlikely to be meant.
@@ -36,6 +49,8 @@ struct Model {
   float attention_dropout() const { return config.attention_dropout; }
   // The longest sequence, in tokens, that the model has positions for.
   int64_t longest_sequence() const;
+  // Whether `resolve` would choose LongRoPE's long factors for sequences of this length.
+  bool takes_long_rope(int64_t sequence_length) const;
   // The layers of each virtual stage, balanced by multiplications per token.
   std::vector<Range> stage_layers(int virtual_stages, int64_t sequence_length) const;
 

@@ -5,6 +5,7 @@
 
 #include "megatron_core/module/float16_module.h"
 #include "models/finalize_gradients.h"
+#include "models/peft/quantized_base.h"
 #include "models/stage.h"
 #include "parallel/comm/host_messages.h"
 #include "parallel/pipeline/checker.h"
@@ -20,7 +21,9 @@ std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& gr
   // On a GPU, casting each of an adapter's small matrices at each use would cost as many launches as its
   // products.
   const bool is_adapter_narrow = config.tuning.o2.value_or(config.trainer.wants_gpu());
-  if (config.method) peft::tune(*model, *config.method, groups, is_adapter_narrow ? type : DType::Float32);
+  if (!config.method) return model;
+  peft::tune(*model, *config.method, groups, is_adapter_narrow ? type : DType::Float32);
+  peft::quantize_layers(*model, config.method->base());
   return model;
 }
 

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 
 #include "megatron_core/support/text.h"
 #include "models/hf/pretrained.h"
 #include "models/peft/stored_adapter.h"
+#include "parallel/comm/host_messages.h"
 #include "training/setup/job_checks.h"
 #include "training/setup/run_folder.h"
 #include "training/setup/run_ranks.h"
@@ -37,10 +39,10 @@ std::shared_ptr<const WeightSource> adopt_adapter(Run& run, const std::string& f
     for (const LogicalTensor& tensor : run.config.trainable_tensors())
       own.add(tensor, read_piece(*run.initial_weights, tensor.whole()));
     own.complete_from(run.adapter->values());
-    run.initial_weights = Adapter(started.store(own), started.base(), console).on_top_of(run.base_weights);
+    run.initial_weights = Adapter(started.store(own), started.base(), console).on_top_of(run.reshaped_base());
   }
   run.config.method = trained.method();
-  return trained.on_top_of(run.base_weights);
+  return trained.on_top_of(run.reshaped_base());
 }
 
 struct SavedWeights {
@@ -102,7 +104,28 @@ Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Co
   return result;
 }
 
-Evaluation evaluate_saved_model(Run run, Console& console) {
+// The ranks meet every second, so that no wait runs into its deadline.
+double evaluate_exact_match(Engine& engine, const Run& run, const RankContext& context, Console& console) {
+  Communicator& world = context.groups.world();
+  const auto trained = std::make_shared<HostTensors>(world.rank() == 0 ? run.config.trainable_tensors()
+                                                                       : std::vector<LogicalTensor>());
+  engine.optimizer().await_weights();
+  engine.optimizer().write_trainable_weights(*trained);
+  std::future<double> share;
+  if (world.rank() == 0) {
+    share = std::async(std::launch::async, [&] {
+      return exact_match(answer_questions(run, OverlaidWeights(run.initial_weights, trained), console));
+    });
+  }
+  const auto is_busy = [&] {
+    return share.valid() && share.wait_for(std::chrono::seconds(1)) != std::future_status::ready;
+  };
+  while (any_rank(world, context.device, {is_busy()})[0]) continue;
+  const uint64_t own = share.valid() ? std::bit_cast<uint64_t>(share.get()) : 0;
+  return std::bit_cast<double>(gather_numbers(world, context.device, {own}).front());
+}
+
+Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
   if (run.length.validation_samples() == 0) {
     refuse(
         "there is no validation data: set model.data.validation_ds, or a share in model.data.splits_string, "
@@ -119,7 +142,7 @@ Evaluation evaluate_saved_model(Run run, Console& console) {
   console.line("on " + (config.examples.is_used()
                             ? join(config.examples.validation.file_names, ", ")
                             : "the validation share of " + join(config.data.data_prefix, ", ")));
-  if (const std::string path = RunPaths{config.output.folder()}.config(); path_exists(path)) {
+  if (const std::string path = RunPaths{config.output.folder()}.config(); !is_test && path_exists(path)) {
     if (const std::string lines = checkpoint::validation_changes_since(path, run); !lines.empty())
       console.line(fmt::format("note: that is not what the run validated on, as {} has it:{}", path, lines));
   }
@@ -137,8 +160,16 @@ Evaluation evaluate_saved_model(Run run, Console& console) {
       {}, run.job);
   if (!run.job.leads()) return result;
   if (!std::isfinite(result.loss)) fail("the validation loss is {}", result.loss);
-  if (run.config.examples.is_used() && run.config.examples.wants_exact_match())
-    result.matches = count_exact_matches(run, *saved.weights, console);
+  if (!config.examples.is_used() || !config.examples.wants_exact_match()) return result;
+  result.answers = answer_questions(run, *saved.weights, console);
+  if (config.examples.writes_answers) {
+    const std::string path =
+        fmt::format("{}_{}_inputs_preds_labels.jsonl",
+                    config.examples.answers_prefix.value_or(config.output.folder() + "/predictions"),
+                    is_test ? "test" : "validation");
+    write_answers(path, result.answers);
+    console.line("the answers are in " + path);
+  }
   return result;
 }
 

@@ -10,15 +10,20 @@ struct Evaluation {
   double loss = 0;  // the mean over scored tokens
   int64_t samples = 0;
   int64_t scored_tokens = 0;
-  std::optional<PairTotals> pairs;      // under DPO, whose `loss` is the mean over these
-  std::optional<ExactMatches> matches;  // only for a saved model, and only if the config asks
+  std::optional<PairTotals> pairs;  // under DPO, whose `loss` is the mean over these
+  std::vector<Answer> answers;      // only for a saved model, and only if the config asks
 };
 
 // Each of the run's validation samples counts once, in any layout. Rank 0 shows progress on the console.
 Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console);
 
+// The share of validation examples that the engine's weights answer exactly. Rank 0 holds the whole model
+// meanwhile, and every rank gets the result.
+double evaluate_exact_match(Engine& engine, const Run& run, const RankContext& context, Console& console);
+
 // Evaluates the run's final model, or else its newest checkpoint, or else the model that the run starts from.
 // A line on the console says which.
-Evaluation evaluate_saved_model(Run run, Console& console);
+// With `is_test`, the run has test_ds in the place of its validation data.
+Evaluation evaluate_saved_model(Run run, Console& console, bool is_test = false);
 
 }  // namespace braid

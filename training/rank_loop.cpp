@@ -75,6 +75,7 @@ class RankLoop {
     // The best model is chosen among this folder's checkpoints, so a run that starts from another run's
     // checkpoint saves that state here too.
     progress_.lowest_val_loss = progress_.val_loss;
+    progress_.best_exact_match = progress_.exact_match;
     if (run_.config.checkpoints.enabled) save();
   }
 
@@ -108,7 +109,7 @@ class RankLoop {
     progress_.loss_scale = engine_.loss_scale();
     progress_.samples = run_.length.samples_of(step).end;
     progress_.updates = engine_.optimizer().updates();
-    progress_.val_loss.reset();
+    progress_.val_loss = progress_.exact_match = std::nullopt;
     if (is_profiled()) backend.synchronize();
     if (leads_) {
       const bool is_narrow = run_.config.trainer.compute_type() != DType::Float32;
@@ -130,9 +131,12 @@ class RankLoop {
     const double loss = evaluation.loss;
     require_finite("validation loss", loss);
     const StoppingConfig& stopping = run_.config.stopping;
-    progress_.record_validation(loss, run_.length.validation_samples(), stopping);
+    std::optional<double> matches;
+    if (run_.config.examples.picks_by_exact_match)
+      matches = evaluate_exact_match(engine_, run_, context_, state_.console);
+    progress_.record_validation(loss, matches, run_.length.validation_samples(), stopping);
     if (!leads_) return;
-    state_.reporter->validation(progress_.step, loss, evaluation.pairs);
+    state_.reporter->validation(progress_.step, loss, evaluation.pairs, matches);
     if (stopping.early && stopping.verbose && progress_.stale_validations > 0) {
       state_.console.line(fmt::format("val_loss has not fallen in {} of {}", progress_.stale_validations,
                                       count_of(stopping.patience, "validation")));

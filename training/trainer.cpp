@@ -24,12 +24,13 @@ void write_result(TrainState& done) {
     if (!best) fail("no whole checkpoint is left to take the best model from");
     done.console.line("the best model is that of " + best->folder());
     if (best->manifest().progress.val_loss != done.reached.lowest_val_loss)
-      done.console.line("warning: an earlier step had a lower val_loss, and its checkpoint was not kept");
+      done.console.line("warning: an earlier step was better, and its checkpoint was not kept");
     done.result = std::make_unique<FinalModel>(run, done.paths.final_model());
     done.result->copy_from(checkpoint::SavedState(best, 0));
   }
   done.result->finish();
-  if (run.config.examples.wants_exact_match() && run.length.validation_samples() > 0)
+  if (run.config.examples.wants_exact_match() && !run.config.examples.picks_by_exact_match &&
+      run.length.validation_samples() > 0)
     done.console.line("note: training validates by loss alone; braid eval also reports exact matches");
   done.console.line("weights hash " + done.result->hash().text());
   done.console.line(fmt::format("finished in {}; the {} is in {}",

@@ -17,15 +17,30 @@ kernel::Attention with_sinks(Pass& pass, kernel::Attention op, const Parameter* 
   return op;
 }
 
+// The kernel takes a past for one sequence at a time.
+void attend_with_past(Pass& pass, const kernel::Attention& all, const Tensor& keys_and_values) {
+  const int64_t width = all.key.columns(),
+                most_past = all.rules.window > 0 ? all.rules.window - 1 : INT64_MAX;
+  kernel::Attention one = all;
+  for (const KeyValueCache::Sequence& sequence : pass.options().cache->sequences) {
+    const Tensor with_past =
+        sequence.cache->extend(pass, keys_and_values.slice_rows(sequence.rows), most_past);
+    one.key = with_past.slice_columns({0, width});
+    one.value = with_past.slice_columns({width, 2 * width});
+    one.segment_offsets = sequence.as_offsets();
+    for (const auto field :
+         {&kernel::Attention::query, &kernel::Attention::out, &kernel::Attention::log_sum_exp})
+      one.*field = (all.*field).slice_rows(sequence.rows);
+    pass.run(one);
+  }
+}
+
 // Attention over all rows of the context ranks. `forward` has only its dropout and its rules.
 Variable attend(Pass& pass, const Variable& packed, HeadLayout heads, kernel::Attention forward,
                 Parameter* sinks) {
   const int64_t rows = packed.value.rows();
   const int64_t key_width = heads.keys().size();
-  Tensor keys_and_values = packed.value.slice_columns({heads.keys().begin, heads.values().end});
-  if (const int64_t window = forward.rules.window; pass.options().is_generating())
-    keys_and_values =
-        pass.options().cache->extend(pass, keys_and_values, window > 0 ? window - 1 : INT64_MAX);
+  const Tensor keys_and_values = packed.value.slice_columns({heads.keys().begin, heads.values().end});
   forward.query = packed.value.slice_columns(heads.queries());
   forward.key = keys_and_values.slice_columns({0, key_width});
   forward.value = keys_and_values.slice_columns({key_width, 2 * key_width});
@@ -33,6 +48,10 @@ Variable attend(Pass& pass, const Variable& packed, HeadLayout heads, kernel::At
   forward.head_size = heads.head_size;
   forward.out = pass.empty(rows, heads.queries().size());
   forward.log_sum_exp = pass.device().empty(DType::Float32, rows, heads.query_heads);
+  if (pass.options().is_generating()) {
+    attend_with_past(pass, with_sinks(pass, forward, sinks), keys_and_values);
+    return {forward.out};
+  }
   pass.run(with_sinks(pass, forward, sinks));
   const auto backward = [&pass, packed, heads, forward, sinks](const Tensor& gradient) {
     const Tensor in_gradient = pass.device().empty_like(packed.value);

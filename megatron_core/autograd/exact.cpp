@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "megatron_core/autograd/weight_product.h"
+
 namespace braid::exact {
 namespace {
 
@@ -18,7 +20,8 @@ void append_leaves(const Pass& pass, int64_t extent, std::vector<int64_t>& ends)
   }
 }
 
-void sum_over_features(Pass& pass, kernel::LeafGemm leaves, const std::function<void()>& meanwhile) {
+void sum_over_features(Pass& pass, kernel::LeafGemm leaves, const Parameter& weight, Range rows,
+                       const std::function<void()>& meanwhile) {
   kernel::Gemm& product = leaves.product;
   const kernel::RoundSums rounding{
       .sums = pass.device().empty(DType::Float64, product.out.rows(), product.out.columns()),
@@ -29,7 +32,9 @@ void sum_over_features(Pass& pass, kernel::LeafGemm leaves, const std::function<
   product.out = rounding.sums;
   product.bias = {};
   product.accumulate = false;
-  pass.run(leaves);
+  with_weight(pass, product, weight, rows, [&](const kernel::Gemm& band) {
+    pass.run(kernel::LeafGemm{band, leaves.leaf_ends, leaves.grid});
+  });
   pass.options().exact->sum_over_ranks(rounding.sums, meanwhile);
   pass.run(rounding);
 }
@@ -62,10 +67,10 @@ bool finishes_sum(const Pass& pass, const Parameter& weight, Split dimension) {
   return pass.is_exact() && weight.spec().split == dimension;
 }
 
-void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight) {
+void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows) {
   kernel::LeafGemm leaves{.product = product, .grid = kOutputGrid};
   append_leaves(pass, weight.spec().columns, leaves.leaf_ends);
-  sum_over_features(pass, leaves, [] {});
+  sum_over_features(pass, leaves, weight, rows, [] {});
 }
 
 // Each segment of a fused weight is divided on its own. The weight gradients that are due run while the sums
@@ -76,7 +81,7 @@ void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& 
     if (rows.contains(weight.pieces()[i].offset / weight.columns()))
       append_leaves(pass, weight.spec().segments[i].rows, leaves.leaf_ends);
   }
-  sum_over_features(pass, leaves, [&] { pass.tape().fill_wait(); });
+  sum_over_features(pass, leaves, weight, rows, [&] { pass.tape().fill_wait(); });
 }
 
 // Where a layout may cut the rows anywhere, as sequence parallelism does, each row is a leaf.

@@ -1,4 +1,4 @@
-// What the layers remember of one growing sequence, so that generating a token costs one token's work.
+// What the layers remember of growing sequences, so that generating a token costs one token's work.
 #pragma once
 
 #include <vector>
@@ -7,9 +7,11 @@
 
 namespace braid {
 
-// Layers are told apart by the order of their calls, which must be the same in every pass.
-class KeyValueCache {
+// One sequence's memory. Layers are told apart by the order of their calls, which must be the same in every
+// pass.
+class SequenceCache {
  public:
+  void begin_pass() { next_ = 0; }
   // Appends a layer's rows for the new tokens, such as [keys | values]. Returns those rows, after the rows of
   // up to `most_past` earlier tokens.
   Tensor extend(Pass& pass, const Tensor& fresh, int64_t most_past);
@@ -20,12 +22,25 @@ class KeyValueCache {
   struct Entry {
     Tensor memory;
     int64_t used_rows = 0;
-    int64_t tokens = 0;  // that the layer has seen
   };
 
-  Entry& entry_of_caller(const Pass& pass);
+  Entry& next_entry();
 
   std::vector<Entry> layers_;
+  size_t next_ = 0;
+};
+
+// The sequences of one pass. Each segment of the micro-batch has the new tokens of one of them.
+class KeyValueCache {
+ public:
+  struct Sequence {
+    Range rows;
+    SequenceCache* cache = nullptr;
+
+    std::vector<int32_t> as_offsets() const { return {0, static_cast<int32_t>(rows.size())}; }
+  };
+
+  std::vector<Sequence> sequences;
 };
 
 }  // namespace braid

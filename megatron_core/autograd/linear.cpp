@@ -1,13 +1,18 @@
 #include "megatron_core/autograd/exact.h"
 #include "megatron_core/autograd/ops.h"
+#include "megatron_core/autograd/weight_product.h"
 
 namespace braid::ops {
 namespace {
 
-// Runs a product over the columns of `weight`.
-void run_forward(Pass& pass, const kernel::Gemm& product, const Parameter& weight) {
-  if (exact::finishes_sum(pass, weight, Split::Columns)) return exact::sum_over_inputs(pass, product, weight);
-  pass.run(product);
+void run_product(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows) {
+  with_weight(pass, product, weight, rows, [&](const kernel::Gemm& band) { pass.run(band); });
+}
+
+// Runs a product over the columns of these rows of `weight`.
+void run_forward(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows) {
+  exact::finishes_sum(pass, weight, Split::Columns) ? exact::sum_over_inputs(pass, product, weight, rows)
+                                                    : run_product(pass, product, weight, rows);
 }
 
 // The backward pass of factor * input * transpose(weight[rows]).
@@ -17,8 +22,8 @@ Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& we
           saved = is_trainable(&weight) ? input.save() : nullptr](const Tensor& gradient) {
     const bool finishes_sum = exact::finishes_sum(pass, weight, Split::Rows);
     if (in_gradient && !finishes_sum)
-      in_gradient.add_product(pass.device(),
-                              {.a = gradient, .b = pass.weight(&weight)->slice_rows(rows), .scale = factor});
+      in_gradient.add_product(pass.device(), {.a = gradient, .scale = factor}, weight.columns(),
+                              [&](const kernel::Gemm& product) { run_product(pass, product, weight, rows); });
     // Rebuilding the input may take a collective, which must not queue behind the collective on
     // the input's gradient.
     const Tensor early = saved && !pass.tape().defers() ? saved() : Tensor();
@@ -36,11 +41,17 @@ Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& we
     });
     if (!in_gradient || !finishes_sum) return;
     const Tensor whole = pass.empty(gradient.rows(), weight.columns());
-    exact::sum_over_outputs(
-        pass, {.a = gradient, .b = pass.weight(&weight)->slice_rows(rows), .out = whole, .scale = factor},
-        weight, rows);
+    exact::sum_over_outputs(pass, {.a = gradient, .out = whole, .scale = factor}, weight, rows);
     in_gradient.add(pass.device(), whole);
   };
+}
+
+void add_bias_gradient(Pass& pass, Parameter* bias, Range rows, const Tensor& gradient) {
+  pass.tape().hand_over({bias}, [&pass, bias, rows, gradient] {
+    pass.run(kernel::SumRows{.in = gradient,
+                             .sum = gradient_of(bias)->slice_rows(rows),
+                             .grid = exact::weight_gradient_grid(pass)});
+  });
 }
 
 }  // namespace
@@ -73,22 +84,32 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
   const Tensor out = weights.fp32_output
                          ? pass.device().empty_logits(DType::Float32, input.value.rows(), rows.size())
                          : pass.empty(input.value.rows(), rows.size());
+  const Range bias_rows = weights.bias_rows.value_or(Range{0, rows.size()});
+  const WeightLease added = pass.weight(weights.add_bias ? bias : nullptr);
   run_forward(pass,
               {.a = input.value,
-               .b = pass.weight(weight)->slice_rows(rows),
                .out = out,
-               .bias = *pass.weight(weights.add_bias ? bias : nullptr),
+               .bias = *added ? added->slice_rows(bias_rows) : Tensor(),
                .transpose_b = true},
-              *weight);
-  return pass.result(
-      out, {input.gradient}, {weight, bias},
-      [&pass, bias, backward = product_backward(pass, input, *weight, rows, 1)](const Tensor& gradient) {
-        pass.tape().hand_over({bias}, [&pass, bias, gradient] {
-          pass.run(kernel::SumRows{
-              .in = gradient, .sum = *gradient_of(bias), .grid = exact::weight_gradient_grid(pass)});
-        });
-        backward(gradient);
-      });
+              *weight, rows);
+  return pass.result(out, {input.gradient}, {weight, bias},
+                     [&pass, bias, bias_rows,
+                      backward = product_backward(pass, input, *weight, rows, 1)](const Tensor& gradient) {
+                       add_bias_gradient(pass, bias, bias_rows, gradient);
+                       backward(gradient);
+                     });
+}
+
+Variable add_bias(Pass& pass, const Variable& sum, const LinearWeights& weights) {
+  Parameter* bias = weights.bias;
+  if (bias == nullptr) return sum;
+  if (weights.add_bias)
+    pass.run(kernel::Add{.a = sum.value, .b = as_row(*pass.weight(bias)), .out = sum.value});
+  return pass.result(sum.value, {sum.gradient}, {bias},
+                     [&pass, bias, sum_gradient = sum.gradient](const Tensor& gradient) {
+                       add_bias_gradient(pass, bias, {0, bias->size()}, gradient);
+                       sum_gradient.add(pass.device(), gradient);
+                     });
 }
 
 Variable add_linear(Pass& pass, const Variable& sum, int64_t first_column, const Variable& input,
@@ -96,12 +117,11 @@ Variable add_linear(Pass& pass, const Variable& sum, int64_t first_column, const
   const Range columns = Range{0, weight.rows()}.shifted(first_column);
   run_forward(pass,
               {.a = input.value,
-               .b = *pass.weight(&weight),
                .out = sum.value.slice_columns(columns),
                .transpose_b = true,
                .accumulate = true,
                .scale = factor},
-              weight);
+              weight, {0, weight.rows()});
   return pass.result(
       sum.value, {sum.gradient, input.gradient}, {&weight},
       [&pass, columns, sum_gradient = sum.gradient,

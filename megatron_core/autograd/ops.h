@@ -80,10 +80,12 @@ struct LinearWeights {
   Parameter* bias = nullptr;
   bool add_bias = true;  // false: another rank adds the bias, and this rank only computes its gradient
   bool fp32_output = false;
-  std::optional<Range> rows;  // use only these rows of the weight; for a layer without a bias
+  std::optional<Range> rows, bias_rows;  // use only these rows of the weight, and of the bias
 };
 
 Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights);
+// Adds the bias alone, in place, so nothing else may use the value of `sum`.
+Variable add_bias(Pass& pass, const Variable& sum, const LinearWeights& weights);
 // Like `add_to_columns`, where the term is a linear layer's output without a bias. Takes one GEMM.
 Variable add_linear(Pass& pass, const Variable& sum, int64_t first_column, const Variable& input,
                     Parameter& weight, float factor);

@@ -19,12 +19,18 @@ void Gradient::add(Device& device, const Tensor& term) const {
 }
 
 void Gradient::add_product(Device& device, kernel::Gemm product) const {
+  const int64_t columns = product.b.columns();
+  add_product(device, std::move(product), columns, [&](const kernel::Gemm& whole) { device.run(whole); });
+}
+
+void Gradient::add_product(Device& device, kernel::Gemm product, int64_t columns,
+                           const std::function<void(const kernel::Gemm&)>& run) const {
   if (!sum_) return;
   const Sum earlier = *sum_;
   product.accumulate = earlier.value && !earlier.is_shared;
-  if (!product.accumulate) *sum_ = {device.empty(product.a.dtype(), product.a.rows(), product.b.columns())};
+  if (!product.accumulate) *sum_ = {device.empty(product.a.dtype(), product.a.rows(), columns)};
   product.out = sum_->value;
-  device.run(product);
+  run(product);
   if (earlier.value && earlier.is_shared) add(device, earlier.value);
 }
 

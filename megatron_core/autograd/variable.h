@@ -21,6 +21,10 @@ class Gradient {
   // Adds a matrix product, which must have no transposes and no `out`. If the sum so far is not shared, the
   // GEMM accumulates into it in place.
   void add_product(Device& device, kernel::Gemm product) const;
+  // The same for a product of `columns` columns that `run` computes. `run` is given the product with its
+  // `out` and `accumulate` set.
+  void add_product(Device& device, kernel::Gemm product, int64_t columns,
+                   const std::function<void(const kernel::Gemm&)>& run) const;
   // Returns the sum so far, or an absent tensor if no term has been added, and clears the sum.
   Tensor take() const;
 

@@ -40,6 +40,11 @@ Work Copy::work() const { return vector_work(out, 1, {in, out}); }
 Work Add::work() const { return vector_work(out, 2, {a, b, out}); }
 Work Multiply::work() const { return vector_work(out, 1, {a, b, out}); }
 Work InverseRoot::work() const { return vector_work(values, 2, {values, values}); }
+Work ExpandNf4::work() const {
+  Work work = vector_work(out, 1, {out});
+  work.bytes += static_cast<double>(out.size()) / 2;
+  return work;
+}
 Work SumRows::work() const { return vector_work(in, times ? 2 : 1, {in, times, sum}); }
 Work RowSquares::work() const { return vector_work(in, 2, {in, times, sums}); }
 Work ScaleRows::work() const { return vector_work(out, 2, {in, addend, out}); }

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "megatron_core/tensor/nf4_part.h"
 #include "megatron_core/tensor/random.h"
 #include "megatron_core/tensor/tensor.h"
 
@@ -104,6 +105,17 @@ struct InverseRoot {
   static constexpr const char* kName = "inverse root";
   Tensor values;  // fp32, contiguous
   float epsilon = 0;
+
+  Work work() const;
+};
+
+// out = the elements of a part of an NF4 matrix, from one of the part's rows and one of its columns on.
+struct ExpandNf4 {
+  static constexpr const char* kName = "expand nf4";
+  Tensor words;  // int32, contiguous
+  Nf4Part part;
+  Tensor out;
+  int64_t first_row = 0, first_column = 0;
 
   Work work() const;
 };
@@ -478,6 +490,7 @@ struct Sgd {
   EACH(ScaleRows) \
   EACH(SoftCap) \
   EACH(InverseRoot) \
+  EACH(ExpandNf4) \
   EACH(Gemm) \
   EACH(LeafGemm) \
   EACH(RoundSums) \

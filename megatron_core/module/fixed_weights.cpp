@@ -7,7 +7,10 @@ FixedWeights::FixedWeights(const Parameters& parameters, const WeightSource& sou
     parameter->freeze();
     parameter->attach(*this);
     weights_[parameter] =
-        device.cast(device.upload(read_share(source, *parameter), parameter->columns()), parameter->dtype());
+        parameter->is_quantized()
+            ? device.upload(read_words(source, *parameter))
+            : device.cast(device.upload(read_share(source, *parameter), parameter->columns()),
+                          parameter->dtype());
   }
 }
 

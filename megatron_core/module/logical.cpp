@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "megatron_core/support/error.h"
+#include "megatron_core/tensor/nf4.h"
+
 namespace braid {
 namespace {
 
@@ -77,6 +80,18 @@ std::vector<float> read_share(const WeightSource& source, const Parameter& param
     source.read(parameter.spec(), piece, std::span(values).subspan(piece.offset, piece.size()));
   }
   return values;
+}
+
+std::vector<int32_t> read_words(const WeightSource& source, const Parameter& parameter) {
+  std::vector<int32_t> words;
+  for (size_t i = 0; i < parameter.pieces().size(); ++i) {
+    const std::string& name = parameter.pieces()[i].name;
+    const auto matrix = source.quantized(name);
+    require(matrix != nullptr, "the weights do not have {} in 4 bits", name);
+    const std::vector<int32_t> part = matrix->pack(parameter.nf4_parts()[i]);
+    words.insert(words.end(), part.begin(), part.end());
+  }
+  return words;
 }
 
 }  // namespace braid

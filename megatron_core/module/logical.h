@@ -9,6 +9,8 @@
 
 namespace braid {
 
+struct Nf4Matrix;
+
 struct LogicalTensor {
   std::string name;
   int64_t rows = 0;
@@ -28,6 +30,9 @@ class WeightSource : Pinned {
  public:
   virtual ~WeightSource() = default;
   virtual void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const = 0;
+  // The 4-bit matrix that a logical tensor lies in, and that `read` expands. Null if there is none. A source
+  // that wraps a base model's must pass this on.
+  virtual std::shared_ptr<const Nf4Matrix> quantized(const std::string& /*name*/) const { return nullptr; }
 };
 
 class TensorSink : Pinned {
@@ -57,5 +62,7 @@ std::vector<Piece> blocks_of(const Parameter& parameter, Range elements);
 
 // Reads this rank's share of a parameter.
 std::vector<float> read_share(const WeightSource& source, const Parameter& parameter);
+// The storage of a quantized parameter.
+std::vector<int32_t> read_words(const WeightSource& source, const Parameter& parameter);
 
 }  // namespace braid

@@ -34,6 +34,19 @@ void Parameter::freeze() {
   spec_.trainable = false;
 }
 
+void Parameter::quantize(std::vector<Nf4Part> parts) {
+  require(store_ == nullptr && !spec_.trainable && parts.size() == pieces_.size(), "{} cannot be quantized",
+          name());
+  nf4_parts_ = std::move(parts);
+  dtype_ = DType::Int32;
+}
+
+int64_t Parameter::stored_size() const {
+  int64_t words = 0;
+  for (const Nf4Part& part : nf4_parts_) words += part.words();
+  return is_quantized() ? words : size();
+}
+
 ParameterStore& Parameter::store() const {
   require(store_ != nullptr, "{} has no storage yet", name());
   return *store_;

@@ -33,6 +33,8 @@ class Unit final : public Wrapper {
   const Unit* after(Direction direction) const { return direction == Direction::Forward ? next_ : previous_; }
   const Parameters& borrowed() const { return borrowed_; }
 
+  void borrow(Parameter& parameter) { borrowed_.push_back(&parameter); }
+
   void attach(Listener& listener);
 
  private:

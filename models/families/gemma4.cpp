@@ -162,6 +162,14 @@ class Gemma4 final : public DecoderFamily {
     return file;
   }
 
+  void check_vocabulary(const Model& model) const override {
+    const auto settings = std::any_cast<Gemma4Settings>(model.family_settings);
+    if (settings.input_width > 0 && model.config.vocabulary_size > settings.input_vocabulary)
+      refuse(
+          "braid does not grow Gemma 4's per-layer embedding, so this model takes no new tokens; name one of "
+          "its <unused> tokens instead");
+  }
+
   // Files may hold key and value weights for the layers that share others', which transformers does not use
   // either.
   TensorNames tensor_names() const override {

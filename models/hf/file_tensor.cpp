@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstring>
 
 #include "megatron_core/io/json.h"
 #include "megatron_core/support/error.h"
@@ -89,6 +90,64 @@ FileTensor mxfp4(const FileEntry& codes, const std::string& name, Entries& entri
           }};
 }
 
+template <class T>
+std::vector<T> elements_of(const FileEntry& entry) {
+  std::vector<T> elements(entry.bytes().size() / sizeof(T));
+  std::memcpy(elements.data(), entry.bytes().data(), elements.size() * sizeof(T));
+  return elements;
+}
+
+// The settings of one of bitsandbytes' 4-bit tensors, if `codes` is one. Its code book is stored with it, so
+// FP4 is read as NF4 is.
+std::optional<FileEntry> take_four_bit_state(const FileEntry& codes, Entries& entries) {
+  for (const char* kind : {"nf4", "fp4"}) {
+    if (const auto taken = entries.extract(codes.name + ".quant_state.bitsandbytes__" + kind))
+      return taken.mapped();
+  }
+  return std::nullopt;
+}
+
+FileTensor four_bits(const FileEntry& codes, const FileEntry& settings, bool nests_scales, Entries& entries) {
+  const std::string place = codes.file->path() + ": " + settings.name;
+  const Json state = parse_json(settings.bytes(), place);
+  Nf4Matrix outline;
+  reading(place, [&] {
+    const auto shape = get_or(state, "shape", std::vector<int64_t>());
+    if (shape.size() != 2 || std::ranges::min(shape) < 1 || std::ranges::max(shape) > INT32_MAX ||
+        std::ssize(codes.bytes()) < ceil_div(shape[0] * shape[1], 2))
+      refuse("its shape is not that of the matrix in {}", codes.name);
+    if (state.at("blocksize") != Nf4Part::kBlock ||
+        state.value("nested_blocksize", Nf4Part::kGroup) != Nf4Part::kGroup)
+      refuse("braid reads blocks of {}, nested in groups of {}", Nf4Part::kBlock, Nf4Part::kGroup);
+    if (state.contains("nested_offset") != nests_scales)
+      refuse("it disagrees with bnb_4bit_use_double_quant in config.json");
+    outline = {.rows = shape[0], .columns = shape[1], .offset = get_or(state, "nested_offset", 0.F)};
+  });
+  FileTensor tensor{{codes, settings}, {outline.rows, outline.columns}};
+  const auto take = [&](const char* ending, const char* type, int64_t count) {
+    const FileEntry entry = take_beside(codes, codes.name + ending, {count}, entries);
+    if (entry.tensor().type != type) refuse("{}: {} is not {}", entry.file->path(), entry.name, type);
+    return tensor.entries.emplace_back(entry);
+  };
+  const int64_t blocks = ceil_div(outline.rows * outline.columns, Nf4Part::kBlock);
+  outline.values = elements_of<float>(take(".quant_map", "F32", 16));
+  const FileEntry of_blocks = take(".absmax", nests_scales ? "U8" : "F32", blocks);
+  const FileEntry scales =
+      nests_scales ? take(".nested_absmax", "F32", ceil_div(blocks, Nf4Part::kGroup)) : of_blocks;
+  if (nests_scales) outline.scale_values = elements_of<float>(take(".nested_quant_map", "F32", 256));
+  tensor.in_four_bits = [=] {
+    Nf4Matrix matrix = outline;
+    matrix.codes = elements_of<uint8_t>(codes);
+    matrix.scales = elements_of<float>(scales);
+    if (nests_scales) matrix.scale_codes = elements_of<uint8_t>(of_blocks);
+    return matrix;
+  };
+  tensor.widen = [matrix = tensor.in_four_bits](Block block, std::span<float> values) {
+    matrix().expand(block.rows, block.columns, values);
+  };
+  return tensor;
+}
+
 std::string method_of(const Json& quantization) {
   return quantization.is_object() ? get_or<std::string>(quantization, "quant_method", "") : "";
 }
@@ -112,12 +171,19 @@ void FileTensor::read(Block block, std::span<float> values) const {
   widen ? widen(block, values) : entries.front().file->read(entries.front().name, block, values);
 }
 
-void check_quantization(const Json& quantization) {
+std::optional<Quantization> read_quantization(const Json& quantization) {
   const std::string method = method_of(quantization);
   if (method == "fp8") block_shape_of(quantization);
-  if (quantization.is_null() || method == "fp8" || method == "mxfp4") return;
-  refuse("braid cannot honour quantization_config = {:.80}; it reads fp8 in blocks, and mxfp4",
-         quantization.dump());
+  if (quantization.is_null() || method == "fp8" || method == "mxfp4") return std::nullopt;
+  if (method != "bitsandbytes" || !get_or(quantization, "load_in_4bit", false)) {
+    refuse(
+        "braid cannot honour quantization_config = {:.80}; it reads bitsandbytes in 4 bits, fp8 in blocks, "
+        "and mxfp4",
+        quantization.dump());
+  }
+  return Quantization{.is_stored = true,
+                      .nests_scales = get_or(quantization, "bnb_4bit_use_double_quant", false),
+                      .skipped = get_or(quantization, "llm_int8_skip_modules", std::vector<std::string>())};
 }
 
 std::map<std::string, FileTensor> file_tensors(const std::deque<SafetensorsReader>& files,
@@ -131,6 +197,7 @@ std::map<std::string, FileTensor> file_tensors(const std::deque<SafetensorsReade
   }
   // In the order of the names, codes come before all that they need.
   const std::string method = method_of(quantization);
+  const std::optional<Quantization> in_four_bits = read_quantization(quantization);
   std::map<std::string, FileTensor> tensors;
   while (!entries.empty()) {
     const FileEntry entry = entries.extract(entries.begin()).mapped();
@@ -141,6 +208,8 @@ std::map<std::string, FileTensor> file_tensors(const std::deque<SafetensorsReade
     } else if (constexpr std::string_view kEnding = "_blocks"; method == "mxfp4" && name.ends_with(kEnding)) {
       name.resize(name.size() - kEnding.size());
       tensor = mxfp4(entry, name, entries);
+    } else if (const auto state = in_four_bits ? take_four_bit_state(entry, entries) : std::nullopt) {
+      tensor = four_bits(entry, *state, in_four_bits->nests_scales, entries);
     }
     if (!tensors.emplace(name, tensor).second)
       refuse("{}: the tensor {} is stored twice", tensor.path(), name);

@@ -7,6 +7,8 @@
 
 #include "megatron_core/io/json_fwd.h"
 #include "megatron_core/io/safetensors.h"
+#include "megatron_core/tensor/nf4.h"
+#include "models/model.h"
 
 namespace braid::hf {
 
@@ -23,6 +25,7 @@ struct FileTensor {
   std::vector<FileEntry> entries;  // the values, or the codes and then what else they need
   std::vector<int64_t> shape;
   std::function<void(Block, std::span<float>)> widen;  // set for a quantized tensor
+  std::function<Nf4Matrix()> in_four_bits;  // set for one of bitsandbytes, which is never transposed
 
   const std::string& path() const { return entries.front().file->path(); }
   // A quantized tensor counts as bf16. Refuses a type that braid cannot read.
@@ -30,8 +33,9 @@ struct FileTensor {
   void read(Block block, std::span<float> values) const;
 };
 
-// Refuses a config.json's quantization_config, unless it is null or of a kind that braid reads.
-void check_quantization(const Json& quantization);
+// Refuses a config.json's quantization_config, unless it is null or of a kind that braid reads. Only 4 bits
+// of bitsandbytes stay as they are stored; other kinds are widened, and give nullopt.
+std::optional<Quantization> read_quantization(const Json& quantization);
 
 // By name. Refuses a name that two files have, and codes and scales that do not fit together.
 std::map<std::string, FileTensor> file_tensors(const std::deque<SafetensorsReader>& files,

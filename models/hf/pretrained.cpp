@@ -11,6 +11,7 @@ Pretrained::Pretrained(const std::string& name, const Families& families, Consol
     : files_(name, console), stored_(read_config(files_.require("config.json"), families)) {
   if (const auto path = files_.find("generation_config.json"))
     stored_.generation_config = load_json(*path).dump();
+  if (const auto path = files_.find(kExampleFormatFile)) stored_.example_format = load_json(*path).dump();
 }
 
 const TokenizerPointer& Pretrained::tokenizer() {

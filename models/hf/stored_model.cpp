@@ -79,13 +79,14 @@ StoredModel read_config(const std::string& path, const Families& families) {
   Model model;
   reading(path, [&] {
     const ModelFamily& family = family_named(settings.at("model_type"), families);
-    check_quantization(settings.value("quantization_config", Json()));
+    const auto quantization = read_quantization(settings.value("quantization_config", Json()));
     const Json classes = settings.value("architectures", Json::array());
     for (const std::string name : classes) {
       if (name.ends_with("Classification") || name.ends_with("Answering"))
         refuse("braid cannot honour architectures = {}; it trains language models", name);
     }
     model = read_model(settings, family);
+    model.quantization = quantization;
   });
   return {.model = model, .original_config = settings.dump()};
 }
@@ -127,6 +128,9 @@ void write_config(const std::string& folder, const StoredModel& stored, StoredTy
   for (Json* place : {&settings, &text})
     (*place)["dtype"] = (*place)["torch_dtype"] = kTypeNames[static_cast<size_t>(type)];
   save_json(folder + "/config.json", settings);
+
+  if (stored.example_format)
+    save_json(folder + "/" + kExampleFormatFile, Json::parse(*stored.example_format));
 
   Json tokens;
   for (const char* key : {"bos_token_id", "eos_token_id"}) tokens[key] = settings.value(key, text[key]);

@@ -7,12 +7,15 @@
 
 namespace braid::hf {
 
+inline constexpr const char* kExampleFormatFile = "example_format.json";
+
 // A model as a folder describes it.
 struct StoredModel {
   Model model;
   std::optional<std::string> original_config, generation_config;  // JSON, if the model was read from files
   // The chat template that the model was trained with, if it differs from the tokenizer's.
   std::optional<std::string> chat_template;
+  std::optional<std::string> example_format;  // JSON: how the records that it was tuned on became text
 };
 
 // Refuses, by name, a model_type that is none of the families, and a setting that its family cannot honour.
@@ -24,7 +27,7 @@ StoredModel language_model_of(const StoredModel& stored);
 // that its family has no setting for.
 void require_recordable(const StoredModel& stored);
 
-// Writes config.json and generation_config.json. A restored model keeps the settings of its original files.
+// Writes config.json and the other files of settings. A restored model keeps those of its original files.
 void write_config(const std::string& folder, const StoredModel& stored, StoredType type,
                   const Tokenizer& tokenizer);
 

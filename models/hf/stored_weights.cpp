@@ -60,6 +60,7 @@ StoredWeights::StoredWeights(ModelFiles& files, const Model& model)
   index(file_tensors(files_, config.value("quantization_config", Json())),
         Range{0, carried}.shifted(model.shape().layers));
   if (!tied_copy_.empty()) settle_tied_output(map_.places.at(outline.token_embedding).name);
+  untranspose_four_bit_tensors();
   std::map<StoredType, int64_t> bytes;
   for (const auto& [name, shape] : map_.shapes) {
     const auto found = tensors_.find(name);
@@ -116,6 +117,26 @@ void StoredWeights::index(const std::map<std::string, FileTensor>& found, Range 
              name);
     }
   }
+}
+
+// transformers turns GPT-2's [in, out] layers into linear ones before bitsandbytes quantizes them.
+void StoredWeights::untranspose_four_bit_tensors() {
+  for (auto& [logical, place] : map_.places) {
+    const auto found = tensors_.find(place.name);
+    if (!place.transposed || found == tensors_.end() || !found->second.in_four_bits) continue;
+    place.transposed = false;
+    if (place.first_row == 0) std::ranges::reverse(map_.shapes.at(place.name));
+  }
+}
+
+std::shared_ptr<const Nf4Matrix> StoredWeights::quantized(const std::string& name) const {
+  const FileTensor& tensor = tensors_.at(map_.places.at(name).name);
+  if (!tensor.in_four_bits) {
+    refuse(
+        "{}: {} is not in 4 bits; if that is meant, name its module in llm_int8_skip_modules of config.json",
+        tensor.path(), tensor.entries.front().name);
+  }
+  return std::make_shared<Nf4Matrix>(tensor.in_four_bits());
 }
 
 // Tied weights may be stored under either name, or as two identical copies.

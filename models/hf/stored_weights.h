@@ -28,10 +28,13 @@ class StoredWeights final : public WeightSource {
   // reads all the weights.
   uint64_t fingerprint() const;
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
+  std::shared_ptr<const Nf4Matrix> quantized(const std::string& name) const override;
+  const ModelOutline& outline() const { return map_.outline; }
 
  private:
   void index(const std::map<std::string, FileTensor>& found, Range prediction_layers);
   bool is_carried(const std::string& name, Range prediction_layers) const;
+  void untranspose_four_bit_tensors();
   void settle_tied_output(const std::string& embedding);
 
   std::deque<SafetensorsReader> files_;

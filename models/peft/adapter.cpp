@@ -1,27 +1,14 @@
 #include "models/peft/adapter.h"
 
+#include <algorithm>
+
 #include "megatron_core/support/text.h"
 #include "models/peft/methods/prompt/new_prompts.h"
 #include "models/peft/methods/prompt/prompt_files.h"
+#include "models/peft/quantized_base.h"
 
 namespace braid {
 namespace {
-
-using peft::Projection;
-
-class AdaptedWeights final : public WeightSource {
- public:
-  AdaptedWeights(std::shared_ptr<const WeightSource> base, std::shared_ptr<const HostTensors> own)
-      : base_(std::move(base)), own_(std::move(own)) {}
-
-  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
-    (own_->contains(piece.name) ? *own_ : *base_).read(spec, piece, values);
-  }
-
- private:
-  std::shared_ptr<const WeightSource> base_;
-  std::shared_ptr<const HostTensors> own_;
-};
 
 peft::MethodPointer stored_method(peft::StoredAdapter& stored, const TuningConfig& config,
                                   const peft::BaseModel& base, HostTensors& own) {
@@ -74,20 +61,22 @@ Adapter::Adapter(const TuningConfig& config, const peft::BaseModel& base,
     prompt::PromptSpec plan{.scheme = prompt::kTasksScheme};
     if (config.tasks.restore_path) plan = restored_table(*config.tasks.restore_path, base, *values_, console);
     add_new_tasks(plan, config.tasks, tokenizer, base, console);
-    method_ = make_prompt_method(std::move(plan), base);
+    method_ = with_parts(make_prompt_method(std::move(plan), base), config.parts_in_effect());
     return;
   }
   if (!config.restore_from_path) {
-    method_ = config.find(config.scheme)->make(base, tokenizer);
+    const peft::BaseParts parts = config.parts_in_effect();
+    method_ = with_parts(config.find(config.method_name())->make(parts.leaving_out_modules(base), tokenizer),
+                         parts);
     return;
   }
   restore(peft::read_adapter(*config.restore_from_path, console), config, base, console);
   const std::string_view found = method_->scheme();
   if (found == prompt::kTasksScheme)
     config::conflict(keys, "that is a table of tasks, which model.restore_path takes");
-  if (found != config.scheme && found == config.restored_as(config.scheme)) {
+  if (found != config.method_name() && found == config.restored_as(config.method_name())) {
     console.line("note: only an encoder's output is stored, so this prompt continues as plain prompt tuning");
-  } else if (config.scheme != TuningConfig::kNone && config.scheme != found) {
+  } else if (config.scheme != TuningConfig::kNone && config.method_name() != found) {
     config::conflict(keys, "the restored adapter's method is {}", found);
   }
 }
@@ -100,29 +89,25 @@ void Adapter::restore(peft::StoredAdapter stored, const TuningConfig& config, co
                       Console& console) {
   note_other_base(stored, base, console);
   chat_template_ = stored.chat_template;
+  example_format_ = stored.example_format;
   reading(stored.path, [&] {
-    method_ = stored_method(stored, config, base, *values_);
-    const Projection& output = base.output_layer();
-    if (const std::string key = peft::StoredAdapter::key(output.module + ".base_layer.weight");
-        stored.tensors.contains(key))
-      output_copy_ = stored.take(key, {output.outputs, output.inputs});
+    peft::BaseParts parts = take_parts(stored.config, base);
+    const peft::BaseModel rest = parts.leaving_out_modules(base);
+    const peft::MethodPointer method = stored_method(stored, config, rest, *values_);
+    take_copies(stored, rest, parts, *table_copies_);
+    method_ = with_parts(method, parts, &stored, values_.get());
     require_all_taken(stored);
   });
 }
 
-void Adapter::check_base_copy(const WeightSource& base) {
-  const Projection& output = method_->base().output_layer();
-  if (output_copy_.empty() ||
-      std::exchange(output_copy_, {}) == read_piece(base, {output.weight, output.rows, {0, output.inputs}})) {
-    return;
-  }
-  refuse("the adapter has its own copy of {}, which differs from that of {}", output.module,
-         method_->base().name);
-}
-
 std::shared_ptr<const WeightSource> Adapter::on_top_of(std::shared_ptr<const WeightSource> base,
                                                        uint64_t seed) {
-  check_base_copy(*base);
+  base = as_quantized(std::move(base), method_->base());
+  const std::shared_ptr<HostTensors> copies = std::exchange(table_copies_, std::make_shared<HostTensors>());
+  for (const LogicalTensor& table : copies->tensors()) {
+    if (!std::ranges::equal(copies->values(table.name), read_piece(*base, table.whole())))
+      values_->add(table, copies->values(table.name));
+  }
   const RandomWeights random(seed);
   HostTensors fresh;
   for (const ParameterSpec& spec : own_parameters(*method_)) {
@@ -133,7 +118,7 @@ std::shared_ptr<const WeightSource> Adapter::on_top_of(std::shared_ptr<const Wei
   }
   method_->initialize(*base, fresh);
   values_->complete_from(fresh);
-  return std::make_shared<AdaptedWeights>(std::move(base), values_);
+  return std::make_shared<OverlaidWeights>(std::move(base), values_);
 }
 
 }  // namespace braid

@@ -19,11 +19,11 @@ class Adapter {
   const HostTensors& values() const { return *values_; }
   // The chat template that a restored adapter was trained with.
   const std::optional<std::string>& chat_template() const { return chat_template_; }
+  const std::optional<std::string>& example_format() const { return example_format_; }
 
-  // When an adapter targets the output layer, peft stores a copy of that layer's base weight, and would load
-  // the copy over the base's. `check_base_copy` refuses a copy that differs from the base's weight.
-  bool has_base_copy() const { return !output_copy_.empty(); }
-  void check_base_copy(const WeightSource& base);
+  // peft stores copies of tables that an adapter adapts or has resized, and loads them over the base's. Of
+  // those, `on_top_of` adds the ones that differ from the base's to `values`.
+  bool has_table_copies() const { return !table_copies_->tensors().empty(); }
 
   // Initializes the tensors that were not restored, and returns the weights of the whole adapted model.
   std::shared_ptr<const WeightSource> on_top_of(std::shared_ptr<const WeightSource> base, uint64_t seed = 0);
@@ -34,8 +34,8 @@ class Adapter {
 
   peft::MethodPointer method_;
   std::shared_ptr<HostTensors> values_ = std::make_shared<HostTensors>();
-  std::optional<std::string> chat_template_;
-  std::vector<float> output_copy_;
+  std::optional<std::string> chat_template_, example_format_;
+  std::shared_ptr<HostTensors> table_copies_ = std::make_shared<HostTensors>();
 };
 
 }  // namespace braid

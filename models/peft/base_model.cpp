@@ -87,7 +87,8 @@ BaseModel::BaseModel(const std::string& path_or_name, Model frozen)
 Projections BaseModel::select(const std::vector<std::string>& names, const LayerSelection& layers) const {
   Projections chosen = in_layers(projections, layers, model.shape().layers);
   std::erase_if(chosen, [&](const Projection& projection) {
-    return std::ranges::none_of(names, [&](const std::string& one) { return stands_for(one, projection); });
+    return is_saved(projection.module) ||
+           std::ranges::none_of(names, [&](const std::string& one) { return stands_for(one, projection); });
   });
   for (const std::string& one : names) {
     if (std::ranges::any_of(chosen, [&](const Projection& found) { return stands_for(one, found); }))
@@ -95,9 +96,10 @@ Projections BaseModel::select(const std::vector<std::string>& names, const Layer
     std::set<std::string> own;
     for (const Projection& projection : projections) own.emplace(last_name(projection.module));
     refuse(
-        "the target '{}' matches no linear layer{}. This model's are {}; NeMo's names are attention_qkv, "
+        "the target '{}' matches no linear layer{}{}. This model's are {}; NeMo's names are attention_qkv, "
         "attention_dense, mlp_fc1, mlp_fc2, attention, mlp and all",
-        one, layers.numbers.empty() ? "" : " of the selected layers", join({own.begin(), own.end()}, ", "));
+        one, layers.numbers.empty() ? "" : " of the selected layers",
+        saved_modules.empty() ? "" : " outside modules_to_save", join({own.begin(), own.end()}, ", "));
   }
   return chosen;
 }
@@ -118,6 +120,7 @@ Projections BaseModel::select_roles(const std::vector<LinearRole>& roles, const 
     }
   }
   Projections chosen = in_layers(found, layers, model.shape().layers);
+  std::erase_if(chosen, [&](const Projection& projection) { return is_saved(projection.module); });
   if (chosen.empty()) refuse("the selected layers have no linear layer that the {} method adapts", method);
   return chosen;
 }
@@ -126,6 +129,16 @@ const Projection& BaseModel::output_layer() const {
   const auto found = std::ranges::find_if(projections, &Projection::is_output_layer);
   if (found == projections.end()) refuse("the model has no OutputLoss, which adapters need");
   return *found;
+}
+
+std::string BaseModel::embedding_module() const {
+  const std::string& table = files.outline.token_embedding;
+  return table.empty() ? "" : config::parent_of(files.names.in_memory(files.places.at(table).name));
+}
+
+bool BaseModel::is_saved(std::string_view path) const {
+  return std::ranges::any_of(saved_modules,
+                             [&](const std::string& ending) { return path_has(path, ending); });
 }
 
 std::vector<Projections> BaseModel::modules() const {
@@ -139,6 +152,10 @@ std::vector<Projections> BaseModel::modules() const {
 
 std::string lasting_name(const std::string& path_or_name) {
   return is_folder(path_or_name) ? std::filesystem::canonical(path_or_name).string() : path_or_name;
+}
+
+bool path_has(std::string_view path, std::string_view parts) {
+  return fmt::format(".{}.", path).find(fmt::format(".{}.", parts)) != std::string::npos;
 }
 
 bool path_ends_with(std::string_view path, std::string_view ending) {

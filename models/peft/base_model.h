@@ -36,6 +36,10 @@ struct BaseModel {
                            std::string_view method) const;
   // Refuses a model that has no output layer.
   const Projection& output_layer() const;
+  // The path of the token embedding's module; empty if the model has none.
+  std::string embedding_module() const;
+  // Whether a module is, or lies in, one of `saved_modules`.
+  bool is_saved(std::string_view path) const;
   // Hugging Face's linear modules in forward order, each as its projections. Each routed expert has its own.
   std::vector<Projections> modules() const;
 
@@ -43,10 +47,14 @@ struct BaseModel {
   Model model;
   hf::TensorMap files;
   Projections projections;
+  // The endings of the paths of modules that train whole. As in peft, no method adapts them.
+  std::vector<std::string> saved_modules;
 };
 
 // A name for a model that holds in any working directory: a hub name unchanged, or a folder's absolute path.
 std::string lasting_name(const std::string& path_or_name);
+// Whether `parts` is some neighbouring components of a dotted path.
+bool path_has(std::string_view path, std::string_view parts);
 // Whether `ending` is the whole of a dotted path, or its last components.
 bool path_ends_with(std::string_view path, std::string_view ending);
 

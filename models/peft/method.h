@@ -2,6 +2,8 @@
 // the same one.
 #pragma once
 
+#include <set>
+
 #include "megatron_core/data/finetuning/task.h"
 #include "megatron_core/module/host_tensors.h"
 #include "models/peft/base_model.h"
@@ -14,6 +16,7 @@ class RankGroups;
 namespace braid::peft {
 
 struct StoredAdapter;
+class Mergeable;
 
 // A method's "own" tensors are the tensors that it adds, and the base's tensors that it trains.
 class Method : Pinned {
@@ -29,6 +32,12 @@ class Method : Pinned {
   virtual void attach(Module& stage, const RankGroups& groups) const = 0;
   virtual bool trains(const ParameterSpec& /*of_the_base*/) const { return false; }
   virtual VirtualPrompts prompts() const { return {}; }
+  // The paths of the Hugging Face modules that peft wraps for this method.
+  virtual std::set<std::string> wrapped_modules() const { return {}; }
+  // False if the method computes a base's linear layer itself, and so would pass over a part that trains.
+  virtual bool takes_unfused_layers() const { return true; }
+  // Null if the result cannot be merged into the base's weights.
+  virtual const Mergeable* as_mergeable() const { return nullptr; }
 
   // `fresh` has random values for the tensors that were not restored. Overwrites the tensors that must start
   // with other values.
@@ -46,10 +55,11 @@ class Mergeable : public Method {
  public:
   using Method::Method;
 
-  // On entry, `values` holds the base's weights for some whole rows of a logical tensor. On return, it holds
-  // the merged model's.
+  const Mergeable* as_mergeable() const override { return this; }
+  // On entry, `values` holds some whole rows of a logical tensor: the base's, or the method's own if it has a
+  // tensor of that name. On return, it holds the merged model's.
   virtual void merge(const HostTensors& own, const Piece& rows, std::span<float> values) const = 0;
-  // Whether the method changes the output layer and not the embedding, so that the two can no longer be tied.
+  // Whether the method changes the output layer or the embedding alone, so that the two cannot stay tied.
   virtual bool unties_output() const = 0;
 };
 

@@ -11,17 +11,22 @@ namespace {
 bool is_targeted(const Json& config, const Projection& first) {
   if (!first.parameter.empty())
     return names_module(config.value("target_parameters", Json()), first.parameter);
-  const Json targets = config.value("target_modules", Json());
-  if (names_module(config.value("exclude_modules", Json()), first.module)) return false;
-  if (targets == "all-linear") return !first.is_output_layer();
-  if (!names_module(targets, first.module)) return false;
-  // peft does not apply layers_to_transform to a module that target_modules names by its whole path.
-  const Json layers = config.value("layers_to_transform", Json());
-  return layers.empty() || std::count(layers.begin(), layers.end(), first.layer) > 0 ||
-         std::count(targets.begin(), targets.end(), first.module) > 0;
+  if (config.value("target_modules", Json()) == "all-linear")
+    return !first.is_output_layer() && !names_module(config.value("exclude_modules", Json()), first.module);
+  return targets_module(config, first.module, first.layer);
 }
 
 }  // namespace
+
+bool targets_module(const Json& config, const std::string& path, int64_t layer) {
+  const Json targets = config.value("target_modules", Json());
+  if (names_module(config.value("exclude_modules", Json()), path) || !names_module(targets, path))
+    return false;
+  // peft does not apply layers_to_transform to a module that target_modules names by its whole path.
+  const Json layers = config.value("layers_to_transform", Json());
+  return layers.empty() || std::count(layers.begin(), layers.end(), layer) > 0 ||
+         std::count(targets.begin(), targets.end(), path) > 0;
+}
 
 bool names_module(const Json& names, const std::string& path) {
   if (names.is_string()) return Regex("^(?:" + names.get<std::string>() + ")$").is_found_in(path);
@@ -29,10 +34,12 @@ bool names_module(const Json& names, const std::string& path) {
                      [&](const Json& ending) { return path_ends_with(path, ending.get<std::string>()); });
 }
 
-std::vector<Projections> targeted_modules(const Json& config, const BaseModel& base) {
+std::vector<Projections> targeted_modules(const Json& config, const BaseModel& base, bool may_be_none) {
   std::vector<Projections> modules = base.modules();
-  std::erase_if(modules, [&](const Projections& module) { return !is_targeted(config, module.front()); });
-  if (modules.empty()) {
+  std::erase_if(modules, [&](const Projections& module) {
+    return !is_targeted(config, module.front()) || base.is_saved(module.front().module);
+  });
+  if (modules.empty() && !may_be_none) {
     refuse("target_modules = {:.200} matches no linear layer of {}. Is this adapter for another base model?",
            config.value("target_modules", Json()).dump(), base.name);
   }

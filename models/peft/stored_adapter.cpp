@@ -10,6 +10,8 @@
 #include "megatron_core/io/text_reader.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
 #include "models/context_overrides.h"
+#include "models/hf/stored_model.h"
+#include "models/peft/base_parts.h"
 
 namespace braid::peft {
 namespace {
@@ -18,6 +20,7 @@ constexpr const char* kConfigFile = "adapter_config.json";
 constexpr const char* kWeightsFile = "adapter_model.safetensors";
 constexpr size_t kLargestConfig = 16 << 20;
 constexpr const char* kContextFile = "context_overrides.json";
+constexpr const char* kQuantizationFile = "quantization_config.json";
 constexpr const char* kChatFile = "chat_template.jinja";
 
 constexpr auto kCommonSettings =
@@ -43,7 +46,43 @@ void write_files(const std::string& folder, const StoredAdapter& adapter, Stored
   for (const auto& [name, array] : adapter.tensors) weights.write(name, whole(array.shape), array.values);
   weights.sync();
   seal_weights(folder, {kWeightsFile});
+  if (adapter.quantization &&
+      !adapter.quantization->is_stored) {  // as transformers' BitsAndBytesConfig has it
+    save_json(folder + "/" + kQuantizationFile, {{"quant_method", "bitsandbytes"},
+                                                 {"load_in_4bit", true},
+                                                 {"bnb_4bit_quant_type", "nf4"},
+                                                 {"bnb_4bit_use_double_quant", true}});
+  }
   for (const StoredAdapter& part : adapter.parts) write_files(folder + "/" + part.path, part, type);
+}
+
+// The tokens that the adapter's tensors have rows for, or 0 if none of them is as long as the vocabulary.
+int64_t vocabulary_of(const SafetensorsReader& weights, const BaseModel& base) {
+  for (const auto& [key, tensor] : weights.tensors()) {
+    const bool is_of_table = key.starts_with(StoredAdapter::key(base.embedding_module() + ".")) ||
+                             key.starts_with(StoredAdapter::key(base.output_layer().module + "."));
+    if (!is_of_table || tensor.shape.size() != 2) continue;
+    if (key.ends_with(".lora_embedding_A")) return tensor.shape[1];
+    if (key.ends_with(".weight") && !key.ends_with(".lora_A.weight")) return tensor.shape[0];
+  }
+  return 0;
+}
+
+void fit_tables(ModelFiles& files, Json config, Model& model) {
+  const BaseModel base("", model);
+  if (base.files.outline.output_layer() == nullptr) return;
+  const BaseParts parts = take_parts(config, base);
+  if (parts.unties(base)) model = model.untied();
+  const auto path = files.find(kWeightsFile);
+  const int64_t rows = model.shape().vocabulary_size;
+  int64_t size = path ? vocabulary_of(SafetensorsReader(*path), base) : 0;
+  if (size == 0) {
+    size = rows;
+    for (const int64_t token : parts.input_tokens) size = std::max(size, token + 1);
+  }
+  if (size > rows + (1 << 20))
+    refuse("it has rows for {} tokens, and the base has {}. Is it for another base model?", size, rows);
+  if (size != rows) model.resize_vocabulary(size);
 }
 
 }  // namespace
@@ -55,6 +94,7 @@ StoredAdapter StoredAdapter::of(const char* type, const BaseModel& base) {
                                    {"base_model_name_or_path", base.name.substr(0, at)},
                                    {"inference_mode", true}}};
   adapter.context_overrides = base.model.context_overrides;
+  adapter.quantization = base.model.quantization;
   if (at != std::string::npos) adapter.config["revision"] = base.name.substr(at + 1);
   return adapter;
 }
@@ -120,10 +160,13 @@ void note_adapter_beside_weights(const std::string& model, bool has_adapter, std
       model, option));
 }
 
-void apply_adapters_context(const std::string& name, Model& base, Console& console) {
+void fit_base_to_adapter(const std::string& name, Model& base, Console& console) {
   ModelFiles files(is_adapter_folder(name + "/final") ? name + "/final" : name, console);
   if (const auto path = files.find(kContextFile))
     reading(*path, [&] { override_context(base, load_json(*path)); });
+  if (!base.quantization && files.find(kQuantizationFile)) base.quantization.emplace();
+  const Json config = load_json(files.require(kConfigFile));
+  if (config.is_object()) reading(name, [&] { fit_tables(files, config, base); });
 }
 
 StoredAdapter read_adapter(const std::string& name, Console& console) {
@@ -139,6 +182,8 @@ StoredAdapter read_adapter(const std::string& name, Console& console) {
     for (const auto& item : entries.items()) adapter.pattern_order[patterns].push_back(item.key());
   }
   if (const auto chat = files.find(kChatFile)) adapter.chat_template = MappedFile(*chat).bytes();
+  if (const auto format = files.find(hf::kExampleFormatFile))
+    adapter.example_format = load_json(*format).dump();
   const auto path = files.find(kWeightsFile);
   if (!path)
     files.refuse_missing("adapter_model.safetensors (braid never reads pickles, such as adapter_model.bin)");
@@ -168,6 +213,8 @@ void write_adapter(const std::string& folder, const StoredAdapter& adapter, Stor
     save_json(temporary.path() + "/" + kContextFile, Json::parse(adapter.context_overrides));
   if (adapter.generation_config)
     save_json(temporary.path() + "/generation_config.json", Json::parse(*adapter.generation_config));
+  if (adapter.example_format)
+    save_json(temporary.path() + "/" + hf::kExampleFormatFile, Json::parse(*adapter.example_format));
   publish_folder(temporary.path(), folder);
 }
 

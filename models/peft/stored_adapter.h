@@ -37,6 +37,8 @@ struct StoredAdapter {
   std::optional<std::string> chat_template;
   std::optional<std::string> generation_config;  // JSON to write beside the adapter, for its stop tokens
   std::string context_overrides;                 // as in Model: what the base must be given for this adapter
+  std::optional<std::string> example_format;     // as in hf::StoredModel
+  std::optional<Quantization> quantization;      // of the base that the adapter was trained on
   StoredType type = StoredType::Float32;         // the narrowest type that holds every tensor exactly
   // Where the adapter was read from. For an entry of `parts`, its subfolder.
   std::string path;
@@ -48,8 +50,9 @@ bool is_adapter_folder(const std::string& path);
 // Notes an adapter that lies in a model's own folder, unless an adapter is in use. `option` would attach it.
 void note_adapter_beside_weights(const std::string& model, bool has_adapter, std::string_view option,
                                  Console& console);
-// Gives the base the RoPE and the window that the adapter was trained with, if they were not the base's own.
-void apply_adapters_context(const std::string& name, Model& base, Console& console);
+// Makes the base what it was when the adapter was trained: with its RoPE and window, in 4 bits, with as many
+// tokens, and with an output layer of its own.
+void fit_base_to_adapter(const std::string& name, Model& base, Console& console);
 // `name` is the adapter's folder, the folder of the run that made the adapter, or a hub name.
 StoredAdapter read_adapter(const std::string& name, Console& console);
 // Writes the files under a temporary name first, so that a new `folder` appears only when it is complete.

@@ -24,8 +24,33 @@ void TuningConfig::declare(const config::Section& model, const peft::MethodPoint
   const config::Section keys = model.section("peft").on_resume(OnResume::SameModel);
   std::vector<std::pair<std::string, std::string_view>> choices{{std::string(kNone), kNone}};
   for (const auto& each : schemes) choices.emplace_back(each->traits.name, each->traits.name);
+  choices.emplace_back(kQlora, kQlora);
   keys.choice("peft_scheme", scheme, choices,
-              "The PEFT method to train on a frozen base. With none, every weight trains.");
+              "The PEFT method to train on a frozen base. With none, every weight trains. qlora is lora with "
+              "quantize_base.");
+  constexpr const char* kAllTrain = "model.peft.peft_scheme is none, so every weight trains";
+  keys.key("quantize_base", quantizes_base,
+           "Keep the frozen base's linear layers in NF4. Default: as a restored adapter or a 4-bit base has "
+           "it.")
+      .unused_if([this] { return !is_used(); }, kAllTrain);
+  const config::Section beside = keys.unused_if([this] { return !is_used(); }, kAllTrain)
+                                     .unused_if([this] { return restore_from_path.has_value(); }, kRestored);
+  beside.key("modules_to_save", parts.modules,
+             "Modules that train whole beside the adapter, by the ends of their paths, as in peft.");
+  beside
+      .key("ensure_weight_tying", parts.keeps_tying,
+           "Keep a tied embedding and output layer one table, where modules_to_save names either.")
+      .unused_if([this] { return parts.modules.empty(); }, "modules_to_save is empty");
+  beside
+      .key("trainable_token_indices", parts.input_tokens,
+           "Tokens whose rows of the embedding train beside the adapter. Added tokens need not be listed.")
+      .at_least(0);
+  using Biases = peft::BaseParts::Biases;
+  beside.section("lora_tuning")
+      .choice("bias", parts.biases,
+              {{"none", Biases::None}, {"all", Biases::All}, {"lora_only", Biases::OfAdapted}},
+              "Which of the base's biases train too.")
+      .unused_when(why_not_chosen("lora"));
   keys.key("restore_from_path", restore_from_path,
            "An adapter's folder or hub name to continue from. It brings its own method, sizes and targets.")
       .names_files();
@@ -42,6 +67,29 @@ void TuningConfig::declare(const config::Section& model, const peft::MethodPoint
                    own.on_resume(OnResume::Applies)});
   }
   tasks.declare(model, why_not_chosen(prompt::kTasksScheme));
+}
+
+peft::BaseParts TuningConfig::parts_in_effect() const {
+  peft::BaseParts chosen = parts;
+  if (method_name() != "lora") chosen.biases = peft::BaseParts::Biases::None;
+  for (const int64_t token : added_tokens) {
+    if (std::ranges::count(chosen.input_tokens, token) == 0) chosen.input_tokens.push_back(token);
+  }
+  chosen.output_tokens = added_tokens;
+  return chosen;
+}
+
+void TuningConfig::prepare_base(Model& base) const {
+  const bool is_stored = base.quantization && base.quantization->is_stored;
+  if (quantizes_base == false && (scheme == kQlora || is_stored)) {
+    config::conflict(
+        {"model.peft.quantize_base", "model.peft.peft_scheme", "model.restore_from_path"},
+        "the base is in 4 bits under qlora, and if its files are; braid export widens such files");
+  }
+  if (quantizes_base == false) base.quantization.reset();
+  if (quantizes_base.value_or(scheme == kQlora) && !base.quantization) base.quantization.emplace();
+  if (!restore_from_path && !parts.modules.empty() && parts.unties(peft::BaseModel("", base)))
+    base = base.untied();
 }
 
 const peft::Scheme* TuningConfig::find(std::string_view name) const {

@@ -140,6 +140,7 @@ uint64_t gradients_hash_on_gpus(const Run& run) {
   };
   HostTensors gradients(run.config.trainable_tensors());
   const auto rank = [&](Engine& engine, const RankContext& context) {
+    References::take(engine, run, run.length.samples_of(1), 0, context.groups);
     take_whole_step(engine, run, 1, context.groups, gradients);
   };
   with_engines(run, rank, {.hooks = hooks});
@@ -210,6 +211,24 @@ TEST_F(Gpu, RefusesExactModeWhereTheTrialShowsThatProductsDependOnTheirShape) {
   const std::string splitting = gpus(1) + " STAND_IN_ALWAYS_SPLITS=1";
   EXPECT_TRUE(says_once(braid("train run.yaml trainer.exact=true", splitting), 2, {"trainer.exact"}));
   EXPECT_EQ(braid("train run.yaml name=ordinary", splitting).status, 0);
+}
+
+TEST_F(Gpu, TunesAQuantizedBaseWithNewTokensAndAnswersAFileAsTheCpuDoes) {
+  ASSERT_TRUE(succeeds("train run.yaml name=base model.max_position_embeddings=16"));
+  const std::string tuning =
+      " run.yaml model.restore_from_path=runs/base/final trainer.precision=32 "
+      "model.peft.peft_scheme=qlora 'model.tokenizer.added_tokens=[aaaaaaa]'";
+  const Outcome verified = braid(
+      "verify" + tuning + " trainer.devices=2 model.tensor_model_parallel_size=2 --against-cpu --steps 1",
+      gpus(1));
+  EXPECT_EQ(verified.status, 0) << verified.err;
+  ASSERT_TRUE(succeeds("train" + tuning));
+  folder.write("asked.csv", "prompt\nbraid\na\ntrains models\n");
+  const std::string answering = "generate runs/run --input asked.csv --max-new-tokens 4 --top-k 9";
+  const Outcome on_gpu = braid(answering, gpus(1)), on_cpu = braid(answering + " --cpu", gpus(1));
+  EXPECT_TRUE(mentions(on_gpu.err, {"3 records on the GPU"}));
+  EXPECT_TRUE(mentions(on_cpu.err, {"3 records on the CPU"}));
+  EXPECT_EQ(on_gpu.out, on_cpu.out);
 }
 
 TEST_F(Gpu, OneRankNeedsNoNccl) {

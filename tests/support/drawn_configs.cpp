@@ -25,7 +25,8 @@ std::string draw_encoder() {
 
 // In a third of the cases, every weight trains.
 // IA3 and bottlenecks need an MLP that is no routed expert, and DoRA cannot be stored for one.
-std::vector<std::string> draw_method(int layers, bool has_experts, bool has_mlp) {
+std::vector<std::string> draw_method(int layers, bool has_experts, const std::string& family) {
+  const bool has_mlp = family != "gpt_oss", has_gate = has_mlp && !family.empty() && family != "gpt_neox";
   const std::string scheme = pick({"none", "none", "none", "none", "lora", "lora", "adapter", "ia3",
                                    "selective", "prompt", "ptuning", "tasks"});
   if (scheme == "none" || (!has_mlp && (scheme == "adapter" || scheme == "ia3"))) return {};
@@ -33,6 +34,7 @@ std::vector<std::string> draw_method(int layers, bool has_experts, bool has_mlp)
   const auto set = [&](const std::string& key, const std::string& value) {
     overrides.push_back(fmt::format("model.{}={}", key, value));
   };
+  set("peft.quantize_base", pick({"false", "false", "true"}));
   if (scheme == "tasks") {
     overrides.emplace_back(kTwoTasks);
     set("virtual_prompt_style", "p-tuning");
@@ -46,16 +48,25 @@ std::vector<std::string> draw_method(int layers, bool has_experts, bool has_mlp)
         fmt::format("{{adapter_dim: {}, adapter_dropout: {}, layer_selection: {}}}", draw(1, 9),
                     pick({"0", "0.2"}), selection));
   }
-  set("peft.lora_tuning.target_modules",
-      pick({"[all]", "[attention_qkv]", "[attention_dense, mlp_fc1]", "[mlp_fc2, lm_head]", "[lm_head]"}));
+  const std::string targets = pick({"[all]", "[attention_qkv]", "[attention_dense, mlp_fc1]",
+                                    "[mlp_fc2, lm_head]", "[lm_head]", "[word_embeddings, attention]"});
+  set("peft.lora_tuning.target_modules", targets);
+  const bool adapts_embedding = targets.starts_with("[word");
+  const bool adapts_table = scheme == "lora" && (adapts_embedding || targets.ends_with("lm_head]"));
+  if (!adapts_table && (scheme == "lora" || scheme == "adapter" || scheme == "selective")) {
+    set("peft.trainable_token_indices", pick({"[]", "[4, 0, 1]"}));
+    if (scheme != "selective")
+      set("peft.modules_to_save", pick({"[]", "[]", "[lm_head]", "[input_layernorm]"}));
+    set("peft.ensure_weight_tying", pick({"false", "true"}));
+  }
   set("peft.lora_tuning.variant", pick({"nemo", "canonical"}));
   set("peft.lora_tuning.use_rslora", pick({"false", "true"}));
-  set("peft.lora_tuning.use_dora", has_experts ? "false" : pick({"false", "true"}));
+  set("peft.lora_tuning.use_dora", has_experts || adapts_embedding ? "false" : pick({"false", "true"}));
   set("peft.adapter_tuning.norm_position", pick({"pre", "post"}));
   set("peft.ia3_tuning.layer_selection", selection);
   set("peft.selective_tuning.tunable_base_param_names",
       pick({"[self_attention, word_embeddings]", "[post_attention_layernorm, linear_fc2]",
-            "[final_layernorm]"}));
+            "[final_layernorm]", has_gate ? "[up_proj]" : "[self_attention]"}));
   set("peft.prompt_tuning.virtual_tokens", std::to_string(draw(1, 7)));
   set("peft.p_tuning", "{virtual_tokens: 4, embedding_dim: 19, bottleneck_dim: 17, " + draw_encoder() + "}");
   return overrides;
@@ -227,7 +238,7 @@ std::vector<std::string> draw_config(bool exact, bool is_small) {
   const std::string family = has_experts
                                  ? pick({"", "", "", "gemma4_text", "qwen2_moe", "deepseek_v3", "gpt_oss"})
                                  : pick({"", "", "", "", "", "", "gemma4_text", "gemma4_text", "gpt_neox"});
-  std::ranges::move(draw_method(layers, has_experts, family != "gpt_oss"), std::back_inserter(overrides));
+  std::ranges::move(draw_method(layers, has_experts, family), std::back_inserter(overrides));
   if (has_experts)
     overrides.emplace_back(
         "model={moe_aux_loss_coeff: 0.3, moe_z_loss_coeff: 0.1, moe_router_bias_update_rate: 0.05}");

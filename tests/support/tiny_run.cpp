@@ -4,6 +4,7 @@
 
 #include "megatron_core/config/overrides.h"
 #include "megatron_core/config/yaml.h"
+#include "models/peft/quantized_base.h"
 #include "tests/support/deferred_backend.h"
 #include "tests/support/helpers.h"
 
@@ -105,18 +106,19 @@ Run tiny_run(const std::vector<std::string>& overrides) {
   if (config.architecture_from_path)
     config.model.adopt(hf::read_config(*config.architecture_from_path, built_in_families()).model);
   config.resolve(1);
+  std::shared_ptr<const WeightSource> weights = std::make_shared<SpreadWeights>(config.trainer);
   if (config.tuning.is_used()) {
+    config.tuning.prepare_base(config.model);
     const peft::BaseModel base("tiny", config.model.stored_form());
     const TokenizerPointer bytes = byte_tokenizer();
     config.method =
         Adapter(config.tuning, base, [&]() -> const Tokenizer& { return *bytes; }, silent_console()).method();
+    weights = as_quantized(weights, base);
   }
   const auto dataset = std::make_shared<RaggedData>(config);
   const RunData data({{.name = "ragged", .training = dataset}}, dataset);
-  return {.config = config,
-          .initial_weights = std::make_shared<SpreadWeights>(config.trainer),
-          .data = data,
-          .length = RunLength(config.trainer, data)};
+  return {
+      .config = config, .initial_weights = weights, .data = data, .length = RunLength(config.trainer, data)};
 }
 
 std::vector<std::string> layout(int tensor, int data, int pipeline, const std::vector<std::string>& others) {

@@ -11,6 +11,7 @@
 
 #include "models/model.h"
 #include "parallel/job/job.h"
+#include "training/config/held_out.h"
 
 namespace braid {
 class Settings;
@@ -58,7 +59,7 @@ class ConfigCommand : public Command {
 
   // Reads the config and the overrides. Also joins the job that this process was started in, or starts a job
   // if the config's GPUs call for one.
-  std::unique_ptr<Settings> read_settings() const;
+  std::unique_ptr<Settings> read_settings(HeldOut held_out = HeldOut::Validation) const;
 
   std::string config_path_;
   std::vector<std::string> overrides_;

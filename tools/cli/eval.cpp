@@ -12,17 +12,34 @@ class Eval final : public ConfigCommand {
   Eval() {
     name = "eval";
     example = "run.yaml trainer.limit_val_batches=10";
-    summary = "Report the loss on the validation data, of the run's final model, newest checkpoint or base";
+    summary =
+        "Score the run's final model, newest checkpoint or base on the validation data, and on any test data";
   }
 
   void run() override {
-    const auto settings = read_settings();
-    if (FinetuningDataConfig& examples = settings->config.examples; !examples.validation.file_names.empty()) {
+    const auto settings = read_settings(HeldOut::ValidationBeforeTest);
+    const FinetuningDataConfig& examples = settings->config.examples;
+    Console console(output());
+    Json report = Json::object();
+    if (!settings->has_test_files || !examples.validation.file_names.empty() || examples.validation_fraction)
+      report = score(*settings, false, console);
+    if (settings->has_test_files) {
+      Settings of_test(config_path_, overrides_, families, HeldOut::Test);
+      const Json scores = score(of_test, true, console);
+      for (const auto& item : scores.items())
+        report["test_" + item.key().substr(item.key().starts_with("val_") ? 4 : 0)] = item.value();
+    }
+    console.line(report.dump());
+  }
+
+ private:
+  Json score(Settings& settings, bool is_test, Console& console) const {
+    if (FinetuningDataConfig& examples = settings.config.examples; !examples.validation.file_names.empty()) {
       examples.training.file_names.clear();
       examples.weights.clear();
     }
-    Console console(output());
-    const Evaluation result = evaluate_saved_model(prepare_run(*settings, console, *processes), console);
+    const Evaluation result =
+        evaluate_saved_model(prepare_run(settings, console, *processes), console, is_test);
     Json report{{"val_loss", result.loss},
                 {"perplexity", std::exp(result.loss)},
                 {"samples", result.samples},
@@ -32,13 +49,8 @@ class Eval final : public ConfigCommand {
       report.update({{"val_reward_margin", pairs->mean(pairs->margin)},
                      {"val_reward_accuracy", pairs->mean(pairs->right)}});
     }
-    if (const auto& matches = result.matches) {
-      report["questions"] = matches->overall.asked;
-      report["exact_string_match"] = matches->overall.share();
-      for (const auto& [task, accuracy] : matches->by_task)
-        report["exact_string_match_by_task"][task] = accuracy.share();
-    }
-    console.line(report.dump());
+    if (!result.answers.empty()) report.update(score_answers(result.answers));
+    return report;
   }
 };
 

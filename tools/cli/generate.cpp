@@ -1,9 +1,8 @@
-#include "training/inference/generate.h"
-
 #include <unistd.h>
 
 #include "megatron_core/support/error.h"
 #include "tools/cli/command.h"
+#include "training/inference/predictions.h"
 
 namespace braid::cli {
 namespace {
@@ -13,10 +12,16 @@ class Generate final : public Command {
   Generate() {
     name = "generate";
     example = "runs/run --prompt \"Once upon a time\" --top-p 0.9";
-    summary = "Continue a prompt, or answer it as a chat message";
+    summary = "Continue a prompt, answer it as a chat message, or answer a file of records";
     arguments = {
         {"MODEL", &options_.model, "A Hugging Face folder or hub name, or a run's or adapter's folder", true},
         {"--prompt", &options_.prompt, "The text to continue, or a task's one remaining field"},
+        {"--input", &input_, "Records to answer, in place of --prompt: a file, folder or glob"},
+        {"--output", &files_.output, "Where the records go, each with its prediction. Default: stdout"},
+        {"--batch-size", &files_.batch_size, "How many records are answered at once", false, 1},
+        {"--cpu", &files_.stays_on_cpu, "Answer the records on the CPU even if there is a GPU"},
+        {"--keep-special-tokens", &options_.keeps_special_tokens,
+         "Show special tokens, but for the one that stops"},
         {"--adapter", &options_.adapter, "An adapter or prompt to put on MODEL: a folder or hub name"},
         {"--task", &options_.task, "One of the tasks of a multi-task adapter"},
         {"--field", &fields_, "NAME=TEXT, for a field of the task's template"},
@@ -33,6 +38,9 @@ class Generate final : public Command {
   void run() override {
     Sampling& sampling = options_.sampling;
     if (options_.system && !options_.chat) refuse("--system needs --chat");
+    if (input_ && (options_.prompt || !fields_.empty()))
+      refuse("--input takes the place of --prompt and --field");
+    if (files_.output && !input_) refuse("--output needs --input");
     if (sampling.top_p > 1) refuse("--top-p is {}, and must be at most 1", sampling.top_p);
     sampling.temperature = temperature_.value_or(sampling.top_k > 0 || sampling.top_p < 1 ? 1 : 0);
     for (const std::string& field : fields_) {
@@ -47,12 +55,16 @@ class Generate final : public Command {
         fail("cannot write the output");
     };
     options_.families = families;
+    files_.input = input_.value_or("");
+    if (input_) return predict(options_, files_, print, console);
     generate(options_, print, console);
     if (isatty(STDOUT_FILENO) != 0) print("\n");
   }
 
  private:
   GenerateOptions options_;
+  PredictionOptions files_;
+  std::optional<std::string> input_;
   std::vector<std::string> fields_;
   std::optional<double> temperature_;
 };

@@ -52,6 +52,9 @@ class SavedState final : public WeightSource {
       : checkpoint_(std::move(checkpoint)), kind_(kind), frozen_(std::move(frozen)) {}
 
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
+  std::shared_ptr<const Nf4Matrix> quantized(const std::string& name) const override {
+    return frozen_ ? frozen_->quantized(name) : nullptr;
+  }
 
  private:
   CheckpointPointer checkpoint_;

@@ -9,21 +9,6 @@ namespace braid {
 
 using config::OnResume;
 
-namespace {
-
-// `monitor` and `mode` each accept only one meaning. They are declared as keys so that a config that asks for
-// anything else is refused.
-void declare_monitor(const config::Section& callback, std::string& monitor, std::string& mode) {
-  callback
-      .choice("monitor", monitor, {{"val_loss", "val_loss"}, {"validation_loss", "val_loss"}},
-              "The metric that validations are compared by.")
-      .on_resume(OnResume::Free);
-  callback.choice("mode", mode, {{"min", "min"}}, "Which way the monitored metric is better: only min.")
-      .on_resume(OnResume::Free);
-}
-
-}  // namespace
-
 void CheckpointConfig::declare(const config::Section& manager) {
   manager.key("create_checkpoint_callback", enabled, "Write checkpoints.").on_resume(OnResume::Free);
   manager
@@ -53,12 +38,30 @@ void CheckpointConfig::declare(const config::Section& manager) {
            "-1: all.")
       .on_resume(OnResume::Free)
       .at_least(-1);
-  callback
-      .key("save_best_model", final_is_best, "Make final/ the step with the lowest val_loss, not the last.")
+  callback.key("save_best_model", final_is_best, "Make final/ the best step by `monitor`, not the last.")
       .on_resume(OnResume::Applies);
   callback.key("async_save", in_background, "Write checkpoints from a copy in memory while training goes on.")
       .on_resume(OnResume::Free);
-  declare_monitor(callback, monitor, mode);
+  callback
+      .choice("monitor", monitor,
+              {{"val_loss", "val_loss"},
+               {"validation_loss", "val_loss"},
+               {"val_exact_string_match", "exact"},
+               {"validation_exact_string_match", "exact"}},
+              "What makes a checkpoint the best. For exact matches, each validation generates its answers.")
+      .on_resume(OnResume::Applies);
+  callback
+      .choice("mode", mode, {{"auto", std::nullopt}, {"min", "min"}, {"max", "max"}},
+              "Which way the monitored metric is better. It must be that metric's own way.")
+      .on_resume(OnResume::Free);
+}
+
+void CheckpointConfig::check() const {
+  const char* better = monitors_exact_match() ? "max" : "min";
+  if (mode.value_or(better) == better) return;
+  config::conflict(
+      {"exp_manager.checkpoint_callback_params.monitor", "exp_manager.checkpoint_callback_params.mode"},
+      "that would keep the worst checkpoints; this metric's mode is {}", better);
 }
 
 void StoppingConfig::declare(const config::Section& root, const config::Condition& saves) {
@@ -85,7 +88,13 @@ void StoppingConfig::declare(const config::Section& root, const config::Conditio
       .on_resume(OnResume::Free);
   callback.key("strict", strict, "Refuse early stopping in a run that has nothing to validate on.")
       .on_resume(OnResume::Free);
-  declare_monitor(callback, monitor, mode);
+  // These two each accept one meaning. They are keys so that a config that asks for another is refused.
+  callback
+      .choice("monitor", monitor, {{"val_loss", "val_loss"}, {"validation_loss", "val_loss"}},
+              "The metric that validations are compared by.")
+      .on_resume(OnResume::Free);
+  callback.choice("mode", mode, {{"min", "min"}}, "Which way the monitored metric is better: only min.")
+      .on_resume(OnResume::Free);
 }
 
 double StoppingConfig::seconds_allowed() const {

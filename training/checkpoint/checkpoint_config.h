@@ -16,9 +16,11 @@ struct CheckpointConfig {
   bool final_is_best = false;
   bool in_background = false;
   std::string monitor = "val_loss";
-  std::string mode = "min";
+  std::optional<std::string> mode;
 
   void declare(const config::Section& manager);
+  void check() const;
+  bool monitors_exact_match() const { return monitor != "val_loss"; }
 };
 
 struct StoppingConfig {

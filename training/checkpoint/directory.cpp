@@ -38,16 +38,19 @@ std::vector<Manifest> CheckpointDirectory::list() const {
   return all;
 }
 
-// Lowest val_loss first. Checkpoints that were not validated on as many samples as the newest come last. Of
-// two equal checkpoints, the newer comes first.
+// The best exact match comes first, if the newest checkpoint is ranked by that, and then the lowest val_loss.
+// Checkpoints that were not validated on as many samples as the newest come last. Of two equal checkpoints,
+// the newer comes first.
 std::vector<int64_t> CheckpointDirectory::steps_by_merit() const {
   std::vector<Progress> all;
   for (const Manifest& manifest : list()) {
     Progress& progress = all.emplace_back(manifest.progress);
     if (progress.validation_samples != all.front().validation_samples) progress.val_loss.reset();
+    if (!progress.val_loss || !all.front().best_exact_match) progress.exact_match.reset();
   }
-  std::ranges::stable_sort(all, {},
-                           [](const Progress& progress) { return progress.val_loss.value_or(INFINITY); });
+  std::ranges::stable_sort(all, {}, [](const Progress& progress) {
+    return std::pair(-progress.exact_match.value_or(-1), progress.val_loss.value_or(INFINITY));
+  });
   std::vector<int64_t> steps(all.size());
   std::ranges::transform(all, steps.begin(), &Progress::step);
   return steps;

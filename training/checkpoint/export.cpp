@@ -16,7 +16,7 @@ void write_model(SavedModel& model, const std::string& folder, const ExportOptio
   const peft::Mergeable* method = nullptr;
   const HostTensors* own = nullptr;
   if (model.adapter) {
-    method = dynamic_cast<const peft::Mergeable*>(model.adapter->method().get());
+    method = model.adapter->method()->as_mergeable();
     own = &model.adapter->values();
     if (method == nullptr) {
       refuse(
@@ -66,13 +66,13 @@ void export_model(const ExportOptions& options, Console& console) {
   if (const double size = options.shard_gigabytes.value_or(1); !(size > 0 && size < 1e6))
     refuse("--shard-gb is {}, and must be above 0 and below a million", size);
   SavedModel model(options.source, options.adapter, options.families, console);
-  if (model.adapter && model.adapter->has_base_copy())
-    model.adapter->check_base_copy(*model.open_weights().source);
   if (options.merge && !model.adapter) console.line("note: --merge has no effect: the source has no adapter");
   if (model.adapter && !options.merge) {
+    if (model.adapter->has_table_copies()) model.open_weights();
     peft::StoredAdapter stored = model.adapter->method()->store(model.adapter->values());
     stored.chat_template = model.stored_as.chat_template;
     stored.generation_config = model.stored_as.generation_config;
+    stored.example_format = model.stored_as.example_format;
     peft::write_adapter(folder, stored, options.type.value_or(model.adapter_type), *model.tokenizer);
     console.line(fmt::format("the adapter is in {}", options.folder));
     return;

@@ -37,6 +37,7 @@ void FinalModel::finish() {
   peft::StoredAdapter stored = run_.adapter->method()->store(adapter_);
   stored.chat_template = run_.stored_as.chat_template;
   stored.generation_config = run_.stored_as.generation_config;
+  stored.example_format = run_.stored_as.example_format;
   peft::write_adapter(folder_, stored, run_.config.output.final_type, *run_.tokenizer);
 }
 

@@ -40,6 +40,8 @@ Progress parse_progress(const Json& json) {
           .loss_scale = parse_loss_scale(json),
           .val_loss = get_optional<double>(json, "val_loss"),
           .validation_samples = count_in(json, "validation_samples", kLargestCount),
+          .exact_match = get_optional<double>(json, "exact_match"),
+          .best_exact_match = get_optional<double>(json, "best_exact_match"),
           .lowest_val_loss = get_optional<double>(json, "lowest_val_loss"),
           .reference_val_loss = get_optional<double>(json, "reference_val_loss"),
           .stale_validations = count_in(json, "stale_validations", kLargestCount)};
@@ -48,11 +50,17 @@ Progress parse_progress(const Json& json) {
 }  // namespace
 
 // Early stopping follows Lightning's rule, which NeMo uses.
-void Progress::record_validation(double loss, int64_t samples_validated, const StoppingConfig& stopping) {
+void Progress::record_validation(double loss, std::optional<double> matches, int64_t samples_validated,
+                                 const StoppingConfig& stopping) {
   if (std::exchange(validation_samples, samples_validated) != samples_validated)
-    lowest_val_loss = reference_val_loss = std::nullopt;
+    best_exact_match = lowest_val_loss = reference_val_loss = std::nullopt;
+  if (matches > best_exact_match || (!matches && best_exact_match)) {
+    best_exact_match = matches;
+    lowest_val_loss.reset();
+  }
   val_loss = loss;
-  lowest_val_loss = std::min(loss, lowest_val_loss.value_or(loss));
+  exact_match = matches;
+  if (matches == best_exact_match) lowest_val_loss = std::min(loss, lowest_val_loss.value_or(loss));
   const bool has_fallen = !reference_val_loss || loss < *reference_val_loss - stopping.min_delta;
   if (has_fallen) reference_val_loss = loss;
   stale_validations = has_fallen ? 0 : stale_validations + 1;
@@ -82,6 +90,9 @@ std::string manifest_text(const Manifest& manifest) {
               {"validation_data", hex(manifest.fingerprints.validation_data)}}},
             {"parts", manifest.parts},
             {"moments", manifest.moments}};
+  if (progress.best_exact_match)
+    json.update(
+        {{"exact_match", or_null(progress.exact_match)}, {"best_exact_match", *progress.best_exact_match}});
   if (const auto& scale = progress.loss_scale)
     json.update({{"initial_loss_scale", scale->initial},
                  {"clean_steps", scale->clean_steps},

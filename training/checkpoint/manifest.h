@@ -23,14 +23,18 @@ struct Progress {
   std::optional<LossScale> loss_scale;  // in fp16
   std::optional<double> val_loss;       // set if this step was validated
   int64_t validation_samples = 0;       // the samples behind val_loss and the losses below
+  // Set only if exact matches choose the best step. The loss then only breaks ties, and `lowest_val_loss` is
+  // the lowest among the steps with the best exact match.
+  std::optional<double> exact_match, best_exact_match;
   std::optional<double> lowest_val_loss;
   // For early stopping: the last loss that counted as an improvement, and the number of validations since.
   std::optional<double> reference_val_loss;
   int64_t stale_validations = 0;
 
-  // If the loss was measured on another number of samples than the last loss, all comparisons start afresh.
-  void record_validation(double loss, int64_t samples_validated, const StoppingConfig& stopping);
-  bool is_best() const { return val_loss && val_loss == lowest_val_loss; }
+  // All comparisons start afresh if the number of samples or the metric differs from the last validation's.
+  void record_validation(double loss, std::optional<double> matches, int64_t samples_validated,
+                         const StoppingConfig& stopping);
+  bool is_best() const { return val_loss && val_loss == lowest_val_loss && exact_match == best_exact_match; }
   bool stops_early(const StoppingConfig& stopping) const;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "models/hf/pretrained.h"
+#include "models/hf/reshaped_weights.h"
 #include "models/peft/stored_adapter.h"
 #include "training/setup/run_folder.h"
 
@@ -72,10 +73,16 @@ void SavedModel::open_base(const std::string& name, Console& console) {
   const auto base = std::make_shared<hf::Pretrained>(name, families_, console);
   stored_as = base->stored();
   tokenizer = base->tokenizer();
-  open_weights = [base] {
+  open_base_ = [base](const Model& model) {
     const auto weights = base->open_weights();
-    return Weights{weights, {.origin = weights}};
+    return Weights{hf::reshaped(weights, model), {.origin = weights}};
   };
+}
+
+SavedModel::Weights SavedModel::open_weights() {
+  Weights weights = open_base_(stored_as.model);
+  if (adapter) weights.source = adapter->on_top_of(weights.source);
+  return weights;
 }
 
 // The checkpoint's config says what the tensors are, and where the tokenizer and any base model lie.
@@ -85,10 +92,14 @@ void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Con
   stored_as = run.stored_as;
   tokenizer = run.tokenizer;
   const auto masters = std::make_shared<checkpoint::SavedState>(saved, 0, std::make_shared<Untrained>(run));
-  open_weights = [masters, base = run.base_weights] { return Weights{masters, {StoredType::Float32, base}}; };
+  open_base_ = [masters, base = run.base_weights](const Model& /*model*/) {
+    return Weights{masters, {StoredType::Float32, base}};
+  };
   if (!run.adapter) return;
 
-  open_weights = [base = run.base_weights] { return Weights{base, {.origin = base}}; };
+  open_base_ = [base = run.base_weights](const Model& model) {
+    return Weights{hf::reshaped(base, model), {.origin = base}};
+  };
   HostTensors own;
   for (const LogicalTensor& tensor : run.config.trainable_tensors())
     masters->read({}, tensor.whole(), own.add(tensor));
@@ -98,7 +109,7 @@ void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Con
 }
 
 void SavedModel::put_on(peft::StoredAdapter stored, const std::string& base_name, Console& console) {
-  peft::apply_adapters_context(stored.path, stored_as.model, console);
+  peft::fit_base_to_adapter(stored.path, stored_as.model, console);
   ModelFiles files(stored.path, console);
   if (TokenizerPointer own = model_tokenizer(files); own->parts().vocabulary) {
     const int64_t rows = stored_as.model.shape().vocabulary_size;
@@ -109,6 +120,7 @@ void SavedModel::put_on(peft::StoredAdapter stored, const std::string& base_name
     tokenizer = std::move(own);
   }
   if (stored.chat_template) stored_as.chat_template = stored.chat_template;
+  if (stored.example_format) stored_as.example_format = stored.example_format;
   hf::add_stop_tokens(stored_as, *tokenizer);
   adapter_type = stored.type;
   adapter.emplace(std::move(stored), peft::BaseModel(base_name, stored_as.model), console);

@@ -19,9 +19,10 @@ class SavedModel {
   SavedModel(const std::string& source, const std::optional<std::string>& adapter_name, Families families,
              Console& console);
 
-  // Opens the base's weights, without the adapter's. The weights may have to be downloaded, so they are
-  // opened only on request.
-  std::function<Weights()> open_weights;
+  // Opens the weights, with any adapter's on top. They may have to be downloaded, so they are opened only on
+  // request.
+  Weights open_weights();
+
   hf::StoredModel stored_as;
   TokenizerPointer tokenizer;
   std::optional<Adapter> adapter;
@@ -33,6 +34,7 @@ class SavedModel {
   void put_on(peft::StoredAdapter stored, const std::string& base_name, Console& console);
 
   Families families_;
+  std::function<Weights(const Model&)> open_base_;
 };
 
 }  // namespace braid

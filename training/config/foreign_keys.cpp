@@ -69,8 +69,6 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"model.data.data_cache_generation_only", "false", "runs that only prepare data", "use braid preprocess"},
     {"model.data.train_ds.add_sep model.data.validation_ds.add_sep", "false", "a separator token",
      "write it into prompt_template"},
-    {"model.data.validation_ds.write_predictions_to_file", "false", "files of predictions",
-     "use braid generate, or metric.name=exact_string_match with braid eval"},
     {"model.validation_metric", "accuracy", "other metrics", "use accuracy, which counts exact matches"},
     {"model.peft.lora_tuning.weight_tying model.peft.adapter_tuning.weight_tying", "false",
      "adapters that layers share", "use fewer layers, with layer_selection"},
@@ -129,7 +127,7 @@ constexpr auto kIgnored = std::to_array<Ignored>({
     {"the feature is off",
      "model.fp8_* model.reduce_amax model.cpu_offloading_* model.tokenizer.delimiter "
      "model.peft.*.position_embedding_strategy "
-     "model.data.validation_ds.output_file_path_prefix model.data.validation_ds.metric.average "
+     "model.data.validation_ds.metric.average "
      "model.data.validation_ds.metric.num_classes"},
     {"braid's own timers are trainer.profile and trainer.trace_steps",
      "model.nsys_profile model.memory_profile trainer.profiler model.enable_megatron_timers "
@@ -149,8 +147,9 @@ constexpr auto kIgnored = std::to_array<Ignored>({
      "model.validation_micro_batch_size model.data.validation_ds.micro_batch_size "
      "model.data.validation_ds.names "
      "model.data.pad_samples_to_global_batch_size"},
-    {"a run neither tests nor samples; braid eval and braid generate do",
-     "trainer.limit_test_batches model.data.test_ds model.inference inference"},
+    {"a run samples no text; braid generate does", "model.inference inference"},
+    {"only braid eval tests, and only if test_ds names files",
+     "trainer.limit_test_batches model.data.test_ds"},
 });
 
 struct Entry {

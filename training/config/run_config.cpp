@@ -79,6 +79,7 @@ void RunConfig::resolve(int64_t tokenizer_size) {
         model.shape().max_positions > 0 ? std::min(kUsualLength, model.shape().max_positions) : kUsualLength);
   }
   examples.reads_pairs = dpo.is_on;
+  examples.picks_by_exact_match = checkpoints.enabled && checkpoints.monitors_exact_match();
   if (examples.is_used()) examples.resolve(trainer.sequence_length);
   trainer.resolve(layout.sample_shares(), layout.pipeline_size);
   // A restored model's tokenizer may have a few tokens that the model lacks. The data is checked for such
@@ -96,6 +97,7 @@ void RunConfig::resolve(int64_t tokenizer_size) {
   }
   model.shape().check_layout(layout);
   optimizer.check();
+  checkpoints.check();
   stopping.seconds_allowed();  // refuses a time that is written wrongly
   if (checkpoints.final_is_best && !checkpoints.enabled) {
     config::conflict(
@@ -117,6 +119,10 @@ void RunConfig::check_data() const {
   if (!examples.is_used() && (prompts().leading > 0 || !prompts().tasks.empty())) {
     config::conflict({"model.data.data_prefix", "model.data.train_ds.file_names"},
                      "a prompt is tuned on examples, not on running text; give train_ds");
+  }
+  if (!examples.is_used() && examples.picks_by_exact_match) {
+    config::conflict({"exp_manager.checkpoint_callback_params.monitor", "model.data.data_prefix"},
+                     "running text has no answers to match");
   }
   if (!examples.is_used()) return data.check();
   if (data.data_prefix.empty()) return;

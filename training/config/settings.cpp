@@ -10,6 +10,27 @@
 #include "training/config/other_names.h"
 
 namespace braid {
+namespace {
+
+bool names_test_files(const config::Value& root) {
+  const config::Value* files = root.find("model.data.test_ds");
+  if (files != nullptr && files->kind == config::Value::Kind::Map) files = files->child("file_names");
+  return files != nullptr && (!files->items.empty() || (!files->text.empty() && files->text != "???"));
+}
+
+// test_ds has the keys of validation_ds, and what it leaves out it takes from train_ds.
+void validate_on_test_files(config::Value& root) {
+  const auto replace = [](config::Value& section, const char* from, const char* to) {
+    config::Value moved = std::exchange(section.entry(from), {.key = from});
+    moved.key = to;
+    section.entry(to) = std::move(moved);
+  };
+  replace(root.entry("model").entry("data"), "test_ds", "validation_ds");
+  replace(root.entry("trainer"), "limit_test_batches", "limit_val_batches");
+}
+
+}  // namespace
+
 Settings::Settings(Families known) : families(std::move(known)) {
   config.model.family = families.back();
   config.declare(schema);
@@ -17,12 +38,18 @@ Settings::Settings(Families known) : families(std::move(known)) {
 }
 
 Settings::Settings(const std::optional<std::string>& path, const std::vector<std::string>& overrides,
-                   Families known)
+                   Families known, HeldOut held_out)
     : Settings(std::move(known)) {
   config.output.name = std::filesystem::path(path.value_or("")).stem();
   config::Value root = path ? config::load_yaml(*path) : config::parse_yaml("{}", "");
   for (const std::string& override_text : overrides) config::apply_override(root, override_text);
   root = config::interpolate(root, schema.write());
+  has_test_files = names_test_files(root);
+  if (held_out == HeldOut::Test) validate_on_test_files(root);
+  if (held_out == HeldOut::ValidationBeforeTest && has_test_files) {
+    root.entry("model").entry("data").entry("test_ds") = {.key = "test_ds"};
+    root.entry("trainer").entry("limit_test_batches") = {.key = "limit_test_batches"};
+  }
   std::vector<std::string> errors;
   foreign_notes_ = remove_foreign_keys(root, errors);
   if (const config::Value* kind = root.find("model.moe_router_load_balancing_type");

@@ -1,6 +1,7 @@
 // A run's config with the schema that is bound to it, read from a file and a command line.
 #pragma once
 
+#include "training/config/held_out.h"
 #include "training/config/run_config.h"
 
 namespace braid {
@@ -11,7 +12,7 @@ class Settings : Pinned {
   explicit Settings(Families known = built_in_families());
   // Without a path, only the overrides are read.
   Settings(const std::optional<std::string>& path, const std::vector<std::string>& overrides,
-           Families known = built_in_families());
+           Families known = built_in_families(), HeldOut held_out = HeldOut::Validation);
 
   // Call after the config is resolved. Returns a line for each setting that has no effect, or an effect that
   // the user may not expect.
@@ -20,6 +21,7 @@ class Settings : Pinned {
   const Families families;
   RunConfig config;
   config::Schema schema;
+  bool has_test_files = false;
 
  private:
   std::vector<std::string> foreign_notes_;

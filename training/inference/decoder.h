@@ -1,39 +1,32 @@
-// One sequence that a model extends a token at a time, on one rank.
+// Extending many prompts a token at a time, on one rank. A prompt that has ended gives its place in the batch
+// to the next, and no prompt's tokens depend on the others but for rounding.
 #pragma once
 
-#include "megatron_core/autograd/key_value_cache.h"
 #include "megatron_core/module/logical.h"
-#include "megatron_core/module/module.h"
 #include "training/config/run_config.h"
+#include "training/inference/sampling.h"
 
 namespace braid {
 
-// A whole model, ready to run.
-struct Generator {
-  Module& model;
-  Device& device;
-  DType type;
+struct Request {
+  std::vector<int32_t> prompt;
+  int64_t most_tokens = 0;
+  std::span<const int32_t> stop_tokens;
 };
 
-// Loads the config's model on a single rank, whatever the config's layout.
-void with_generator(RunConfig config, const WeightSource& weights,
-                    const std::function<void(const Generator&)>& body);
+struct Decoding {
+  enum class End { Stop, MostTokens, LastPosition };
 
-class Decoder {
- public:
-  Decoder(const Generator& generator, std::vector<int32_t> prompt)
-      : generator_(generator), fresh_(std::move(prompt)) {}
-
-  int64_t length() const { return seen_ + std::ssize(fresh_); }
-  // The logits for the next token. Call this once, and then `append` the chosen token.
-  std::vector<float> logits();
-  void append(int32_t token) { fresh_.push_back(token); }
-
- private:
-  const Generator& generator_;
-  KeyValueCache cache_;
-  int64_t seen_ = 0;  // the tokens that the cache holds
-  std::vector<int32_t> fresh_;
+  Sampling sampling;
+  uint64_t seed = 0;  // every request draws the same numbers, so its place among the others changes nothing
+  int64_t batch_size = 64;
+  // Both take the request's index. `on_token` never gets a stop token.
+  std::function<void(size_t, int32_t token)> on_token;
+  std::function<void(size_t, End)> on_end;
 };
+
+// Loads the config's model on a single rank, whatever the config's layout, and extends each prompt.
+void decode(RunConfig config, const WeightSource& weights, std::span<const Request> requests,
+            const Decoding& decoding);
 
 }  // namespace braid

@@ -1,24 +1,25 @@
-// Accuracy: how many validation examples a model answers exactly.
+// Generated answers to the validation examples, and how many of them are right.
 #pragma once
 
 #include "training/setup/run.h"
 
 namespace braid {
 
-struct Accuracy {
-  int64_t right = 0;
-  int64_t asked = 0;
+// Both answers are without the white space around them.
+struct Answer {
+  std::string question, generated, wanted, task;
 
-  double share() const { return static_cast<double>(right) / static_cast<double>(asked); }
+  bool is_right() const { return generated == wanted; }
 };
 
-struct ExactMatches {
-  Accuracy overall;
-  std::map<std::string, Accuracy> by_task;  // in multi-task prompt learning
-};
+// Answers each validation example greedily, on one rank.
+std::vector<Answer> answer_questions(const Run& run, const WeightSource& weights, Console& console);
 
-// Each answer is generated greedily up to a special token, and compared as text, ignoring the whitespace
-// around it.
-ExactMatches count_exact_matches(const Run& run, const WeightSource& weights, Console& console);
+double exact_match(std::span<const Answer> answers);
+// The measures that `braid eval` reports: over all answers, for each task, and for each label if there are
+// few.
+Json score_answers(const std::vector<Answer>& answers);
+// A line of JSON for each answer, with NeMo's names for its fields.
+void write_answers(const std::string& path, const std::vector<Answer>& answers);
 
 }  // namespace braid

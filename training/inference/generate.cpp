@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "megatron_core/data/finetuning/question_encoder.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
 #include "megatron_core/text/chat/chat_template.h"
@@ -53,9 +54,10 @@ Prompt encode_prompt(const GenerateOptions& options, const SavedModel& model) {
   } else if (options.task || !options.fields.empty()) {
     refuse("--task and --field need the final/ of a multi-task prompt-learning run, as --adapter");
   } else if (!options.prompt) {
-    refuse("--prompt is required");
+    refuse("--prompt or --input is required");
   } else if (options.chat) {
-    const ChatTemplate chat(tokenizer, model.stored_as.chat_template);
+    const ChatTemplate chat(tokenizer, model.stored_as.chat_template,
+                            restored_format(model.stored_as.example_format).chat_options);
     prompt.ids = chat.prompt(*options.prompt, options.system);
     std::ranges::copy(chat.stop_tokens(), std::back_inserter(prompt.stop_tokens));
   } else {
@@ -73,7 +75,9 @@ void check_text(const GenerateOptions& options) {
   if (!is_valid) refuse("the prompt is not valid UTF-8");
 }
 
-void check_ids(const std::vector<int32_t>& ids, const Model& model) {
+}  // namespace
+
+void check_prompt(const std::vector<int32_t>& ids, const Model& model) {
   if (const int32_t largest = std::ranges::max(ids); largest >= model.shape().vocabulary_size) {
     refuse("the prompt has the token id {}, outside the model's vocabulary of {}", largest,
            model.shape().vocabulary_size);
@@ -83,7 +87,13 @@ void check_ids(const std::vector<int32_t>& ids, const Model& model) {
            model.longest_sequence());
 }
 
-}  // namespace
+RunConfig generation_config(const SavedModel& model, int64_t sequence_length) {
+  RunConfig config{.model = model.stored_as.model};
+  config.model.resolve(sequence_length, 0);
+  config.trainer.precision = Precision::Float32;
+  if (model.adapter) config.method = model.adapter->method();
+  return config;
+}
 
 void generate(const GenerateOptions& options, const std::function<void(std::string_view)>& emit,
               Console& console) {
@@ -91,35 +101,28 @@ void generate(const GenerateOptions& options, const std::function<void(std::stri
   SavedModel model(options.model, options.adapter, options.families, console);
   const Tokenizer& tokenizer = *model.tokenizer;
   const Prompt prompt = encode_prompt(options, model);
-  check_ids(prompt.ids, model.stored_as.model);
+  check_prompt(prompt.ids, model.stored_as.model);
 
-  RunConfig config{.model = model.stored_as.model};
-  config.model.resolve(std::ssize(prompt.ids) + std::min<int64_t>(options.max_new_tokens, INT32_MAX), 0);
-  config.trainer.precision = Precision::Float32;
-  std::shared_ptr<const WeightSource> weights = model.open_weights().source;
-  if (model.adapter) {
-    config.method = model.adapter->method();
-    weights = model.adapter->on_top_of(weights);
-  }
-  with_generator(config, *weights, [&](const Generator& generator) {
-    Decoder sequence(generator, prompt.ids);
-    std::string bytes;
-    for (int64_t count = 0; count < options.max_new_tokens; ++count) {
-      if (const int64_t longest = config.model.longest_sequence(); sequence.length() > longest) {
-        console.line(fmt::format("\nnote: stopped at the model's limit of {} tokens", longest));
-        break;
-      }
-      const RandomKey key = RandomKey{static_cast<uint64_t>(options.seed)}.derive(count);
-      const int32_t token = sample_token(sequence.logits(), options.sampling, key);
-      if (std::ranges::count(prompt.stop_tokens, token) > 0) break;
-      if (!tokenizer.is_special(token)) bytes += tokenizer.bytes_of(token);
-      if (count == 0 && options.chat && tokenizer.supplies_space() && bytes.starts_with(' '))
-        bytes.erase(0, 1);
-      emit(take_characters(bytes, false));
-      sequence.append(token);
-    }
+  const Request request{prompt.ids, std::min<int64_t>(options.max_new_tokens, INT32_MAX), prompt.stop_tokens};
+  const RunConfig config = generation_config(model, std::ssize(prompt.ids) + request.most_tokens);
+  std::string bytes;
+  bool drops_space = options.chat && tokenizer.supplies_space();
+  const auto on_token = [&](size_t /*index*/, int32_t token) {
+    if (options.keeps_special_tokens || !tokenizer.is_special(token)) bytes += tokenizer.bytes_of(token);
+    if (std::exchange(drops_space, false) && bytes.starts_with(' ')) bytes.erase(0, 1);
+    emit(take_characters(bytes, false));
+  };
+  const auto on_end = [&](size_t /*index*/, Decoding::End end) {
+    if (end == Decoding::End::LastPosition)
+      console.line(
+          fmt::format("\nnote: stopped at the model's limit of {} tokens", config.model.longest_sequence()));
     emit(take_characters(bytes, true));
-  });
+  };
+  decode(config, *model.open_weights().source, {&request, 1},
+         {.sampling = options.sampling,
+          .seed = static_cast<uint64_t>(options.seed),
+          .on_token = on_token,
+          .on_end = on_end});
 }
 
 }  // namespace braid

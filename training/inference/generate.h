@@ -23,8 +23,17 @@ struct GenerateOptions {
   int64_t max_new_tokens = 100;
   Sampling sampling;
   int64_t seed = 1234;
+  bool keeps_special_tokens = false;
   Families families = built_in_families();
 };
+
+class SavedModel;
+struct RunConfig;
+
+// The config under which a saved model generates sequences of this length: one rank, on the CPU, in fp32.
+RunConfig generation_config(const SavedModel& model, int64_t sequence_length);
+// Refuses a prompt that the model cannot take.
+void check_prompt(const std::vector<int32_t>& ids, const Model& model);
 
 // Hands each new piece of generated text to `emit`, in whole characters. The model runs on one rank, in fp32.
 void generate(const GenerateOptions& options, const std::function<void(std::string_view)>& emit,

@@ -3,6 +3,7 @@
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/support/text.h"
 #include "models/outline.h"
+#include "models/peft/quantized_base.h"
 #include "parallel/gpu/gpu_module.h"
 #include "training/setup/run_ranks.h"
 
@@ -18,12 +19,23 @@ int64_t count_elements(const std::vector<LogicalTensor>& tensors) {
 std::string describe_tuning(const peft::Method& method) {
   const int64_t trainable = count_elements(peft::trainable_tensors(method));
   int64_t total = 0;
+  double quantized = 0, words = 0;
   inspect_model(method.base().model, [&](Module& model, const RankGroups& groups) {
-    method.attach(model, groups);
+    peft::tune(model, method, groups);
+    peft::quantize_layers(model, method.base());
     total = count_elements(logical_tensors(model.parameters()));
+    for (const Parameter* parameter : model.parameters()) {
+      if (!parameter->is_quantized()) continue;
+      quantized += static_cast<double>(parameter->size());
+      words += static_cast<double>(parameter->stored_size());
+    }
   });
-  return fmt::format("{}: {} trainable of {} parameters in total ({:.3g}%)", method.scheme(), trainable,
-                     total, 100 * static_cast<double>(trainable) / static_cast<double>(total));
+  const std::string text =
+      fmt::format("{}: {} trainable of {} parameters in total ({:.3g}%)", method.scheme(), trainable, total,
+                  100 * static_cast<double>(trainable) / static_cast<double>(total));
+  if (quantized == 0) return text;
+  return fmt::format("{}\n        {} frozen weights are quantized, at {:.3f} bits each", text,
+                     format_count(quantized), 32 * words / quantized);
 }
 
 void describe_cpu_ranks(const Run& run, Console& console) {

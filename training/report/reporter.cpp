@@ -102,17 +102,19 @@ void Reporter::step(const StepReport& report) {
   }
 }
 
-void Reporter::validation(int64_t step, double loss, const std::optional<PairTotals>& pairs) {
+void Reporter::validation(int64_t step, double loss, const std::optional<PairTotals>& pairs,
+                          std::optional<double> matches) {
   Measures measures;
   if (pairs)
     measures = {{"val_reward_margin", pairs->mean(pairs->margin)},
                 {"val_reward_accuracy", pairs->mean(pairs->right)}};
+  if (matches) measures.emplace_back("val_exact_string_match", *matches);
   metrics_.append(fmt::format("{{\"step\": {}, \"val_loss\": {}{}}}\n", step, real(loss),
                               record(measures, step, events_)));
   events_.add(step, {{"val_loss", loss}});
-  console_.line(
-      fmt::format("validation at step {}: loss {:.4f}, {}", step, loss,
-                  pairs ? describe_pairs(*pairs) : fmt::format("perplexity {:.2f}", std::exp(loss))));
+  console_.line(fmt::format("validation at step {}: loss {:.4f}, {}{}", step, loss,
+                            pairs ? describe_pairs(*pairs) : fmt::format("perplexity {:.2f}", std::exp(loss)),
+                            matches ? fmt::format(", exact match {:.1f}%", 100 * *matches) : ""));
 }
 
 }  // namespace braid

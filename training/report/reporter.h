@@ -22,7 +22,8 @@ class Reporter {
   Reporter(const RunPaths& paths, const Run& run, int64_t steps_done, Console& console);
 
   void step(const StepReport& report);
-  void validation(int64_t step, double loss, const std::optional<PairTotals>& pairs);
+  void validation(int64_t step, double loss, const std::optional<PairTotals>& pairs,
+                  std::optional<double> matches);
   // Call before a checkpoint is saved, so that no power cut leaves a checkpoint without its metrics.
   void sync() const { metrics_.sync(); }
 

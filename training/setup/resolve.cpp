@@ -1,6 +1,7 @@
 #include "training/setup/resolve.h"
 
 #include "megatron_core/support/text.h"
+#include "megatron_core/text/tokenizer/new_tokens.h"
 #include "models/context_overrides.h"
 #include "models/peft/stored_adapter.h"
 #include "models/stored_settings.h"
@@ -74,7 +75,7 @@ void open_model(const Settings& settings, bool is_run, ResolvedFiles& files, Con
                          : files.base.emplace(*name, settings.families, console).stored();
   if (config.architecture_from_path) files.stored = hf::language_model_of(*files.stored);
   for (const auto& adapter : {config.tuning.restore_from_path, config.tuning.tasks.restore_path}) {
-    if (adapter) peft::apply_adapters_context(*adapter, files.stored->model, console);
+    if (adapter) peft::fit_base_to_adapter(*adapter, files.stored->model, console);
   }
 }
 
@@ -101,6 +102,34 @@ TokenizerPointer adapters_tokenizer(const std::string& name, const Tokenizer& ba
   return parts.vocabulary && differs ? own : nullptr;
 }
 
+// A plan of a config.json has no tokenizer, and takes every token as new.
+void add_tokens(RunConfig& config, ResolvedFiles& files) {
+  const std::vector<std::string>& texts = config.tokenizer.added_tokens;
+  std::vector<int64_t>& ids = config.tuning.added_tokens;
+  Range added;
+  if (files.tokenizer) {
+    added.begin = files.tokenizer->vocabulary_size();
+    try {
+      const ExtendedTokenizer extended = add_special_tokens(*files.tokenizer, texts);
+      files.tokenizer = extended.tokenizer;
+      ids = extended.ids;
+    } catch (const InputError& error) {
+      config::conflict({"model.tokenizer.added_tokens"}, "{}", error.what());
+    }
+    added.end = files.tokenizer->vocabulary_size();
+  } else if (files.stored) {
+    added = Range{0, std::ssize(texts)}.shifted(files.stored->model.shape().vocabulary_size);
+    for (int64_t id = added.begin; id < added.end; ++id) ids.push_back(id);
+  }
+  if (added.size() == 0 || !files.stored) return;
+  if (config.tuning.restore_from_path) {
+    config::conflict(
+        {"model.tokenizer.added_tokens", "model.peft.restore_from_path"},
+        "a restored adapter has no rows for further tokens; merge it, and start a new adapter on the result");
+  }
+  files.stored->model.add_tokens(added);
+}
+
 }  // namespace
 
 ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& console) {
@@ -115,15 +144,20 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
   check_base(config);
   open_model(settings, is_run, files, console);
   std::optional<hf::StoredModel>& base = files.stored;
-  if (base) adopt_architecture(*base, settings, console);
   if (const auto& name = config.restore_from_path) {
     peft::note_adapter_beside_weights(*name, config.tuning.restore_from_path.has_value(),
                                       "model.peft.restore_from_path", console);
   }
-  if (is_run && files.base && config.tuning.restore_from_path) {
+  if ((is_run || !config.tokenizer.added_tokens.empty()) && files.base && config.tuning.restore_from_path) {
     if (auto own = adapters_tokenizer(*config.tuning.restore_from_path, tokenizer(), console))
       files.tokenizer = std::move(own);
   }
+  if (!config.tokenizer.added_tokens.empty()) {
+    if (is_run || files.base || !base) tokenizer();
+    add_tokens(config, files);
+  }
+  if (base && config.tuning.is_used()) config.tuning.prepare_base(base->model);
+  if (base) adopt_architecture(*base, settings, console);
   const bool needs_tokenizer =
       is_run || config.model.shape().vocabulary_size == 0 || (!base && config.tokenizer.is_built_in());
   config.resolve(needs_tokenizer ? tokenizer().vocabulary_size() : 0);

@@ -2,7 +2,9 @@
 
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/data/finetuning/example_dataset.h"
+#include "megatron_core/data/finetuning/question_encoder.h"
 #include "models/hf/pretrained.h"
+#include "models/hf/reshaped_weights.h"
 #include "training/setup/accelerator.h"
 #include "training/setup/job_checks.h"
 #include "training/setup/resolve.h"
@@ -68,11 +70,19 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console)
           .data = data,
           .length = RunLength(config.trainer, data)};
   run.stored_as.chat_template = config.examples.chat_template;
-  if (config.examples.is_used()) hf::add_stop_tokens(run.stored_as, *tokenizer);
+  if (config.examples.is_used()) {
+    hf::add_stop_tokens(run.stored_as, *tokenizer);
+    std::optional<std::string>& format = run.stored_as.example_format;
+    if (adapter && adapter->example_format()) format = adapter->example_format();
+    format = stored_format(config.examples, format);
+  }
   const auto seed = static_cast<uint64_t>(config.trainer.seed);
   run.initial_weights = std::make_shared<RandomWeights>(seed);
-  if (base && config.restore_from_path) run.initial_weights = run.base_weights = base->open_weights();
-  if (run.adapter) run.initial_weights = run.adapter->on_top_of(run.base_weights, seed);
+  if (base && config.restore_from_path) {
+    run.base_weights = base->open_weights();
+    run.initial_weights = run.reshaped_base();
+  }
+  if (run.adapter) run.initial_weights = run.adapter->on_top_of(run.initial_weights, seed);
   return run;
 }
 
@@ -102,6 +112,10 @@ Run prepare_model(const std::string& config_path, const Families& families, Cons
     refuse("{} names a base, adapter or tokenizer that cannot be opened from here: {}", config_path,
            error.what());
   }
+}
+
+std::shared_ptr<const WeightSource> Run::reshaped_base() const {
+  return hf::reshaped(base_weights, config.model);
 }
 
 void Run::require_training_data() const {

@@ -27,6 +27,8 @@ struct Run {
   RunLength length;
   Job job;
 
+  // The base's weights, with the rows of any new tokens.
+  std::shared_ptr<const WeightSource> reshaped_base() const;
   // Refuses a run that has nothing to train on. A run that is only evaluated needs no training data.
   void require_training_data() const;
   GlobalBatch training_batch(int64_t step, const RankGroups& groups) const {

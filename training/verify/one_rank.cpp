@@ -60,6 +60,22 @@ class NudgedWeights final : public WeightSource {
   const WeightSource& weights_;
 };
 
+// A quantized base never changes, and is not among the weights that are collected from the layout.
+class OnQuantizedBase final : public WeightSource {
+ public:
+  OnQuantizedBase(const WeightSource& weights, const WeightSource& base) : weights_(weights), base_(base) {}
+
+  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
+    weights_.read(spec, piece, values);
+  }
+  std::shared_ptr<const Nf4Matrix> quantized(const std::string& name) const override {
+    return base_.quantized(name);
+  }
+
+ private:
+  const WeightSource &weights_, &base_;
+};
+
 }  // namespace
 
 StepResult take_whole_step(Engine& engine, const Run& run, int64_t step, const RankGroups& groups,
@@ -94,6 +110,7 @@ OneRank::OneRank(const Run& run, const VerifyOptions& options)
   run_ranks(run_.config, [&](const RankContext& context) {
     const auto model = options.model(run_.config, context.groups);
     Parameters parameters = model->parameters();
+    std::erase_if(parameters, std::mem_fn(&Parameter::is_quantized));
     tensors_ = logical_tensors(parameters);
     std::erase_if(parameters, std::not_fn(is_trainable));
     for (const Parameter* parameter : parameters) {
@@ -138,7 +155,7 @@ Gradients OneRank::gradients_in(const RunConfig& settings, int64_t step, const W
   run_ranks(config, [&](const RankContext& context) {
     Engine engine(config, options_.model(config, context.groups), context);
     References::take(engine, run_, run_.length.samples_of(step), 0, context.groups);
-    engine.optimizer().load(weights);
+    engine.optimizer().load(OnQuantizedBase(weights, *run_.initial_weights));
     const bool is_narrow = run_.config.trainer.precision != Precision::Float32;
     engine.routing_control() = {.replay = &choices_,
                                 .nearness = is_narrow ? kNarrowNearness : kFloat32Nearness};

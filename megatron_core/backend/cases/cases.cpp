@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "megatron_core/tensor/nf4.h"
+
 namespace braid {
 namespace cases {
 namespace {
@@ -57,6 +59,21 @@ void linear(Operands& with) {
                         .out = with.matrix(with.size.width, with.size.depth, kFloat),
                         .transpose_a = true,
                         .accumulate = true});
+}
+
+// With a `depth`, the part begins inside a block, and the expansion inside a word.
+void four_bits(Operands& with) {
+  const auto [rows, width, margin] = with.size;
+  const int64_t stride = width + 2 * margin;
+  Nf4Matrix matrix = quantize_nf4(rows + 3, stride, [](Range band, std::span<float> values) {
+    fill_normal({3}, {.row = band.begin}, 1, values);
+  });
+  for (const bool is_nested : {true, false}) {
+    const Nf4Part part{rows + 1, width + margin, 2 * stride + margin, stride, is_nested};
+    with.run(kernel::ExpandNf4{with.words(matrix.pack(part)), part, with.matrix(), 1, margin});
+    matrix.scales.assign(matrix.scale_codes.begin(), matrix.scale_codes.end());
+    matrix.scale_codes.clear();
+  }
 }
 
 void row_sums(Operands& with) {
@@ -310,6 +327,7 @@ const std::vector<OperationCase>& operation_cases() {
        kAligned,
        kOdd,
        {{2048, 3072, 768}, {2048, 768, 3072}, {512, 50257, 768}, {768, 512, 128}, {2048, 16, 576}}},
+      {"four bits", cases::four_bits, {24, 320}, {70, 261, 19}, {{3072, 768}}},
       {"row sums", cases::row_sums, kAligned, kOdd, {kResidual}},
       {"embedding", cases::embedding, kAligned, kOdd, {kResidual}},
       // Long enough for a GPU to split its sums, and with hundreds of rows for each index.

@@ -49,6 +49,24 @@ void narrow(const float* in, DType dtype, std::byte* out, int64_t n) {
   copy(in, reinterpret_cast<float*>(out), n);
 }
 
+void look_up_codes(const uint32_t* words, const float* values, float* out, int64_t n) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  const hn::FixedTag<float, 8> floats;
+  const hn::FixedTag<int32_t, 8> integers;
+  const auto low = hn::LoadU(floats, values), high = hn::LoadU(floats, values + 8);
+  const auto shifts = hn::ShiftLeft<2>(hn::Iota(integers, 0));
+  for (int64_t i = 0; i < n; ++i) {
+    const auto codes = hn::Shr(hn::Set(integers, static_cast<int32_t>(words[i])), shifts);
+    const auto lanes = hn::IndicesFromVec(floats, hn::And(codes, hn::Set(integers, 7)));
+    const auto is_high = hn::RebindMask(floats, hn::TestBit(codes, hn::Set(integers, 8)));
+    hn::StoreU(hn::IfThenElse(is_high, hn::TableLookupLanes(high, lanes), hn::TableLookupLanes(low, lanes)),
+               floats, out + 8 * i);
+  }
+#else
+  for (int64_t i = 0; i < 8 * n; ++i) out[i] = values[words[i >> 3] >> (i & 7) * 4 & 15];
+#endif
+}
+
 void scale(const float* in, float factor, float* out, int64_t n) {
   for_steps(n, [&](auto step) HWY_ATTR { step.store(hn::Mul(step.load(in), splat(factor)), out); });
 }
@@ -218,6 +236,7 @@ const VectorKernels* this_build() {
                                      .pair_up = pair_up,
                                      .widen = widen,
                                      .narrow = narrow,
+                                     .look_up_codes = look_up_codes,
                                      .scale = scale,
                                      .add_scaled = add_scaled,
                                      .multiply = multiply,

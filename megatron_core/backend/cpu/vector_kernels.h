@@ -74,6 +74,9 @@ struct VectorKernels {
   void (*widen)(DType dtype, const std::byte* in, float* out, int64_t n);
   void (*narrow)(const float* in, DType dtype, std::byte* out, int64_t n);
 
+  // Each of the `n` words has eight 4-bit codes, the lowest first, and gives eight of the 16 `values`.
+  void (*look_up_codes)(const uint32_t* words, const float* values, float* out, int64_t n);
+
   void (*scale)(const float* in, float factor, float* out, int64_t n);
   void (*add_scaled)(const float* a, const float* b, float b_factor, float* out, int64_t n);
   void (*multiply)(const float* a, const float* b, float* out, int64_t n);

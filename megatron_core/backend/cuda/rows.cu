@@ -37,6 +37,32 @@ void run(Queue& queue, const kernel::RowSquares& op) {
   });
 }
 
+// A pack lies in at most two words and two blocks.
+void run(Queue& queue, const kernel::ExpandNf4& op) {
+  const View out(op.out);
+  const Nf4Part part = op.part;
+  const auto* words = op.words.row<uint32_t>(0);
+  const int64_t first_row = op.first_row, first_column = op.first_column, codes_at = part.codes_at(0);
+  for_places(queue, op.out.rows(), op.out.columns(), [=] __device__(Place place) {
+    const int64_t row = first_row + place.row, first = first_column + place.column;
+    const int64_t last = first + place.count - 1;
+    const uint32_t* of_row = words + codes_at + row * part.words_in_row();
+    const uint64_t codes =
+        (uint64_t{of_row[last / kPack]} << 32 | of_row[first / kPack]) >> first % kPack * 4;
+    const auto scale_at = [&](int64_t column) {
+      const Nf4Scale scale = part.scale_of(words, row, part.block_of(row, column));
+      return fmaf(scale.value, scale.factor, 0) + scale.offset;
+    };
+    const int64_t in_block = Nf4Part::kBlock - part.place_of(row, first) % Nf4Part::kBlock;
+    const float scale = scale_at(first), next_scale = in_block < place.count ? scale_at(last) : scale;
+    Pack values;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i)
+      values.at[i] = std::bit_cast<float>(words[codes >> 4 * i & 15]) * (i < in_block ? scale : next_scale);
+    out.store(place, values);
+  });
+}
+
 void run(Queue& queue, const kernel::MixRows& op) {
   const View table(op.table), sources(op.sources), factors(op.factors), out(op.out);
   const int64_t terms = op.sources.columns();

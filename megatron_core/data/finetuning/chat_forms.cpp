@@ -137,6 +137,13 @@ bool holds_messages(const OrderedJson& field) {
          text.find("\"content\"") != std::string::npos;
 }
 
+const char* messages_field(const Fields& record) {
+  for (const char* name : {"messages", "conversations"}) {
+    if (record.has(name)) return name;
+  }
+  return holds_messages(record.peek("conversation")) ? "conversation" : nullptr;
+}
+
 Conversation start_conversation(Fields& record) {
   Conversation conversation;
   for (const auto& [name, list] :

@@ -8,6 +8,8 @@ namespace braid {
 
 // Whether a field is a list of messages, or the JSON of one in a cell of a table.
 bool holds_messages(const OrderedJson& field);
+// The name of the field that has the record's whole conversation, or null.
+const char* messages_field(const Fields& record);
 // Starts a conversation from a record's `tools`, `documents`, `chat_template_kwargs` and `system`.
 Conversation start_conversation(Fields& record);
 

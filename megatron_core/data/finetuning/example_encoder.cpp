@@ -36,11 +36,6 @@ bool has_part_of_template(const Fields& record, const ExampleFormat& format) {
                              [&](const TemplateFragment& fragment) { return record.has(fragment.field); });
 }
 
-std::string on_lines(std::vector<std::string> texts) {
-  std::erase(texts, "");
-  return join(texts, "\n");
-}
-
 // A virtual token is never predicted.
 int32_t as_label(int32_t id) { return id < 0 ? kUnscored : id; }
 
@@ -111,12 +106,8 @@ bool ExampleEncoder::read_form(Fields& record, Example& example) const {
   } else if (!takes_template && record.has("input_ids")) {
     example.segments = read_tokenized(record, format_.vocabulary_size);
     return true;
-  } else if (!takes_template && (record.has("messages") || record.has("conversations") ||
-                                 holds_messages(record.peek("conversation")))) {
+  } else if (const char* name = messages_field(record); !takes_template && name != nullptr) {
     Conversation conversation = start_conversation(record);
-    const char* name = record.has("messages")        ? "messages"
-                       : record.has("conversations") ? "conversations"
-                                                     : "conversation";
     add_messages(record, name, false, conversation, example.outcome.notes);
     if (record.has("rejected") && !record.has("messages")) refuse_pair();
     example.segments = {chat_.example(conversation, example.outcome.notes)};
@@ -253,11 +244,7 @@ void ExampleEncoder::from_alpaca(Fields& record, Example& example) const {
 
 void ExampleEncoder::from_exchange(Fields& record, const std::string& question, const std::string& answer,
                                    Example& example) const {
-  Conversation conversation = start_conversation(record);
-  if (std::ranges::count(format_.fragments, "system", &TemplateFragment::field) > 0) conversation = {};
-  if (std::ranges::count(format_.fragments, "history", &TemplateFragment::field) == 0)
-    add_history(record, conversation);
-  conversation.add("user", question);
+  Conversation conversation = format_.conversation_with(record, question);
   conversation.add("assistant", answer);
   example.segments = {chat_.example(conversation, example.outcome.notes)};
 }
@@ -310,12 +297,6 @@ void ExampleEncoder::from_task(Fields& record, Example& example) const {
   std::vector<int32_t> labels(answer - ids.begin(), kUnscored);
   std::transform(answer, ids.end(), std::back_inserter(labels), as_label);
   example.segments = {{std::move(ids), std::move(labels)}};
-}
-
-std::vector<int32_t> ExampleEncoder::opening() const {
-  if (!format_.add_bos.has_value()) return tokenizer_.parts().prefix;
-  if (!*format_.add_bos) return {};
-  return {tokenizer_.parts().bos.value_or(tokenizer_.end_of_document())};
 }
 
 // Takes the excess tokens off the truncation fields, always from the longest field. If the fields cannot lose

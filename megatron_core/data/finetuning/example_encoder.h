@@ -2,7 +2,7 @@
 // length. docs/data.md lists the forms.
 #pragma once
 
-#include "megatron_core/data/finetuning/task.h"
+#include "megatron_core/data/finetuning/example_format.h"
 #include "megatron_core/data/records/record.h"
 #include "megatron_core/data/run_data.h"
 #include "megatron_core/text/chat/chat_template.h"
@@ -10,27 +10,6 @@
 namespace braid {
 
 class Fields;
-
-struct ExampleFormat {
-  std::vector<TemplateFragment> fragments;
-  bool is_template_set = false;  // the fragments are the config's own, and so come before any other form
-  std::optional<std::string> chat_template;
-  std::string chat_options = "{}";  // a JSON object
-  // Whether plain fields go through the chat template. If unset, only Alpaca's do, where there is a template.
-  std::optional<bool> applies_chat_template;
-  VirtualPrompts prompts;
-  int64_t min_length = 1;
-  int64_t max_length = 0;  // counting any virtual tokens
-  int64_t vocabulary_size = 0;
-  std::optional<bool> add_bos;  // if unset, the tokenizer's own rule decides
-  bool add_eos = true;
-  bool answer_only = true;
-  std::vector<std::string> truncation_fields;  // if empty, any field but the answer may be cut
-  bool truncates_left = false;
-  bool makes_questions = false;
-  bool reads_pairs = false;
-  BadRecords bad_records = BadRecords::Refuse;
-};
 
 struct Example {
   enum class Skipped { No, Bad, TooShort, TooLong, NothingToScore };
@@ -76,7 +55,7 @@ class ExampleEncoder {
                      Example& example) const;
   void from_parts(std::vector<Part> parts, Example& example) const;
 
-  std::vector<int32_t> opening() const;
+  std::vector<int32_t> opening() const { return format_.opening(tokenizer_); }
   bool shorten(std::vector<Part>& parts, int64_t excess) const;
   void finish(Example& example, bool answer_only, bool is_as_given) const;
   void finish_pair(Example& example) const;

@@ -125,6 +125,16 @@ void FinetuningDataConfig::declare(const config::Section& keys, const config::Co
            "The same as validation_ds.metric.name=exact_string_match.")
       .on_resume(OnResume::Free);
   held_out
+      .key("write_predictions_to_file", writes_answers,
+           "braid eval generates answers, and writes them to a file.")
+      .on_resume(OnResume::Free);
+  held_out
+      .key("output_file_path_prefix", answers_prefix,
+           "The start of that file's path. Default: predictions, in the run folder.")
+      .on_resume(OnResume::Free)
+      .unused_if([this] { return !writes_answers; }, "write_predictions_to_file is false")
+      .names_files();
+  held_out
       .key("tokens_to_generate", tokens_to_generate,
            "Where a generated answer is cut off. Default: at the right answer's length, and 32 more if the "
            "right answer has an EOS.")

@@ -38,6 +38,9 @@ struct FinetuningDataConfig {
   BadRecords bad_records = BadRecords::Refuse;  // also for the records of a corpus
   Metric metric = Metric::Loss;
   bool report_metric = false;
+  bool picks_by_exact_match = false;  // no key: the checkpoints' monitor decides
+  bool writes_answers = false;
+  std::optional<std::string> answers_prefix;
   std::optional<int64_t> tokens_to_generate;
 
   void declare(const config::Section& keys, const config::Condition& has_tasks);
@@ -46,7 +49,9 @@ struct FinetuningDataConfig {
   bool is_used() const { return !training.file_names.empty() || !validation.file_names.empty(); }
   // chat_template_kwargs, as a JSON object.
   std::string chat_options() const;
-  bool wants_exact_match() const { return metric == Metric::ExactMatch || report_metric; }
+  bool wants_exact_match() const {
+    return metric == Metric::ExactMatch || report_metric || writes_answers || picks_by_exact_match;
+  }
 };
 
 }  // namespace braid

@@ -12,7 +12,8 @@ namespace braid {
 
 struct TokenizerParts {
   std::string name;
-  std::unique_ptr<Vocabulary> vocabulary;  // null for a model that has no tokenizer: it cannot read text
+  std::shared_ptr<const Vocabulary>
+      vocabulary;  // null for a model that has no tokenizer: it cannot read text
   std::vector<AddedToken> added;
   std::vector<int32_t> prefix, suffix;  // what goes around a whole text: usually BOS, or nothing
   std::optional<int32_t> bos, eos;

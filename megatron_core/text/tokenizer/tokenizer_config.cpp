@@ -36,6 +36,11 @@ void TokenizerConfig::declare(const config::Section& keys) {
   tokenizer.key("merge_file", merges_file, "For megatron: merges.txt.")
       .unused_if([this] { return library != Library::Megatron; }, "it is for megatron")
       .names_files();
+  tokenizer
+      .key("added_tokens", added_tokens,
+           "New special tokens. The tables grow where they must, and the new rows train even under an "
+           "adapter.")
+      .on_resume(config::OnResume::SameModel);
 }
 
 TokenizerPointer make_tokenizer(const TokenizerConfig& config, Console& console) {

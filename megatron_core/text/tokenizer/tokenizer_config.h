@@ -11,6 +11,7 @@ struct TokenizerConfig {
 
   Library library = Library::Unset;
   std::optional<std::string> type, model, vocabulary_file, merges_file;
+  std::vector<std::string> added_tokens;
 
   void declare(const config::Section& keys);
   // Whether the tokenizer needs no file.

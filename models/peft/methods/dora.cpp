@@ -43,14 +43,7 @@ Variable DoraLayer::forward(Pass& pass, const Variable& input) {
   output = ops::scale_columns(pass, output, factors);
   for (const auto& [first, difference] : differences)
     output = ops::add_to_columns(pass, output, first, difference, -1);
-
-  // The bias is frozen, so adding it leaves nothing to record.
-  if (const ops::LinearWeights& weights = layer_.weights(); weights.bias != nullptr && weights.add_bias) {
-    pass.run(kernel::Add{.a = output.value,
-                         .b = pass.weight(weights.bias)->reshape(1, weights.bias->size()),
-                         .out = output.value});
-  }
-  return output;
+  return ops::add_bias(pass, output, layer_.weights());
 }
 
 // 1 / norm for each of this rank's rows of W + scale * B A. The backward pass treats the norms as constants.

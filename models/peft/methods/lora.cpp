@@ -40,7 +40,18 @@ class Lora final : public Mergeable {
 
   std::string_view scheme() const override { return "lora"; }
 
+  bool takes_unfused_layers() const override { return !lora_.decomposed; }
+
+  std::set<std::string> wrapped_modules() const override {
+    std::set<std::string> paths;
+    if (lora_.embedding) paths.insert(base().embedding_module());
+    for_each_projection(
+        [&](const LoraTarget& /*target*/, const Projection& projection) { paths.insert(projection.module); });
+    return paths;
+  }
+
   void attach(Module& stage, const RankGroups& groups) const override {
+    if (const auto& table = lora_.embedding) table->attach(stage, lora_.scale(*table), groups);
     std::map<std::string, std::vector<LoraTarget>> by_layer;
     for (const LoraTarget& target : lora_.targets)
       by_layer[target.projections.front().fused].push_back(target);
@@ -69,6 +80,7 @@ class Lora final : public Mergeable {
   }
 
   void merge(const HostTensors& own, const Piece& rows, std::span<float> values) const override {
+    if (const auto& table = lora_.embedding) table->merge(own, lora_.scale(*table), rows, values);
     for_each_projection([&](const LoraTarget& target, const Projection& projection) {
       if (projection.name + ".weight" != rows.name) return;
       add_product(own, target, projection, rows.rows, values, [&](int64_t index, std::span<float> row) {
@@ -80,7 +92,9 @@ class Lora final : public Mergeable {
     });
   }
 
-  bool unties_output() const override { return lora_.targets.back().projections.front().is_output_layer(); }
+  bool unties_output() const override {
+    return lora_.embedding || lora_.targets.back().projections.front().is_output_layer();
+  }
 
   StoredAdapter store(const HostTensors& own) const override { return store_lora(lora_, base(), own); }
 
@@ -132,7 +146,7 @@ struct LoraConfig {
     lora.key("target_modules", targets,
              "The linear layers to adapt: attention_qkv, attention_dense, mlp_fc1, mlp_fc2, attention, mlp, "
              "all, routed_experts, shared_experts, "
-             "or Hugging Face's module names.");
+             "or Hugging Face's module names, the embedding's among them.");
     layers.declare(lora);
     lora.choice(
         "variant", variant, {{"nemo", Variant::Nemo}, {"canonical", Variant::Canonical}},
@@ -162,11 +176,19 @@ class LoraScheme final : public Scheme {
                   .rank_stabilized = config_.rank_stabilized,
                   .decomposed = config_.decomposed,
                   .init = config_.init};
+    std::vector<std::string> names = config_.targets;
+    const auto names_embedding = [&](const std::string& name) {
+      return name == "word_embeddings" || path_ends_with(base.embedding_module(), name);
+    };
+    if (!base.embedding_module().empty() && !base.is_saved(base.embedding_module()) &&
+        std::erase_if(names, names_embedding) > 0)
+      lora.embedding =
+          EmbeddingTarget::of(base, config_.rank, config_.alpha.value_or(config_.rank), lora.decomposed);
     // Consecutive projections share an A if they are equal in this field.
     const auto sharing = config_.variant == LoraConfig::Variant::Nemo        ? &Projection::fused
                          : config_.variant == LoraConfig::Variant::Canonical ? &Projection::name
                                                                              : &Projection::module;
-    for (const Projection& projection : base.select(config_.targets, config_.layers)) {
+    for (const Projection& projection : base.select(names, config_.layers)) {
       if (lora.decomposed && !projection.parameter.empty()) {
         refuse(
             "peft cannot load DoRA on routed experts or routers, such as {}; use LoRA, or name other "

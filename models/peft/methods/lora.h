@@ -16,8 +16,24 @@ struct LoraTarget {
   static LogicalTensor magnitude(const Projection& projection);
 };
 
+// LoRA on the token embedding. Its A has a row for each token, which is the transpose of peft's.
+struct EmbeddingTarget {
+  LogicalTensor table;
+  int64_t rank = 0;
+  double alpha = 0;
+
+  // Refuses DoRA.
+  static EmbeddingTarget of(const BaseModel& base, int64_t rank, double alpha, bool decomposed);
+  LogicalTensor a() const { return {table.name + ".lora_A.weight", table.rows, rank}; }
+  LogicalTensor b() const { return {table.name + ".lora_B.weight", table.columns, rank}; }
+
+  void attach(Module& stage, float scale, const RankGroups& groups) const;
+  void merge(const HostTensors& own, float scale, const Piece& rows, std::span<float> values) const;
+};
+
 struct LoraSpec {
   std::vector<LoraTarget> targets;
+  std::optional<EmbeddingTarget> embedding;
   float dropout = 0;
   bool rank_stabilized = false;
   bool decomposed = false;  // DoRA
@@ -25,9 +41,7 @@ struct LoraSpec {
 
   // The scale is alpha / divisor(rank).
   double divisor(int64_t rank) const;
-  float scale(const LoraTarget& target) const {
-    return static_cast<float>(target.alpha / divisor(target.rank));
-  }
+  float scale(const auto& target) const { return static_cast<float>(target.alpha / divisor(target.rank)); }
 };
 
 }  // namespace braid::peft

@@ -10,6 +10,8 @@ namespace {
 
 constexpr const char* kA = ".lora_A.weight";
 constexpr const char* kB = ".lora_B.weight";
+constexpr const char* kEmbeddingA = ".lora_embedding_A";
+constexpr const char* kEmbeddingB = ".lora_embedding_B";
 constexpr const char* kMagnitude = ".lora_magnitude_vector";
 
 // Writes a whole number as an integer, because inference servers read lora_alpha as an integer.
@@ -102,20 +104,44 @@ void check_settings(const StoredAdapter& stored) {
   }
 }
 
-LoraTarget target_for(const Projections& module, const StoredAdapter& stored) {
-  const Json rank = setting_for(stored, "r", "rank_pattern", pattern_name(module.front()));
-  const Json alpha = setting_for(stored, "lora_alpha", "alpha_pattern", pattern_name(module.front()));
+// A target without its projections.
+LoraTarget sizes_for(const std::string& path, const StoredAdapter& stored) {
+  const Json rank = setting_for(stored, "r", "rank_pattern", path);
+  const Json alpha = setting_for(stored, "lora_alpha", "alpha_pattern", path);
   if (!rank.is_number_integer() || rank < 1 || !alpha.is_number() || std::abs(alpha.get<double>()) >= 1e9)
-    refuse("{} cannot have r = {:.40} and lora_alpha = {:.40}", module.front().module, rank.dump(),
-           alpha.dump());
-  return {module, rank, alpha};
+    refuse("{} cannot have r = {:.40} and lora_alpha = {:.40}", path, rank.dump(), alpha.dump());
+  return {.rank = rank, .alpha = alpha};
+}
+
+void store_embedding(const EmbeddingTarget& target, const std::string& path, const HostTensors& own,
+                     StoredAdapter& stored) {
+  StoredAdapter::Array& a = stored.tensors[StoredAdapter::key(path + kEmbeddingA)];
+  a = {{target.rank, target.table.rows}, std::vector<float>(target.a().whole().size())};
+  hf::transpose(own.values(target.a().name), target.table.rows, a.values);
+  stored.tensors[StoredAdapter::key(path + kEmbeddingB)] = {{target.table.columns, target.rank},
+                                                            read_piece(own, target.b().whole())};
+}
+
+std::optional<EmbeddingTarget> restore_embedding(StoredAdapter& stored, const BaseModel& base,
+                                                 bool decomposed, HostTensors& own) {
+  const std::string path = base.embedding_module(), key = StoredAdapter::key(path);
+  if (path.empty() || !targets_module(stored.config, path, LinearMap::kNoLayer) || base.is_saved(path))
+    return std::nullopt;
+  const LoraTarget sizes = sizes_for(path, stored);
+  const auto target = EmbeddingTarget::of(base, sizes.rank, sizes.alpha, decomposed);
+  const std::vector<float> a = stored.take(key + kEmbeddingA, {target.rank, target.table.rows});
+  hf::transpose(a, target.rank, own.add(target.a()));
+  own.add(target.b(), stored.take(key + kEmbeddingB, {target.table.columns, target.rank}));
+  return target;
 }
 
 }  // namespace
 
 StoredAdapter store_lora(const LoraSpec& lora, const BaseModel& base, const HostTensors& own) {
   StoredAdapter stored = StoredAdapter::of("LORA", base);
-  const LoraTarget& usual = lora.targets.front();
+  const EmbeddingTarget table = lora.embedding.value_or(EmbeddingTarget());
+  const LoraTarget usual =
+      lora.targets.empty() ? LoraTarget{{}, table.rank, table.alpha} : lora.targets.front();
   const auto targets = targets_by_module(lora);
   std::set<std::string> adapted, paths, parameters;
   for (const auto& [module, own_targets] : targets) adapted.insert(module.first);
@@ -132,6 +158,12 @@ StoredAdapter store_lora(const LoraSpec& lora, const BaseModel& base, const Host
     const double alpha = target.alpha * (lora.divisor(rank) / lora.divisor(target.rank));
     if (rank != usual.rank) ranks[pattern_name(first)] = rank;
     if (alpha != usual.alpha) alphas[pattern_name(first)] = as_number(alpha);
+  }
+  if (lora.embedding) {
+    const std::string& path = *paths.insert(base.embedding_module()).first;
+    store_embedding(table, path, own, stored);
+    if (table.rank != usual.rank) ranks[path] = table.rank;
+    if (table.alpha != usual.alpha) alphas[path] = as_number(table.alpha);
   }
   if (!parameters.empty()) stored.config["target_parameters"] = parameters;
   // peft will not load an adapter of parameters that has dropout.
@@ -155,12 +187,14 @@ LoraSpec restore_lora(StoredAdapter& stored, const BaseModel& base, HostTensors&
                 .decomposed = get_or(stored.config, "use_dora", false)};
   if (lora.dropout < 0 || lora.dropout >= 1)
     refuse("lora_dropout is {}, and must be from 0 to below 1", lora.dropout);
-  const std::vector<Projections> modules = targeted_modules(stored.config, base);
+  lora.embedding = restore_embedding(stored, base, lora.decomposed, own);
+  const std::vector<Projections> modules = targeted_modules(stored.config, base, lora.embedding.has_value());
   std::set<std::string> adapted;
   for (const Projections& module : modules) adapted.insert(module.front().module);
   std::map<std::string, std::array<std::vector<float>, 2>> of_layer;  // A and B, by key
   for (const Projections& module : modules) {
-    const LoraTarget& target = lora.targets.emplace_back(target_for(module, stored));
+    LoraTarget& target = lora.targets.emplace_back(sizes_for(pattern_name(module.front()), stored));
+    target.projections = module;
     const StoredModule place(module, target.rank, base, adapted);
     if (!of_layer.contains(place.key)) {
       if (module.front().expert < 0) of_layer.clear();

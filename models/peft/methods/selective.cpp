@@ -3,9 +3,9 @@
 #include <array>
 
 #include "megatron_core/support/text.h"
-#include "models/outline.h"
 #include "models/peft/scheme.h"
 #include "models/peft/stored_adapter.h"
+#include "models/peft/trained_tensors.h"
 #include "models/stored_settings.h"
 
 namespace braid::peft {
@@ -21,21 +21,18 @@ struct SelectiveConfig {
   }
 };
 
-// The constructor refuses a name that matches nothing, or only a part of a fused parameter.
+// The constructor refuses a name that matches nothing.
 class Selective final : public Mergeable {
  public:
-  Selective(SelectiveConfig config, const BaseModel& base) : Mergeable(base), config_(std::move(config)) {
+  Selective(SelectiveConfig config, const BaseModel& base)
+      : Mergeable(base), config_(std::move(config)), tensors_(base, [this](const std::string& tensor) {
+          return std::ranges::any_of(config_.names,
+                                     [&](const std::string& name) { return matches(name, tensor); });
+        }) {
     if (config_.names.empty()) refuse("tunable_base_param_names is empty");
-    std::vector<std::string> tunable;
-    inspect_model(base.model, [&](Module& model, const RankGroups& /*groups*/) {
-      for (const Parameter* parameter : model.parameters()) {
-        if (!is_tunable(parameter->spec())) continue;
-        require_whole(parameter->spec());
-        for (const Segment& segment : parameter->spec().segments) tunable.push_back(segment.name);
-      }
-    });
     for (const std::string& name : config_.names) {
-      if (std::ranges::any_of(tunable, [&](const std::string& tensor) { return matches(name, tensor); }))
+      if (std::ranges::any_of(tensors_.own_names(),
+                              [&](const auto& names) { return matches(name, names.first); }))
         continue;
       refuse("'{}' matches no parameter. It must be some whole parts of a name such as {}, or NeMo's for it",
              name, base.files.places.at(base.projections.front().weight).name);
@@ -43,13 +40,14 @@ class Selective final : public Mergeable {
   }
 
   std::string_view scheme() const override { return "selective"; }
-  void attach(Module& /*stage*/, const RankGroups& /*groups*/) const override {}
-  bool trains(const ParameterSpec& spec) const override {
-    return is_tunable(spec) && is_chosen(spec.segments.front().name);
+  void attach(Module& stage, const RankGroups& groups) const override { tensors_.attach(stage, groups); }
+  bool trains(const ParameterSpec& spec) const override { return tensors_.trains(spec); }
+  void initialize(const WeightSource& base, HostTensors& fresh) const override {
+    tensors_.initialize(base, fresh);
   }
 
   void merge(const HostTensors& own, const Piece& rows, std::span<float> values) const override {
-    if (own.contains(rows.name)) own.read({}, rows, values);
+    tensors_.merge(own, rows, values);
   }
   bool unties_output() const override { return false; }
 
@@ -61,33 +59,15 @@ class Selective final : public Mergeable {
   }
 
  private:
-  // What transformers keeps as a buffer, such as a router's bias, stays with the frozen base.
-  static bool is_tunable(const ParameterSpec& spec) { return spec.trainable && !spec.sign_step; }
-
   // Whether `name` is some whole components of the tensor's name, as Hugging Face or NeMo spells it.
   bool matches(const std::string& name, const std::string& tensor) const {
     return std::ranges::any_of(
         std::array{base().files.places.at(tensor).name, base().model.nemo_name(tensor)},
-        [&](const std::string& path) {
-          return ("." + lowercase(path) + ".").find("." + lowercase(name) + ".") != std::string::npos;
-        });
-  }
-
-  bool is_chosen(const std::string& tensor) const {
-    return std::ranges::any_of(config_.names, [&](const std::string& name) { return matches(name, tensor); });
-  }
-
-  void require_whole(const ParameterSpec& spec) const {
-    const std::string& first = spec.segments.front().name;
-    for (const Segment& segment : spec.segments) {
-      if (is_chosen(segment.name) == is_chosen(first)) continue;
-      refuse(
-          "{} and {} are fused, and train together or not at all; name both, or use linear_qkv or linear_fc1",
-          first, segment.name);
-    }
+        [&](const std::string& path) { return path_has(lowercase(path), lowercase(name)); });
   }
 
   SelectiveConfig config_;
+  TrainedTensors tensors_;
 };
 
 class SelectiveScheme final : public Scheme {

@@ -1,0 +1,49 @@
+#include "megatron_core/autograd/weight_product.h"
+
+#include <algorithm>
+
+namespace braid {
+
+Tensor expand_weight(Device& device, const Parameter& weight, const Tensor& words, Range rows, Range columns,
+                     DType dtype) {
+  Tensor out = device.empty(dtype, rows.size(), columns.size());
+  Range of_part, part_words;
+  for (const Nf4Part& part : weight.nf4_parts()) {
+    of_part = {of_part.end, of_part.end + part.rows};
+    part_words = {part_words.end, part_words.end + part.words()};
+    const Range wanted = overlap(rows, of_part);
+    if (wanted.size() <= 0) continue;
+    device.run(kernel::ExpandNf4{.words = words.slice_rows(part_words),
+                                 .part = part,
+                                 .out = out.slice_rows(wanted.shifted(-rows.begin)),
+                                 .first_row = wanted.begin - of_part.begin,
+                                 .first_column = columns.begin});
+  }
+  return out;
+}
+
+void with_weight(Pass& pass, kernel::Gemm product, const Parameter& weight, Range rows,
+                 const std::function<void(const kernel::Gemm&)>& run) {
+  constexpr int64_t kBandElements = 1 << 24;  // in 16 bits, a band fits in an H100's L2 cache
+  if (!weight.is_quantized()) {
+    const WeightLease values = pass.weight(&weight);
+    product.b = values->slice_rows(rows);
+    return run(product);
+  }
+  const Lease words(weight, ParameterStore::Part::Weight);
+  const Tensor out = product.out, bias = product.bias;
+  const int64_t bands = ceil_div(rows.size() * weight.columns(), kBandElements);
+  const int64_t width = round_up(ceil_div(out.columns(), bands), Nf4Part::kBlock);
+  for (int64_t first = 0; first < out.columns(); first += width) {
+    const Range band = block_at(first, width, out.columns());
+    product.b = {};
+    product.b =
+        expand_weight(pass.device(), weight, *words, product.transpose_b ? band.shifted(rows.begin) : rows,
+                      product.transpose_b ? Range{0, weight.columns()} : band, pass.options().dtype);
+    product.out = out.slice_columns(band);
+    if (bias) product.bias = bias.slice_rows(band);
+    run(product);
+  }
+}
+
+}  // namespace braid

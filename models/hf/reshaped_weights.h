@@ -1,0 +1,13 @@
+// A model's stored weights, for a run that has added tokens or has untied the output layer.
+#pragma once
+
+#include "models/hf/stored_weights.h"
+
+namespace braid::hf {
+
+// The weights of `model`, which may differ from the stored model in its vocabulary, and may have an output
+// layer of its own. That layer starts as the embedding. Rows of new tokens, and rows that the files lack,
+// start as the mean of the earlier tokens' rows.
+std::shared_ptr<const WeightSource> reshaped(std::shared_ptr<const StoredWeights> stored, const Model& model);
+
+}  // namespace braid::hf

@@ -1,0 +1,110 @@
+#include "models/peft/trained_tensors.h"
+
+#include <algorithm>
+
+#include "models/outline.h"
+
+namespace braid::peft {
+namespace {
+
+using OwnNames = std::map<std::string, std::string>;
+
+bool is_part(const OwnNames& names, const std::string& tensor) {
+  return names.contains(tensor) && names.at(tensor) != tensor;
+}
+
+bool has_part(const OwnNames& names, const Parameter* parameter) {
+  return parameter != nullptr && std::ranges::any_of(parameter->spec().segments, [&](const Segment& segment) {
+           return is_part(names, segment.name);
+         });
+}
+
+// A fused linear layer, computed one output at a time.
+class UnfusedLayer final : public Wrapper {
+ public:
+  UnfusedLayer(std::unique_ptr<Module> inner, const LinearShard& layer, const OwnNames& names, Share share)
+      : Wrapper(std::move(inner)) {
+    const Parameter& fused = *layer.weights().weight;
+    for (size_t i = 0; i < fused.pieces().size(); ++i) {
+      const Piece& piece = fused.pieces()[i];
+      ops::LinearWeights& output = outputs_.emplace_back(layer.weights());
+      output.rows = output.bias_rows = Range{0, piece.rows.size()}.shifted(piece.offset / fused.columns());
+      const auto take_own = [&](Parameter*& parameter, std::optional<Range>& rows) {
+        if (parameter == nullptr || !is_part(names, parameter->spec().segments[i].name)) return;
+        ParameterSpec spec = parameter->spec();
+        spec.segments = {{names.at(spec.segments[i].name), spec.segments[i].rows}};
+        spec.trainable = true;
+        parameter = &add_parameter(std::move(spec), share);
+        rows.reset();
+      };
+      take_own(output.weight, output.rows);
+      take_own(output.bias, output.bias_rows);
+    }
+  }
+
+  Variable forward(Pass& pass, const Variable& input) override {
+    std::vector<Variable> parts;
+    parts.reserve(outputs_.size());
+    for (const ops::LinearWeights& output : outputs_) parts.push_back(ops::linear(pass, input, output));
+    return ops::join_columns(pass, parts);
+  }
+
+ private:
+  std::vector<ops::LinearWeights> outputs_;
+};
+
+}  // namespace
+
+TrainedTensors::TrainedTensors(const BaseModel& base,
+                               const std::function<bool(const std::string&)>& is_chosen) {
+  inspect_model(base.model, [&](Module& model, const RankGroups& /*groups*/) {
+    std::set<const Parameter*> of_linear_layers;
+    for (const auto& [slot, layer] : model.slots_of<LinearShard>())
+      of_linear_layers.insert({layer->weights().weight, layer->weights().bias});
+    for (const Parameter* parameter : model.parameters()) {
+      const ParameterSpec& spec = parameter->spec();
+      if (!spec.trainable || spec.sign_step) continue;
+      const bool is_whole = std::ranges::all_of(spec.segments, is_chosen, &Segment::name);
+      for (const Segment& segment : spec.segments) {
+        if (!is_chosen(segment.name)) continue;
+        if (!is_whole && !of_linear_layers.contains(parameter))
+          refuse("{} is fused with other tensors, and they train together or not at all", segment.name);
+        own_names_[segment.name] = is_whole ? segment.name : segment.name + ".tuned";
+      }
+    }
+  });
+}
+
+const std::string* TrainedTensors::first_part() const {
+  const auto found =
+      std::ranges::find_if(own_names_, [](const auto& names) { return names.first != names.second; });
+  return found == own_names_.end() ? nullptr : &found->first;
+}
+
+bool TrainedTensors::trains(const ParameterSpec& of_the_base) const {
+  const std::string& first = of_the_base.segments.front().name;
+  return own_names_.contains(first) && !is_part(own_names_, first);
+}
+
+void TrainedTensors::attach(Module& stage, const RankGroups& groups) const {
+  for (const auto& [slot, layer] : stage.slots_of<LinearShard>()) {
+    if (has_part(own_names_, layer->weights().weight) || has_part(own_names_, layer->weights().bias))
+      slot->wrap<UnfusedLayer>(*layer, own_names_, groups.tensor_share());
+  }
+}
+
+void TrainedTensors::initialize(const WeightSource& base, HostTensors& fresh) const {
+  for (const auto& [name, own] : own_names_) {
+    if (own == name || !fresh.contains(own)) continue;
+    Piece whole = std::ranges::find(fresh.tensors(), own, &LogicalTensor::name)->whole();
+    whole.name = name;
+    base.read({}, whole, fresh.values(own));
+  }
+}
+
+void TrainedTensors::merge(const HostTensors& own, const Piece& rows, std::span<float> values) const {
+  if (is_part(own_names_, rows.name))
+    own.read({}, {own_names_.at(rows.name), rows.rows, rows.columns}, values);
+}
+
+}  // namespace braid::peft

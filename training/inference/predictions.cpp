@@ -1,0 +1,141 @@
+#include "training/inference/predictions.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "megatron_core/data/file_progress.h"
+#include "megatron_core/data/finetuning/example_reader.h"
+#include "megatron_core/data/finetuning/question_encoder.h"
+#include "megatron_core/data/records/fields.h"
+#include "megatron_core/support/text.h"
+#include "megatron_core/support/unicode.h"
+#include "models/hf/pretrained.h"
+#include "training/checkpoint/saved_model.h"
+#include "training/inference/decoder.h"
+#include "training/setup/accelerator.h"
+
+namespace braid {
+namespace {
+
+struct Asked {
+  std::string record;
+  EncodedQuestion question;
+  std::string answer;
+  bool is_answered = false;
+
+  // The record's own text is kept, so that no number or escape in it is respelled.
+  std::string line() {
+    std::string text = take_characters(answer, true);
+    if (text.starts_with(question.lead)) text.erase(0, question.lead.size());
+    std::string fields(trim(std::string_view(record).substr(0, record.rfind('}'))));
+    std::ranges::replace_if(fields, [](char byte) { return byte == '\n' || byte == '\r'; }, ' ');
+    return fmt::format("{}{}\"prediction\": {}}}\n", fields, fields.ends_with('{') ? "" : ", ",
+                       Json(text).dump());
+  }
+};
+
+QuestionEncoder encoder_for(const GenerateOptions& options, const SavedModel& model) {
+  ExampleFormat format = restored_format(model.stored_as.example_format);
+  format.chat_template = model.stored_as.chat_template;
+  if (options.chat) format.applies_chat_template = true;
+  if (model.adapter) format.prompts = model.adapter->method()->prompts();
+  if (options.chat && !format.prompts.tasks.empty())
+    refuse("--chat cannot be used with a task, which has its own template");
+  if (options.task && format.prompts.tasks.empty())
+    refuse("--task needs the final/ of a multi-task prompt-learning run");
+  return {std::move(format), *model.tokenizer, options.task, options.system};
+}
+
+std::vector<Asked> read_questions(const std::vector<std::string>& paths, const QuestionEncoder& encoder,
+                                  const Model& model, Console& console) {
+  std::vector<Asked> all;
+  RecordReport report;
+  FileProgress progress(paths, console);
+  for (const std::string& path : paths) {
+    progress.read_records(path, [&](Record record) {
+      RecordOutcome outcome{.place = record.place};
+      Fields fields(record);
+      reading(record.place, [&] {
+        if (Json::parse(record.text).contains("prediction"))
+          refuse("the record has a 'prediction' already; rename that field");
+        all.push_back({std::move(record.text), encoder.encode(fields, outcome.notes)});
+        check_prompt(all.back().question.ids, model);
+      });
+      fields.note_unused(outcome.notes);
+      report.add(outcome);
+    });
+  }
+  if (all.empty()) refuse("{} has no record", join(paths, ", "));
+  report.print(console);
+  return all;
+}
+
+}  // namespace
+
+void predict(const GenerateOptions& options, const PredictionOptions& files,
+             const std::function<void(std::string_view)>& emit, Console& console) {
+  const std::vector<std::string> paths = find_files(files.input, console, DataSplit::Validation);
+  for (const std::string& path : paths) {
+    if (std::error_code absent; files.output && std::filesystem::equivalent(path, *files.output, absent))
+      refuse("--output {} is a file of the input, which would be lost", *files.output);
+  }
+  SavedModel model(options.model, options.adapter, options.families, console);
+  const Tokenizer& tokenizer = *model.tokenizer;
+  const QuestionEncoder encoder = encoder_for(options, model);
+  std::vector<Asked> all = read_questions(paths, encoder, model.stored_as.model, console);
+  const std::vector<int32_t>& first = all.front().question.ids;
+  console.line(
+      "the first prompt: " +
+      replace_all(shortened(marked_text({first, std::vector(first.size(), kUnscored)}, tokenizer), 1200),
+                  "\n", "\\n"));
+
+  const std::vector<int32_t> stops = stop_tokens(model.stored_as, tokenizer);
+  std::vector<int32_t> chat_stops = stops;
+  if (std::ranges::any_of(all, [](const Asked& asked) { return asked.question.is_chat; }))
+    std::ranges::copy(encoder.chat().stop_tokens(), std::back_inserter(chat_stops));
+  const auto weights = model.open_weights().source;
+  std::optional<File> output;
+  if (files.output) output.emplace(*files.output, File::Mode::Create);
+
+  const int64_t most_tokens = std::min<int64_t>(options.max_new_tokens, INT32_MAX);
+  size_t written = 0;
+  int64_t answered = 0, cut = 0;
+  // Each record gets the RoPE that it would get alone, so LongRoPE may take two rounds.
+  for (const bool is_long : {false, true}) {
+    std::vector<Request> requests;
+    std::vector<Asked*> round;
+    int64_t length = 0;
+    for (Asked& asked : all) {
+      const int64_t own = std::ssize(asked.question.ids) + most_tokens;
+      if (model.stored_as.model.takes_long_rope(own) != is_long) continue;
+      length = std::max(length, own);
+      requests.push_back({asked.question.ids, most_tokens, asked.question.is_chat ? chat_stops : stops});
+      round.push_back(&asked);
+    }
+    if (requests.empty()) continue;
+    RunConfig config = generation_config(model, length);
+    if (!files.stays_on_cpu) choose_accelerator(config.trainer);
+    console.line(fmt::format("answering {} on the {}", count_of(std::ssize(round), "record"),
+                             config.trainer.gpus != nullptr ? "GPU" : "CPU"));
+    const auto on_token = [&](size_t index, int32_t token) {
+      if (options.keeps_special_tokens || !tokenizer.is_special(token))
+        round[index]->answer += tokenizer.bytes_of(token);
+    };
+    const auto on_end = [&](size_t index, Decoding::End end) {
+      round[index]->is_answered = true;
+      cut += end != Decoding::End::Stop ? 1 : 0;
+      for (; written < all.size() && all[written].is_answered; ++written)
+        output ? output->append(all[written].line()) : emit(all[written].line());
+      console.progress_bar("answering", static_cast<double>(++answered) / static_cast<double>(all.size()));
+    };
+    decode(config, *weights, requests,
+           {options.sampling, static_cast<uint64_t>(options.seed), files.batch_size, on_token, on_end});
+  }
+  if (cut > 0)
+    console.line(
+        fmt::format("note: {} of {} were cut off by --max-new-tokens or at the model's last position", cut,
+                    count_of(answered, "answer")));
+  if (files.output) console.line("the predictions are in " + *files.output);
+}
+
+}  // namespace braid
