@@ -7,7 +7,8 @@
 namespace braid {
 
 struct LearningRateConfig {
-  enum class Shape { Constant, Cosine };
+  enum class Shape { Constant, Cosine, Linear, WarmupStableDecay };
+  enum class Decay { Linear, Cosine, Exponential, MinusRoot };
 
   double peak = 3e-4;
   Shape shape = Shape::Constant;
@@ -15,6 +16,8 @@ struct LearningRateConfig {
   double warmup_ratio = 0;
   int64_t constant_steps = 0;
   double minimum = 0;
+  int64_t decay_steps = 0;
+  Decay decay_style = Decay::Linear;
 
   void declare(const config::Section& optim);
   void check() const;

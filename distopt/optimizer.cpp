@@ -4,6 +4,7 @@
 
 #include "distopt/distributed_optimizer.h"
 #include "distopt/replicated_optimizer.h"
+#include "distopt/whole_matrices.h"
 #include "megatron_core/autograd/exact.h"
 
 namespace braid {
@@ -21,7 +22,8 @@ Optimizer::Optimizer(const OptimizerSetup& setup)
       return context_.device.zeros(DType::Float32, bucket.owned.size(), 1, Purpose::OptimizerState);
     };
     shards_.push_back({bucket, bucket.layout.dtype() == DType::Float32 ? bucket.owned_weights : state()});
-    std::generate_n(std::back_inserter(shards_.back().moments), config_.rule().moments(), state);
+    std::generate_n(std::back_inserter(shards_.back().moments),
+                    config_.rule().moments_of(bucket.layout.traits().is_linear_map), state);
   }
 }
 
@@ -84,6 +86,7 @@ void Optimizer::measure_gradients(const Tensor& squared_norm, const Tensor& out_
 
 void Optimizer::update(const Tensor& squared_norm, double learning_rate) {
   ++updates_;
+  std::vector<MatrixBucket> matrices;
   for (const Shard& shard : shards_) {
     const Bucket& bucket = shard.bucket;
     const kernel::Update update{
@@ -92,8 +95,14 @@ void Optimizer::update(const Tensor& squared_norm, double learning_rate) {
         .rounded = bucket.layout.dtype() == DType::Float32 ? Tensor() : bucket.owned_weights,
         .squared_norm = squared_norm,
         .learning_rate = static_cast<float>(learning_rate)};
-    config_.apply(context_.device, bucket.layout.traits(), update, shard.moments, updates_);
+    if (const ParameterSpec& traits = bucket.layout.traits(); config_.matrix_rule(traits) != nullptr) {
+      matrices.push_back({&bucket, config_.completed(traits, update), shard.moments.front()});
+    } else {
+      config_.apply(context_.device, traits, update, shard.moments, updates_);
+    }
   }
+  if (!matrices.empty())
+    update_whole_matrices(matrices, *config_.rule().for_matrices(), config_.matrix_type, context_);
   weights_changed();
   if (!config_.overlap_weights) await_weights();
 }

@@ -39,9 +39,20 @@ void OptimizerConfig::apply(Device& device, const ParameterSpec& spec, kernel::U
     update.learning_rate = *spec.sign_step;
     return device.run(kernel::Sgd{update});
   }
+  update = completed(spec, update);
+  const MatrixRule* whole = matrix_rule(spec);
+  if (whole == nullptr) return rule().apply(device, update, moments, step);
+  const Tensor proposal = whole->propose(device, update, moments.front())
+                              .reshape(update.master.size() / spec.columns, spec.columns);
+  whole->finish(
+      device, update,
+      device.cast(whole->transform(device, device.cast(proposal, matrix_type)), DType::Float32).flat());
+}
+
+kernel::Update OptimizerConfig::completed(const ParameterSpec& spec, kernel::Update update) const {
   update.max_norm = max_gradient_norm;
   update.weight_decay = spec.decayed || decay_norms_and_biases ? weight_decay : 0;
-  rule().apply(device, update, moments, step);
+  return update;
 }
 
 const UpdateRule& OptimizerConfig::rule() const { return *find_rule(rules, name).first; }
@@ -102,12 +113,12 @@ void OptimizerConfig::declare(const config::Section& root, const config::Conditi
       .unused_if([this] { return !is_distributed(); }, "the optimizer is not distributed");
   optim
       .key("weight_decay", weight_decay,
-           "The weight decay: decoupled in AdamW, and added to the gradient in SGD.")
+           "The weight decay: decoupled in AdamW and Muon, and added to the gradient in SGD.")
       .on_resume(OnResume::Applies)
       .at_least(0);
   for (const auto& each : rules) {
     each->declare(optim.on_resume(OnResume::Applies).unused_when([this, own = each.get()] {
-      return &rule() == own ? "" : fmt::format("the optimizer is {}", rule().title);
+      return &rule() == own || rule().helper == own ? "" : fmt::format("the optimizer is {}", rule().title);
     }));
   }
   learning_rate.declare(optim.on_resume(OnResume::Applies));

@@ -27,6 +27,7 @@ struct OptimizerConfig {
   float weight_decay = 0.01F;
   bool decay_norms_and_biases = false;
   float max_gradient_norm = 1;
+  DType matrix_type = DType::Float32;  // no key: what a MatrixRule computes in
 
   void declare(const config::Section& root, const config::Condition& is_fp16,
                const config::Condition& has_frozen_base);
@@ -34,7 +35,13 @@ struct OptimizerConfig {
 
   const UpdateRule& rule() const;
   bool is_distributed() const;
-  // Updates a flat part of parameters like `spec`, with their clipping and their weight decay.
+  // Null unless parameters like `spec` are updated as whole matrices.
+  const MatrixRule* matrix_rule(const ParameterSpec& spec) const {
+    return spec.is_linear_map ? rule().for_matrices() : nullptr;
+  }
+  // The update with the clipping and the weight decay of parameters like `spec`.
+  kernel::Update completed(const ParameterSpec& spec, kernel::Update update) const;
+  // Updates a flat part of parameters like `spec`. If they have a matrix rule, it must be one whole matrix.
   void apply(Device& device, const ParameterSpec& spec, kernel::Update update,
              std::span<const Tensor> moments, int64_t step) const;
   Sharding sharding() const {

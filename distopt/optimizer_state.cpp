@@ -77,8 +77,10 @@ std::vector<StateBlock> Optimizer::state() const {
   std::vector<StateBlock> state;
   for (int kind = 0; kind <= config_.rule().moments(); ++kind) {
     std::vector<HeldBlock> blocks;
-    for (const Shard& shard : shards_)
-      list_blocks(shard.bucket, kind == 0 ? shard.masters : shard.moments[kind - 1], blocks);
+    for (const Shard& shard : shards_) {
+      if (kind <= std::ssize(shard.moments))
+        list_blocks(shard.bucket, kind == 0 ? shard.masters : shard.moments[kind - 1], blocks);
+    }
     for (const HeldBlock& block : blocks) state.push_back({kind, block});
   }
   return state;
@@ -118,7 +120,9 @@ void Optimizer::write_trainable_weights(TensorSink& sink) const {
 
 void Optimizer::write_moment(int moment, TensorSink& sink) const {
   std::vector<HeldBlock> blocks;
-  for (const Shard& shard : shards_) list_blocks(shard.bucket, shard.moments.at(moment), blocks);
+  for (const Shard& shard : shards_) {
+    if (moment < std::ssize(shard.moments)) list_blocks(shard.bucket, shard.moments[moment], blocks);
+  }
   collect(blocks, sink, context_);
 }
 

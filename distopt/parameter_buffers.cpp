@@ -9,7 +9,9 @@ namespace braid {
 // Under FSDP each unit's matrices have buckets of their own. Vectors are too small to be worth the messages,
 // and stay whole, as does anything outside a unit.
 ParameterBuffers::ParameterBuffers(Module& model, const OptimizerConfig& config, const RankContext& context)
-    : device_(context.device), groups_(context.groups) {
+    : device_(context.device),
+      groups_(context.groups),
+      parts_linear_maps_(config.rule().for_matrices() != nullptr) {
   const Sharding sharding = config.sharding();
   if (sharding >= Sharding::Gradients) {
     for (const auto& [slot, unit] : model.slots_of<Unit>()) {
@@ -24,7 +26,7 @@ ParameterBuffers::ParameterBuffers(Module& model, const OptimizerConfig& config,
 }
 
 void ParameterBuffers::add_buckets(const Parameters& parameters, int64_t elements, Sharding sharding) {
-  for (const BucketLayout& layout : make_buckets(parameters, groups_, elements)) {
+  for (const BucketLayout& layout : make_buckets(parameters, groups_, elements, parts_linear_maps_)) {
     Bucket& bucket = buckets_.emplace_back(Bucket{.layout = layout, .sharding = sharding});
     // A frozen bucket has only weights, so it is sharded only where weights are.
     if (!bucket.is_trainable() && sharding < Sharding::Weights) bucket.sharding = Sharding::None;

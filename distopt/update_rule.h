@@ -1,11 +1,25 @@
-// How a gradient changes the weights: AdamW or SGD. Each rule is one file in distopt/rules/, with its config
-// keys, and a line in table.cpp there.
+// How a gradient changes the weights: AdamW, Muon or SGD. Each rule is one file in distopt/rules/, with its
+// config keys, and a line in table.cpp there.
 #pragma once
 
 #include "megatron_core/backend/device.h"
 #include "megatron_core/config/schema.h"
 
 namespace braid {
+
+// The part of a rule that works on whole matrices. Such a matrix has one moment.
+class MatrixRule {
+ public:
+  // Advances the moment of some elements, and returns their values of the matrix to transform, in fp32.
+  virtual Tensor propose(Device& device, const kernel::Update& update, const Tensor& moment) const = 0;
+  // Turns one whole logical matrix into its step, computing in the matrix's type.
+  virtual Tensor transform(Device& device, const Tensor& matrix) const = 0;
+  // Moves some elements by their values of the step, which are in fp32.
+  virtual void finish(Device& device, kernel::Update update, const Tensor& step) const = 0;
+
+ protected:
+  ~MatrixRule() = default;
+};
 
 // An instance holds its rule's settings. It keeps no state of a run, so all ranks share one.
 class UpdateRule : Pinned {
@@ -31,7 +45,14 @@ class UpdateRule : Pinned {
   virtual void apply(Device& device, const kernel::Update& update, std::span<const Tensor> moments,
                      int64_t step) const = 0;
 
-  const char* const title;  // the rule's name in messages
+  // If not null, this takes the place of `moments` and `apply` for the weights of linear layers.
+  virtual const MatrixRule* for_matrices() const { return nullptr; }
+  int moments_of(bool is_linear_map) const {
+    return is_linear_map && for_matrices() != nullptr ? 1 : moments();
+  }
+
+  const UpdateRule* helper = nullptr;  // another rule of the table that this one calls, and takes the keys of
+  const char* const title;             // the rule's name in messages
   const std::vector<Name> names;
 };
 

@@ -57,11 +57,12 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
       plan_(make_gradient_plan(model_->parameters(), context.groups, config.plan_options(),
                                config.optimizer.is_distributed())),
       optimizer_(make_optimizer({*model_, plan_, config.optimizer_settings(), context})),
-      report_(context.device.zeros(DType::Float32, 5)),
+      report_(context.device.zeros(DType::Float32, 6)),
       loss_(report_.slice_rows({0, 1})),
       squared_norm_(report_.slice_rows({1, 2})),
       flags_(report_.slice_rows({2, 4})),
       out_of_range_(report_.slice_rows({4, 5})),
+      z_loss_(report_.slice_rows({5, 6})),
       exact_(context.groups.exact_sums(out_of_range_)),
       pass_options_{.dtype = config.trainer.compute_type(),
                     .training = false,
@@ -105,6 +106,8 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
                                                 : references_.of(*batch.dataset, batch.samples),
                        batch.counts.scored);
   }
+  options.z_factor = config_.z_loss_factor;
+  if (options.z_factor > 0) options.z_loss = context_.device.zeros(context_.groups.sum_type(), 1);
   const bool updates = batch.counts.scored > 0;
 
   const auto timed = [&](const char* name, auto work) {
@@ -113,6 +116,8 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   };
   timed("zero gradients", [&] { optimizer_->begin_step(batch.micro_batches); });
   timed("schedule", [&] { run_pipeline(batch, options); });
+  // The z-loss is only reported, so its sum may pass the range of the loss's grid.
+  if (options.z_loss) total_over_ranks(options.z_loss, z_loss_, {1});
   timed("model reductions", [&] { finalize_model_gradients(plan_, context_); });
   timed("optimizer reductions", [&] { optimizer_->reduce_gradients(static_cast<float>(scale)); });
   if (shape.experts > 0) {
@@ -135,6 +140,7 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   StepResult result{.loss = report[0] / scored,
                     .gradient_norm = std::sqrt(report[1]),
                     .flags = {report[2] > 0, report[3] > 0}};
+  if (options.z_loss) result.z_loss = report[5] / scored;
   if (pairs) {
     pairs->sum_over_ranks(context_);
     const PairTotals& totals = result.pairs.emplace(pairs->totals());
@@ -192,12 +198,18 @@ void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options) 
                 .wrapper = wrapper_,
                 .carried_widths = carried_widths_},
                context_);
+  total_over_ranks(sum, loss_, exact::kLossGrid);
+}
+
+void Engine::total_over_ranks(const Tensor& terms, const Tensor& total, kernel::Grid grid) const {
+  Device& device = context_.device;
   if (context_.groups.tensor().rank() != 0)
-    context_.device.run(kernel::Fill{.out = sum});  // the loss here duplicates tensor rank 0's
-  context_.groups.world().all_reduce(sum).wait();
+    device.run(kernel::Fill{.out = terms});  // they duplicate tensor rank 0's
+  context_.groups.world().all_reduce(terms).wait();
   if (exact_)
-    context_.device.run(kernel::RoundSums{
-        .sums = sum, .out = loss_, .grid = exact::kLossGrid, .out_of_range = out_of_range_});
+    return device.run(
+        kernel::RoundSums{.sums = terms, .out = total, .grid = grid, .out_of_range = out_of_range_});
+  if (terms.address() != total.address()) device.run(kernel::Copy{terms, total});
 }
 
 Pipeline Engine::pipeline_for(int64_t micro_batches, bool training) const {

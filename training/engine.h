@@ -39,6 +39,7 @@ struct StepResult {
   StopFlags flags;
   // In exact mode: a sum has grown too large to be exact, in this step or in an evaluation just before it.
   bool left_exact_range = false;
+  std::optional<double> z_loss;  // the mean, before its coefficient
   std::optional<RoutingReport> routing;
   std::optional<PairTotals> pairs;
 };
@@ -74,6 +75,8 @@ class Engine : Pinned {
 
  private:
   void run_pipeline(const GlobalBatch& batch, const PassOptions& options);
+  // Leaves the sum of the ranks' terms in the fp32 `total`, on every rank.
+  void total_over_ranks(const Tensor& terms, const Tensor& total, kernel::Grid grid) const;
   void score(const GlobalBatch& batch, PairBatch& pairs);
   const Actions& actions_for(const Pipeline& pipeline);
 
@@ -89,8 +92,8 @@ class Engine : Pinned {
   RoutingControl routing_control_;
   std::vector<std::pair<int64_t, int64_t>> carried_widths_;
   std::map<std::pair<int, int>, Actions> checked_schedules_;
-  Tensor report_;  // all that the host reads of a step; the four tensors below are slices of it
-  Tensor loss_, squared_norm_, flags_, out_of_range_;
+  Tensor report_;  // all that the host reads of a step; the tensors below are slices of it
+  Tensor loss_, squared_norm_, flags_, out_of_range_, z_loss_;
   std::unique_ptr<ExactSums> exact_;
   PassOptions pass_options_;
 };

@@ -80,22 +80,47 @@ SavedWeights saved_weights(Run& run, Console& console) {
 
 }  // namespace
 
+void require_validation_tokens(const Run& run, const RankContext& context) {
+  if (run.length.validation_samples() == 0) return;
+  Communicator& world = context.groups.world();
+  const Range own = even_part(run.length.validation_samples(), world.size(), world.rank());
+  int64_t scored = 0;
+  for (int64_t index = own.begin; index < own.end; ++index)
+    scored += run.data.validation->sample(index).scored_tokens();
+  if (!any_rank(world, context.device, {scored > 0})[0]) refuse("the validation data has no token to score");
+}
+
 Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console) {
   const TrainerConfig& trainer = run.config.trainer;
   Evaluation result{.samples = run.length.validation_samples()};
+  const auto* mix = dynamic_cast<const Mix*>(run.data.validation.get());
+  const std::vector<DatasetPointer> sources =
+      mix != nullptr ? mix->by_source(result.samples) : std::vector{run.data.validation};
   PairTotals pairs;
-  for (int64_t first = 0; first < result.samples; first += trainer.global_batch_size) {
-    if (groups.world().rank() == 0) {
-      console.progress_bar("validating", static_cast<double>(first) / static_cast<double>(result.samples));
+  int64_t done = 0;
+  for (size_t source = 0; source < sources.size(); ++source) {
+    const int64_t count = std::min(result.samples, sources[source]->size());
+    double loss = 0;
+    int64_t scored = 0;
+    for (int64_t first = 0; first < count; first += trainer.global_batch_size) {
+      if (groups.world().rank() == 0)
+        console.progress_bar("validating",
+                             static_cast<double>(done + first) / static_cast<double>(result.samples));
+      const GlobalBatch batch =
+          load_batch(*sources[source], block_at(first, trainer.global_batch_size, count),
+                     trainer.micro_batch_size, groups);
+      if (run.config.dpo.is_on) {
+        pairs.add(engine.evaluate_pairs(batch));
+      } else {
+        loss += engine.evaluate(batch);
+      }
+      scored += batch.counts.scored;
     }
-    const Range samples = block_at(first, trainer.global_batch_size, result.samples);
-    const GlobalBatch batch = load_batch(*run.data.validation, samples, trainer.micro_batch_size, groups);
-    if (run.config.dpo.is_on) {
-      pairs.add(engine.evaluate_pairs(batch));
-    } else {
-      result.loss += engine.evaluate(batch);
-    }
-    result.scored_tokens += batch.counts.scored;
+    done += count;
+    result.loss += loss;
+    result.scored_tokens += scored;
+    if (mix != nullptr && scored > 0)
+      result.by_source.emplace_back(run.data.validation_names[source], loss / static_cast<double>(scored));
   }
   if (result.scored_tokens == 0) refuse("the validation data has no token to score");
   if (run.config.dpo.is_on) result.pairs = pairs;
@@ -139,8 +164,9 @@ Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
            saved.origin);
   console.line("evaluating " + saved.origin);
   const RunConfig& config = run.config;
-  console.line("on " + (config.examples.is_used()
-                            ? join(config.examples.validation.file_names, ", ")
+  console.line("on " + (config.examples.is_used() ? join(config.examples.validation.file_names, ", ")
+                        : !config.data.validation_prefix.empty()
+                            ? join(config.data.validation_prefix, ", ")
                             : "the validation share of " + join(config.data.data_prefix, ", ")));
   if (const std::string path = RunPaths{config.output.folder()}.config(); !is_test && path_exists(path)) {
     if (const std::string lines = checkpoint::validation_changes_since(path, run); !lines.empty())

@@ -10,9 +10,14 @@ struct Evaluation {
   double loss = 0;  // the mean over scored tokens
   int64_t samples = 0;
   int64_t scored_tokens = 0;
-  std::optional<PairTotals> pairs;  // under DPO, whose `loss` is the mean over these
-  std::vector<Answer> answers;      // only for a saved model, and only if the config asks
+  std::optional<PairTotals> pairs;                        // under DPO, whose `loss` is the mean over these
+  std::vector<std::pair<std::string, double>> by_source;  // the loss of each, if there are several
+  std::vector<Answer> answers;  // only for a saved model, and only if the config asks
 };
+
+// Reads the validation samples, a share on each rank, so that what is wrong with them is refused before
+// step 1.
+void require_validation_tokens(const Run& run, const RankContext& context);
 
 // Each of the run's validation samples counts once, in any layout. Rank 0 shows progress on the console.
 Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console);

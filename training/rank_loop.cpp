@@ -43,6 +43,11 @@ class RankLoop {
       end_recording();
     }
     saver_.finish();
+    if (!is_over(run_, progress_)) {
+      run_.job.barrier();
+      context_.barrier();  // a failing rank must not take rank 0 down before it has published the checkpoint
+      if (late_error_) std::rethrow_exception(late_error_);
+    }
     profile_.print(state_.console);
     if (speaks_for_process_) state_.reached = progress_;
     if (is_over(run_, progress_) && !run_.config.checkpoints.final_is_best) collect_result();
@@ -51,9 +56,10 @@ class RankLoop {
  private:
   void load() {
     const checkpoint::CheckpointPointer& saved = state_.resumed;
-    const int64_t used = saved ? saved->manifest().progress.samples : 0;
-    References::take(engine_, run_, {used, run_.length.samples()}, run_.length.validation_samples(),
-                     context_.groups, &state_.console);
+    require_validation_tokens(run_, context_);
+    progress_.tokens = 0;
+    References::take(engine_, run_, {state_.start.samples, run_.length.samples()},
+                     run_.length.validation_samples(), context_.groups, &state_.console);
     if (!saved) return engine_.optimizer().load(*run_.initial_weights);
     std::deque<checkpoint::SavedState> moments;
     std::vector<const WeightSource*> sources;
@@ -61,7 +67,7 @@ class RankLoop {
       sources.push_back(&moments.emplace_back(saved, kind));
     engine_.optimizer().load(checkpoint::SavedState(saved, 0, run_.initial_weights));
     engine_.optimizer().load_moments(sources, saved->manifest().progress.updates);
-    progress_ = saved->manifest().progress;
+    progress_ = state_.start;
     const bool is_branch = saved->folder() != state_.checkpoints.path_of(progress_.step);
     // The saved loss scale continues, unless the config has another initial scale: the run then starts from
     // the new one.
@@ -94,10 +100,13 @@ class RankLoop {
     Backend& backend = context_.device.backend();
     const double earlier_seconds_at_peak = backend.seconds_at_peak();
     const auto start = Clock::now();
-    const GlobalBatch batch = run_.training_batch(step, context_.groups);
+    const GlobalBatch batch =
+        next_batch_ ? *std::exchange(next_batch_, std::nullopt) : run_.training_batch(step, context_.groups);
     const double rate = run_.learning_rate(step);
-    const StepResult result =
-        engine_.train_step(batch, step, rate, [this] { return ask_clocks_and_signals(); });
+    const StepResult result = engine_.train_step(batch, step, rate, [this] {
+      load_next_batch();
+      return ask_clocks_and_signals();
+    });
     require_finite("loss", result.loss);
     if (!result.skipped) require_finite("gradient norm", result.gradient_norm);
     if (result.left_exact_range && leads_ && !std::exchange(has_left_exact_range_, true)) {
@@ -108,6 +117,7 @@ class RankLoop {
     }
     progress_.loss_scale = engine_.loss_scale();
     progress_.samples = run_.length.samples_of(step).end;
+    progress_.tokens = progress_.tokens.value_or(0) + batch.counts.tokens;
     progress_.updates = engine_.optimizer().updates();
     progress_.val_loss = progress_.exact_match = std::nullopt;
     if (is_profiled()) backend.synchronize();
@@ -118,11 +128,22 @@ class RankLoop {
            .result = result,
            .learning_rate = rate,
            .tokens = batch.counts.tokens,
+           .tokens_so_far = progress_.tokens.value_or(0),
            .seconds = seconds_since(start),
            .peak_bytes = context_.device.pool().usage().peak,
            .seconds_at_peak = is_narrow ? backend.seconds_at_peak() - earlier_seconds_at_peak : 0});
     }
     return result.flags;
+  }
+
+  // The next batch is read before the step ends, so that bad data stops all ranks, and they save first.
+  void load_next_batch() {
+    if (progress_.step == run_.length.steps()) return;
+    try {
+      next_batch_ = run_.training_batch(progress_.step + 1, context_.groups);
+    } catch (const InputError&) {
+      late_error_ = std::current_exception();
+    }
   }
 
   void validate() {
@@ -136,7 +157,7 @@ class RankLoop {
       matches = evaluate_exact_match(engine_, run_, context_, state_.console);
     progress_.record_validation(loss, matches, run_.length.validation_samples(), stopping);
     if (!leads_) return;
-    state_.reporter->validation(progress_.step, loss, evaluation.pairs, matches);
+    state_.reporter->validation(progress_.step, evaluation, matches);
     if (stopping.early && stopping.verbose && progress_.stale_validations > 0) {
       state_.console.line(fmt::format("val_loss has not fallen in {} of {}", progress_.stale_validations,
                                       count_of(stopping.patience, "validation")));
@@ -146,8 +167,8 @@ class RankLoop {
   // Ranks may see a signal or a deadline at different steps, so a flag that any rank sets counts for all.
   StopFlags ask_clocks_and_signals() const {
     const TrainOptions& options = state_.options;
-    const bool stop =
-        (options.stop != nullptr && *options.stop) || seconds_since(options.launched) >= seconds_allowed_;
+    const bool stop = late_error_ || (options.stop != nullptr && *options.stop) ||
+                      seconds_since(options.launched) >= seconds_allowed_;
     return {stop, seconds_since(last_save_) >= options.longest_unsaved_s};
   }
 
@@ -195,6 +216,8 @@ class RankLoop {
       run_.config.checkpoints.enabled ? run_.config.stopping.seconds_allowed() : INFINITY;
   Clock::time_point last_save_ = Clock::now();
   Progress& progress_;
+  std::optional<GlobalBatch> next_batch_;
+  std::exception_ptr late_error_;
   Timeline timeline_;
   Profile profile_;
   Engine engine_;

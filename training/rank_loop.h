@@ -14,10 +14,11 @@ struct TrainState {
   const Run& run;
   const TrainOptions& options;
   Console& console;
-  RunPaths paths;
+  RunPaths& paths;
   checkpoint::CheckpointDirectory checkpoints;
   checkpoint::Fingerprints fingerprints;
   checkpoint::CheckpointPointer resumed;
+  checkpoint::Progress start{.tokens = 0};
   std::unique_ptr<Reporter> reporter;
   checkpoint::Progress reached;
   std::unique_ptr<FinalModel> result;

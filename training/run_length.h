@@ -13,12 +13,12 @@ class RunLength {
   RunLength(const TrainerConfig& trainer, const RunData& data, int64_t steps_done = 0,
             int64_t samples_done = 0);
 
-  int64_t steps() const { return steps_done_ + ceil_div(samples_ - samples_done_, batch_size_); }
+  int64_t steps() const { return steps_; }
   int64_t samples() const { return samples_; }
-  bool is_exceeded() const { return samples_ < samples_done_; }
+  bool is_exceeded() const { return samples_ < stretches_.front().first_sample; }
   // Steps count from 1. A run that is measured in epochs may end with a short batch.
   Range samples_of(int64_t step) const {
-    return block_at(samples_done_ + (step - 1 - steps_done_) * batch_size_, batch_size_, samples_);
+    return block_at(samples_after(step - 1), stretch_of(step - 1).batch_size, samples_);
   }
 
   int64_t validation_samples() const { return validation_samples_; }
@@ -27,9 +27,20 @@ class RunLength {
   bool validates_after(int64_t step) const { return validation_samples_ > 0 && ends_interval(step); }
 
  private:
-  int64_t batch_size_;
-  int64_t steps_done_, samples_done_;
-  int64_t samples_;
+  // Steps with one batch size. The last stretch has no end.
+  struct Stretch {
+    int64_t steps_before = 0, first_sample = 0, batch_size = 0;
+  };
+
+  void lay_out_ramp(const TrainerConfig& trainer, Stretch start);
+  const Stretch& stretch_of(int64_t steps_before) const;
+  int64_t samples_after(int64_t steps) const;
+  // The fewest steps that take this many samples.
+  int64_t steps_for(int64_t samples) const;
+  int64_t training_samples(const TrainerConfig& trainer, const RunData& data) const;
+
+  std::vector<Stretch> stretches_;
+  int64_t samples_ = 0, steps_ = 0;
   int64_t validation_samples_;
   int64_t validation_interval_;
 };

@@ -2,14 +2,13 @@
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/support/text.h"
+#include "training/checkpoint/position.h"
 #include "training/rank_loop.h"
 #include "training/report/describe.h"
 #include "training/setup/job_checks.h"
 
 namespace braid {
 namespace {
-
-using checkpoint::Progress;
 
 void write_result(TrainState& done) {
   const Run& run = done.run;
@@ -44,6 +43,8 @@ bool open_folder(TrainState& state, std::optional<RunFolder>& folder) {
   if (job.decide([&] { return folder.emplace(state.run, state.console).is_finished(state.fingerprints); }))
     return false;
   require_shared_folder(job, state.paths.folder);
+  state.paths.followed =
+      folder ? folder->paths().followed : std::make_shared<FollowedFolder>(state.paths.folder);
   const std::string checkpoint = job.lead([&] {
     if (folder) state.resumed = folder->begin(state.fingerprints);
     return state.resumed ? state.resumed->folder() : "";
@@ -58,26 +59,33 @@ bool open_folder(TrainState& state, std::optional<RunFolder>& folder) {
 
 Ending train(Run run, const TrainOptions& options, Console& console) {
   run.require_training_data();
-  const RunPaths paths{run.config.output.folder()};
+  RunPaths paths{run.config.output.folder()};
   std::optional<RunFolder> folder;
   TrainState state{.run = run,
                    .options = options,
                    .console = console,
                    .paths = paths,
-                   .checkpoints = {paths.checkpoints(), console},
+                   .checkpoints = {[&paths] { return paths.checkpoints(); }, console},
                    .fingerprints = checkpoint::fingerprints_of(run)};
   require_same_inputs(run.job, state.fingerprints);
   if (!open_folder(state, folder)) {
     console.line(fmt::format("this run has finished already; its model is in {}", paths.final_model()));
     return Ending::Finished;
   }
-  const Progress start = state.resumed ? state.resumed->manifest().progress : Progress();
-  run.length = RunLength(run.config.trainer, run.data, start.step, start.samples);
+  if (state.resumed) {
+    const checkpoint::Position position = position_after(state.resumed->manifest(), run);
+    run.data = position.data;
+    run.length = position.length;
+    state.start = position.progress;
+    for (const std::string& note : position.notes) console.line("note: " + note);
+  }
+  // The sources are identified now, so that a save reads no data and works when the data has gone bad.
+  run.data.stages = run.data.stages_after(state.start.samples);
   describe_run(run, console);
   if (state.resumed) console.line("resuming from " + state.resumed->folder());
   if (run.config.trainer.gpus != nullptr && !each_rank_has_a_gpu(run.config, run.job))
     console.line("note: ranks share a GPU, so their messages pass through the host, which is slow");
-  if (run.job.leads()) state.reporter = std::make_unique<Reporter>(paths, run, start.step, console);
+  if (run.job.leads()) state.reporter = std::make_unique<Reporter>(paths, run, state.start.step, console);
 
   const int threads = threads_per_rank(run.config, run.job);
   const auto rank = [&](const RankContext& context) {

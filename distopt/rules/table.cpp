@@ -4,6 +4,7 @@
 // clang-format off
 #define BRAID_UPDATE_RULES(EACH) \
   EACH(adamw) \
+  EACH(muon) \
   EACH(sgd)
 // clang-format on
 
@@ -16,8 +17,11 @@ BRAID_UPDATE_RULES(BRAID_DECLARE)
 
 std::vector<std::shared_ptr<UpdateRule>> all_update_rules() {
 #define BRAID_ENTRY(name) rules::name(),
-  return {BRAID_UPDATE_RULES(BRAID_ENTRY)};
+  std::vector<std::shared_ptr<UpdateRule>> all{BRAID_UPDATE_RULES(BRAID_ENTRY)};
 #undef BRAID_ENTRY
+  // A rule for matrices leaves all other parameters to the default rule.
+  for (const auto& rule : all) rule->helper = rule->for_matrices() != nullptr ? all.front().get() : nullptr;
+  return all;
 }
 
 }  // namespace braid

@@ -31,6 +31,8 @@ struct PassOptions {
   const ContextRanks* context = nullptr;  // set if the micro-batch is one context rank's part
   StepRouting* routing = nullptr;         // set in a training step of a model with experts
   SegmentObjective* objective = nullptr;  // if set, OutputLoss reports to it, and returns a loss of 0
+  Tensor z_loss;                          // if set, OutputLoss adds to it, as kernel::CrossEntropy describes
+  float z_factor = 0;
 
   bool is_generating() const { return cache != nullptr; }
 };

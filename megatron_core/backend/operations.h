@@ -416,6 +416,10 @@ struct CrossEntropy {
   float gradient_scale = 1;
   Grid grid;      // each row's loss is a leaf
   float cap = 0;  // if SoftCap has made the logits, the gradient is that of its input
+  // Optional, like `loss`: += each row's squared log of the sum of exp. The gradient is then that of the loss
+  // plus z_factor times that square.
+  Tensor z_loss;
+  float z_factor = 0;
 
   Work work() const;
 };

@@ -27,6 +27,12 @@ class Dataset : Pinned {
     const Sample counted = sample(index);
     return {std::ssize(counted.ids), counted.scored_tokens()};
   }
+
+  // Checkpoints store these two hashes. The fingerprint differs if the samples do, as far as reading about
+  // `most_tokens` of a corpus can tell. The identity is of the contents alone, whatever their order or
+  // windows.
+  virtual uint64_t fingerprint(int64_t /*most_tokens*/) const { return size(); }
+  virtual uint64_t identity() const { return size(); }
 };
 
 using DatasetPointer = std::shared_ptr<const Dataset>;

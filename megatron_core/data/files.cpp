@@ -161,4 +161,13 @@ std::vector<std::string> find_files(const std::string& source, Console& console,
   return selection.files;
 }
 
+Hash with_file_stamps(Hash hash, const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) {
+    hash = hash.then(File(path, File::Mode::Read).size())
+               .then(std::filesystem::canonical(path).string())
+               .then(std::filesystem::last_write_time(path).time_since_epoch().count());
+  }
+  return hash;
+}
+
 }  // namespace braid

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "megatron_core/io/console.h"
+#include "megatron_core/support/hash.h"
 
 namespace braid {
 
@@ -16,5 +17,8 @@ enum class DataSplit { Training, Validation };
 // a folder whose files are all named for splits, the other splits.
 std::vector<std::string> find_files(const std::string& source, Console& console,
                                     DataSplit split = DataSplit::Training);
+
+// Goes on hashing with each file's size, whole path and time of change: what a cache's name depends on.
+Hash with_file_stamps(Hash hash, const std::vector<std::string>& paths);
 
 }  // namespace braid

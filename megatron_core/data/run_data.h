@@ -4,7 +4,8 @@
 #include <set>
 #include <string>
 
-#include "megatron_core/data/dataset.h"
+#include "megatron_core/data/blend.h"
+#include "megatron_core/data/data_stage.h"
 #include "megatron_core/data/records/record_report.h"
 #include "megatron_core/io/console.h"
 #include "megatron_core/tensor/random.h"
@@ -21,14 +22,18 @@ struct DataContext {
   uint64_t seed = 0;
   int workers = 1;
   BadRecords bad_records = BadRecords::Refuse;
+  std::optional<std::string> cache_folder;  // if unset, the user's own
 
-  RandomKey shuffle_key(int64_t source) const { return RandomKey{seed}.derive("data").derive(source); }
+  // A source's order is shuffled by this key, derived with the source's number.
+  RandomKey shuffle_key() const { return RandomKey{seed}.derive("data"); }
+  std::string cache() const;
 };
 
 struct DataSource {
   std::string name;
   double weight = 1;
   DatasetPointer training;
+  std::function<DatasetPointer(int64_t order)> reordered;  // `training`, as the source of that number has it
 };
 
 // A validation example as a prompt to generate from, with the right answer.
@@ -41,12 +46,22 @@ struct RunData {
   // Scales the weights to add up to 1.
   RunData(std::vector<DataSource> from, DatasetPointer held_out);
 
+  // Goes on from a checkpoint's stages, of which the last has these sources.
+  void resume(std::vector<DataStage> saved);
+  // Begins `next`, whose sources this fills in, after a checkpoint's stages. Returns a note on each source
+  // that the run has read before.
+  std::vector<std::string> begin_stage(std::vector<DataStage> saved, DataStage next);
+  // The stages as a checkpoint keeps them after this many samples.
+  std::vector<DataStage> stages_after(int64_t samples) const;
+
   std::vector<DataSource> sources;
-  DatasetPointer training;
-  DatasetPointer validation;        // the validation set may be empty
-  int64_t uniform_length = 0;       // the length of every training sample; 0 if the lengths differ
-  std::set<std::string> tasks;      // the tasks that have training examples
-  std::vector<Question> questions;  // empty unless a metric needs generated answers
+  std::vector<DataStage> stages = {DataStage()};  // in a run's first stage, without its sources
+  std::shared_ptr<const Blend> training;
+  std::vector<std::string> validation_names;  // of its sources, if `validation` is a Mix
+  DatasetPointer validation;                  // the validation set may be empty
+  int64_t uniform_length = 0;                 // the length of every training sample; 0 if the lengths differ
+  std::set<std::string> tasks;                // the tasks that have training examples
+  std::vector<Question> questions;            // empty unless a metric needs generated answers
 };
 
 }  // namespace braid

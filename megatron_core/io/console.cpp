@@ -35,6 +35,8 @@ Console::~Console() {
 }
 
 void Console::line(std::string_view text) {
+  if (recorded_ != nullptr) recorded_->emplace_back(text);
+
   const std::scoped_lock lock(mutex_);
   show(text, false);
 }

@@ -4,7 +4,9 @@
 #include <chrono>
 #include <cstdio>
 #include <mutex>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace braid {
 
@@ -20,12 +22,15 @@ class Console {
   void progress(std::string_view text);
   // Shows "label [#####     ]  50%" as the live line.
   void progress_bar(std::string_view label, double fraction);
+  // Keeps a copy of each further line in `lines`, until a call with null.
+  void record_in(std::vector<std::string>* lines) { recorded_ = lines; }
 
  private:
   void show(std::string_view text, bool live);
 
   std::FILE* stream_;
   bool is_terminal_;
+  std::vector<std::string>* recorded_ = nullptr;
   std::mutex mutex_;
   bool has_live_line_ = false;
   std::chrono::steady_clock::time_point last_progress_;

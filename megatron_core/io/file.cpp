@@ -6,7 +6,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <csetjmp>
+#include <csignal>
+#include <cstring>
 #include <filesystem>
+#include <mutex>
 #include <random>
 #include <vector>
 
@@ -26,6 +31,21 @@ std::string reason() { return std::generic_category().message(errno); }
                                            : fmt::format("cannot read {}: {}", path, reason());
   if (is_missing) throw InputError(message);
   throw ReadError(message);
+}
+
+thread_local sigjmp_buf* guarded_copy = nullptr;
+
+// Any other bus error happens again on return, and then has its usual effect.
+void on_bus_error(int signal) {
+  if (guarded_copy != nullptr) siglongjmp(*guarded_copy, 1);
+  std::signal(signal, SIG_DFL);
+}
+
+void catch_bus_errors() {
+  struct sigaction action{};
+  action.sa_handler = on_bus_error;
+  action.sa_flags = SA_NODEFER;
+  sigaction(SIGBUS, &action, nullptr);
 }
 
 }  // namespace
@@ -83,10 +103,14 @@ void File::sync() const {
   if (fsync(descriptor_) != 0 && errno != EINVAL) fail("cannot write {}: {}", path_, reason());
 }
 
+void File::truncate(int64_t size) const {
+  if (ftruncate(descriptor_, size) != 0) fail("cannot write {}: {}", path_, reason());
+}
+
 // A file system without locks gives another error, and is no reason to refuse to run.
 bool File::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
-MappedFile::MappedFile(const std::string& path) {
+MappedFile::MappedFile(const std::string& path) : path_(path) {
   const File file(path, File::Mode::Read);
   size_ = file.size();
   if (size_ == 0) return;
@@ -96,6 +120,31 @@ MappedFile::MappedFile(const std::string& path) {
 
 MappedFile::~MappedFile() {
   if (address_ != nullptr) munmap(address_, size_);
+}
+
+void MappedFile::copy(int64_t offset, int64_t size, void* to) const {
+  static std::once_flag once;
+  std::call_once(once, catch_bus_errors);
+  sigjmp_buf escape;
+  if (sigsetjmp(escape, 0) != 0) {
+    guarded_copy = nullptr;
+    refuse("{} has been cut short while it was in use, or cannot be read any more", path_);
+  }
+  guarded_copy = &escape;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  std::memcpy(to, bytes().data() + offset, size);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  guarded_copy = nullptr;
+}
+
+std::string FollowedFolder::path() const {
+  const std::string link = fmt::format("/proc/self/fd/{}", folder_.descriptor());
+  std::error_code ignored;
+  if (!path_exists(link) || fs::equivalent(link, folder_.path(), ignored)) return folder_.path();
+  std::string now = fs::read_symlink(link, ignored);
+  if (!fs::equivalent(link, now, ignored))
+    fail("the folder {} has been removed while it was in use", folder_.path());
+  return now;
 }
 
 bool path_exists(const std::string& path) {
@@ -144,9 +193,26 @@ std::string temporary_name(const std::string& path) {
   return fmt::format("{}.partial-{:08x}", path, std::random_device()());
 }
 
+// A writer locks its file before the first byte, so a new and empty file may be about to be locked.
+void remove_abandoned_files(const std::string& folder) {
+  std::error_code ignored;
+  for (const fs::path& path : std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
+    if (!path.extension().string().starts_with(".partial-") || !fs::is_regular_file(path, ignored)) continue;
+    const bool is_new =
+        fs::last_write_time(path, ignored) > fs::file_time_type::clock::now() - std::chrono::seconds(1);
+    const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) continue;
+    if (!(is_new && fs::is_empty(path, ignored)) && flock(descriptor, LOCK_EX | LOCK_NB) == 0)
+      fs::remove(path, ignored);
+    close(descriptor);
+  }
+}
+
 void write_file(const std::string& path, std::string_view contents) {
   const RemoveOnExit temporary(temporary_name(path));
-  File(temporary.path(), File::Mode::Create).append(contents);
+  File file(temporary.path(), File::Mode::Create);
+  file.try_lock();
+  file.append(contents);
   publish(temporary.path(), path);
 }
 

@@ -34,6 +34,7 @@ class File : Pinned {
   // Threads may write different places at once.
   void write_at(int64_t offset, std::string_view bytes) const;
   void sync() const;
+  void truncate(int64_t size) const;
   // Takes an exclusive lock; false if another open file holds the lock. The system drops the lock when its
   // holder ends, however that happens.
   bool try_lock() const;
@@ -51,10 +52,27 @@ class MappedFile : Pinned {
   ~MappedFile();
 
   std::string_view bytes() const { return {static_cast<const char*>(address_), size_}; }
+  // Copies some of the bytes. Refuses if another program has cut the file short, where reading `bytes` would
+  // end the process with SIGBUS.
+  void copy(int64_t offset, int64_t size, void* to) const;
 
  private:
+  std::string path_;
   void* address_ = nullptr;
   size_t size_ = 0;
+};
+
+// A folder that stays known when it is renamed.
+class FollowedFolder {
+ public:
+  explicit FollowedFolder(const std::string& path) : folder_(path, File::Mode::Read) {}
+
+  // Where the folder is now, in the given spelling while that holds. Fails if the folder has been removed.
+  std::string path() const;
+  bool try_lock() const { return folder_.try_lock(); }
+
+ private:
+  File folder_;
 };
 
 bool path_exists(const std::string& path);
@@ -72,6 +90,8 @@ void publish(const std::string& from, const std::string& to);
 void publish_folder(const std::string& from, const std::string& to);
 // A name beside `path` that no other writer uses, to write to and then publish.
 std::string temporary_name(const std::string& path);
+// Removes the folder's files with such names that no writer holds a lock on.
+void remove_abandoned_files(const std::string& folder);
 // Writes a file atomically: a reader sees the old contents or the new, never a part.
 void write_file(const std::string& path, std::string_view contents);
 

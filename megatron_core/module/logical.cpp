@@ -16,7 +16,7 @@ std::vector<LogicalTensor> logical_tensors(const ParameterSpec& spec) {
   std::vector<LogicalTensor> tensors;
   tensors.reserve(spec.segments.size());
   for (const Segment& segment : spec.segments)
-    tensors.push_back({segment.name, segment.rows, spec.columns, spec.is_vector});
+    tensors.push_back({segment.name, segment.rows, spec.columns, spec.is_vector, spec.is_linear_map});
   return tensors;
 }
 

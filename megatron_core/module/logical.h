@@ -16,6 +16,7 @@ struct LogicalTensor {
   int64_t rows = 0;
   int64_t columns = 1;
   bool is_vector = false;
+  bool is_linear_map = false;
 
   Piece whole() const { return {name, {0, rows}, {0, columns}}; }
 };

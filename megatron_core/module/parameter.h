@@ -47,6 +47,7 @@ struct ParameterSpec {
   // If set, no loss moves the parameter. The step puts signs in the place of its gradient, and the update
   // subtracts this multiple of them. Neither the gradient norm nor the update rule sees it.
   std::optional<float> sign_step;
+  bool is_linear_map = false;  // the weight of a linear layer, and no table; Muon updates only these
 };
 
 // Which share of a split parameter a rank holds.

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "megatron_core/support/pinned.h"
@@ -15,6 +16,23 @@ using Clock = std::chrono::steady_clock;
 inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
+
+// The time for which a wait has lasted, for a deadline. The wait must look at it several times a second.
+// After a longer gap the process has been suspended, which is no fault of what it waits for, so the count
+// starts again.
+class WaitTimer {
+ public:
+  static constexpr std::chrono::milliseconds kLongestSleep{100};
+
+  double seconds() {
+    const Clock::time_point now = Clock::now();
+    if (now - std::exchange(last_look_, now) > 5 * kLongestSleep) start_ = now;
+    return std::chrono::duration<double>(now - start_).count();
+  }
+
+ private:
+  Clock::time_point start_ = Clock::now(), last_look_ = start_;
+};
 
 struct TimeSpan {
   // A span is a part of a step, an operation of the backend, the start of a transfer, or the wait for one.

@@ -35,9 +35,10 @@ BaseModel BaseParts::leaving_out_modules(BaseModel base) const {
 BaseParts take_parts(Json& config, const BaseModel& base) {
   BaseParts parts{.modules = take_setting(config, "modules_to_save", std::vector<std::string>()),
                   .keeps_tying = take_setting(config, "ensure_weight_tying", false)};
-  // peft knows a tied table by these two names alone.
-  parts.keeps_tying &= std::ranges::any_of(parts.modules, [](const std::string& name) {
-    return path_ends_with(name, "embed_tokens") || path_ends_with(name, "lm_head");
+  // peft ties a table that has one of these two names, and then stores the embedding's whole path.
+  parts.keeps_tying &= std::ranges::any_of(parts.modules, [&](const std::string& name) {
+    return path_ends_with(name, "embed_tokens") || path_ends_with(name, "lm_head") ||
+           name == base.embedding_module();
   });
   config.erase("modules_to_tie");  // peft derives it from ensure_weight_tying
   const auto bias = take_setting<std::string>(config, "bias", "none");

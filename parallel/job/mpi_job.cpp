@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <cstdio>
 
 #include "megatron_core/support/error.h"
@@ -14,8 +16,17 @@ using mpi::Wire;
 
 constexpr int kJobTag = Link::kFirstFreeTag;
 
+// Whether this process only inherited the variables of a Slurm step: from the shell of `srun --pty`, or from
+// a task that was not started for MPI.
+bool is_inside_a_task() {
+  const auto task = environment_variable("SLURM_TASK_PID");
+  const bool is_for_mpi = environment_variable("PMIX_RANK") || environment_variable("PMI_SIZE");
+  return task && parse_integer(*task) != getpid() && (!is_for_mpi || environment_variable("SLURM_PTY_PORT"));
+}
+
 // A batch script has Slurm's variables for the job, but only srun's tasks have the variables for a step.
 int64_t launched_processes() {
+  if (!environment_variable("OMPI_COMM_WORLD_SIZE") && is_inside_a_task()) return 1;
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     if (const auto value = environment_variable(name)) return parse_integer(*value).value_or(1);
   }

@@ -122,10 +122,10 @@ class Leader final : public OwnJob {
   void set_timeout(double seconds) override { timeout_s_ = seconds; }
   void finish() override {
     watcher_ = {};
-    const auto start = Clock::now();
+    WaitTimer timer;
     for (int rank = 1; rank < size_; ++rank) {
       while (waitpid(children_[rank], nullptr, WNOHANG) == 0) {
-        if (seconds_since(start) > timeout_s_) {
+        if (timer.seconds() > timeout_s_) {
           std::fprintf(stderr, "braid: rank %d has done its work and does not end, so it is killed\n", rank);
           kill(children_[rank], SIGKILL);
           break;

@@ -18,7 +18,8 @@ ParameterSpec weight_spec(const LinearShape& shape, Split split) {
           .columns = shape.inputs,
           .split = split,
           .initializer = {.deviation = shape.deviation},
-          .is_of_expert = shape.expert >= 0};
+          .is_of_expert = shape.expert >= 0,
+          .is_linear_map = true};
 }
 
 ParameterSpec bias_spec(const LinearShape& shape, Split split) {

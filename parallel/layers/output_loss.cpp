@@ -205,7 +205,9 @@ void OutputLoss::add_loss(Pass& block, const Variable& logits, const Tensor& los
                                  .gradient = gradient,
                                  .gradient_scale = block.options().loss_seed,
                                  .grid = exact::loss_grid(block),
-                                 .cap = cap_});
+                                 .cap = cap_,
+                                 .z_loss = block.options().z_loss,
+                                 .z_factor = block.options().z_factor});
   if (gradient && !weights.empty())
     block.run(kernel::ScaleRows{gradient, block.device().upload(weights), gradient});
   logits.gradient.add(block.device(), gradient);

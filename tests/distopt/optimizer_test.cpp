@@ -182,5 +182,24 @@ TEST(LearningRate, FollowsNeMosCosineAnnealing) {
   EXPECT_DOUBLE_EQ((LearningRateConfig{.peak = 0.5}).at(70, 100), 0.5);
 }
 
+TEST(LearningRate, DecaysLinearlyOrAfterAStablePhase) {
+  using Decay = LearningRateConfig::Decay;
+  LearningRateConfig rate{
+      .peak = 1, .shape = LearningRateConfig::Shape::Linear, .warmup_steps = 4, .minimum = 0.2};
+  EXPECT_DOUBLE_EQ(rate.at(4, 104), 1);
+  EXPECT_DOUBLE_EQ(rate.at(29, 104), 0.8);
+  rate.shape = LearningRateConfig::Shape::WarmupStableDecay;
+  EXPECT_DOUBLE_EQ(rate.at(103, 104), 1);
+  rate.decay_steps = 20;
+  for (const auto& [style, share] : {std::pair{Decay::Linear, 0.75},
+                                     {Decay::Cosine, 0.5 + std::numbers::sqrt2 / 4},
+                                     {Decay::Exponential, 2 * std::pow(0.5, 0.25) - 1},
+                                     {Decay::MinusRoot, 0.5}}) {
+    rate.decay_style = style;
+    EXPECT_DOUBLE_EQ(rate.at(84, 104), 1);
+    EXPECT_DOUBLE_EQ(rate.at(89, 104), 0.2 + 0.8 * share);
+  }
+}
+
 }  // namespace
 }  // namespace braid::test

@@ -63,6 +63,7 @@ std::vector<Trial> run_trials() {
                                        {"limit_val_batches=1"},
                                        {"max_time=0", Says, "stopped after step 1"},
                                        {"gradient_clip_val=1e-6"},
+                                       {"data_stage=2", Says, "data stage 2"},
                                        {"devices=2", Plan},
                                        {"num_nodes=2", Plan}})},
       {"text.yaml", under(kManager, {{"name=other", Files},
@@ -128,6 +129,8 @@ std::vector<Trial> model_trials() {
   return {
       {"text.yaml", under("model.", {{"encoder_seq_length=12"},
                                      {"global_batch_size=2"},
+                                     {"rampup_batch_size=[2,2,4]"},
+                                     {"z_loss_coeff=1"},
                                      {"num_layers=1"},
                                      {"hidden_size=32"},
                                      {"num_attention_heads=4"},
@@ -229,6 +232,10 @@ std::vector<Trial> model_trials() {
                                            {"sched.name=CosineAnnealing"},
                                            {"sched.warmup_steps=2"},
                                            {"sched.warmup_ratio=0.7"}})},
+      {"text.yaml model.optim.name=muon",
+       under("model.optim.muon_", {{"momentum=0.5"}, {"nesterov=false"}, {"num_ns_steps=2"}})},
+      {"text.yaml model.optim.sched.name=WSD model.optim.sched.decay_steps=3",
+       under("model.optim.sched.", {{"decay_steps=2"}, {"decay_style=cosine"}})},
       {"text.yaml model.optim.name=sgd", {{"model.optim.momentum=0.9"}}},
       {"text.yaml model.optim.sched.name=CosineAnnealing",
        under("model.optim.sched.", {{"constant_steps=1"}, {"min_lr=1e-3"}})},
@@ -254,6 +261,7 @@ std::vector<Trial> data_trials() {
       "bpe/merges.txt}'";
   return {
       {"text.yaml", under("model.data.", {{"data_prefix=more.jsonl"},
+                                          {"validation_data_prefix=more.jsonl"},
                                           {"json_key=output"},
                                           {"append_eod=false"},
                                           {"splits_string=70,30"},

@@ -47,7 +47,6 @@ TEST_F(Nemo, WhatBraidLacksIsRefusedWithTheAlternative) {
   EXPECT_TRUE(refused("model.fp8=True", {"override 'model.fp8=True'", "trainer.precision=bf16"}));
   EXPECT_TRUE(refused("model.position_embedding_type=alibi", {"'alibi'", "learned_absolute, rope"}));
   EXPECT_TRUE(refused("restore_from_path=gpt.nemo", {"gpt.nemo", "Hugging Face folder"}));
-  EXPECT_TRUE(refused("model.rampup_batch_size=[2,2,100]", {"[2, 2, 100]", "resume it with a larger"}));
   EXPECT_TRUE(refused("defaults=[base]", {"'base'", "copy that file's keys"}));
   EXPECT_TRUE(refused("model.resume_from_checkpoint=last.ckpt", {"last.ckpt", "checkpoint of braid's"}));
 }

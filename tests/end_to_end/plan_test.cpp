@@ -198,6 +198,12 @@ TEST_F(Plan, SearchesForLayoutsThatFitAndPrintsTheirOverrides) {
               planned(config + "trainer.devices=4")["ranks"][0]["flops"].get<double>() / 1e12, 0.001);
   EXPECT_TRUE(
       mentions(braid("plan " + search + "80").out, {"estimates", "trainer.num_nodes=2 trainer.devices=2"}));
+  const Json run = planned(config + "trainer.devices=4 trainer.max_steps=1000 --tflops 1");
+  const double step = run["estimated_step_s"], tokens = run["estimated_for_tokens"];
+  EXPECT_NEAR(run["estimated_device_hours"], 4 * 1000 * step / 3600, 1e-9);
+  EXPECT_NEAR(run["estimated_tokens_per_s"], tokens / 1000 / step, 1e-6);
+  EXPECT_TRUE(mentions(braid("plan " + config + "--search").out,
+                       {"assumed 32 x", "72 GB for tensors", "device-hours"}));
   EXPECT_TRUE(is_refused("plan " + search + "0.01", {"no layout of 4 devices fits"}));
 }
 

@@ -19,6 +19,7 @@ def lora(**settings):
 PARTS = {
     "modules": ("gpt2", lambda: lora(modules_to_save=["wte", "lm_head", "h.1.attn", "ln_f"])),
     "tied modules": ("gpt2", lambda: lora(modules_to_save=["lm_head"], ensure_weight_tying=True)),
+    "tied tables": ("gemma2", lambda: lora(modules_to_save=["lm_head"], ensure_weight_tying=True)),
     "a fused part": ("qwen2", lambda: lora(modules_to_save=["k_proj", "lm_head"], target_modules=["q_proj"])),
     "ia3 with modules": ("llama", lambda: IA3Config(modules_to_save=["lm_head", "o_proj"], **CAUSAL)),
     "all biases": ("gpt2", lambda: lora(bias="all", use_dora=True, target_modules=["c_proj"])),
@@ -63,7 +64,10 @@ def test_an_adapter_of_a_resized_model_brings_its_tables(braid, size, settings):
     frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
     stepped = PeftModel.from_pretrained(resized(), final)
     assert_gradients_agree(model, stepped, skipped=frozen.__contains__)
-    assert torch.equal(stepped.get_output_embeddings().weight, model.get_output_embeddings().weight)
+    kept = [token for token in range(size) if token not in settings.get("trainable_token_indices", [])]
+    assert torch.equal(
+        stepped.get_output_embeddings().weight[kept], model.get_output_embeddings().weight[kept]
+    )
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,9 @@ class Data : public testing::Test {
  protected:
   RunData load(const std::vector<std::string>& sources, int64_t length, uint64_t seed = 1) {
     config.data_prefix = sources;
-    config.index_mapping_dir = folder / "cache";
-    return load_pretraining_data(config, {*tokenizer, silent_console(), length, 257, seed, 3});
+    DataContext context{*tokenizer, silent_console(), length, 257, seed, 3};
+    context.cache_folder = folder / "cache";
+    return load_pretraining_data(config, context);
   }
 
   TemporaryFolder folder;

@@ -250,6 +250,9 @@ std::vector<std::string> draw_config(bool exact, bool is_small) {
   if (draw(0, 4) == 0)
     overrides.push_back("model={objective: dpo, dpo: {beta: 0.3, loss_type: " + pick({"sigmoid", "ipo"}) +
                         "}}");
+  else
+    set("z_loss_coeff", pick({"0", "0", "0.05"}));
+  set("optim.name", pick({"adamw", "adamw", "muon"}));
   if (!exact) return overrides;
   overrides.insert(overrides.end(), {"trainer.exact=true", "trainer.threads=" + pick({"1", "1", "2", "3"})});
   // Some cases have samples of several leaves, and sizes at which a rank's threads share the work.

@@ -49,15 +49,18 @@ def train(options: argparse.Namespace, folder: Path, model: dict[str, Any], step
 
 
 def tuning(run: str, scheme: str, work: Path, data: Path) -> dict[str, Any]:
-    training, held_out = splits(run, data)
+    training, held_out = str(work / "peer/train.jsonl"), str(work / "peer/held_out.jsonl")
+    if run == "dpo":
+        for path, records in zip((training, held_out), splits(run, data), strict=True):
+            write_lines(Path(path), records)
     return {
         "restore_from_path": BASE,
         "objective": "dpo" if run == "dpo" else "next_token",
         "global_batch_size": BATCH,
         "peft": {"peft_scheme": scheme, "restore_from_path": str(work / "peer/start")},
         "data": {
-            "train_ds": {"file_names": [write_lines(work / "train.jsonl", training)], "shuffle": False},
-            "validation_ds": {"file_names": [write_lines(work / "held_out.jsonl", held_out)]},
+            "train_ds": {"file_names": [training], "shuffle": False},
+            "validation_ds": {"file_names": [held_out]},
         },
         "optim": {"lr": RATES[run], "weight_decay": 0},
     }
@@ -65,20 +68,23 @@ def tuning(run: str, scheme: str, work: Path, data: Path) -> dict[str, Any]:
 
 def qlora(options: argparse.Namespace, work: Path) -> None:
     theirs = peer("qlora", options.precision, options, work)
+    whole = {"micro_batch_size": BATCH}  # as TRL has it
     ours, plain = (
-        train(options, work / scheme, tuning("qlora", scheme, work, options.data), STEPS["qlora"])
+        train(options, work / scheme, tuning("qlora", scheme, work, options.data) | whole, STEPS["qlora"])
         for scheme in ("qlora", "lora")
     )
     print(
-        f"QLoRA's validation loss: {ours['val_loss']:.4f}; TRL: {theirs['val_loss']:.4f}; LoRA: {plain['val_loss']:.4f}"
+        f"QLoRA's validation loss: {ours['val_loss']:.4f}; TRL: {theirs['val_loss']:.4f}; "
+        f"LoRA: {plain['val_loss']:.4f}"
     )
     print(
-        f"its speed: {plain['seconds'] / ours['seconds']:.2f} of LoRA's, {theirs['seconds'] / ours['seconds']:.2f} times TRL's"
+        f"its speed: {plain['seconds'] / ours['seconds']:.2f} of LoRA's, "
+        f"{theirs['seconds'] / ours['seconds']:.2f} times TRL's"
     )
 
 
 def dpo(options: argparse.Namespace, work: Path) -> None:
-    """braid scores the reference before its steps, so it is timed by a whole command that validates nothing."""
+    """braid scores the reference first, so its time is a whole command's, without validation."""
     theirs = peer("dpo", options.precision, options, work)
     model = tuning("dpo", "lora", work, options.data)
     validation = model["data"].pop("validation_ds")
@@ -107,8 +113,8 @@ def predictions(options: argparse.Namespace, work: Path) -> None:
         theirs = peer("predictions", precision, options, work)
         same = sum(a == b for a, b in zip(ours, theirs["answers"], strict=True))
         print(
-            f"predictions: {seconds:.1f} s, {theirs['seconds'] / seconds:.2f} times transformers' speed in precision "
-            f"{precision}; {same} of {len(ours)} are the same text"
+            f"predictions: {seconds:.1f} s, {theirs['seconds'] / seconds:.2f} times transformers' speed "
+            f"in precision {precision}; {same} of {len(ours)} are the same text"
         )
 
 
@@ -157,7 +163,7 @@ def llama_8b(options: argparse.Namespace, work: Path) -> None:
     }
     ours = train(options, work / "run", model, 1)
     print(
-        f"a QLoRA step of {ours['tokens']} tokens on Llama 8B's shape: {ours['seconds']:.0f} s, of {ours['all']:.0f} s in all; "
+        f"a QLoRA step of {ours['tokens']} tokens on Llama 8B's shape: {ours['seconds']:.0f} s; "
         f"{ours['peak_bytes'] / 1e9:.2f} GB of tensors, {ours['resident'] / 1e9:.2f} GB resident"
     )
 

@@ -58,6 +58,9 @@ def tune(run: str, dtype: Any, data: Path, folder: Path) -> dict[str, float]:
         eval_dataset=held_out,
         processing_class=AutoTokenizer.from_pretrained(BASE),
     )
+    if run == "qlora":  # TRL also scores the line break after a turn, so braid takes TRL's own ids and mask
+        trainer.train_dataset.to_json(folder / "train.jsonl")
+        trainer.eval_dataset.to_json(folder / "held_out.jsonl")
     seconds = trainer.train().metrics["train_runtime"]
     scores = trainer.evaluate()
     return {

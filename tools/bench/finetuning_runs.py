@@ -21,7 +21,7 @@ def said(role: str, text: str) -> list[dict[str, str]]:
 
 
 def records(path: Path, count: int, as_pairs: bool) -> list[Record]:
-    """In a pair, the chosen answer describes the record's restaurant, and the rejected one the next record's."""
+    """A pair's chosen answer is the record's own, and its rejected one the next record's."""
     examples = shuffled(path)[: count + 1]
     made = []
     for example, following in itertools.pairwise(examples):

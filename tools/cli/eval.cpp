@@ -49,6 +49,7 @@ class Eval final : public ConfigCommand {
       report.update({{"val_reward_margin", pairs->mean(pairs->margin)},
                      {"val_reward_accuracy", pairs->mean(pairs->right)}});
     }
+    for (const auto& [source, loss] : result.by_source) report["val_loss_by_source"][source] = loss;
     if (!result.answers.empty()) report.update(score_answers(result.answers));
     return report;
   }

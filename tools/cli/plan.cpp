@@ -19,7 +19,8 @@ class Plan final : public ConfigCommand {
          {"--search", &search_, "Rank the layouts that fit the cluster which the next options describe"},
          {"--devices", &cluster_.devices, "In all; 0 for as many as the config has", false, 0},
          {"--devices-per-node", &cluster_.devices_per_node, "Those that share the fast link", false, 1},
-         {"--memory", &cluster_.memory_gb, "GB that a device has for tensors", false, 1e-6},
+         {"--memory", &cluster_.memory_gb,
+          "GB that a device has for tensors; leave a tenth for CUDA and NCCL", false, 1e-6},
          {"--tflops", &cluster_.tflops, "TFLOP/s that a device sustains", false, 1e-6},
          {"--link", &cluster_.link_gb_s, "GB/s that a device sends within its node", false, 1e-6},
          {"--network", &cluster_.network_gb_s, "GB/s that a device sends to other nodes", false, 1e-6}});
@@ -31,8 +32,9 @@ class Plan final : public ConfigCommand {
     Console console(stdout);
     Console aside(stderr);
     Console& notes = json_ ? aside : console;
-    if (!search_ && cluster_ != plan::Cluster())
-      refuse("the cluster's options are for --search; trainer.devices and trainer.num_nodes size one layout");
+    if (!search_ && (cluster_.devices != 0 || cluster_.devices_per_node != plan::Cluster().devices_per_node ||
+                     cluster_.memory_gb != plan::Cluster().memory_gb))
+      refuse("the cluster's sizes are for --search; trainer.devices and trainer.num_nodes size one layout");
     const RunConfig config = plan::read_config(config_path_, overrides_, search_, families, notes);
     if (search_) {
       if (cluster_.devices == 0) cluster_.devices = config.layout.ranks();
@@ -41,7 +43,8 @@ class Plan final : public ConfigCommand {
                    : print_candidates(found, cluster_, console);
     }
     if (const auto planned = plan::dry_run(config))
-      json_ ? console.line(plan_as_json(*planned, config)) : print_plan(*planned, config, console);
+      json_ ? console.line(plan_as_json(*planned, config, cluster_))
+            : print_plan(*planned, config, cluster_, console);
   }
 
  private:

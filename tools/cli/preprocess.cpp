@@ -38,7 +38,9 @@ class Preprocess final : public Command {
     for (const std::string& input : inputs_)
       std::ranges::copy(find_files(input, console), std::back_inserter(job.files));
     const TokenizerPointer tokenizer = named_tokenizer(tokenizer_, console);
-    make_folders(std::filesystem::absolute(prefix_).parent_path());
+    const std::string folder = std::filesystem::absolute(prefix_).parent_path();
+    make_folders(folder);
+    remove_abandoned_files(folder);
     for (const std::string& key : keys_) {
       job.json_key = key;
       job.prefix = prefix_ + "_" + key + "_document";

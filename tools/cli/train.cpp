@@ -8,12 +8,14 @@ namespace {
 
 std::atomic<bool> stop_requested;  // a signal's handler can reach nothing but a global
 
-// SIGTERM, SIGUSR1 and SIGINT ask the run to stop. Schedulers may send SIGTERM more than once, and mpirun
-// passes SIGUSR1 on without ending the job. A second Ctrl-C comes from a person who will not wait, so it
-// kills the process.
+// SIGTERM, SIGUSR1, SIGHUP and SIGINT ask the run to stop. Schedulers may send SIGTERM more than once, and
+// mpirun passes SIGUSR1 on without ending the job. A second Ctrl-C comes from a person who will not wait, so
+// it kills the process.
 void catch_stop_signals() {
-  for (const int signal : {SIGTERM, SIGUSR1, SIGINT}) {
+  for (const int signal : {SIGTERM, SIGUSR1, SIGINT, SIGHUP}) {
     struct sigaction action{};
+    if (signal == SIGHUP && sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN)
+      continue;  // nohup
     action.sa_handler = [](int /*signal*/) { stop_requested = true; };
     action.sa_flags = SA_RESTART | (signal == SIGINT ? static_cast<int>(SA_RESETHAND) : 0);
     sigaction(signal, &action, nullptr);

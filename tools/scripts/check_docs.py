@@ -55,6 +55,11 @@ def sample_files() -> dict[str, str]:
         "web/0.jsonl.zst": corpus,  # braid tells compression by a file's first bytes, not by its name
         "chat.jsonl": lines(chats),
         "pairs.jsonl": lines(ranked),
+        "test.jsonl": lines(
+            [{"prompt": [{"role": "user", "content": question}]} for question, _ in pairs[:4]]
+        ),
+        "news.txt": "\n".join(sentences[:9]),
+        "letters.txt": "\n".join(sentences[9:20]),
         "train.jsonl": lines(examples),
         "valid.jsonl": lines(examples[:4]),
         "e2e-dev.jsonl": lines(examples),

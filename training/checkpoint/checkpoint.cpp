@@ -37,7 +37,7 @@ void Checkpoint::index(const SafetensorsReader& part) {
 
 void Checkpoint::require_whole_tensors() const {
   for (const LogicalTensor& tensor : manifest_.tensors) {
-    for (int kind = 0; kind <= manifest_.moments; ++kind) {
+    for (int kind = 0; kind <= manifest_.moments_of(tensor); ++kind) {
       const auto found = blocks_.find({kind, tensor.name});
       if (found == blocks_.end()) refuse("{} lacks {}", folder_, block_key(kind, tensor.whole()));
       int64_t elements = 0;

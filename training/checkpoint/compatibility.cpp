@@ -14,6 +14,9 @@ namespace {
 using config::Changes;
 using config::OnResume;
 
+// A corpus may be too large to read at each start, so its fingerprint covers only this much of it.
+constexpr int64_t kMostTokens = int64_t{1} << 22;
+
 Changes changes_from(const std::string& config_path, const Run& run) {
   return config::changes_since(config::load_yaml(config_path), run.keys);
 }
@@ -29,17 +32,8 @@ void judge_contents(Changes& changes, OnResume rule, bool is_same) {
   }
 }
 
-void judge_contents(Changes& changes, const Fingerprints& before, const Fingerprints& now) {
-  judge_contents(changes, OnResume::SameBase, before.base == now.base);
-  const bool is_same_data =
-      before.training_data == now.training_data && before.validation_data == now.validation_data;
-  if (!changes.contains(OnResume::SameSeed)) judge_contents(changes, OnResume::SameSamples, is_same_data);
-}
-
-// A corpus may be too large to read at each start, so the hash covers only the dataset's size and its first
-// samples. Shuffling draws those samples from all over the corpus.
+// The first release's fingerprint of a dataset: its size and its first samples.
 Hash hash_of(const Dataset& dataset, Hash hash) {
-  constexpr int64_t kMostTokens = int64_t{1} << 22;
   hash = hash.then(dataset.size());
   for (int64_t index = 0, tokens = 0; index < dataset.size() && tokens < kMostTokens; ++index) {
     const Sample sample = dataset.sample(index);
@@ -48,6 +42,35 @@ Hash hash_of(const Dataset& dataset, Hash hash) {
     tokens += std::ssize(sample.ids);
   }
   return hash;
+}
+
+// `now`, by the method of `before`.
+Fingerprints comparable_with(const Fingerprints& before, const Fingerprints& now, const Run& run) {
+  if (before.method == now.method) return now;
+  Hash training;
+  for (const DataSource& source : run.data.sources)
+    training = hash_of(*source.training, training.then(fmt::format("{:.9g}", source.weight)));
+  return {now.base, training.bits, hash_of(*run.data.validation, {}).bits, 1};
+}
+
+void judge_contents(Changes& changes, const Fingerprints& before, const Fingerprints& now) {
+  judge_contents(changes, OnResume::SameBase, before.base == now.base);
+  const bool is_same_data =
+      before.training_data == now.training_data && before.validation_data == now.validation_data;
+  if (!changes.contains(OnResume::SameSeed)) judge_contents(changes, OnResume::SameSamples, is_same_data);
+}
+
+// A new stage may have another sequence length, and so another context. Any table of positions is still
+// compared by its shape.
+Changes changes_for_new_stage(const std::string& config_path, const Run& run) {
+  std::vector<config::ResolvedKey> keys = run.keys;
+  for (config::ResolvedKey& key : keys) {
+    const bool is_of_context = key.path == "model.max_position_embeddings" ||
+                               key.path == "model.rotary_base" ||
+                               key.path == "model.seq_len_interpolation_factor";
+    if (is_of_context || key.on_resume == OnResume::SameSamples) key.on_resume = OnResume::Applies;
+  }
+  return config::changes_since(config::load_yaml(config_path), keys);
 }
 
 uint64_t base_fingerprint(const Run& run) {
@@ -94,15 +117,17 @@ void require_model(const Checkpoint& checkpoint, const Run& run, Changes changes
 
 Fingerprints fingerprints_of(const Run& run) {
   Hash training;
-  for (const DataSource& source : run.data.sources)
-    training = hash_of(*source.training, training.then(fmt::format("{:.9g}", source.weight)));
-  return {base_fingerprint(run), training.bits, hash_of(*run.data.validation, {}).bits};
+  for (const DataSource& source : run.data.sources) {
+    const uint64_t own = source.training->fingerprint(kMostTokens / std::ssize(run.data.sources));
+    training = training.then(fmt::format("{:.9g} {}", source.weight, own));
+  }
+  return {base_fingerprint(run), training.bits, run.data.validation->fingerprint(kMostTokens)};
 }
 
-std::string changes_since(const std::string& config_path, const std::optional<Manifest>& saved,
+std::string changes_since(const std::string& config_path, const std::optional<Fingerprints>& saved,
                           const Run& run, const Fingerprints& fingerprints) {
   Changes changes = changes_from(config_path, run);
-  if (saved) judge_contents(changes, saved->fingerprints, fingerprints);
+  if (saved) judge_contents(changes, *saved, comparable_with(*saved, fingerprints, run));
   std::string all;
   for (const auto& [rule, lines] : changes) all += lines;
   return all;
@@ -127,18 +152,31 @@ void require_same_model(const Checkpoint& checkpoint, const Run& run) {
 void require_resumable(const Checkpoint& checkpoint, const Run& run, const Fingerprints& fingerprints,
                        Console& console) {
   const Manifest& manifest = checkpoint.manifest();
-  Changes changes = changes_from(checkpoint.config_path(), run);
-  judge_contents(changes, manifest.fingerprints, fingerprints);
+  const bool is_new_stage = run.config.trainer.data_stage > manifest.data_stage();
+  if (run.config.trainer.data_stage < manifest.data_stage())
+    refuse("{} is from data stage {}, and trainer.data_stage is {}", checkpoint.folder(),
+           manifest.data_stage(), run.config.trainer.data_stage);
+  if (is_new_stage && manifest.stages.empty())
+    refuse(
+        "{} is from an earlier braid, and does not say how far each source was read; resume it for one step "
+        "as it is, and then begin the stage",
+        checkpoint.folder());
+  Changes changes = (is_new_stage ? changes_for_new_stage : changes_from)(checkpoint.config_path(), run);
+  const Fingerprints now = comparable_with(manifest.fingerprints, fingerprints, run);
+  judge_contents(changes, manifest.fingerprints, now);
+  if (is_new_stage) changes.erase(OnResume::SameSamples);
   require_model(checkpoint, run, changes);
   if (changes.contains(OnResume::SameSeed))
     refuse_other(checkpoint, "another seed", changes[OnResume::SameSeed]);
   if (changes.contains(OnResume::SameSamples)) {
-    const bool same_training = fingerprints.training_data == manifest.fingerprints.training_data;
+    const bool same_training = now.training_data == manifest.fingerprints.training_data;
     refuse_other(checkpoint, same_training ? "other validation data" : "other training data",
-                 changes[OnResume::SameSamples]);
+                 changes[OnResume::SameSamples] +
+                     fmt::format("\nIf the change is meant, trainer.data_stage={} goes on with it",
+                                 manifest.data_stage() + 1));
   }
   const bool compares_losses = run.config.checkpoints.final_is_best || run.config.stopping.early;
-  if (compares_losses && manifest.progress.lowest_val_loss &&
+  if (compares_losses && !is_new_stage && manifest.progress.lowest_val_loss &&
       manifest.progress.validation_samples != run.length.validation_samples()) {
     refuse_other(checkpoint, "another number of validation samples, so its losses cannot be compared",
                  changes[OnResume::Applies]);

@@ -14,7 +14,7 @@ Fingerprints fingerprints_of(const Run& run);
 
 // A line for each change since the run that wrote `config_path` that would alter what is computed. `saved` is
 // the manifest of that run's newest checkpoint, if it has one.
-std::string changes_since(const std::string& config_path, const std::optional<Manifest>& saved,
+std::string changes_since(const std::string& config_path, const std::optional<Fingerprints>& saved,
                           const Run& run, const Fingerprints& fingerprints);
 
 // A line for each data setting that has changed since the run that wrote `config_path`, except for the keys

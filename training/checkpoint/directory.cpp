@@ -10,16 +10,16 @@
 namespace braid::checkpoint {
 
 std::string CheckpointDirectory::path_of(int64_t step) const {
-  return fmt::format("{}/step-{:08}", folder_, step);
+  return fmt::format("{}/step-{:08}", folder_(), step);
 }
 
 std::vector<int64_t> CheckpointDirectory::steps() const {
   std::vector<int64_t> steps;
-  if (!is_folder(folder_)) return steps;
-  for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder_)) {
+  if (!is_folder(folder_())) return steps;
+  for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder_())) {
     const std::string name = path.filename();
     const auto step = parse_integer(name.substr(name.find('-') + 1));
-    if (step && folder_ + "/" + name == path_of(*step)) steps.push_back(*step);
+    if (step && folder_() + "/" + name == path_of(*step)) steps.push_back(*step);
   }
   std::ranges::sort(steps, std::greater<>());
   return steps;
@@ -39,13 +39,16 @@ std::vector<Manifest> CheckpointDirectory::list() const {
 }
 
 // The best exact match comes first, if the newest checkpoint is ranked by that, and then the lowest val_loss.
-// Checkpoints that were not validated on as many samples as the newest come last. Of two equal checkpoints,
-// the newer comes first.
+// Checkpoints that were not validated on as many samples as the newest, and in its stage, come last. Of two
+// equal checkpoints, the newer comes first.
 std::vector<int64_t> CheckpointDirectory::steps_by_merit() const {
   std::vector<Progress> all;
-  for (const Manifest& manifest : list()) {
+  const std::vector<Manifest> manifests = list();
+  for (const Manifest& manifest : manifests) {
     Progress& progress = all.emplace_back(manifest.progress);
-    if (progress.validation_samples != all.front().validation_samples) progress.val_loss.reset();
+    const bool is_comparable = progress.validation_samples == all.front().validation_samples &&
+                               manifest.data_stage() == manifests.front().data_stage();
+    if (!is_comparable) progress.val_loss.reset();
     if (!progress.val_loss || !all.front().best_exact_match) progress.exact_match.reset();
   }
   std::ranges::stable_sort(all, {}, [](const Progress& progress) {

@@ -11,7 +11,11 @@ class CheckpointDirectory {
   // Only the run that holds the run folder's lock may set a damaged checkpoint aside.
   enum class Damaged { PassOver, SetAside };
 
-  CheckpointDirectory(std::string folder, Console& console) : folder_(std::move(folder)), console_(console) {}
+  // `folder` says where the checkpoints are at the time of each use.
+  CheckpointDirectory(std::function<std::string()> folder, Console& console)
+      : folder_(std::move(folder)), console_(console) {}
+  CheckpointDirectory(const std::string& folder, Console& console)
+      : CheckpointDirectory([folder] { return folder; }, console) {}
 
   std::string path_of(int64_t step) const;
   // Where a checkpoint lies while it is being written or removed.
@@ -36,7 +40,7 @@ class CheckpointDirectory {
   std::vector<int64_t> steps_by_merit() const;
   CheckpointPointer open_first(const std::vector<int64_t>& steps, Damaged damaged) const;
 
-  std::string folder_;
+  std::function<std::string()> folder_;
   Console& console_;
 };
 

@@ -36,6 +36,8 @@ std::optional<LossScale> parse_loss_scale(const Json& json) {
 Progress parse_progress(const Json& json) {
   return {.step = count_in(json, "step", kLargestCount >> 24),
           .samples = count_in(json, "samples", kLargestCount),
+          .tokens =
+              json.contains("tokens") ? std::optional(count_in(json, "tokens", kLargestCount)) : std::nullopt,
           .updates = count_in(json, "updates", kLargestCount),
           .loss_scale = parse_loss_scale(json),
           .val_loss = get_optional<double>(json, "val_loss"),
@@ -47,7 +49,55 @@ Progress parse_progress(const Json& json) {
           .stale_validations = count_in(json, "stale_validations", kLargestCount)};
 }
 
+// Hashes are written as text, because many JSON readers would round 64-bit numbers.
+std::string as_hex(uint64_t value) { return fmt::format("{:016x}", value); }
+uint64_t hash_in(const Json& object, const char* key) {
+  return std::strtoull(object.at(key).get<std::string>().c_str(), nullptr, 16);
+}
+
+Json stage_as_json(const DataStage& stage) {
+  Json json{{"number", stage.number},
+            {"steps_before", stage.steps_before},
+            {"first_sample", stage.first_sample},
+            {"first_token", stage.first_token},
+            {"sequence_length", stage.sequence_length}};
+  for (const auto& [name, identity, order, epoch, first, drawn] : stage.sources)
+    json["sources"].push_back({{"name", name},
+                               {"identity", as_hex(identity)},
+                               {"order", order},
+                               {"epoch", epoch},
+                               {"first", first},
+                               {"drawn", drawn}});
+  return json;
+}
+
+DataStage parse_stage(const Json& json) {
+  const auto count = [](const Json& object, const char* key) {
+    return count_in(object, key, kLargestCount >> 12);
+  };
+  DataStage stage{count(json, "number"), count(json, "steps_before"), count(json, "first_sample"),
+                  count_in(json, "first_token", kLargestCount), count(json, "sequence_length")};
+  for (const Json& source : json.at("sources")) {
+    stage.sources.push_back({source.at("name"), hash_in(source, "identity"), count(source, "order"),
+                             std::max<int64_t>(count(source, "epoch"), 1), count(source, "first"),
+                             count(source, "drawn")});
+  }
+  return stage;
+}
+
 }  // namespace
+
+Json fingerprints_as_json(const Fingerprints& fingerprints) {
+  return {{"base", as_hex(fingerprints.base)},
+          {"training_data", as_hex(fingerprints.training_data)},
+          {"validation_data", as_hex(fingerprints.validation_data)},
+          {"method", fingerprints.method}};
+}
+
+Fingerprints parse_fingerprints(const Json& json) {
+  return {hash_in(json, "base"), hash_in(json, "training_data"), hash_in(json, "validation_data"),
+          get_or(json, "method", 1)};
+}
 
 // Early stopping follows Lightning's rule, which NeMo uses.
 void Progress::record_validation(double loss, std::optional<double> matches, int64_t samples_validated,
@@ -72,9 +122,7 @@ bool Progress::stops_early(const StoppingConfig& stopping) const {
 
 std::string manifest_text(const Manifest& manifest) {
   const Progress& progress = manifest.progress;
-  // Fingerprints are written as text, because many JSON readers would round 64-bit numbers.
-  const auto hex = [](uint64_t value) { return fmt::format("{:016x}", value); };
-  Json json{{"format_version", kFormatVersion},
+  Json json{{"format_version", manifest.version()},
             {"step", progress.step},
             {"samples", progress.samples},
             {"updates", progress.updates},
@@ -84,10 +132,7 @@ std::string manifest_text(const Manifest& manifest) {
             {"lowest_val_loss", or_null(progress.lowest_val_loss)},
             {"reference_val_loss", or_null(progress.reference_val_loss)},
             {"stale_validations", progress.stale_validations},
-            {"fingerprints",
-             {{"base", hex(manifest.fingerprints.base)},
-              {"training_data", hex(manifest.fingerprints.training_data)},
-              {"validation_data", hex(manifest.fingerprints.validation_data)}}},
+            {"fingerprints", fingerprints_as_json(manifest.fingerprints)},
             {"parts", manifest.parts},
             {"moments", manifest.moments}};
   if (progress.best_exact_match)
@@ -97,9 +142,13 @@ std::string manifest_text(const Manifest& manifest) {
     json.update({{"initial_loss_scale", scale->initial},
                  {"clean_steps", scale->clean_steps},
                  {"overflows", scale->overflows}});
-  for (const LogicalTensor& tensor : manifest.tensors)
-    json["tensors"][tensor.name] = {{"rows", tensor.rows}, {"columns", tensor.columns}};
-  return json.dump(1) + "\n";
+  if (progress.tokens) json["tokens"] = *progress.tokens;
+  for (const DataStage& stage : manifest.stages) json["stages"].push_back(stage_as_json(stage));
+  for (const LogicalTensor& tensor : manifest.tensors) {
+    Json& entry = json["tensors"][tensor.name] = {{"rows", tensor.rows}, {"columns", tensor.columns}};
+    if (manifest.moments_of(tensor) != manifest.moments) entry["moments"] = 1;
+  }
+  return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 bool has_manifest(const std::string& folder) { return path_exists(folder + "/" + kManifestFile); }
@@ -115,18 +164,20 @@ Manifest read_manifest(const std::string& folder) {
   Manifest manifest;
   reading(path, [&] {
     count_in(json, "format_version", kFormatVersion);
-    const auto fingerprint = [&](const char* key) {
-      return std::strtoull(json.at("fingerprints").at(key).get<std::string>().c_str(), nullptr, 16);
-    };
-    manifest = {
-        .progress = parse_progress(json),
-        .fingerprints = {fingerprint("base"), fingerprint("training_data"), fingerprint("validation_data")},
-        .parts = static_cast<int>(count_in(json, "parts", 1 << 24)),
-        .moments = static_cast<int>(count_in(json, "moments", kMostMoments))};
+    manifest = {.progress = parse_progress(json),
+                .fingerprints = parse_fingerprints(json.at("fingerprints")),
+                .parts = static_cast<int>(count_in(json, "parts", 1 << 24)),
+                .moments = static_cast<int>(count_in(json, "moments", kMostMoments))};
     for (const auto& item : json.at("tensors").items()) {
       manifest.tensors.push_back({item.key(), count_in(item.value(), "rows", kLargestExtent),
                                   count_in(item.value(), "columns", kLargestExtent)});
+      if (get_or(item.value(), "moments", manifest.moments) != manifest.moments)
+        manifest.matrices_have_one_moment = manifest.tensors.back().is_linear_map = true;
     }
+    for (const Json& stage : json.value("stages", Json::array()))
+      manifest.stages.push_back(parse_stage(stage));
+    if (!manifest.stages.empty() && manifest.stages.back().first_sample > manifest.progress.samples)
+      refuse("its last stage begins after its samples");
   });
   return manifest;
 }

@@ -5,13 +5,15 @@
 #include <optional>
 
 #include "distopt/loss_scale.h"
+#include "megatron_core/data/data_stage.h"
+#include "megatron_core/io/json_fwd.h"
 #include "megatron_core/module/logical.h"
 #include "megatron_core/support/error.h"
 #include "training/checkpoint/checkpoint_config.h"
 
 namespace braid::checkpoint {
 
-inline constexpr int kFormatVersion = 1;
+inline constexpr int kFormatVersion = 2;  // written only by a run that needs it: see Manifest::version
 inline constexpr const char* kManifestFile = "manifest.json";
 inline constexpr const char* kConfigFile = "config.yaml";
 
@@ -19,6 +21,7 @@ inline constexpr const char* kConfigFile = "config.yaml";
 struct Progress {
   int64_t step = 0;
   int64_t samples = 0;                  // the data position
+  std::optional<int64_t> tokens;        // so far; the first release did not count them
   int64_t updates = 0;                  // a step with no token to score makes no update
   std::optional<LossScale> loss_scale;  // in fp16
   std::optional<double> val_loss;       // set if this step was validated
@@ -43,14 +46,27 @@ struct Fingerprints {
   uint64_t base = 0;
   uint64_t training_data = 0;
   uint64_t validation_data = 0;
+  int method = 2;  // method 1, of the first release, hashed each dataset's first samples
 };
+
+Json fingerprints_as_json(const Fingerprints& fingerprints);
+Fingerprints parse_fingerprints(const Json& json);
 
 struct Manifest {
   Progress progress;
   Fingerprints fingerprints;
   int parts = 0;
   int moments = 0;
-  std::vector<LogicalTensor> tensors;  // the tensors that train
+  std::vector<LogicalTensor> tensors;     // the tensors that train
+  bool matrices_have_one_moment = false;  // the tensors that are linear maps, as under Muon
+  std::vector<DataStage> stages;          // empty in a checkpoint of the first release
+
+  int moments_of(const LogicalTensor& tensor) const {
+    return matrices_have_one_moment && tensor.is_linear_map ? 1 : moments;
+  }
+  int64_t data_stage() const { return stages.empty() ? 1 : stages.back().number; }
+  // A reader of version 1 would miss moments, or take the samples from the wrong place.
+  int version() const { return matrices_have_one_moment || stages.size() > 1 ? 2 : 1; }
 };
 
 // Thrown for a checkpoint from a later version of braid.

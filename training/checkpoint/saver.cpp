@@ -18,14 +18,14 @@ struct NamedBlock {
   std::optional<Piece> weights;  // absent for a moment
 };
 
-// Writes one rank's part of a checkpoint.
-WrittenPart write_part(const std::string& folder, int rank, const std::vector<NamedBlock>& blocks,
-                       const Values& values_of) {
-  make_folders(folder);
-  const std::string path = folder + "/" + part_name(rank);
+// Writes one rank's part of a checkpoint. The run's folder may be renamed meanwhile.
+WrittenPart write_part(const std::function<std::string()>& folder, int rank,
+                       const std::vector<NamedBlock>& blocks, const Values& values_of) {
+  make_folders(folder());
+  const auto path = [&] { return folder() + "/" + part_name(rank); };
   std::map<std::string, std::vector<int64_t>> shapes;
   for (const NamedBlock& block : blocks) shapes[block.key] = {block.rows, block.columns};
-  const SafetensorsWriter file(path, shapes, StoredType::Float32);
+  const SafetensorsWriter file(path(), shapes, StoredType::Float32);
   WeightsHash hash;
   for (size_t i = 0; i < blocks.size(); ++i) {
     const std::span<const float> values = values_of(i);
@@ -35,7 +35,7 @@ WrittenPart write_part(const std::string& folder, int rank, const std::vector<Na
     if (const auto& piece = blocks[i].weights) hash.add(*piece, values);
   }
   file.sync();
-  return {checksum_of(path), hash};
+  return {checksum_of(path()), hash};
 }
 
 template <class T>
@@ -53,7 +53,8 @@ Saver::Saver(const Run& run, const Fingerprints& fingerprints, const CheckpointD
       console_(console),
       manifest_{.fingerprints = fingerprints,
                 .parts = context.groups.world().size(),
-                .moments = run.config.optimizer.rule().moments()} {
+                .moments = run.config.optimizer.rule().moments(),
+                .matrices_have_one_moment = run.config.optimizer.rule().for_matrices() != nullptr} {
   if (context.groups.world().rank() == 0) manifest_.tensors = run.config.trainable_tensors();
 }
 
@@ -62,8 +63,9 @@ void Saver::save(Engine& engine, const Progress& progress) {
   finish();
   require_equal_replicas(engine.optimizer().held_weights(), context_);
   manifest_.progress = progress;
-  const std::string folder = directory_.partial_path_of(progress.step);
+  const auto folder = [this, step = progress.step] { return directory_.partial_path_of(step); };
   const int rank = context_.groups.world().rank();
+  if (rank == 0) manifest_.stages = run_.data.stages_after(progress.samples);
   const std::vector<StateBlock> state = engine.optimizer().state();
   std::vector<NamedBlock> blocks;
   blocks.reserve(state.size());

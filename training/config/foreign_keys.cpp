@@ -32,8 +32,6 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
      "runs that do not keep their latest checkpoint", "save_top_k=0 keeps it alone"},
     {"model.restore_from_ckpt", "null", "a reader for Lightning's checkpoints",
      "give a Hugging Face folder as model.restore_from_path"},
-    {"model.rampup_batch_size", "null", "a ramp of batch sizes",
-     "stop the run, and resume it with a larger model.global_batch_size"},
     {"model.moe_input_jitter_eps", "null", "noise in a router", "leave it unset"},
     {"model.expert_tensor_parallel_size", "null", "a tensor size for the experts alone",
      "leave it unset; experts take model.tensor_model_parallel_size"},

@@ -24,6 +24,8 @@ void check_data_for_pairs(const RunConfig& config) {
   };
   refuse_if(!config.examples.is_used(), "model.data.train_ds.file_names",
             "DPO trains on pairs, not on running text; give train_ds");
+  refuse_if(config.z_loss_factor > 0, "model.z_loss_coeff",
+            "the z-loss is a mean over tokens, and DPO's loss one over pairs");
   refuse_if(config.examples.packed, "model.data.train_ds.packed_sequence",
             "DPO's pairs cannot be packed, and need not be: a batch is never padded");
   refuse_if(config.tuning.tasks.is_used(), "model.new_tasks",
@@ -63,9 +65,16 @@ void RunConfig::declare(config::Schema& schema) {
   tuning.declare(model_section, method, [this] { return trainer.precision == Precision::Float32; });
   model.declare(model_section, [this] { return restore_from_path.has_value(); });
   dpo.declare(model_section);
+  model_section
+      .key("z_loss_coeff", z_loss_factor,
+           "The factor on each token's squared log of the sum of exp of its logits, which is added to the "
+           "loss.")
+      .on_resume(config::OnResume::Applies)
+      .at_least(0);
   tokenizer.declare(model_section.section("tokenizer"));
   data.declare(model_section.section("data").unused_if([this] { return examples.is_used(); },
-                                                       "the data is examples, not text"));
+                                                       "the data is examples, not text"),
+               model_section.section("data"));
   examples.declare(model_section, [this] { return tuning.tasks.is_used(); });
   optimizer.declare(
       root, [this] { return trainer.precision == Precision::Float16; }, [this] { return method != nullptr; });
@@ -138,7 +147,8 @@ DataContext RunConfig::data_context(const Tokenizer& chosen, Console& console) c
           .vocabulary_size = model.shape().vocabulary_size,
           .seed = static_cast<uint64_t>(trainer.seed),
           .workers = cpu_cores(),
-          .bad_records = examples.bad_records};
+          .bad_records = examples.bad_records,
+          .cache_folder = data.index_mapping_dir};
 }
 
 int64_t RunConfig::longest_sequence() const {
@@ -150,6 +160,7 @@ int64_t RunConfig::longest_sequence() const {
 OptimizerConfig RunConfig::optimizer_settings() const {
   OptimizerConfig settings = optimizer;
   settings.decay_norms_and_biases |= method != nullptr;
+  settings.matrix_type = trainer.precision == Precision::Float32 ? DType::Float32 : DType::BFloat16;
   return settings;
 }
 

@@ -29,6 +29,7 @@ struct RunConfig {
   OptimizerConfig optimizer;
   TuningConfig tuning;
   DpoConfig dpo;
+  float z_loss_factor = 0;
   peft::MethodPointer method;  // the PEFT method that `tuning` resolves to; null if every weight trains
 
   void declare(config::Schema& schema);

@@ -6,6 +6,7 @@
 #include "megatron_core/config/interpolation.h"
 #include "megatron_core/config/overrides.h"
 #include "megatron_core/config/yaml.h"
+#include "megatron_core/io/file.h"
 #include "training/config/foreign_keys.h"
 #include "training/config/other_names.h"
 
@@ -29,6 +30,46 @@ void validate_on_test_files(config::Value& root) {
   replace(root.entry("trainer"), "limit_test_batches", "limit_val_batches");
 }
 
+// Turns NeMo's data_prefix: {train: ..., validation: ..., test: ...} into braid's two keys.
+void flatten_data_prefix(config::Value& root, std::vector<std::string>& notes) {
+  const config::Value* given = root.find("model.data.data_prefix");
+  if (given == nullptr || given->kind != config::Value::Kind::Map) return;
+  const config::Value corpora = *given;
+  config::Value& data = root.entry("model").entry("data");
+  data.entry("data_prefix") = {.key = "data_prefix"};
+  for (config::Value corpus : corpora.items) {
+    if (corpus.key == "test") {
+      notes.emplace_back(
+          "model.data.data_prefix.test has no effect: to score it, give it to braid eval as the validation "
+          "corpus");
+      continue;
+    }
+    if (corpus.key != "train" && corpus.key != "validation")
+      refuse("{}: model.data.data_prefix has '{}', and takes train, validation and test", corpus.origin,
+             corpus.key);
+    const std::string key = corpus.key = corpus.key == "train" ? "data_prefix" : "validation_data_prefix";
+    data.entry(key) = std::move(corpus);
+  }
+}
+
+// The keys that decide a run's folder, as text.
+std::string folder_keys(const config::Value& root) {
+  std::string text;
+  for (const char* key :
+       {"name", "exp_manager.name", "exp_manager.exp_dir", "exp_manager.explicit_log_dir"}) {
+    const config::Value* value = root.find(key);
+    text += (value != nullptr ? value->describe() : "") + "\n";
+  }
+  return text;
+}
+
+// The run folder whose own config.yaml this is, if it is one.
+std::optional<std::string> folder_of_run(const std::filesystem::path& config) {
+  const std::filesystem::path folder = config.has_parent_path() ? config.parent_path() : ".";
+  if (config.filename() != "config.yaml" || !path_exists(folder / "metrics.jsonl")) return std::nullopt;
+  return folder;
+}
+
 }  // namespace
 
 Settings::Settings(Families known) : families(std::move(known)) {
@@ -42,7 +83,10 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
     : Settings(std::move(known)) {
   config.output.name = std::filesystem::path(path.value_or("")).stem();
   config::Value root = path ? config::load_yaml(*path) : config::parse_yaml("{}", "");
+  const std::string own_folder = folder_keys(root);
   for (const std::string& override_text : overrides) config::apply_override(root, override_text);
+  // The folder may have been renamed since, and another run may have taken its name.
+  if (path && folder_keys(root) == own_folder) config.output.found_in = folder_of_run(*path);
   root = config::interpolate(root, schema.write());
   has_test_files = names_test_files(root);
   if (held_out == HeldOut::Test) validate_on_test_files(root);
@@ -52,6 +96,7 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
   }
   std::vector<std::string> errors;
   foreign_notes_ = remove_foreign_keys(root, errors);
+  flatten_data_prefix(root, foreign_notes_);
   if (const config::Value* kind = root.find("model.moe_router_load_balancing_type");
       kind != nullptr && kind->text == "aux_loss")
     foreign_notes_.emplace_back(

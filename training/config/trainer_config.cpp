@@ -116,6 +116,19 @@ void TrainerConfig::declare(const config::Section& root) {
   count("micro_batch_size", micro_batch_size, OnResume::Free,
         "Samples in one pass on one rank. Default: up to 2048 tokens' worth, or 8192 on a GPU.");
   model
+      .key("rampup_batch_size", ramp,
+           "[start, increment, samples]: the global batch grows from start in equal increments, over that "
+           "many samples.")
+      .on_resume(OnResume::Applies)
+      .at_least(1)
+      .below(1e11);
+  trainer
+      .key("data_stage", data_stage,
+           "Raise this by one to resume or branch with other data or another sequence length.")
+      .on_resume(OnResume::Applies)
+      .at_least(1)
+      .below(1e6);
+  model
       .key("validation_global_batch_size", validation_batch_size,
            "The batch that limit_val_batches and validation_drop_last count in. Default: global_batch_size.")
       .on_resume(OnResume::Applies)
@@ -173,6 +186,12 @@ void TrainerConfig::resolve(int data_ranks, int stages) {
         global_batch_size, count_of(data_ranks, "data rank"), micro_batch_size, round,
         std::max<int64_t>(1, (global_batch_size + round / 2) / round) * round);
   }
+  if (!ramp.empty() &&
+      (ramp.size() != 3 || ramp[0] > global_batch_size || (global_batch_size - ramp[0]) % ramp[1] != 0)) {
+    conflict({"model.rampup_batch_size", "model.global_batch_size"},
+             "a ramp is [start, increment, samples], and whole increments must lead from start to the global "
+             "batch");
+  }
   if (micro_batch_size * sequence_length > std::numeric_limits<int32_t>::max() / 2) {
     conflict({"model.micro_batch_size", "model.encoder_seq_length"},
              "a micro-batch must hold fewer than 2^30 tokens");
@@ -204,6 +223,7 @@ void OutputConfig::declare(const config::Section& root) {
 }
 
 std::string OutputConfig::folder() const {
+  if (found_in) return *found_in;
   return explicit_folder.value_or(parent_folder.value_or("runs") + "/" + experiment_name.value_or(name));
 }
 

@@ -34,6 +34,8 @@ struct TrainerConfig {
   int64_t sequence_length = 0;
   int64_t global_batch_size = 0;
   int64_t micro_batch_size = 0;
+  std::vector<int64_t> ramp;  // the first batch, the increment, and the samples that the ramp takes
+  int64_t data_stage = 1;
   std::optional<int64_t> validation_batch_size;
   bool drops_last_batch = false;
   bool drops_last_validation_batch = false;
@@ -61,6 +63,7 @@ struct TrainerConfig {
 struct OutputConfig {
   std::string name;
   std::optional<std::string> experiment_name, parent_folder, explicit_folder;
+  std::optional<std::string> found_in;  // no key: the run folder whose own config.yaml this config is
   StoredType final_type = StoredType::Float32;
 
   void declare(const config::Section& root);

@@ -6,6 +6,7 @@
 #include "megatron_core/support/text.h"
 #include "parallel/pipeline/play.h"
 #include "training/engine.h"
+#include "training/plan/throughput.h"
 #include "training/report/describe.h"
 
 namespace braid::plan {
@@ -65,7 +66,7 @@ void print_reductions(const Plan& plan, Console& console) {
 
 }  // namespace
 
-void print_plan(const Plan& plan, const RunConfig& config, Console& console) {
+void print_plan(const Plan& plan, const RunConfig& config, const Cluster& cluster, Console& console) {
   describe_model(config, console);
   console.line(fmt::format("ranks   {} on {}, in {}", config.layout.ranks(),
                            count_of(config.layout.nodes, "node"), name_of(config.trainer.compute_type())));
@@ -110,9 +111,18 @@ void print_plan(const Plan& plan, const RunConfig& config, Console& console) {
       100 * playback.idle_share()));
   for (size_t stage = 0; stage < plan.stages.size(); ++stage)
     console.line(fmt::format("  {:<6}{}", stage, draw(playback.computations[stage], playback.length)));
+
+  const Throughput speed(config, estimate_step_seconds(plan, config.layout, cluster));
+  console.line(fmt::format("\nestimate {:.3g} s a step, {} tokens/s, and {:.4g} device-hours for {}",
+                           speed.step_seconds, format_count(speed.tokens_per_second), speed.device_hours,
+                           speed.describe_run()));
+  console.line(describe_assumptions(config, cluster));
+  if (plan.peak_bytes() > cluster.memory_bytes())
+    console.line(fmt::format("note: the peak is more than the {} that such a device has for tensors",
+                             bytes(cluster.memory_bytes())));
 }
 
-std::string plan_as_json(const Plan& plan, const RunConfig& config) {
+std::string plan_as_json(const Plan& plan, const RunConfig& config, const Cluster& cluster) {
   const Layout& layout = config.layout;
   Json json{{"layout",
              {{"tensor", layout.tensor_size},
@@ -125,6 +135,7 @@ std::string plan_as_json(const Plan& plan, const RunConfig& config) {
             {"micro_batches", plan.pipeline.micro_batches},
             {"idle_share", play_by_flops(plan, layout).idle_share()},
             {"reductions", Json::array()}};
+  json.update(Throughput(config, estimate_step_seconds(plan, layout, cluster)).as_json());
   const Schedule schedule = schedule_for(layout, plan.pipeline);
   for (int index = 0; index < layout.pipeline_size; ++index) {
     const StagePlan& stage = plan.stages[index];
@@ -158,25 +169,28 @@ std::string plan_as_json(const Plan& plan, const RunConfig& config) {
 void print_candidates(const std::vector<Candidate>& candidates, const Cluster& cluster, Console& console) {
   constexpr std::array kSharding{"none", "ZeRO-1", "ZeRO-2", "ZeRO-3"};
   describe_model(candidates.front().config, console);
-  console.line(fmt::format(
-      "cluster {} devices of {} GB and {} TFLOP/s; {} GB/s within a node of {}, and {} GB/s between nodes",
-      cluster.devices, cluster.memory_gb, cluster.tflops, cluster.link_gb_s,
-      candidates.front().config.layout.devices, cluster.network_gb_s));
+  const RunConfig& first = candidates.front().config;
+  console.line(fmt::format("cluster {} devices, in nodes of {}", cluster.devices, first.layout.devices));
+  console.line(describe_assumptions(first, cluster));
   note_balance(candidates.front().config, console);
-  console.line("\nthe fastest layouts that fit; times are estimates, not measurements");
+  console.line(
+      "\nthe fastest layouts that fit; times are estimates, not measurements, and the hours are for " +
+      Throughput(first, 1).describe_run());
   const auto print = [&](const auto&... cells) {
-    console.line(
-        fmt::format("{:>8}{:>9}{:>8}{:>6}{:>10}{:>8}{:>13}{:>10}{:>11}{:>13}{:>11}{:>16}", cells...));
+    console.line(fmt::format(
+        "{:>8}{:>9}{:>8}{:>6}{:>10}{:>8}{:>13}{:>10}{:>11}{:>13}{:>11}{:>16}{:>10}{:>14}", cells...));
   };
   print("tensor", "context", "expert", "data", "pipeline", "chunks", "schedule", "sharding", "recompute",
-        "micro-batch", "peak", "estimated step");
+        "micro-batch", "peak", "estimated step", "tokens/s", "device-hours");
   for (const auto& [config, peak, seconds] : candidates) {
     const Layout& layout = config.layout;
+    const Throughput speed(config, seconds);
     print(layout.tensor_size, layout.context_size, layout.expert_size, layout.data_size(),
           layout.pipeline_size, layout.chunks(),
           layout.schedule == PipelineSchedule::ZeroBubble ? "zero bubble" : "1F1B",
           kSharding[static_cast<size_t>(config.optimizer.sharding())], name_of(config.trainer.recompute),
-          config.trainer.micro_batch_size, bytes(peak), fmt::format("{:.3g} s", seconds));
+          config.trainer.micro_batch_size, bytes(peak), fmt::format("{:.3g} s", seconds),
+          format_count(speed.tokens_per_second), fmt::format("{:.4g}", speed.device_hours));
   }
   console.line("\nthe overrides for the first:\n" + join(candidates.front().overrides(), " "));
 }
@@ -184,9 +198,9 @@ void print_candidates(const std::vector<Candidate>& candidates, const Cluster& c
 std::string candidates_as_json(const std::vector<Candidate>& candidates) {
   Json json;
   for (const Candidate& candidate : candidates) {
-    json["layouts"].push_back({{"overrides", candidate.overrides()},
-                               {"peak_bytes", candidate.peak_bytes},
-                               {"estimated_step_s", candidate.step_seconds}});
+    json["layouts"]
+        .emplace_back(Throughput(candidate.config, candidate.step_seconds).as_json())
+        .update({{"overrides", candidate.overrides()}, {"peak_bytes", candidate.peak_bytes}});
   }
   return json.dump();
 }

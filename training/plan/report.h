@@ -5,8 +5,8 @@
 
 namespace braid::plan {
 
-void print_plan(const Plan& plan, const RunConfig& config, Console& console);
-std::string plan_as_json(const Plan& plan, const RunConfig& config);
+void print_plan(const Plan& plan, const RunConfig& config, const Cluster& cluster, Console& console);
+std::string plan_as_json(const Plan& plan, const RunConfig& config, const Cluster& cluster);
 
 void print_candidates(const std::vector<Candidate>& candidates, const Cluster& cluster, Console& console);
 std::string candidates_as_json(const std::vector<Candidate>& candidates);

@@ -8,7 +8,7 @@ namespace braid::plan {
 struct Cluster {
   int64_t devices = 0;
   int64_t devices_per_node = 8;
-  double memory_gb = 80;
+  double memory_gb = 72;     // for tensors: CUDA, NCCL and the pool's gaps take the rest of 80
   double tflops = 400;       // the rate that a device really sustains
   double link_gb_s = 300;    // what a device can send within its node
   double network_gb_s = 40;  // what a device can send to other nodes

@@ -49,8 +49,8 @@ void References::take(Engine& engine, const Run& run, Range training, int64_t va
     pending.pairs.clear();
   };
   int64_t seen = 0;
-  for (const auto& [dataset, samples] :
-       {std::pair{run.data.training, training}, {run.data.validation, {0, validation_samples}}}) {
+  for (const auto& [dataset, samples] : {std::pair<DatasetPointer, Range>{run.data.training, training},
+                                         {run.data.validation, {0, validation_samples}}}) {
     for (int64_t index = samples.begin; index < samples.end; ++index, ++seen) {
       if (console != nullptr && groups.world().rank() == 0)
         console->progress_bar(

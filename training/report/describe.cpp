@@ -111,9 +111,15 @@ void describe_run(const Run& run, Console& console) {
   console.line(fmt::format("steps   {} of {} x {}{} tokens, in micro-batches of {}", run.length.steps(),
                            trainer.global_batch_size, run.data.uniform_length > 0 ? "" : "up to ",
                            config.longest_sequence(), trainer.micro_batch_size));
+  if (!trainer.ramp.empty())
+    console.line(fmt::format("        the batch grows from {} in increments of {}, over {} samples",
+                             trainer.ramp[0], trainer.ramp[1], trainer.ramp[2]));
+  if (const DataStage& stage = run.data.stages.back(); stage.number > 1)
+    console.line(
+        fmt::format("        data stage {} begins with step {}", stage.number, stage.steps_before + 1));
   for (const DataSource& source : run.data.sources) {
-    const double epochs = static_cast<double>(run.length.samples()) * source.weight /
-                          static_cast<double>(source.training->size());
+    const double epochs = static_cast<double>(run.length.samples() - run.data.stages.back().first_sample) *
+                          source.weight / static_cast<double>(source.training->size());
     const std::string passes = fmt::format("{:.3g}", epochs);
     console.line(fmt::format("data    {}: {} {} of {}", source.name, passes,
                              passes == "1" ? "epoch" : "epochs",

@@ -7,27 +7,29 @@ namespace braid {
 namespace {
 
 struct Lines {
-  std::string text;
+  int64_t bytes = 0;
   int64_t last_step = 0;
 };
 
+// The whole lines before the first of a later step than `limit`. Steps rise through the file, so it is read
+// from its end, and a long run's file costs no more than a short one's.
 Lines lines_up_to(const std::string& path, int64_t limit) {
   constexpr std::string_view kStart = R"({"step": )";
   if (!path_exists(path)) return {};
   const MappedFile file(path);
-  const std::string_view text = file.bytes();
-  size_t kept = 0;
-  int64_t last_step = 0;
-  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n', kept)) {
-    if (const std::string_view line = text.substr(kept, end - kept); line.starts_with(kStart)) {
-      const int64_t step =
-          parse_integer(line.substr(0, line.find(',')).substr(kStart.size())).value_or(last_step);
-      if (step > limit) break;
-      last_step = step;
-    }
-    kept = end + 1;
+  std::string_view rest = file.bytes().substr(0, file.bytes().rfind('\n') + 1);
+  int64_t kept = std::ssize(rest);
+  while (!rest.empty()) {
+    rest.remove_suffix(1);
+    const std::string_view line = rest.substr(rest.rfind('\n') + 1);
+    rest.remove_suffix(line.size());
+    const auto step = line.starts_with(kStart)
+                          ? parse_integer(line.substr(0, line.find(',')).substr(kStart.size()))
+                          : std::nullopt;
+    if (step && *step <= limit) return {kept, *step};
+    if (step) kept = std::ssize(rest);
   }
-  return {std::string(text.substr(0, kept)), last_step};
+  return {kept, 0};
 }
 
 }  // namespace
@@ -35,7 +37,9 @@ Lines lines_up_to(const std::string& path, int64_t limit) {
 int64_t last_reported_step(const std::string& path) { return lines_up_to(path, INT64_MAX).last_step; }
 
 void drop_steps_after(const std::string& path, int64_t step) {
-  write_file(path, lines_up_to(path, step).text);
+  const File file(path, File::Mode::Append);
+  file.truncate(lines_up_to(path, step).bytes);
+  file.sync();
 }
 
 }  // namespace braid

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "megatron_core/io/json.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
@@ -61,7 +62,11 @@ void Reporter::step(const StepReport& report) {
   if (const auto& pairs = result.pairs)
     measures.insert(measures.end(), {{"reward_margin", pairs->mean(pairs->margin)},
                                      {"reward_accuracy", pairs->mean(pairs->right)}});
-  extras += record(measures, report.step, events_);
+  if (result.z_loss) measures.emplace_back("z_loss", *result.z_loss);
+  extras +=
+      record(measures, report.step, events_) + fmt::format(R"(, "tokens_so_far": {})", report.tokens_so_far);
+  if (const int64_t stage = run_.config.trainer.data_stage; stage > 1)
+    extras += fmt::format(R"(, "data_stage": {})", stage);
   metrics_.append(fmt::format(
       R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "step_s": {}, "tokens_per_s": {}{}, "peak_bytes": {}{}}})"
       "\n",
@@ -71,6 +76,7 @@ void Reporter::step(const StepReport& report) {
   events_.add(report.step, {{"loss", result.loss},
                             {"lr", report.learning_rate},
                             {"tokens", tokens},
+                            {"tokens_so_far", static_cast<double>(report.tokens_so_far)},
                             {"step_s", report.seconds},
                             {"tokens_per_s", tokens / report.seconds},
                             {"peak_bytes", static_cast<double>(report.peak_bytes)}});
@@ -88,10 +94,10 @@ void Reporter::step(const StepReport& report) {
   recent_seconds_at_peak_ = kMemory * recent_seconds_at_peak_ + report.seconds_at_peak;
   const int64_t steps = run_.length.steps();
   const std::string line = fmt::format(
-      "step {:>{}}/{}  loss {:.4f}{}  lr {:.2e}  {} tokens/s{}  {}  {} left", report.step,
-      std::to_string(steps).size(), steps, result.loss,
-      result.pairs ? ", " + describe_pairs(*result.pairs) : "", report.learning_rate,
-      format_count(recent_tokens_ / recent_seconds_),
+      "step {:>{}}/{}  loss {:.4f}{}  norm {:.3g}  lr {:.2e}  {} tokens  {} tokens/s{}  {}  {} left",
+      report.step, std::to_string(steps).size(), steps, result.loss,
+      result.pairs ? ", " + describe_pairs(*result.pairs) : "", result.gradient_norm, report.learning_rate,
+      format_count(static_cast<double>(report.tokens_so_far)), format_count(recent_tokens_ / recent_seconds_),
       is_peak_known ? fmt::format(" ({:.0f}% of peak)", 100 * recent_seconds_at_peak_ / recent_seconds_) : "",
       format_bytes(static_cast<double>(report.peak_bytes)),
       format_duration(static_cast<double>(steps - report.step) * recent_seconds_ / recent_steps_));
@@ -102,19 +108,30 @@ void Reporter::step(const StepReport& report) {
   }
 }
 
-void Reporter::validation(int64_t step, double loss, const std::optional<PairTotals>& pairs,
-                          std::optional<double> matches) {
+void Reporter::validation(int64_t step, const Evaluation& evaluation, std::optional<double> matches) {
+  const double loss = evaluation.loss;
+  const std::optional<PairTotals>& pairs = evaluation.pairs;
   Measures measures;
   if (pairs)
     measures = {{"val_reward_margin", pairs->mean(pairs->margin)},
                 {"val_reward_accuracy", pairs->mean(pairs->right)}};
   if (matches) measures.emplace_back("val_exact_string_match", *matches);
-  metrics_.append(fmt::format("{{\"step\": {}, \"val_loss\": {}{}}}\n", step, real(loss),
-                              record(measures, step, events_)));
+  std::string extras = record(measures, step, events_);
+  OrderedJson by_source;
+  for (const auto& [name, own] : evaluation.by_source) {
+    by_source[name] = own;
+    events_.add(step, {{"val_loss/" + name, own}});
+  }
+  if (!by_source.empty())
+    extras += R"(, "val_loss_by_source": )" + by_source.dump(-1, ' ', false, Json::error_handler_t::replace);
+  metrics_.append(fmt::format("{{\"step\": {}, \"val_loss\": {}{}}}\n", step, real(loss), extras));
   events_.add(step, {{"val_loss", loss}});
   console_.line(fmt::format("validation at step {}: loss {:.4f}, {}{}", step, loss,
                             pairs ? describe_pairs(*pairs) : fmt::format("perplexity {:.2f}", std::exp(loss)),
                             matches ? fmt::format(", exact match {:.1f}%", 100 * *matches) : ""));
+  constexpr size_t kMostShown = 16;  // metrics.jsonl has them all
+  if (evaluation.by_source.size() > kMostShown) return;
+  for (const auto& [name, own] : evaluation.by_source) console_.line(fmt::format("  {:.4f}  {}", own, name));
 }
 
 }  // namespace braid

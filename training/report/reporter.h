@@ -1,7 +1,7 @@
 // A run's progress, on the console, in metrics.jsonl and for TensorBoard.
 #pragma once
 
-#include "training/engine.h"
+#include "training/evaluate.h"
 #include "training/report/event_file.h"
 #include "training/setup/run_folder.h"
 
@@ -11,7 +11,7 @@ struct StepReport {
   int64_t step = 0;
   StepResult result;
   double learning_rate = 0;
-  int64_t tokens = 0;
+  int64_t tokens = 0, tokens_so_far = 0;
   double seconds = 0;
   int64_t peak_bytes = 0;
   double seconds_at_peak = 0;  // see Backend::seconds_at_peak
@@ -22,8 +22,7 @@ class Reporter {
   Reporter(const RunPaths& paths, const Run& run, int64_t steps_done, Console& console);
 
   void step(const StepReport& report);
-  void validation(int64_t step, double loss, const std::optional<PairTotals>& pairs,
-                  std::optional<double> matches);
+  void validation(int64_t step, const Evaluation& evaluation, std::optional<double> matches);
   // Call before a checkpoint is saved, so that no power cut leaves a checkpoint without its metrics.
   void sync() const { metrics_.sync(); }
 

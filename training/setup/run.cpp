@@ -20,7 +20,7 @@ RunData load_data(const RunConfig& config, const Tokenizer& tokenizer, Console& 
 }
 
 RunData no_data(const RunConfig& /*config*/, const Tokenizer& /*tokenizer*/, Console& /*console*/) {
-  const auto nothing = std::make_shared<ExampleDataset>(std::nullopt);
+  const auto nothing = std::make_shared<ExampleDataset>(TokenizedExamples(), std::nullopt);
   return {{{.training = nothing}}, nothing};
 }
 
@@ -28,11 +28,16 @@ void note_settings_past_the_end(const Run& run, Console& console) {
   const int64_t steps = run.length.steps();
   if (steps == 0) return;  // the run is only evaluated, without its training data
   const LearningRateConfig& rate = run.config.optimizer.learning_rate;
-  if (rate.shape == LearningRateConfig::Shape::Cosine && rate.decay_length(steps) <= 0) {
-    console.line(
-        fmt::format("note: {} warm-up steps and {} constant steps leave none of the {} for the cosine",
-                    rate.warmup_length(steps), rate.constant_steps, steps));
+  if ((rate.shape == LearningRateConfig::Shape::Cosine || rate.shape == LearningRateConfig::Shape::Linear) &&
+      rate.decay_length(steps) <= 0) {
+    console.line(fmt::format("note: {} warm-up steps and {} constant steps leave none of the {} for the {}",
+                             rate.warmup_length(steps), rate.constant_steps, steps,
+                             rate.shape == LearningRateConfig::Shape::Cosine ? "cosine" : "decay"));
   }
+  if (rate.shape == LearningRateConfig::Shape::WarmupStableDecay &&
+      rate.warmup_length(steps) + rate.decay_steps > steps)
+    console.line(fmt::format("note: the warm-up leaves fewer than decay_steps = {} of the run's {} steps",
+                             rate.decay_steps, steps));
   for (const int64_t step : run.config.trainer.traced_steps) {
     if (step > steps) console.line(fmt::format("note: step {} is not traced: the run has {}", step, steps));
   }
@@ -69,6 +74,7 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console)
           .adapter = adapter,
           .data = data,
           .length = RunLength(config.trainer, data)};
+  run.data.stages.back().number = config.trainer.data_stage;
   run.stored_as.chat_template = config.examples.chat_template;
   if (config.examples.is_used()) {
     hf::add_stop_tokens(run.stored_as, *tokenizer);

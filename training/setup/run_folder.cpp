@@ -3,6 +3,8 @@
 #include <filesystem>
 
 #include "megatron_core/io/checksums.h"
+#include "megatron_core/io/json.h"
+#include "training/checkpoint/position.h"
 #include "training/report/metrics_file.h"
 
 namespace braid {
@@ -13,10 +15,11 @@ RunFolder::RunFolder(const Run& run, Console& console)
     : run_(run),
       console_(console),
       paths_{run.config.output.folder()},
-      directory_(paths_.checkpoints(), console) {
+      directory_([this] { return paths_.checkpoints(); }, console) {
   make_folders(paths_.folder);
-  lock_ = std::make_unique<File>(paths_.folder, File::Mode::Read);
-  if (!lock_->try_lock()) refuse("another run is writing to {}. {}", paths_.folder, kUseAnotherFolder);
+  paths_.followed = std::make_shared<FollowedFolder>(paths_.folder);
+  if (!paths_.followed->try_lock())
+    refuse("another run is writing to {}. {}", paths_.folder, kUseAnotherFolder);
   // A run always writes metrics.jsonl before config.yaml, so a lone config.yaml is the user's own file.
   if (path_exists(paths_.config()) && !path_exists(paths_.metrics()) && !path_exists(paths_.final_model()) &&
       directory_.is_empty()) {
@@ -25,18 +28,36 @@ RunFolder::RunFolder(const Run& run, Console& console)
   remove_leftovers();
 }
 
+RunFolder::~RunFolder() {
+  try {
+    remove_leftovers();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a folder that is gone has no leftovers
+  }
+}
+
+// The first release kept fingerprints in checkpoints alone.
+std::optional<checkpoint::Fingerprints> RunFolder::fingerprints_of_result(
+    const std::optional<checkpoint::Manifest>& newest) const {
+  std::optional<checkpoint::Fingerprints> found;
+  if (newest) return newest->fingerprints;
+  if (const std::string path = paths_.fingerprints(); path_exists(path))
+    reading(path, [&] { found = checkpoint::parse_fingerprints(load_json(path)); });
+  return found;
+}
+
 bool RunFolder::is_finished(const checkpoint::Fingerprints& fingerprints) const {
   if (!path_exists(paths_.final_model())) return false;
   if (!path_exists(paths_.config()))
     refuse("{} is there already, from something else. {}", paths_.final_model(), kUseAnotherFolder);
   const std::vector<checkpoint::Manifest> saved = directory_.list();
   const auto newest = saved.empty() ? std::nullopt : std::optional(saved.front());
-  const std::string changes = changes_since(paths_.config(), newest, run_, fingerprints);
+  const std::string changes =
+      changes_since(paths_.config(), fingerprints_of_result(newest), run_, fingerprints);
   if (changes.empty()) {
     require_whole_result();
     return true;
   }
-  if (newest && length_from(newest->progress).steps() > last_reported_step(paths_.metrics()) &&
+  if (newest && length_from(*newest).steps() > last_reported_step(paths_.metrics()) &&
       !newest->progress.stops_early(run_.config.stopping)) {
     return false;
   }
@@ -52,8 +73,8 @@ void RunFolder::require_whole_result() const {
   }
 }
 
-RunLength RunFolder::length_from(const checkpoint::Progress& progress) const {
-  return {run_.config.trainer, run_.data, progress.step, progress.samples};
+RunLength RunFolder::length_from(const checkpoint::Manifest& saved) const {
+  return checkpoint::position_after(saved, run_).length;
 }
 
 checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& fingerprints) const {
@@ -77,7 +98,7 @@ checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& f
   }
   if (newest) {
     require_resumable(*newest, run_, fingerprints, console_);
-    if (length_from(newest->manifest().progress).is_exceeded())
+    if (length_from(newest->manifest()).is_exceeded())
       refuse(
           "{} is past trainer.max_steps, max_epochs or max_tokens; trainer.max_steps={} ends the run there. "
           "To start again: {}",
@@ -96,6 +117,7 @@ checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& f
     console_.line("the earlier result is kept as " + checkpoint::set_aside(paths_.final_model(), name));
   }
   drop_steps_after(paths_.metrics(), newest ? newest->manifest().progress.step : 0);
+  save_json(paths_.fingerprints(), checkpoint::fingerprints_as_json(fingerprints));
   write_file(paths_.config(), run_.resolved_yaml);
   return newest;
 }
@@ -103,12 +125,13 @@ checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& f
 void RunFolder::remove_leftovers() const {
   namespace fs = std::filesystem;
   std::error_code ignored;
-  for (const std::string& folder : {paths_.folder, paths_.checkpoints()}) {
+  for (const std::string& folder : {paths_.root(), paths_.checkpoints()}) {
     for (const fs::path& path : std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
       const std::string name = path.filename();
       const std::string stem = name.substr(0, name.find(".partial-"));
       const bool is_ours = stem == "final" || stem == "launch" || stem == "config.yaml" ||
-                           stem == "metrics.jsonl" || stem.starts_with("step-");
+                           stem == "metrics.jsonl" || stem == "fingerprints.json" ||
+                           stem.starts_with("step-");
       if (stem != name && is_ours) fs::remove_all(path, ignored);
     }
   }

@@ -8,13 +8,16 @@ namespace braid {
 
 struct RunPaths {
   std::string folder;
+  std::shared_ptr<const FollowedFolder> followed;  // if set, the paths follow the folder when it is renamed
 
-  std::string config() const { return folder + "/config.yaml"; }
-  std::string metrics() const { return folder + "/metrics.jsonl"; }
-  std::string events() const { return folder + "/tensorboard"; }
-  std::string traces() const { return folder + "/traces"; }
-  std::string checkpoints() const { return folder + "/checkpoints"; }
-  std::string final_model() const { return folder + "/final"; }
+  std::string root() const { return followed ? followed->path() : folder; }
+  std::string config() const { return root() + "/config.yaml"; }
+  std::string fingerprints() const { return root() + "/fingerprints.json"; }
+  std::string metrics() const { return root() + "/metrics.jsonl"; }
+  std::string events() const { return root() + "/tensorboard"; }
+  std::string traces() const { return root() + "/traces"; }
+  std::string checkpoints() const { return root() + "/checkpoints"; }
+  std::string final_model() const { return root() + "/final"; }
 };
 
 // A RunFolder locks the folder against other runs for as long as it lives. Its constructor and destructor
@@ -22,7 +25,9 @@ struct RunPaths {
 class RunFolder : Pinned {
  public:
   RunFolder(const Run& run, Console& console);
-  ~RunFolder() { remove_leftovers(); }
+  ~RunFolder();
+
+  const RunPaths& paths() const { return paths_; }
 
   // Whether final/ is this run's result. Refuses a final/ from other settings, unless the new settings
   // continue the run past where it ended.
@@ -33,7 +38,9 @@ class RunFolder : Pinned {
   checkpoint::CheckpointPointer begin(const checkpoint::Fingerprints& fingerprints) const;
 
  private:
-  RunLength length_from(const checkpoint::Progress& progress) const;
+  RunLength length_from(const checkpoint::Manifest& saved) const;
+  std::optional<checkpoint::Fingerprints> fingerprints_of_result(
+      const std::optional<checkpoint::Manifest>& newest) const;
   void require_whole_result() const;
   void remove_leftovers() const;
 
@@ -41,7 +48,6 @@ class RunFolder : Pinned {
   Console& console_;
   RunPaths paths_;
   checkpoint::CheckpointDirectory directory_;
-  std::unique_ptr<File> lock_;
 };
 
 }  // namespace braid

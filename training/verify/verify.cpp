@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "megatron_core/support/text.h"
 #include "training/setup/job_checks.h"
@@ -15,6 +16,13 @@ namespace {
 constexpr double kFloat32LossTolerance = 1e-5, kNarrowLossFloor = 3e-3;
 // Both sides update from the same gradients, so they differ by a few roundings of a float at most.
 constexpr double kUpdateTolerance = 1e-6;
+// Relative to a matrix's step. Newton-Schulz iterations magnify a product's rounding some 500 times.
+constexpr double kFloat32StepTolerance = 1e-3, kNarrowStepTolerance = 0.3;
+
+double distance(std::span<const float> a, std::span<const float> b) {
+  return std::sqrt(std::inner_product(a.begin(), a.end(), b.begin(), 0.0, std::plus(),
+                                      [](double x, double y) { return (x - y) * (x - y); }));
+}
 
 class Verifier {
  public:
@@ -134,9 +142,17 @@ class Verifier {
 
   // `collected_` has the layout's new weights, or its new moment of that kind.
   void check_update(int64_t step, int kind, const HostTensors& expected) const {
-    for (const TensorError& tensor :
-         compare_tensors(expected, *collected_, {demands_bits_ ? 0 : kUpdateTolerance})) {
-      if (tensor.agrees()) continue;
+    const UpdateRule& rule = run_.config.optimizer.rule();
+    const bool is_narrow = run_.config.trainer.precision != Precision::Float32;
+    std::vector<TensorError> errors =
+        compare_tensors(expected, *collected_, {demands_bits_ ? 0 : kUpdateTolerance});
+    for (size_t i = 0; i < errors.size(); ++i) {
+      TensorError& tensor = errors[i];
+      const bool is_linear_map = expected.tensors()[i].is_linear_map;
+      if (kind == 0 && is_linear_map && rule.for_matrices() != nullptr && !demands_bits_)
+        tensor.allowed += (is_narrow ? kNarrowStepTolerance : kFloat32StepTolerance) *
+                          distance(expected.values(tensor.name), weights_->values(tensor.name));
+      if (tensor.agrees() || kind > rule.moments_of(is_linear_map)) continue;
       fail("step {}: the update of {} differs by {:.3g} in {}, where {:.3g} is allowed", step, tensor.name,
            tensor.error, kind == 0 ? "its weights" : fmt::format("moment {}", kind), tensor.allowed);
     }

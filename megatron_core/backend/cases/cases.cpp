@@ -241,7 +241,8 @@ void cross_entropy(Operands& with) {
   with.run(kernel::LogitStatistics{first, statistics.slice_rows({0, rows})});
   with.run(kernel::LogitStatistics{second, statistics.slice_rows({rows, 2 * rows})});
   with.run(kernel::CrossEntropy{first, statistics, with.floats(1), with.matrix(rows, tokens), 3});
-  with.run(kernel::CrossEntropy{second, statistics, with.floats(1), second.logits, 3, {}, 6});
+  with.run(kernel::CrossEntropy{
+      second, statistics, with.floats(1), second.logits, 3, {}, 6, with.floats(1), 0.1F});
 }
 
 void updates(Operands& with) {

@@ -53,27 +53,33 @@ void run(Team& team, const kernel::LogitStatistics& op) {
 void run(Team& team, const kernel::CrossEntropy& op) {
   const Tensor& logits = op.shard.logits;
   const Range columns{0, logits.columns()};
-  auto* losses = team.partial_sums<float>(logits.rows());
+  auto* losses = team.partial_sums<float>(2 * logits.rows());
+  float* z_losses = losses + logits.rows();
   team.for_each(rows_of(logits, 1), [&](const Worker& worker, int64_t row) {
     const RowStatistics whole(op, row);
     losses[row] = whole.maximum - whole.label_logit + std::log(whole.sum);
+    const float log_sum = whole.maximum + std::log(whole.sum);
+    z_losses[row] = log_sum * log_sum;
     if (!op.gradient) return;
+    const float softmax_scale = op.gradient_scale * (op.z_loss ? 1 + 2 * op.z_factor * log_sum : 1);
     // A cap's slope needs the logits, which the gradient may be about to replace.
     float* gradient = op.cap > 0 ? worker.buffer(0) : Worker::target(op.gradient, row, worker.buffer(0));
-    worker.kernels.exponentiate(logits.row<float>(row), whole.maximum, op.gradient_scale / whole.sum,
-                                gradient, columns.end);
+    worker.kernels.exponentiate(logits.row<float>(row), whole.maximum, softmax_scale / whole.sum, gradient,
+                                columns.end);
     if (const int64_t label = label_column(op.shard, row); columns.contains(label)) {
       gradient[label] -= op.gradient_scale;
     }
     if (op.cap > 0) worker.kernels.soft_cap_backward(logits.row<float>(row), op.cap, gradient, columns.end);
     worker.store(gradient, op.gradient, row);
   });
-  if (op.grid) {
-    for (int64_t row = 0; row < logits.rows(); ++row)
-      team.kernels().add_leaves(losses + row, op.grid.step, op.loss.row<double>(0), 1);
-  } else {
-    *op.loss.row<float>(0) += static_cast<float>(std::accumulate(losses, losses + logits.rows(), 0.0));
-  }
+  const auto add_up = [&](const float* terms, const Tensor& sum) {
+    if (!op.grid)
+      *sum.row<float>(0) += static_cast<float>(std::accumulate(terms, terms + logits.rows(), 0.0));
+    for (int64_t row = 0; op.grid && row < logits.rows(); ++row)
+      team.kernels().add_leaves(terms + row, op.grid.step, sum.row<double>(0), 1);
+  };
+  add_up(losses, op.loss);
+  if (op.z_loss) add_up(z_losses, op.z_loss);
 }
 
 }  // namespace braid::cpu

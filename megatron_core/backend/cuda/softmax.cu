@@ -69,15 +69,23 @@ void run(Queue& queue, const kernel::LogitStatistics& op) {
   });
 }
 
-void add_losses(Queue& queue, const kernel::CrossEntropy& op, const ShardStatistics& shards) {
+// Adds up the rows' cross-entropies, or with `is_z` their z-losses.
+void add_losses(Queue& queue, const kernel::CrossEntropy& op, const ShardStatistics& shards, bool is_z) {
+  const auto term = [=] __device__(int64_t row) -> float {
+    if (!is_z) return shards.loss_of(row);
+    const RowStatistics whole = shards.of(row);
+    const float log_sum = whole.maximum + logf(whole.sum);
+    return log_sum * log_sum;
+  };
+  const Tensor& total = is_z ? op.z_loss : op.loss;
   if (op.grid) {
-    return add_rows_with(queue, shards.rows, op.loss, GridAdder{op.grid.rounder()},
-                         [=] __device__(Place place) -> Pack { return {{shards.loss_of(place.row)}}; });
+    return add_rows_with(queue, shards.rows, total, GridAdder{op.grid.rounder()},
+                         [=] __device__(Place place) -> Pack { return {{term(place.row)}}; });
   }
-  const View loss(op.loss);
+  const View loss(total);
   for_blocks(queue, 1, [=] __device__(int64_t /*block*/) {
     float sum = 0;
-    for (int64_t row = threadIdx.x; row < shards.rows; row += kBlock) sum += shards.loss_of(row);
+    for (int64_t row = threadIdx.x; row < shards.rows; row += kBlock) sum += term(row);
     sum = over_block(Plus(), sum);
     if (threadIdx.x == 0) loss.at<float>(0) += sum;
   });
@@ -88,10 +96,13 @@ void run(Queue& queue, const kernel::CrossEntropy& op) {
   const ShardStatistics shards{View(op.statistics), op.shard.logits.rows(), op.statistics.rows()};
   const int64_t first = op.shard.first_token;
   const float scale = op.gradient_scale, cap = op.cap;
-  add_losses(queue, op, shards);
+  const float z_slope = op.z_loss ? 2 * op.z_factor : 0;
+  add_losses(queue, op, shards, false);
+  if (op.z_loss) add_losses(queue, op, shards, true);
   for_places(queue, op.gradient.rows(), op.gradient.columns(), [=] __device__(Place place) {
     const RowStatistics whole = shards.of(place.row);
-    const float factor = scale / whole.sum;
+    const float factor =
+        scale * (z_slope != 0 ? 1 + z_slope * (whole.maximum + logf(whole.sum)) : 1) / whole.sum;
     int64_t to_label = labels.at<int32_t>(place.row) - first - place.column;
     const auto of_logit = [&](float x) {
       return (factor * expf(x - whole.maximum) - (to_label-- == 0 ? scale : 0)) * slope_of_cap(x, cap);

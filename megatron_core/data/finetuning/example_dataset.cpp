@@ -3,47 +3,100 @@
 #include <algorithm>
 #include <map>
 
-namespace braid {
+#include "megatron_core/io/file.h"
+#include "megatron_core/support/hash.h"
 
-void ExampleDataset::add(std::span<const int32_t> ids, std::span<const int32_t> labels, bool starts_sample) {
-  const int64_t begin = std::ssize(inputs_);
+namespace braid {
+namespace {
+
+Range range_at(std::span<const int64_t> ends, int64_t index) {
+  return {index == 0 ? 0 : ends[index - 1], ends[index]};
+}
+
+}  // namespace
+
+void ExampleCollector::add(std::span<const int32_t> ids, std::span<const int32_t> labels,
+                           bool starts_example) {
   inputs_.insert(inputs_.end(), ids.begin(), ids.end() - 1);
   targets_.insert(targets_.end(), labels.begin() + 1, labels.end());
-  if (starts_sample) samples_.emplace_back();
-  samples_.back().push_back({begin, std::ssize(inputs_)});
+  segment_ends_.push_back(std::ssize(inputs_));
+  (starts_example ? example_ends_.emplace_back() : example_ends_.back()) = std::ssize(segment_ends_);
+}
+
+TokenizedExamples ExampleCollector::finish() && {
+  const auto kept = std::make_shared<const ExampleCollector>(std::move(*this));
+  return {kept->inputs_, kept->targets_, kept->segment_ends_, kept->example_ends_, kept};
+}
+
+ExampleDataset::ExampleDataset(TokenizedExamples examples, std::optional<RandomKey> shuffle,
+                               int64_t packed_length)
+    : examples_(std::move(examples)),
+      shuffle_(shuffle),
+      identity_(Hash{}
+                    .then(bytes_of(examples_.inputs))
+                    .then(bytes_of(examples_.targets))
+                    .then(bytes_of(examples_.segment_ends))
+                    .then(bytes_of(examples_.example_ends))
+                    .bits) {
+  if (packed_length > 0) pack(packed_length);
 }
 
 void ExampleDataset::pack(int64_t length) {
-  std::vector<Range> examples;
-  for (const std::vector<Range>& sample : samples_)
-    examples.insert(examples.end(), sample.begin(), sample.end());
-  std::ranges::stable_sort(examples, std::greater<>(), &Range::size);
-  samples_.clear();
+  std::vector<Range> segments(examples_.segment_ends.size());
+  for (int64_t index = 0; index < std::ssize(segments); ++index)
+    segments[index] = range_at(examples_.segment_ends, index);
+  std::ranges::stable_sort(segments, std::greater<>(), &Range::size);
   std::multimap<int64_t, size_t> by_room;
-  for (const Range example : examples) {
-    auto tightest = by_room.lower_bound(example.size());
+  for (const Range segment : segments) {
+    auto tightest = by_room.lower_bound(segment.size());
     if (tightest == by_room.end()) {
-      tightest = by_room.emplace(length, samples_.size());
-      samples_.emplace_back();
+      tightest = by_room.emplace(length, packs_.size());
+      packs_.emplace_back();
     }
-    samples_[tightest->second].push_back(example);
-    by_room.emplace(tightest->first - example.size(), tightest->second);
+    packs_[tightest->second].push_back(segment);
+    by_room.emplace(tightest->first - segment.size(), tightest->second);
     by_room.erase(tightest);
   }
 }
 
+std::vector<Range> ExampleDataset::segments_of(int64_t index) const {
+  const int64_t place =
+      shuffle_ ? permuted_index(shuffle_->derive(index / size()), index % size(), size()) : index % size();
+  if (!packs_.empty()) return packs_[place];
+  const Range own = range_at(examples_.example_ends, place);
+  std::vector<Range> segments;
+  for (int64_t segment = own.begin; segment < own.end; ++segment)
+    segments.push_back(range_at(examples_.segment_ends, segment));
+  return segments;
+}
+
 Sample ExampleDataset::sample(int64_t index) const {
-  const int64_t place = index % size();
   Sample sample{.segment_starts = {}};
-  for (const Range example :
-       samples_[shuffle_ ? permuted_index(shuffle_->derive(index / size()), place, size()) : place]) {
+  for (const Range segment : segments_of(index)) {
     sample.segment_starts.push_back(static_cast<int32_t>(sample.ids.size()));
-    sample.ids.insert(sample.ids.end(), inputs_.begin() + example.begin, inputs_.begin() + example.end);
-    sample.labels.insert(sample.labels.end(), targets_.begin() + example.begin,
-                         targets_.begin() + example.end);
-    for (int32_t position = 0; position < example.size(); ++position) sample.positions.push_back(position);
+    sample.ids.insert(sample.ids.end(), examples_.inputs.begin() + segment.begin,
+                      examples_.inputs.begin() + segment.end);
+    sample.labels.insert(sample.labels.end(), examples_.targets.begin() + segment.begin,
+                         examples_.targets.begin() + segment.end);
+    for (int32_t position = 0; position < segment.size(); ++position) sample.positions.push_back(position);
   }
   return sample;
+}
+
+TokenCounts ExampleDataset::count(int64_t index) const {
+  TokenCounts counts;
+  for (const Range segment : segments_of(index)) {
+    counts.tokens += segment.size();
+    counts.scored += segment.size() -
+                     std::ranges::count(examples_.targets.subspan(segment.begin, segment.size()), kUnscored);
+  }
+  return counts;
+}
+
+uint64_t ExampleDataset::fingerprint(int64_t /*most_tokens*/) const {
+  Hash hash = Hash{identity_}.then(static_cast<int64_t>(shuffle_.value_or(RandomKey()).bits));
+  for (const std::vector<Range>& pack : packs_) hash = hash.then(bytes_of<Range>(pack));
+  return hash.bits;
 }
 
 }  // namespace braid

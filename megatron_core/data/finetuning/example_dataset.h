@@ -8,25 +8,48 @@
 
 namespace braid {
 
-class ExampleDataset final : public Dataset {
+// Examples laid end to end, in memory or in a mapped file. An example has one segment or several.
+struct TokenizedExamples {
+  std::span<const int32_t> inputs, targets;
+  std::span<const int64_t> segment_ends;  // among the tokens
+  std::span<const int64_t> example_ends;  // among the segments
+  std::shared_ptr<const void> storage;
+};
+
+class ExampleCollector {
  public:
-  // With `shuffle`, each epoch has an order of its own.
-  explicit ExampleDataset(std::optional<RandomKey> shuffle) : shuffle_(shuffle) {}
-
-  // Adds an example as a sample of its own, or as one more segment of the last sample. Give `labels`
-  // unshifted.
-  void add(std::span<const int32_t> ids, std::span<const int32_t> labels, bool starts_sample = true);
-  // Regroups the examples into samples of at most `length` tokens, best fit and longest first. Each example
-  // keeps its own attention and positions.
-  void pack(int64_t length);
-
-  int64_t size() const override { return std::ssize(samples_); }
-  Sample sample(int64_t index) const override;
+  // Adds an example, or one more segment of the last example. Give `labels` unshifted.
+  void add(std::span<const int32_t> ids, std::span<const int32_t> labels, bool starts_example = true);
+  TokenizedExamples finish() &&;
 
  private:
-  std::optional<RandomKey> shuffle_;
   std::vector<int32_t> inputs_, targets_;
-  std::vector<std::vector<Range>> samples_;  // each sample's examples, as ranges in inputs_ and targets_
+  std::vector<int64_t> segment_ends_, example_ends_;
+};
+
+class ExampleDataset final : public Dataset {
+ public:
+  // With `shuffle`, each epoch has an order of its own. With `packed_length`, the segments are regrouped into
+  // samples of at most that many tokens, best fit and longest first. Each keeps its own attention and
+  // positions.
+  ExampleDataset(TokenizedExamples examples, std::optional<RandomKey> shuffle, int64_t packed_length = 0);
+
+  int64_t size() const override {
+    return packs_.empty() ? std::ssize(examples_.example_ends) : std::ssize(packs_);
+  }
+  Sample sample(int64_t index) const override;
+  TokenCounts count(int64_t index) const override;
+  uint64_t fingerprint(int64_t most_tokens) const override;
+  uint64_t identity() const override { return identity_; }
+
+ private:
+  void pack(int64_t length);
+  std::vector<Range> segments_of(int64_t index) const;
+
+  TokenizedExamples examples_;
+  std::optional<RandomKey> shuffle_;
+  std::vector<std::vector<Range>> packs_;
+  uint64_t identity_ = 0;  // of every token
 };
 
 }  // namespace braid

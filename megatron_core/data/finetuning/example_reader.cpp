@@ -67,6 +67,15 @@ bool ExampleReader::is_in_split(int64_t index) const {
   return (index == start_of(run) + chosen) == (split_ == DataSplit::Validation);
 }
 
+std::vector<std::string> ExampleReader::files_of(const std::vector<std::string>& sources) const {
+  Console silent(nullptr);
+  std::vector<std::string> files;
+  for (const std::string& source : sources)
+    std::ranges::copy(find_files(source, silent, held_out_ ? DataSplit::Training : split_),
+                      std::back_inserter(files));
+  return files;
+}
+
 ExampleCounts ExampleReader::read(const std::vector<std::string>& sources,
                                   const std::function<void(const Example&)>& take) const {
   // The files that are passed over are named once, though validation_fraction reads the sources twice.

@@ -26,6 +26,9 @@ class ExampleReader {
   // and the notes. Refuses sources that leave no example.
   ExampleCounts read(const std::vector<std::string>& sources,
                      const std::function<void(const Example&)>& take) const;
+  // The files of these sources, without a word on the console.
+  std::vector<std::string> files_of(const std::vector<std::string>& sources) const;
+  bool makes_questions() const { return format_.makes_questions; }
 
  private:
   bool is_in_split(int64_t index) const;

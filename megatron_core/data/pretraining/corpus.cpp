@@ -21,11 +21,7 @@ std::string cache_name(const PreprocessJob& job, const Tokenizer& tokenizer) {
   Hash hash =
       Hash{tokenizer.fingerprint()}.then(kCacheVersion).then(job.json_key).then(job.append_eod ? 1 : 0);
   hash = hash.then(static_cast<int64_t>(job.bad_records));
-  for (const std::string& path : job.files) {
-    hash = hash.then(File(path, File::Mode::Read).size())
-               .then(fs::canonical(path).string())
-               .then(fs::last_write_time(path).time_since_epoch().count());
-  }
+  hash = with_file_stamps(hash, job.files);
   return fmt::format("{}-{:016x}", fs::path(job.files.front()).stem().string(), hash.bits);
 }
 
@@ -50,7 +46,7 @@ Corpus open_corpus(const std::string& source, const RawTextOptions& options, con
                     .append_eod = options.append_eod,
                     .workers = context.workers,
                     .bad_records = context.bad_records};
-  const std::string folder = options.cache_folder.value_or(user_cache_folder() + "/braid/data");
+  const std::string folder = context.cache();
   job.prefix = folder + "/" + cache_name(job, context.tokenizer);
   if (!IndexedDataset::exists(job.prefix)) {
     make_folders(folder);

@@ -16,7 +16,6 @@ struct Corpus {
 struct RawTextOptions {
   std::string json_key;
   bool append_eod = true;
-  std::optional<std::string> cache_folder;
 };
 
 // Raw text is tokenized into the cache, under a name made from the options, the tokenizer, and each file's

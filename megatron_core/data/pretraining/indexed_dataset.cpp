@@ -108,15 +108,21 @@ void IndexedDataset::check_index() {
 }
 
 int64_t IndexedDataset::start_of(int64_t document) const {
-  const auto sequence = load<int64_t>(index_, kArraysAt + 12 * sequences_, document);
+  int64_t sequence = 0, byte = 0;
+  index_.copy(kArraysAt + 12 * sequences_ + 8 * document, 8, &sequence);
   if (sequence == sequences_) return total_tokens_;
-  return load<int64_t>(index_, kArraysAt + 4 * sequences_, sequence) / token_bytes_;
+  if (!Range{0, sequences_}.contains(sequence)) refuse("{}.idx has changed while it was in use", prefix_);
+  index_.copy(kArraysAt + 4 * sequences_ + 8 * sequence, 8, &byte);
+  return byte / token_bytes_;
 }
 
 void IndexedDataset::read(Range tokens, int64_t vocabulary_size, std::vector<int32_t>& ids) const {
+  if (tokens.size() <= 0) return;
   with_token_type(type_, [&](auto token) {
+    std::vector<decltype(token)> stored(tokens.size());
+    tokens_.copy(tokens.begin * token_bytes_, tokens.size() * token_bytes_, stored.data());
     for (int64_t position = tokens.begin; position < tokens.end; ++position) {
-      const auto id = int64_t{load<decltype(token)>(tokens_, 0, position)};
+      const auto id = int64_t{stored[position - tokens.begin]};
       if (id < 0 || id >= vocabulary_size) {
         refuse(
             "{}.bin: token {} has the id {}, outside the vocabulary of {}; use the tokenizer that made the "
@@ -132,7 +138,9 @@ IndexedDatasetWriter::IndexedDatasetWriter(std::string prefix, int64_t vocabular
     : prefix_(std::move(prefix)),
       narrow_(vocabulary_size < kLeastWideVocabulary),
       temporary_(temporary_name(prefix_ + ".bin")),
-      file_(temporary_.path(), File::Mode::Create) {}
+      file_(temporary_.path(), File::Mode::Create) {
+  file_.try_lock();  // against remove_abandoned_files
+}
 
 void IndexedDatasetWriter::append(std::span<const int32_t> ids) {
   if (narrow_) {

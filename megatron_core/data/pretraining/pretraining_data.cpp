@@ -22,7 +22,8 @@ struct WeightedName {
   std::string name;
 };
 
-std::vector<WeightedName> parse_sources(const std::vector<std::string>& items) {
+std::vector<WeightedName> parse_sources(const std::vector<std::string>& items,
+                                        const char* key = "model.data.data_prefix") {
   if (items.empty())
     conflict({"model.data.data_prefix"},
              "there is no data: name a text file, a folder or a .bin/.idx prefix, or for fine-tuning set "
@@ -32,7 +33,7 @@ std::vector<WeightedName> parse_sources(const std::vector<std::string>& items) {
   for (size_t at = 0; at < items.size(); ++at) {
     const auto weight = weighted ? parse_number(items[at++]) : std::nullopt;
     if (weighted && (!weight || *weight <= 0 || at == items.size())) {
-      conflict({"model.data.data_prefix"},
+      conflict({key},
                "a blend is written [weight, source, weight, source, ...], with weights above 0, and '{}' "
                "does not fit",
                items[at - 1]);
@@ -81,28 +82,66 @@ WindowOptions window_options(const PretrainingDataConfig& config, const DataCont
 }
 
 Corpus open_source(const std::string& name, const PretrainingDataConfig& config, const DataContext& context) {
-  return open_corpus(name,
-                     {.json_key = config.json_key,
-                      .append_eod = config.append_eod,
-                      .cache_folder = config.index_mapping_dir},
-                     context);
+  return open_corpus(name, {.json_key = config.json_key, .append_eod = config.append_eod}, context);
+}
+
+struct Part {
+  WeightedName source;
+  CorpusSplit split;
+};
+
+// The training parts of the sources, and the validation parts.
+std::array<std::vector<Part>, 2> open_parts(const PretrainingDataConfig& config, const DataContext& context) {
+  const bool has_own = !config.validation_prefix.empty();
+  const auto [training_end, validation_end] =
+      has_own ? std::array{1.0, 1.0} : parse_splits(config.splits_string);
+  remove_abandoned_files(context.cache());
+  std::array<std::vector<Part>, 2> parts;
+  for (const WeightedName& source : parse_sources(config.data_prefix)) {
+    const Corpus corpus = open_source(source.name, config, context);
+    parts[0].push_back({source, split_corpus(corpus, 0, training_end)});
+    if (has_own) continue;
+    parts[1].push_back({source, split_corpus(corpus, training_end, validation_end)});
+    if (parts[1].back().split.tokens.size() < 2 && validation_end > training_end)
+      context.console.line(
+          fmt::format("note: {} is too small for its validation share to hold anything", source.name));
+  }
+  if (!has_own) return parts;
+  for (const WeightedName& source :
+       parse_sources(config.validation_prefix, "model.data.validation_data_prefix")) {
+    parts[1].push_back({source, split_corpus(open_source(source.name, config, context), 0, 1)});
+    if (parts[1].back().split.tokens.size() < 2) refuse("{} has no token to validate on", source.name);
+  }
+  if (parts[1].front().source.weight)
+    context.console.line("note: the validation sources' weights have no effect: each sample counts once");
+  return parts;
 }
 
 }  // namespace
 
-void PretrainingDataConfig::declare(const config::Section& keys) {
+void PretrainingDataConfig::declare(const config::Section& keys, const config::Section& all_keys) {
   const config::Section data = keys.on_resume(OnResume::SameSamples);
   data.key("data_prefix", data_prefix,
            "A file of text or records, a folder, a glob or a .bin/.idx prefix; or [weight, source, weight, "
            "source, ...].")
       .names_files();
+  data.key("validation_data_prefix", validation_prefix,
+           "Sources of their own to validate on. data_prefix: {train: ..., validation: ...} sets both keys.")
+      .names_files();
   data.key("json_key", json_key, "The field that holds a record's text.");
   data.key("append_eod", append_eod, "Put the end-of-document token after each text file and each record.");
-  data.key("index_mapping_dir", index_mapping_dir,
-           "Where raw text is tokenized to, once. Default: ~/.cache/braid/data.")
+  all_keys
+      .key("index_mapping_dir", index_mapping_dir,
+           "Where raw text, and examples from a megabyte up, are tokenized to, once. Default: "
+           "~/.cache/braid/data.")
       .on_resume(OnResume::Free)
       .names_files();
   data.key("splits_string", splits_string, "The shares of training, validation and (unused) test data.")
+      .unused_if(
+          [this] {
+            return !validation_prefix.empty() && splits_string != PretrainingDataConfig().splits_string;
+          },
+          "validation has a corpus of its own")
       .noted_at_default();
   data.key("shuffle_documents", shuffle_documents,
            "Join the documents in a new order in each epoch. Samples are shuffled either way.");
@@ -118,47 +157,43 @@ void PretrainingDataConfig::check() const {
 }
 
 RunData load_pretraining_data(const PretrainingDataConfig& config, const DataContext& context) {
-  const auto [training_end, validation_end] = parse_splits(config.splits_string);
   const WindowOptions options = window_options(config, context);
+  const auto [training, validation] = open_parts(config, context);
   std::vector<DataSource> sources;
-  std::vector<DatasetPointer> validation_sets;
-  for (const auto& [weight, name] : parse_sources(config.data_prefix)) {
-    const Corpus corpus = open_source(name, config, context);
-    const CorpusSplit training_split = split_corpus(corpus, 0, training_end);
-
-    const auto training =
-        std::make_shared<TokenWindows>(training_split, options, context.shuffle_key(std::ssize(sources)));
-    const auto validation = std::make_shared<TokenWindows>(split_corpus(corpus, training_end, validation_end),
-                                                           options, std::nullopt);
-    if (training->size() == 0) {
+  for (const Part& part : training) {
+    const auto reordered = [split = part.split, options, key = context.shuffle_key()](int64_t order) {
+      return std::make_shared<TokenWindows>(split, options, key.derive(order));
+    };
+    const DatasetPointer windows = reordered(std::ssize(sources));
+    if (windows->size() == 0) {
       conflict({"model.data.data_prefix", "model.data.splits_string", "model.encoder_seq_length"},
-               "{} has {} tokens to train on, and one sample takes {}", name, training_split.tokens.size(),
-               options.length + 1);
+               "{} has {} tokens to train on, and one sample takes {}", part.source.name,
+               part.split.tokens.size(), options.length + 1);
     }
-    if (validation->size() == 0 && validation_end > training_end) {
-      context.console.line(
-          fmt::format("note: {} is too small for its validation share to hold anything", name));
-    }
-    sources.push_back({name, weight.value_or(static_cast<double>(training->size())), training});
-    validation_sets.push_back(validation);
+    sources.push_back({part.source.name, part.source.weight.value_or(static_cast<double>(windows->size())),
+                       windows, reordered});
   }
-  RunData data(std::move(sources), mix(validation_sets));
+  std::vector<DatasetPointer> held_out;
+  std::vector<std::string> names;
+  for (const Part& part : validation) {
+    held_out.push_back(std::make_shared<TokenWindows>(part.split, options, std::nullopt));
+    const bool is_taken = std::ranges::count(names, part.source.name) > 0;
+    names.push_back(is_taken ? fmt::format("{} ({})", part.source.name, held_out.size()) : part.source.name);
+  }
+  RunData data(std::move(sources), held_out.size() == 1 ? held_out.front() : std::make_shared<Mix>(held_out));
+  if (held_out.size() > 1) data.validation_names = std::move(names);
   data.uniform_length = options.length;
   return data;
 }
 
 std::vector<DataSource> windows_in_order(const PretrainingDataConfig& config, const DataContext& context,
                                          DataSplit split) {
-  const auto [training_end, validation_end] = parse_splits(config.splits_string);
+  const auto parts = open_parts(config, context);
   std::vector<DataSource> sources;
-  for (const auto& [weight, name] : parse_sources(config.data_prefix)) {
-    const Corpus corpus = open_source(name, config, context);
-    const CorpusSplit part = split == DataSplit::Training
-                                 ? split_corpus(corpus, 0, training_end)
-                                 : split_corpus(corpus, training_end, validation_end);
-    sources.push_back({name, weight.value_or(1),
-                       std::make_shared<TokenWindows>(part, window_options(config, context), std::nullopt)});
-  }
+  for (const Part& part : parts[split == DataSplit::Training ? 0 : 1])
+    sources.push_back(
+        {part.source.name, part.source.weight.value_or(1),
+         std::make_shared<TokenWindows>(part.split, window_options(config, context), std::nullopt)});
   return sources;
 }
 

@@ -8,7 +8,7 @@
 namespace braid {
 
 struct PretrainingDataConfig {
-  std::vector<std::string> data_prefix;
+  std::vector<std::string> data_prefix, validation_prefix;
   std::string json_key = "text";
   bool append_eod = true;
   std::optional<std::string> index_mapping_dir;
@@ -18,7 +18,8 @@ struct PretrainingDataConfig {
   bool reset_position_ids = false;
   bool eod_mask_loss = false;
 
-  void declare(const config::Section& keys);
+  // `keys` has the rule for a run on examples, where only the cache's key in `all_keys` has an effect.
+  void declare(const config::Section& keys, const config::Section& all_keys);
   void check() const;
 };
 

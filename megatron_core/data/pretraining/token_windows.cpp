@@ -2,7 +2,47 @@
 
 #include <algorithm>
 
+#include "megatron_core/support/hash.h"
+
 namespace braid {
+namespace {
+
+constexpr int64_t kProbeTokens = 256, kLeastProbes = 16;
+
+// Hashes evenly spaced runs of the tokens, or all if they are few, and likewise where the documents begin.
+Hash probe(const CorpusSplit& split, int64_t probes) {
+  Hash hash = Hash{}.then(split.tokens.size()).then(split.documents.size());
+  const int64_t step = std::max(kProbeTokens, ceil_div(split.tokens.size(), probes));
+  std::vector<int32_t> ids;
+  for (int64_t first = split.tokens.begin; first < split.tokens.end; first += step) {
+    ids.clear();
+    split.corpus->read(block_at(first, kProbeTokens, split.tokens.end), INT32_MAX, ids);
+    hash = hash.then(bytes_of<int32_t>(ids));
+  }
+  for (int64_t document = split.documents.begin; document < split.documents.end;
+       document += ceil_div(split.documents.size(), probes))
+    hash = hash.then(split.corpus->start_of(document) - split.corpus->start_of(split.documents.begin));
+  return hash;
+}
+
+}  // namespace
+
+uint64_t TokenWindows::fingerprint(int64_t most_tokens) const {
+  const bool shuffles_documents = shuffle_ && options_.shuffle_documents && split_.documents.size() > 1;
+  Hash hash = probe(split_, std::max(kLeastProbes, most_tokens / kProbeTokens))
+                  .then(size() > 0 ? options_.length : 0);
+  for (const bool flag : {shuffles_documents, options_.reset_attention_mask, options_.reset_position_ids,
+                          options_.eod_mask_loss})
+    hash = hash.then(flag ? 1 + options_.end_of_document : 0);
+  return hash.then(static_cast<int64_t>(shuffle_.value_or(RandomKey()).bits)).bits;
+}
+
+uint64_t TokenWindows::identity() const {
+  const IndexedDataset& corpus = *split_.corpus;
+  return probe({split_.corpus, {0, corpus.documents()}, {0, corpus.start_of(corpus.documents())}},
+               kLeastProbes)
+      .bits;
+}
 
 TokenWindows::TokenWindows(CorpusSplit split, const WindowOptions& options, std::optional<RandomKey> shuffle)
     : split_(std::move(split)), options_(options), shuffle_(shuffle) {}

@@ -38,6 +38,8 @@ class TokenWindows final : public Dataset {
   int64_t size() const override;
   Sample sample(int64_t index) const override;
   TokenCounts count(int64_t index) const override;
+  uint64_t fingerprint(int64_t most_tokens) const override;
+  uint64_t identity() const override;
 
  private:
   // For each place in an epoch's order of documents, where that document ends in the stream.

@@ -6,7 +6,8 @@ namespace {
 ParameterSpec factor_spec(const LogicalTensor& tensor, LowRankInit::Kind init) {
   return {.segments = {{tensor.name, tensor.rows}},
           .columns = tensor.columns,
-          .initializer = {.deviation = LowRankInit::deviation(init, tensor.rows, tensor.columns)}};
+          .initializer = {.deviation = LowRankInit::deviation(init, tensor.rows, tensor.columns)},
+          .is_linear_map = true};
 }
 
 }  // namespace

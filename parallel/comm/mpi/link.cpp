@@ -184,7 +184,8 @@ void Link::progress() {
 }
 
 void Link::wait(Running& running, Patience patience) {
-  auto start = Clock::now();
+  const auto start = Clock::now();
+  WaitTimer timer;
   std::unique_lock lock(mutex_);
   require(!stopped_, "a transfer was awaited after another was abandoned");
   for (progress(); !running.done; progress()) {
@@ -193,10 +194,10 @@ void Link::wait(Running& running, Patience patience) {
     }
     const bool is_lively = Clock::now() < std::max(start, running.last_moved) + kSpinTime;
     if (!is_lively) answer_calls();
-    if (seconds_since(start) >= timeout_s_) {
+    if (timer.seconds() >= timeout_s_) {
       const std::string silent = roll_call(Word::Ping, lock);
       if (!silent.empty() || patience == Patience::Deadline) time_out(running, silent);
-      start = Clock::now();
+      timer = {};
     }
     pause(lock, is_lively ? 0us : 50us);
   }

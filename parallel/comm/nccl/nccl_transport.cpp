@@ -297,10 +297,12 @@ class NcclTransport final : public Transport {
         fail("NCCL reports during {}: {}. {}", *oldest, ncclGetErrorString(state),
              ncclGetLastError(lane.communicator));
     }
-    if (waited >= peers_.timeout_s) fail("{}", traffic_.watchdog.complaint(*oldest));
+    if (std::min(waited, timer_.seconds()) >= peers_.timeout_s)
+      fail("{}", traffic_.watchdog.complaint(*oldest));
   }
 
   GpuPeers peers_;
+  WaitTimer timer_;
   ncclComm_t world_ = nullptr;
   std::deque<Lane> lanes_;
   Traffic traffic_;

@@ -49,7 +49,9 @@ std::string Watchdog::complaint(const std::string& transfer) const {
 }
 
 void Watchdog::end_if_late(Clock::time_point since, const std::function<std::string()>& describe) const {
-  if (since > Clock::now() || seconds_since(since) <= timeout_s_ + grace_s_) return;
+  thread_local WaitTimer awake;
+  const double awake_seconds = awake.seconds();
+  if (since > Clock::now() || std::min(seconds_since(since), awake_seconds) <= timeout_s_ + grace_s_) return;
   std::fputs(("braid: " + complaint(describe()) + "\n").c_str(), stderr);
   std::_Exit(1);
 }

@@ -8,6 +8,7 @@
 #include "megatron_core/backend/cpu/host_sum.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
+#include "megatron_core/support/timeline.h"
 
 namespace braid::threads {
 
@@ -30,7 +31,6 @@ struct Group::Meeting {
 
 namespace {
 
-using Clock = std::chrono::steady_clock;
 constexpr auto kSpinTime = std::chrono::microseconds(200);
 
 std::string describe(const Post& post) {
@@ -121,20 +121,20 @@ void Group::check_agreement(const Meeting& meeting, int rank, const Post& post) 
 
 void Group::wait(Meeting& meeting, int rank) {
   const auto start = Clock::now();
-  const auto deadline = start + std::chrono::duration_cast<Clock::duration>(waiting_.timeout);
+  WaitTimer timer;
   std::unique_lock lock(mutex_);
   while (meeting.finished < meeting.size()) {
     if (aborted_) throw Aborted();
     const bool started = meeting.posted == meeting.size() && !meeting.abandoned;
     if (started && run_a_part(meeting, rank, lock)) continue;
-    if (meeting.running == 0 && Clock::now() >= deadline) time_out(meeting, rank);
+    if (timer.seconds() >= waiting_.timeout.count() && meeting.running == 0) time_out(meeting, rank);
     if (waiting_.spin && Clock::now() < start + kSpinTime) {
       const int64_t seen = changes_;
       lock.unlock();
       while (changes_ == seen && Clock::now() < start + kSpinTime) std::this_thread::yield();
       lock.lock();
     } else {
-      changed_.wait_until(lock, deadline);
+      changed_.wait_for(lock, WaitTimer::kLongestSleep);
     }
   }
 }

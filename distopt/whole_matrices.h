@@ -1,0 +1,20 @@
+// Runs a MatrixRule on whole logical matrices, however tensor, expert and data ranks divide them. Each matrix
+// is brought together on one rank, and its step travels back the same way.
+#pragma once
+
+#include "distopt/parameter_buffers.h"
+
+namespace braid {
+
+// A bucket of matrices, with the update and the moment of the part that this rank owns.
+struct MatrixBucket {
+  const Bucket* bucket = nullptr;
+  kernel::Update update;
+  Tensor moment;
+};
+
+// The matrices travel, and are transformed, in `dtype`.
+void update_whole_matrices(const std::vector<MatrixBucket>& buckets, const MatrixRule& rule, DType dtype,
+                           const RankContext& context);
+
+}  // namespace braid

@@ -1,0 +1,21 @@
+// Tokenized examples in a file of the cache, which later launches and other ranks map instead of tokenizing.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "megatron_core/data/finetuning/example_dataset.h"
+
+namespace braid {
+
+struct CachedExamples {
+  TokenizedExamples examples;
+  std::vector<std::string> lines;  // what reading them has printed
+  std::set<std::string> tasks;
+};
+
+// Absent if there is no such file, or it is damaged.
+std::optional<CachedExamples> read_cached_examples(const std::string& path);
+void write_cached_examples(const std::string& path, const CachedExamples& cached);
+
+}  // namespace braid

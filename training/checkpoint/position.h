@@ -1,0 +1,19 @@
+// Where in its data a run goes on from a checkpoint.
+#pragma once
+
+#include "training/checkpoint/manifest.h"
+#include "training/setup/run.h"
+
+namespace braid::checkpoint {
+
+struct Position {
+  RunData data;
+  RunLength length;
+  Progress progress;
+  std::vector<std::string> notes;
+};
+
+// Begins a new stage if the config's is later than the checkpoint's.
+Position position_after(const Manifest& saved, const Run& run);
+
+}  // namespace braid::checkpoint
