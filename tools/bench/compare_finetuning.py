@@ -142,7 +142,7 @@ def write_random_llama_8b(folder: Path) -> None:
     table = drawn((tokens, width))
     files = [{f"model.layers.{index}.{name}": layer[name] for name in layer} for index in range(32)]
     files += [{"model.embed_tokens": table}, {"lm_head": table, "model.norm": torch.ones(width)}]
-    places = {}
+    places: dict[str, str] = {}
     for index, tensors in enumerate(files):
         save_file(
             {f"{name}.weight": tensor for name, tensor in tensors.items()}, folder / f"{index}.safetensors"

@@ -60,7 +60,7 @@ def time_braid(side: Side, program: str, name: str) -> float:
             command.append("trainer.exact=true")
         side.run(command)
         side.add(side.label, step_seconds(folder))
-        return planned(command)["flops"]
+        return float(planned(command)["flops"])
 
 
 def time_peer(side: Side, name: str) -> None:
