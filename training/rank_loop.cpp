@@ -101,7 +101,8 @@ class RankLoop {
     const double earlier_seconds_at_peak = backend.seconds_at_peak();
     const auto start = Clock::now();
     const GlobalBatch batch =
-        next_batch_ ? *std::exchange(next_batch_, std::nullopt) : run_.training_batch(step, context_.groups);
+        next_batch_ ? std::move(*next_batch_) : run_.training_batch(step, context_.groups);
+    next_batch_.reset();
     const double rate = run_.learning_rate(step);
     const StepResult result = engine_.train_step(batch, step, rate, [this] {
       load_next_batch();

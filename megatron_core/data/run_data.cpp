@@ -24,13 +24,14 @@ std::shared_ptr<const Blend> blend_of(const std::vector<DataSource>& sources, co
 // The latest use of a source. One that a blend lists twice counts as two, by `occurrence`.
 std::pair<const DataStage*, const SourceUse*> last_use(const std::vector<DataStage>& stages,
                                                        uint64_t identity, int64_t occurrence) {
-  for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
+  std::pair<const DataStage*, const SourceUse*> last;
+  for (const DataStage& stage : stages) {
     int64_t seen = 0;
-    for (const SourceUse& use : stage->sources) {
-      if (use.identity == identity && seen++ == occurrence) return {&*stage, &use};
+    for (const SourceUse& use : stage.sources) {
+      if (use.identity == identity && seen++ == occurrence) last = {&stage, &use};
     }
   }
-  return {};
+  return last;
 }
 
 }  // namespace

@@ -93,7 +93,7 @@ FileTensor mxfp4(const FileEntry& codes, const std::string& name, Entries& entri
 template <class T>
 std::vector<T> elements_of(const FileEntry& entry) {
   std::vector<T> elements(entry.bytes().size() / sizeof(T));
-  std::memcpy(elements.data(), entry.bytes().data(), elements.size() * sizeof(T));
+  entry.bytes().copy(reinterpret_cast<char*>(elements.data()), elements.size() * sizeof(T));
   return elements;
 }
 

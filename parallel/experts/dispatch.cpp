@@ -93,8 +93,8 @@ std::vector<int32_t> Dispatch::meet_other_ranks(const std::vector<int32_t>& coor
         arrivals[expert].push_back(arrived++);
     }
     received_.push_back(arrived - earlier);
-    sent_.push_back(
-        std::reduce(counts.begin() + member * held, counts.begin() + (member + 1) * held, int64_t{0}));
+    sent_.push_back(static_cast<int64_t>(
+        std::reduce(counts.begin() + member * held, counts.begin() + (member + 1) * held)));
   }
   counts.clear();
   std::vector<int32_t> order;

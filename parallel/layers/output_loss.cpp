@@ -171,7 +171,7 @@ std::vector<double> OutputLoss::row_losses(Pass& pass, const Tensor& hidden,
     const std::vector<float> all = pass.device().download(statistics_of(block, logits));
     const int64_t step = scored.size() * Statistics::kColumns;
     for (int64_t first = 0; first < step; first += Statistics::kColumns) {
-      double maximum = -INFINITY, sum = 0, label_logit = 0;
+      double maximum = -HUGE_VAL, sum = 0, label_logit = 0;
       for (int64_t at = first; at < std::ssize(all); at += step)
         maximum = std::max<double>(maximum, all[at + Statistics::kMaximum]);
       for (int64_t at = first; at < std::ssize(all); at += step) {

@@ -65,7 +65,7 @@ std::string folder_keys(const config::Value& root) {
 
 // The run folder whose own config.yaml this is, if it is one.
 std::optional<std::string> folder_of_run(const std::filesystem::path& config) {
-  const std::filesystem::path folder = config.has_parent_path() ? config.parent_path() : ".";
+  std::filesystem::path folder = config.has_parent_path() ? config.parent_path() : ".";
   if (config.filename() != "config.yaml" || !path_exists(folder / "metrics.jsonl")) return std::nullopt;
   return folder;
 }

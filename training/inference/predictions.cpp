@@ -70,15 +70,20 @@ std::vector<Asked> read_questions(const std::vector<std::string>& paths, const Q
   return all;
 }
 
-}  // namespace
-
-void predict(const GenerateOptions& options, const PredictionOptions& files,
-             const std::function<void(std::string_view)>& emit, Console& console) {
-  const std::vector<std::string> paths = find_files(files.input, console, DataSplit::Validation);
+std::vector<std::string> input_files(const PredictionOptions& files, Console& console) {
+  std::vector<std::string> paths = find_files(files.input, console, DataSplit::Validation);
   for (const std::string& path : paths) {
     if (std::error_code absent; files.output && std::filesystem::equivalent(path, *files.output, absent))
       refuse("--output {} is a file of the input, which would be lost", *files.output);
   }
+  return paths;
+}
+
+}  // namespace
+
+void predict(const GenerateOptions& options, const PredictionOptions& files,
+             const std::function<void(std::string_view)>& emit, Console& console) {
+  const std::vector<std::string> paths = input_files(files, console);
   SavedModel model(options.model, options.adapter, options.families, console);
   const Tokenizer& tokenizer = *model.tokenizer;
   const QuestionEncoder encoder = encoder_for(options, model);
@@ -123,7 +128,7 @@ void predict(const GenerateOptions& options, const PredictionOptions& files,
     };
     const auto on_end = [&](size_t index, Decoding::End end) {
       round[index]->is_answered = true;
-      cut += end != Decoding::End::Stop ? 1 : 0;
+      cut += static_cast<int64_t>(end != Decoding::End::Stop);
       for (; written < all.size() && all[written].is_answered; ++written)
         output ? output->append(all[written].line()) : emit(all[written].line());
       console.progress_bar("answering", static_cast<double>(++answered) / static_cast<double>(all.size()));

@@ -30,7 +30,7 @@ std::string describe_tuning(const peft::Method& method) {
       words += static_cast<double>(parameter->stored_size());
     }
   });
-  const std::string text =
+  std::string text =
       fmt::format("{}: {} trainable of {} parameters in total ({:.3g}%)", method.scheme(), trainable, total,
                   100 * static_cast<double>(trainable) / static_cast<double>(total));
   if (quantized == 0) return text;

@@ -132,7 +132,7 @@ BRAID_DEVICE ActivatedPair activated_pair(float gate, float up) {
 
 // The pairs behind the first or the second half of a place's outputs.
 BRAID_DEVICE Place pairs_of(Place place, int half) {
-  return place_in(place.row, 2 * place.column + half * kPack, 2 * (place.column + place.count));
+  return place_in(place.row, 2 * place.column + int64_t{half} * kPack, 2 * (place.column + place.count));
 }
 
 void activate_pairs(Queue& queue, const kernel::Activation& op) {

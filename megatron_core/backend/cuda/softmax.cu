@@ -111,6 +111,11 @@ void run(Queue& queue, const kernel::CrossEntropy& op) {
   });
 }
 
+BRAID_DEVICE float capped_score(float score, float cap, bool is_hidden) {
+  if (is_hidden) return -INFINITY;
+  return cap > 0 ? cap * tanhf(score / cap) : score;
+}
+
 // A warp takes each query of each head. The backward pass finds the softmax's statistics again.
 void run(Queue& queue, const ScoreStrip& strip) {
   const View scores(strip.scores), probabilities(strip.probabilities);
@@ -128,11 +133,8 @@ void run(Queue& queue, const ScoreStrip& strip) {
     if (cap > 0 || window > 0) {  // each thread reads again only what it has written itself
       walk(kWarp, row, keys, [&](Place place) {
         int64_t hidden = window > 0 ? visible - window - place.column : 0;
-        scores.store(place, each(
-                                [&](float x) {
-                                  return hidden-- > 0 ? -INFINITY : cap > 0 ? cap * tanhf(x / cap) : x;
-                                },
-                                scores.load(place)));
+        scores.store(place,
+                     each([&](float x) { return capped_score(x, cap, hidden-- > 0); }, scores.load(place)));
       });
     }
     RowStatistics softmax = statistics_of<kWarp>(scores, row, visible);

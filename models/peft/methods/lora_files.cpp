@@ -128,7 +128,7 @@ std::optional<EmbeddingTarget> restore_embedding(StoredAdapter& stored, const Ba
   if (path.empty() || !targets_module(stored.config, path, LinearMap::kNoLayer) || base.is_saved(path))
     return std::nullopt;
   const LoraTarget sizes = sizes_for(path, stored);
-  const auto target = EmbeddingTarget::of(base, sizes.rank, sizes.alpha, decomposed);
+  auto target = EmbeddingTarget::of(base, sizes.rank, sizes.alpha, decomposed);
   const std::vector<float> a = stored.take(key + kEmbeddingA, {target.rank, target.table.rows});
   hf::transpose(a, target.rank, own.add(target.a()));
   own.add(target.b(), stored.take(key + kEmbeddingB, {target.table.columns, target.rank}));
