@@ -102,7 +102,7 @@ void Optimizer::update(const Tensor& squared_norm, double learning_rate) {
     }
   }
   if (!matrices.empty())
-    update_whole_matrices(matrices, *config_.rule().for_matrices(), config_.matrix_type, context_);
+    update_whole_matrices(matrices, *config_.rule().for_matrices(), config_.matrix_arithmetic, context_);
   weights_changed();
   if (!config_.overlap_weights) await_weights();
 }

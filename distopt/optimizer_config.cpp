@@ -44,9 +44,10 @@ void OptimizerConfig::apply(Device& device, const ParameterSpec& spec, kernel::U
   if (whole == nullptr) return rule().apply(device, update, moments, step);
   const Tensor proposal = whole->propose(device, update, moments.front())
                               .reshape(update.master.size() / spec.columns, spec.columns);
+  const auto [dtype, precision] = matrix_arithmetic;
   whole->finish(
       device, update,
-      device.cast(whole->transform(device, device.cast(proposal, matrix_type)), DType::Float32).flat());
+      device.cast(whole->transform(device, device.cast(proposal, dtype), precision), DType::Float32).flat());
 }
 
 kernel::Update OptimizerConfig::completed(const ParameterSpec& spec, kernel::Update update) const {

@@ -27,7 +27,7 @@ struct OptimizerConfig {
   float weight_decay = 0.01F;
   bool decay_norms_and_biases = false;
   float max_gradient_norm = 1;
-  DType matrix_type = DType::Float32;  // no key: what a MatrixRule computes in
+  MatrixArithmetic matrix_arithmetic;  // no key
 
   void declare(const config::Section& root, const config::Condition& is_fp16,
                const config::Condition& has_frozen_base);

@@ -7,13 +7,19 @@
 
 namespace braid {
 
+// What a MatrixRule computes in.
+struct MatrixArithmetic {
+  DType dtype = DType::Float32;
+  MatmulPrecision precision = MatmulPrecision::Highest;
+};
+
 // The part of a rule that works on whole matrices. Such a matrix has one moment.
 class MatrixRule {
  public:
   // Advances the moment of some elements, and returns their values of the matrix to transform, in fp32.
   virtual Tensor propose(Device& device, const kernel::Update& update, const Tensor& moment) const = 0;
   // Turns one whole logical matrix into its step, computing in the matrix's type.
-  virtual Tensor transform(Device& device, const Tensor& matrix) const = 0;
+  virtual Tensor transform(Device& device, const Tensor& matrix, MatmulPrecision precision) const = 0;
   // Moves some elements by their values of the step, which are in fp32.
   virtual void finish(Device& device, kernel::Update update, const Tensor& step) const = 0;
 

@@ -76,10 +76,12 @@ void trade(Device& device, Communicator& group, DType dtype, const Parcels& sent
 // tensor rank i / n. A matrix that the tensor ranks do not split is transformed by each of them.
 class Round {
  public:
-  Round(std::span<const Matrix> matrices, const MatrixRule& rule, DType dtype, const RankContext& context)
+  Round(std::span<const Matrix> matrices, const MatrixRule& rule, MatrixArithmetic arithmetic,
+        const RankContext& context)
       : matrices_(matrices),
         rule_(rule),
-        dtype_(dtype),
+        dtype_(arithmetic.dtype),
+        precision_(arithmetic.precision),
         device_(context.device),
         tensor_(context.groups.tensor()),
         shards_(*matrices.front().home->bucket->layout.shard_group),
@@ -151,12 +153,13 @@ class Round {
   }
 
   void transform(const Tensor& whole) const {
-    device_.run(kernel::Copy{rule_.transform(device_, whole), whole});
+    device_.run(kernel::Copy{rule_.transform(device_, whole, precision_), whole});
   }
 
   std::span<const Matrix> matrices_;
   const MatrixRule& rule_;
   DType dtype_;
+  MatmulPrecision precision_;
   Device& device_;
   Communicator &tensor_, &shards_;
   std::vector<Share> shares_;  // of the matrices that come to this rank of the shard group
@@ -167,8 +170,8 @@ class Round {
 
 // Tensor ranks cut their buckets differently, so the matrices are put in an order that depends on their specs
 // alone. Sorting by size also gives the ranks of a round about equal work.
-void update_whole_matrices(const std::vector<MatrixBucket>& buckets, const MatrixRule& rule, DType dtype,
-                           const RankContext& context) {
+void update_whole_matrices(const std::vector<MatrixBucket>& buckets, const MatrixRule& rule,
+                           MatrixArithmetic arithmetic, const RankContext& context) {
   std::map<std::pair<bool, bool>, std::vector<Matrix>> by_placement;
   for (const MatrixBucket& home : buckets) {
     const BucketLayout& layout = home.bucket->layout;
@@ -189,7 +192,7 @@ void update_whole_matrices(const std::vector<MatrixBucket>& buckets, const Matri
     const size_t ranks = static_cast<size_t>(matrices.front().home->bucket->layout.shard_group->size()) *
                          (placement.second ? context.groups.tensor().size() : 1);
     for (size_t first = 0; first < matrices.size(); first += ranks)
-      Round(std::span(matrices).subspan(first, std::min(ranks, matrices.size() - first)), rule, dtype,
+      Round(std::span(matrices).subspan(first, std::min(ranks, matrices.size() - first)), rule, arithmetic,
             context)
           .run();
   }

@@ -13,8 +13,8 @@ struct MatrixBucket {
   Tensor moment;
 };
 
-// The matrices travel, and are transformed, in `dtype`.
-void update_whole_matrices(const std::vector<MatrixBucket>& buckets, const MatrixRule& rule, DType dtype,
-                           const RankContext& context);
+// The matrices also travel in the type of `arithmetic`.
+void update_whole_matrices(const std::vector<MatrixBucket>& buckets, const MatrixRule& rule,
+                           MatrixArithmetic arithmetic, const RankContext& context);
 
 }  // namespace braid

@@ -68,7 +68,8 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
                     .training = false,
                     .selective_recompute = config.trainer.recompute == RecomputeMode::Selective,
                     .exact = exact_.get(),
-                    .context = context.groups.context_ranks()} {
+                    .context = context.groups.context_ranks(),
+                    .matmul_precision = *config.trainer.matmul_precision} {
   const std::unique_ptr<Architecture> architecture = config.model.make(context.groups);
   for (const Range layers : config.layers_of(context.groups.pipeline().rank()))
     carried_widths_.emplace_back(carried_width(*architecture, layers.begin),

@@ -21,18 +21,23 @@ Tensor with_unit_norm(Device& device, const Tensor& matrix) {
 }
 
 // X = a X + (b A + c A A) X, where A = X X'. A tall X takes the transposed formula, whose A is smaller.
-Tensor newton_schulz_step(Device& device, const Tensor& x) {
+Tensor newton_schulz_step(Device& device, const Tensor& x, MatmulPrecision precision) {
   constexpr float kA = 3.4445F, kB = -4.775F, kC = 2.0315F;
   const bool is_tall = x.rows() > x.columns();
   const int64_t size = std::min(x.rows(), x.columns());
   const Tensor gram = device.empty(x.dtype(), size, size), polynomial = device.empty_like(gram);
-  device.run(kernel::Gemm{.a = x, .b = x, .out = gram, .transpose_a = is_tall, .transpose_b = !is_tall});
+  device.run(kernel::Gemm{
+      .a = x, .b = x, .out = gram, .transpose_a = is_tall, .transpose_b = !is_tall, .precision = precision});
   device.run(kernel::Copy{.in = gram, .out = polynomial, .scale = kB});
-  device.run(kernel::Gemm{.a = gram, .b = gram, .out = polynomial, .accumulate = true, .scale = kC});
+  device.run(kernel::Gemm{
+      .a = gram, .b = gram, .out = polynomial, .accumulate = true, .scale = kC, .precision = precision});
   Tensor next = device.empty_like(x);
   device.run(kernel::Copy{.in = x, .out = next, .scale = kA});
-  device.run(kernel::Gemm{
-      .a = is_tall ? x : polynomial, .b = is_tall ? polynomial : x, .out = next, .accumulate = true});
+  device.run(kernel::Gemm{.a = is_tall ? x : polynomial,
+                          .b = is_tall ? polynomial : x,
+                          .out = next,
+                          .accumulate = true,
+                          .precision = precision});
   return next;
 }
 
@@ -68,9 +73,10 @@ class Muon final : public UpdateRule, MatrixRule {
     return term.master;
   }
 
-  Tensor transform(Device& device, const Tensor& matrix) const override {
+  Tensor transform(Device& device, const Tensor& matrix, MatmulPrecision precision) const override {
     Tensor x = with_unit_norm(device, matrix);
-    for (int64_t iteration = 0; iteration < iterations_; ++iteration) x = newton_schulz_step(device, x);
+    for (int64_t iteration = 0; iteration < iterations_; ++iteration)
+      x = newton_schulz_step(device, x, precision);
     device.scale(x, 0.2F * std::sqrt(static_cast<float>(std::max(x.rows(), x.columns()))));
     return x;
   }

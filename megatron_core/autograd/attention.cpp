@@ -46,6 +46,7 @@ Variable attend(Pass& pass, const Variable& packed, HeadLayout heads, kernel::At
   forward.value = keys_and_values.slice_columns({key_width, 2 * key_width});
   forward.segment_offsets = context::whole_batch(pass).segment_offsets;
   forward.head_size = heads.head_size;
+  forward.precision = pass.options().matmul_precision;
   forward.out = pass.empty(rows, heads.queries().size());
   forward.log_sum_exp = pass.device().empty(DType::Float32, rows, heads.query_heads);
   if (pass.options().is_generating()) {

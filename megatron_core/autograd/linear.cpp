@@ -34,7 +34,8 @@ Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& we
                                  .out = sums->slice_rows(rows),
                                  .transpose_a = true,
                                  .accumulate = true,
-                                 .scale = factor};
+                                 .scale = factor,
+                                 .precision = pass.options().matmul_precision};
       pass.is_exact()
           ? exact::sum_over_tokens(pass, product, weight, others ? others->on_host : pass.host_batch())
           : pass.run(product);

@@ -33,6 +33,7 @@ struct PassOptions {
   SegmentObjective* objective = nullptr;  // if set, OutputLoss reports to it, and returns a loss of 0
   Tensor z_loss;                          // if set, OutputLoss adds to it, as kernel::CrossEntropy describes
   float z_factor = 0;
+  MatmulPrecision matmul_precision = MatmulPrecision::Highest;  // of linear layers and attention
 
   bool is_generating() const { return cache != nullptr; }
 };

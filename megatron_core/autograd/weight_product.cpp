@@ -25,6 +25,7 @@ Tensor expand_weight(Device& device, const Parameter& weight, const Tensor& word
 void with_weight(Pass& pass, kernel::Gemm product, const Parameter& weight, Range rows,
                  const std::function<void(const kernel::Gemm&)>& run) {
   constexpr int64_t kBandElements = 1 << 24;  // in 16 bits, a band fits in an H100's L2 cache
+  product.precision = pass.options().matmul_precision;
   if (!weight.is_quantized()) {
     const WeightLease values = pass.weight(&weight);
     product.b = values->slice_rows(rows);

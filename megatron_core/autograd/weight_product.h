@@ -9,9 +9,9 @@ namespace braid {
 Tensor expand_weight(Device& device, const Parameter& weight, const Tensor& words, Range rows, Range columns,
                      DType dtype);
 
-// Calls `run` with the product, after setting its `b` to these rows of the weight. A quantized weight is
-// expanded a band at a time, and `run` gets the product for each band of the result's columns. No sum is cut,
-// so exact mode's bits do not depend on the bands.
+// Calls `run` with the product, after setting its precision to the pass's, and its `b` to these rows of the
+// weight. A quantized weight is expanded a band at a time, and `run` gets the product for each band of the
+// result's columns. No sum is cut, so exact mode's bits do not depend on the bands.
 void with_weight(Pass& pass, kernel::Gemm product, const Parameter& weight, Range rows,
                  const std::function<void(const kernel::Gemm&)>& run);
 

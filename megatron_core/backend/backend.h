@@ -11,7 +11,7 @@ namespace braid {
 // How to shape work so that it runs fast on a backend. The defaults suit the CPU.
 struct BackendTraits {
   int64_t least_loss_rows = 1;    // each block of the loss reads the whole vocabulary table
-  int64_t logit_stride_unit = 1;  // rows of logits are padded to a multiple of this many elements
+  int64_t logit_stride_unit = 2;  // rows of logits are padded to a multiple of this many elements
   bool is_dry = false;            // tensors have no values, so the host need not compute any for them
 };
 

@@ -1,5 +1,5 @@
 // Every backend operation: its arguments, its name and its cost. BRAID_OPERATIONS, at the end, lists them.
-// Floating operands are fp32, bf16 or fp16 unless a comment says fp32, and arithmetic is always fp32.
+// Floating operands are fp32, bf16 or fp16 unless a comment says fp32, and sums are always fp32.
 // Exact sums are fp64: Fill, Copy, Add and GatherRows also take them, as does an operation with a Grid.
 // Matrices may be column slices. "+=" marks an output that is added to.
 #pragma once
@@ -14,6 +14,9 @@
 
 namespace braid {
 
+// Highest multiplies a product's operands as they are. High lets the backend round them to a faster form,
+// which keeps more digits than bf16 does: 16-bit integers on a CPU, and TF32 on a GPU.
+enum class MatmulPrecision { Highest, High };
 enum class NormKind { Layer, RootMeanSquare };
 // ClampedPairs is gpt-oss's, and always gated. Its input has each gate g beside its u. With g at most
 // kPairLimit, and u within that limit of 0, it gives (u + 1) g sigmoid(kPairSharpness g).
@@ -130,6 +133,7 @@ struct Gemm {
   bool transpose_b = false;
   bool accumulate = false;
   float scale = 1;
+  MatmulPrecision precision = MatmulPrecision::Highest;
 
   Work work() const;
 };
@@ -343,6 +347,7 @@ struct Attention {
   ScoreRules rules;
   // Optional, fp32 [query heads]: a further score in each softmax, for a key that has no value.
   Tensor sinks;
+  MatmulPrecision precision = MatmulPrecision::Highest;
 
   float scale() const { return rules.scale_for(head_size); }
 

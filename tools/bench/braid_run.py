@@ -20,6 +20,7 @@ class Timings:
     """Of all of one side's turns. Each turn's first step is left out."""
 
     seconds: list[float] = field(default_factory=list)
+    turns: list[float] = field(default_factory=list)  # the median of each
     peak_bytes: int = 0
 
     @property
@@ -40,7 +41,8 @@ class Timings:
 
     def add(self, label: str, seconds: list[float]) -> None:
         self.seconds += seconds[1:]
-        print(f"{label}: {statistics.median(seconds[1:]):.4g} s", file=sys.stderr)
+        self.turns.append(statistics.median(seconds[1:]))
+        print(f"{label}: {self.turns[-1]:.4g} s", file=sys.stderr)
 
 
 def training_command(

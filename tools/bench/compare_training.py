@@ -7,6 +7,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,12 +22,27 @@ PEER_ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": str(32 << 30),
 }
 
+# With these, both sides compute as on a processor that has AVX2 alone.
+AVX2_ALONE = {
+    "BRAID_INSTRUCTION_SET": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
+# What else can be timed beside each of braid's precisions, with its settings.
+VARIANTS = {
+    "exact": ["trainer.exact=true"],
+    "selective": ["model.activations_checkpoint_granularity=selective"],
+    "neighbour": [],
+}
+
 
 @dataclass
 class Side(Timings):
     precision: str = "32"
     mode: str | None = None  # the peer's; None for braid
-    is_exact: bool = False
+    variant: str | None = None
     expert_path: tuple[str, ...] = ()  # the peer's, for a mixture
 
     @property
@@ -35,7 +52,16 @@ class Side(Timings):
             return f"PyTorch {self.mode}, {precision}" + "".join(
                 f", {path} experts" for path in self.expert_path
             )
-        return f"braid, {precision}{', exact' if self.is_exact else ''}"
+        return f"braid, {precision}" + (f", {self.variant}" if self.variant else "")
+
+
+@contextmanager
+def busy_process() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def time_braid(side: Side, program: str, name: str) -> float:
@@ -56,9 +82,10 @@ def time_braid(side: Side, program: str, name: str) -> float:
                 f"model.restore_from_path={folder}/base/final",
                 f"model.peft={{peft_scheme: lora, lora_tuning: {lora}}}",
             ]
-        if side.is_exact:
-            command.append("trainer.exact=true")
-        side.run(command)
+        if side.variant:
+            command += VARIANTS[side.variant]
+        with busy_process() if side.variant == "neighbour" else nullcontext():
+            side.run(command)
         side.add(side.label, step_seconds(folder))
         return float(planned(command)["flops"])
 
@@ -80,9 +107,9 @@ def compare(name: str, options: argparse.Namespace) -> None:
         Side(precision=fastest, mode=mode, expert_path=path) for mode in options.peer_mode for path in paths
     ]
     sides = [
-        Side(precision=precision, is_exact=is_exact)
-        for precision in options.precision or [fastest]
-        for is_exact in ([False, True] if options.exact else [False])
+        Side(precision=precision, variant=variant)
+        for precision in options.precision
+        for variant in [None, *(options.also if precision == options.precision[0] else [])]
     ] + peers
     rates = []
     flops = 0.0
@@ -92,14 +119,15 @@ def compare(name: str, options: argparse.Namespace) -> None:
                 time_peer(side, name)
             else:
                 flops = time_braid(side, options.program, name)
-            rates.append(gemm_rate(options.program, fastest))
+        rates.append(gemm_rate(options.program, fastest))
 
     best = min(peers, key=lambda side: side.step)
     rate = statistics.median(rates)
     for side in sides:
+        ratios = [peer / own for peer, own in zip(best.turns, side.turns, strict=True)]
         print(
             f"| {name} | {side.label} | {WORKLOADS[name].tokens / side.step:.0f} "
-            f"| {best.step / side.step:.2f} "
+            f"| {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) "
             f"| {side.peak_bytes / 1e9:.2f} GB | {side.peak_bytes / best.peak_bytes:.2f} "
             f"| {flops / side.step / rate:.2f} of {rate / 1e9:.0f} GFLOP/s |",
             flush=True,
@@ -107,24 +135,35 @@ def compare(name: str, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    has_bf16 = "bf16" in Path("/proc/cpuinfo").read_text()
     parser = argparse.ArgumentParser(prog="tools/bench/train", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--precision", nargs="+", choices=["bf16", "32"], help="braid's; default: the peer's")
+    parser.add_argument(
+        "--precision", nargs="+", choices=["auto", "bf16", "32"], default=["auto"], help="braid's"
+    )
     parser.add_argument(
         "--peer-precision",
         choices=["bf16", "32"],
-        default="bf16" if has_bf16 else "32",
         help="default: PyTorch's faster one, which is 32 without bf16 hardware, and for the small recipe",
     )
     parser.add_argument("--peer-mode", nargs="+", choices=["eager", "compile"], default=["eager", "compile"])
-    parser.add_argument("--exact", action="store_true", help="also time braid in exact mode")
-    parser.add_argument("--rounds", type=int, default=2, help="turns for each side")
+    parser.add_argument(
+        "--also",
+        nargs="+",
+        choices=VARIANTS,
+        default=[],
+        help="also time braid's first precision in exact mode, with selective recompute, or beside a busy process",
+    )
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2, without VNNI")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each side")
     options = parser.parse_args()
+    if options.avx2:
+        os.environ.update(AVX2_ALONE)
+    has_bf16 = "bf16" in Path("/proc/cpuinfo").read_text() and not options.avx2
+    options.peer_precision = options.peer_precision or ("bf16" if has_bf16 else "32")
 
     print(f"{len(os.sched_getaffinity(0))} cores {'with' if has_bf16 else 'without'} bf16\n")
-    print("| Workload | | Tokens/s | Times the best peer's | Peak memory | Times its | Share of GEMM rate |")
+    print("| Workload | | Tokens/s | Times the best peer's, and the rounds' range | Peak memory | Times its | Share of GEMM rate |")
     print("|---|---|---|---|---|---|---|")
     for name in options.workload:
         compare(name, options)

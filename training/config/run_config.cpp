@@ -160,7 +160,8 @@ int64_t RunConfig::longest_sequence() const {
 OptimizerConfig RunConfig::optimizer_settings() const {
   OptimizerConfig settings = optimizer;
   settings.decay_norms_and_biases |= method != nullptr;
-  settings.matrix_type = trainer.precision == Precision::Float32 ? DType::Float32 : DType::BFloat16;
+  settings.matrix_arithmetic = {trainer.precision == Precision::Float32 ? DType::Float32 : DType::BFloat16,
+                                trainer.matmul_precision.value_or(MatmulPrecision::Highest)};
   return settings;
 }
 

@@ -56,8 +56,16 @@ void TrainerConfig::declare(const config::Section& root) {
                {"bf16-mixed", Precision::BFloat16},
                {"16", Precision::Float16},
                {"16-mixed", Precision::Float16}},
-              "The type of activations and GEMM operands. auto: bf16 where the hardware has it. 16 is fp16 "
+              "The type of activations and GEMM operands. auto: bf16 where the hardware has it, and else 32 "
+              "with the faster products of matmul_precision. 16 is fp16 "
               "with loss scaling.")
+      .on_resume(OnResume::Applies);
+  trainer
+      .choice(
+          "matmul_precision", matmul_precision,
+          {{"auto", std::nullopt}, {"highest", MatmulPrecision::Highest}, {"high", MatmulPrecision::High}},
+          "highest multiplies operands as they are. high takes faster products that are more accurate than "
+          "bf16's: 16-bit integers on a CPU, and TF32 on a GPU. auto: highest if precision is set to 32.")
       .on_resume(OnResume::Applies);
   trainer
       .key("exact", exact,
@@ -170,6 +178,8 @@ void TrainerConfig::resolve(int data_ranks, int stages) {
     conflict({"trainer.val_check_interval"},
              "the interval must be above 0; trainer.limit_val_batches=0 turns validation off");
   }
+  if (!matmul_precision)
+    matmul_precision = precision == Precision::Float32 ? MatmulPrecision::Highest : MatmulPrecision::High;
   const bool has_bf16 = wants_gpu() || cpu_has_bf16();
   if (precision == Precision::Auto) precision = has_bf16 ? Precision::BFloat16 : Precision::Float32;
   if (global_batch_size == 0) global_batch_size = kDefaultGlobalBatch;
@@ -201,6 +211,11 @@ void TrainerConfig::resolve(int data_ranks, int stages) {
 DType TrainerConfig::compute_type() const {
   if (precision == Precision::Float16) return DType::Float16;
   return precision == Precision::BFloat16 ? DType::BFloat16 : DType::Float32;
+}
+
+bool TrainerConfig::rounds_products() const {
+  return matmul_precision == MatmulPrecision::High &&
+         (wants_gpu() ? precision == Precision::Float32 : cpu_multiplies_integers(compute_type()));
 }
 
 void OutputConfig::declare(const config::Section& root) {

@@ -1,6 +1,7 @@
 // The settings of the training loop itself: hardware, precision, batches, length and where the results go.
 #pragma once
 
+#include "megatron_core/backend/operations.h"
 #include "megatron_core/config/schema.h"
 #include "megatron_core/io/safetensors.h"
 #include "megatron_core/support/range.h"
@@ -26,6 +27,7 @@ struct TrainerConfig {
   double timeout_s = 600;
 
   Precision precision = Precision::Auto;
+  std::optional<MatmulPrecision> matmul_precision;  // `resolve` replaces the empty value, which is auto
   bool exact = false;
   std::optional<bool> o2;
   RecomputeMode recompute = RecomputeMode::None;
@@ -55,6 +57,9 @@ struct TrainerConfig {
 
   int64_t validation_batch() const { return validation_batch_size.value_or(global_batch_size); }
   DType compute_type() const;
+  // Whether matmul_precision makes the products round their operands on this hardware.
+  bool rounds_products() const;
+  bool is_true_fp32() const { return precision == Precision::Float32 && !rounds_products(); }
   // True also in a plan for GPUs that this machine lacks.
   bool wants_gpu() const { return gpus != nullptr || accelerator == Accelerator::Gpu; }
   bool uses_o2() const { return precision != Precision::Float32 && o2.value_or(true); }

@@ -91,6 +91,7 @@ RunConfig generation_config(const SavedModel& model, int64_t sequence_length) {
   RunConfig config{.model = model.stored_as.model};
   config.model.resolve(sequence_length, 0);
   config.trainer.precision = Precision::Float32;
+  config.trainer.matmul_precision = MatmulPrecision::Highest;
   if (model.adapter) config.method = model.adapter->method();
   return config;
 }

@@ -44,7 +44,9 @@ void describe_cpu_ranks(const Run& run, Console& console) {
   const DType type = trainer.compute_type();
   const bool is_native = type == DType::Float32 || (type == DType::BFloat16 && cpu_has_bf16());
   const std::string precision =
-      name_of(type) + std::string(is_native ? "" : ", which this processor multiplies in fp32");
+      name_of(type) + std::string(trainer.rounds_products() ? ", with products in 16-bit integers"
+                                  : is_native               ? ""
+                                                            : ", which this processor multiplies in fp32");
 
   console.line(fmt::format("ranks   {} on the CPU ({}){}, {} each, in {}", config.layout.ranks(),
                            cpu_instruction_sets().front(), run.job.is_alone() ? "" : " over MPI",
@@ -60,8 +62,9 @@ void describe_cpu_ranks(const Run& run, Console& console) {
 void describe_gpu_ranks(const Run& run, Console& console) {
   const RunConfig& config = run.config;
   const std::vector<GpuInfo> gpus = config.trainer.gpus->gpus();
-  console.line(fmt::format("ranks   {} on {}, of which this host has {}, in {}", config.layout.ranks(),
-                           gpus.front().name, gpus.size(), name_of(config.trainer.compute_type())));
+  console.line(fmt::format("ranks   {} on {}, of which this host has {}, in {}{}", config.layout.ranks(),
+                           gpus.front().name, gpus.size(), name_of(config.trainer.compute_type()),
+                           config.trainer.rounds_products() ? ", with products in TF32" : ""));
 }
 
 }  // namespace

@@ -140,6 +140,7 @@ Gradients OneRank::gradients(int64_t step, const HostTensors& weights,
 Gradients OneRank::unrounded_gradients(int64_t step, const HostTensors& weights) const {
   RunConfig config = run_.config;
   config.trainer.precision = Precision::Float32;
+  config.trainer.matmul_precision = MatmulPrecision::Highest;
   return gradients_in(config, step, RoundedWeights(weights, run_.config.trainer.compute_type()), {});
 }
 
@@ -156,7 +157,7 @@ Gradients OneRank::gradients_in(const RunConfig& settings, int64_t step, const W
     Engine engine(config, options_.model(config, context.groups), context);
     References::take(engine, run_, run_.length.samples_of(step), 0, context.groups);
     engine.optimizer().load(OnQuantizedBase(weights, *run_.initial_weights));
-    const bool is_narrow = run_.config.trainer.precision != Precision::Float32;
+    const bool is_narrow = !run_.config.trainer.is_true_fp32();
     engine.routing_control() = {.replay = &choices_,
                                 .nearness = is_narrow ? kNarrowNearness : kFloat32Nearness};
     if (auto& own = engine.loss_scale(); own && loss_scale) own->scale = *loss_scale;

@@ -89,7 +89,7 @@ class Verifier {
     if (actual.left_exact_range) fail("step {}: a sum has grown too large to be exact", step);
     const Gradients expected = one.gradients(step, *weights_, actual.loss_scale);
     const double loss = expected.result.loss;
-    const bool is_narrow = run_.config.trainer.precision != Precision::Float32;
+    const bool is_narrow = !run_.config.trainer.is_true_fp32();
     const Tolerance tolerance = is_narrow ? kNarrowTolerance : kFloat32Tolerance;
     std::vector<TensorError> errors =
         compare_tensors(*expected.values, *collected_, demands_bits_ ? Tolerance{} : tolerance);
@@ -143,7 +143,7 @@ class Verifier {
   // `collected_` has the layout's new weights, or its new moment of that kind.
   void check_update(int64_t step, int kind, const HostTensors& expected) const {
     const UpdateRule& rule = run_.config.optimizer.rule();
-    const bool is_narrow = run_.config.trainer.precision != Precision::Float32;
+    const bool is_narrow = !run_.config.trainer.is_true_fp32();
     std::vector<TensorError> errors =
         compare_tensors(expected, *collected_, {demands_bits_ ? 0 : kUpdateTolerance});
     for (size_t i = 0; i < errors.size(); ++i) {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "megatron_core/backend/cpu/kernels.h"
-#include "megatron_core/backend/cpu/panel_gemm.h"
+#include "megatron_core/backend/cpu/packing.h"
 
 namespace braid::cpu {
 namespace {
@@ -26,7 +26,6 @@ enum Buffer {
   kKeys = kForwardBuffers,
   kKeyGradient,
   kValueGradient,
-  kOutGradient,
   kRowPanels,
   kScoreGradient,
   kCapped,
@@ -70,7 +69,12 @@ Loop key_head_loop(const kernel::Attention& op, int buffers) {
 class KeyHead {
  public:
   KeyHead(const kernel::Attention& op, const Worker& worker, int64_t iteration)
-      : op_(op), worker_(worker), width_(worker.kernels.panel_width) {
+      : op_(op),
+        worker_(worker),
+        width_(worker.kernels.panel_width),
+        features_(cut_depth(terms_for(worker.kernels, op.query.dtype(), op.precision), {&op.head_size, 1},
+                            2 * op.head_size + 1)
+                      .front()) {
     const int64_t key_heads = op.key.columns() / op.head_size;
     const int64_t group = op.query.columns() / op.key.columns();
     const int64_t shares = shares_of_key_head(op);
@@ -91,66 +95,87 @@ class KeyHead {
   }
 
   // Both pack the keys or values into panels: `pack_across` for `against_keys`, `pack_along` for `over_keys`.
-  void pack_across(const Tensor& tensor, Buffer panels) const { pack(tensor, keys_, columns, true, panels); }
-  void pack_along(const Tensor& tensor, Buffer panels) const { pack(tensor, keys_, columns, false, panels); }
+  void pack_across(const Tensor& tensor, Buffer panels) const {
+    pack_panels(worker_, {Strided(tensor).from(keys_.begin, columns.begin), false}, keys_.size(), features_,
+                {worker_.buffer(panels), features_.steps() * width_});
+  }
+  void pack_along(const Tensor& tensor, Buffer panels) const { pack_columns(tensor, keys_, columns, panels); }
 
-  // strip[query, key] = factor * vectors[query] . panels[key], for the keys that the query sees and a
+  // strip[query, key] = factor * tensor[query, head] . panels[key], for the keys that the query sees and a
   // few keys beyond them.
-  void against_keys(Buffer vectors, Buffer panels, Buffer strip, float factor) const {
+  void against_keys(const Tensor& tensor, int64_t head, Buffer panels, Buffer strip, float factor) const {
+    const int64_t steps = features_.steps();
+    const Strided vectors =
+        pack_rows(worker_, {Strided(tensor).from(block.begin, columns_of(head).begin), false}, block.size(),
+                  features_, 1);
     for_visible([&](Range tile, Range keys) {
-      worker_.kernels.multiply_panels(
-          {.a = worker_.buffer(vectors) + (tile.begin - block.begin) * op_.head_size,
-           .a_row = op_.head_size,
-           .a_step = 1,
-           .b = worker_.buffer(panels) + keys.begin * op_.head_size,
-           .panel_size = op_.head_size * width_,
-           .out = row_of(strip, tile.begin) + keys.begin - origin_,
-           .out_row = stride_,
-           .m = tile.size(),
-           .n = keys.size(),
-           .k = op_.head_size,
-           .scale = factor});
+      worker_.kernels.multiply_panels({.a = vectors.from(tile.begin - block.begin, 0),
+                                       .b = {worker_.buffer(panels) + keys.begin * steps, steps * width_},
+                                       .out = {row_of(strip, tile.begin) + keys.begin - origin_, stride_},
+                                       .m = tile.size(),
+                                       .n = keys.size(),
+                                       .k = steps,
+                                       .scale = factor,
+                                       .terms = features_.terms,
+                                       .run_ends = features_.step_ends});
     });
   }
 
-  // vectors[query] = factor * the sum over keys of strip[query, key] panels[key].
-  void over_keys(Buffer strip, Buffer panels, Buffer vectors, float factor) const {
+  // The strip as the next two products take it: rounded to bf16 if they multiply pairs, as a GPU's fused
+  // attention does. The result lasts until the next call.
+  Strided weights_of(Buffer strip) const {
+    Strided weights{worker_.buffer(strip), stride_};
+    if (in_word_ == 1) return weights;
+    weights = {worker_.scratch(2, block.size() * stride_ / 2), stride_};
+    weights.dtype = DType::BFloat16;
+    worker_.kernels.narrow(worker_.buffer(strip), weights.dtype, weights.first, block.size() * stride_);
+    return weights;
+  }
+
+  // vectors[query] = factor * the sum over keys of weights[query, key] panels[key].
+  void over_keys(Strided weights, Buffer panels, Buffer vectors, float factor) const {
     for_visible([&](Range tile, Range keys) {
+      const Strided out{worker_.buffer(vectors) + (tile.begin - block.begin) * op_.head_size, op_.head_size};
       worker_.kernels.multiply_panels(
-          {.a = row_of(strip, tile.begin) + keys.begin - origin_,
-           .a_row = stride_,
-           .a_step = 1,
-           .b = worker_.buffer(panels) + keys.begin * width_,
-           .panel_size = keys_.size() * width_,
-           .out = worker_.buffer(vectors) + (tile.begin - block.begin) * op_.head_size,
-           .out_row = op_.head_size,
+          {.a = {weights.from(tile.begin - block.begin, keys.begin - origin_).row<float>(0),
+                 stride_ / in_word_},
+           .b = {worker_.buffer(panels) + keys.begin / in_word_ * width_, words_of(keys_) * width_},
+           .out = out,
            .m = tile.size(),
            .n = op_.head_size,
-           .k = keys.size(),
+           .k = words_of(keys),
            .scale = factor,
-           .accumulate = keys.begin > origin_});
+           .addend = keys.begin > origin_ ? out : Strided(),
+           .terms = weight_terms()});
     });
   }
 
-  // sums[key] += factor * the sum over queries of strip[query, key] tensor[query, head].
-  void onto_keys(Buffer strip, const Tensor& tensor, int64_t head, Buffer sums, float factor) const {
-    pack(tensor, block, columns_of(head), false, kRowPanels);
-    worker_.kernels.multiply_panels({.a = worker_.buffer(strip),
-                                     .a_row = 1,
-                                     .a_step = stride_,
-                                     .b = worker_.buffer(kRowPanels),
-                                     .panel_size = block.size() * width_,
-                                     .out = worker_.buffer(sums) + origin_ * op_.head_size,
-                                     .out_row = op_.head_size,
-                                     .m = visible_to(block.end - 1) - origin_,
+  // sums[key] += factor * the sum over queries of weights[query, key] tensor[query, head].
+  void onto_keys(Strided weights, const Tensor& tensor, int64_t head, Buffer sums, float factor) const {
+    const int64_t keys = visible_to(block.end - 1) - origin_,
+                  row_words = round_up(stride_, width_) | kRowPadding;
+    Strided words = weights;
+    if (in_word_ == 2) {
+      words = {worker_.scratch(3, words_of(block) * row_words), row_words};
+      for (int64_t row = 0; row < block.size(); row += 2)
+        worker_.kernels.pack_columns(Terms::Pairs, weights.from(row, 0), padded_length(block.end - 1),
+                                     std::min<int64_t>(2, block.size() - row),
+                                     {words.row<float>(row / 2), width_});
+    }
+    const Strided out{worker_.buffer(sums) + origin_ * op_.head_size, op_.head_size};
+    worker_.kernels.multiply_panels({.a = {words.row<float>(0), 1},
+                                     .a_step = words.stride,
+                                     .b = pack_columns(tensor, block, columns_of(head), kRowPanels),
+                                     .out = out,
+                                     .m = keys,
                                      .n = op_.head_size,
-                                     .k = block.size(),
+                                     .k = words_of(block),
                                      .scale = factor,
-                                     .accumulate = true});
+                                     .addend = out,
+                                     .terms = weight_terms()});
   }
 
-  // Calls body(head) for each `block` of each query head, with the block's queries and
-  // masked scores filled in.
+  // Calls body(head) for each `block` of each query head, with the block's masked scores filled in.
   template <class Body>
   void for_query_blocks(Body body) {
     for (int64_t head = query_heads_.begin; head < query_heads_.end; ++head) {
@@ -159,8 +184,7 @@ class KeyHead {
         origin_ = first_visible(block.begin) / kWidestPanel * kWidestPanel;
         // The stride is an odd number of cache lines, to spread the rows over L1's sets.
         stride_ = padded_length(block.end - 1) | kRowPadding;
-        worker_.load_block(op_.query, block, columns_of(head), worker_.buffer(kQueries));
-        against_keys(kQueries, kKeysAcross, kScores, op_.scale());
+        against_keys(op_.query, head, kKeysAcross, kScores, op_.scale());
         for (int64_t row = block.begin; row < block.end; ++row) {
           if (op_.rules.cap > 0)
             worker_.kernels.soft_cap(row_of(kScores, row), op_.rules.cap, padded_length(row));
@@ -201,10 +225,15 @@ class KeyHead {
   int64_t share = 0;  // which of the iterations that share the key head
 
  private:
-  void pack(const Tensor& tensor, Range from_rows, Range from_columns, bool transposed, Buffer panels) const {
-    pack_block(worker_, tensor.slice_rows(from_rows).slice_columns(from_columns), transposed,
-               worker_.buffer(panels), (transposed ? from_columns : from_rows).size() * width_,
-               worker_.buffer(kSpare));
+  // The products with a strip never take integers: converting the strip would cost what they save.
+  Terms weight_terms() const { return in_word_ == 2 ? Terms::Pairs : Terms::Floats; }
+  int64_t words_of(Range values) const { return ceil_div(values.size(), in_word_); }
+
+  Panels pack_columns(const Tensor& tensor, Range from_rows, Range from_columns, Buffer buffer) const {
+    const Panels panels{worker_.buffer(buffer), words_of(from_rows) * width_};
+    worker_.kernels.pack_columns(weight_terms(), Strided(tensor).from(from_rows.begin, from_columns.begin),
+                                 from_columns.size(), from_rows.size(), panels);
+    return panels;
   }
 
   // Calls body(tile, keys) for each tile of the block's rows, and each run of keys that the
@@ -222,6 +251,8 @@ class KeyHead {
   const kernel::Attention& op_;
   const Worker& worker_;
   int64_t width_;
+  DepthBlock features_;                                        // of one head
+  int64_t in_word_ = features_.terms == Terms::Pairs ? 2 : 1;  // of a strip's values
   Range query_heads_, keys_;
   int64_t origin_ = 0;  // the first key of a strip, at the start of a panel
   int64_t stride_ = 0;  // floats from one row of a strip to the next
@@ -272,7 +303,7 @@ void run(Team& team, const kernel::Attention& op) {
         if (const float* mask = tile.dropout_mask(head, row)) kernels.multiply(scores, mask, scores, length);
         op.log_sum_exp.row<float>(row)[head] = maximum + std::log(sum);
       }
-      tile.over_keys(kScores, kValues, kQueries, 1);
+      tile.over_keys(tile.weights_of(kScores), kValues, kQueries, 1);
       for (int64_t i = 0; i < tile.block.size(); ++i) {
         float* out = worker.buffer(kQueries) + i * op.head_size;
         kernels.scale(out, 1 / sums[i], out, op.head_size);
@@ -295,12 +326,12 @@ void run(Team& team, const kernel::AttentionBackward& op) {
       std::fill_n(worker.buffer(sums), tile.rows.size() * forward.head_size, 0.F);
 
     tile.for_query_blocks([&](int64_t head) {
-      worker.load_block(op.out_gradient, tile.block, tile.columns_of(head), worker.buffer(kOutGradient));
-      tile.against_keys(kOutGradient, kValues, kScoreGradient, 1);
+      tile.against_keys(op.out_gradient, head, kValues, kScoreGradient, 1);
       backward_through_softmax(op, worker, tile, head);
-      tile.onto_keys(kScores, op.out_gradient, head, kValueGradient, 1);
-      tile.onto_keys(kScoreGradient, forward.query, head, kKeyGradient, op.forward.scale());
-      tile.over_keys(kScoreGradient, kKeys, kQueries, op.forward.scale());
+      tile.onto_keys(tile.weights_of(kScores), op.out_gradient, head, kValueGradient, 1);
+      const Strided gradient = tile.weights_of(kScoreGradient);
+      tile.onto_keys(gradient, forward.query, head, kKeyGradient, op.forward.scale());
+      tile.over_keys(gradient, kKeys, kQueries, op.forward.scale());
       worker.store_block(worker.buffer(kQueries), op.query_gradient, tile.block, tile.columns_of(head));
     });
     for (const Buffer sums : {kKeyGradient, kValueGradient}) {

@@ -9,6 +9,7 @@
 
 #include "megatron_core/backend/cpu/gemm.h"
 #include "megatron_core/backend/cpu/kernels.h"
+#include "megatron_core/backend/cpu/packing.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/memory.h"
 #include "megatron_core/support/text.h"
@@ -22,12 +23,28 @@ constexpr bool kOpenMpUsable = false;  // ThreadSanitizer cannot see libgomp's b
 constexpr bool kOpenMpUsable = true;
 #endif
 
-const cpu::VectorKernels& find_kernels(const std::string& instruction_set) {
-  for (const cpu::VectorKernels* kernels : cpu::supported_vector_kernels()) {
-    if (instruction_set.empty() || instruction_set == kernels->instruction_set) return *kernels;
-  }
-  refuse("this machine has no instruction set '{}'; it has {}", instruction_set,
-         join(cpu_instruction_sets(), ", "));
+// The kernels from that instruction set on, or all of them if the name is empty.
+std::span<const cpu::VectorKernels> kernels_from(std::span<const cpu::VectorKernels> all,
+                                                 const std::string& name) {
+  if (name.empty()) return all;
+  const auto found = std::ranges::find(all, name, &cpu::VectorKernels::instruction_set);
+  if (found != all.end()) return {found, all.end()};
+  std::vector<std::string> names;
+  for (const cpu::VectorKernels& kernels : all) names.push_back(kernels.instruction_set);
+  refuse("this machine has no instruction set '{}'; it has {}", name, join(names, ", "));
+}
+
+std::span<const cpu::VectorKernels> allowed_kernels() {
+  return kernels_from(cpu::supported_vector_kernels(),
+                      environment_variable("BRAID_INSTRUCTION_SET").value_or(""));
+}
+
+std::vector<DType> library_types(GemmChoice choice) {
+  std::vector<DType> types;
+  if (choice == GemmChoice::Library) types.push_back(DType::Float32);
+  if (cpu_has_bf16() && (choice == GemmChoice::Library || (choice == GemmChoice::Faster && cpu::has_amx())))
+    types.push_back(DType::BFloat16);
+  return types;
 }
 
 // A container's CPU quota may amount to fewer cores than the container can see.
@@ -42,9 +59,11 @@ int quota_cores() {
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const CpuOptions& options)
-      : team_(find_kernels(options.instruction_set), kOpenMpUsable ? options.threads : 1),
-        gemm_(team_, options.gemm) {
-    omp_set_num_threads(team_.threads());
+      : team_(kernels_from(allowed_kernels(), options.instruction_set).front(), options.threads,
+              kOpenMpUsable && !library_types(options.gemm).empty() ? cpu::Team::Threads::OpenMp
+                                                                    : cpu::Team::Threads::Crew),
+        gemm_(team_, library_types(options.gemm)) {
+    omp_set_num_threads(kOpenMpUsable ? options.threads : 1);
   }
 
   // Faulting in fresh memory is costly, and far less so with huge pages. Huge pages need an aligned address,
@@ -95,13 +114,15 @@ std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
 
 std::vector<std::string> cpu_instruction_sets() {
   std::vector<std::string> names;
-  for (const cpu::VectorKernels* kernels : cpu::supported_vector_kernels()) {
-    names.emplace_back(kernels->instruction_set);
-  }
+  for (const cpu::VectorKernels& kernels : allowed_kernels()) names.push_back(kernels.instruction_set);
   return names;
 }
 
-bool cpu_has_bf16() { return cpu::has_bf16_gemm(); }
+bool cpu_has_bf16() { return allowed_kernels().front().has_pairs; }
+
+bool cpu_multiplies_integers(DType dtype) {
+  return cpu::terms_for(allowed_kernels().front(), dtype, MatmulPrecision::High) == cpu::Terms::Integers;
+}
 
 void keep_to_own_cores(int rank, int ranks, int threads) {
   cpu_set_t cores;

@@ -1,5 +1,5 @@
-// The backend for CPUs: oneDNN and braid's own kernel for matrix products, Highway for vector code, and
-// OpenMP across a rank's cores.
+// The backend for CPUs: braid's own kernels in Highway's vector code, across a rank's cores, and oneDNN for
+// AMX.
 #pragma once
 
 #include <memory>
@@ -10,8 +10,9 @@
 
 namespace braid {
 
-// Whether oneDNN (`Library`) or braid's own kernel runs a matrix product that both support. Exact mode
-// needs `Own`, since oneDNN's order of summation depends on the shape and on the threads.
+// Whether oneDNN (`Library`) or braid's own kernel runs a matrix product that both support. `Faster` gives
+// oneDNN the bf16 products of a processor with AMX. Exact mode needs `Own`, since oneDNN's order of summation
+// depends on the shape and on the threads.
 enum class GemmChoice { Faster, Library, Own };
 
 struct CpuOptions {
@@ -25,10 +26,13 @@ struct CpuOptions {
 // tensors are host memory.
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options = {});
 
-// The instruction sets that this machine has kernels for, best first.
+// The instruction sets that this machine has kernels for, best first. If BRAID_INSTRUCTION_SET names one, the
+// list begins there.
 std::vector<std::string> cpu_instruction_sets();
 // Whether bf16 is faster than fp32 on this processor. bf16 works on every processor.
 bool cpu_has_bf16();
+// Whether MatmulPrecision::High multiplies operands of this type as 16-bit integers on this processor.
+bool cpu_multiplies_integers(DType dtype);
 // The cores that this process may use, or fewer if OMP_NUM_THREADS says so.
 int cpu_cores();
 // If the ranks' threads add up to exactly all cores, pins the calling thread, and the threads that it starts,

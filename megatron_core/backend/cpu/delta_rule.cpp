@@ -1,5 +1,6 @@
 // The gated delta rule. A thread takes one head of one segment, whose chunk and state stay in L2.
 #include "megatron_core/backend/cpu/kernels.h"
+#include "megatron_core/backend/cpu/packing.h"
 #include "megatron_core/backend/delta_chunks.h"
 
 namespace braid::cpu {
@@ -26,25 +27,23 @@ class ThreadMachine {
   void product(Matrix a, Matrix b, delta::Transposes transposes, Matrix out, float factor,
                bool accumulates) const {
     const bool turns_a = transposes == delta::kFirst;
-    PanelProduct product{.a = a.at,
-                         .a_row = turns_a ? 1 : a.stride,
+    const Strided sums{out.at, out.stride};
+    PanelProduct product{.a = {a.at, turns_a ? 1 : a.stride},
                          .a_step = turns_a ? a.stride : 1,
-                         .b = b.at,
-                         .panel_size = kernels_.panel_width,
-                         .out = out.at,
-                         .out_row = out.stride,
+                         .b = {b.at, kernels_.panel_width},
+                         .b_step = b.stride,
+                         .out = sums,
                          .m = out.rows,
                          .n = out.columns,
                          .k = turns_a ? a.rows : a.columns,
                          .scale = factor,
-                         .accumulate = accumulates,
-                         .b_step = b.stride};
+                         .addend = accumulates ? sums : Strided()};
     if (transposes == delta::kSecond) {
-      float* panels = worker_.scratch(1, round_up(product.n, kernels_.panel_width) * product.k);
-      product.b = panels;
-      product.panel_size = product.k * kernels_.panel_width;
+      const int64_t width = kernels_.panel_width;
+      product.b = {worker_.scratch(2, round_up(product.n, width) * product.k), product.k * width};
       product.b_step = 0;
-      kernels_.pack_panels(b.at, b.stride, true, product.k, product.n, panels, product.panel_size);
+      pack_panels(worker_, {{b.at, b.stride}, false}, product.n,
+                  {Terms::Floats, {{0, product.k}}, {product.k}}, product.b);
     }
     kernels_.multiply_panels(product);
   }
@@ -107,7 +106,7 @@ void run_heads(Team& team, const kernel::DeltaRuleBackward& op) {
     const Range segment{offsets[item / heads], offsets[item / heads + 1]};
     const ThreadMachine machine(worker);
     const bool is_backward = static_cast<bool>(op.out_gradient);
-    delta::Head head(machine, operands, room, worker.scratch(0, room.floats(segment.size(), is_backward)),
+    delta::Head head(machine, operands, room, worker.scratch(1, room.floats(segment.size(), is_backward)),
                      item % heads);
     is_backward ? head.backward(segment) : head.forward(segment);
   });

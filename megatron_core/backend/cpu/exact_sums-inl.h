@@ -41,8 +41,8 @@ inline void add_leaves(const float* leaves, double step, double* sums, int64_t n
   const auto inverse = static_cast<float>(1 / step);
   for (int64_t first = 0; first < n; first += kRun) {
     const int64_t length = std::min(kRun, n - first);
-    for_steps(length, [&](auto lanes) HWY_ATTR {
-      lanes.store(hn::Round(hn::Mul(lanes.load(leaves + first), splat(inverse))), counts.data());
+    for_steps(length, [&](auto part) HWY_ATTR {
+      part.store(hn::Round(hn::Mul(part.load(leaves + first), splat(inverse))), counts.data());
     });
     add_steps(counts.data(), step, true, sums + first, length);
   }

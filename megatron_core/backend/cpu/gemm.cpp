@@ -2,6 +2,7 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <mutex>
@@ -41,8 +42,8 @@ void check_shapes(const kernel::Gemm& op, bool has_leaves) {
 
 }  // namespace
 
-bool has_bf16_gemm() {
-  constexpr auto kNeeded = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_bf16);
+bool has_amx() {
+  constexpr auto kNeeded = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_amx);
   return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & kNeeded) == kNeeded;
 }
 
@@ -125,18 +126,17 @@ class Gemm::Library {
   Scratch scratchpad_;
 };
 
-Gemm::Gemm(Team& team, GemmChoice choice)
-    : team_(team), choice_(choice), library_(std::make_unique<Library>()) {}
+Gemm::Gemm(Team& team, std::vector<DType> library_types)
+    : team_(team),
+      library_types_(std::move(library_types)),
+      library_(library_types_.empty() ? nullptr : std::make_unique<Library>()) {}
 
 Gemm::~Gemm() = default;
 
-// Some versions of oneDNN misread 16-bit operands whose rows have gaps between them. In fp32, braid's own
-// kernel is chosen only where it has been measured to win, and never for a product of a few rows, which would
-// not repay the packing.
+// Some versions of oneDNN misread 16-bit operands whose rows have gaps between them.
 bool Gemm::suits_library(const kernel::Gemm& op) const {
-  if (choice_ == GemmChoice::Own || op.scale != 1 || op.a.dtype() == DType::Float16) return false;
-  if (op.a.dtype() == DType::BFloat16) return native_bf16_ && op.a.contiguous() && op.b.contiguous();
-  return choice_ == GemmChoice::Library || !own_is_faster_ || op.out.rows() <= kWidestPanel;
+  return std::ranges::count(library_types_, op.a.dtype()) > 0 && op.scale == 1 &&
+         (op.a.dtype() == DType::Float32 || (op.a.contiguous() && op.b.contiguous()));
 }
 
 void Gemm::run(const kernel::Gemm& op) {

@@ -1,19 +1,19 @@
-// Matrix products through oneDNN, or through braid's own kernel.
+// Matrix products through braid's own kernel, or through oneDNN.
 #pragma once
 
 #include <memory>
 
-#include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/backend/cpu/team.h"
 
 namespace braid::cpu {
 
-// Whether this processor multiplies bf16 faster than fp32. If not, bf16 operands are widened to fp32.
-bool has_bf16_gemm();
+// Whether oneDNN multiplies bf16 with AMX on this processor, which braid's own kernel does not.
+bool has_amx();
 
 class Gemm {
  public:
-  Gemm(Team& team, GemmChoice choice);
+  // oneDNN gets the products that it can do, if their operands have one of `library_types`.
+  Gemm(Team& team, std::vector<DType> library_types);
   ~Gemm();
 
   void run(const kernel::Gemm& op);
@@ -25,9 +25,7 @@ class Gemm {
   bool suits_library(const kernel::Gemm& op) const;
 
   Team& team_;
-  GemmChoice choice_;
-  bool native_bf16_ = has_bf16_gemm();
-  bool own_is_faster_ = std::string_view(team_.kernels().instruction_set) == "AVX2";
+  std::vector<DType> library_types_;
   std::unique_ptr<Library> library_;
 };
 

@@ -24,7 +24,7 @@ void add_exact_terms(std::span<const std::byte* const> terms, int64_t count, dou
 
 void sum_on_host(DType dtype, std::span<const std::byte* const> terms, int64_t count, std::byte* out) {
   if (dtype == DType::Float64) return add_exact_terms(terms, count, reinterpret_cast<double*>(out));
-  const cpu::VectorKernels& kernels = *cpu::supported_vector_kernels().front();
+  const cpu::VectorKernels& kernels = cpu::supported_vector_kernels().front();
   std::array<float, kRun> sums;
   std::array<float, kRun> widened;
   for (int64_t first = 0; first < count; first += kRun) {

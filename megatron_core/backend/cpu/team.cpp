@@ -3,13 +3,12 @@
 #include <omp.h>
 
 #include <algorithm>
-#include <atomic>
 
 namespace braid::cpu {
 namespace {
 
 constexpr int64_t kFloatsPerLine = 16;
-constexpr int64_t kLeastSharedWork = 16384;  // elements; below this a barrier costs more than it saves
+constexpr int64_t kLeastSharedWork = 16384;  // elements; below this calling a helper costs more than it saves
 
 }  // namespace
 
@@ -45,26 +44,36 @@ void Worker::store_block(const float* packed, const Tensor& tensor, Range rows, 
 }
 
 void Team::split(const Loop& loop, const std::function<void(const Worker&, Range)>& body) {
-  const int64_t buffer_size = round_up(loop.buffer_size, kFloatsPerLine);
-  const int64_t per_thread = loop.buffers * buffer_size;
-  float* buffers = buffers_.reserve(threads_ * per_thread);
-  const auto run = [&](int thread, int threads) {
-    body(Worker(kernels_, thread, buffers + thread * per_thread, buffer_size, scratches_[thread]),
-         even_part(loop.count, threads, thread));
-  };
-  if (threads_ == 1 || loop.count * loop.cost < kLeastSharedWork) {
-    run(0, 1);
-  } else {
-#pragma omp parallel num_threads(threads_)
-    run(omp_get_thread_num(), omp_get_num_threads());
-  }
+  constexpr int64_t kRunsForThread = 16;
+  if (loop.count == 0) return;
+  const int64_t work = loop.count * loop.cost, most = threads_ == 1 ? 1 : kRunsForThread * threads_;
+  const int64_t runs = std::clamp<int64_t>(2 * work / kLeastSharedWork, 1, std::min(loop.count, most));
+  share({runs, ceil_div(work, runs), loop.buffers, loop.buffer_size},
+        [&](const Worker& worker, int64_t run) { body(worker, even_part(loop.count, runs, run)); });
 }
 
 void Team::share(const Loop& loop, const std::function<void(const Worker&, int64_t)>& body) {
-  std::atomic<int64_t> next = 0;
-  split(loop, [&](const Worker& worker, Range /*part*/) {
-    for (int64_t i = next++; i < loop.count; i = next++) body(worker, i);
-  });
+  const int64_t buffer_size = round_up(loop.buffer_size, kFloatsPerLine);
+  const int64_t per_thread = loop.buffers * buffer_size;
+  float* buffers = buffers_.reserve(threads_ * per_thread);
+  const int parts = loop.count == 1 || loop.count * loop.cost < kLeastSharedWork ? 1 : threads_;
+  for (int part = 0; part < parts; ++part) cursors_[part].next = even_part(loop.count, parts, part).begin;
+  const auto work = [&](int thread) {
+    const Worker worker(kernels_, thread, buffers + thread * per_thread, buffer_size, scratches_[thread]);
+    for (int turn = 0; turn < parts; ++turn) {
+      const int part = (thread + turn) % parts;
+      const int64_t end = even_part(loop.count, parts, part).end;
+      std::atomic<int64_t>& next = cursors_[part].next;
+      for (int64_t i = 0; next < end && (i = next++) < end;) body(worker, i);
+    }
+  };
+  if (parts == 1) return work(0);
+  if (kind_ == Threads::Crew) {
+    if (!crew_) crew_.emplace(threads_ - 1);
+    return crew_->run(std::cref(work));
+  }
+#pragma omp parallel num_threads(threads_)
+  work(omp_get_thread_num());
 }
 
 }  // namespace braid::cpu

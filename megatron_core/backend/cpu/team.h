@@ -1,12 +1,14 @@
-// A rank's OpenMP threads, each with scratch memory of its own, and their view of tensors as rows of floats.
+// A rank's threads, each with scratch memory of its own, and their view of tensors as rows of floats.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <functional>
+#include <optional>
 #include <vector>
 
+#include "megatron_core/backend/cpu/crew.h"
 #include "megatron_core/backend/cpu/vector_kernels.h"
 
 namespace braid::cpu {
@@ -24,7 +26,7 @@ class Scratch {
 // One thread's tools during a loop. Kernels are written for fp32; a 16-bit run passes through a buffer in L1.
 class Worker {
  public:
-  using Scratches = std::array<Scratch, 6>;
+  using Scratches = std::array<Scratch, 4>;
 
   Worker(const VectorKernels& vector_kernels, int thread, float* buffers, int64_t buffer_size,
          Scratches& scratches)
@@ -87,17 +89,31 @@ inline void add_sums(const double* a, const double* b, double* out, int64_t n) {
   std::transform(a, a + n, b, out, std::plus());
 }
 
+// Calls `body` with nearly equal parts of a range. Each part is at most `most` long before it is rounded up
+// to a multiple of `unit`; the last part takes what is left.
+template <class Body>
+void for_parts(Range range, int64_t most, int64_t unit, Body body) {
+  const int64_t size = round_up(ceil_div(range.size(), ceil_div(range.size(), most)), unit);
+  for (int64_t first = range.begin; first < range.end; first += size) body(block_at(first, size, range.end));
+}
+
+// Each thread begins with its own consecutive part of a loop, whose data it is likely to have in its cache,
+// and then takes what is left of the others' parts. No result may depend on which thread runs an iteration.
 class Team {
  public:
-  Team(const VectorKernels& kernels, int threads)
-      : kernels_(kernels), threads_(threads), scratches_(threads) {}
+  // A library with OpenMP threads leaves them spinning, so a team that alternates with one must use them too.
+  enum class Threads { Crew, OpenMp };
+  enum class Shared { PartialSums, Panels, Sums };
+
+  Team(const VectorKernels& kernels, int threads, Threads kind)
+      : kernels_(kernels), threads_(threads), kind_(kind), scratches_(threads), cursors_(threads) {}
 
   const VectorKernels& kernels() const { return kernels_; }
   int threads() const { return threads_; }
 
-  // Gives each thread one consecutive part of the loop, the same part each time.
+  // Hands out runs of iterations. A thread may get several.
   void split(const Loop& loop, const std::function<void(const Worker&, Range)>& body);
-  // Hands out iterations as threads fall idle, for independent iterations of unequal cost.
+  // Hands out single iterations, for a loop whose iterations are long.
   void share(const Loop& loop, const std::function<void(const Worker&, int64_t)>& body);
 
   template <class Body>
@@ -107,19 +123,31 @@ class Team {
     });
   }
 
-  // Zeroed room for `count` partial sums, which outlasts the next loop.
+  // Room that all threads share, which lasts until the next call for that purpose.
+  float* shared(Shared purpose, int64_t floats) {
+    return shared_[static_cast<size_t>(purpose)].reserve(floats);
+  }
+  // Zeroed room for `count` partial sums.
   template <class Sum>
   Sum* partial_sums(int64_t count) {
-    void* room = partial_sums_.reserve(count * static_cast<int64_t>(sizeof(Sum)) / 4);
+    void* room = shared(Shared::PartialSums, count * static_cast<int64_t>(sizeof(Sum)) / 4);
     return static_cast<Sum*>(std::memset(room, 0, count * sizeof(Sum)));
   }
 
  private:
+  // The next iteration of one thread's part, on a cache line of its own.
+  struct alignas(64) Cursor {
+    std::atomic<int64_t> next;
+  };
+
   const VectorKernels& kernels_;
   int threads_;
+  Threads kind_;
   Scratch buffers_;
-  Scratch partial_sums_;
+  std::array<Scratch, 3> shared_;
   std::vector<Worker::Scratches> scratches_;
+  std::vector<Cursor> cursors_;
+  std::optional<Crew> crew_;  // started by the first loop that is worth sharing
 };
 
 }  // namespace braid::cpu

@@ -70,7 +70,8 @@ void run(Team& team, const kernel::ExactSquares& op) {
       worker.kernels.add_squares(values, levels.data(), run.size());
       if (worker.kernels.reaches(values, static_cast<float>(op.limit), run.size())) is_out_of_range = true;
     }
-    std::ranges::copy(levels, of_threads + worker.index * kLevels);
+    double* own = of_threads + worker.index * kLevels;
+    add_sums(own, levels.data(), own, kLevels);
   });
   for (int thread = 0; thread < team.threads(); ++thread)
     add_sums(op.levels.row<double>(0), of_threads + thread * kLevels, op.levels.row<double>(0), kLevels);

@@ -11,6 +11,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 #include "megatron_core/backend/cpu/exact_sums-inl.h"
+#include "megatron_core/backend/cpu/packing-inl.h"
 #include "megatron_core/backend/cpu/panel_product-inl.h"
 #include "megatron_core/backend/cpu/vector_math-inl.h"
 // clang-format on
@@ -19,34 +20,19 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::HWY_NAMESPACE {
 namespace {
 
-void copy(const float* in, float* out, int64_t n) {
-  for_steps(n, [&](auto step) HWY_ATTR { step.store(step.load(in), out); });
-}
-
 void widen(DType dtype, const std::byte* in, float* out, int64_t n) {
-  const auto convert = [&](auto widened) HWY_ATTR {
-    for_steps(n, [&](auto step) HWY_ATTR {
-      step.store(widened(hn::PromoteTo(TagOf<uint32_t>(), step.load(reinterpret_cast<const uint16_t*>(in)))),
-                 out);
-    });
-  };
-  if (dtype == DType::BFloat16) return convert([](Words bits) HWY_ATTR { return from_bf16(bits); });
-  if (dtype == DType::Float16) return convert([](Words bits) HWY_ATTR { return from_fp16(bits); });
   if (dtype == DType::Float64) return round_sums(reinterpret_cast<const double*>(in), out, n);
-  copy(reinterpret_cast<const float*>(in), out, n);
+  with_type(dtype, [&]<class T>(const T* /*type*/) HWY_ATTR {
+    for_steps(
+        n, [=](auto step) HWY_ATTR { step.store(load_floats(step, reinterpret_cast<const T*>(in)), out); });
+  });
 }
 
 void narrow(const float* in, DType dtype, std::byte* out, int64_t n) {
-  const auto convert = [&](auto rounded) HWY_ATTR {
-    for_steps(n, [&](auto step) HWY_ATTR {
-      step.store(hn::DemoteTo(TagOf<uint16_t>(), hn::BitCast(TagOf<int32_t>(), rounded(step.load(in)))),
-                 reinterpret_cast<uint16_t*>(out));
-    });
-  };
-  if (dtype == DType::BFloat16) return convert([](Floats value) HWY_ATTR { return to_bf16(value); });
-  if (dtype == DType::Float16) return convert([](Floats value) HWY_ATTR { return to_fp16(value); });
   if (dtype == DType::Float64) return static_cast<void>(std::copy_n(in, n, reinterpret_cast<double*>(out)));
-  copy(in, reinterpret_cast<float*>(out), n);
+  with_type(dtype, [&]<class T>(const T* /*type*/) HWY_ATTR {
+    for_steps(n, [=](auto step) HWY_ATTR { store_floats(step, step.load(in), reinterpret_cast<T*>(out)); });
+  });
 }
 
 void look_up_codes(const uint32_t* words, const float* values, float* out, int64_t n) {
@@ -226,37 +212,56 @@ void adamw(const AdamWRun& shared) {
   });
 }
 
-const VectorKernels* this_build() {
-  static const VectorKernels kernels{.instruction_set = hwy::TargetName(HWY_TARGET),
-                                     .panel_width = panel_width(),
-                                     .takes_pairs = kHasPairTerms,
-                                     .multiply_panels = multiply_panels,
-                                     .multiply_leaves = multiply_leaves,
-                                     .pack_panels = pack_panels,
-                                     .pair_up = pair_up,
-                                     .widen = widen,
-                                     .narrow = narrow,
-                                     .look_up_codes = look_up_codes,
-                                     .scale = scale,
-                                     .add_scaled = add_scaled,
-                                     .multiply = multiply,
-                                     .multiply_add = multiply_add,
-                                     .dot = dot,
-                                     .maximum = maximum,
-                                     .exponentiate = exponentiate,
-                                     .softmax_backward = softmax_backward,
-                                     .soft_cap = soft_cap,
-                                     .soft_cap_backward = soft_cap_backward,
-                                     .add_leaves = add_leaves,
-                                     .add_squares = add_squares,
-                                     .reaches = reaches,
-                                     .norm = norm,
-                                     .norm_backward = norm_backward,
-                                     .activate = activate,
-                                     .activate_backward = activate_backward,
-                                     .rotate = rotate,
-                                     .adamw = adamw};
-  return &kernels;
+// Adds this target's kernels to `all`: first with the processor's instructions for 16-bit products, if it has
+// such, and then without. AVX-512 without VNNI gains nothing from integers, since Intel's cores then multiply
+// and add on the same two ports.
+void add_builds(std::vector<VectorKernels>& all) {
+  VectorKernels kernels{.instruction_set = hwy::TargetName(HWY_TARGET),
+                        .panel_width = panel_width(),
+                        .multiply_panels = multiply_panels<>,
+                        .pack_rows = pack_rows,
+                        .pack_columns = pack_columns,
+                        .transpose = transpose,
+                        .widen = widen,
+                        .narrow = narrow,
+                        .look_up_codes = look_up_codes,
+                        .scale = scale,
+                        .add_scaled = add_scaled,
+                        .multiply = multiply,
+                        .multiply_add = multiply_add,
+                        .dot = dot,
+                        .maximum = maximum,
+                        .exponentiate = exponentiate,
+                        .softmax_backward = softmax_backward,
+                        .soft_cap = soft_cap,
+                        .soft_cap_backward = soft_cap_backward,
+                        .add_leaves = add_leaves,
+                        .add_squares = add_squares,
+                        .reaches = reaches,
+                        .norm = norm,
+                        .norm_backward = norm_backward,
+                        .activate = activate,
+                        .activate_backward = activate_backward,
+                        .rotate = rotate,
+                        .adamw = adamw};
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if (__builtin_cpu_supports("avx512vnni")) {
+    VectorKernels& extended = all.emplace_back(kernels);
+    extended.has_integers = true;
+    extended.has_pairs = __builtin_cpu_supports("avx512bf16") != 0;
+    extended.instruction_set += extended.has_pairs ? "_BF16" : "_VNNI";
+    extended.multiply_panels = multiply_panels<PairTerms, VnniTerms>;
+  }
+#elif HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+  kernels.has_integers = true;
+  kernels.multiply_panels = multiply_panels<FloatTerms, IntegerTerms>;
+  if (__builtin_cpu_supports("avxvnni")) {
+    VectorKernels& extended = all.emplace_back(kernels);
+    extended.instruction_set += "_VNNI";
+    extended.multiply_panels = multiply_panels<FloatTerms, VnniTerms>;
+  }
+#endif
+  all.push_back(kernels);
 }
 
 }  // namespace
@@ -266,16 +271,16 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace braid::cpu {
 
-HWY_EXPORT(this_build);
+HWY_EXPORT(add_builds);
 
 // Highway dispatches on a process-wide choice of instruction set. Each build is looked up through that choice
 // once. From then on every backend holds its own table of kernels, and the choice no longer matters.
-std::vector<const VectorKernels*> supported_vector_kernels() {
-  static const std::vector<const VectorKernels*> builds = [] {
-    std::vector<const VectorKernels*> found;
+const std::vector<VectorKernels>& supported_vector_kernels() {
+  static const std::vector<VectorKernels> builds = [] {
+    std::vector<VectorKernels> found;
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
       hwy::GetChosenTarget().Update(target);
-      found.push_back(HWY_DYNAMIC_DISPATCH(this_build)());
+      HWY_DYNAMIC_DISPATCH(add_builds)(found);
     }
     hwy::GetChosenTarget().Update(hwy::SupportedTargets());
     return found;

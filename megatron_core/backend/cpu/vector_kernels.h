@@ -2,9 +2,10 @@
 // set. An output may be one of the inputs, and an element's result does not depend on its place in the run.
 #pragma once
 
-#include <span>
+#include <string>
 #include <vector>
 
+#include "megatron_core/backend/cpu/panels.h"
 #include "megatron_core/backend/operations.h"
 
 namespace braid::cpu {
@@ -28,47 +29,17 @@ struct AdamWRun {
   float second_correction;  // 1 / sqrt(1 - beta2^step)
 };
 
-// out (+)= scale * a b + bias, with `b` packed in panels. Each panel holds `panel_width` columns, row after
-// row, and the last panel is padded with zeros.
-struct PanelProduct {
-  static constexpr int64_t kTileRows = 6;
-
-  const float* a;
-  int64_t a_row, a_step;  // floats from one row of `a` to the next, and from one column to the next
-  const float* b;
-  int64_t panel_size;  // floats from one panel to the next
-  float* out;
-  int64_t out_row;
-  int64_t m, n, k;
-  float scale = 1;
-  bool accumulate = false;
-  const float* bias = nullptr;  // padded with zeros to a multiple of `panel_width`
-  // Each float of `a` and `b` is a word with two bf16 values that are neighbours in depth, and k counts
-  // words.
-  bool has_pairs = false;
-  int64_t b_step = 0;  // if `b` is a plain matrix with padded rows: floats from one row to the next
-};
-
-// The leaves of a PanelProduct, and the exact sums that take the place of its `out`.
-struct PanelLeaves {
-  std::span<const int64_t> ends;
-  double step;
-  double* sums;
-};
-
 struct VectorKernels {
-  const char* instruction_set;
+  std::string instruction_set;
   int64_t panel_width;
-  bool takes_pairs;  // if the processor has the instruction: see has_bf16_gemm
+  // The terms that `multiply_panels` takes beside floats. It takes only those that are faster than floats.
+  bool has_pairs = false, has_integers = false;
 
   void (*multiply_panels)(const PanelProduct& product);
-  void (*multiply_leaves)(const PanelProduct& product, const PanelLeaves& leaves);
-  // Packs a k x n matrix into panels. `stride` is the distance between the matrix's rows or, if `transposed`,
-  // between its columns.
-  void (*pack_panels)(const float* in, int64_t stride, bool transposed, int64_t k, int64_t n, float* panels,
-                      int64_t panel_size);
-  // Joins two runs of 16-bit values into words. A null `second` stands for zeros.
-  void (*pair_up)(const uint16_t* first, const uint16_t* second, float* words, int64_t n);
+  // Both convert one run of `length` values to words, in each of `count` rows or columns of `in`.
+  void (*pack_rows)(Terms terms, Strided in, int64_t count, int64_t length, Strided words);
+  void (*pack_columns)(Terms terms, Strided in, int64_t count, int64_t length, Panels panels);
+  void (*transpose)(Strided words, int64_t rows, int64_t columns, Strided out);
 
   // `widen` converts any floating type to fp32, and `narrow` converts back.
   void (*widen)(DType dtype, const std::byte* in, float* out, int64_t n);
@@ -118,6 +89,6 @@ struct VectorKernels {
 };
 
 // The kernels for each instruction set that this machine can run, best first.
-std::vector<const VectorKernels*> supported_vector_kernels();
+const std::vector<VectorKernels>& supported_vector_kernels();
 
 }  // namespace braid::cpu

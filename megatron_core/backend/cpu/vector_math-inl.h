@@ -25,8 +25,10 @@ using Floats = hn::Vec<FloatTag>;
 template <class T>
 using TagOf = hn::Rebind<T, FloatTag>;
 
+HWY_INLINE int64_t lanes() { return static_cast<int64_t>(hn::Lanes(FloatTag())); }
+HWY_INLINE int64_t panel_width() { return 2 * lanes(); }
 HWY_INLINE Floats splat(float value) { return hn::Set(FloatTag(), value); }
-HWY_INLINE float sum_of_lanes(Floats lanes) { return hn::GetLane(hn::SumOfLanes(FloatTag(), lanes)); }
+HWY_INLINE float sum_of_lanes(Floats values) { return hn::GetLane(hn::SumOfLanes(FloatTag(), values)); }
 
 // A step of a loop over a run that covers one whole SIMD vector.
 struct WholeStep {
@@ -37,18 +39,27 @@ struct WholeStep {
     return hn::LoadU(TagOf<T>(), run + at);
   }
   template <class T>
-  HWY_INLINE void store(hn::Vec<TagOf<T>> lanes, T* run) const {
-    hn::StoreU(lanes, TagOf<T>(), run + at);
+  HWY_INLINE void store(hn::Vec<TagOf<T>> values, T* run) const {
+    hn::StoreU(values, TagOf<T>(), run + at);
   }
-  HWY_INLINE static Floats or_else(Floats lanes, float /*filler*/) { return lanes; }
+  HWY_INLINE static Floats or_else(Floats values, float /*filler*/) { return values; }
 };
 
-// A loop's last, partial step. The values go through a buffer, so that the arithmetic is
-// that of a whole step.
+// A loop's last, partial step. Its arithmetic is that of a whole step, with zeros past the end of the run.
 struct PartialStep {
   int64_t at;
   size_t count;
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  template <class T>
+  HWY_INLINE auto load(const T* run) const {
+    return hn::MaskedLoad(hn::FirstN(TagOf<T>(), count), TagOf<T>(), run + at);
+  }
+  template <class T>
+  HWY_INLINE void store(hn::Vec<TagOf<T>> values, T* run) const {
+    hn::BlendedStore(values, hn::FirstN(TagOf<T>(), count), TagOf<T>(), run + at);
+  }
+#else
   template <class T>
   HWY_INLINE auto load(const T* run) const {
     std::array<T, kMostLanes> buffer{};
@@ -56,22 +67,22 @@ struct PartialStep {
     return hn::LoadU(TagOf<T>(), buffer.data());
   }
   template <class T>
-  HWY_INLINE void store(hn::Vec<TagOf<T>> lanes, T* run) const {
+  HWY_INLINE void store(hn::Vec<TagOf<T>> values, T* run) const {
     std::array<T, kMostLanes> buffer{};
-    hn::StoreU(lanes, TagOf<T>(), buffer.data());
+    hn::StoreU(values, TagOf<T>(), buffer.data());
     std::memcpy(run + at, buffer.data(), count * sizeof(T));
   }
+#endif
   // Replaces the lanes past the end of the run, for reductions.
-  HWY_INLINE Floats or_else(Floats lanes, float filler) const {
-    return hn::IfThenElse(hn::FirstN(FloatTag(), count), lanes, splat(filler));
+  HWY_INLINE Floats or_else(Floats values, float filler) const {
+    return hn::IfThenElse(hn::FirstN(FloatTag(), count), values, splat(filler));
   }
 };
 
 template <class Body>
 HWY_INLINE void for_steps(int64_t n, Body body) {
-  const auto lanes = static_cast<int64_t>(hn::Lanes(FloatTag()));
   int64_t at = 0;
-  for (; at + lanes <= n; at += lanes) body(WholeStep{at});
+  for (; at + lanes() <= n; at += lanes()) body(WholeStep{at});
   if (at < n) body(PartialStep{at, static_cast<size_t>(n - at)});
 }
 
@@ -127,6 +138,40 @@ HWY_INLINE Words to_fp16(Floats value) {
   half = choose(hn::Lt(magnitude, splat(0x1p-14F)),
                 hn::Sub(bits_of(hn::Add(magnitude, splat(0.5F))), word(0x3f000000)), half);
   return hn::Or(half, hn::And(hn::ShiftRight<16>(bits_of(value)), word(0x8000)));
+}
+
+// Calls `body` with a null pointer to the elements' type, which is float, BFloat16 or Float16.
+template <class Body>
+HWY_INLINE void with_type(DType dtype, Body body) {
+  if (dtype == DType::BFloat16) return body(static_cast<const BFloat16*>(nullptr));
+  if (dtype == DType::Float16) return body(static_cast<const Float16*>(nullptr));
+  body(static_cast<const float*>(nullptr));
+}
+
+template <class Step>
+HWY_INLINE Words load_halves(Step step, const void* run) {
+  return hn::PromoteTo(TagOf<uint32_t>(), step.load(static_cast<const uint16_t*>(run)));
+}
+
+template <class Step, class T>
+HWY_INLINE Floats load_floats(Step step, const T* run) {
+  if constexpr (std::is_same_v<T, float>) {
+    return step.load(run);
+  } else {
+    return std::is_same_v<T, BFloat16> ? from_bf16(load_halves(step, run))
+                                       : from_fp16(load_halves(step, run));
+  }
+}
+
+template <class Step, class T>
+HWY_INLINE void store_floats(Step step, Floats values, T* run) {
+  if constexpr (std::is_same_v<T, float>) {
+    step.store(values, run);
+  } else {
+    const Words halves = std::is_same_v<T, BFloat16> ? to_bf16(values) : to_fp16(values);
+    step.store(hn::DemoteTo(TagOf<uint16_t>(), hn::BitCast(TagOf<int32_t>(), halves)),
+               reinterpret_cast<uint16_t*>(run));
+  }
 }
 
 // Horner's rule, highest power first.

@@ -43,6 +43,13 @@ Owned<cublasLtMatrixLayout_t> layout_of(const Tensor& tensor, int64_t count, int
   return layout;
 }
 
+// The tensor cores then round fp32 operands to TF32. 16-bit operands are multiplied as they are either way.
+cublasComputeType_t compute_type_of(const kernel::Gemm& op) {
+  return op.precision == MatmulPrecision::High && op.a.dtype() == DType::Float32
+             ? CUBLAS_COMPUTE_32F_FAST_TF32
+             : CUBLAS_COMPUTE_32F;
+}
+
 using Algorithm = std::optional<cublasLtMatmulAlgo_t>;
 
 // What an algorithm may rely on.
@@ -89,7 +96,8 @@ class Cublas::Plans : Pinned {
 
  private:
   const Plan& plan_for(const kernel::Gemm& op, const Batch& batch) {
-    std::vector<int64_t> key{op.transpose_a, op.transpose_b, batch.count, batch.a, batch.b, batch.out};
+    std::vector<int64_t> key{
+        compute_type_of(op), op.transpose_a, op.transpose_b, batch.count, batch.a, batch.b, batch.out};
     for (const Tensor* tensor : {&op.a, &op.b, &op.out, &op.bias})
       key.insert(key.end(), {tensor->rows(), tensor->columns(), tensor->stride(),
                              static_cast<int64_t>(tensor->dtype()), alignment_of(*tensor)});
@@ -102,7 +110,7 @@ class Cublas::Plans : Pinned {
 
   static Plan describe(const kernel::Gemm& op, const Batch& batch) {
     cublasLtMatmulDesc_t description = nullptr;
-    check_cublas(cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+    check_cublas(cublasLtMatmulDescCreate(&description, compute_type_of(op), CUDA_R_32F),
                  "cublasLtMatmulDescCreate");
     Plan plan{{description, cublasLtMatmulDescDestroy},
               layout_of(op.a, batch.count, batch.a),
@@ -129,12 +137,16 @@ class Cublas::Plans : Pinned {
   // The algorithm is chosen for a large batch of square products, with no workspace in which to split a sum.
   Algorithm pinned_for(const Plan& plan, const kernel::Gemm& op) {
     constexpr int64_t kSide = 4096;
-    const auto [pinned, is_new] =
-        pinned_.try_emplace({op.a.dtype(), op.out.dtype(), op.transpose_a, op.transpose_b});
+    const auto [pinned, is_new] = pinned_.try_emplace(
+        {compute_type_of(op), op.a.dtype(), op.out.dtype(), op.transpose_a, op.transpose_b});
     if (is_new) {
       const Tensor operand({}, op.a.dtype(), kSide, kSide);
-      const kernel::Gemm square{operand, operand,        Tensor({}, op.out.dtype(), kSide, kSide),
-                                {},      op.transpose_a, op.transpose_b};
+      const kernel::Gemm square{.a = operand,
+                                .b = operand,
+                                .out = Tensor({}, op.out.dtype(), kSide, kSide),
+                                .transpose_a = op.transpose_a,
+                                .transpose_b = op.transpose_b,
+                                .precision = op.precision};
       pinned->second = choose(describe(square, {2, operand.size(), operand.size(), operand.size()}),
                               {0, CUBLASLT_REDUCTION_SCHEME_NONE, 16, 16, 16});
     }
@@ -173,7 +185,7 @@ class Cublas::Plans : Pinned {
   Algorithms algorithms_;
   cublasLtHandle_t handle_ = nullptr;
   std::map<std::vector<int64_t>, Plan> plans_;
-  std::map<std::tuple<DType, DType, bool, bool>, Algorithm> pinned_;
+  std::map<std::tuple<cublasComputeType_t, DType, DType, bool, bool>, Algorithm> pinned_;
 };
 
 uint32_t alignment_of(const Tensor& tensor, int64_t batch_stride) {

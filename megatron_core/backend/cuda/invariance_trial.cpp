@@ -16,7 +16,8 @@ class InvarianceTrial {
         .b = transpose_b ? random(trial.dtype, trial.n, trial.k) : random(trial.dtype, trial.k, trial.n),
         .out = empty(DType::Float32, trial.m, trial.n),
         .transpose_a = transpose_a,
-        .transpose_b = transpose_b};
+        .transpose_b = transpose_b,
+        .precision = trial.precision};
     backend_.run(whole_);
   }
 
@@ -65,7 +66,7 @@ class InvarianceTrial {
 std::string find_variation(CudaBackend& backend, const ProductTrial& asked) {
   constexpr int64_t kSmallest = 24;
   const ProductTrial trial{asked.dtype, std::max(asked.m, kSmallest), std::max(asked.n, kSmallest),
-                           std::max(asked.k, kSmallest)};
+                           std::max(asked.k, kSmallest), asked.precision};
   const int64_t m = trial.m, n = trial.n;
   struct Part {
     Range rows, columns;

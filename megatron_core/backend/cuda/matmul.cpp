@@ -111,7 +111,8 @@ void Matmul::run_padded(const kernel::Gemm& op, const Batch& batch, kernel::Grid
                              .out = out.first,
                              .transpose_a = op.transpose_a,
                              .transpose_b = op.transpose_b,
-                             .scale = op.scale};
+                             .scale = op.scale,
+                             .precision = op.precision};
   if (!pinned_) pinned_.emplace(Cublas::Algorithms::OneForAllShapes);
   if (!pinned_->run(queue_, product, {batch.count, a.step, b.step, out.step}))
     fail_without_algorithm(product);

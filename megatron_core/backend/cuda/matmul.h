@@ -1,4 +1,4 @@
-// Matrix products through cuBLASLt. Sums are fp32 throughout, and fp32 operands are not rounded to TF32.
+// Matrix products through cuBLASLt. Sums are fp32 throughout.
 #pragma once
 
 #include <optional>

@@ -84,6 +84,7 @@ struct Operand {
   }
 
   float get(size_t at) const {
+    if (is_tf32) return std::bit_cast<float>((static_cast<uint32_t*>(data)[at] + 0x1000) & ~0x1fffU);
     if (type == CUDA_R_32F) return static_cast<float*>(data)[at];
     return type == CUDA_R_16BF ? static_cast<float>(static_cast<braid::BFloat16*>(data)[at])
                                : static_cast<float>(static_cast<braid::Float16*>(data)[at]);
@@ -105,6 +106,7 @@ struct Operand {
 
   void* data;
   uint64_t type, rows, columns, batch, batch_step, row_step = 1, column_step;
+  bool is_tf32 = false;  // values are read with 10 bits of mantissa
 };
 
 // What an algorithm has been promised.
@@ -165,8 +167,10 @@ cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* description, cublasComputeType_t compute,
                                         cudaDataType_t scale) {
-  demand(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F, "sums and scales are fp32");
-  return create(description, {{CUBLASLT_MATMUL_DESC_TRANSA, {4, CUBLAS_OP_N}},
+  demand((compute == CUBLAS_COMPUTE_32F || compute == CUBLAS_COMPUTE_32F_FAST_TF32) && scale == CUDA_R_32F,
+         "sums and scales are fp32");
+  return create(description, {{CUBLASLT_MATMUL_DESC_COMPUTE_TYPE, {4, compute}},
+                              {CUBLASLT_MATMUL_DESC_TRANSA, {4, CUBLAS_OP_N}},
                               {CUBLASLT_MATMUL_DESC_TRANSB, {4, CUBLAS_OP_N}},
                               {CUBLASLT_MATMUL_DESC_EPILOGUE, {4, CUBLASLT_EPILOGUE_DEFAULT}},
                               {CUBLASLT_MATMUL_DESC_BIAS_POINTER, {8, 0}}});
@@ -246,9 +250,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
                               cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t* algorithm,
                               void* workspace, size_t workspace_bytes, cudaStream_t stream) {
   const Attributes& settings = attributes_of(description);
-  const Operand a(a_data, a_layout, settings[CUBLASLT_MATMUL_DESC_TRANSA] == CUBLAS_OP_T);
-  const Operand b(b_data, b_layout, settings[CUBLASLT_MATMUL_DESC_TRANSB] == CUBLAS_OP_T);
+  Operand a(a_data, a_layout, settings[CUBLASLT_MATMUL_DESC_TRANSA] == CUBLAS_OP_T);
+  Operand b(b_data, b_layout, settings[CUBLASLT_MATMUL_DESC_TRANSB] == CUBLAS_OP_T);
   const Operand d(d_data, d_layout);
+  a.is_tf32 = b.is_tf32 = settings[CUBLASLT_MATMUL_DESC_COMPUTE_TYPE] == CUBLAS_COMPUTE_32F_FAST_TF32;
+  demand(!a.is_tf32 || a.type == CUDA_R_32F, "only fp32 operands are rounded to TF32");
   demand(c_data == d_data && c_layout == d_layout, "the stand-in works in place");
   demand(a.columns == b.rows && a.rows == d.rows && b.columns == d.columns && a.batch == d.batch &&
              b.batch == d.batch,

@@ -1,0 +1,105 @@
+#include "megatron_core/backend/cpu/packing.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace braid::cpu {
+namespace {
+
+constexpr int64_t kWordsInLine = 16;
+
+int64_t steps_of(Terms terms, int64_t length) {
+  return terms == Terms::Floats ? length : ceil_div(length, 2) + (terms == Terms::Integers ? 1 : 0);
+}
+
+// An odd number of cache lines, which spreads rows over the cache's sets.
+int64_t row_words(const DepthBlock& depth) { return round_up(depth.steps(), kWordsInLine) | kWordsInLine; }
+
+// Calls body(run, first step) for each run.
+template <class Body>
+void for_runs_of(const DepthBlock& depth, Body body) {
+  for (size_t i = 0; i < depth.runs.size(); ++i) body(depth.runs[i], i == 0 ? 0 : depth.step_ends[i - 1]);
+}
+
+bool is_in_words(Lines rows, const DepthBlock& depth) {
+  if (depth.terms == Terms::Floats) return rows.values.dtype == DType::Float32;
+  const Strided first = rows.from(0, depth.runs.front().begin).values;
+  return depth.terms == Terms::Pairs && first.stride % 2 == 0 &&
+         reinterpret_cast<uintptr_t>(first.first) % sizeof(float) == 0 &&
+         std::ranges::all_of(depth.runs, [](Range run) { return run.size() % 2 == 0; });
+}
+
+Strided rows_as_words(const Worker& worker, Lines rows, int64_t count, const DepthBlock& depth, int scratch) {
+  if (is_in_words(rows, depth)) {
+    const Strided first = rows.from(0, depth.runs.front().begin).values;
+    return {first.row<float>(0), first.stride * size_of(first.dtype) / size_of(DType::Float32)};
+  }
+  const Strided words{worker.scratch(scratch, count * row_words(depth)), row_words(depth)};
+  for_runs_of(depth, [&](Range run, int64_t step) {
+    worker.kernels.pack_rows(depth.terms, rows.from(0, run.begin).values, count, run.size(),
+                             words.from(0, step));
+  });
+  return words;
+}
+
+}  // namespace
+
+Terms terms_for(const VectorKernels& kernels, DType dtype, MatmulPrecision precision) {
+  if (dtype == DType::BFloat16 && kernels.has_pairs) return Terms::Pairs;
+  return precision == MatmulPrecision::High && kernels.has_integers ? Terms::Integers : Terms::Floats;
+}
+
+std::vector<DepthBlock> cut_depth(Terms terms, std::span<const int64_t> leaf_ends, int64_t most_steps) {
+  const int64_t longest = terms == Terms::Integers ? kLongestIntegerRun
+                          : terms == Terms::Pairs  ? 2 * most_steps
+                                                   : most_steps;
+  std::vector<DepthBlock> blocks;
+  int64_t begin = 0;
+  for (const int64_t end : leaf_ends) {
+    for_parts({std::exchange(begin, end), end}, longest, 2 * kWordsInLine, [&](Range run) {
+      const int64_t steps = steps_of(terms, run.size());
+      if (blocks.empty() || blocks.back().steps() + steps > most_steps + kWordsInLine)
+        blocks.push_back({terms});
+      DepthBlock& block = blocks.back();
+      block.step_ends.push_back(steps + (block.runs.empty() ? 0 : block.steps()));
+      block.runs.push_back(run);
+    });
+  }
+  return blocks;
+}
+
+// Columns go through panels, and those are transposed.
+Strided pack_rows(const Worker& worker, Lines lines, int64_t count, const DepthBlock& depth, int scratch) {
+  if (!lines.are_columns) return rows_as_words(worker, lines, count, depth, scratch);
+  const VectorKernels& kernels = worker.kernels;
+  const int64_t width = kernels.panel_width;
+  const Strided words{worker.scratch(scratch, count * row_words(depth)), row_words(depth)};
+  for_runs_of(depth, [&](Range run, int64_t step) {
+    const int64_t steps = steps_of(depth.terms, run.size()), panel_size = (steps + 1) * width;
+    const Panels panels{worker.scratch(0, ceil_div(count, width) * panel_size), panel_size};
+    kernels.pack_columns(depth.terms, lines.from(0, run.begin).values, count, run.size(), panels);
+    for (int64_t line = 0; line < count; line += width)
+      kernels.transpose({panels.first + line / width * panel_size, width}, steps,
+                        std::min(width, count - line), words.from(line, step));
+  });
+  return words;
+}
+
+void pack_panels(const Worker& worker, Lines lines, int64_t count, const DepthBlock& depth, Panels panels) {
+  const VectorKernels& kernels = worker.kernels;
+  const int64_t width = kernels.panel_width;
+  if (lines.are_columns) {
+    return for_runs_of(depth, [&](Range run, int64_t step) {
+      kernels.pack_columns(depth.terms, lines.from(0, run.begin).values, count, run.size(),
+                           {panels.first + step * width, panels.size});
+    });
+  }
+  for (int64_t line = 0; line < count; line += width, panels.first += panels.size) {
+    const int64_t in_panel = std::min(width, count - line);
+    if (in_panel < width) std::fill_n(panels.first, depth.steps() * width, 0.F);
+    kernels.transpose(rows_as_words(worker, lines.from(line), in_panel, depth, 0), in_panel, depth.steps(),
+                      {panels.first, width});
+  }
+}
+
+}  // namespace braid::cpu

@@ -1,0 +1,70 @@
+// What the innermost loops of braid's own GEMM work on.
+#pragma once
+
+#include <span>
+
+#include "megatron_core/tensor/tensor.h"
+
+namespace braid::cpu {
+
+// A matrix's memory, without its shape or a share in its ownership.
+struct Strided {
+  Strided() = default;
+  Strided(const Tensor& tensor) : first(tensor.address()), stride(tensor.stride()), dtype(tensor.dtype()) {}
+  Strided(float* floats, int64_t floats_in_row)
+      : first(reinterpret_cast<std::byte*>(floats)), stride(floats_in_row) {}
+
+  explicit operator bool() const { return first != nullptr; }
+  template <class T>
+  T* row(int64_t index) const {
+    return reinterpret_cast<T*>(first) + index * stride;
+  }
+  Strided from(int64_t row, int64_t column) const {
+    Strided rest = *this;
+    rest.first += (row * stride + column) * size_of(dtype);
+    return rest;
+  }
+
+  std::byte* first = nullptr;
+  int64_t stride = 0;  // elements from one row to the next
+  DType dtype = DType::Float32;
+};
+
+// What a 32-bit word of a packed operand holds.
+enum class Terms {
+  Floats,  // one value
+  Pairs,   // two bf16 values that are neighbours in depth
+  // Two 16-bit integers, from the same place in the two halves of a run. A run's last word is a float, which
+  // scales its integers. The scale keeps the run's L2 norm below 2^15.5, so by the Cauchy-Schwarz inequality
+  // the dot product of two runs fits in 32 bits. A run with a NaN or an infinity has a NaN for its scale.
+  Integers,
+};
+
+// A typical value of a run this long keeps 12 bits and its sign.
+inline constexpr int64_t kLongestIntegerRun = 256;
+
+// Words in panels. A panel holds `panel_width` columns, row after row, and zeros pad the last panel.
+struct Panels {
+  float* first;
+  int64_t size;  // words from one panel to the next
+};
+
+// out = scale * a b + bias + addend, where `a` and `b` are words, and k counts words.
+struct PanelProduct {
+  static constexpr int64_t kTileRows = 6;
+
+  Strided a;
+  int64_t a_step = 1;  // words from one column of `a` to the next
+  Panels b;
+  int64_t b_step = 0;  // if `b` is a plain matrix with padded rows: words from one row to the next
+  Strided out;
+  int64_t m, n, k;
+  float scale = 1;
+  Strided addend;  // optional; may be `out`
+  const float* bias = nullptr;
+  Terms terms = Terms::Floats;
+  std::span<const int64_t> run_ends;  // the last is k; empty for one run
+  double grid_step = 0;  // if set, each run is a leaf, and `out` and `addend` are the same exact sums
+};
+
+}  // namespace braid::cpu
