@@ -8,7 +8,7 @@ namespace braid {
 namespace {
 
 constexpr int64_t kAlignment = 256;
-constexpr int64_t kLargestSharedSlab = int64_t{256} << 20;
+constexpr int64_t kLargestSharedSlab = int64_t{64} << 20;
 
 }  // namespace
 

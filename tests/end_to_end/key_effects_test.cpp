@@ -52,6 +52,7 @@ std::vector<Trial> run_trials() {
       {"text.yaml", under("trainer.", {{"accelerator=gpu", Says, "no GPU can be used"},
                                        {"threads=3", Says, "3 threads"},
                                        {"precision=bf16"},
+                                       {"matmul_precision=high", Says, " products"},
                                        {"exact=true", Plan},
                                        {"max_steps=2"},
                                        {"max_epochs=0.1"},

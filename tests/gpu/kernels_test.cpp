@@ -49,6 +49,22 @@ TEST(CudaStandIn, RefusesHostMemoryAsAnOperand) {
   EXPECT_DEATH(multiply(), "a matrix lies in the GPU's memory");
 }
 
+// 1 + 2^-12 is 1 in TF32.
+TEST(CudaBackend, RoundsFp32OperandsToTf32OnlyAtHighPrecision) {
+  for (const bool is_exact : {false, true}) {
+    auto backend = std::make_unique<cuda::CudaBackend>();
+    if (is_exact) backend->matmul().make_invariant();
+    Device device(std::move(backend));
+    const Tensor a = device.upload(std::vector{1 + 0x1p-12F}), b = device.upload(std::vector{1.F});
+    const Tensor out = device.empty_like(a);
+    for (const auto& [precision, expected] :
+         {std::pair{MatmulPrecision::Highest, 1 + 0x1p-12F}, {MatmulPrecision::High, 1.F}}) {
+      device.run(kernel::Gemm{.a = a, .b = b, .out = out, .precision = precision});
+      EXPECT_EQ(device.download(out).front(), expected);
+    }
+  }
+}
+
 TEST(CudaBackend, CopiesMoreThanItsStagingMemoryHolds) {
   Device device(std::make_unique<cuda::CudaBackend>());
   std::vector<float> values(9'000'001);

@@ -165,6 +165,16 @@ TEST_F(Gpu, ComputesWhatOneRankComputesOnDrawnAxes) {
   }));
 }
 
+TEST_F(Gpu, NamesTf32AndVerifiesItOnTheGpuAlone) {
+  const std::string high =
+      " run.yaml trainer.precision=32 trainer.matmul_precision=high model.tensor_model_parallel_size=2";
+  EXPECT_TRUE(mentions(braid("train" + high, gpus(2)).out, {"in fp32, with products in TF32", "finished"}));
+  const Outcome verified = braid("verify" + high, gpus(2));
+  EXPECT_EQ(verified.status, 0) << verified.err;
+  EXPECT_TRUE(
+      says_once(braid("verify --against-cpu" + high, gpus(2)), 2, {"TF32", "matmul_precision=highest"}));
+}
+
 TEST_F(Gpu, TunesAdaptersAndPromptsAsTheCpuDoes) {
   EXPECT_TRUE(
       agrees_with_cpu({"model.peft={peft_scheme: lora, lora_tuning: {target_modules: [all], adapter_dim: 3}}",

@@ -182,9 +182,9 @@ std::string draw_family(const std::string& type, int layers, int heads, int key_
 
 }  // namespace
 
-std::vector<std::string> draw_config(bool exact, bool is_small) {
-  const bool has_experts = is_small || draw(0, 2) == 0;
-  const Sizes sizes = is_small ? draw_small_sizes() : draw_sizes(exact, has_experts);
+std::vector<std::string> draw_config(bool exact, bool for_gpu) {
+  const bool has_experts = for_gpu || draw(0, 2) == 0;
+  const Sizes sizes = for_gpu ? draw_small_sizes() : draw_sizes(exact, has_experts);
   const auto [tensor, data, pipeline, context, expert] = sizes;
   const int heads = tensor * context * draw(1, context > 1 ? 2 : 4);
   int key_heads = draw(1, heads);
@@ -199,7 +199,7 @@ std::vector<std::string> draw_config(bool exact, bool is_small) {
   set("context_parallel_size", context);
   set("expert_model_parallel_size", expert);
   set("seed", draw(0, 1'000'000));
-  const int chunks = pipeline == 1 || is_small ? 1 : std::max(1, draw(0, 6 / pipeline + 1));
+  const int chunks = pipeline == 1 || for_gpu ? 1 : std::max(1, draw(0, 6 / pipeline + 1));
   set("virtual_pipeline_model_parallel_size", chunks);
   set("pipeline_schedule", pick({"1f1b", "zero_bubble"}));
   set("fsdp_sharding_strategy", pick({"grad", "full"}));
@@ -222,7 +222,7 @@ std::vector<std::string> draw_config(bool exact, bool is_small) {
 
   set("encoder_seq_length", draw(8, 24));
   set("micro_batch_size", micro_batch);
-  set("global_batch_size", micro_batch * data * draw(1, is_small ? 2 : 5));
+  set("global_batch_size", micro_batch * data * draw(1, for_gpu ? 2 : 5));
   set("activations_checkpoint_granularity", pick({"null", "selective", "full"}));
   set("gradient_predivide_factor", draw(1, 3));
   for (const char* flag :
@@ -253,6 +253,8 @@ std::vector<std::string> draw_config(bool exact, bool is_small) {
   else
     set("z_loss_coeff", pick({"0", "0", "0.05"}));
   set("optim.name", pick({"adamw", "adamw", "muon"}));
+  // Outside exact mode, a layout on the stand-in is compared with the CPU, which has no TF32.
+  if (exact || !for_gpu) overrides.push_back("trainer.matmul_precision=" + pick({"auto", "highest", "high"}));
   if (!exact) return overrides;
   overrides.insert(overrides.end(), {"trainer.exact=true", "trainer.threads=" + pick({"1", "1", "2", "3"})});
   // Some cases have samples of several leaves, and sizes at which a rank's threads share the work.

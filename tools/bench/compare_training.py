@@ -33,7 +33,7 @@ AVX2_ALONE = {
 # What else can be timed beside each of braid's precisions, with its settings.
 VARIANTS = {
     "exact": ["trainer.exact=true"],
-    "selective": ["model.activations_checkpoint_granularity=selective"],
+    "no-recompute": ["model.activations_checkpoint_granularity=none"],
     "neighbour": [],
 }
 
@@ -82,6 +82,7 @@ def time_braid(side: Side, program: str, name: str) -> float:
                 f"model.restore_from_path={folder}/base/final",
                 f"model.peft={{peft_scheme: lora, lora_tuning: {lora}}}",
             ]
+        command.append("model.activations_checkpoint_granularity=selective")
         if side.variant:
             command += VARIANTS[side.variant]
         with busy_process() if side.variant == "neighbour" else nullcontext():
@@ -152,7 +153,7 @@ def main() -> None:
         nargs="+",
         choices=VARIANTS,
         default=[],
-        help="also time braid's first precision in exact mode, with selective recompute, or beside a busy process",
+        help="also time braid's first precision in these ways; the neighbour is one busy process",
     )
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2, without VNNI")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each side")

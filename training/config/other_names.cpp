@@ -31,6 +31,7 @@ std::span<const OtherName> other_names() {
        "the samples of a whole step, on all devices"},
       {"gradient_checkpointing", "model.activations_checkpoint_granularity", "full"},
       {"bf16 fp16", "trainer.precision", "bf16 or 16"},
+      {"tf32", "trainer.matmul_precision", "high"},
       {"logging_steps", "trainer.log_every_n_steps", ""},
       {"eval_steps", "trainer.val_check_interval", ""},
       {"save_steps", "exp_manager.checkpoint_callback_params.every_n_train_steps", ""},

@@ -38,16 +38,19 @@ std::string describe_tuning(const peft::Method& method) {
                      format_count(quantized), 32 * words / quantized);
 }
 
+// Returns words to follow the name of the run's type.
+const char* describe_cpu_products(const TrainerConfig& trainer) {
+  const DType type = trainer.compute_type();
+  if (trainer.rounds_products()) return ", with products in 16-bit integers";
+  if (type == DType::Float32)
+    return trainer.matmul_precision == MatmulPrecision::High ? "; this processor has no faster products" : "";
+  return type == DType::BFloat16 && cpu_has_bf16() ? "" : ", which this processor multiplies in fp32";
+}
+
 void describe_cpu_ranks(const Run& run, Console& console) {
   const RunConfig& config = run.config;
   const TrainerConfig& trainer = config.trainer;
-  const DType type = trainer.compute_type();
-  const bool is_native = type == DType::Float32 || (type == DType::BFloat16 && cpu_has_bf16());
-  const std::string precision =
-      name_of(type) + std::string(trainer.rounds_products() ? ", with products in 16-bit integers"
-                                  : is_native               ? ""
-                                                            : ", which this processor multiplies in fp32");
-
+  const std::string precision = name_of(trainer.compute_type()) + std::string(describe_cpu_products(trainer));
   console.line(fmt::format("ranks   {} on the CPU ({}){}, {} each, in {}", config.layout.ranks(),
                            cpu_instruction_sets().front(), run.job.is_alone() ? "" : " over MPI",
                            count_of(threads_per_rank(config, run.job), "thread"), precision));

@@ -24,6 +24,22 @@ double distance(std::span<const float> a, std::span<const float> b) {
                                       [](double x, double y) { return (x - y) * (x - y); }));
 }
 
+// The median and the largest relative error, among the tensors that are more than rounding themselves.
+std::string describe_rounding(const std::vector<TensorError>& errors) {
+  double whole = 0;
+  for (const TensorError& tensor : errors) whole = std::hypot(whole, tensor.expected_norm);
+  std::vector<double> shares;
+  for (const TensorError& tensor : errors) {
+    if (tensor.expected_norm > kNarrowTolerance.floor * whole)
+      shares.push_back(tensor.error / tensor.expected_norm);
+  }
+  if (shares.empty()) shares.push_back(0);
+  std::ranges::sort(shares);
+  return fmt::format(
+      "rounding: beside fp32, one rank's gradients are off by {:.1e} in the median, and {:.1e} at most",
+      shares[shares.size() / 2], shares.back());
+}
+
 class Verifier {
  public:
   Verifier(const Run& run, const VerifyOptions& options, Console& console)
@@ -32,6 +48,10 @@ class Verifier {
         console_(console),
         demands_bits_(run.config.trainer.exact &&
                       !(options.against_cpu && run.config.trainer.gpus != nullptr)) {
+    if (options.against_cpu && run.config.trainer.gpus != nullptr && run.config.trainer.rounds_products())
+      refuse(
+          "the CPU cannot show what TF32's rounding does; to compare with it, set "
+          "trainer.matmul_precision=highest");
     if (!run.job.leads()) return;
     one_rank_.emplace(run, options);
     weights_ = std::make_unique<HostTensors>(one_rank_->tensors());
@@ -98,7 +118,10 @@ class Verifier {
     double loss_allowed = demands_bits_ ? 0 : kFloat32LossTolerance * loss_size;
     if (!demands_bits_ && is_narrow) {
       const Gradients unrounded = one.unrounded_gradients(step, *weights_);
-      allow_for_rounding(errors, compare_tensors(*unrounded.values, *expected.values, Tolerance{}));
+      const std::vector<TensorError> rounding =
+          compare_tensors(*unrounded.values, *expected.values, Tolerance{});
+      if (step == 1) console_.line(describe_rounding(rounding));
+      allow_for_rounding(errors, rounding);
       loss_allowed =
           std::max(kNarrowLossFloor * loss_size, kRoundingMargin * std::abs(loss - unrounded.result.loss));
     } else if (!demands_bits_ && !std::ranges::all_of(errors, &TensorError::agrees)) {

@@ -1,0 +1,139 @@
+// MatmulPrecision::High on the CPU: accuracy, range, and the bits that exact mode relies on.
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "megatron_core/backend/cpu/cpu_backend.h"
+#include "tests/support/helpers.h"
+#include "tests/support/reference.h"
+
+namespace braid::test {
+namespace {
+
+class HighProducts : public testing::TestWithParam<std::string> {
+ protected:
+  static Matrix normal(int64_t rows, int64_t columns, unsigned seed, double deviation = 1) {
+    std::mt19937 random(seed);
+    Matrix matrix(rows, columns);
+    for (double& value : matrix.values)
+      value = static_cast<float>(std::normal_distribution(0.0, deviation)(random));
+    return matrix;
+  }
+
+  // The variant's two bits say which operands are stored transposed.
+  Matrix product(const Matrix& a, const Matrix& b, int variant, DType dtype = DType::Float32,
+                 MatmulPrecision precision = MatmulPrecision::High) {
+    const bool transpose_a = (variant & 1) != 0, transpose_b = (variant & 2) != 0;
+    const Tensor out = device.empty(DType::Float32, a.rows, b.columns);
+    device.run(kernel::Gemm{.a = to_tensor(device, transpose_a ? a.transposed() : a, dtype),
+                            .b = to_tensor(device, transpose_b ? b.transposed() : b, dtype),
+                            .out = out,
+                            .transpose_a = transpose_a,
+                            .transpose_b = transpose_b,
+                            .precision = precision});
+    return to_matrix(device, out);
+  }
+
+  static double relative_error(const Matrix& found, const Matrix& expected) {
+    double error = 0, whole = 0;
+    for (size_t i = 0; i < found.values.size(); ++i) {
+      error += std::pow(found.values[i] - expected.values[i], 2);
+      whole += std::pow(expected.values[i], 2);
+    }
+    return std::sqrt(error / whole);
+  }
+
+  Device device{make_cpu_backend({.threads = 3, .instruction_set = GetParam(), .gemm = GemmChoice::Own})};
+};
+
+INSTANTIATE_TEST_SUITE_P(Each, HighProducts, testing::ValuesIn(cpu_instruction_sets()),
+                         [](const auto& instance) { return instance.param; });
+
+TEST_P(HighProducts, AreTenTimesAsAccurateAsBf16AtAnyShape) {
+  for (const auto [m, n, k] :
+       {std::array{13, 17, 1}, {7, 5, 19}, {1, 70, 256}, {50, 131, 257}, {250, 33, 601}, {9, 150, 1999}}) {
+    const Matrix a = normal(m, k, 1), b = normal(k, n, 2), expected = reference::product(a, b);
+    const double of_bf16 =
+        relative_error(product(a, b, 0, DType::BFloat16, MatmulPrecision::Highest), expected);
+    for (int variant = 0; variant < 4; ++variant)
+      EXPECT_LT(relative_error(product(a, b, variant), expected), of_bf16 / 10)
+          << k << ", variant " << variant;
+  }
+}
+
+TEST_P(HighProducts, UseIntegersWhereTheInstructionSetHasThem) {
+  const Matrix a = normal(8, 64, 1), b = normal(64, 8, 2);
+  const bool has_integers =
+      GetParam().starts_with("AVX2") || GetParam().ends_with("_VNNI") || GetParam().ends_with("_BF16");
+  EXPECT_EQ(product(a, b, 0).values != product(a, b, 0, DType::Float32, MatmulPrecision::Highest).values,
+            has_integers);
+}
+
+TEST_P(HighProducts, TakeSixteenBitOperands) {
+  for (const DType dtype : {DType::BFloat16, DType::Float16}) {
+    const Matrix a = normal(37, 301, 1), b = normal(301, 45, 2);
+    for (int variant = 0; variant < 4; ++variant)
+      EXPECT_LT(relative_error(product(a, b, variant, dtype),
+                               product(a, b, variant, dtype, MatmulPrecision::Highest)),
+                2e-4);
+  }
+}
+
+// Equal rows make the Cauchy-Schwarz inequality an equation, so each run's sum is as large as it can be.
+TEST_P(HighProducts, NeverOverflow) {
+  for (const int64_t k : {1, 2, 3, 31, 255, 256, 512}) {
+    Matrix a = normal(40, k, 3);
+    for (int64_t column = 0; column < k; ++column) {
+      a(0, column) = 1;
+      a(1, column) = -3;
+      a(2, column) = column < 2 ? -7 : 0;
+    }
+    const Matrix expected = reference::product(a, a.transposed());
+    for (int variant = 0; variant < 4; ++variant)
+      EXPECT_LT(relative_error(product(a, a.transposed(), variant), expected), 3e-4) << k;
+  }
+}
+
+// The squares of these values underflow or overflow in fp32.
+TEST_P(HighProducts, KeepTinyAndHugeValues) {
+  for (const double size : {1e-30, 1e-20, 1e20, 1e30}) {
+    const Matrix a = normal(9, 300, 1, size), b = normal(300, 20, 2, 1 / size);
+    for (int variant = 0; variant < 4; ++variant)
+      EXPECT_LT(relative_error(product(a, b, variant), reference::product(a, b)), 6e-4) << size;
+  }
+}
+
+TEST_P(HighProducts, KeepZerosAndPassOnWhatIsNotFinite) {
+  for (const double broken : {double{NAN}, double{INFINITY}, -double{INFINITY}}) {
+    for (const int64_t place : {0, 130, 150, 300}) {
+      Matrix a = normal(7, 301, 1), b = normal(301, 35, 2);
+      std::fill_n(a.values.begin(), a.columns, 0);
+      a(3, place) = b(place, 34) = broken;
+      for (int variant = 0; variant < 4; ++variant) {
+        const Matrix out = product(a, b, variant);
+        for (int64_t i = 0; i < std::ssize(out.values); ++i) {
+          const int64_t row = i / out.columns, column = i % out.columns;
+          ASSERT_EQ(std::isfinite(out(row, column)), row != 3 && column != 34) << row << ", " << column;
+          ASSERT_TRUE(row > 0 || column == 34 || out(row, column) == 0);
+        }
+      }
+    }
+  }
+}
+
+TEST_P(HighProducts, GiveAnElementTheSameBitsInAnyPartOfAProduct) {
+  const Matrix a = normal(270, 700, 1), b = normal(700, 150, 2);
+  for (int variant = 0; variant < 4; ++variant) {
+    const Matrix whole = product(a, b, variant);
+    Matrix row(1, a.columns), columns(b.rows, 3);
+    for (int64_t k = 0; k < a.columns; ++k) {
+      row(0, k) = a(261, k);
+      for (int64_t j = 0; j < 3; ++j) columns(k, j) = b(k, 70 + j);
+    }
+    EXPECT_EQ(product(row, columns, variant).values,
+              (std::vector{whole(261, 70), whole(261, 71), whole(261, 72)}));
+  }
+}
+
+}  // namespace
+}  // namespace braid::test
