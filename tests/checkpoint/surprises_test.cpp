@@ -48,6 +48,28 @@ TEST_F(Surprises, ARunTouchesOnlyTheFolderThatItLocked) {
   EXPECT_TRUE(mentions(resumed.out, {"resuming from runs/moved/checkpoints"})) << resumed.err;
 }
 
+// The run is suspended at one of its changes to a file, and its folder is renamed if a save is under way.
+TEST_F(Surprises, ASaveFollowsARenameAtAnyMoment) {
+  const std::string braid_program = std::exchange(program, "bash");
+  int renames = 0;
+  for (int nth = 10; nth < 45; ++nth) {
+    folder.write("rename.sh",
+                 fmt::format("rm -rf runs; {} '{}' train tiny.yaml trainer.max_steps=3 trainer.threads=1 "
+                             "exp_manager.checkpoint_callback_params.every_n_train_steps=1 & run=$!\n"
+                             "while grep -qs 'State:.[RSD]' /proc/$run/status; do sleep 0.01; done\n"
+                             "if ls runs/tiny/checkpoints/*.partial-/*; then mv runs/tiny runs/moved; fi\n"
+                             "kill -CONT $run; wait $run\n",
+                             file_fault(nth, SIGSTOP), braid_program));
+    const Outcome outcome = braid("rename.sh");
+    ASSERT_EQ(outcome.status, 0) << nth << ": " << outcome.err;
+    if (!path_exists(folder / "runs/moved")) continue;
+    ++renames;
+    EXPECT_FALSE(path_exists(folder / "runs/tiny")) << nth;
+    EXPECT_TRUE(path_exists(folder / "runs/moved/checkpoints/step-00000003")) << nth;
+  }
+  EXPECT_GT(renames, 10);
+}
+
 TEST_F(Surprises, TheConfigInARenamedFolderMeansThatFolder) {
   ASSERT_TRUE(succeeds("train tiny.yaml"));
   const double loss = metric("tiny", "val_loss").back();

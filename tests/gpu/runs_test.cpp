@@ -167,7 +167,8 @@ TEST_F(Gpu, ComputesWhatOneRankComputesOnDrawnAxes) {
 
 TEST_F(Gpu, NamesTf32AndVerifiesItOnTheGpuAlone) {
   const std::string high =
-      " run.yaml trainer.precision=32 trainer.matmul_precision=high model.tensor_model_parallel_size=2";
+      " run.yaml trainer.precision=32 trainer.matmul_precision=high trainer.devices=2 "
+      "model.tensor_model_parallel_size=2";
   EXPECT_TRUE(mentions(braid("train" + high, gpus(2)).out, {"in fp32, with products in TF32", "finished"}));
   const Outcome verified = braid("verify" + high, gpus(2));
   EXPECT_EQ(verified.status, 0) << verified.err;

@@ -18,14 +18,28 @@ struct NamedBlock {
   std::optional<Piece> weights;  // absent for a moment
 };
 
-// Writes one rank's part of a checkpoint. The run's folder may be renamed meanwhile.
-WrittenPart write_part(const std::function<std::string()>& folder, int rank,
-                       const std::vector<NamedBlock>& blocks, const Values& values_of) {
-  make_folders(folder());
-  const auto path = [&] { return folder() + "/" + part_name(rank); };
+// Calls write(the checkpoint's partial folder). A rename of the run's folder makes that path stale, so a
+// write that fails after one starts again.
+template <class Write>
+auto following_renames(const CheckpointDirectory& directory, int64_t step, Write write) {
+  while (true) {
+    const std::string folder = directory.partial_path_of(step);
+    try {
+      return write(folder);
+    } catch (const std::exception&) {
+      if (directory.partial_path_of(step) == folder) throw;
+    }
+  }
+}
+
+// Writes one rank's part of a checkpoint.
+WrittenPart write_part(const std::string& folder, int rank, const std::vector<NamedBlock>& blocks,
+                       const Values& values_of) {
+  make_folders(folder);
+  const std::string path = folder + "/" + part_name(rank);
   std::map<std::string, std::vector<int64_t>> shapes;
   for (const NamedBlock& block : blocks) shapes[block.key] = {block.rows, block.columns};
-  const SafetensorsWriter file(path(), shapes, StoredType::Float32);
+  const SafetensorsWriter file(path, shapes, StoredType::Float32);
   WeightsHash hash;
   for (size_t i = 0; i < blocks.size(); ++i) {
     const std::span<const float> values = values_of(i);
@@ -35,7 +49,7 @@ WrittenPart write_part(const std::function<std::string()>& folder, int rank,
     if (const auto& piece = blocks[i].weights) hash.add(*piece, values);
   }
   file.sync();
-  return {checksum_of(path()), hash};
+  return {checksum_of(path), hash};
 }
 
 template <class T>
@@ -63,7 +77,6 @@ void Saver::save(Engine& engine, const Progress& progress) {
   finish();
   require_equal_replicas(engine.optimizer().held_weights(), context_);
   manifest_.progress = progress;
-  const auto folder = [this, step = progress.step] { return directory_.partial_path_of(step); };
   const int rank = context_.groups.world().rank();
   if (rank == 0) manifest_.stages = run_.data.stages_after(progress.samples);
   const std::vector<StateBlock> state = engine.optimizer().state();
@@ -77,18 +90,22 @@ void Saver::save(Engine& engine, const Progress& progress) {
     context_.device.backend().read(state[block].block.values, values.data());
     return std::span(values);
   };
+  const auto write = [this, step = progress.step, rank, blocks](const Values& values_of) {
+    return following_renames(directory_, step, [&](const std::string& folder) {
+      return write_part(folder, rank, blocks, values_of);
+    });
+  };
 
   if (run_.config.checkpoints.in_background) {
     copy_.resize(state.size());
     for (size_t block = 0; block < state.size(); ++block) download(block, copy_[block]);
-    part_ = std::async(std::launch::async, write_part, folder, rank, blocks,
-                       [this](size_t block) { return std::span(copy_[block]); });
+    part_ = std::async(std::launch::async, write, [this](size_t block) { return std::span(copy_[block]); });
     waited_ = seconds_since(start);
     return;
   }
   std::promise<WrittenPart> written;
   std::vector<float> values;
-  written.set_value(write_part(folder, rank, blocks, [&](size_t block) { return download(block, values); }));
+  written.set_value(write([&](size_t block) { return download(block, values); }));
   part_ = written.get_future();
   finish();
 }
@@ -120,24 +137,28 @@ void Saver::collect_parts() {
 void Saver::publish_parts(const Manifest& manifest, const std::vector<WrittenPart>& parts,
                           double waited) const {
   const int64_t step = manifest.progress.step;
-  const std::string folder = directory_.partial_path_of(step);
   Checksums sums;
   WeightsHash weights;
   for (int rank = 0; rank < manifest.parts; ++rank) {
     sums[part_name(rank)] = parts[rank].checksum;
     weights.bits += parts[rank].weights.bits;
   }
-  for (const auto& [name, text] :
-       {std::pair{kManifestFile, manifest_text(manifest)}, {kConfigFile, run_.resolved_yaml}}) {
-    write_file(folder + "/" + name, text);
-    sums[name] = checksum_of(folder + "/" + name);
-  }
-  write_checksums(folder, sums);
-  publish(folder, directory_.path_of(step));
+  following_renames(directory_, step, [&](const std::string& folder) {
+    if (!is_folder(folder) && is_folder(directory_.path_of(step))) return;  // an earlier try got that far
+    for (const auto& [name, text] :
+         {std::pair{kManifestFile, manifest_text(manifest)}, {kConfigFile, run_.resolved_yaml}}) {
+      write_file(folder + "/" + name, text);
+      sums[name] = checksum_of(folder + "/" + name);
+    }
+    write_checksums(folder, sums);
+    publish(folder, directory_.path_of(step));
+  });
   const CheckpointConfig& config = run_.config.checkpoints;
   const std::string cost = config.in_background ? fmt::format("; training waited {:.2f} s", waited) : "";
   console_.line("saved " + directory_.path_of(step) + "; weights hash " + weights.text() + cost);
-  directory_.prune(config.keep_best == 0 && config.final_is_best ? 1 : config.keep_best);
+  following_renames(directory_, step, [&](const std::string& /*folder*/) {
+    directory_.prune(config.keep_best == 0 && config.final_is_best ? 1 : config.keep_best);
+  });
 }
 
 }  // namespace braid::checkpoint
