@@ -69,7 +69,7 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
                     .selective_recompute = config.trainer.recompute == RecomputeMode::Selective,
                     .exact = exact_.get(),
                     .context = context.groups.context_ranks(),
-                    .matmul_precision = *config.trainer.matmul_precision} {
+                    .matmul_precision = config.trainer.products()} {
   const std::unique_ptr<Architecture> architecture = config.model.make(context.groups);
   for (const Range layers : config.layers_of(context.groups.pipeline().rank()))
     carried_widths_.emplace_back(carried_width(*architecture, layers.begin),

@@ -1,6 +1,6 @@
 // trainer.matmul_precision as a user meets it, on a processor that is held to AVX2.
 #include <algorithm>
-#include <cmath>
+#include <filesystem>
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "tests/support/program.h"
@@ -50,6 +50,19 @@ TEST_F(FasterProducts, StayWithARunThatResumesFromItsOwnConfig) {
       "train runs/parts/config.yaml trainer.max_steps=4 trainer.devices=2 "
       "model.tensor_model_parallel_size=2");
   EXPECT_TRUE(weights_of("whole") == weights_of("parts"));
+}
+
+TEST_F(FasterProducts, DoNotFollowABf16RunsConfigIntoAnExplicitPrecisionOf32) {
+  on_avx2("train run.yaml trainer.precision=bf16");
+  EXPECT_TRUE(mentions(on_avx2("train runs/run/config.yaml name=true trainer.precision=32"), {"in fp32\n"}));
+}
+
+TEST_F(FasterProducts, AreNamedWhenAReleasedCheckpointGoesOnWithThem) {
+  std::filesystem::copy(
+      source_path("tests/released/checkpoints/version-1"), folder.path(),
+      std::filesystem::copy_options::recursive | std::filesystem::copy_options::overwrite_existing);
+  EXPECT_TRUE(mentions(on_avx2("train old.yaml exp_manager.explicit_log_dir=stopped trainer.precision=auto"),
+                       {"resuming", "goes on with faster products"}));
 }
 
 TEST_F(FasterProducts, RoundGradientsFarLessThanBf16) {

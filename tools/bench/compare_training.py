@@ -164,7 +164,10 @@ def main() -> None:
     options.peer_precision = options.peer_precision or ("bf16" if has_bf16 else "32")
 
     print(f"{len(os.sched_getaffinity(0))} cores {'with' if has_bf16 else 'without'} bf16\n")
-    print("| Workload | | Tokens/s | Times the best peer's, and the rounds' range | Peak memory | Times its | Share of GEMM rate |")
+    print(
+        "| Workload | | Tokens/s | Times the best peer's, and the rounds' range "
+        "| Peak memory | Times its | Share of GEMM rate |"
+    )
     print("|---|---|---|---|---|---|---|")
     for name in options.workload:
         compare(name, options)

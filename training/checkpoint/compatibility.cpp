@@ -187,6 +187,12 @@ void require_resumable(const Checkpoint& checkpoint, const Run& run, const Finge
   if (changes.contains(OnResume::Applies))
     console.line(fmt::format("note: these settings change after step {}:{}", manifest.progress.step,
                              changes[OnResume::Applies]));
+  // The first release had no such key, so its products were always the highest.
+  if (run.config.trainer.rounds_products() &&
+      config::load_yaml(checkpoint.config_path()).find("trainer.matmul_precision") == nullptr)
+    console.line(
+        "note: the run goes on with faster products; trainer.matmul_precision=highest keeps the earlier "
+        "ones");
 }
 
 }  // namespace braid::checkpoint

@@ -161,7 +161,7 @@ OptimizerConfig RunConfig::optimizer_settings() const {
   OptimizerConfig settings = optimizer;
   settings.decay_norms_and_biases |= method != nullptr;
   settings.matrix_arithmetic = {trainer.precision == Precision::Float32 ? DType::Float32 : DType::BFloat16,
-                                trainer.matmul_precision.value_or(MatmulPrecision::Highest)};
+                                trainer.products()};
   return settings;
 }
 

@@ -178,10 +178,11 @@ void TrainerConfig::resolve(int data_ranks, int stages) {
     conflict({"trainer.val_check_interval"},
              "the interval must be above 0; trainer.limit_val_batches=0 turns validation off");
   }
-  if (!matmul_precision)
-    matmul_precision = precision == Precision::Float32 ? MatmulPrecision::Highest : MatmulPrecision::High;
-  const bool has_bf16 = wants_gpu() || cpu_has_bf16();
-  if (precision == Precision::Auto) precision = has_bf16 ? Precision::BFloat16 : Precision::Float32;
+  if (precision == Precision::Auto) {
+    precision = wants_gpu() || cpu_has_bf16() ? Precision::BFloat16 : Precision::Float32;
+    // The resolved config must not read like an explicit 32.
+    if (precision == Precision::Float32 && !matmul_precision) matmul_precision = MatmulPrecision::High;
+  }
   if (global_batch_size == 0) global_batch_size = kDefaultGlobalBatch;
   if (micro_batch_size == 0) {
     const int64_t tokens = wants_gpu() ? kGpuMicroBatchTokens : kCpuMicroBatchTokens;
@@ -213,8 +214,13 @@ DType TrainerConfig::compute_type() const {
   return precision == Precision::BFloat16 ? DType::BFloat16 : DType::Float32;
 }
 
+MatmulPrecision TrainerConfig::products() const {
+  return matmul_precision.value_or(precision == Precision::Float32 ? MatmulPrecision::Highest
+                                                                   : MatmulPrecision::High);
+}
+
 bool TrainerConfig::rounds_products() const {
-  return matmul_precision == MatmulPrecision::High &&
+  return products() == MatmulPrecision::High &&
          (wants_gpu() ? precision == Precision::Float32 : cpu_multiplies_integers(compute_type()));
 }
 

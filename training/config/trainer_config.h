@@ -27,7 +27,7 @@ struct TrainerConfig {
   double timeout_s = 600;
 
   Precision precision = Precision::Auto;
-  std::optional<MatmulPrecision> matmul_precision;  // `resolve` replaces the empty value, which is auto
+  std::optional<MatmulPrecision> matmul_precision;  // empty for auto; `products` says what holds
   bool exact = false;
   std::optional<bool> o2;
   RecomputeMode recompute = RecomputeMode::None;
@@ -57,6 +57,7 @@ struct TrainerConfig {
 
   int64_t validation_batch() const { return validation_batch_size.value_or(global_batch_size); }
   DType compute_type() const;
+  MatmulPrecision products() const;
   // Whether matmul_precision makes the products round their operands on this hardware.
   bool rounds_products() const;
   bool is_true_fp32() const { return precision == Precision::Float32 && !rounds_products(); }

@@ -43,7 +43,7 @@ const char* describe_cpu_products(const TrainerConfig& trainer) {
   const DType type = trainer.compute_type();
   if (trainer.rounds_products()) return ", with products in 16-bit integers";
   if (type == DType::Float32)
-    return trainer.matmul_precision == MatmulPrecision::High ? "; this processor has no faster products" : "";
+    return trainer.products() == MatmulPrecision::High ? "; this processor has no faster products" : "";
   return type == DType::BFloat16 && cpu_has_bf16() ? "" : ", which this processor multiplies in fp32";
 }
 

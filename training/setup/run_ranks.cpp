@@ -47,7 +47,7 @@ void prepare_exact_mode(const RunConfig& config, Backend& backend) {
       .m = std::min(config.trainer.micro_batch_size * config.longest_sequence(), kLargestTrial),
       .n = std::min(model.hidden_size, kLargestTrial),
       .k = std::min(model.ffn_size, kLargestTrial),
-      .precision = *config.trainer.matmul_precision};
+      .precision = config.trainer.products()};
   const std::string fault = config.trainer.gpus->make_invariant(backend, trial);
   if (!fault.empty())
     refuse("trainer.exact cannot be kept on this GPU: {}. Run without it, or with trainer.accelerator=cpu",

@@ -93,11 +93,11 @@ HWY_NOINLINE void sum_run(const PanelProduct& product, Tile& tile, Range run, bo
     return hn::LoadU(FloatTag(), panel + v / 2 * panel_size + v % 2 * lanes());
   };
 
-  std::array<Floats, kTileRows * Vectors> sums;
+  Floats sums[kTileRows * Vectors];  // on Arm, a std::array would construct its vectors for another target
 #pragma GCC unroll 24
   for (Floats& sum : sums) sum = splat(0);
   for (int64_t steps = run.size() - Terms::kAreIntegers; steps > 0; --steps, a += a_step, panel += b_step) {
-    std::array<Floats, Vectors> b;
+    Floats b[Vectors];
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) b[v] = load_b(v);
 #pragma GCC unroll 24
