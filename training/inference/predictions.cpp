@@ -79,6 +79,14 @@ std::vector<std::string> input_files(const PredictionOptions& files, Console& co
   return paths;
 }
 
+// The chat template is asked only if a record needs it, since a model may have none.
+std::vector<int32_t> with_chat_stops(std::vector<int32_t> stops, const std::vector<Asked>& all,
+                                     const QuestionEncoder& encoder) {
+  if (std::ranges::any_of(all, [](const Asked& asked) { return asked.question.is_chat; }))
+    std::ranges::copy(encoder.chat().stop_tokens(), std::back_inserter(stops));
+  return stops;
+}
+
 }  // namespace
 
 void predict(const GenerateOptions& options, const PredictionOptions& files,
@@ -95,9 +103,7 @@ void predict(const GenerateOptions& options, const PredictionOptions& files,
                   "\n", "\\n"));
 
   const std::vector<int32_t> stops = stop_tokens(model.stored_as, tokenizer);
-  std::vector<int32_t> chat_stops = stops;
-  if (std::ranges::any_of(all, [](const Asked& asked) { return asked.question.is_chat; }))
-    std::ranges::copy(encoder.chat().stop_tokens(), std::back_inserter(chat_stops));
+  const std::vector<int32_t> chat_stops = with_chat_stops(stops, all, encoder);
   const auto weights = model.open_weights().source;
   std::optional<File> output;
   if (files.output) output.emplace(*files.output, File::Mode::Create);

@@ -64,7 +64,8 @@ void Team::share(const Loop& loop, const std::function<void(const Worker&, int64
       const int part = (thread + turn) % parts;
       const int64_t end = even_part(loop.count, parts, part).end;
       std::atomic<int64_t>& next = cursors_[part].next;
-      for (int64_t i = 0; next < end && (i = next++) < end;) body(worker, i);
+      if (next >= end) continue;  // only reading keeps a finished part's line shared among the cores
+      for (int64_t i = next++; i < end; i = next++) body(worker, i);
     }
   };
   if (parts == 1) return work(0);
