@@ -17,7 +17,7 @@ from workloads import Workload
 
 @dataclass
 class Timings:
-    """Of all of one side's turns. Each turn's first step is left out."""
+    """Of all of one side's turns. The steps that warm up each turn are left out."""
 
     seconds: list[float] = field(default_factory=list)
     turns: list[float] = field(default_factory=list)  # the median of each
@@ -39,9 +39,9 @@ class Timings:
         self.peak_bytes = max(self.peak_bytes, usage.ru_maxrss * 1024)
         return output
 
-    def add(self, label: str, seconds: list[float]) -> None:
-        self.seconds += seconds[1:]
-        self.turns.append(statistics.median(seconds[1:]))
+    def add(self, label: str, seconds: list[float], warm_up: int = 1) -> None:
+        self.seconds += seconds[warm_up:]
+        self.turns.append(statistics.median(seconds[warm_up:]))
         print(f"{label}: {self.turns[-1]:.4g} s", file=sys.stderr)
 
 

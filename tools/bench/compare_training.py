@@ -21,6 +21,8 @@ PEER_ALLOCATOR = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(32 << 30),
 }
+# PyTorch allocates AdamW's moments after its first step, so its second step still touches fresh pages.
+WARM_UP_STEPS = 2
 
 # With these, both sides compute as on a processor that has AVX2 alone.
 AVX2_ALONE = {
@@ -69,7 +71,7 @@ def time_braid(side: Side, program: str, name: str) -> float:
     workload = WORKLOADS[name]
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        command = training_command(program, workload, folder, side.precision, workload.steps + 1)
+        command = training_command(program, workload, folder, side.precision, workload.steps + WARM_UP_STEPS)
         if workload.lora_rank:  # an adapter needs a base in files, which one short step leaves behind
             base = [
                 f"exp_manager.explicit_log_dir={folder}/base",
@@ -87,18 +89,18 @@ def time_braid(side: Side, program: str, name: str) -> float:
             command += VARIANTS[side.variant]
         with busy_process() if side.variant == "neighbour" else nullcontext():
             side.run(command)
-        side.add(side.label, step_seconds(folder))
+        side.add(side.label, step_seconds(folder), WARM_UP_STEPS)
         return float(planned(command)["flops"])
 
 
 def time_peer(side: Side, name: str) -> None:
     script = str(Path(__file__).with_name("peer.py"))
-    steps = str(WORKLOADS[name].steps + 1)
+    steps = str(WORKLOADS[name].steps + WARM_UP_STEPS)
     output = side.run(
         [sys.executable, script, name, side.precision, str(side.mode), steps, *side.expert_path],
         PEER_ALLOCATOR,
     )
-    side.add(side.label, json.loads(output.splitlines()[-1]))
+    side.add(side.label, json.loads(output.splitlines()[-1]), WARM_UP_STEPS)
 
 
 def compare(name: str, options: argparse.Namespace) -> None:

@@ -31,7 +31,7 @@ def write_lines(path: Path, examples: list[Example]) -> str:
     return str(path)
 
 
-def beside_peft(program: str, name: str, data: Path, work: Path) -> list[str]:
+def beside_peft(program: str, name: str, products: str, data: Path, work: Path) -> list[str]:
     run = RUNS[name]
     peer = work / f"{name}-peft"
     if not (peer / "result.json").exists():
@@ -55,11 +55,11 @@ def beside_peft(program: str, name: str, data: Path, work: Path) -> list[str]:
     model = {"restore_from_path": BASE, "global_batch_size": BATCH, "data": examples, "optim": optimizer}
     overrides = [
         f"model={json.dumps(model)}",
-        f"trainer={{precision: 32, max_steps: {run.steps}}}",
+        f"trainer={{precision: 32, matmul_precision: {products}, max_steps: {run.steps}}}",
         "~model.peft",
         f"model.peft.restore_from_path={peer}/start",
     ]
-    ours = train_and_evaluate(program, "lora.yaml", work / f"{name}-braid", overrides)
+    ours = train_and_evaluate(program, "lora.yaml", work / f"{name}-braid-{products}", overrides)
     return [f"| {name} | {metric} | {ours[metric]:.4f} | peft: {theirs[metric]:.4f} |" for metric in theirs]
 
 
@@ -85,6 +85,9 @@ def main() -> None:
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--runs", nargs="+", choices=[*RUNS, "tasks"], default=[*RUNS, "tasks"])
     parser.add_argument(
+        "--matmul-precision", choices=["highest", "high"], default="highest", help="braid's, beside peft"
+    )
+    parser.add_argument(
         "--work", type=Path, help="keep the runs in this folder, and reuse those that have finished"
     )
     options = parser.parse_args()
@@ -97,7 +100,7 @@ def main() -> None:
             rows += (
                 both_tasks(options.program, data, work)
                 if name == "tasks"
-                else beside_peft(options.program, name, data, work)
+                else beside_peft(options.program, name, options.matmul_precision, data, work)
             )
     print("\n".join(rows))
 
