@@ -60,6 +60,25 @@ class NudgedWeights final : public WeightSource {
   const WeightSource& weights_;
 };
 
+// The same weights, with the last bit of bf16 flipped wherever the two bits above it equal `draw`.
+class NearbyWeights final : public WeightSource {
+ public:
+  NearbyWeights(const WeightSource& weights, uint32_t draw) : weights_(weights), draw_(draw) {}
+
+  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
+    weights_.read(spec, piece, values);
+    for (float& value : values) {
+      const auto bits = std::bit_cast<uint32_t>(value);
+      if (std::isnormal(value) && (bits >> 17U) % 4 == draw_)
+        value = std::bit_cast<float>(bits ^ (1U << 16U));
+    }
+  }
+
+ private:
+  const WeightSource& weights_;
+  uint32_t draw_;
+};
+
 // A quantized base never changes, and is not among the weights that are collected from the layout.
 class OnQuantizedBase final : public WeightSource {
  public:
@@ -132,12 +151,12 @@ void OneRank::write_initial_weights(TensorSink& sink) const {
   });
 }
 
-Gradients OneRank::gradients(int64_t step, const HostTensors& weights,
+Gradients OneRank::gradients(int64_t step, const WeightSource& weights,
                              std::optional<double> loss_scale) const {
   return gradients_in(run_.config, step, weights, loss_scale);
 }
 
-Gradients OneRank::unrounded_gradients(int64_t step, const HostTensors& weights) const {
+Gradients OneRank::unrounded_gradients(int64_t step, const WeightSource& weights) const {
   RunConfig config = run_.config;
   config.trainer.precision = Precision::Float32;
   config.trainer.matmul_precision = MatmulPrecision::Highest;
@@ -146,6 +165,13 @@ Gradients OneRank::unrounded_gradients(int64_t step, const HostTensors& weights)
 
 Gradients OneRank::nudged_gradients(int64_t step, const HostTensors& weights) const {
   return gradients_in(run_.config, step, NudgedWeights(weights), {});
+}
+
+std::vector<TensorError> OneRank::rounding_nearby(int64_t step, const HostTensors& weights,
+                                                  std::optional<double> loss_scale, uint32_t draw) const {
+  const NearbyWeights nearby(weights, draw);
+  return compare_tensors(*unrounded_gradients(step, nearby).values,
+                         *gradients(step, nearby, loss_scale).values, Tolerance{});
 }
 
 Gradients OneRank::gradients_in(const RunConfig& settings, int64_t step, const WeightSource& weights,

@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "training/verify/tolerance.h"
 #include "training/verify/verify.h"
 
 namespace braid {
@@ -34,12 +35,16 @@ class OneRank {
   RouterChoices& choices() { return choices_; }
   void write_initial_weights(TensorSink& sink) const;
   // A step's gradients in the run's precision. In fp16, the loss scale starts at `loss_scale`.
-  Gradients gradients(int64_t step, const HostTensors& weights, std::optional<double> loss_scale) const;
+  Gradients gradients(int64_t step, const WeightSource& weights, std::optional<double> loss_scale) const;
   // The same in fp32, from the weights as the run's precision rounds them.
-  Gradients unrounded_gradients(int64_t step, const HostTensors& weights) const;
+  Gradients unrounded_gradients(int64_t step, const WeightSource& weights) const;
   // The same from weights that are each one fp32 step up or down, which shows what the model makes of
   // rounding.
   Gradients nudged_gradients(int64_t step, const HostTensors& weights) const;
+  // Measures the run's rounding against fp32 once more, at weights of which a quarter are one bf16 step
+  // away. `draw`, from 0 to 3, says which quarter.
+  std::vector<TensorError> rounding_nearby(int64_t step, const HostTensors& weights,
+                                           std::optional<double> loss_scale, uint32_t draw) const;
 
   // Applies the update rule to whole tensors, with the given gradients and their norm. Call for each step in
   // turn. Returns the new weights, and then each moment.

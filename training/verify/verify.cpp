@@ -40,6 +40,22 @@ std::string describe_rounding(const std::vector<TensorError>& errors) {
       shares[shares.size() / 2], shares.back());
 }
 
+// In real models a few tensors' rounding varies severalfold between measurements. While a tensor misses its
+// tolerance, the one rank therefore measures again, and each tensor's largest measurement counts.
+void allow_for_narrow_rounding(std::vector<TensorError>& errors, std::vector<TensorError> rounding,
+                               const std::function<std::vector<TensorError>(uint32_t)>& measure_again) {
+  constexpr uint32_t kMostDraws = 4;
+  const std::vector<TensorError> without_rounding = errors;
+  allow_for_rounding(errors, rounding);
+  for (uint32_t draw = 0; draw < kMostDraws && !std::ranges::all_of(errors, &TensorError::agrees); ++draw) {
+    const std::vector<TensorError> again = measure_again(draw);
+    for (size_t i = 0; i < rounding.size(); ++i)
+      rounding[i].error = std::max(rounding[i].error, again[i].error);
+    errors = without_rounding;
+    allow_for_rounding(errors, rounding);
+  }
+}
+
 class Verifier {
  public:
   Verifier(const Run& run, const VerifyOptions& options, Console& console)
@@ -121,7 +137,9 @@ class Verifier {
       const std::vector<TensorError> rounding =
           compare_tensors(*unrounded.values, *expected.values, Tolerance{});
       if (step == 1) console_.line(describe_rounding(rounding));
-      allow_for_rounding(errors, rounding);
+      allow_for_narrow_rounding(errors, rounding, [&](uint32_t draw) {
+        return one.rounding_nearby(step, *weights_, actual.loss_scale, draw);
+      });
       loss_allowed =
           std::max(kNarrowLossFloor * loss_size, kRoundingMargin * std::abs(loss - unrounded.result.loss));
     } else if (!demands_bits_ && !std::ranges::all_of(errors, &TensorError::agrees)) {
