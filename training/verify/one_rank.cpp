@@ -44,39 +44,28 @@ class RoundedWeights final : public WeightSource {
   DType type_;
 };
 
-class NudgedWeights final : public WeightSource {
- public:
-  explicit NudgedWeights(const WeightSource& weights) : weights_(weights) {}
-
-  // The last bit of a weight is as good as random, and flipping it is a step up or down.
-  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
-    weights_.read(spec, piece, values);
-    for (float& value : values) {
-      if (std::isnormal(value)) value = std::bit_cast<float>(std::bit_cast<uint32_t>(value) ^ 1U);
-    }
-  }
-
- private:
-  const WeightSource& weights_;
+// Flips one bit of each weight whose bits under `mask` equal `match`. A weight's low bits are as good as
+// random, so the flip is a step up or down.
+struct Nudge {
+  uint32_t bit, mask = 0, match = 0;
 };
 
-// The same weights, with the last bit of bf16 flipped wherever the two bits above it equal `draw`.
-class NearbyWeights final : public WeightSource {
+class NudgedWeights final : public WeightSource {
  public:
-  NearbyWeights(const WeightSource& weights, uint32_t draw) : weights_(weights), draw_(draw) {}
+  NudgedWeights(const WeightSource& weights, Nudge nudge) : weights_(weights), nudge_(nudge) {}
 
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
     weights_.read(spec, piece, values);
     for (float& value : values) {
       const auto bits = std::bit_cast<uint32_t>(value);
-      if (std::isnormal(value) && (bits >> 17U) % 4 == draw_)
-        value = std::bit_cast<float>(bits ^ (1U << 16U));
+      if (std::isnormal(value) && (bits & nudge_.mask) == nudge_.match)
+        value = std::bit_cast<float>(bits ^ nudge_.bit);
     }
   }
 
  private:
   const WeightSource& weights_;
-  uint32_t draw_;
+  Nudge nudge_;
 };
 
 // A quantized base never changes, and is not among the weights that are collected from the layout.
@@ -164,12 +153,13 @@ Gradients OneRank::unrounded_gradients(int64_t step, const WeightSource& weights
 }
 
 Gradients OneRank::nudged_gradients(int64_t step, const HostTensors& weights) const {
-  return gradients_in(run_.config, step, NudgedWeights(weights), {});
+  return gradients_in(run_.config, step, NudgedWeights(weights, {.bit = 1}), {});
 }
 
 std::vector<TensorError> OneRank::rounding_nearby(int64_t step, const HostTensors& weights,
                                                   std::optional<double> loss_scale, uint32_t draw) const {
-  const NearbyWeights nearby(weights, draw);
+  // The last bit of bf16, where the two bits above it equal `draw`.
+  const NudgedWeights nearby(weights, {.bit = 1U << 16U, .mask = 3U << 17U, .match = draw << 17U});
   return compare_tensors(*unrounded_gradients(step, nearby).values,
                          *gradients(step, nearby, loss_scale).values, Tolerance{});
 }
