@@ -17,12 +17,13 @@ void run_forward(Pass& pass, const kernel::Gemm& product, const Parameter& weigh
 
 // The backward pass of factor * input * transpose(weight[rows]).
 Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& weight, Range rows,
-                                float factor) {
-  return [&pass, &weight, rows, factor, others = pass.other_rows(), in_gradient = input.gradient,
+                                float factor, bool gives_logits) {
+  return [&pass, &weight, rows, factor, gives_logits, others = pass.other_rows(), in_gradient = input.gradient,
           saved = is_trainable(&weight) ? input.save() : nullptr](const Tensor& gradient) {
     const bool finishes_sum = exact::finishes_sum(pass, weight, Split::Rows);
+    kernel::Gemm for_input{.a = gradient, .scale = factor, .keep_row_sums = gives_logits};
     if (in_gradient && !finishes_sum)
-      in_gradient.add_product(pass.device(), {.a = gradient, .scale = factor}, weight.columns(),
+      in_gradient.add_product(pass.device(), for_input, weight.columns(),
                               [&](const kernel::Gemm& product) { run_product(pass, product, weight, rows); });
     // Rebuilding the input may take a collective, which must not queue behind the collective on
     // the input's gradient.
@@ -41,9 +42,9 @@ Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& we
           : pass.run(product);
     });
     if (!in_gradient || !finishes_sum) return;
-    const Tensor whole = pass.empty(gradient.rows(), weight.columns());
-    exact::sum_over_outputs(pass, {.a = gradient, .out = whole, .scale = factor}, weight, rows);
-    in_gradient.add(pass.device(), whole);
+    for_input.out = pass.empty(gradient.rows(), weight.columns());
+    exact::sum_over_outputs(pass, for_input, weight, rows);
+    in_gradient.add(pass.device(), for_input.out);
   };
 }
 
@@ -95,7 +96,7 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
               *weight, rows);
   return pass.result(out, {input.gradient}, {weight, bias},
                      [&pass, bias, bias_rows,
-                      backward = product_backward(pass, input, *weight, rows, 1)](const Tensor& gradient) {
+                      backward = product_backward(pass, input, *weight, rows, 1, weights.fp32_output)](const Tensor& gradient) {
                        add_bias_gradient(pass, bias, bias_rows, gradient);
                        backward(gradient);
                      });
@@ -126,7 +127,7 @@ Variable add_linear(Pass& pass, const Variable& sum, int64_t first_column, const
   return pass.result(
       sum.value, {sum.gradient, input.gradient}, {&weight},
       [&pass, columns, sum_gradient = sum.gradient,
-       backward = product_backward(pass, input, weight, {0, weight.rows()}, factor)](const Tensor& gradient) {
+       backward = product_backward(pass, input, weight, {0, weight.rows()}, factor, false)](const Tensor& gradient) {
         sum_gradient.add(pass.device(), gradient);
         backward(gradient.slice_columns(columns));
       });

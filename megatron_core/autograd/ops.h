@@ -79,7 +79,7 @@ struct LinearWeights {
   Parameter* weight = nullptr;  // [out, in]
   Parameter* bias = nullptr;
   bool add_bias = true;  // false: another rank adds the bias, and this rank only computes its gradient
-  bool fp32_output = false;
+  bool fp32_output = false;  // for logits, of tokens or of experts
   std::optional<Range> rows, bias_rows;  // use only these rows of the weight, and of the bias
 };
 

@@ -134,6 +134,9 @@ struct Gemm {
   bool accumulate = false;
   float scale = 1;
   MatmulPrecision precision = MatmulPrecision::Highest;
+  // Asks that rounding `a`, which is not transposed, leave the sums of its rows alone. The rows of the logits'
+  // gradient sum to zero, which cancels whatever the rows of `b` have in common.
+  bool keep_row_sums = false;
 
   Work work() const;
 };

@@ -8,6 +8,7 @@
 #endif
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "megatron_core/backend/cpu/panels.h"
@@ -34,9 +35,10 @@ struct RunSize {
   }
 
   // The largest value bounds the norm too, and takes over where the squares are raised or overflow. Rounding
-  // adds at most 8 to the integers' norm, and 46,308 squared is below 2^31.
+  // adds at most 8 to the integers' norm, `restore_sums` adds at most 130 to one integer, and 46,338 squared is
+  // below 2^31.
   HWY_INLINE Floats scale(int64_t length) const {
-    constexpr float kNorm = 46300, kLargest = 32767;
+    constexpr float kNorm = 46200, kLargest = 32630;
     const Floats by_norm = hn::Min(hn::Mul(hn::Sqrt(squares), splat(1 / kNorm)),
                                    hn::Mul(largest, splat(std::sqrt(static_cast<float>(length)) / kNorm)));
     const Floats finite = hn::Max(hn::Max(by_norm, hn::Mul(largest, splat(1 / kLargest))), splat(0x1p-126F));
@@ -49,10 +51,14 @@ HWY_INLINE Floats join_halves(Words low, Words high) {
 }
 
 // Adding 1.5 * 2^23 rounds to a whole number, and leaves that number in the low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+
+HWY_INLINE Floats rounded(Floats values, Floats inverse_scale) {
+  return hn::MulAdd(values, inverse_scale, splat(kRounder));
+}
+
 HWY_INLINE Floats integer_pairs(Floats low, Floats high, Floats inverse_scale) {
-  const Floats rounder = splat(0x1.8p23F);
-  return join_halves(bits_of(hn::MulAdd(low, inverse_scale, rounder)),
-                     bits_of(hn::MulAdd(high, inverse_scale, rounder)));
+  return join_halves(bits_of(rounded(low, inverse_scale)), bits_of(rounded(high, inverse_scale)));
 }
 
 // Takes as many rows at once as there are lanes, so that one vector has their scales.
@@ -89,6 +95,24 @@ HWY_INLINE void quantize_rows(Strided in, int64_t count, int64_t length, Strided
       to[steps] = scales[i];
     }
   }
+}
+
+inline void restore_sums(Strided in, int64_t count, int64_t length, Strided words) {
+  const int64_t steps = ceil_div(length, 2);
+  with_type(in.dtype, [&]<class T>(const T* /*type*/) HWY_ATTR {
+    for (int64_t row = 0; row < count; ++row) {
+      const T* from = in.row<T>(row);
+      float* to = words.row<float>(row);
+      const Floats inverse = splat(1 / to[steps]);
+      const float lost = sum_steps(length, [&](auto step) HWY_ATTR {
+        const Floats values = load_floats(step, from);
+        return hn::MulSub(values, inverse, hn::Sub(rounded(values, inverse), splat(kRounder)));
+      });
+      if (std::isnan(lost)) continue;
+      const auto first = std::bit_cast<uint32_t>(*to);
+      *to = std::bit_cast<float>((first & 0xffff0000) | static_cast<uint16_t>(first + std::lrint(lost)));
+    }
+  });
 }
 
 inline void pack_rows(Terms terms, Strided in, int64_t count, int64_t length, Strided words) {

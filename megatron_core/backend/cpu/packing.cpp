@@ -36,8 +36,10 @@ Strided rows_as_words(const Worker& worker, Lines rows, int64_t count, const Dep
   }
   const Strided words{worker.scratch(scratch, count * row_words(depth)), row_words(depth)};
   for_runs_of(depth, [&](Range run, int64_t step) {
-    worker.kernels.pack_rows(depth.terms, rows.from(0, run.begin).values, count, run.size(),
-                             words.from(0, step));
+    const Strided values = rows.from(0, run.begin).values;
+    worker.kernels.pack_rows(depth.terms, values, count, run.size(), words.from(0, step));
+    if (rows.keep_sums && depth.terms == Terms::Integers)
+      worker.kernels.restore_sums(values, count, run.size(), words.from(0, step));
   });
   return words;
 }

@@ -28,10 +28,11 @@ std::vector<DepthBlock> cut_depth(Terms terms, std::span<const int64_t> leaf_end
 struct Lines {
   Strided values;
   bool are_columns;
+  bool keep_sums = false;  // as in kernel::Gemm
 
   // The operand from this line on, and from this depth on.
   Lines from(int64_t line, int64_t depth = 0) const {
-    return {are_columns ? values.from(depth, line) : values.from(line, depth), are_columns};
+    return {are_columns ? values.from(depth, line) : values.from(line, depth), are_columns, keep_sums};
   }
 };
 

@@ -96,7 +96,7 @@ class Round {
     const Range m = rows_[part];
     HeldRows& a = held_[worker.index];
     if (a.part != part)
-      a = {part, pack_rows(worker, Lines{op_.a, op_.transpose_a}.from(m.begin), m.size(), depth_, kPackedA)};
+      a = {part, pack_rows(worker, Lines{op_.a, op_.transpose_a, op_.keep_row_sums}.from(m.begin), m.size(), depth_, kPackedA)};
     const Panels b =
         shared_b_ != nullptr
             ? shared_panels(n)

@@ -221,6 +221,7 @@ void add_builds(std::vector<VectorKernels>& all) {
                         .multiply_panels = multiply_panels<>,
                         .pack_rows = pack_rows,
                         .pack_columns = pack_columns,
+                        .restore_sums = restore_sums,
                         .transpose = transpose,
                         .widen = widen,
                         .narrow = narrow,
