@@ -24,28 +24,33 @@ HWY_INLINE Doubles load_promoted(const float* in) {
   return hn::PromoteTo(DoubleTag(), hn::LoadU(NarrowTag(), in));
 }
 
-// sums (+)= step * counts, where the counts are whole numbers of steps.
-HWY_INLINE void add_steps(const float* counts, double step, bool accumulate, double* sums, int64_t n) {
-  const DoubleTag tag;
-  const int64_t whole = n - n % double_lanes();
-  for (int64_t at = 0; at < whole; at += double_lanes()) {
-    const Doubles earlier = accumulate ? hn::LoadU(tag, sums + at) : hn::Zero(tag);
-    hn::StoreU(hn::MulAdd(load_promoted(counts + at), hn::Set(tag, step), earlier), tag, sums + at);
-  }
-  for (int64_t at = whole; at < n; ++at) sums[at] = counts[at] * step + (accumulate ? sums[at] : 0);
+// sums (+)= grid_step * counts, where the counts are whole numbers.
+HWY_INLINE void add_steps(PartialStep step, Floats counts, double grid_step, bool accumulate, double* sums) {
+  HWY_ALIGN std::array<float, kMostLanes> values;
+  hn::Store(counts, FloatTag(), values.data());
+  sums += step.at;
+  for (size_t i = 0; i < step.count; ++i) sums[i] = values[i] * grid_step + (accumulate ? sums[i] : 0);
 }
 
-inline void add_leaves(const float* leaves, double step, double* sums, int64_t n) {
-  constexpr int64_t kRun = 256;
-  std::array<float, kRun> counts;
-  const auto inverse = static_cast<float>(1 / step);
-  for (int64_t first = 0; first < n; first += kRun) {
-    const int64_t length = std::min(kRun, n - first);
-    for_steps(length, [&](auto part) HWY_ATTR {
-      part.store(hn::Round(hn::Mul(part.load(leaves + first), splat(inverse))), counts.data());
-    });
-    add_steps(counts.data(), step, true, sums + first, length);
-  }
+HWY_INLINE void add_steps(WholeStep step, Floats counts, double grid_step, bool accumulate, double* sums) {
+#if HWY_TARGET == HWY_SCALAR
+  add_steps(PartialStep{step.at, 1}, counts, grid_step, accumulate, sums);
+#else
+  const DoubleTag tag;
+  const auto add = [&](hn::Vec<NarrowTag> half, double* to) HWY_ATTR {
+    const Doubles earlier = accumulate ? hn::LoadU(tag, to) : hn::Zero(tag);
+    hn::StoreU(hn::MulAdd(hn::PromoteTo(tag, half), hn::Set(tag, grid_step), earlier), tag, to);
+  };
+  add(hn::LowerHalf(NarrowTag(), counts), sums + step.at);
+  add(hn::UpperHalf(NarrowTag(), counts), sums + step.at + double_lanes());
+#endif
+}
+
+inline void add_leaves(const float* leaves, double grid_step, double* sums, int64_t n) {
+  const Floats in_steps = splat(static_cast<float>(1 / grid_step));
+  for_steps(n, [&](auto step) HWY_ATTR {
+    add_steps(step, hn::Round(hn::Mul(step.load(leaves), in_steps)), grid_step, true, sums);
+  });
 }
 
 // Highway's own conversion turns an infinity into the largest float on some targets.

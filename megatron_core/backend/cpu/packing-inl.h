@@ -22,21 +22,20 @@ inline constexpr bool kPacksPairs = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 
 // The size of a run of values, from which its integers' scale follows. Each lane has a run, or a part of one.
 struct RunSize {
+  // The sum of squares starts here, since arithmetic with subnormal results is slow.
+  static constexpr float kLeastSquares = 0x1p-120F;
+
   Floats largest, squares;
 
-  // Tiny values count as larger ones, since arithmetic on their subnormal squares is slow. The sum of squares
-  // keeps a NaN, which the maximum may lose.
+  // The sum of squares keeps a NaN, which the maximum may lose.
   HWY_INLINE void add(Floats values) {
-    const Floats magnitude = hn::Abs(values);
-    const Floats raised = hn::BitCast(FloatTag(), hn::Max(hn::BitCast(TagOf<int32_t>(), magnitude),
-                                                          hn::BitCast(TagOf<int32_t>(), splat(0x1p-60F))));
-    largest = hn::Max(largest, magnitude);
-    squares = hn::MulAdd(raised, raised, squares);
+    largest = hn::Max(largest, hn::Abs(values));
+    squares = hn::MulAdd(values, values, squares);
   }
 
-  // The largest value bounds the norm too, and takes over where the squares are raised or overflow. Rounding
-  // adds at most 8 to the integers' norm, `restore_sums` adds at most 130 to one integer, and 46,338 squared is
-  // below 2^31.
+  // The largest value bounds the norm too, and takes over where the squares underflow or overflow. Rounding adds
+  // at most 8 to the integers' norm, `restore_sums` adds at most 130 to one integer, and 46,338 squared is below
+  // 2^31.
   HWY_INLINE Floats scale(int64_t length) const {
     constexpr float kNorm = 46200, kLargest = 32630;
     const Floats by_norm = hn::Min(hn::Mul(hn::Sqrt(squares), splat(1 / kNorm)),
@@ -70,7 +69,8 @@ HWY_INLINE void quantize_rows(Strided in, int64_t count, int64_t length, Strided
     HWY_ALIGN std::array<float, kMostLanes> largest{}, squares{}, scales, inverses;
     for (int64_t i = 0; i < rows; ++i) {
       const T* row = in.row<T>(first + i);
-      RunSize low{splat(0), splat(0)}, high = low;
+      if (first + i + lanes() < count) in.from(first + i + lanes(), 0).prefetch(1, length);
+      RunSize low{splat(0), splat(RunSize::kLeastSquares)}, high = low;
       for_steps(whole, [&](auto step) HWY_ATTR {
         low.add(load_floats(step, row));
         high.add(load_floats(step, row + steps));
@@ -149,15 +149,6 @@ HWY_INLINE void set_panel_row(Panels panels, int64_t row, int64_t count, WordsAt
   }
 }
 
-// A strip of columns is a short piece of each row, and the processor does not foresee the next piece.
-HWY_INLINE void prefetch_rows(Strided in, Range rows, int64_t count) {
-  constexpr int64_t kLine = 64;
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const std::byte* first = in.from(row, 0).first;
-    for (int64_t at = 0; at < count * size_of(in.dtype); at += kLine) __builtin_prefetch(first + at);
-  }
-}
-
 // Takes a strip of columns at a time, which stays in L2 from the pass that measures it to the pass that
 // converts it.
 template <class T>
@@ -168,12 +159,14 @@ HWY_INLINE void quantize_columns(Strided in, int64_t count, int64_t length, Pane
        first += kStrip, panels.first += kStrip / panel_width() * panels.size) {
     const int64_t columns = std::min(kStrip, count - first);
     const Strided strip = in.from(0, first);
-    HWY_ALIGN std::array<float, kStrip> largest{}, squares{}, inverses;
+    HWY_ALIGN std::array<float, kStrip> largest{}, squares, inverses;
+    squares.fill(RunSize::kLeastSquares);
     const auto size_at = [&](int64_t at) HWY_ATTR {
       return RunSize{hn::Load(FloatTag(), &largest[at]), hn::Load(FloatTag(), &squares[at])};
     };
     for (int64_t top = 0; top < length; top += kRowsAtOnce) {
-      prefetch_rows(strip, block_at(top + kRowsAtOnce, kRowsAtOnce, length), columns);
+      if (const Range next = block_at(top + kRowsAtOnce, kRowsAtOnce, length); next.size() > 0)
+ strip.from(next.begin, 0).prefetch(next.size(), columns);
       for_steps(columns, [&](auto step) HWY_ATTR {
         RunSize size = size_at(step.at);
         for (int64_t row = top; row < std::min(top + kRowsAtOnce, length); ++row)

@@ -8,6 +8,7 @@
 #endif
 
 #include <algorithm>
+#include <utility>
 
 #include "megatron_core/backend/cpu/exact_sums-inl.h"
 #include "megatron_core/backend/cpu/panels.h"
@@ -21,7 +22,7 @@ inline constexpr int64_t kTileRows = PanelProduct::kTileRows;
 // The ways to add the products of two vectors of words to a vector of sums. Highway has no target with the
 // instructions for pairs and for VNNI, so the compiler would refuse their intrinsics here.
 struct FloatTerms {
-  static constexpr bool kAreIntegers = false;
+  static constexpr bool kAreIntegers = false, kAreBf16 = false;
   HWY_INLINE static Floats add(Floats a, Floats b, Floats sum) { return hn::MulAdd(a, b, sum); }
 };
 
@@ -29,7 +30,7 @@ struct FloatTerms {
 inline constexpr int kWidestTile = 4;  // vectors; there are 32 registers
 
 struct PairTerms {
-  static constexpr bool kAreIntegers = false;
+  static constexpr bool kAreIntegers = false, kAreBf16 = true;
   HWY_INLINE static Floats add(Floats a, Floats b, Floats sum) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
@@ -37,7 +38,7 @@ struct PairTerms {
 };
 
 struct VnniTerms {
-  static constexpr bool kAreIntegers = true;
+  static constexpr bool kAreIntegers = true, kAreBf16 = false;
   HWY_INLINE static Floats add(Floats a, Floats b, Floats sum) {
     asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
@@ -50,7 +51,7 @@ inline constexpr int kWidestTile = 2;  // twelve sums, three operands and a prod
 #if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
 // Left to itself, the compiler reorders the integer additions, and then runs out of registers.
 struct IntegerTerms {
-  static constexpr bool kAreIntegers = true;
+  static constexpr bool kAreIntegers = true, kAreBf16 = false;
   HWY_INLINE static Floats add(Floats a, Floats b, Floats sum) {
     Floats products;
     asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
@@ -61,7 +62,7 @@ struct IntegerTerms {
 };
 
 struct VnniTerms {
-  static constexpr bool kAreIntegers = true;
+  static constexpr bool kAreIntegers = true, kAreBf16 = false;
   HWY_INLINE static Floats add(Floats a, Floats b, Floats sum) {
     asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
     return sum;
@@ -69,19 +70,46 @@ struct VnniTerms {
 };
 #endif
 
-// Six rows of the result, by at most kWidestTile vectors, with their sums in L1.
+// A rectangle of the result: at most six rows, by at most kWidestTile vectors.
 struct Tile {
   int64_t row, column, rows, columns;
-  HWY_ALIGN std::array<float, kTileRows * kWidestTile * kMostLanes> sums;
-
-  float* sums_of(int64_t index) { return &sums[index * kWidestTile * lanes()]; }
 };
 
-// Sets the tile's sums to those of one run, or adds those. The tile takes two vectors from each panel. At the
-// bottom edge it repeats its last row, and at the right edge it reads the zeros that pad the panel. Each sum
-// is one chain of multiply-adds, whatever the tile.
+// A tile's sums in L1, row after row.
+struct SpilledSums {
+  HWY_ALIGN std::array<float, kTileRows * kWidestTile * kMostLanes> values;
+
+  float* at(int64_t row, int64_t vector = 0) { return &values[(row * kWidestTile + vector) * lanes()]; }
+};
+
+// A tile's sums in registers, row after row.
+template <int Vectors>
+struct Sums {
+  Floats values[kTileRows * Vectors];  // on Arm, a std::array would construct its vectors for another target
+
+  // Calls body(sum, row, vector). The loop must be unrolled for the sums to stay in registers.
+  template <class Body>
+  HWY_INLINE void for_each(Body body) {
+#pragma GCC unroll 24
+    for (int i = 0; i < kTileRows * Vectors; ++i) body(values[i], i / Vectors, i % Vectors);
+  }
+
+  // Calls body(sum, step, row) for the sums that lie inside a tile of whole vectors.
+  template <class Body>
+  HWY_INLINE void for_each_in(const Tile& tile, Body body) {
+    for_each([&](Floats sum, int row, int vector) HWY_ATTR {
+      if (row < tile.rows && vector * lanes() < tile.columns)
+        body(sum, WholeStep{tile.column + vector * lanes()}, tile.row + row);
+    });
+  }
+};
+
+// Sets the sums to those of one run. The tile takes two vectors from each panel. At the bottom edge it repeats
+// its last row, and at the right edge it reads the zeros that pad the panel. Each sum is one chain of
+// multiply-adds, whatever the tile.
 template <class Terms, int Vectors>
-HWY_NOINLINE void sum_run(const PanelProduct& product, Tile& tile, Range run, bool adds) {
+HWY_INLINE void sum_run(const PanelProduct& product, const Tile& tile, Range run, SpilledSums* earlier,
+                        Sums<Vectors>& sums) {
   const auto offset = [&](int64_t index) { return std::min(index, tile.rows - 1) * product.a.stride; };
   const std::array offsets{int64_t{0}, offset(1), offset(2), offset(3), offset(4), offset(5)};
   const int64_t a_step = product.a_step, panel_size = product.b.size;
@@ -93,109 +121,124 @@ HWY_NOINLINE void sum_run(const PanelProduct& product, Tile& tile, Range run, bo
     return hn::LoadU(FloatTag(), panel + v / 2 * panel_size + v % 2 * lanes());
   };
 
-  Floats sums[kTileRows * Vectors];  // on Arm, a std::array would construct its vectors for another target
-#pragma GCC unroll 24
-  for (Floats& sum : sums) sum = splat(0);
+  sums.for_each([](Floats& sum, int /*row*/, int /*v*/) HWY_ATTR { sum = splat(0); });
   for (int64_t steps = run.size() - Terms::kAreIntegers; steps > 0; --steps, a += a_step, panel += b_step) {
     Floats b[Vectors];
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) b[v] = load_b(v);
-#pragma GCC unroll 24
-    for (int i = 0; i < kTileRows * Vectors; ++i)
-      sums[i] = Terms::add(splat(a[offsets[i / Vectors]]), b[i % Vectors], sums[i]);
+    sums.for_each([&](Floats& sum, int row, int v)
+                      HWY_ATTR { sum = Terms::add(splat(a[offsets[row]]), b[v], sum); });
   }
-#pragma GCC unroll 24
-  for (int i = 0; i < kTileRows * Vectors; ++i) {
-    float* to = tile.sums_of(i / Vectors) + i % Vectors * lanes();
-    Floats sum = sums[i];
+  sums.for_each([&](Floats& sum, int row, int v) HWY_ATTR {
+    const Floats before = earlier != nullptr ? hn::Load(FloatTag(), earlier->at(row, v)) : splat(0);
     if constexpr (Terms::kAreIntegers) {
-      sum = hn::Mul(hn::ConvertTo(FloatTag(), hn::BitCast(TagOf<int32_t>(), sum)),
-                    splat(a[offsets[i / Vectors]]));
-      sum = hn::MulAdd(sum, load_b(i % Vectors), adds ? hn::Load(FloatTag(), to) : splat(0));
-    } else if (adds) {
-      sum = hn::Add(sum, hn::Load(FloatTag(), to));
+      const Floats whole = hn::ConvertTo(FloatTag(), hn::BitCast(TagOf<int32_t>(), sum));
+      sum = hn::MulAdd(hn::Mul(whole, splat(a[offsets[row]])), load_b(v), before);
+    } else {
+      sum = hn::Add(sum, before);
     }
-    hn::Store(sum, FloatTag(), to);
-  }
-}
-
-// An absent addend has the type void.
-template <class Addend, class Out>
-HWY_INLINE void store_tile(const PanelProduct& product, Tile& tile) {
-  const Floats scale = splat(product.scale);
-  const float* bias = product.bias != nullptr ? product.bias + tile.column : nullptr;
-  for (int64_t index = 0; index < tile.rows; ++index) {
-    const float* sums = tile.sums_of(index);
-    const Addend* addend = nullptr;
-    if constexpr (!std::is_void_v<Addend>)
-      addend = product.addend.row<Addend>(tile.row + index) + tile.column;
-    Out* out = product.out.row<Out>(tile.row + index) + tile.column;
-    for_steps(tile.columns, [&](auto step) HWY_ATTR {
-      Floats values = hn::MulAdd(step.load(sums), scale, bias != nullptr ? step.load(bias) : splat(0));
-      if constexpr (!std::is_void_v<Addend>) values = hn::Add(values, load_floats(step, addend));
-      store_floats(step, values, out);
-    });
-  }
-}
-
-HWY_NOINLINE inline void store_tile(const PanelProduct& product, Tile& tile) {
-  with_type(product.out.dtype, [&]<class Out>(const Out* /*type*/) HWY_ATTR {
-    if (!product.addend) return store_tile<void, Out>(product, tile);
-    with_type(product.addend.dtype,
-              [&]<class Addend>(const Addend* /*type*/) HWY_ATTR { store_tile<Addend, Out>(product, tile); });
   });
 }
 
-// The tile's exact sums stay in L1 from one leaf to the next.
-HWY_NOINLINE inline void add_leaf(const PanelProduct& product, Tile& tile, bool accumulate) {
-  const int64_t widest = kWidestTile * lanes();
-  const Floats in_steps = splat(static_cast<float>(product.scale / product.grid_step));
-  for (int64_t index = 0; index < tile.rows; ++index) {
-    float* counts = tile.sums_of(index);
-    for (int64_t at = 0; at < tile.columns; at += lanes())
-      hn::Store(hn::Round(hn::Mul(hn::Load(FloatTag(), counts + at), in_steps)), FloatTag(), counts + at);
+// The two things to do with a vector of finished sums. Each copies what it needs of the product, which the
+// compiler would otherwise read again after every store.
+template <class Addend, class Out>
+struct StoreSums {
+  explicit StoreSums(const PanelProduct& product)
+      : addend(product.addend), out(product.out), bias(product.bias), scale(product.scale) {}
+
+  template <class Step>
+  HWY_INLINE void operator()(Floats sums, Step step, int64_t row) const {
+    Floats values = hn::MulAdd(sums, splat(scale), bias != nullptr ? step.load(bias) : splat(0));
+    if (addend) values = hn::Add(values, load_floats(step, addend.row<Addend>(row)));
+    store_floats(step, values, out.row<Out>(row));
   }
-  for (int64_t index = 0; index < tile.rows; ++index) {
-    double* out = product.out.row<double>(tile.row + index) + tile.column;
-    // The usual case has constant arguments, so that the compiler unrolls it.
-    if (accumulate && tile.columns == widest) {
-      add_steps(tile.sums_of(index), product.grid_step, true, out, widest);
-    } else {
-      add_steps(tile.sums_of(index), product.grid_step, accumulate, out, tile.columns);
+
+  Strided addend, out;
+  const float* bias;
+  float scale;
+};
+
+struct AddLeaf {
+  AddLeaf(const PanelProduct& product, bool is_first)
+      : out(product.out),
+        grid_step(product.grid_step),
+        in_steps(static_cast<float>(product.scale / product.grid_step)),
+        accumulate(product.addend || !is_first) {}
+
+  template <class Step>
+  HWY_INLINE void operator()(Floats sums, Step step, int64_t row) const {
+    add_steps(step, hn::Round(hn::Mul(sums, splat(in_steps))), grid_step, accumulate, out.row<double>(row));
+  }
+
+  Strided out;
+  double grid_step;
+  float in_steps;
+  bool accumulate;
+};
+
+// Finishes a tile that ends in part of a vector, or that has an unusual pair of types.
+HWY_NOINLINE inline void finish_spilled(const PanelProduct& product, const Tile& tile, SpilledSums& sums,
+                                        bool is_first) {
+  const auto finish = [&](const auto& end) HWY_ATTR {
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      for_steps(tile.columns, [&](auto step) HWY_ATTR {
+        const Floats values = step.load(sums.at(row));
+        step.at += tile.column;
+        end(values, step, tile.row + row);
+      });
     }
-  }
+  };
+  if (product.grid_step != 0) return finish(AddLeaf(product, is_first));
+  with_type(product.out.dtype, [&]<class Out>(const Out* /*type*/) HWY_ATTR {
+    with_type(product.addend.dtype,
+              [&]<class Addend>(const Addend* /*type*/) HWY_ATTR { finish(StoreSums<Addend, Out>(product)); });
+  });
 }
 
-HWY_INLINE void prefetch_tile(const Strided& matrix, const Tile& tile) {
-  constexpr int64_t kLine = 64;
-  const int64_t size = size_of(matrix.dtype);
-  const std::byte* row = matrix.from(tile.row, tile.column).first;
-  for (int64_t index = 0; index < tile.rows; ++index, row += matrix.stride * size) {
-    for (int64_t at = 0; at < tile.columns * size; at += kLine) __builtin_prefetch(row + at);
-  }
-}
-
-// A tile's rows of `a` stay in L1, while the panels stream past from L2.
-template <class Terms>
-HWY_NOINLINE void multiply_tiles(const PanelProduct& product) {
+// Multiplies the tiles of one band of rows, whose part of `a` stays in L1 while the panels stream past from L2.
+// The usual tile goes straight from the registers to the result, which matters when the depth is short.
+template <class Terms, int Vectors>
+HWY_NOINLINE void multiply_band(const PanelProduct& product, Range rows, Range columns) {
   const std::span<const int64_t> ends =
       product.run_ends.empty() ? std::span(&product.k, 1) : product.run_ends;
   const bool has_leaves = product.grid_step != 0;
-  Tile tile;
-  for (tile.row = 0; tile.row < product.m; tile.row += kTileRows) {
-    tile.rows = std::min(kTileRows, product.m - tile.row);
-    for (tile.column = 0; tile.column < product.n; tile.column += tile.columns) {
-      tile.columns = std::min(kWidestTile * lanes(), product.n - tile.column);
-      prefetch_tile(product.addend ? product.addend : product.out, tile);
-      int64_t begin = 0;
-      for (const int64_t end : ends) {
-        const auto sum = tile.columns > panel_width() ? sum_run<Terms, kWidestTile> : sum_run<Terms, 2>;
-        sum(product, tile, {begin, end}, begin > 0 && !has_leaves);
-        if (has_leaves) add_leaf(product, tile, product.addend || begin > 0);
-        begin = end;
+  const DType type = product.out.dtype;
+  const bool has_one_type = !product.addend || product.addend.dtype == type;
+  SpilledSums spilled;
+  for (int64_t column = columns.begin; column < columns.end; column += Vectors * lanes()) {
+    const Tile tile{rows.begin, column, rows.size(), std::min(Vectors * lanes(), columns.end - column)};
+    const bool is_usual = has_one_type && tile.columns % lanes() == 0;
+    (product.addend ? product.addend : product.out).from(tile.row, column).prefetch(tile.rows, tile.columns);
+    for (int64_t begin = 0; const int64_t end : ends) {
+      const bool is_first = begin == 0, is_finished = has_leaves || end == product.k;
+      Sums<Vectors> sums;
+      sum_run<Terms>(product, tile, {std::exchange(begin, end), end},
+                     is_first || has_leaves ? nullptr : &spilled, sums);
+      if (is_usual && has_leaves) {
+        sums.for_each_in(tile, AddLeaf(product, is_first));
+      } else if (is_usual && is_finished && type == DType::Float32) {
+        sums.for_each_in(tile, StoreSums<float, float>(product));
+      } else if (Terms::kAreBf16 && is_usual && is_finished && type == DType::BFloat16) {
+        sums.for_each_in(tile, StoreSums<BFloat16, BFloat16>(product));
+      } else {
+        sums.for_each([&](Floats sum, int row, int v)
+                          HWY_ATTR { hn::Store(sum, FloatTag(), spilled.at(row, v)); });
+        if (is_finished) finish_spilled(product, tile, spilled, is_first);
       }
-      if (!has_leaves) store_tile(product, tile);
     }
+  }
+}
+
+// The last panel has tiles of its own if it would fill only half of a wide one.
+template <class Terms>
+void multiply_tiles(const PanelProduct& product) {
+  const int64_t rest = product.n % (kWidestTile * lanes());
+  const int64_t wide = rest > panel_width() ? product.n : product.n - rest;
+  for (int64_t row = 0; row < product.m; row += kTileRows) {
+    const Range rows = block_at(row, kTileRows, product.m);
+    if (wide > 0) multiply_band<Terms, kWidestTile>(product, rows, {0, wide});
+    if (wide < product.n) multiply_band<Terms, 2>(product, rows, {wide, product.n});
   }
 }
 

@@ -24,6 +24,16 @@ struct Strided {
     rest.first += (row * stride + column) * size_of(dtype);
     return rest;
   }
+  // Starts to fetch the first rows and columns into the cache. The processor does not foresee short pieces of
+  // rows, and fetches no further row while it computes with one. GCC drops any call to a function that only
+  // prefetches, unless it is inlined.
+  [[gnu::always_inline]] void prefetch(int64_t rows, int64_t columns) const {
+    constexpr int64_t kLineBytes = 64;
+    const int64_t size = size_of(dtype);
+    for (const std::byte* row = first; rows > 0; --rows, row += stride * size) {
+      for (int64_t at = 0; at < columns * size; at += kLineBytes) __builtin_prefetch(row + at);
+    }
+  }
 
   std::byte* first = nullptr;
   int64_t stride = 0;  // elements from one row to the next
