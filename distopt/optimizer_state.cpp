@@ -33,6 +33,8 @@ void Optimizer::load(const WeightSource& source) {
     if (bucket.is_trainable()) continue;
     bucket.is_quantized() ? load_words(source, bucket, context_.device)
                           : read(source, bucket, bucket.owned_weights);
+    if (!bucket.shards(Sharding::Weights))
+      std::ranges::for_each(bucket.layout.parameters, &Parameter::hold_constant);
   }
   for (const Shard& shard : shards_) {
     read(source, shard.bucket, shard.masters);

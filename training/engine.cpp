@@ -136,6 +136,9 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   }
   if (exact_) context_.groups.world().all_reduce(out_of_range_).wait();
 
+  // The pool has about its full size by now, so memory that is still free can be spent on speed.
+  pass_options_.keeps_packed_weights = config_.trainer.keep_packed_weights;
+
   // Every rank reads the same gradient norm, so all ranks skip an overflowed update together.
   const std::vector<float> report = context_.device.download(report_);
   StepResult result{.loss = report[0] / scored,

@@ -18,7 +18,8 @@ void run_forward(Pass& pass, const kernel::Gemm& product, const Parameter& weigh
 // The backward pass of factor * input * transpose(weight[rows]).
 Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& weight, Range rows,
                                 float factor, bool gives_logits) {
-  return [&pass, &weight, rows, factor, gives_logits, others = pass.other_rows(), in_gradient = input.gradient,
+  return [&pass, &weight, rows, factor, gives_logits, others = pass.other_rows(),
+          in_gradient = input.gradient,
           saved = is_trainable(&weight) ? input.save() : nullptr](const Tensor& gradient) {
     const bool finishes_sum = exact::finishes_sum(pass, weight, Split::Rows);
     kernel::Gemm for_input{.a = gradient, .scale = factor, .keep_row_sums = gives_logits};
@@ -96,7 +97,8 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
               *weight, rows);
   return pass.result(out, {input.gradient}, {weight, bias},
                      [&pass, bias, bias_rows,
-                      backward = product_backward(pass, input, *weight, rows, 1, weights.fp32_output)](const Tensor& gradient) {
+                      backward = product_backward(pass, input, *weight, rows, 1, weights.fp32_output)](
+                         const Tensor& gradient) {
                        add_bias_gradient(pass, bias, bias_rows, gradient);
                        backward(gradient);
                      });
@@ -124,13 +126,13 @@ Variable add_linear(Pass& pass, const Variable& sum, int64_t first_column, const
                .accumulate = true,
                .scale = factor},
               weight, {0, weight.rows()});
-  return pass.result(
-      sum.value, {sum.gradient, input.gradient}, {&weight},
-      [&pass, columns, sum_gradient = sum.gradient,
-       backward = product_backward(pass, input, weight, {0, weight.rows()}, factor, false)](const Tensor& gradient) {
-        sum_gradient.add(pass.device(), gradient);
-        backward(gradient.slice_columns(columns));
-      });
+  return pass.result(sum.value, {sum.gradient, input.gradient}, {&weight},
+                     [&pass, columns, sum_gradient = sum.gradient,
+                      backward = product_backward(pass, input, weight, {0, weight.rows()}, factor, false)](
+                         const Tensor& gradient) {
+                       sum_gradient.add(pass.device(), gradient);
+                       backward(gradient.slice_columns(columns));
+                     });
 }
 
 }  // namespace braid::ops

@@ -78,7 +78,7 @@ Variable embedding(Pass& pass, Parameter& table, const Tensor& indices);
 struct LinearWeights {
   Parameter* weight = nullptr;  // [out, in]
   Parameter* bias = nullptr;
-  bool add_bias = true;  // false: another rank adds the bias, and this rank only computes its gradient
+  bool add_bias = true;      // false: another rank adds the bias, and this rank only computes its gradient
   bool fp32_output = false;  // for logits, of tokens or of experts
   std::optional<Range> rows, bias_rows;  // use only these rows of the weight, and of the bias
 };

@@ -34,6 +34,7 @@ struct PassOptions {
   Tensor z_loss;                          // if set, OutputLoss adds to it, as kernel::CrossEntropy describes
   float z_factor = 0;
   MatmulPrecision matmul_precision = MatmulPrecision::Highest;  // of linear layers and attention
+  bool keeps_packed_weights = false;  // lets the backend keep its own forms of constant weights
 
   bool is_generating() const { return cache != nullptr; }
 };

@@ -29,6 +29,8 @@ void with_weight(Pass& pass, kernel::Gemm product, const Parameter& weight, Rang
   if (!weight.is_quantized()) {
     const WeightLease values = pass.weight(&weight);
     product.b = values->slice_rows(rows);
+    if (pass.options().keeps_packed_weights && weight.dtype() == values->dtype())
+      product.forms_of_b = weight.kept_forms();
     return run(product);
   }
   const Lease words(weight, ParameterStore::Part::Weight);

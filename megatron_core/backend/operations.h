@@ -5,9 +5,11 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <variant>
 #include <vector>
 
+#include "megatron_core/tensor/kept_forms.h"
 #include "megatron_core/tensor/nf4_part.h"
 #include "megatron_core/tensor/random.h"
 #include "megatron_core/tensor/tensor.h"
@@ -134,20 +136,10 @@ struct Gemm {
   bool accumulate = false;
   float scale = 1;
   MatmulPrecision precision = MatmulPrecision::Highest;
-  // Asks that rounding `a`, which is not transposed, leave the sums of its rows alone. The rows of the logits'
-  // gradient sum to zero, which cancels whatever the rows of `b` have in common.
+  // If the backend rounds `a` to integers, the sum of each row must survive that. A row of the logits'
+  // gradient sums to zero, which cancels whatever the rows of `b` have in common. `a` must not be transposed.
   bool keep_row_sums = false;
-
-  Work work() const;
-};
-
-// A product as an exact sum: k is cut into leaves, and each leaf's scaled product is rounded to the grid. A
-// leaf's bits depend on its own operands alone, and not on m, n, the other leaves or where the leaf lies.
-struct LeafGemm {
-  static constexpr const char* kName = "leaf gemm";
-  Gemm product;                    // its `out` is fp64, and it has no bias
-  std::vector<int64_t> leaf_ends;  // rising, and the last is k
-  Grid grid;
+  std::shared_ptr<KeptForms> forms_of_b;  // optional, if `b` is part of a constant matrix
 
   Work work() const;
 };
@@ -159,6 +151,20 @@ struct RoundSums {
   Tensor addend;  // optional; may be `out`, and one row is broadcast to every row
   Grid grid;
   Tensor out_of_range;  // fp32 [1]: becomes 1 if a finite sum reaches the grid's limit
+
+  Work work() const;
+};
+
+// A product as an exact sum: k is cut into leaves, and each leaf's scaled product is rounded to the grid. A
+// leaf's bits depend on its own operands alone, and not on m, n, the other leaves or where the leaf lies.
+struct LeafGemm {
+  static constexpr const char* kName = "leaf gemm";
+  Gemm product;                    // its `out` is fp64, and it has no bias
+  std::vector<int64_t> leaf_ends;  // rising, and the last is k
+  Grid grid;
+  // If the sums are whole, this rounds them at once. Its `sums` is the product's `out`, which is then only
+  // room to work in.
+  std::optional<RoundSums> rounding;
 
   Work work() const;
 };

@@ -11,6 +11,7 @@ FixedWeights::FixedWeights(const Parameters& parameters, const WeightSource& sou
             ? device.upload(read_words(source, *parameter))
             : device.cast(device.upload(read_share(source, *parameter), parameter->columns()),
                           parameter->dtype());
+    parameter->hold_constant();
   }
 }
 

@@ -52,6 +52,16 @@ ParameterStore& Parameter::store() const {
   return *store_;
 }
 
+void Parameter::hold_constant() {
+  require(!spec_.trainable, "{} trains, and is not constant", name());
+  if (!is_written_) kept_forms_ = std::make_shared<KeptForms>();
+}
+
+void Parameter::expect_writes() {
+  require(store_ == nullptr, "{} must expect writes before it has storage", name());
+  is_written_ = true;
+}
+
 void Parameter::contribution_landed() {
   if (--expected_ == 0) store().gradient_complete(*this);
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "megatron_core/support/pinned.h"
+#include "megatron_core/tensor/kept_forms.h"
 #include "megatron_core/tensor/nf4_part.h"
 #include "megatron_core/tensor/tensor.h"
 
@@ -125,6 +126,13 @@ class Parameter : Pinned {
   void attach(ParameterStore& store) { store_ = &store; }
   ParameterStore& store() const;
 
+  // A store calls `hold_constant` each time that it has loaded a frozen weight which it never moves. The call
+  // discards what a backend has kept of the earlier values, and lets it keep forms of the new ones. A module
+  // that writes into a frozen weight calls `expect_writes`, so that nothing is kept.
+  void hold_constant();
+  void expect_writes();
+  const std::shared_ptr<KeptForms>& kept_forms() const { return kept_forms_; }
+
   // These two count the gradient contributions that are still to come, and tell the store when none is left.
   void expect_contribution() { ++expected_; }
   void contribution_landed();
@@ -136,6 +144,8 @@ class Parameter : Pinned {
   DType dtype_ = DType::Float32;
   ParameterStore* store_ = nullptr;
   int64_t expected_ = 0;
+  bool is_written_ = false;
+  std::shared_ptr<KeptForms> kept_forms_;
 };
 
 using Parameters = std::vector<Parameter*>;

@@ -16,15 +16,17 @@ namespace {
 class WithTokenRows : public Wrapper {
  public:
   // `rows` is null unless an earlier module of the stage has the parameter already.
-  WithTokenRows(std::unique_ptr<Module> inner, const Parameter& table, const TokenRows& trained,
-                Parameter*& rows, const RankGroups& groups)
+  WithTokenRows(std::unique_ptr<Module> inner, Parameter& table, const TokenRows& trained, Parameter*& rows,
+                const RankGroups& groups)
       : Wrapper(std::move(inner)),
         tokens_(trained.tokens),
         held_(table.pieces().front().rows),
         groups_(groups),
         rows_(rows != nullptr ? rows
                               : (rows = &add_parameter(spec_of(trained, table), groups.tensor_share()))),
-        table_(table) {}
+        table_(table) {
+    table.expect_writes();
+  }
 
   Variable forward(Pass& pass, const Variable& input) final {
     write_rows(pass);

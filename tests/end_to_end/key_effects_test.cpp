@@ -502,7 +502,9 @@ TEST_F(KeyEffects, OfTheData) { expect_effects(data_trials()); }
 TEST_F(KeyEffects, OfAdaptersAndPrompts) { expect_effects(tuning_trials()); }
 
 TEST(KeyTrials, LeaveOutNoKey) {
-  std::set<std::string> tried{"trainer.timeout_s"};  // it takes a rank that hangs, as in failures_test.cpp
+  // The first takes a rank that hangs, as in failures_test.cpp. The second shows only inside the backend,
+  // where frozen_base_test.cpp looks.
+  std::set<std::string> tried{"trainer.timeout_s", "trainer.keep_packed_weights"};
   for (const auto trials : {run_trials, layout_trials, model_trials, data_trials, tuning_trials}) {
     for (const Trial& trial : trials()) {
       for (const Change& change : trial.changes) tried.insert(replace_all(key_of(change), ".0.", ".N."));

@@ -81,6 +81,32 @@ TEST_P(ExactSumsOnCpu, AProductHasTheSameBitsHoweverItIsCut) {
   }
 }
 
+TEST_P(ExactSumsOnCpu, AProductThatRoundsItsSumsGivesTheBitsOfTwoOperations) {
+  constexpr int64_t kM = 263, kN = 150;
+  for (const DType dtype : {DType::Float32, DType::BFloat16}) {
+    for (const std::vector<int64_t>& ends : {std::vector<int64_t>{32, 64, 97}, {700, 2100}}) {
+      for (const int64_t addend_rows : {kM, int64_t{1}}) {
+        const kernel::Grid grid = addend_rows == kM ? kTestGrid : kernel::Grid{0x1p-52};
+        const auto compute = [&](bool at_once) {
+          const Tensor addend = spread(three, addend_rows, kN, dtype, 3);
+          const kernel::RoundSums rounding{three.empty(DType::Float64, kM, kN),
+                                           addend_rows == kM ? addend : three.empty(dtype, kM, kN), addend,
+                                           grid, three.zeros(DType::Float32, 1)};
+          three.run(kernel::LeafGemm{{spread(three, kM, ends.back(), dtype, 1),
+                                      spread(three, ends.back(), kN, dtype, 2), rounding.sums},
+                                     ends,
+                                     grid,
+                                     at_once ? std::optional(rounding) : std::nullopt});
+          if (!at_once) three.run(rounding);
+          EXPECT_EQ(three.download(rounding.out_of_range).front(), grid.step < kTestGrid.step);
+          return three.download(rounding.out);
+        };
+        EXPECT_TRUE(compute(true) == compute(false)) << name_of(dtype) << ", " << ends.back();
+      }
+    }
+  }
+}
+
 TEST_P(ExactSumsOnCpu, RowsAndSquaresAddUpAlikeInAnyGrouping) {
   constexpr int64_t kLength = 1500, kWidth = 67;
   const auto summed = [&](Device& device, const std::vector<Range>& parts) {

@@ -3,7 +3,11 @@
 #include <cmath>
 #include <random>
 
+#include "megatron_core/autograd/ops.h"
 #include "megatron_core/backend/cpu/cpu_backend.h"
+#include "megatron_core/module/fixed_weights.h"
+#include "megatron_core/module/host_tensors.h"
+#include "megatron_core/support/memory.h"
 #include "tests/support/helpers.h"
 #include "tests/support/reference.h"
 
@@ -119,6 +123,95 @@ TEST_P(HighProducts, KeepZerosAndPassOnWhatIsNotFinite) {
       }
     }
   }
+}
+
+// A row of the logits' gradient has one large value among many that round to zero, and the rows of a trained
+// table have a large part in common.
+TEST_P(HighProducts, LoseNothingOfTheLogitsGradientToWhatAllTokensShare) {
+  constexpr int64_t kTokens = 601, kWidth = 20;
+  Matrix gradient(9, kTokens), table = normal(kTokens, kWidth, 2);
+  std::ranges::fill(gradient.values, 0x1p-17);
+  for (int64_t row = 0; row < gradient.rows; ++row) {
+    gradient(row, 64 * row) = 1;
+    gradient(row, 64 * row + 1) = -1 - (kTokens - 2) * 0x1p-17;
+  }
+  HostTensors weights;
+  for (double& value : table.values) value = static_cast<float>(value + 10);
+  weights.add({"table", kTokens, kWidth});
+  std::ranges::copy(table.values, weights.values("table").begin());
+  Parameter weight({.segments = {{"table", kTokens}}, .columns = kWidth}, {});
+  const FixedWeights storage({&weight}, weights, device);
+
+  const MicroBatch nothing;
+  Pass pass(device, nothing, {.matmul_precision = MatmulPrecision::High});
+  const Variable input{device.zeros(DType::Float32, gradient.rows, kWidth), Gradient::wanted()};
+  ops::linear(pass, input, {.weight = &weight, .fp32_output = true})
+      .gradient.add(device, to_tensor(device, gradient, DType::Float32));
+  pass.tape().backward(Tape::WeightGradients::AtOnce);
+  // Without the rows' sums, the error is 0.014.
+  EXPECT_LT(relative_error(to_matrix(device, input.gradient.take()), reference::product(gradient, table)),
+            3e-3);
+}
+
+TEST_P(HighProducts, NeverOverflowWhenTheyKeepSums) {
+  for (const double rest : {0.49 / 32630, -0.49 / 32630, 0.7, 1.0}) {
+    Matrix a(1, 256);
+    std::ranges::fill(a.values, static_cast<float>(rest));
+    a(0, 0) = 1;
+    const Tensor row = to_tensor(device, a, DType::Float32), out = device.empty(DType::Float32, 1, 1);
+    device.run(kernel::Gemm{.a = row,
+                            .b = row,
+                            .out = out,
+                            .transpose_b = true,
+                            .precision = MatmulPrecision::High,
+                            .keep_row_sums = true});
+    EXPECT_LT(relative_error(to_matrix(device, out), reference::product(a, a.transposed())), 5e-3) << rest;
+  }
+}
+
+// Zeroing the matrix behind its owner's back shows which products read the kept panels.
+TEST_P(HighProducts, PackAConstantMatrixOnceForEachUse) {
+  for (const DType dtype : {DType::Float32, DType::BFloat16}) {
+    const Tensor b = to_tensor(device, normal(1700, 1500, 1), dtype);
+    const auto multiply = [&](const std::shared_ptr<KeptForms>& forms, int64_t rows) {
+      std::vector<std::vector<float>> results;
+      for (const Tensor& part : {b, b.slice_rows({0, 70}), b.slice_rows({70, 140})}) {
+        for (const bool transpose_b : {false, true}) {
+          for (const MatmulPrecision precision : {MatmulPrecision::Highest, MatmulPrecision::High}) {
+            const Tensor out = device.empty(DType::Float32, rows, transpose_b ? part.rows() : part.columns());
+            device.run(
+                kernel::Gemm{.a = to_tensor(device, normal(rows, part.size() / out.columns(), 2), dtype),
+                             .b = part,
+                             .out = out,
+                             .transpose_b = transpose_b,
+                             .precision = precision,
+                             .forms_of_b = forms});
+            results.push_back(device.download(out));
+          }
+        }
+      }
+      return results;
+    };
+    const auto forms = std::make_shared<KeptForms>();
+    const auto of_one = multiply(nullptr, 1), of_seven = multiply(nullptr, 7);
+    EXPECT_TRUE(multiply(forms, 1) == of_one);
+    device.run(kernel::Fill{.out = b});
+    EXPECT_TRUE(multiply(forms, 7) == of_seven);
+    EXPECT_FALSE(multiply(std::make_shared<KeptForms>(), 7) == of_seven);
+  }
+}
+
+TEST_P(HighProducts, GiveUpKeptPanelsBeforeMemoryRunsOut) {
+  const auto forms = std::make_shared<KeptForms>();
+  const Tensor a = to_tensor(device, normal(8, 8, 1), DType::Float32), out = device.empty_like(a);
+  const kernel::Gemm product{.a = a, .b = a, .out = out, .forms_of_b = forms};
+  device.run(product);
+  const std::vector<float> expected = device.download(out);
+  EXPECT_TRUE(forms->of_backend);
+  EXPECT_THROW(device.backend().reserve(int64_t{1} << 46), OutOfMemory);
+  device.run(product);
+  EXPECT_FALSE(forms->of_backend);
+  EXPECT_EQ(device.download(out), expected);
 }
 
 TEST_P(HighProducts, GiveAnElementTheSameBitsInAnyPartOfAProduct) {

@@ -157,6 +157,46 @@ TEST(FrozenBase, HasNoWeightGradientGemmAndNoBackwardBelowTheFirstAdapter) {
   with_engines(run, rank, {.hooks = hooks});
 }
 
+// The trained rows of a tied table are written into the frozen table, and FSDP moves the frozen weights.
+TEST(FrozenBase, GivesTheSameBitsWithItsPackedWeightsKept) {
+  struct Case {
+    Texts overrides;
+    bool is_kept = true;
+  };
+  for (const Case& each :
+       {Case{{"trainer.matmul_precision=high"}},
+        Case{layout(2, 1, 2, {"trainer.exact=true", "trainer.precision=16"})},
+        Case{{"model.peft.trainable_token_indices=[4,0,1]"}}, Case{{"model.num_moe_experts=4"}},
+        Case{layout(1, 2, 1, {"model.fsdp=true"}), false}}) {
+    const auto losses_with = [&](bool keeps) {
+      Texts overrides{kLora, fmt::format("trainer.keep_packed_weights={}", keeps)};
+      overrides.insert(overrides.end(), each.overrides.begin(), each.overrides.end());
+      const braid::Run run = tiny_run(overrides);
+      std::vector<double> losses;
+      with_engines(run, [&](Engine& engine, const RankContext& context) {
+        const auto train = [&] {
+          for (int step = 1; step <= 3; ++step) {
+            const double loss = take_step(engine, run, context, step).loss;
+            if (context.groups.world().rank() == 0) losses.push_back(loss);
+          }
+        };
+        const auto has_packed_weights = [&] {
+          return std::ranges::any_of(engine.model().parameters(), [](const Parameter* parameter) {
+            return parameter->kept_forms() && parameter->kept_forms()->of_backend;
+          });
+        };
+        train();
+        EXPECT_EQ(has_packed_weights(), keeps && each.is_kept);
+        engine.optimizer().load(*run.initial_weights);
+        EXPECT_FALSE(has_packed_weights());
+        train();
+      });
+      return losses;
+    };
+    EXPECT_EQ(losses_with(true), losses_with(false)) << each.overrides.back();
+  }
+}
+
 TEST(FrozenBase, KeepsOnlyItsWeightsAndNoActivationForTheirSake) {
   struct Memory {
     double resting = 0, activations = 0, elements = 0;

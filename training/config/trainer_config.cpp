@@ -68,6 +68,11 @@ void TrainerConfig::declare(const config::Section& root) {
           "bf16's: 16-bit integers on a CPU, and TF32 on a GPU. auto: highest if precision is set to 32.")
       .on_resume(OnResume::Applies);
   trainer
+      .key("keep_packed_weights", keep_packed_weights,
+           "On a CPU, keep frozen weights also in the form that products read, which speeds up short "
+           "micro-batches. The copies take at most half of the free memory, and change no result.")
+      .on_resume(OnResume::Free);
+  trainer
       .key("exact", exact,
            "Compute the same bits in any layout, with any micro-batch size and any number of "
            "threads. Gradients then take 8 bytes each.")

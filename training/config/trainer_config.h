@@ -28,6 +28,7 @@ struct TrainerConfig {
 
   Precision precision = Precision::Auto;
   std::optional<MatmulPrecision> matmul_precision;  // empty for auto; `products` says what holds
+  bool keep_packed_weights = true;
   bool exact = false;
   std::optional<bool> o2;
   RecomputeMode recompute = RecomputeMode::None;

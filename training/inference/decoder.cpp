@@ -84,7 +84,11 @@ class Decoder {
       cache.sequences.push_back({rows, &sequence.cache});
     }
     const MicroBatch batch = make_micro_batch(samples, 0, 1);
-    Pass pass(device_, batch, {.dtype = config_.trainer.compute_type(), .training = false, .cache = &cache});
+    Pass pass(device_, batch,
+              {.dtype = config_.trainer.compute_type(),
+               .training = false,
+               .cache = &cache,
+               .keeps_packed_weights = config_.trainer.keep_packed_weights});
     return device_.download(model_.forward(pass, {}).value);
   }
 

@@ -295,6 +295,12 @@ void exact_sums(Operands& with) {
       {with.matrix(depth, rows), with.matrix(depth, width), sums(), {}, true, false, true, -0.5F},
       ends,
       kGrid});
+  const Tensor room = with.workspace(rows, width, DType::Float64);
+  with.run(
+      kernel::LeafGemm{{with.matrix(rows, depth), with.matrix(depth, width), room},
+                       ends,
+                       kGrid,
+                       kernel::RoundSums{room, with.matrix(), with.matrix(1, width), kGrid, with.floats(1)}});
 
   const Tensor statistics = with.packed(rows, kernel::LogitStatistics::kColumns, kFloat);
   const kernel::LogitShard shard{with.matrix(rows, width, kFloat),

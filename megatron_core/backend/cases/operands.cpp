@@ -24,7 +24,7 @@ Tensor Operands::integers(int64_t rows, int64_t columns, int32_t limit) {
 }
 
 Tensor Operands::private_floats(int64_t rows, int64_t columns, float value) {
-  device_.run(kernel::Fill{kept_.emplace_back(device_.empty(DType::Float32, rows, columns)), value});
+  device_.run(kernel::Fill{workspace(rows, columns, DType::Float32), value});
   return kept_.back();
 }
 

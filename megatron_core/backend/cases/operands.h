@@ -47,6 +47,10 @@ class Operands : Pinned {
   Tensor words(std::span<const int32_t> values) { return kept_.emplace_back(device_.upload(values)); }
   // A tensor for values that each backend may keep in its own way. `error_beside` does not compare it.
   Tensor private_floats(int64_t rows, int64_t columns, float value = 0);
+  // Likewise, and without values.
+  Tensor workspace(int64_t rows, int64_t columns, DType type) {
+    return kept_.emplace_back(device_.empty(type, rows, columns));
+  }
   kernel::DropoutMask mask(int64_t rows, float probability) {
     return {probability, {7}, integers(rows, 2, 1000), 3};
   }

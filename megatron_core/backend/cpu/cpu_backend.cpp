@@ -69,6 +69,7 @@ class CpuBackend final : public Backend {
   // Faulting in fresh memory is costly, and far less so with huge pages. Huge pages need an aligned address,
   // so the mapping is made too large and then trimmed.
   std::byte* reserve(int64_t bytes) override {
+    if (bytes > free_host_memory()) gemm_.kept_panels().give_up();
     if (const int64_t available = available_host_memory(); bytes > available)
       throw OutOfMemory(fmt::format("{} MB are free", available >> 20));
     void* mapping =

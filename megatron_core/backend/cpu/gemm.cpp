@@ -33,7 +33,7 @@ void check_shapes(const kernel::Gemm& op, bool has_leaves) {
       rows_after(op.a, op.transpose_a) == op.out.rows() &&
       columns_after(op.b, op.transpose_b) == op.out.columns() && op.a.dtype() == op.b.dtype() &&
       op.a.size() > 0 && op.b.size() > 0 && (op.scale == 1 || !op.bias) &&
-      (op.out.dtype() == DType::Float64) == has_leaves) {
+      !(op.keep_row_sums && op.transpose_a) && (op.out.dtype() == DType::Float64) == has_leaves) {
     return;
   }
   defect("gemm: {}{} times {}{} does not give {}", op.a.describe(), op.transpose_a ? " transposed" : "",
@@ -141,7 +141,7 @@ bool Gemm::suits_library(const kernel::Gemm& op) const {
 
 void Gemm::run(const kernel::Gemm& op) {
   check_shapes(op, false);
-  suits_library(op) ? library_->run(op) : run_panel_gemm(team_, op);
+  suits_library(op) ? library_->run(op) : run_panel_gemm(team_, kept_panels_, op);
 }
 
 void Gemm::run(const kernel::LeafGemm& op) {
@@ -149,7 +149,7 @@ void Gemm::run(const kernel::LeafGemm& op) {
   require(op.grid && !op.leaf_ends.empty() &&
               op.leaf_ends.back() == columns_after(op.product.a, op.product.transpose_a),
           "leaf gemm: the leaves do not cover {}", op.product.a.describe());
-  run_panel_gemm(team_, op);
+  run_panel_gemm(team_, kept_panels_, op);
 }
 
 }  // namespace braid::cpu

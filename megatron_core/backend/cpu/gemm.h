@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "megatron_core/backend/cpu/team.h"
+#include "megatron_core/backend/cpu/kept_panels.h"
 
 namespace braid::cpu {
 
@@ -18,6 +18,7 @@ class Gemm {
 
   void run(const kernel::Gemm& op);
   void run(const kernel::LeafGemm& op);
+  KeptPanels& kept_panels() { return kept_panels_; }
 
  private:
   class Library;
@@ -25,6 +26,7 @@ class Gemm {
   bool suits_library(const kernel::Gemm& op) const;
 
   Team& team_;
+  KeptPanels kept_panels_;
   std::vector<DType> library_types_;
   std::unique_ptr<Library> library_;
 };

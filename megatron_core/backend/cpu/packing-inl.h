@@ -33,9 +33,9 @@ struct RunSize {
     squares = hn::MulAdd(values, values, squares);
   }
 
-  // The largest value bounds the norm too, and takes over where the squares underflow or overflow. Rounding adds
-  // at most 8 to the integers' norm, `restore_sums` adds at most 130 to one integer, and 46,338 squared is below
-  // 2^31.
+  // The largest value bounds the norm too, and takes over where the squares underflow or overflow. Rounding
+  // adds at most 8 to the integers' norm, `restore_sums` adds at most 130 to one integer, and 46,338 squared
+  // is below 2^31.
   HWY_INLINE Floats scale(int64_t length) const {
     constexpr float kNorm = 46200, kLargest = 32630;
     const Floats by_norm = hn::Min(hn::Mul(hn::Sqrt(squares), splat(1 / kNorm)),
@@ -166,7 +166,7 @@ HWY_INLINE void quantize_columns(Strided in, int64_t count, int64_t length, Pane
     };
     for (int64_t top = 0; top < length; top += kRowsAtOnce) {
       if (const Range next = block_at(top + kRowsAtOnce, kRowsAtOnce, length); next.size() > 0)
- strip.from(next.begin, 0).prefetch(next.size(), columns);
+        strip.from(next.begin, 0).prefetch(next.size(), columns);
       for_steps(columns, [&](auto step) HWY_ATTR {
         RunSize size = size_at(step.at);
         for (int64_t row = top; row < std::min(top + kRowsAtOnce, length); ++row)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "megatron_core/backend/cpu/packing.h"
+#include "megatron_core/backend/cpu/rounding.h"
 
 namespace braid::cpu {
 namespace {
@@ -14,7 +15,7 @@ constexpr int64_t kTaskRows = 40 * kTileRows;  // enough to repay fetching that 
 constexpr int64_t kRoundWords = 1 << 20;       // a round's part of `b`, in L3
 constexpr int64_t kRoundRows = 16 * kTaskRows;
 
-enum GemmScratch { kPackedA = 1, kPackedB, kBias };
+enum GemmScratch { kPackedA = 1, kPackedB, kBias, kBandSums };
 
 // Cuts a range into `count` nearly equal parts of whole units.
 struct Parts {
@@ -29,13 +30,14 @@ struct Parts {
 
 // The product of one block of the depth, for a rectangle of the result. Threads take it in tasks, which are
 // smaller rectangles. A thread packs its tasks' rows of `a`, and keeps them for as long as the rows stay the
-// same. If several tasks need a part of `b`, all of `b` is packed first.
+// same. If several tasks need a part of `b`, or if `b` is to be kept, all of `b` is packed first.
 class Round {
  public:
   struct Sums {
     Strided addend, out;  // both from the rectangle's first element
     bool has_bias;
     double grid_step;
+    const kernel::RoundSums* rounding;  // set if this round finishes exact sums
   };
 
   Round(Team& team, const kernel::Gemm& op, Range m, Range n, const DepthBlock& depth, const Sums& sums)
@@ -56,10 +58,13 @@ class Round {
     columns_.count = std::clamp(for_balance, ceil_div(tiles_across, tiles_in_task), tiles_across);
   }
 
-  void run() {
+  void run(KeptPanels& kept_panels) {
     const int64_t part_of_b = depth_.steps() * columns_[0].size();
-    if (rows_.count > 1) {
-      shared_b_ = team_.shared(Team::Shared::Panels, ceil_div(columns_.whole.size(), width_) * panel_size_);
+    const int64_t all_of_b = ceil_div(columns_.whole.size(), width_) * panel_size_;
+    const KeptPanels::Place kept = kept_panels.place_for(op_, columns_.whole, depth_, all_of_b);
+    shared_b_ = kept.first;
+    if (shared_b_ == nullptr && rows_.count > 1) shared_b_ = team_.shared(Team::Shared::Panels, all_of_b);
+    if (shared_b_ != nullptr && !kept.is_filled) {
       team_.share({columns_.count, 2 * part_of_b}, [&](const Worker& worker, int64_t index) {
         pack_b(worker, columns_[index], shared_panels(columns_[index]));
       });
@@ -96,25 +101,44 @@ class Round {
     const Range m = rows_[part];
     HeldRows& a = held_[worker.index];
     if (a.part != part)
-      a = {part, pack_rows(worker, Lines{op_.a, op_.transpose_a, op_.keep_row_sums}.from(m.begin), m.size(), depth_, kPackedA)};
+      a = {part, pack_rows(worker, Lines{op_.a, op_.transpose_a, op_.keep_row_sums}.from(m.begin), m.size(),
+                           depth_, kPackedA)};
     const Panels b =
         shared_b_ != nullptr
             ? shared_panels(n)
             : pack_b(worker, n,
                      {worker.scratch(kPackedB, ceil_div(n.size(), width_) * panel_size_), panel_size_});
     const int64_t row = m.begin - rows_.whole.begin, column = n.begin - columns_.whole.begin;
-    worker.kernels.multiply_panels({.a = a.words,
-                                    .b = b,
-                                    .out = sums_.out.from(row, column),
-                                    .m = m.size(),
-                                    .n = n.size(),
-                                    .k = depth_.steps(),
-                                    .scale = op_.scale,
-                                    .addend = sums_.addend ? sums_.addend.from(row, column) : Strided(),
-                                    .bias = load_bias(worker, n),
-                                    .terms = depth_.terms,
-                                    .run_ends = depth_.step_ends,
-                                    .grid_step = sums_.grid_step});
+    const PanelProduct product{.a = a.words,
+                               .b = b,
+                               .out = sums_.out.from(row, column),
+                               .m = m.size(),
+                               .n = n.size(),
+                               .k = depth_.steps(),
+                               .scale = op_.scale,
+                               .addend = sums_.addend ? sums_.addend.from(row, column) : Strided(),
+                               .bias = load_bias(worker, n),
+                               .terms = depth_.terms,
+                               .run_ends = depth_.step_ends,
+                               .grid_step = sums_.grid_step};
+    sums_.rounding != nullptr ? multiply_and_round(worker, product, m, n)
+                              : worker.kernels.multiply_panels(product);
+  }
+
+  // Rounds each band of tiles while its exact sums are in the cache. If no earlier round has begun the sums,
+  // they never leave it.
+  void multiply_and_round(const Worker& worker, const PanelProduct& whole, Range m, Range n) const {
+    Strided own{worker.scratch(kBandSums, 2 * kTileRows * n.size()), n.size()};
+    own.dtype = DType::Float64;
+    for (int64_t row = 0; row < m.size(); row += kTileRows) {
+      PanelProduct band = whole;
+      band.a = whole.a.from(row, 0);
+      band.m = std::min(kTileRows, m.size() - row);
+      band.out = own;
+      if (whole.addend) band.addend = band.out = whole.out.from(row, 0);
+      worker.kernels.multiply_panels(band);
+      round_block(worker, *sums_.rounding, band.out, Range{row, row + band.m}.shifted(m.begin), n);
+    }
   }
 
   Team& team_;
@@ -128,7 +152,8 @@ class Round {
 };
 
 // A 16-bit result is rounded once: between the blocks of the depth, its sums wait in fp32.
-void run_rounds(Team& team, const kernel::Gemm& op, std::span<const int64_t> leaf_ends, kernel::Grid grid) {
+void run_rounds(Team& team, KeptPanels& kept, const kernel::Gemm& op, std::span<const int64_t> leaf_ends,
+                kernel::Grid grid, const kernel::RoundSums* rounding) {
   const std::vector<DepthBlock> blocks =
       cut_depth(terms_for(team.kernels(), op.a.dtype(), op.precision), leaf_ends, kDepthSteps);
   const bool waits_in_fp32 = blocks.size() > 1 && size_of(op.out.dtype()) < size_of(DType::Float32);
@@ -139,15 +164,16 @@ void run_rounds(Team& team, const kernel::Gemm& op, std::span<const int64_t> lea
       const Strided waiting =
           waits_in_fp32 ? Strided(team.shared(Team::Shared::Sums, m.size() * n.size()), n.size()) : out;
       for (const DepthBlock& depth : blocks) {
-        const bool is_first = &depth == &blocks.front();
+        const bool is_first = &depth == &blocks.front(), is_last = &depth == &blocks.back();
         Round(team, op, m, n, depth,
               {.addend = !is_first       ? waiting
                          : op.accumulate ? out
                                          : Strided(),
-               .out = &depth == &blocks.back() ? out : waiting,
+               .out = is_last ? out : waiting,
                .has_bias = is_first && op.bias,
-               .grid_step = grid.step})
-            .run();
+               .grid_step = grid.step,
+               .rounding = is_last ? rounding : nullptr})
+            .run(kept);
       }
     });
   });
@@ -155,13 +181,13 @@ void run_rounds(Team& team, const kernel::Gemm& op, std::span<const int64_t> lea
 
 }  // namespace
 
-void run_panel_gemm(Team& team, const kernel::Gemm& op) {
+void run_panel_gemm(Team& team, KeptPanels& kept, const kernel::Gemm& op) {
   const int64_t depth = op.transpose_a ? op.a.rows() : op.a.columns();
-  run_rounds(team, op, {&depth, 1}, {});
+  run_rounds(team, kept, op, {&depth, 1}, {}, nullptr);
 }
 
-void run_panel_gemm(Team& team, const kernel::LeafGemm& op) {
-  run_rounds(team, op.product, op.leaf_ends, op.grid);
+void run_panel_gemm(Team& team, KeptPanels& kept, const kernel::LeafGemm& op) {
+  run_rounds(team, kept, op.product, op.leaf_ends, op.grid, op.rounding ? &*op.rounding : nullptr);
 }
 
 }  // namespace braid::cpu

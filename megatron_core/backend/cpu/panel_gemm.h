@@ -2,12 +2,12 @@
 // fp32.
 #pragma once
 
-#include "megatron_core/backend/cpu/team.h"
+#include "megatron_core/backend/cpu/kept_panels.h"
 
 namespace braid::cpu {
 
 // An element's bits depend on neither m, n nor the number of threads, which exact mode relies on.
-void run_panel_gemm(Team& team, const kernel::Gemm& op);
-void run_panel_gemm(Team& team, const kernel::LeafGemm& op);
+void run_panel_gemm(Team& team, KeptPanels& kept, const kernel::Gemm& op);
+void run_panel_gemm(Team& team, KeptPanels& kept, const kernel::LeafGemm& op);
 
 }  // namespace braid::cpu

@@ -85,7 +85,10 @@ struct SpilledSums {
 // A tile's sums in registers, row after row.
 template <int Vectors>
 struct Sums {
-  Floats values[kTileRows * Vectors];  // on Arm, a std::array would construct its vectors for another target
+  // On Arm, an implicit constructor, or that of a std::array, would be compiled for another target.
+  HWY_INLINE Sums() {}  // NOLINT(modernize-use-equals-default)
+
+  Floats values[kTileRows * Vectors];
 
   // Calls body(sum, row, vector). The loop must be unrolled for the sums to stay in registers.
   template <class Body>
@@ -104,8 +107,8 @@ struct Sums {
   }
 };
 
-// Sets the sums to those of one run. The tile takes two vectors from each panel. At the bottom edge it repeats
-// its last row, and at the right edge it reads the zeros that pad the panel. Each sum is one chain of
+// Sets the sums to those of one run. The tile takes two vectors from each panel. At the bottom edge it
+// repeats its last row, and at the right edge it reads the zeros that pad the panel. Each sum is one chain of
 // multiply-adds, whatever the tile.
 template <class Terms, int Vectors>
 HWY_INLINE void sum_run(const PanelProduct& product, const Tile& tile, Range run, SpilledSums* earlier,
@@ -191,13 +194,13 @@ HWY_NOINLINE inline void finish_spilled(const PanelProduct& product, const Tile&
   };
   if (product.grid_step != 0) return finish(AddLeaf(product, is_first));
   with_type(product.out.dtype, [&]<class Out>(const Out* /*type*/) HWY_ATTR {
-    with_type(product.addend.dtype,
-              [&]<class Addend>(const Addend* /*type*/) HWY_ATTR { finish(StoreSums<Addend, Out>(product)); });
+    with_type(product.addend.dtype, [&]<class Addend>(const Addend* /*type*/)
+                                        HWY_ATTR { finish(StoreSums<Addend, Out>(product)); });
   });
 }
 
-// Multiplies the tiles of one band of rows, whose part of `a` stays in L1 while the panels stream past from L2.
-// The usual tile goes straight from the registers to the result, which matters when the depth is short.
+// Multiplies the tiles of one band of rows, whose part of `a` stays in L1 while the panels stream past from
+// L2. The usual tile goes straight from the registers to the result, which matters when the depth is short.
 template <class Terms, int Vectors>
 HWY_NOINLINE void multiply_band(const PanelProduct& product, Range rows, Range columns) {
   const std::span<const int64_t> ends =

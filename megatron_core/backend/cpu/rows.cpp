@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <atomic>
 
 #include "megatron_core/backend/cpu/column_sums.h"
 #include "megatron_core/backend/cpu/kernels.h"
@@ -48,22 +47,6 @@ void run(Team& team, const kernel::RowSquares& op) {
     if (op.grid) return worker.kernels.add_leaves(&sum, op.grid.step, op.sums.row<double>(row), 1);
     *op.sums.row<float>(row) = sum;
   });
-}
-
-void run(Team& team, const kernel::RoundSums& op) {
-  std::atomic<bool> is_out_of_range = false;
-  const int64_t width = op.sums.columns();
-  team.for_each(rows_of(op.sums, 2), [&](const Worker& worker, int64_t row) {
-    float* values = worker.buffer(0);
-    worker.load(op.sums, row, values);
-    if (worker.kernels.reaches(values, static_cast<float>(op.grid.limit()), width)) is_out_of_range = true;
-    if (op.addend) {
-      const float* addend = worker.load(op.addend, op.addend.rows() == 1 ? 0 : row, worker.buffer(1));
-      worker.kernels.add_scaled(values, addend, 1, values, width);
-    }
-    worker.store(values, op.out, row);
-  });
-  if (is_out_of_range) *op.out_of_range.row<float>(0) = 1;
 }
 
 void run(Team& team, const kernel::GatherRows& op) {

@@ -26,7 +26,7 @@ class Scratch {
 // One thread's tools during a loop. Kernels are written for fp32; a 16-bit run passes through a buffer in L1.
 class Worker {
  public:
-  using Scratches = std::array<Scratch, 4>;
+  using Scratches = std::array<Scratch, 5>;
 
   Worker(const VectorKernels& vector_kernels, int thread, float* buffers, int64_t buffer_size,
          Scratches& scratches)

@@ -39,7 +39,8 @@ struct VectorKernels {
   // Both convert one run of `length` values to words, in each of `count` rows or columns of `in`.
   void (*pack_rows)(Terms terms, Strided in, int64_t count, int64_t length, Strided words);
   void (*pack_columns)(Terms terms, Strided in, int64_t count, int64_t length, Panels panels);
-  // Adds what rounding took from each row's sum to the first of the integers that `pack_rows` made of the row.
+  // Adds what rounding took from each row's sum to the first of the integers that `pack_rows` made of the
+  // row.
   void (*restore_sums)(Strided in, int64_t count, int64_t length, Strided words);
   void (*transpose)(Strided words, int64_t rows, int64_t columns, Strided out);
 

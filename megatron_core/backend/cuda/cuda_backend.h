@@ -33,7 +33,10 @@ class CudaBackend final : public Backend {
 
  private:
   void execute(const kernel::Gemm& op) { matmul_.run(op); }
-  void execute(const kernel::LeafGemm& op) { matmul_.run(op); }
+  void execute(const kernel::LeafGemm& op) {
+    matmul_.run(op);
+    if (op.rounding) execute(*op.rounding);
+  }
   void execute(const kernel::Attention& op) { attention_.run(op); }
   void execute(const kernel::AttentionBackward& op) { attention_.run(op); }
   void execute(const auto& op) { cuda::run(queue_, op); }
