@@ -19,8 +19,8 @@ struct BucketLayout {
 };
 
 // Returns the buckets in the order of their first parameters. A bucket is closed once it holds
-// `elements` or more. With `parts_linear_maps`, the weights of linear layers have buckets of their own.
+// `elements` or more. With `separates_linear_maps`, the weights of linear layers have buckets of their own.
 std::vector<BucketLayout> make_buckets(const Parameters& parameters, const RankGroups& groups,
-                                       int64_t elements, bool parts_linear_maps = false);
+                                       int64_t elements, bool separates_linear_maps = false);
 
 }  // namespace braid

@@ -11,7 +11,7 @@ namespace braid {
 ParameterBuffers::ParameterBuffers(Module& model, const OptimizerConfig& config, const RankContext& context)
     : device_(context.device),
       groups_(context.groups),
-      parts_linear_maps_(config.rule().for_matrices() != nullptr) {
+      separates_linear_maps_(config.rule().for_matrices() != nullptr) {
   const Sharding sharding = config.sharding();
   if (sharding >= Sharding::Gradients) {
     for (const auto& [slot, unit] : model.slots_of<Unit>()) {
@@ -26,7 +26,7 @@ ParameterBuffers::ParameterBuffers(Module& model, const OptimizerConfig& config,
 }
 
 void ParameterBuffers::add_buckets(const Parameters& parameters, int64_t elements, Sharding sharding) {
-  for (const BucketLayout& layout : make_buckets(parameters, groups_, elements, parts_linear_maps_)) {
+  for (const BucketLayout& layout : make_buckets(parameters, groups_, elements, separates_linear_maps_)) {
     Bucket& bucket = buckets_.emplace_back(Bucket{.layout = layout, .sharding = sharding});
     // A frozen bucket has only weights, so it is sharded only where weights are.
     if (!bucket.is_trainable() && sharding < Sharding::Weights) bucket.sharding = Sharding::None;

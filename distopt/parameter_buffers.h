@@ -65,7 +65,7 @@ class ParameterBuffers final : public ParameterStore {
 
   Device& device_;
   const RankGroups& groups_;
-  bool parts_linear_maps_;
+  bool separates_linear_maps_;
   std::deque<Bucket> buckets_;
   std::unordered_map<const Parameter*, Place> places_;
   std::function<void()> on_complete_bucket_;

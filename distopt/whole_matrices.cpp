@@ -23,7 +23,7 @@ struct Matrix {
     return owned.size() > 0 ? owned.shifted(-place.begin) : Range();
   }
 
-  // Those of the bucket's own tensor that belong to this matrix.
+  // The slice of `of_bucket`, a tensor over this rank's owned elements, that belongs to this matrix.
   Tensor own_part(const Tensor& of_bucket) const {
     const Range owned = home->bucket->owned;
     return of_bucket ? of_bucket.slice_rows(overlap(place, owned).shifted(-owned.begin)) : Tensor();

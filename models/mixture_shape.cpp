@@ -32,9 +32,9 @@ void declare_router(MixtureShape& shape, const config::Section& keys) {
            "The groups that a token chooses within. Default: all.")
       .at_least(1);
   of_groups
-      .key(
-          "moe_router_group_scorers", shape.group_scorers,
-          "A group's score is the sum of its best so many. Default: moe_router_topk / moe_router_group_topk.")
+      .key("moe_router_group_scorers", shape.group_scorers,
+           "How many of a group's best experts add up to its score. "
+           "Default: moe_router_topk / moe_router_group_topk.")
       .at_least(1);
 }
 

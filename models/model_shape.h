@@ -1,4 +1,4 @@
-// A model's sizes, which every family has. They are all that training/ knows of a model's architecture.
+// A model's sizes, which every family has.
 #pragma once
 
 #include "megatron_core/config/schema.h"

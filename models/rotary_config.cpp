@@ -36,8 +36,8 @@ double yarn_factor(double pair, double pairs, double base, const YarnScaling& ya
 
 }  // namespace
 
-double yarn_amplitude(double factor, double exponent) {
-  return factor <= 1 ? 1 : 1 + 0.1 * exponent * std::log(factor);
+double yarn_amplitude(double factor, double mscale) {
+  return factor <= 1 ? 1 : 1 + 0.1 * mscale * std::log(factor);
 }
 
 void RotaryConfig::declare(const config::Section& fixed, const config::Section& rope) {

@@ -16,8 +16,7 @@ struct Llama3Scaling {
   int64_t original_length = 8192;
 };
 
-// YaRN does the like, with a ramp that is linear in the frequency's number, and also lengthens queries and
-// keys.
+// YaRN lowers RoPE's low frequencies along a linear ramp, and scales up queries and keys.
 struct YarnScaling {
   std::optional<double> factor;
   std::optional<int64_t> original_length;
@@ -61,6 +60,6 @@ struct RotaryConfig {
 };
 
 // YaRN's factor on cosines and sines.
-double yarn_amplitude(double factor, double exponent = 1);
+double yarn_amplitude(double factor, double mscale = 1);
 
 }  // namespace braid

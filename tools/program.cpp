@@ -66,8 +66,10 @@ int run(int argc, char** argv, const OwnModel* own_model, Job& job) {
     return kDone;
   }
   const std::string program = own_model != nullptr ? own_model->name : "braid";
-  CLI::App parser(program + " trains language models with tensor, sequence, pipeline and data parallelism.",
-                  program);
+  CLI::App parser(
+      program +
+          " trains language models with tensor, sequence, context, expert, pipeline and data parallelism.",
+      program);
   parser.set_version_flag("--version", "braid " BRAID_VERSION);
   parser.require_subcommand(1);
   std::vector<std::string> names;

@@ -168,7 +168,7 @@ double Engine::evaluate(const GlobalBatch& batch) {
   return context_.device.download(loss_).front();
 }
 
-std::vector<OfAnswers> Engine::log_probabilities(const GlobalBatch& batch) {
+std::vector<ChosenAndRejected> Engine::log_probabilities(const GlobalBatch& batch) {
   PairBatch pairs(config_.dpo, std::vector<PairReference>(batch.samples.size()), batch.counts.scored);
   score(batch, pairs);
   return pairs.log_probabilities();

@@ -69,7 +69,7 @@ class Engine : Pinned {
   double evaluate(const GlobalBatch& batch);
   // Under DPO, also without dropout. `evaluate_pairs` and `train_step` need the batch's pairs in
   // `references`.
-  std::vector<OfAnswers> log_probabilities(const GlobalBatch& batch);
+  std::vector<ChosenAndRejected> log_probabilities(const GlobalBatch& batch);
   PairTotals evaluate_pairs(const GlobalBatch& batch);
   References& references() { return references_; }
 

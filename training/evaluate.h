@@ -26,9 +26,4 @@ Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Co
 // meanwhile, and every rank gets the result.
 double evaluate_exact_match(Engine& engine, const Run& run, const RankContext& context, Console& console);
 
-// Evaluates the run's final model, or else its newest checkpoint, or else the model that the run starts from.
-// A line on the console says which.
-// With `is_test`, the run has test_ds in the place of its validation data.
-Evaluation evaluate_saved_model(Run run, Console& console, bool is_test = false);
-
 }  // namespace braid

@@ -19,12 +19,13 @@ struct RoutingReport {
 
 // Leaves on every rank the totals of the whole step.
 void sum_over_ranks(StepRouting& routing, const RankContext& context);
-// Gives each bias that moves its signs: 1 for an expert that took more than an even share, and -1 for less.
+// Sets the direction of each trainable router bias's update: 1 for an expert that took more than an even
+// share, and -1 for less.
 void balance_biases(const StepRouting& whole, int64_t experts, Module& model, Optimizer& optimizer);
 // Absent if the backward pass reached no router.
 std::optional<RoutingReport> report_routing(const StepRouting& whole, int64_t experts, double scored_tokens);
-// Refuses a model in which a layer trains some experts and not others. Expert ranks could then disagree on
-// whether the layer has a backward pass.
+// Refuses a layer in which one expert rank has trainable experts and another has none, since those ranks
+// would disagree on whether the layer has a backward pass.
 void require_like_experts(Module& model, const RankContext& context);
 
 }  // namespace braid

@@ -18,10 +18,10 @@ struct LatentShape {
   int64_t value_size = 0;
 };
 
-// What single families have, and no key of a config asks for.
+// Variants of attention that only some families have. No config key sets them.
 struct AttentionOptions {
-  bool packs_each_head =
-      false;  // one projection, query_key_value, has each head's query, key and value together
+  // One projection, query_key_value, has each head's query, key and value together.
+  bool packs_each_head = false;
   std::optional<bool> output_bias;  // in place of the config's `bias`
   bool values_are_keys = false;     // the values come from the keys' projection
   bool norms_values = false;        // without a gain

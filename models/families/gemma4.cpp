@@ -1,6 +1,7 @@
 // Gemma 4: Gemma 3's shape with plain gains and unscaled scores. Full layers have wider heads than windowed
 // ones. In the small models, the last layers reuse the keys and values of earlier ones, and each layer has a
 // second input of its own, from the token. Both travel in Pass::carried, also between pipeline stages.
+#include "megatron_core/support/text.h"
 #include "models/blocks/decoder_layer.h"
 #include "models/blocks/decoder_model.h"
 #include "models/blocks/per_layer_input.h"
@@ -197,8 +198,12 @@ class Gemma4 final : public DecoderFamily {
                                   : config.key_heads;
     if (file.contains("per_layer_config")) {
       std::vector<Json> of_layers(config.layers, Json::object());
-      for (const auto& item : file["per_layer_config"].items())
-        of_layers.at(std::stoul(item.key())) = item.value();
+      for (const auto& item : file["per_layer_config"].items()) {
+        const int64_t layer = parse_integer(item.key()).value_or(-1);
+        if (!Range{0, config.layers}.contains(layer))
+          refuse("per_layer_config has '{:.40}', and the layers are 0 to {}", item.key(), config.layers - 1);
+        of_layers[layer] = item.value();
+      }
       settings.full_head_size = read_size(of_layers.back(), "head_dim", config.head_size);
       settings.full_key_heads = read_size(of_layers.back(), "num_key_value_heads", config.key_heads);
       for (int64_t layer = 0; layer < config.layers; ++layer) {

@@ -32,6 +32,7 @@ class OwnArchitecture final : public Architecture {
   std::unique_ptr<Module> embeddings() override { return inner_->embeddings(); }
   std::unique_ptr<Module> layer(int64_t index) override { return inner_->layer(index); }
   std::unique_ptr<Module> head(Parameter* tied) override { return inner_->head(tied); }
+  std::vector<Carried> carried(int64_t layer) const override { return inner_->carried(layer); }
 
  private:
   ModelSettings settings_;

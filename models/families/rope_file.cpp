@@ -22,10 +22,10 @@ void read_yarn(const Json& rope, const Json& file, const GptShape& model, Rotary
   const double factor = read_stretch(rope, model, original);
   rotary.yarn = {factor, original, read_positive(rope, "beta_fast", 32), read_positive(rope, "beta_slow", 1),
                  read_flag(rope, "truncate", true)};
-  const double exponent = get_or(rope, "mscale", 0.0), divided_by = get_or(rope, "mscale_all_dim", 0.0);
+  const double mscale = get_or(rope, "mscale", 0.0), divided_by = get_or(rope, "mscale_all_dim", 0.0);
   rotary.amplitude = get_optional<double>(rope, "attention_factor");
-  if (!rotary.amplitude && exponent != 0 && divided_by != 0)
-    rotary.amplitude = yarn_amplitude(factor, exponent) / yarn_amplitude(factor, divided_by);
+  if (!rotary.amplitude && mscale != 0 && divided_by != 0)
+    rotary.amplitude = yarn_amplitude(factor, mscale) / yarn_amplitude(factor, divided_by);
 }
 
 void read_longrope(const Json& rope, const Json& file, const GptShape& model, RotaryConfig& rotary) {

@@ -33,8 +33,8 @@ void add_stop_tokens(StoredModel& model, const Tokenizer& tokenizer) {
   std::vector<int32_t> wanted = stop_tokens(model, tokenizer);
   try {
     std::ranges::copy(ChatTemplate(tokenizer, model.chat_template).stop_tokens(), std::back_inserter(wanted));
-  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): with no usable template, nothing was trained
-                                 // as a chat
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch)
+    // A model without a usable chat template has no end-of-turn tokens to add.
   }
   const Json original = Json::parse(model.original_config.value_or("{}"));
   const auto id = [](std::optional<int32_t> token) { return token ? Json(*token) : Json(); };

@@ -114,8 +114,7 @@ Projections BaseModel::select_roles(const std::vector<LinearRole>& roles, const 
     if (std::ranges::count(found, role, &Projection::role) == 0) {
       refuse(
           "the {} method finds its layers by their roles, and this model does not give them all. Only LoRA "
-          "reaches routed "
-          "experts, and a model of your own gives the roles in its LinearShapes",
+          "reaches routed experts, and a model of your own gives the roles in its LinearShapes",
           method);
     }
   }

@@ -12,8 +12,8 @@ struct TokenRows {
 
   LogicalTensor own() const { return {table.name + ".trained_rows", std::ssize(tokens), table.columns}; }
 
-  // These three are a Method's. The rows take effect wherever the table is used, so in both places if it is
-  // tied.
+  // A Method forwards its functions of these three names to them. The rows take effect wherever the table is
+  // used, so in both places if it is tied.
   void attach(Module& stage, const RankGroups& groups) const;
   void initialize(const WeightSource& base, HostTensors& fresh) const;
   void merge(const HostTensors& values, const Piece& rows, std::span<float> merged) const;

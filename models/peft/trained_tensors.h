@@ -17,7 +17,7 @@ class TrainedTensors {
   // Null if every fused parameter trains whole or not at all.
   const std::string* first_part() const;
 
-  // These four are a Method's.
+  // A Method forwards its functions of these four names to them.
   bool trains(const ParameterSpec& of_the_base) const;
   void attach(Module& stage, const RankGroups& groups) const;
   void initialize(const WeightSource& base, HostTensors& fresh) const;

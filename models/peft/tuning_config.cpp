@@ -9,11 +9,12 @@ using config::OnResume;
 void TuningConfig::declare(const config::Section& model, const peft::MethodPointer& method,
                            const config::Condition& is_fp32) {
   constexpr const char* kRestored = "the restored adapter has its own settings";
+  static constexpr const char* kAllTrain = "model.peft.peft_scheme is none, so every weight trains";
   const auto why_not_chosen = [this, &method](std::string_view name) -> config::Reason {
     return [this, &method, name] {
       if (method && method->scheme() == name) return "";
       if (restore_from_path) return kRestored;
-      return method ? "it is for another method" : "model.peft.peft_scheme is none, so every weight trains";
+      return method ? "it is for another method" : kAllTrain;
     };
   };
   const auto adds_no_matrix = [this, &method] {
@@ -28,7 +29,6 @@ void TuningConfig::declare(const config::Section& model, const peft::MethodPoint
   keys.choice("peft_scheme", scheme, choices,
               "The PEFT method to train on a frozen base. With none, every weight trains. qlora is lora with "
               "quantize_base.");
-  constexpr const char* kAllTrain = "model.peft.peft_scheme is none, so every weight trains";
   keys.key("quantize_base", quantizes_base,
            "Keep the frozen base's linear layers in NF4. Default: as a restored adapter or a 4-bit base has "
            "it.")

@@ -42,6 +42,14 @@ TEST_F(Predictions, InABatchEqualSingleOnes) {
   }
 }
 
+TEST_F(Predictions, SayWhenGreedyChoiceLeavesASamplingFlagIdle) {
+  make_base("");
+  const std::string command = "generate runs/base --prompt a --max-new-tokens 4 --temperature 0";
+  const Outcome idle = braid(command + " --top-k 20");
+  EXPECT_TRUE(mentions(idle.err, {"--top-k", "no effect"}));
+  EXPECT_EQ(idle.out, braid(command).out);
+}
+
 TEST_F(Predictions, UseTheTunedTemplateAndKeepEachRecordAsItIs) {
   make_base();
   ASSERT_TRUE(succeeds(std::string("train") + kTaught));

@@ -4,6 +4,7 @@
 #include "models/blocks/decoder_model.h"
 #include "models/blocks/mlp.h"
 #include "models/families/llama_config.h"
+#include "models/families/own.h"
 #include "models/hf/model_writer.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tiny_run.h"
@@ -135,6 +136,35 @@ TEST_F(NewFamily, TrainsGeneratesAndExportsUnderItsOwnNames) {
   EXPECT_FALSE(weights.tensors().contains("model.layers.0.first_norm.weight"));
   EXPECT_EQ(generated("merged"), generated("run"));
   EXPECT_NE(generated("merged"), generated("base"));
+}
+
+TEST(OwnFamily, SendsWhatItsLayersCarryToTheNextStage) {
+  struct Carrying final : DecoderModel {
+    using DecoderModel::DecoderModel;
+    std::vector<Carried> carried(int64_t layer) const override { return {{"early", 2 * layer}}; }
+  };
+  const braid::Run run = tiny_run({});
+  const OwnModel own{.name = "carrying",
+                     .make = [&](const ModelSettings& /*settings*/, const RankGroups& groups) {
+                       return std::make_unique<Carrying>(run.config.model.config, groups);
+                     }};
+  with_engines(run, [&](Engine& /*engine*/, const RankContext& context) {
+    const auto carried = families::own(own)->make(run.config.model, context.groups)->carried(3);
+    ASSERT_EQ(carried.size(), 1);
+    EXPECT_EQ(carried.front().width, 6);
+  });
+}
+
+TEST(Gemma4, NamesAKeyOfPerLayerConfigThatIsNoLayer) {
+  const TemporaryFolder folder;
+  for (const std::string key : {"first", "-1", "2"}) {
+    const Json file{{"model_type", "gemma4_text"},
+                    {"num_hidden_layers", 2},
+                    {"per_layer_config", Json::object({{key, Json::object()}})}};
+    folder.write("config.json", file.dump());
+    EXPECT_TRUE(refuses([&] { hf::read_config(folder / "config.json", built_in_families()); },
+                        {"config.json", "per_layer_config has '" + key + "'"}));
+  }
 }
 
 }  // namespace

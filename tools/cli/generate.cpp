@@ -18,7 +18,7 @@ class Generate final : public Command {
         {"--prompt", &options_.prompt, "The text to continue, or a task's one remaining field"},
         {"--input", &input_, "Records to answer, in place of --prompt: a file, folder or glob"},
         {"--output", &files_.output, "Where the records go, each with its prediction. Default: stdout"},
-        {"--batch-size", &files_.batch_size, "How many records are answered at once", false, 1},
+        {"--batch-size", &files_.batch_size, "How many records of --input are answered at once", false, 1},
         {"--cpu", &files_.stays_on_cpu, "Answer the records on the CPU even if there is a GPU"},
         {"--keep-special-tokens", &options_.keeps_special_tokens,
          "Show special tokens, but for the one that stops"},
@@ -50,6 +50,8 @@ class Generate final : public Command {
         refuse("--field {} is given twice", field.substr(0, equals));
     }
     Console console(stderr);
+    if (sampling.temperature == 0 && (sampling.top_k > 0 || sampling.top_p < 1))
+      console.line("note: --top-k and --top-p have no effect: --temperature 0 takes the likeliest token");
     const auto print = [](std::string_view text) {
       if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
         fail("cannot write the output");

@@ -12,8 +12,8 @@ inline constexpr std::string_view kUseAnotherFolder =
 // Computing the fingerprints reads all the weights of a restored base, and the start of each source of data.
 Fingerprints fingerprints_of(const Run& run);
 
-// A line for each change since the run that wrote `config_path` that would alter what is computed. `saved` is
-// the manifest of that run's newest checkpoint, if it has one.
+// A line for each change since the run that wrote `config_path` that would alter what is computed. `saved`
+// has that run's fingerprints, if it recorded any.
 std::string changes_since(const std::string& config_path, const std::optional<Fingerprints>& saved,
                           const Run& run, const Fingerprints& fingerprints);
 

@@ -33,8 +33,7 @@ void require_equal_replicas(const std::vector<HeldWeight>& weights, const RankCo
       if (place == 0 || all[i] == all[place]) continue;
       fail(
           "the replicas of {} differ between ranks {} and {} of one {} group, so no checkpoint is written. "
-          "That is a "
-          "fault of the hardware or of braid",
+          "That is a fault of the hardware or of braid",
           compared[place - 1]->name(), all.front(), all[i - place], group.group().name);
     }
   };

@@ -69,10 +69,9 @@ std::string describe_keys_as_markdown() {
       "# Config keys\n\nWritten by `braid keys --markdown` from the declarations in the code. "
       "[Configs](config.md) explains the syntax.\n\n"
       "*On resume* says what happens if a run resumes with another value. *free*: nothing. *applies*: the "
-      "new value "
-      "holds from the next step on, with a note. *same samples* and *same weights*: the run is refused "
-      "unless its "
-      "samples, or its base model's weights, are as before. *fixed*: the run is refused.\n";
+      "new value holds from the next step on, with a note. *same samples* and *same weights*: the run is "
+      "refused "
+      "unless its samples, or its base model's weights, are as before. *fixed*: the run is refused.\n";
   std::optional<std::string> current;
   for (const config::Key& key : keys_by_section(Settings())) {
     const std::string section = config::parent_of(key.path);

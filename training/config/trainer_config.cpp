@@ -69,8 +69,9 @@ void TrainerConfig::declare(const config::Section& root) {
       .on_resume(OnResume::Applies);
   trainer
       .key("keep_packed_weights", keep_packed_weights,
-           "On a CPU, keep frozen weights also in the form that products read, which speeds up short "
-           "micro-batches. The copies take at most half of the free memory, and change no result.")
+           "On a CPU, keep frozen weights also in the form that products read, which speeds up "
+           "generation and training with short micro-batches. The copies take at most half of the free "
+           "memory, and change no result.")
       .on_resume(OnResume::Free);
   trainer
       .key("exact", exact,

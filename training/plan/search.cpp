@@ -212,10 +212,8 @@ std::vector<Candidate> search(const RunConfig& config, const Cluster& cluster, C
   }
   found = confirm_fastest(std::move(found), cluster);
   if (found.empty())
-    refuse(
-        "no layout of {} devices fits in {} GB each; try more devices or shorter "
-        "sequences",
-        cluster.devices, cluster.memory_gb);
+    refuse("no layout of {} devices fits in {} GB each; try more devices or shorter sequences",
+           cluster.devices, cluster.memory_gb);
   return found;
 }
 

@@ -14,7 +14,6 @@ struct Cluster {
   double network_gb_s = 40;  // what a device can send to other nodes
 
   int64_t memory_bytes() const { return memory_gb < 1e9 ? static_cast<int64_t>(memory_gb * 1e9) : INT64_MAX; }
-  bool operator==(const Cluster&) const = default;
 };
 
 struct Candidate {

@@ -11,7 +11,7 @@ struct Throughput {
 
   // The fields of a plan's JSON.
   Json as_json() const;
-  // "a run of 1T tokens", or what stands in for a run whose length depends on its data.
+  // "the run's 1T tokens", or "each billion tokens" if the run's length depends on its data.
   std::string describe_run() const;
 
   double step_seconds = 0, tokens_per_second = 0, device_hours = 0;

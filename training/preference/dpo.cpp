@@ -17,7 +17,8 @@ void DpoConfig::declare(const config::Section& model) {
               "The loss on a pair's margin, as in TRL.");
 }
 
-PairLoss DpoConfig::loss_of(const OfAnswers& log_probabilities, const PairReference& reference) const {
+PairLoss DpoConfig::loss_of(const ChosenAndRejected& log_probabilities,
+                            const PairReference& reference) const {
   const double chosen = log_probabilities[0] - reference.log_probabilities[0],
                rejected = log_probabilities[1] - reference.log_probabilities[1];
   const double margin = beta * (chosen - rejected);

@@ -8,18 +8,18 @@
 namespace braid {
 
 // The chosen answer's, and then the rejected one's.
-using OfAnswers = std::array<double, 2>;
+using ChosenAndRejected = std::array<double, 2>;
 
 // What the reference model makes of a pair.
 struct PairReference {
-  OfAnswers log_probabilities{};
-  OfAnswers lengths{1, 1};  // in scored tokens
+  ChosenAndRejected log_probabilities{};
+  ChosenAndRejected lengths{1, 1};  // in scored tokens
 };
 
 struct PairLoss {
   double loss = 0;
-  double margin = 0;   // the chosen answer's reward, less the rejected one's
-  OfAnswers slopes{};  // of the loss, by each log-probability
+  double margin = 0;           // the chosen answer's reward, less the rejected one's
+  ChosenAndRejected slopes{};  // of the loss, by each log-probability
 };
 
 struct DpoConfig {
@@ -30,7 +30,7 @@ struct DpoConfig {
   Loss loss = Loss::Sigmoid;
 
   void declare(const config::Section& model);
-  PairLoss loss_of(const OfAnswers& log_probabilities, const PairReference& reference) const;
+  PairLoss loss_of(const ChosenAndRejected& log_probabilities, const PairReference& reference) const;
 };
 
 }  // namespace braid

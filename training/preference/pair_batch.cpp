@@ -23,7 +23,7 @@ void PairBatch::weigh(std::span<ScoredSegment> segments) {
     const int32_t pair = segments[0].sample;
     require(segments.size() > 1 && segments[1].sample == pair, "sample {} is no pair", pair);
     log_probabilities_.at(pair) = {segments[0].log_probability, segments[1].log_probability};
-    const OfAnswers slopes = dpo_.loss_of(log_probabilities_[pair], references_[pair]).slopes;
+    const ChosenAndRejected slopes = dpo_.loss_of(log_probabilities_[pair], references_[pair]).slopes;
     for (const size_t side : {0, 1})
       segments[side].weight = static_cast<float>(-slopes[side] * tokens_per_pair_);
   }
@@ -32,7 +32,7 @@ void PairBatch::weigh(std::span<ScoredSegment> segments) {
 // One rank has each number and the others have zeros, so the sum is exact.
 void PairBatch::sum_over_ranks(const RankContext& context) {
   if (context.groups.tensor().rank() != 0 || context.groups.context().rank() != 0)
-    std::ranges::fill(log_probabilities_, OfAnswers());
+    std::ranges::fill(log_probabilities_, ChosenAndRejected());
   const Tensor sums = context.device.empty(DType::Float64, std::ssize(log_probabilities_), 2);
   context.device.backend().write(log_probabilities_.data(), sums);
   context.groups.world().all_reduce(sums).wait();
@@ -42,7 +42,7 @@ void PairBatch::sum_over_ranks(const RankContext& context) {
 PairTotals PairBatch::totals() const {
   PairTotals totals;
   for (size_t pair = 0; pair < references_.size(); ++pair) {
-    const OfAnswers& own = log_probabilities_[pair];
+    const ChosenAndRejected& own = log_probabilities_[pair];
     const auto [loss, margin, slopes] = dpo_.loss_of(own, references_[pair]);
     totals.add({1, loss, margin, margin > 0 ? 1.0 : 0.0,
                 std::abs(slopes[0] * own[0]) + std::abs(slopes[1] * own[1])});

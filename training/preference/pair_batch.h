@@ -13,8 +13,7 @@ struct PairTotals {
   double loss = 0;
   double margin = 0;
   double right = 0;  // the pairs whose margin is above 0
-  // How far the loss would move if each log-probability were off by all of its size. Rounding is a share of
-  // that.
+  // The sum of |slope x log-probability|, by which `braid verify` scales its tolerance for the loss.
   double sensitivity = 0;
 
   void add(const PairTotals& other);
@@ -31,13 +30,13 @@ class PairBatch final : public SegmentObjective {
   // Call on every rank after the passes. Each then has all pairs' log-probabilities.
   void sum_over_ranks(const RankContext& context);
 
-  const std::vector<OfAnswers>& log_probabilities() const { return log_probabilities_; }
+  const std::vector<ChosenAndRejected>& log_probabilities() const { return log_probabilities_; }
   PairTotals totals() const;
 
  private:
   const DpoConfig& dpo_;
   std::vector<PairReference> references_;
-  std::vector<OfAnswers> log_probabilities_;
+  std::vector<ChosenAndRejected> log_probabilities_;
   double tokens_per_pair_;
 };
 

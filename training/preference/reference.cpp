@@ -17,7 +17,7 @@ uint64_t key_of_pair(const Sample& pair) {
   return hash.bits;
 }
 
-OfAnswers scored_lengths(const Sample& pair) {
+ChosenAndRejected scored_lengths(const Sample& pair) {
   const auto middle = pair.labels.begin() + pair.segment_starts.back();
   const auto is_scored = [](int32_t label) { return label != kUnscored; };
   return {static_cast<double>(std::count_if(pair.labels.begin(), middle, is_scored)),
@@ -42,7 +42,7 @@ void References::take(Engine& engine, const Run& run, Range training, int64_t va
   PendingPairs pending;
   const auto compute = [&] {
     if (pending.pairs.empty()) return;
-    const std::vector<OfAnswers> found =
+    const std::vector<ChosenAndRejected> found =
         engine.log_probabilities(load_batch(pending, {0, pending.size()}, trainer.micro_batch_size, groups));
     for (size_t i = 0; i < found.size(); ++i)
       known.at(key_of_pair(pending.pairs[i])) = {found[i], scored_lengths(pending.pairs[i])};

@@ -8,7 +8,7 @@
 namespace braid {
 namespace {
 
-constexpr double kMemory = 0.95;  // the decay per step of the sums behind the recent speed
+constexpr double kSpeedDecay = 0.95;  // the decay per step of the sums behind the recent speed
 
 // The shortest text that reads back as the same number, and that JSON readers take for a float.
 template <class Real>
@@ -88,10 +88,10 @@ void Reporter::step(const StepReport& report) {
                               result.loss_scale.value_or(1)));
   }
 
-  recent_tokens_ = kMemory * recent_tokens_ + tokens;
-  recent_seconds_ = kMemory * recent_seconds_ + report.seconds;
-  recent_steps_ = kMemory * recent_steps_ + 1;
-  recent_seconds_at_peak_ = kMemory * recent_seconds_at_peak_ + report.seconds_at_peak;
+  recent_tokens_ = kSpeedDecay * recent_tokens_ + tokens;
+  recent_seconds_ = kSpeedDecay * recent_seconds_ + report.seconds;
+  recent_steps_ = kSpeedDecay * recent_steps_ + 1;
+  recent_seconds_at_peak_ = kSpeedDecay * recent_seconds_at_peak_ + report.seconds_at_peak;
   const int64_t steps = run_.length.steps();
   const std::string line = fmt::format(
       "step {:>{}}/{}  loss {:.4f}{}  norm {:.3g}  lr {:.2e}  {} tokens  {} tokens/s{}  {}  {} left",

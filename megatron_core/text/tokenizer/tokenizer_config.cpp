@@ -38,8 +38,8 @@ void TokenizerConfig::declare(const config::Section& keys) {
       .names_files();
   tokenizer
       .key("added_tokens", added_tokens,
-           "New special tokens. The tables grow where they must, and the new rows train even under an "
-           "adapter.")
+           "New special tokens. The embedding and the output layer grow if they must, and the new rows train "
+           "even under an adapter.")
       .on_resume(config::OnResume::SameModel);
 }
 

@@ -124,8 +124,8 @@ class DeepseekV3 final : public SigmoidMixture {
                        read_size(file, "kv_lora_rank", 512), read_size(file, "qk_rope_head_dim", 64),
                        read_size(file, "v_head_dim", 128)}};
     const Json rope = read_object(file, "rope_scaling", read_object(file, "rope_parameters"));
-    settings.score_exponent = get_or(rope, "mscale_all_dim", 0.0);
-    if (settings.score_exponent != 0 && config.rotary.scalings() > 0 && !config.rotary.yarn.factor)
+    settings.mscale_all_dim = get_or(rope, "mscale_all_dim", 0.0);
+    if (settings.mscale_all_dim != 0 && config.rotary.scalings() > 0 && !config.rotary.yarn.factor)
       refuse("braid cannot honour mscale_all_dim without YaRN");
     const int64_t turned = settings.latent.rotary_size;
     config.head_size = read_size(file, "qk_nope_head_dim", 128) + turned;
@@ -136,13 +136,13 @@ class DeepseekV3 final : public SigmoidMixture {
   }
 
   Json write(const Model& model) const override {
-    const auto [latent, score_exponent] = std::any_cast<Settings>(model.family_settings);
+    const auto [latent, mscale_all_dim] = std::any_cast<Settings>(model.family_settings);
     GptConfig config = model.config;
     config.rotary.percentage = 1;
     Json file = write_mixture(config);
     file.erase("head_dim");
     for (const char* key : {"rope_scaling", "rope_parameters"}) {
-      if (config.rotary.yarn.factor && score_exponent != 0) file[key]["mscale_all_dim"] = score_exponent;
+      if (config.rotary.yarn.factor && mscale_all_dim != 0) file[key]["mscale_all_dim"] = mscale_all_dim;
     }
     file.update({{"q_lora_rank", latent.query_rank > 0 ? Json(latent.query_rank) : Json()},
                  {"kv_lora_rank", latent.key_rank},
@@ -154,9 +154,9 @@ class DeepseekV3 final : public SigmoidMixture {
   }
 
   std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override {
-    const auto [latent, score_exponent] = std::any_cast<Settings>(model.family_settings);
+    const auto [latent, mscale_all_dim] = std::any_cast<Settings>(model.family_settings);
     GptConfig config = model.config;
-    const double gain = yarn_amplitude(config.rotary.yarn.factor.value_or(1), score_exponent);
+    const double gain = yarn_amplitude(config.rotary.yarn.factor.value_or(1), mscale_all_dim);
     config.variants.score_scale = gain * gain / std::sqrt(config.head_size);
     return std::make_unique<DecoderModel>(config, groups, AttentionOptions{.latent = latent});
   }
@@ -164,7 +164,7 @@ class DeepseekV3 final : public SigmoidMixture {
  private:
   struct Settings {
     LatentShape latent;
-    double score_exponent = 0;  // mscale_all_dim: how much YaRN sharpens the scores
+    double mscale_all_dim = 0;  // how much YaRN sharpens the scores
   };
 };
 

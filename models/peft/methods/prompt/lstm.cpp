@@ -52,11 +52,12 @@ std::vector<Variable> Lstm::states(Pass& pass, const Direction& direction, const
     const auto gate = [&](int index, ActivationKind kind) {
       return ops::activation(pass, ops::slice(pass, sums, {0, 1}, even_part(width, 4, index)), kind, false);
     };
-    const Variable admit = gate(0, ActivationKind::Sigmoid);
+    const Variable input_gate = gate(0, ActivationKind::Sigmoid);
     const Variable kept = ops::multiply(pass, gate(1, ActivationKind::Sigmoid), cell);
-    cell = ops::add(pass, kept, ops::multiply(pass, admit, gate(2, ActivationKind::Tanh)));
-    const Variable show = gate(3, ActivationKind::Sigmoid);
-    all[row] = state = ops::multiply(pass, show, ops::activation(pass, cell, ActivationKind::Tanh, false));
+    cell = ops::add(pass, kept, ops::multiply(pass, input_gate, gate(2, ActivationKind::Tanh)));
+    const Variable output_gate = gate(3, ActivationKind::Sigmoid);
+    all[row] = state =
+        ops::multiply(pass, output_gate, ops::activation(pass, cell, ActivationKind::Tanh, false));
   }
   return all;
 }

@@ -26,7 +26,8 @@ StoredAdapter store_one(const Prompt& prompt, const BaseModel& base, const std::
                         {"num_transformer_submodules", 1},
                         {"num_attention_heads", model.heads},
                         {"num_layers", model.layers}});
-  if (!is_plain) stored.config["encoder_hidden_size"] = prompt.encoder.hidden.value_or(model.hidden_size / 2);
+  if (!is_plain)
+    stored.config["encoder_hidden_size"] = prompt.encoder.hidden.value_or(ceil_div(model.hidden_size, 2));
   stored.tensors[kVectors] = as_array(prompt, base, vectors);
   return stored;
 }
