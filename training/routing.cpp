@@ -20,10 +20,7 @@ void sum_over_ranks(StepRouting& routing, const RankContext& context) {
   std::vector<double>& numbers = routing.copies;
   numbers.insert(numbers.end(), {routing.losses.balance, routing.losses.z});
   if (context.groups.tensor().rank() != 0) std::ranges::fill(numbers, 0);  // tensor ranks route alike
-  const Tensor sums = context.device.empty(DType::Float64, std::ssize(numbers));
-  context.device.backend().write(numbers.data(), sums);
-  context.groups.world().all_reduce(sums).wait();
-  context.device.backend().read(sums, numbers.data());
+  sum_numbers(context.groups.world(), context.device, numbers.data(), std::ssize(numbers));
   routing.losses = {numbers.end()[-2], numbers.back()};
   numbers.resize(numbers.size() - 2);
 }

@@ -68,7 +68,11 @@ Work LogitStatistics::work() const { return vector_work(shard.logits, 4, {shard.
 Work SumOfSquares::work() const { return vector_work(in, 2, {in}); }
 Work ExactSquares::work() const { return vector_work(in, 1 + 4 * kLevels, {in}); }
 Work RoundSums::work() const { return vector_work(out, 1, {sums, addend, out}); }
-Work LeafGemm::work() const { return product.work(); }
+
+Work LeafGemm::work() const {
+  const Work sums = product.work(), rounded = rounding ? rounding->work() : Work();
+  return {sums.matrix_flops, rounded.vector_flops, sums.bytes + rounded.bytes};
+}
 
 Work Gemm::work() const {
   return matrix_work(2 * static_cast<double>(a.size()) * static_cast<double>(out.columns()),

@@ -152,6 +152,10 @@ bool is_adapter_folder(const std::string& path) {
   return path_exists(path + "/" + kConfigFile) && !(has_weights && path_exists(path + "/config.json"));
 }
 
+std::string adapter_named_by(const std::string& name) {
+  return is_adapter_folder(name + "/final") ? name + "/final" : name;
+}
+
 void note_adapter_beside_weights(const std::string& model, bool has_adapter, std::string_view option,
                                  Console& console) {
   if (has_adapter || !path_exists(model + "/" + kConfigFile)) return;
@@ -161,7 +165,7 @@ void note_adapter_beside_weights(const std::string& model, bool has_adapter, std
 }
 
 void fit_base_to_adapter(const std::string& name, Model& base, Console& console) {
-  ModelFiles files(is_adapter_folder(name + "/final") ? name + "/final" : name, console);
+  ModelFiles files(adapter_named_by(name), console);
   if (const auto path = files.find(kContextFile))
     reading(*path, [&] { override_context(base, load_json(*path)); });
   if (!base.quantization && files.find(kQuantizationFile)) base.quantization.emplace();
@@ -169,8 +173,8 @@ void fit_base_to_adapter(const std::string& name, Model& base, Console& console)
   if (config.is_object()) reading(name, [&] { fit_tables(files, config, base); });
 }
 
-StoredAdapter read_adapter(const std::string& name, Console& console) {
-  if (is_adapter_folder(name + "/final")) return read_adapter(name + "/final", console);
+StoredAdapter read_adapter(const std::string& adapter_or_run, Console& console) {
+  const std::string name = adapter_named_by(adapter_or_run);
   ModelFiles files(name, console);
   StoredAdapter adapter{.config = load_json(files.require(kConfigFile)), .path = name};
   if (!adapter.config.is_object()) refuse("{}: {} is not a JSON object", name, kConfigFile);

@@ -47,14 +47,16 @@ struct StoredAdapter {
 
 // Whether the folder has an adapter, and no weights of a whole model.
 bool is_adapter_folder(const std::string& path);
+// A run folder names the adapter in its final/. Any other name is the adapter's own.
+std::string adapter_named_by(const std::string& name);
 // Notes an adapter that lies in a model's own folder, unless an adapter is in use. `option` would attach it.
 void note_adapter_beside_weights(const std::string& model, bool has_adapter, std::string_view option,
                                  Console& console);
 // Makes the base what it was when the adapter was trained: with its RoPE and window, in 4 bits, with as many
 // tokens, and with an output layer of its own.
 void fit_base_to_adapter(const std::string& name, Model& base, Console& console);
-// `name` is the adapter's folder, the folder of the run that made the adapter, or a hub name.
-StoredAdapter read_adapter(const std::string& name, Console& console);
+// Takes the adapter's folder, the folder of the run that made the adapter, or a hub name.
+StoredAdapter read_adapter(const std::string& adapter_or_run, Console& console);
 // Writes the files under a temporary name first, so that a new `folder` appears only when it is complete.
 void write_adapter(const std::string& folder, const StoredAdapter& adapter, StoredType type,
                    const Tokenizer& tokenizer);

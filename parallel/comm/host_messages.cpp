@@ -23,6 +23,13 @@ std::vector<uint64_t> gather_numbers(Communicator& group, Device& device, const 
   return numbers;
 }
 
+void sum_numbers(Communicator& group, Device& device, void* doubles, int64_t count) {
+  const Tensor sums = device.empty(DType::Float64, count);
+  device.backend().write(doubles, sums);
+  group.all_reduce(sums).wait();
+  device.backend().read(sums, doubles);
+}
+
 std::vector<bool> any_rank(Communicator& group, Device& device, std::vector<bool> own) {
   const Tensor votes = device.upload(std::vector<float>(own.begin(), own.end()));
   group.all_reduce(votes).wait();

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "megatron_core/support/error.h"
+#include "parallel/comm/host_messages.h"
 
 namespace braid {
 
@@ -33,10 +34,8 @@ void PairBatch::weigh(std::span<ScoredSegment> segments) {
 void PairBatch::sum_over_ranks(const RankContext& context) {
   if (context.groups.tensor().rank() != 0 || context.groups.context().rank() != 0)
     std::ranges::fill(log_probabilities_, ChosenAndRejected());
-  const Tensor sums = context.device.empty(DType::Float64, std::ssize(log_probabilities_), 2);
-  context.device.backend().write(log_probabilities_.data(), sums);
-  context.groups.world().all_reduce(sums).wait();
-  context.device.backend().read(sums, log_probabilities_.data());
+  sum_numbers(context.groups.world(), context.device, log_probabilities_.data(),
+              2 * std::ssize(log_probabilities_));
 }
 
 PairTotals PairBatch::totals() const {

@@ -92,7 +92,7 @@ TokenizerPointer choose_tokenizer(std::optional<hf::Pretrained>& base, const Run
 // The tokenizer that a restored adapter was trained with. Null if that is the base's, but for a chat template
 // in a file of its own.
 TokenizerPointer adapters_tokenizer(const std::string& name, const Tokenizer& base, Console& console) {
-  ModelFiles files(peft::is_adapter_folder(name + "/final") ? name + "/final" : name, console);
+  ModelFiles files(peft::adapter_named_by(name), console);
   const TokenizerPointer own = model_tokenizer(files);
   const TokenizerParts& parts = own->parts();
   const bool has_other_template = parts.chat_template && parts.chat_template != base.parts().chat_template &&
