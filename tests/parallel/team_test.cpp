@@ -9,19 +9,19 @@
 namespace braid::test {
 namespace {
 
-TEST(Crew, RunsEachIterationOfManyLoopsOnce) {
-  for (const auto kind : {cpu::Team::Threads::Crew, cpu::Team::Threads::OpenMp}) {
-    cpu::Team team(cpu::supported_vector_kernels().front(), 5, kind);
-    for (int64_t count = 0; count < 300; ++count) {
-      std::vector<int> visits(count);
-      team.for_each({.count = count, .cost = 1000},
-                    [&](const cpu::Worker& /*worker*/, int64_t i) { ++visits[i]; });
-      team.share({.count = count, .cost = 1000},
-                 [&](const cpu::Worker& /*worker*/, int64_t i) { ++visits[i]; });
-      ASSERT_EQ(visits, std::vector(count, 2));
-    }
+void expect_each_iteration_once(cpu::Team::Threads kind) {
+  cpu::Team team(cpu::supported_vector_kernels().front(), 5, kind);
+  for (int64_t count = 0; count < 300; ++count) {
+    std::vector<int> visits(count);
+    const auto visit = [&](const cpu::Worker& /*worker*/, int64_t i) { ++visits[i]; };
+    team.for_each({.count = count, .cost = 1000}, visit);
+    team.share({.count = count, .cost = 1000}, visit);
+    ASSERT_EQ(visits, std::vector(count, 2));
   }
 }
+
+TEST(Crew, RunsEachIterationOfManyLoopsOnce) { expect_each_iteration_once(cpu::Team::Threads::Crew); }
+TEST(OpenMpTeam, RunsEachIterationOfManyLoopsOnce) { expect_each_iteration_once(cpu::Team::Threads::OpenMp); }
 
 std::atomic<bool> is_helper_held = false;
 
