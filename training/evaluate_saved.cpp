@@ -76,15 +76,25 @@ SavedWeights saved_weights(Run& run, Console& console) {
                       run.adapter ? ", with the adapter as the run starts it" : "", final_model)};
 }
 
+void require_validation_samples(const Run& run, bool is_test) {
+  if (run.length.validation_samples() > 0) return;
+  const TrainerConfig& trainer = run.config.trainer;
+  const int64_t held_out = run.data.validation->size();
+  if (held_out == 0) {
+    refuse("there is no validation data: set {}",
+           run.config.examples.is_used()
+               ? "model.data.validation_ds.file_names to examples that the run did not train on"
+               : "model.data.validation_data_prefix to text that the run did not train on");
+  }
+  if (trainer.drops_last_validation_batch && held_out < trainer.validation_batch())
+    refuse("the validation data is less than one batch: set model.validation_drop_last=false");
+  refuse("trainer.limit_{}_batches leaves no batch to evaluate: raise it", is_test ? "test" : "val");
+}
+
 }  // namespace
 
 Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
-  if (run.length.validation_samples() == 0) {
-    refuse(
-        "there is no validation data: set model.data.validation_ds, or a share in model.data.splits_string, "
-        "and leave trainer.limit_val_batches above 0, and validation_drop_last false if it is less than a "
-        "batch");
-  }
+  require_validation_samples(run, is_test);
   require_same_inputs(run);
   const SavedWeights saved = saved_weights(run, console);
   if (const std::string leaders = run.job.lead([&] { return saved.origin; }); leaders != saved.origin)

@@ -200,8 +200,11 @@ bool Schema::is_changed(const std::string& path) const {
 
 std::vector<std::string> Schema::unused_notes() const {
   std::vector<std::string> notes;
+  // A run's own config.yaml sets every key, so a default in it is nobody's choice.
+  const bool sets_every_key = std::ranges::all_of(
+      keys_, [&](const Key& key) { return is_set(key.path) || key.write().kind == Value::Kind::Null; });
   for (const Key& key : keys_) {
-    if (!(key.is_noted_at_default ? is_set(key.path) : is_changed(key.path))) continue;
+    if (!(key.is_noted_at_default && !sets_every_key ? is_set(key.path) : is_changed(key.path))) continue;
     for (const Reason& why : key.why_unused) {
       const std::string reason = why();
       if (reason.empty()) continue;

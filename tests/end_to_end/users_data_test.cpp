@@ -157,6 +157,29 @@ TEST_F(UsersData, AnAdaptersPatternsAreTriedInTheFilesOrderAndItsRevisionIsAsked
   EXPECT_EQ(load_json(folder / "pinned/adapter_config.json")["revision"], "v2");
 }
 
+TEST_F(UsersData, ARunsOwnConfigGetsNoNoteOnWhatNobodySet) {
+  make_base();
+  ASSERT_TRUE(succeeds("train tune.yaml"));
+  ASSERT_TRUE(succeeds("train tiny.yaml name=own model.data.validation_data_prefix=text.txt"));
+  for (const std::string run : {"tune", "own"}) {
+    const std::string plan = "plan runs/" + run + "/config.yaml";
+    EXPECT_FALSE(mentions(braid(plan).out, {"no effect"}));
+    EXPECT_TRUE(
+        mentions(braid(plan + " model.data.splits_string=8,2,0").out, {"splits_string has no effect"}));
+  }
+}
+
+TEST_F(UsersData, EvalNamesWhyItHasNothingToScore) {
+  make_base();
+  EXPECT_TRUE(is_refused("eval tune.yaml", {"no validation data", "validation_ds.file_names"}));
+  EXPECT_TRUE(is_refused("eval tiny.yaml model.data.splits_string=1,0,0", {"validation_data_prefix"}));
+  EXPECT_TRUE(
+      is_refused("eval tiny.yaml trainer.limit_val_batches=0", {"limit_val_batches leaves no batch"}));
+  EXPECT_TRUE(
+      is_refused("eval tiny.yaml model.validation_drop_last=true model.validation_global_batch_size=99",
+                 {"less than one batch", "validation_drop_last=false"}));
+}
+
 TEST_F(UsersData, WhatHasNoEffectOrCannotBeWrittenIsSaid) {
   make_base();
   EXPECT_TRUE(is_refused("export base --out model.gguf", {"GGUF", "convert_hf_to_gguf.py"}));

@@ -137,11 +137,7 @@ void PretrainingDataConfig::declare(const config::Section& keys, const config::S
       .on_resume(OnResume::Free)
       .names_files();
   data.key("splits_string", splits_string, "The shares of training, validation and (unused) test data.")
-      .unused_if(
-          [this] {
-            return !validation_prefix.empty() && splits_string != PretrainingDataConfig().splits_string;
-          },
-          "validation has a corpus of its own")
+      .unused_if([this] { return !validation_prefix.empty(); }, "validation has a corpus of its own")
       .noted_at_default();
   data.key("shuffle_documents", shuffle_documents,
            "Join the documents in a new order in each epoch. Samples are shuffled either way.");
