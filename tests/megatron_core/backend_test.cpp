@@ -171,6 +171,30 @@ TEST_P(CpuKernels, ActivationsSurviveExtremesAndPassNanOn) {
   }
 }
 
+TEST_P(CpuKernels, ActivationsRoundOnceWhateverTheOperandsTypes) {
+  const int64_t rows = 3, width = 37;
+  const auto as = [&](DType dtype, const Tensor& in) {
+    Tensor out = device.empty(dtype, in.rows(), in.columns());
+    device.run(kernel::Copy{.in = in, .out = out});
+    return out;
+  };
+  const Tensor gradient = strided(random_matrix(rows, width, 2), kHalf);
+  for (const int64_t columns : {width, 2 * width}) {
+    const Tensor in = strided(random_matrix(rows, columns, 1), kHalf);
+    const auto in_bf16 = [&](DType in_type, DType out_type) {
+      const Tensor out = device.empty(out_type, rows, width), back = device.empty(out_type, rows, columns);
+      device.run(kernel::Activation{ActivationKind::Silu, as(in_type, in), out});
+      device.run(
+          kernel::ActivationBackward{ActivationKind::Silu, as(in_type, in), as(in_type, gradient), back});
+      return std::pair(device.download(as(kHalf, out)), device.download(as(kHalf, back)));
+    };
+    const auto expected = in_bf16(kFloat, kFloat);
+    EXPECT_EQ(in_bf16(kHalf, kHalf), expected);
+    EXPECT_EQ(in_bf16(kHalf, kFloat), expected);
+    EXPECT_EQ(in_bf16(kFloat, kHalf), expected);
+  }
+}
+
 TEST_P(CpuKernels, TanhKeepsItsDigitsNearZeroAndSaturates) {
   const std::vector<float> points{-1e4, -3, -0.31F, -0.29F, 1e-6F, 1e-3F, 0.1F, 20};
   const Tensor values = device.upload(points, std::ssize(points));

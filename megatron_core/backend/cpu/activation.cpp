@@ -10,7 +10,7 @@ namespace {
 // Fills `gates` with sigmoid(kPairSharpness g), for each clamped g of a row of pairs.
 void sigmoid_gates(const Worker& worker, const float* pairs, float* gates, int64_t count) {
   for (int64_t i = 0; i < count; ++i) gates[i] = kPairSharpness * std::min(pairs[2 * i], kPairLimit);
-  worker.kernels.activate(ActivationKind::Sigmoid, gates, gates, count);
+  worker.kernels.activate({.kind = ActivationKind::Sigmoid, .n = count}, gates, gates);
 }
 
 float shifted_up(float up) { return std::clamp(up, -kPairLimit, kPairLimit) + 1; }
@@ -43,37 +43,41 @@ void activate_pairs_backward(Team& team, const kernel::ActivationBackward& op) {
   });
 }
 
+ActivationRun run_for(ActivationKind kind, const Tensor& in, const Tensor& out, bool has_one_type) {
+  return {.kind = kind,
+          .dtype = has_one_type ? in.dtype() : DType::Float32,
+          .n = out.columns(),
+          .gated = in.columns() != out.columns()};
+}
+
 }  // namespace
 
+// Operands of one type are used where they lie. Those of different types pass through buffers of floats.
 void run(Team& team, const kernel::Activation& op) {
   if (op.kind == ActivationKind::ClampedPairs) return activate_pairs(team, op);
-  const int64_t width = op.out.columns();
-  const bool gated = op.in.columns() != width;
+  const bool has_one_type = op.out.dtype() == op.in.dtype();
+  const ActivationRun run = run_for(op.kind, op.in, op.out, has_one_type);
   team.for_each(rows_of(op.in, 2), [&](const Worker& worker, int64_t row) {
-    const float* in = worker.load(op.in, row, worker.buffer(0));
+    if (has_one_type) return worker.kernels.activate(run, op.in.address(row), op.out.address(row));
     float* out = Worker::target(op.out, row, worker.buffer(1));
-    worker.kernels.activate(op.kind, in, out, width);
-    if (gated) worker.kernels.multiply(out, in + width, out, width);
+    worker.kernels.activate(run, worker.load(op.in, row, worker.buffer(0)), out);
     worker.store(out, op.out, row);
   });
 }
 
 void run(Team& team, const kernel::ActivationBackward& op) {
   if (op.kind == ActivationKind::ClampedPairs) return activate_pairs_backward(team, op);
-  const int64_t width = op.out_gradient.columns();
-  const bool gated = op.in.columns() != width;
+  const bool has_one_type =
+      op.out_gradient.dtype() == op.in.dtype() && op.in_gradient.dtype() == op.in.dtype();
+  const ActivationRun run = run_for(op.kind, op.in, op.out_gradient, has_one_type);
   team.for_each(rows_of(op.in, 3), [&](const Worker& worker, int64_t row) {
-    const VectorKernels& kernels = worker.kernels;
-    const float* in = worker.load(op.in, row, worker.buffer(0));
-    const float* out_gradient = worker.load(op.out_gradient, row, worker.buffer(1));
-    float* in_gradient = Worker::target(op.in_gradient, row, worker.buffer(2));
-    kernels.activate_backward(op.kind, in, out_gradient, in_gradient, width);
-    if (gated) {
-      float* up_gradient = in_gradient + width;
-      kernels.multiply(in_gradient, in + width, in_gradient, width);
-      kernels.activate(op.kind, in, up_gradient, width);
-      kernels.multiply(up_gradient, out_gradient, up_gradient, width);
+    if (has_one_type) {
+      return worker.kernels.activate_backward(run, op.in.address(row), op.out_gradient.address(row),
+                                              op.in_gradient.address(row));
     }
+    float* in_gradient = Worker::target(op.in_gradient, row, worker.buffer(2));
+    worker.kernels.activate_backward(run, worker.load(op.in, row, worker.buffer(0)),
+                                     worker.load(op.out_gradient, row, worker.buffer(1)), in_gradient);
     worker.store(in_gradient, op.in_gradient, row);
   });
 }

@@ -23,7 +23,7 @@ class Scratch {
   std::vector<float> memory_;
 };
 
-// One thread's tools during a loop. Kernels are written for fp32; a 16-bit run passes through a buffer in L1.
+// One thread's tools during a loop. Most kernels take fp32; a 16-bit run passes through a buffer in L1.
 class Worker {
  public:
   using Scratches = std::array<Scratch, 5>;

@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "megatron_core/backend/cpu/vector_kernels.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+#include "megatron_core/backend/cpu/activation-inl.h"
 #include "megatron_core/backend/cpu/exact_sums-inl.h"
 #include "megatron_core/backend/cpu/packing-inl.h"
 #include "megatron_core/backend/cpu/panel_product-inl.h"
@@ -146,42 +147,6 @@ void norm_backward(NormRun run, const float* statistics, const float* out_gradie
     const Floats projected = hn::NegMulAdd(x, splat(along_input), hn::Sub(weighted(step), splat(along_mean)));
     if (weight_terms != nullptr) step.store(hn::Mul(step.load(out_gradient), x), weight_terms);
     step.store(hn::Mul(projected, splat(inverse_deviation)), in_gradient);
-  });
-}
-
-template <ActivationKind Kind, class Body>
-HWY_INLINE void for_activated(const float* in, int64_t n, Body body) {
-  for_steps(n, [&](auto step) HWY_ATTR {
-    Floats slope = splat(0);
-    const Floats value = activated<Kind>(step.load(in), slope);
-    body(step, value, slope);
-  });
-}
-
-// Calls body(step, value, slope) over a run, with the choice of function lifted out of the loop.
-template <class Body>
-HWY_INLINE void for_activated(ActivationKind kind, const float* in, int64_t n, Body body) {
-  switch (kind) {
-    case ActivationKind::Gelu: return for_activated<ActivationKind::Gelu>(in, n, body);
-    case ActivationKind::GeluTanh: return for_activated<ActivationKind::GeluTanh>(in, n, body);
-    case ActivationKind::Silu: return for_activated<ActivationKind::Silu>(in, n, body);
-    case ActivationKind::Relu: return for_activated<ActivationKind::Relu>(in, n, body);
-    case ActivationKind::Sigmoid: return for_activated<ActivationKind::Sigmoid>(in, n, body);
-    case ActivationKind::Tanh: return for_activated<ActivationKind::Tanh>(in, n, body);
-    case ActivationKind::ClampedPairs: break;  // no function of one element
-    case ActivationKind::SquaredRelu: return for_activated<ActivationKind::SquaredRelu>(in, n, body);
-  }
-}
-
-void activate(ActivationKind kind, const float* in, float* out, int64_t n) {
-  for_activated(kind, in, n,
-                [&](auto step, Floats value, Floats /*slope*/) HWY_ATTR { step.store(value, out); });
-}
-
-void activate_backward(ActivationKind kind, const float* in, const float* out_gradient, float* in_gradient,
-                       int64_t n) {
-  for_activated(kind, in, n, [&](auto step, Floats /*value*/, Floats slope) HWY_ATTR {
-    step.store(hn::Mul(step.load(out_gradient), slope), in_gradient);
   });
 }
 

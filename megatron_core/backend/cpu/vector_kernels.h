@@ -17,6 +17,14 @@ struct NormRun {
   bool centered = false;
 };
 
+// An activation converts its elements as it computes, so that its arithmetic overlaps its memory traffic.
+struct ActivationRun {
+  ActivationKind kind = ActivationKind::Gelu;
+  DType dtype = DType::Float32;  // of every operand
+  int64_t n = 0;
+  bool gated = false;  // the input and its gradient are then [gate | up], with `n` elements in each half
+};
+
 struct AdamWRun {
   float* master;
   float* first_moment;
@@ -81,9 +89,8 @@ struct VectorKernels {
   void (*norm_backward)(NormRun run, const float* statistics, const float* out_gradient, float* in_gradient,
                         float* weight_terms);
 
-  void (*activate)(ActivationKind kind, const float* in, float* out, int64_t n);
-  void (*activate_backward)(ActivationKind kind, const float* in, const float* out_gradient,
-                            float* in_gradient, int64_t n);
+  void (*activate)(ActivationRun run, const void* in, void* out);
+  void (*activate_backward)(ActivationRun run, const void* in, const void* out_gradient, void* in_gradient);
 
   // Turns the pairs (in[i], in[pairs + i]) by the angles in `table`: `pairs` cosines, then the sines.
   void (*rotate)(const float* in, const float* table, float direction, float* out, int64_t pairs);

@@ -206,55 +206,6 @@ HWY_INLINE Floats tanh(Floats x) {
                         hn::MulAdd(sigmoid(hn::Add(x, x)), splat(2), splat(-1)));
 }
 
-// GELU and SiLU are x * gate(x). Returns the gate, and sets `slope` to its derivative.
-template <ActivationKind Kind>
-HWY_INLINE Floats gate(Floats x, Floats& slope) {
-  if constexpr (Kind == ActivationKind::Gelu) {
-    // The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun: within 1e-7.
-    const Floats bell = exp(hn::Mul(hn::Mul(x, x), splat(-0.5F)));
-    const Floats t = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.3275911F * 0.70710678F), splat(1)));
-    const Floats series =
-        polynomial(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.F);
-    const Floats tail = hn::Mul(hn::Mul(series, bell), splat(0.5F));
-    slope = hn::Mul(bell, splat(0.39894228F));
-    return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
-  } else {
-    // GELU's (1 + tanh(u)) / 2 is sigmoid(2u), so the gates of GeluTanh and Silu are both a
-    // sigmoid of a cubic.
-    constexpr float kLinear = Kind == ActivationKind::Silu ? 1 : 2 * 0.79788456F;
-    constexpr float kCubic = Kind == ActivationKind::Silu ? 0 : kLinear * 0.044715F;
-    const Floats square = hn::Mul(x, x);
-    const Floats value = sigmoid(hn::Mul(x, polynomial(square, kCubic, kLinear)));
-    slope = hn::Mul(hn::NegMulAdd(value, value, value), polynomial(square, 3 * kCubic, kLinear));
-    return value;
-  }
-}
-
-// Returns the activation of x, and sets `slope` to its derivative.
-template <ActivationKind Kind>
-HWY_INLINE Floats activated(Floats x, Floats& slope) {
-  if constexpr (Kind == ActivationKind::Relu) {
-    slope = hn::IfThenElseZero(hn::Gt(x, splat(0)), splat(1));
-    return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
-  } else if constexpr (Kind == ActivationKind::SquaredRelu) {
-    const Floats positive = hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
-    slope = hn::Add(positive, positive);
-    return hn::Mul(positive, positive);
-  } else if constexpr (Kind == ActivationKind::Sigmoid) {
-    const Floats value = sigmoid(x);
-    slope = hn::NegMulAdd(value, value, value);
-    return value;
-  } else if constexpr (Kind == ActivationKind::Tanh) {
-    const Floats value = tanh(x);
-    slope = hn::NegMulAdd(value, value, splat(1));
-    return value;
-  } else {
-    const Floats value = gate<Kind>(x, slope);
-    slope = hn::MulAdd(x, slope, value);
-    return hn::Mul(x, value);
-  }
-}
-
 }  // namespace braid::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
