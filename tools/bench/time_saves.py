@@ -35,7 +35,10 @@ def main() -> None:
     wait = statistics.mean(map(float, re.findall(r"training waited (\S+) s", output)[: options.saves]))
     step = statistics.median(value for index, value in enumerate(seconds) if index % INTERVAL != 0)
     added = statistics.mean(seconds[INTERVAL::INTERVAL]) - step
-    print("| A step | The wait | Added to the next step | Both, in steps |\n|---|---|---|---|")
+    print(
+        "| An ordinary step | Training waits for the copy | The write adds to the next step "
+        "| Both, as a share of a step |\n|---|---|---|---|"
+    )
     print(f"| {step:.2f} s | {wait:.2f} s | {added:.2f} s | {(wait + added) / step:.2f} |")
 
 
