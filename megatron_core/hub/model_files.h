@@ -20,6 +20,8 @@ class ModelFiles {
   ModelFiles(std::string name, Console& console);
 
   const std::string& name() const { return name_; }
+  // The hub's commit that the files come from. Empty for a folder, and until a first file has been found.
+  const std::string& commit() const { return commit_; }
   // The file's path, or nothing if the model has no such file. `file` may lie in a subfolder.
   std::optional<std::string> find(const std::string& file);
   std::string require(const std::string& file);
