@@ -378,7 +378,19 @@ std::string key_of(const Change& change) {
   return change.override_text.substr(0, change.override_text.find('='));
 }
 
-class KeyEffects : public ProgramTest {
+std::vector<Trial> all_trials() {
+  std::vector<Trial> all;
+  for (const auto trials : {run_trials, layout_trials, model_trials, data_trials, tuning_trials})
+    std::ranges::move(trials(), std::back_inserter(all));
+  return all;
+}
+
+// A trial is named for its number and its first key, such as 1_trainer_accelerator.
+std::string name_of_trial(const testing::TestParamInfo<Trial>& trial) {
+  return fmt::format("{}_{}", trial.index, replace_all(key_of(trial.param.changes.front()), ".", "_"));
+}
+
+class KeyEffects : public ProgramTest, public testing::WithParamInterface<Trial> {
  protected:
   void SetUp() override {
     for (const auto& [name, offset] : {std::pair{"lines.jsonl", 0}, {"more.jsonl", 7}}) {
@@ -422,33 +434,34 @@ class KeyEffects : public ProgramTest {
   - {taskname: a, prompt_template: "<|VIRTUAL_PROMPT_0|>{input} {output}", total_virtual_tokens: 2}
   - {taskname: b, prompt_template: "<|VIRTUAL_PROMPT_0|>{output}", total_virtual_tokens: 2}
 )");
+    std::string words = GetParam().run;
+    for (const Change& change : GetParam().changes) words += " " + change.override_text;
     for (const char* run : {"base text.yaml trainer.max_steps=1",
                             "lora pairs.yaml model.peft.peft_scheme=lora", "table tasks.yaml",
                             "taught pairs.yaml model.data.train_ds.file_names=[one.jsonl] "
                             "trainer.max_steps=60 trainer.val_check_interval=60"}) {
       const std::string name = split(run, ' ').front();
+      if (name != "base" && words.find("=" + name) == std::string::npos) continue;
       ASSERT_TRUE(succeeds(fmt::format("train {} exp_manager.explicit_log_dir={}", run + name.size(), name)));
     }
   }
 
-  void expect_effects(const std::vector<Trial>& trials) const {
-    for (const auto& [run, changes] : trials) {
-      std::map<Effect, std::string> before;
-      for (const Change& change : changes) {
-        SCOPED_TRACE(run + " with " + change.override_text);
-        const Effect effect = change.effect;
-        const auto [plain, is_new] = before.try_emplace(effect);
-        if (is_new) plain->second = observe(run, effect);
-        const std::string changed = observe(run + " '" + change.override_text + "'", effect, key_of(change));
-        if (effect >= Says) {
-          EXPECT_TRUE(mentions(changed, {change.text}));
-          EXPECT_FALSE(mentions(plain->second, {change.text}));
-          continue;
-        }
-        EXPECT_TRUE(changed != plain->second);
-        if (is_new) {
-          EXPECT_TRUE(observe(run, effect) == plain->second) << "it differs with no change at all";
-        }
+  void expect_effects(const std::string& run, const std::vector<Change>& changes) const {
+    std::map<Effect, std::string> before;
+    for (const Change& change : changes) {
+      SCOPED_TRACE(run + " with " + change.override_text);
+      const Effect effect = change.effect;
+      const auto [plain, is_new] = before.try_emplace(effect);
+      if (is_new) plain->second = observe(run, effect);
+      const std::string changed = observe(run + " '" + change.override_text + "'", effect, key_of(change));
+      if (effect >= Says) {
+        EXPECT_TRUE(mentions(changed, {change.text}));
+        EXPECT_FALSE(mentions(plain->second, {change.text}));
+        continue;
+      }
+      EXPECT_TRUE(changed != plain->second);
+      if (is_new) {
+        EXPECT_TRUE(observe(run, effect) == plain->second) << "it differs with no change at all";
       }
     }
   }
@@ -495,20 +508,16 @@ class KeyEffects : public ProgramTest {
   }
 };
 
-TEST_F(KeyEffects, OfTheRun) { expect_effects(run_trials()); }
-TEST_F(KeyEffects, OfTheLayout) { expect_effects(layout_trials()); }
-TEST_F(KeyEffects, OfTheModelAndOptimizer) { expect_effects(model_trials()); }
-TEST_F(KeyEffects, OfTheData) { expect_effects(data_trials()); }
-TEST_F(KeyEffects, OfAdaptersAndPrompts) { expect_effects(tuning_trials()); }
+TEST_P(KeyEffects, Show) { expect_effects(GetParam().run, GetParam().changes); }
+
+INSTANTIATE_TEST_SUITE_P(Trial, KeyEffects, testing::ValuesIn(all_trials()), name_of_trial);
 
 TEST(KeyTrials, LeaveOutNoKey) {
   // The first takes a rank that hangs, as in failures_test.cpp. The second shows only inside the backend,
   // where frozen_base_test.cpp looks.
   std::set<std::string> tried{"trainer.timeout_s", "trainer.keep_packed_weights"};
-  for (const auto trials : {run_trials, layout_trials, model_trials, data_trials, tuning_trials}) {
-    for (const Trial& trial : trials()) {
-      for (const Change& change : trial.changes) tried.insert(replace_all(key_of(change), ".0.", ".N."));
-    }
+  for (const Trial& trial : all_trials()) {
+    for (const Change& change : trial.changes) tried.insert(replace_all(key_of(change), ".0.", ".N."));
   }
   for (const Settings settings; const config::Key& key : settings.schema.keys()) {
     for (const config::Key& each : key.fields.empty() ? std::vector{key} : key.fields)

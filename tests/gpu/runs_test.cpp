@@ -151,13 +151,10 @@ uint64_t gradients_hash_on_gpus(const Run& run) {
 }
 
 TEST_F(Gpu, ComputesWhatOneRankComputesOnDrawnAxes) {
-  setenv("RC_PARAMS", "seed=1 max_success=8 noshrink=1", 0);
-  EXPECT_TRUE(rc::check([] {
-    const bool exact = *rc::gen::element(false, true);
-    const Texts overrides = draw_config(exact, true);
-    RC_LOG() << join(overrides, " ") << "\n";
+  const auto draw = [] { return draw_config(*rc::gen::element(false, true), true); };
+  EXPECT_TRUE(holds_for_drawn(8, 4, draw, [](const Texts& overrides) {
     braid::Run run = tiny_run(overrides);
-    if (!exact) return verify(run, {.steps = 1, .hooks = gpu_hooks()}, silent_console());
+    if (!run.config.trainer.exact) return verify(run, {.steps = 1, .hooks = gpu_hooks()}, silent_console());
     // Exact mode's bits are those of one kind of processor, so here the one rank is on the stand-in too.
     const uint64_t in_layout = gradients_hash_on_gpus(run);
     run.config.layout = {};

@@ -5,6 +5,7 @@
 #include "megatron_core/io/json.h"
 #include "megatron_core/support/text.h"
 #include "tests/support/helpers.h"
+#include "tests/support/seeds.h"
 #include "tests/support/tiny_run.h"
 
 namespace braid::test {
@@ -264,6 +265,27 @@ std::vector<std::string> draw_config(bool exact, bool for_gpu) {
     set("ffn_hidden_size", draw(50, 900));
   }
   return overrides;
+}
+
+bool holds_for_drawn(int64_t cases, uint64_t stream, const std::function<std::vector<std::string>()>& draw,
+                     const std::function<void(const std::vector<std::string>&)>& check) {
+  for (int64_t half = 0; const uint64_t seed : property_seeds()) {
+    const rc::detail::TestParams parameters{.seed = seed << 8 | stream,
+                                            .maxSuccess = static_cast<int>((cases + half++) / 2),
+                                            .disableShrinking = true};
+    const auto property = [&] {
+      const std::vector<std::string> overrides = draw();
+      RC_LOG() << join(overrides, " ") << "\n";
+      check(overrides);
+    };
+    const rc::detail::TestResult result =
+        rc::detail::checkTestable(property, rc::detail::TestMetadata(), parameters);
+    if (result.is<rc::detail::SuccessResult>()) continue;
+    std::cerr << "with BRAID_SEED=" << seed << ": ";
+    rc::detail::printResultMessage(result, std::cerr);
+    return false;
+  }
+  return true;
 }
 
 }  // namespace braid::test

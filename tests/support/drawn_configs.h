@@ -1,6 +1,7 @@
 // Random models, methods, batches and layouts, for property tests.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -9,5 +10,11 @@ namespace braid::test {
 // Overrides for `tiny_run`. Call from within a RapidCheck property. A config for the GPU has expert ranks, 8
 // ranks in all, and a small batch.
 std::vector<std::string> draw_config(bool exact, bool for_gpu = false);
+
+// Calls `check` with `cases` drawn configs, half from each of `property_seeds`. Tests with another `stream`
+// get other configs. Prints the seed and the config of a failure, which then belongs among the test's fixed
+// cases.
+bool holds_for_drawn(int64_t cases, uint64_t stream, const std::function<std::vector<std::string>()>& draw,
+                     const std::function<void(const std::vector<std::string>&)>& check);
 
 }  // namespace braid::test

@@ -1,42 +1,35 @@
-// braid's promise, on drawn models, methods, batches and layouts. Set RC_PARAMS for other seeds or more
-// cases.
+// braid's promise, on drawn models, methods, batches and layouts. BRAID_CASES says how many, over all four
+// tests.
 #include <gtest/gtest.h>
-#include <rapidcheck.h>
 
-#include <algorithm>
-#include <cstdlib>
-
-#include "megatron_core/io/json.h"
-#include "megatron_core/support/text.h"
 #include "tests/support/drawn_configs.h"
 #include "tests/support/helpers.h"
+#include "tests/support/seeds.h"
 #include "tests/support/tiny_run.h"
 
 namespace braid::test {
 namespace {
 
-// Two tests draw the same configs. A last draw says which of the two verifies each.
-bool holds_for_drawn_configs(const RankHooks& hooks, int half, bool exact = false) {
-  setenv("RC_PARAMS", "seed=1 max_success=200 noshrink=1", 0);
-  return rc::check([&] {
-    const std::vector<std::string> overrides = draw_config(exact);
-    if (*rc::gen::element(0, 1) != half) return;
-    RC_LOG() << join(overrides, " ") << "\n";
-    verify(tiny_run(overrides), {.steps = 2, .hooks = hooks}, silent_console());
-  });
+bool verifies_drawn_configs(int quarter, const RankHooks& hooks, bool exact = false) {
+  const int64_t cases = even_part(number_in_environment("BRAID_CASES", 400), 4, quarter).size();
+  return holds_for_drawn(
+      cases, quarter, [&] { return draw_config(exact); },
+      [&](const std::vector<std::string>& overrides) {
+        verify(tiny_run(overrides), {.steps = 2, .hooks = hooks}, silent_console());
+      });
 }
 
-TEST(AnyLayout, ComputesWhatOneRankComputes) { EXPECT_TRUE(holds_for_drawn_configs({}, 0)); }
+TEST(AnyLayout, ComputesWhatOneRankComputes) { EXPECT_TRUE(verifies_drawn_configs(0, {})); }
 
 TEST(AnyLayout, DoesSoOnTheTestBackendAndTransport) {
-  EXPECT_TRUE(holds_for_drawn_configs(strict_hooks(), 1));
+  EXPECT_TRUE(verifies_drawn_configs(1, strict_hooks()));
 }
 
 // In exact mode, `verify` demands equal bits of the losses, gradients, norms, weights and moments.
-TEST(AnyExactLayout, HasTheBitsOfOneRank) { EXPECT_TRUE(holds_for_drawn_configs({}, 0, true)); }
+TEST(AnyExactLayout, HasTheBitsOfOneRank) { EXPECT_TRUE(verifies_drawn_configs(2, {}, true)); }
 
 TEST(AnyExactLayout, HasThemOnTheTestBackendAndTransport) {
-  EXPECT_TRUE(holds_for_drawn_configs(strict_hooks(), 1, true));
+  EXPECT_TRUE(verifies_drawn_configs(3, strict_hooks(), true));
 }
 
 }  // namespace
