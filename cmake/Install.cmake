@@ -57,5 +57,6 @@ endif()
 
 if(TARGET braid_cuda)
   set_target_properties(braid_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS braid_cuda DESTINATION lib/braid COMPONENT cuda)
+  # Without NVIDIA's driver, tools/run does not build the module.
+  install(TARGETS braid_cuda DESTINATION lib/braid COMPONENT cuda OPTIONAL)
 endif()

@@ -5,11 +5,11 @@
 
 #include <algorithm>
 
+#include "megatron_core/io/console.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 #include "models/families/own.h"
 #include "tools/cli/command.h"
-#include "training/config/key_reference.h"
 
 namespace braid::cli {
 namespace {
@@ -50,10 +50,15 @@ void add_command(CLI::App& parser, Command& command) {
   CLI::App* subcommand = parser.add_subcommand(command.name, command.summary);
   for (const Argument& argument : command.arguments) add_argument(*subcommand, argument);
   subcommand->footer([&command, program = parser.get_name()] {
-    const std::string keys = command.takes_config ? describe_keys_as_text(command.families) + "\n" : "";
+    const std::string keys =
+        command.takes_config ? fmt::format("'{} keys' lists the config's keys.\n\n", program) : "";
     return fmt::format("{}Example:\n  {} {} {}", keys, program, command.name, command.example);
   });
-  subcommand->callback([&command] { command.run(); });
+  subcommand->callback([&command] {
+    command.run();
+    if (command.prints_its_result && (std::fflush(stdout) != 0 || std::ferror(stdout) != 0))
+      fail("standard output could not be written, so the result is incomplete");
+  });
 }
 
 int run(int argc, char** argv, const OwnModel* own_model, Job& job) {
@@ -114,7 +119,7 @@ int braid::run_program(int argc, char** argv, const OwnModel* own_model) {
   using namespace cli;
   Job job;
   const auto report = [&](const char* message, ExitStatus status) {
-    job.fail(message, status);
+    job.fail(without_control_characters(message).c_str(), status);
     return status;
   };
   try {

@@ -27,6 +27,22 @@ bool is_watched(std::FILE* stream) {
 
 }  // namespace
 
+std::string without_control_characters(std::string_view text) {
+  std::string shown;
+  shown.reserve(text.size());
+  for (size_t at = 0; at < text.size(); ++at) {
+    const auto byte = [&](size_t place) { return static_cast<unsigned char>(text[place]); };
+    // U+0080 to U+009F are control characters too.
+    const bool is_high = byte(at) == 0xc2 && at + 1 < text.size() && (byte(at + 1) & 0xe0) == 0x80;
+    if (is_high || byte(at) == 0x7f || (byte(at) < 0x20 && text[at] != '\n' && text[at] != '\t')) {
+      shown += fmt::format("\\u{:04x}", byte(is_high ? ++at : at));
+    } else {
+      shown += text[at];
+    }
+  }
+  return shown;
+}
+
 Console::Console(std::FILE* stream)
     : stream_(stream), is_terminal_(is_watched(stream)), last_progress_(std::chrono::steady_clock::now()) {}
 
@@ -60,11 +76,13 @@ void Console::progress_bar(std::string_view label, double fraction) {
   progress(fmt::format("{}{} {:3.0f}%", label, bar, 100 * fraction));
 }
 
-// A closed pipe or a full disk under the console is no reason to end a run, so write errors are ignored.
+// A closed pipe or a full disk under the console is no reason to end a run, so write errors are left on the
+// stream.
 void Console::show(std::string_view text, bool live) {
   if (stream_ == nullptr) return;
   if (has_live_line_) std::fputs("\r\x1b[K", stream_);
-  std::fwrite(text.data(), 1, text.size(), stream_);
+  const std::string shown = without_control_characters(text);
+  std::fwrite(shown.data(), 1, shown.size(), stream_);
   if (!live) std::fputc('\n', stream_);
   std::fflush(stream_);
   has_live_line_ = live;

@@ -10,6 +10,11 @@
 
 namespace braid {
 
+// The text with each control character but the tab and the line feed spelled out, as JSON spells it: \u001b.
+// A terminal then shows a user's text, and does not obey it.
+std::string without_control_characters(std::string_view text);
+
+// Shows all text `without_control_characters`.
 class Console {
  public:
   // With a null stream, the console shows nothing.

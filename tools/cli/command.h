@@ -37,7 +37,9 @@ class Command {
   std::string name, summary;
   std::string example;  // the arguments of an example call, for --help
   std::vector<Argument> arguments;
-  bool takes_config = false;  // if true, the command's --help lists the config keys
+  bool takes_config = false;  // if true, the arguments after the first are config keys
+  // If true, the command fails when standard output cannot be written. A log is no reason to fail.
+  bool prints_its_result = true;
   // A command that has ranks joins their job here, so that a failure is reported only once.
   Job* processes = nullptr;
   Families families;           // braid's built-in families, or only the program's own model
