@@ -7,7 +7,8 @@
 namespace braid {
 
 void LearningRateConfig::declare(const config::Section& optim) {
-  optim.key("lr", peak, "The learning rate, or its peak.").at_least(0);
+  optim.key("lr", peak, "The learning rate, or its peak. Default: by the job; the start of a run prints it.")
+      .at_least(0);
   const config::Section sched = optim.section("sched");
   sched.choice(
       "name", shape,
@@ -46,9 +47,9 @@ void LearningRateConfig::check() const {
     config::conflict({"model.optim.sched.warmup_steps", "model.optim.sched.warmup_ratio"},
                      "the warm-up is given twice; keep the steps or the ratio");
   }
-  if (shape != Shape::Constant && minimum > peak) {
+  if (shape != Shape::Constant && peak && minimum > *peak) {
     config::conflict({"model.optim.lr", "model.optim.sched.min_lr"},
-                     "the rate would rise from {} to {}; min_lr must not exceed lr", peak, minimum);
+                     "the rate would rise from {} to {}; min_lr must not exceed lr", *peak, minimum);
   }
 }
 
@@ -60,25 +61,26 @@ double LearningRateConfig::at(int64_t updates_done, int64_t total_steps) const {
   const auto ratio = [](int64_t part, int64_t whole) {
     return static_cast<double>(part) / static_cast<double>(whole);
   };
+  const double top = peak.value_or(0);
   const int64_t warmup = warmup_length(total_steps);
   if (warmup > 0 && updates_done <= warmup) {
     const bool from_zero = shape == Shape::Cosine && constant_steps > 0;
-    return peak * (from_zero ? ratio(updates_done, warmup) : ratio(updates_done + 1, warmup + 1));
+    return top * (from_zero ? ratio(updates_done, warmup) : ratio(updates_done + 1, warmup + 1));
   }
-  if (shape == Shape::Constant) return peak;
+  if (shape == Shape::Constant) return top;
   const bool holds = shape == Shape::WarmupStableDecay;
   const int64_t first = holds ? std::max(warmup, total_steps - decay_steps) : warmup;
   const int64_t length = holds ? total_steps - first : decay_length(total_steps);
-  if (updates_done < first) return peak;
+  if (updates_done < first) return top;
   if (updates_done - first >= length) return minimum;
   const double done = ratio(updates_done - first, length);
   switch (holds ? decay_style : shape == Shape::Cosine ? Decay::Cosine : Decay::Linear) {
-    case Decay::Cosine: return minimum + (peak - minimum) * (1 + std::cos(std::numbers::pi * done)) / 2;
-    case Decay::Exponential: return minimum + (peak - minimum) * (std::exp2(1 - done) - 1);
-    case Decay::MinusRoot: return minimum + (peak - minimum) * (1 - std::sqrt(done));
+    case Decay::Cosine: return minimum + (top - minimum) * (1 + std::cos(std::numbers::pi * done)) / 2;
+    case Decay::Exponential: return minimum + (top - minimum) * (std::exp2(1 - done) - 1);
+    case Decay::MinusRoot: return minimum + (top - minimum) * (1 - std::sqrt(done));
     case Decay::Linear: break;
   }
-  return minimum + (peak - minimum) * (1 - done);
+  return minimum + (top - minimum) * (1 - done);
 }
 
 }  // namespace braid

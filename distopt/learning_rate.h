@@ -10,7 +10,7 @@ struct LearningRateConfig {
   enum class Shape { Constant, Cosine, Linear, WarmupStableDecay };
   enum class Decay { Linear, Cosine, Exponential, MinusRoot };
 
-  double peak = 3e-4;
+  std::optional<double> peak;  // a run sets it by its job, unless the config has
   Shape shape = Shape::Constant;
   int64_t warmup_steps = 0;
   double warmup_ratio = 0;

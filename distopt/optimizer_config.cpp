@@ -130,7 +130,6 @@ void OptimizerConfig::check() const {
   if (fsdp && fsdp_sharding == Sharding::None)
     config::conflict({"model.fsdp_sharding_strategy"},
                      "braid shards over all data ranks, not within nodes; use full");
-  learning_rate.check();
 }
 
 }  // namespace braid

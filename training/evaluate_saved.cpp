@@ -48,7 +48,16 @@ struct SavedWeights {
   std::string origin;
 };
 
+SavedWeights checkpoint_weights(const Run& run, const checkpoint::CheckpointPointer& saved,
+                                const char* title) {
+  require_same_model(*saved, run);
+  return {std::make_shared<checkpoint::SavedState>(saved, 0, run.initial_weights), title + saved->folder()};
+}
+
 SavedWeights saved_weights(Run& run, Console& console) {
+  if (const auto& folder = run.config.output.found_in_checkpoint)
+    return checkpoint_weights(run, std::make_shared<const checkpoint::Checkpoint>(*folder),
+                              "the checkpoint ");
   const RunPaths paths{run.config.output.folder()};
   const std::string final_model = paths.final_model();
   if (peft::is_adapter_folder(final_model))
@@ -63,11 +72,8 @@ SavedWeights saved_weights(Run& run, Console& console) {
     return {trained.open_weights(), origin};
   }
   const checkpoint::CheckpointDirectory directory(paths.checkpoints(), console);
-  if (const auto newest = directory.open_newest(checkpoint::CheckpointDirectory::Damaged::PassOver)) {
-    require_same_model(*newest, run);
-    return {std::make_shared<checkpoint::SavedState>(newest, 0, run.initial_weights),
-            "the run's newest checkpoint, " + newest->folder()};
-  }
+  if (const auto newest = directory.open_newest(checkpoint::CheckpointDirectory::Damaged::PassOver))
+    return checkpoint_weights(run, newest, "the run's newest checkpoint, ");
   if (!run.config.restore_from_path)
     refuse("there is no {}, no checkpoint and no model.restore_from_path, so nothing to evaluate",
            final_model);
@@ -116,7 +122,7 @@ Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
       run.config,
       [&](const RankContext& context) {
         Engine engine(run.config, frozen(make_model(run.config, context.groups)), context);
-        References::take(engine, run, {}, run.length.validation_samples(), context.groups, &console);
+        References::take(engine, run, {}, run.length.validation_samples(), context.groups, {&console});
         engine.optimizer().load(*saved.weights);
         const Evaluation own = evaluate(engine, run, context.groups, console);
         if (context.groups.world().rank() == 0) result = own;

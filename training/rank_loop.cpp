@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "megatron_core/support/text.h"
+#include "parallel/comm/host_messages.h"
 #include "training/checkpoint/saver.h"
 #include "training/evaluate.h"
 #include "training/report/profile.h"
@@ -26,12 +27,14 @@ class RankLoop {
         speaks_for_process_(leads_ || !run_.job.is_alone()),
         progress_(progress),
         engine_(run_.config, make_model(run_.config, context.groups), context),
-        saver_(run_, state.fingerprints, state.checkpoints, context, state.console) {
-    load();
-  }
+        saver_(run_, state.fingerprints, state.checkpoints, context, state.console) {}
 
   void run() {
-    for (bool stops = false; !stops && !is_over(run_, progress_);) {
+    const bool is_loaded = load();
+    if (is_loaded && progress_.step == 0 && run_.config.restore_from_path &&
+        run_.length.validation_samples() > 0)
+      validate_start();
+    for (bool stops = !is_loaded; !stops && !is_over(run_, progress_);) {
       ++progress_.step;
       start_recording();
       const auto [told_to_stop, long_unsaved] = take_step();
@@ -54,13 +57,19 @@ class RankLoop {
   }
 
  private:
-  void load() {
+  // False if the run is told to stop before it is ready.
+  bool load() {
     const checkpoint::CheckpointPointer& saved = state_.resumed;
     require_validation_tokens(run_, context_);
     progress_.tokens = 0;
-    References::take(engine_, run_, {state_.start.samples, run_.length.samples()},
-                     run_.length.validation_samples(), context_.groups, &state_.console);
-    if (!saved) return engine_.optimizer().load(*run_.initial_weights);
+    if (!take_references()) {
+      progress_ = state_.start;
+      return false;
+    }
+    if (!saved) {
+      engine_.optimizer().load(*run_.initial_weights);
+      return true;
+    }
     std::deque<checkpoint::SavedState> moments;
     std::vector<const WeightSource*> sources;
     for (int kind = 1; kind <= saved->manifest().moments; ++kind)
@@ -77,12 +86,24 @@ class RankLoop {
     // Close the checkpoint once every rank has read it: open files keep their disk space even when pruned.
     context_.barrier();
     if (speaks_for_process_) state_.resumed.reset();
-    if (!is_branch) return;
+    if (!is_branch) return true;
     // The best model is chosen among this folder's checkpoints, so a run that starts from another run's
     // checkpoint saves that state here too.
     progress_.lowest_val_loss = progress_.val_loss;
     progress_.best_exact_match = progress_.exact_match;
     if (run_.config.checkpoints.enabled) save();
+    return true;
+  }
+
+  bool take_references() {
+    const auto is_told_to_stop = [this] {
+      const bool own = state_.options.stop != nullptr && *state_.options.stop && !is_over(run_, state_.start);
+      return static_cast<bool>(any_rank(context_.groups.world(), context_.device, {own})[0]);
+    };
+    return References::take(
+        engine_, run_, {state_.start.samples, run_.length.samples()}, run_.length.validation_samples(),
+        context_.groups,
+        {&state_.console, state_.paths.reference_scores(), state_.fingerprints.base, is_told_to_stop});
   }
 
   // All ranks see the same value, so they fail here together, and can still publish a checkpoint that they
@@ -145,6 +166,13 @@ class RankLoop {
     } catch (const InputError&) {
       late_error_ = std::current_exception();
     }
+  }
+
+  // What the later validations are measured against. The model as it starts is no candidate for the best.
+  void validate_start() {
+    const Evaluation evaluation = evaluate(engine_, run_, context_.groups, state_.console);
+    require_finite("validation loss", evaluation.loss);
+    if (leads_) state_.reporter->validation(0, evaluation, std::nullopt);
   }
 
   void validate() {

@@ -5,10 +5,23 @@
 #include "training/checkpoint/position.h"
 #include "training/rank_loop.h"
 #include "training/report/describe.h"
+#include "training/report/metrics_file.h"
 #include "training/setup/job_checks.h"
 
 namespace braid {
 namespace {
+
+void warn_if_worse(const TrainState& done) {
+  const RunConfig& config = done.run.config;
+  const auto first = starting_val_loss(done.paths.metrics());
+  const auto last = config.checkpoints.final_is_best ? done.reached.lowest_val_loss : done.reached.val_loss;
+  if (!first || !last || *last <= *first || config.trainer.data_stage > 1) return;
+  done.console.line(
+      fmt::format("warning: the validation loss has risen from {:.4f} before training to {:.4f}; try a lower "
+                  "model.optim.lr, "
+                  "or fewer steps",
+                  *first, *last));
+}
 
 void write_result(TrainState& done) {
   const Run& run = done.run;
@@ -31,6 +44,7 @@ void write_result(TrainState& done) {
   if (run.config.examples.wants_exact_match() && !run.config.examples.picks_by_exact_match &&
       run.length.validation_samples() > 0)
     done.console.line("note: training validates by loss alone; braid eval also reports exact matches");
+  warn_if_worse(done);
   done.console.line("weights hash " + done.result->hash().text());
   done.console.line(fmt::format("finished in {}; the {} is in {}",
                                 format_duration(seconds_since(done.options.launched)),

@@ -7,6 +7,7 @@
 #include "megatron_core/data/blend.h"
 #include "megatron_core/data/data_stage.h"
 #include "megatron_core/data/records/record_report.h"
+#include "megatron_core/data/sample_lengths.h"
 #include "megatron_core/io/console.h"
 #include "megatron_core/tensor/random.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
@@ -60,6 +61,7 @@ struct RunData {
   std::vector<std::string> validation_names;  // of its sources, if `validation` is a Mix
   DatasetPointer validation;                  // the validation set may be empty
   int64_t uniform_length = 0;                 // the length of every training sample; 0 if the lengths differ
+  SampleLengths lengths;                      // of the training and the validation examples; empty for text
   std::set<std::string> tasks;                // the tasks that have training examples
   std::vector<Question> questions;            // empty unless a metric needs generated answers
 };

@@ -19,6 +19,8 @@ enum class Split { None, Rows, Columns };
 struct Segment {
   std::string name;
   int64_t rows = 0;
+  // If not empty, the rows hold several linear maps, which take turns with these numbers of rows each.
+  std::vector<int64_t> turns;
 };
 
 // Initial values are normal around `mean`, or equal to `mean` when `deviation` is 0.

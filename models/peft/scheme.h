@@ -28,6 +28,7 @@ class Scheme : Pinned {
     std::string_view name;       // in peft_scheme
     std::string_view section;    // under model.peft
     std::string_view peft_type;  // in adapter_config.json; it starts with BRAID_ if peft lacks the method
+    double learning_rate = 0;    // where the config names none
     bool adds_matrices = true;
     std::string_view restored_as = name;  // the scheme that a stored result continues under
   };

@@ -115,6 +115,7 @@ Run tiny_run(const std::vector<std::string>& overrides) {
         Adapter(config.tuning, base, [&]() -> const Tokenizer& { return *bytes; }, silent_console()).method();
     weights = as_quantized(weights, base);
   }
+  config.resolve_rate();
   const auto dataset = std::make_shared<RaggedData>(config);
   const RunData data({{.name = "ragged", .training = dataset}}, dataset);
   return {

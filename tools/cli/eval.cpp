@@ -13,10 +13,13 @@ class Eval final : public ConfigCommand {
     name = "eval";
     example = "run.yaml trainer.limit_val_batches=10";
     summary =
-        "Score the run's final model, newest checkpoint or base on the validation data, and on any test data";
+        "Score a checkpoint, or a run's final model, newest checkpoint or base, on its validation and test "
+        "data";
+    arguments.front().help = "A YAML file, a run folder or a checkpoint";
   }
 
   void run() override {
+    if (path_exists(config_path_ + "/config.yaml")) config_path_ += "/config.yaml";
     const auto settings = read_settings(HeldOut::ValidationBeforeTest);
     const FinetuningDataConfig& examples = settings->config.examples;
     Console console(output());

@@ -30,6 +30,7 @@ class Train final : public ConfigCommand {
  public:
   Train() {
     name = "train";
+    prints_its_result = false;
     example = "run.yaml model.data.data_prefix=corpus.jsonl trainer.max_steps=1000";
     summary = "Train a model, or go on from the run's newest checkpoint";
   }
@@ -37,6 +38,13 @@ class Train final : public ConfigCommand {
   void run() override {
     const TrainOptions options{.stop = &stop_requested};
     const auto settings = read_settings();
+    if (const auto& checkpoint = settings->config.output.found_in_checkpoint;
+        checkpoint && !settings->config.checkpoints.resume_from) {
+      refuse(
+          "{} is a checkpoint's config. To go on from that checkpoint, add name=NEW "
+          "exp_manager.resume_from_checkpoint={}",
+          config_path_, *checkpoint);
+    }
     Console console(output());
     Run prepared = prepare_run(*settings, console, *processes);
     catch_stop_signals();

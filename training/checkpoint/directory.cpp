@@ -29,8 +29,13 @@ std::vector<Manifest> CheckpointDirectory::list() const {
   std::vector<Manifest> all;
   for (const int64_t step : steps()) {
     try {
-      if (Manifest manifest = read_manifest(path_of(step)); manifest.progress.step == step)
-        all.push_back(std::move(manifest));
+      if (!listed_.contains(step)) {
+        Manifest manifest = read_manifest(path_of(step));
+        if (manifest.progress.step != step) continue;
+        manifest.tensors = std::vector<LogicalTensor>();
+        listed_.emplace(step, std::move(manifest));
+      }
+      all.push_back(listed_.at(step));
     } catch (const InputError&) {
       continue;  // the damage is reported when something opens the checkpoint
     }
@@ -72,6 +77,7 @@ CheckpointPointer CheckpointDirectory::open_first(const std::vector<int64_t>& st
     } catch (const ReadError&) {
       throw;
     } catch (const InputError& error) {
+      listed_.erase(step);
       const std::string outcome =
           damaged == Damaged::SetAside ? "set aside as " + set_aside(path, path + ".damaged") : "passed over";
       console_.line(
@@ -86,6 +92,7 @@ void CheckpointDirectory::prune(int64_t keep_best) const {
   const std::vector<int64_t> ranked = steps_by_merit();
   for (int64_t place = keep_best; place < std::ssize(ranked); ++place) {
     if (ranked[place] == std::ranges::max(ranked)) continue;
+    listed_.erase(ranked[place]);
     const RemoveOnExit doomed(partial_path_of(ranked[place]));
     publish(path_of(ranked[place]), doomed.path());
   }

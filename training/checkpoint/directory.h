@@ -21,8 +21,8 @@ class CheckpointDirectory {
   // Where a checkpoint lies while it is being written or removed.
   std::string partial_path_of(int64_t step) const { return path_of(step) + ".partial-"; }
 
-  // The checkpoints' manifests, newest first; no other file is checked. A checkpoint whose manifest cannot be
-  // read is left out.
+  // The checkpoints' manifests without their tensors, newest first; no other file is checked. A checkpoint
+  // whose manifest cannot be read is left out.
   std::vector<Manifest> list() const;
   bool is_empty() const { return steps().empty(); }
 
@@ -42,6 +42,9 @@ class CheckpointDirectory {
 
   std::function<std::string()> folder_;
   Console& console_;
+  // The manifests that `list` has read, without their tensors. A checkpoint never changes while it has its
+  // name.
+  mutable std::map<int64_t, Manifest> listed_;
 };
 
 // Renames a file or folder to `name`, with a number appended if `name` is taken. Returns the new path.

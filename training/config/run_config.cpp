@@ -5,6 +5,7 @@
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "models/outline.h"
 #include "parallel/pipeline/schedule.h"
+#include "training/config/default_rate.h"
 
 namespace braid {
 namespace {
@@ -32,6 +33,28 @@ void check_data_for_pairs(const RunConfig& config) {
             "a task's template has one answer, and DPO needs two");
   refuse_if(config.examples.wants_exact_match(), "model.data.validation_ds.metric.name",
             "a pair has no one right answer to match");
+}
+
+void resolve_lengths(RunConfig& config) {
+  TrainerConfig& trainer = config.trainer;
+  FinetuningDataConfig& examples = config.examples;
+  const Model& model = config.model;
+  const bool has_positions = model.shape().max_positions > 0;
+  std::optional<int64_t>& max_length = examples.training.max_length;
+  if (trainer.sequence_length == 0) trainer.sequence_length = max_length.value_or(0);
+  if (!examples.is_used()) {
+    if (trainer.sequence_length == 0)
+      trainer.sequence_length =
+          has_positions ? std::min(kUsualLength, model.shape().max_positions) : kUsualLength;
+    return;
+  }
+  if (trainer.sequence_length > 0 && !max_length) max_length = trainer.sequence_length;
+  int64_t takes = has_positions ? model.longest_sequence() : kUsualLength;
+  // Past this length LongRoPE changes every example's positions, which one long example must not decide.
+  if (const auto& longrope = model.config.rotary.longrope; longrope.is_on())
+    takes = std::min(takes, longrope.original_length);
+  examples.resolve(takes);
+  config.longest_example = examples.usual_length();
 }
 
 }  // namespace
@@ -80,17 +103,28 @@ void RunConfig::declare(config::Schema& schema) {
       root, [this] { return trainer.precision == Precision::Float16; }, [this] { return method != nullptr; });
 }
 
+void RunConfig::resolve_rate() {
+  LearningRateConfig& rate = optimizer.learning_rate;
+  if (!rate.peak) rate.peak = default_learning_rate(*this);
+  rate.check();
+}
+
+void RunConfig::fit_to(const SampleLengths& lengths) {
+  if (lengths.empty()) return;
+  // A pair's sample holds both answers.
+  longest_example = std::min(lengths.longest(), examples.model_length);
+  trainer.fit_micro_batch(lengths.fitting(trainer.micro_batch_tokens()), layout.sample_shares(),
+                          layout.pipeline_size);
+}
+
 void RunConfig::resolve(int64_t tokenizer_size) {
-  constexpr int64_t kUsualLength = 1024;
   layout.check();
-  if (trainer.sequence_length == 0) {
-    trainer.sequence_length = examples.training.max_length.value_or(
-        model.shape().max_positions > 0 ? std::min(kUsualLength, model.shape().max_positions) : kUsualLength);
-  }
   examples.reads_pairs = dpo.is_on;
   examples.picks_by_exact_match = checkpoints.enabled && checkpoints.monitors_exact_match();
-  if (examples.is_used()) examples.resolve(trainer.sequence_length);
-  trainer.resolve(layout.sample_shares(), layout.pipeline_size);
+  resolve_lengths(*this);
+  trainer.resolve();
+  trainer.fit_micro_batch(trainer.micro_batch_tokens() / longest_sequence(), layout.sample_shares(),
+                          layout.pipeline_size);
   // A restored model's tokenizer may have a few tokens that the model lacks. The data is checked for such
   // tokens instead.
   model.resolve(longest_sequence(), restore_from_path ? 0 : tokenizer_size);
@@ -117,10 +151,10 @@ void RunConfig::resolve(int64_t tokenizer_size) {
 
 void RunConfig::check_room_for_prompt() const {
   const int64_t leading = prompts().leading;
-  if (leading < longest_sequence()) return;
+  const int64_t room = std::max(longest_sequence(), examples.training.max_length ? 0 : examples.model_length);
+  if (leading < room) return;
   config::conflict({"model.data.train_ds.max_seq_length"},
-                   "{} virtual tokens leave no room for text in an example of {}", leading,
-                   longest_sequence());
+                   "{} virtual tokens leave no room for text in an example of {}", leading, room);
 }
 
 void RunConfig::check_data() const {
@@ -153,7 +187,8 @@ DataContext RunConfig::data_context(const Tokenizer& chosen, Console& console) c
 
 int64_t RunConfig::longest_sequence() const {
   if (!examples.is_used()) return trainer.sequence_length;
-  return std::max(examples.training.max_length.value_or(0), examples.validation.max_length.value_or(0));
+  return std::max(examples.training.max_length.value_or(longest_example),
+                  examples.validation.max_length.value_or(0));
 }
 
 // As in NeMo, a PEFT method's vectors get weight decay like its matrices.
@@ -167,7 +202,7 @@ OptimizerConfig RunConfig::optimizer_settings() const {
 
 std::vector<Range> RunConfig::layers_of(int stage) const {
   const Pipeline pipeline{.stages = layout.pipeline_size, .chunks = layout.chunks()};
-  const std::vector<Range> layers = model.stage_layers(pipeline.virtual_stages(), trainer.sequence_length);
+  const std::vector<Range> layers = model.stage_layers(pipeline.virtual_stages(), longest_sequence());
   std::vector<Range> chunks(pipeline.chunks);
   for (int chunk = 0; chunk < pipeline.chunks; ++chunk)
     chunks[chunk] = layers[pipeline.virtual_stage_of(stage, chunk)];

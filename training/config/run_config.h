@@ -30,14 +30,20 @@ struct RunConfig {
   TuningConfig tuning;
   DpoConfig dpo;
   float z_loss_factor = 0;
-  peft::MethodPointer method;  // the PEFT method that `tuning` resolves to; null if every weight trains
+  peft::MethodPointer method;   // the PEFT method that `tuning` resolves to; null if every weight trains
+  int64_t longest_example = 0;  // no key: see `longest_sequence`
 
   void declare(config::Schema& schema);
   // Derives what was left open, and throws config::Conflict for settings that do not go together.
   void resolve(int64_t tokenizer_size);
+  // Sets the learning rate by the job, unless the config has one. Call once `method` is known.
+  void resolve_rate();
+  // Sizes what the config left open by the examples that have been read.
+  void fit_to(const SampleLengths& lengths);
   void check_data() const;
   void check_room_for_prompt() const;
 
+  // For examples with no length set, an assumption until `fit_to` is called.
   int64_t longest_sequence() const;
   DataContext data_context(const Tokenizer& chosen, Console& console) const;
   VirtualPrompts prompts() const { return method ? method->prompts() : VirtualPrompts(); }

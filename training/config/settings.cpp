@@ -9,6 +9,7 @@
 #include "megatron_core/io/file.h"
 #include "training/config/foreign_keys.h"
 #include "training/config/other_names.h"
+#include "training/config/run_paths.h"
 
 namespace braid {
 namespace {
@@ -66,8 +67,17 @@ std::string folder_keys(const config::Value& root) {
 // The run folder whose own config.yaml this is, if it is one.
 std::optional<std::string> folder_of_run(const std::filesystem::path& config) {
   std::filesystem::path folder = config.has_parent_path() ? config.parent_path() : ".";
-  if (config.filename() != "config.yaml" || !path_exists(folder / "metrics.jsonl")) return std::nullopt;
+  if (config.filename() != "config.yaml" || !RunPaths{folder}.holds_run()) return std::nullopt;
   return folder;
+}
+
+// DPO compares the model with its reference, which has no dropout, so it inherits none from an adapter.
+void turn_off_inherited_dropout(const Settings& settings) {
+  for (const config::Key& key : settings.schema.keys()) {
+    if (key.path.ends_with(".adapter_dropout") && !settings.schema.is_set(key.path) &&
+        !settings.defaults.has(key.path))
+      key.read(config::Value::scalar("0"));
+  }
 }
 
 }  // namespace
@@ -83,10 +93,16 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
     : Settings(std::move(known)) {
   config.output.name = std::filesystem::path(path.value_or("")).stem();
   config::Value root = path ? config::load_yaml(*path) : config::parse_yaml("{}", "");
+  std::erase_if(root.items, [](const config::Value& item) { return item.key == KeptDefaults::kListName; });
   const std::string own_folder = folder_keys(root);
   for (const std::string& override_text : overrides) config::apply_override(root, override_text);
   // The folder may have been renamed since, and another run may have taken its name.
   if (path && folder_keys(root) == own_folder) config.output.found_in = folder_of_run(*path);
+  if (const std::filesystem::path file = path.value_or(""); file.filename() == "config.yaml") {
+    const std::filesystem::path folder = file.has_parent_path() ? file.parent_path() : ".";
+    if (path_exists(folder / "manifest.json") && read_resolved_config(file))
+      config.output.found_in_checkpoint = folder;
+  }
   root = config::interpolate(root, schema.write());
   has_test_files = names_test_files(root);
   if (held_out == HeldOut::Test) validate_on_test_files(root);
@@ -103,6 +119,10 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
         "aux_loss is taken for each sequence, as seq_aux_loss is, so that no layout changes it");
   schema.read(root, "", advice_on_other_name, errors);
   config::refuse_all(errors);
+  given = std::move(root);
+  stored = continued_config(config).value_or(config::Value());
+  defaults = KeptDefaults(schema, stored, config);
+  if (config.dpo.is_on && config.tuning.restore_from_path) turn_off_inherited_dropout(*this);
 }
 
 std::vector<std::string> Settings::notes() const {

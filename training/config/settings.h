@@ -2,6 +2,7 @@
 #pragma once
 
 #include "training/config/held_out.h"
+#include "training/config/kept_defaults.h"
 #include "training/config/run_config.h"
 
 namespace braid {
@@ -21,6 +22,9 @@ class Settings : Pinned {
   const Families families;
   RunConfig config;
   config::Schema schema;
+  config::Value given;   // the user's tree, as the schema has read it
+  config::Value stored;  // the config of the run that this one continues; null for a new run
+  KeptDefaults defaults;
   bool has_test_files = false;
 
  private:

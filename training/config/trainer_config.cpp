@@ -15,7 +15,6 @@ namespace {
 using config::conflict;
 
 constexpr int64_t kDefaultGlobalBatch = 16;
-// The tokens of a micro-batch with which GEMMs run at full speed.
 constexpr int64_t kCpuMicroBatchTokens = 2048;
 constexpr int64_t kGpuMicroBatchTokens = 8192;
 constexpr double kCountLimit = 1 << 24;
@@ -124,11 +123,11 @@ void TrainerConfig::declare(const config::Section& root) {
   model.key("seed", seed, "Decides the initial weights, the data order and dropout.")
       .on_resume(OnResume::SameSeed);
   count("encoder_seq_length", sequence_length, OnResume::SameSamples,
-        "Tokens in a sample. Default: 1024, or the model's positions if they are fewer.");
+        "Tokens in a sample of text. Default: 1024, or the model's positions if they are fewer.");
   count("global_batch_size", global_batch_size, OnResume::Applies,
         "Samples in a step, over all ranks. Default: 16.");
   count("micro_batch_size", micro_batch_size, OnResume::Free,
-        "Samples in one pass on one rank. Default: up to 2048 tokens' worth, or 8192 on a GPU.");
+        "Samples in one pass on one rank. Default: up to 2048 tokens' worth of the data, or 8192 on a GPU.");
   model
       .key("rampup_batch_size", ramp,
            "[start, increment, samples]: the global batch grows from start in equal increments, over that "
@@ -175,7 +174,7 @@ void TrainerConfig::declare(const config::Section& root) {
       .on_resume(OnResume::Free);
 }
 
-void TrainerConfig::resolve(int data_ranks, int stages) {
+void TrainerConfig::resolve() {
   if (max_steps == 0 || max_tokens == 0 || (max_epochs <= 0 && max_epochs != -1)) {
     conflict({"trainer.max_steps", "trainer.max_epochs", "trainer.max_tokens"},
              "a limit must be above 0, or -1 to unset it");
@@ -190,24 +189,30 @@ void TrainerConfig::resolve(int data_ranks, int stages) {
     if (precision == Precision::Float32 && !matmul_precision) matmul_precision = MatmulPrecision::High;
   }
   if (global_batch_size == 0) global_batch_size = kDefaultGlobalBatch;
-  if (micro_batch_size == 0) {
-    const int64_t tokens = wants_gpu() ? kGpuMicroBatchTokens : kCpuMicroBatchTokens;
-    micro_batch_size =
-        choose_micro_batch(ceil_div(global_batch_size, data_ranks), tokens / sequence_length, stages);
+  if (!ramp.empty() &&
+      (ramp.size() != 3 || ramp[0] > global_batch_size || (global_batch_size - ramp[0]) % ramp[1] != 0)) {
+    conflict({"model.rampup_batch_size", "model.global_batch_size"},
+             "a ramp is [start, increment, samples], and whole increments must lead from start to the global "
+             "batch");
   }
+}
 
+int64_t TrainerConfig::micro_batch_tokens() const {
+  return wants_gpu() ? kGpuMicroBatchTokens : kCpuMicroBatchTokens;
+}
+
+void TrainerConfig::fit_micro_batch(int64_t most, int data_ranks, int stages) {
+  derives_micro_batch = derives_micro_batch || micro_batch_size == 0;
+  if (derives_micro_batch) {
+    micro_batch_size = choose_micro_batch(ceil_div(global_batch_size, data_ranks),
+                                          earlier_micro_batch.value_or(most), stages);
+  }
   if (const int64_t round = micro_batch_size * data_ranks; global_batch_size % round != 0) {
     conflict(
         {"model.global_batch_size", "model.micro_batch_size", "trainer.devices"},
         "a global batch of {} is not a multiple of {} x a micro-batch of {} = {}; the nearest that is, is {}",
         global_batch_size, count_of(data_ranks, "data rank"), micro_batch_size, round,
         std::max<int64_t>(1, (global_batch_size + round / 2) / round) * round);
-  }
-  if (!ramp.empty() &&
-      (ramp.size() != 3 || ramp[0] > global_batch_size || (global_batch_size - ramp[0]) % ramp[1] != 0)) {
-    conflict({"model.rampup_batch_size", "model.global_batch_size"},
-             "a ramp is [start, increment, samples], and whole increments must lead from start to the global "
-             "batch");
   }
   if (micro_batch_size * sequence_length > std::numeric_limits<int32_t>::max() / 2) {
     conflict({"model.micro_batch_size", "model.encoder_seq_length"},

@@ -34,9 +34,11 @@ struct TrainerConfig {
   RecomputeMode recompute = RecomputeMode::None;
 
   int64_t seed = 1234;
-  int64_t sequence_length = 0;
+  int64_t sequence_length = 0;  // stays 0 for examples that are never cut
   int64_t global_batch_size = 0;
   int64_t micro_batch_size = 0;
+  bool derives_micro_batch = false;            // no key
+  std::optional<int64_t> earlier_micro_batch;  // no key: the one that was derived when a resumed run began
   std::vector<int64_t> ramp;  // the first batch, the increment, and the samples that the ramp takes
   int64_t data_stage = 1;
   std::optional<int64_t> validation_batch_size;
@@ -53,8 +55,11 @@ struct TrainerConfig {
   config::CountOrFraction validation_batches{1, true};
 
   void declare(const config::Section& root);
-  // `sequence_length` must be set before this call.
-  void resolve(int data_ranks, int stages);
+  void resolve();
+  // The tokens of a micro-batch with which GEMMs run at full speed.
+  int64_t micro_batch_tokens() const;
+  // Sets the micro-batch to at most `most` samples, unless the config has set it, and checks the batches.
+  void fit_micro_batch(int64_t most, int data_ranks, int stages);
 
   int64_t validation_batch() const { return validation_batch_size.value_or(global_batch_size); }
   DType compute_type() const;
@@ -71,6 +76,7 @@ struct OutputConfig {
   std::string name;
   std::optional<std::string> experiment_name, parent_folder, explicit_folder;
   std::optional<std::string> found_in;  // no key: the run folder whose own config.yaml this config is
+  std::optional<std::string> found_in_checkpoint;  // no key: likewise, for a checkpoint
   StoredType final_type = StoredType::Float32;
 
   void declare(const config::Section& root);

@@ -49,6 +49,12 @@ RunConfig read_config(const std::string& source, std::vector<std::string> overri
   if (!for_search) {
     for (const std::string& note : settings.notes()) console.line("note: " + note);
   }
+  if (const RunConfig& config = settings.config;
+      config.examples.is_used() && !config.examples.training.max_length)
+    console.line(fmt::format(
+        "note: a plan reads no data, and assumes examples of {} tokens; model.data.train_ds.max_seq_length "
+        "gives another length",
+        config.longest_sequence()));
   settings.config.layout = layout;
   return settings.config;
 }

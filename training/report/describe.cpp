@@ -123,6 +123,8 @@ void describe_run(const Run& run, Console& console) {
   if (const DataStage& stage = run.data.stages.back(); stage.number > 1)
     console.line(
         fmt::format("        data stage {} begins with step {}", stage.number, stage.steps_before + 1));
+  for (const char* label = "chosen"; const std::string& setting : run.defaults)
+    console.line(fmt::format("{:8}{}", std::exchange(label, ""), setting));
   for (const DataSource& source : run.data.sources) {
     const double epochs = static_cast<double>(run.length.samples() - run.data.stages.back().first_sample) *
                           source.weight / static_cast<double>(source.training->size());

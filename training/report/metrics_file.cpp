@@ -42,4 +42,11 @@ void drop_steps_after(const std::string& path, int64_t step) {
   file.sync();
 }
 
+std::optional<double> starting_val_loss(const std::string& path) {
+  constexpr std::string_view kStart = R"({"step": 0, "val_loss": )";
+  const std::string start = File(path, File::Mode::Read).read(100);
+  if (!start.starts_with(kStart)) return std::nullopt;
+  return parse_number(start.substr(kStart.size(), start.find_first_of(",}", kStart.size()) - kStart.size()));
+}
+
 }  // namespace braid

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace braid {
@@ -10,5 +11,8 @@ namespace braid {
 // The last step that the file reports, or 0 if it reports none.
 std::int64_t last_reported_step(const std::string& path);
 void drop_steps_after(const std::string& path, std::int64_t step);
+
+// The validation loss before the first step, if the run measured one.
+std::optional<double> starting_val_loss(const std::string& path);
 
 }  // namespace braid

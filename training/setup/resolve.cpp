@@ -135,6 +135,7 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
   if (is_run && files.adapter && !config.examples.chat_template &&
       files.adapter->chat_template() != tokenizer().parts().chat_template)
     config.examples.chat_template = files.adapter->chat_template();
+  config.resolve_rate();
   config.check_room_for_prompt();
   if (is_run || config.examples.is_used() || !config.data.data_prefix.empty()) config.check_data();
   return files;

@@ -43,7 +43,7 @@ void note_settings_past_the_end(const Run& run, Console& console) {
   }
 }
 
-void check_validation(const Run& run, Console& console) {
+void check_validation(const Run& run, const Settings& settings, Console& console) {
   const TrainerConfig& trainer = run.config.trainer;
   if (const int64_t held_out = run.data.validation->size();
       trainer.drops_last_validation_batch && held_out > 0 && held_out < trainer.validation_batch()) {
@@ -52,11 +52,18 @@ void check_validation(const Run& run, Console& console) {
                     "validation_drop_last is true",
                     held_out));
   }
-  if (run.length.validation_samples() == 0 && run.config.stopping.early && run.config.stopping.strict)
+  const bool compares = run.config.stopping.early || run.config.checkpoints.final_is_best;
+  if (run.length.validation_samples() > 0 || !compares) return;
+  if (run.config.stopping.early && run.config.stopping.strict)
     refuse("early stopping is strict, and there is nothing to validate on");
-  if (run.length.validation_samples() == 0 &&
-      (run.config.stopping.early || run.config.checkpoints.final_is_best))
-    console.line("note: early stopping and save_best_model have no effect: nothing is validated");
+  // A config may turn validation off for a trial, and a run that began without it goes on.
+  if (trainer.validation_batches.amount > 0 && settings.stored.items.empty()) {
+    refuse(
+        "early stopping and save_best_model compare validations, and nothing is validated; give validation "
+        "data, "
+        "or set model.data.validation_fraction, or turn them off");
+  }
+  console.line("note: early stopping and save_best_model have no effect: nothing is validated");
 }
 
 Run assemble(Settings& settings, decltype(load_data) get_data, Console& console) {
@@ -65,8 +72,10 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console)
   for (const std::string& note : settings.notes()) console.line("note: " + note);
 
   const RunData data = get_data(config, *tokenizer, console);
+  config.fit_to(data.lengths);
   Run run{.config = config,
-          .resolved_yaml = config::emit_yaml(settings.schema.write()),
+          .resolved_yaml = config::emit_yaml(settings.defaults.written(settings.schema)),
+          .defaults = settings.defaults.described(settings.schema),
           .keys = config::resolved_keys(settings.schema),
           .families = settings.families,
           .tokenizer = tokenizer,
@@ -103,7 +112,7 @@ Run prepare_run(Settings& settings, Console& console, const Job& job) {
     return assemble(settings, load_data, console);
   });
   note_settings_past_the_end(run, console);
-  check_validation(run, console);
+  check_validation(run, settings, console);
   if (job.leads()) job.barrier();
   run.job = job;
   require_same_config(run);

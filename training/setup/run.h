@@ -16,6 +16,7 @@ namespace braid {
 struct Run {
   RunConfig config;
   std::string resolved_yaml;
+  std::vector<std::string> defaults;  // what braid chose for this job, as key=value
   std::vector<config::ResolvedKey> keys;
   Families families;
   std::shared_ptr<const Tokenizer> tokenizer;

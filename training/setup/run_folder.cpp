@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "megatron_core/config/yaml.h"
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/json.h"
 #include "training/checkpoint/position.h"
@@ -10,6 +11,23 @@
 namespace braid {
 
 using checkpoint::kUseAnotherFolder;
+
+namespace {
+
+// The command that began a branch also resumes it. Any other checkpoint than the newest would be passed over.
+void require_branch_of(const std::string& named, const checkpoint::Checkpoint& newest) {
+  const config::Value began = config::load_yaml(newest.config_path());
+  const config::Value* origin = began.find("exp_manager.resume_from_checkpoint");
+  std::error_code ignored;
+  const auto is_named = [&](const std::string& path) {
+    return path == named || std::filesystem::equivalent(path, named, ignored);
+  };
+  if (is_named(newest.folder()) || (origin != nullptr && is_named(origin->text))) return;
+  refuse("resume_from_checkpoint is {}, and this folder's run has come to {} by another way. {}", named,
+         newest.folder(), kUseAnotherFolder);
+}
+
+}  // namespace
 
 RunFolder::RunFolder(const Run& run, Console& console)
     : run_(run),
@@ -20,11 +38,8 @@ RunFolder::RunFolder(const Run& run, Console& console)
   paths_.followed = std::make_shared<FollowedFolder>(paths_.folder);
   if (!paths_.followed->try_lock())
     refuse("another run is writing to {}. {}", paths_.folder, kUseAnotherFolder);
-  // A run always writes metrics.jsonl before config.yaml, so a lone config.yaml is the user's own file.
-  if (path_exists(paths_.config()) && !path_exists(paths_.metrics()) && !path_exists(paths_.final_model()) &&
-      directory_.is_empty()) {
-    refuse("{} was not written by a run, and would be overwritten. {}", paths_.config(), kUseAnotherFolder);
-  }
+  if (const auto file = paths_.foreign_file())
+    refuse("{} was not written by a run, and would be overwritten. {}", *file, kUseAnotherFolder);
   remove_leftovers();
 }
 
@@ -85,9 +100,7 @@ checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& f
            kUseAnotherFolder);
   auto newest = directory_.open_newest(checkpoint::CheckpointDirectory::Damaged::SetAside);
   const bool has_result = path_exists(paths_.final_model());
-  if (config.resume_from && newest)
-    console_.line(
-        "note: resume_from_checkpoint has no effect: the run folder has its own; to go back, use a new name");
+  if (config.resume_from && newest) require_branch_of(*config.resume_from, *newest);
   if (const auto& other = config.resume_from; other && !newest && !has_result) {
     if (!checkpoint::has_manifest(*other))
       refuse(
@@ -116,7 +129,7 @@ checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& f
         fmt::format("{}-step-{:08}", paths_.final_model(), last_reported_step(paths_.metrics()));
     console_.line("the earlier result is kept as " + checkpoint::set_aside(paths_.final_model(), name));
   }
-  drop_steps_after(paths_.metrics(), newest ? newest->manifest().progress.step : 0);
+  drop_steps_after(paths_.metrics(), newest ? newest->manifest().progress.step : -1);
   save_json(paths_.fingerprints(), checkpoint::fingerprints_as_json(fingerprints));
   write_file(paths_.config(), run_.resolved_yaml);
   return newest;
@@ -131,7 +144,7 @@ void RunFolder::remove_leftovers() const {
       const std::string stem = name.substr(0, name.find(".partial-"));
       const bool is_ours = stem == "final" || stem == "launch" || stem == "config.yaml" ||
                            stem == "metrics.jsonl" || stem == "fingerprints.json" ||
-                           stem.starts_with("step-");
+                           stem == "reference_scores.bin" || stem.starts_with("step-");
       if (stem != name && is_ours) fs::remove_all(path, ignored);
     }
   }

@@ -3,25 +3,13 @@
 
 #include "training/checkpoint/compatibility.h"
 #include "training/checkpoint/directory.h"
+#include "training/config/run_paths.h"
 
 namespace braid {
 
-struct RunPaths {
-  std::string folder;
-  std::shared_ptr<const FollowedFolder> followed;  // if set, the paths follow the folder when it is renamed
-
-  std::string root() const { return followed ? followed->path() : folder; }
-  std::string config() const { return root() + "/config.yaml"; }
-  std::string fingerprints() const { return root() + "/fingerprints.json"; }
-  std::string metrics() const { return root() + "/metrics.jsonl"; }
-  std::string events() const { return root() + "/tensorboard"; }
-  std::string traces() const { return root() + "/traces"; }
-  std::string checkpoints() const { return root() + "/checkpoints"; }
-  std::string final_model() const { return root() + "/final"; }
-};
-
-// A RunFolder locks the folder against other runs for as long as it lives. Its constructor and destructor
-// both remove files that a writer left half written.
+// A RunFolder locks the folder against other runs for as long as it lives, and refuses one with files that a
+// run would overwrite and did not write. Its constructor and destructor both remove files that a writer left
+// half written.
 class RunFolder : Pinned {
  public:
   RunFolder(const Run& run, Console& console);

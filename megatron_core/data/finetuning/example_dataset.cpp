@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "megatron_core/io/file.h"
 #include "megatron_core/support/hash.h"
@@ -91,6 +92,20 @@ TokenCounts ExampleDataset::count(int64_t index) const {
                      std::ranges::count(examples_.targets.subspan(segment.begin, segment.size()), kUnscored);
   }
   return counts;
+}
+
+void ExampleDataset::add_lengths_to(SampleLengths& lengths) const {
+  for (const std::vector<Range>& pack : packs_) {
+    int64_t tokens = 0;
+    for (const Range segment : pack) tokens += segment.size();
+    lengths.add(tokens);
+  }
+  if (!packs_.empty()) return;
+  int64_t start = 0;
+  for (const int64_t segments : examples_.example_ends) {
+    const int64_t end = examples_.segment_ends[segments - 1];
+    lengths.add(end - std::exchange(start, end));
+  }
 }
 
 uint64_t ExampleDataset::fingerprint(int64_t /*most_tokens*/) const {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "megatron_core/data/dataset.h"
+#include "megatron_core/data/sample_lengths.h"
 #include "megatron_core/tensor/random.h"
 
 namespace braid {
@@ -30,8 +31,8 @@ class ExampleCollector {
 class ExampleDataset final : public Dataset {
  public:
   // With `shuffle`, each epoch has an order of its own. With `packed_length`, the segments are regrouped into
-  // samples of at most that many tokens, best fit and longest first. Each keeps its own attention and
-  // positions.
+  // samples of at most that many tokens, best fit and longest first; a longer segment is a sample by itself.
+  // Each keeps its own attention and positions.
   ExampleDataset(TokenizedExamples examples, std::optional<RandomKey> shuffle, int64_t packed_length = 0);
 
   int64_t size() const override {
@@ -41,6 +42,7 @@ class ExampleDataset final : public Dataset {
   TokenCounts count(int64_t index) const override;
   uint64_t fingerprint(int64_t most_tokens) const override;
   uint64_t identity() const override { return identity_; }
+  void add_lengths_to(SampleLengths& lengths) const;
 
  private:
   void pack(int64_t length);

@@ -12,6 +12,10 @@ namespace braid {
 namespace {
 
 void count(const Example& example, ExampleCounts& counts) {
+  if (example.truncated && example.whole_length > counts.longest) {
+    counts.longest = example.whole_length;
+    counts.place_of_longest = example.outcome.place;
+  }
   if (example.skipped == Example::Skipped::TooLong &&
       (counts.shortest_too_long == 0 || example.whole_length < counts.shortest_too_long))
     counts.shortest_too_long = example.whole_length;
@@ -39,6 +43,8 @@ ExampleReader::ExampleReader(const FinetuningDataConfig& config, const VirtualPr
   files.inherit(config.training);
   sources_ = held_out_ ? config.training.file_names : files.file_names;
   format_ = format_of(files, is_training ? "model.data.train_ds" : "model.data.validation_ds");
+  may_cut_ = files.max_length.has_value();
+  format_.max_length = files.max_length.value_or(config.model_length);
   format_.chat_template = config.chat_template;
   format_.chat_options = config.chat_options();
   format_.applies_chat_template = config.applies_chat_template;
@@ -118,6 +124,14 @@ void ExampleReader::report(const std::vector<std::string>& sources, ExampleCount
   const char* part = !held_out_                      ? ""
                      : split_ == DataSplit::Training ? ", without what is held out"
                                                      : ", held out";
+  if (!may_cut_ && counts.longest > 0) {
+    refuse(
+        "{}{}: {} would be cut to the model's {} tokens; the longest is {}, with {}. To cut them, set "
+        "model.data.train_ds.max_seq_length={}",
+        join(sources, ", "), part,
+        count_of(std::max<int64_t>(1, counts.truncated + counts.skipped[TooLong]), "example"),
+        format_.max_length, counts.place_of_longest, counts.longest, format_.max_length);
+  }
   std::string text = fmt::format("{}{}: {}, {} truncated to {} tokens, {} skipped with nothing to score",
                                  join(sources, ", "), part, count_of(std::ssize(counts.lengths), "example"),
                                  counts.truncated, format_.max_length, counts.skipped[NothingToScore]);

@@ -13,6 +13,8 @@ struct ExampleCounts {
   int64_t truncated = 0;
   std::map<Example::Skipped, int64_t> skipped;
   int64_t shortest_too_long = 0;
+  int64_t longest = 0;  // of the examples that were cut, before the cut
+  std::string place_of_longest;
 };
 
 class ExampleReader {
@@ -39,6 +41,7 @@ class ExampleReader {
   std::optional<double> held_out_;
   std::vector<std::string> sources_;
   ExampleFormat format_;
+  bool may_cut_ = false;  // only a length that the config sets cuts an example
 };
 
 // An example's text, with the scored tokens between [[ and ]], and <v> for each virtual token.

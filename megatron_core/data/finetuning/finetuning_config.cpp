@@ -62,7 +62,9 @@ void ExampleFilesConfig::declare(const config::Section& files, const config::Rea
       .unused_when(why_no_template);
   files
       .key("max_seq_length", max_length,
-           "The most tokens of an example, virtual ones too. Default: encoder_seq_length.")
+           "Examples are cut to this many tokens, virtual ones too. Default: encoder_seq_length; with "
+           "neither, "
+           "nothing is cut, and an example that is longer than the model takes is refused.")
       .at_least(2)
       .below(1 << 24);
   files.key("min_seq_length", min_length, "Examples with fewer tokens than this are skipped.").at_least(1);
@@ -112,8 +114,9 @@ void FinetuningDataConfig::declare(const config::Section& keys, const config::Co
            "A weight for each of file_names. Default: one dataset of them all.")
       .at_least(1e-12);
   train.key("shuffle", shuffle, "Shuffle the training examples anew in each epoch.");
-  train.key("packed_sequence", packed,
-            "Pack examples into samples of max_seq_length. Batch sizes then count packed samples.");
+  train.key(
+      "packed_sequence", packed,
+      "Pack examples into samples of max_seq_length, or else 1024. Batch sizes then count packed samples.");
   const config::Section held_out = data.section("validation_ds");
   validation.declare(held_out, why_no_template);
   held_out.section("metric")
@@ -172,14 +175,14 @@ void FinetuningDataConfig::declare(const config::Section& keys, const config::Co
       .unused_when(why_no_template);
 }
 
-void FinetuningDataConfig::resolve(int64_t default_length) {
+void FinetuningDataConfig::resolve(int64_t model_takes) {
   if (!weights.empty() && weights.size() != training.file_names.size()) {
     conflict({"model.data.train_ds.file_names", "model.data.train_ds.concat_sampling_probabilities"},
              "there are {} for {}", count_of(std::ssize(weights), "weight"),
              count_of(std::ssize(training.file_names), "file"));
   }
   if (chat_template) chat_template = template_text(*chat_template);
-  training.max_length = training.max_length.value_or(default_length);
+  model_length = model_takes;
 }
 
 std::string FinetuningDataConfig::chat_options() const {

@@ -6,6 +6,9 @@
 
 namespace braid {
 
+// The tokens of a sample where neither the config nor the data decides.
+inline constexpr int64_t kUsualLength = 1024;
+
 // The settings that `train_ds` and `validation_ds` both have. What `validation_ds` leaves unset, it
 // takes from `train_ds`.
 struct ExampleFilesConfig {
@@ -42,11 +45,14 @@ struct FinetuningDataConfig {
   bool writes_answers = false;
   std::optional<std::string> answers_prefix;
   std::optional<int64_t> tokens_to_generate;
+  int64_t model_length = 0;  // no key: the longest example that is taken where no length is set
 
   void declare(const config::Section& keys, const config::Condition& has_tasks);
-  void resolve(int64_t default_length);
+  void resolve(int64_t model_takes);
 
   bool is_used() const { return !training.file_names.empty() || !validation.file_names.empty(); }
+  // The length of a packed sample, and of the examples that a plan assumes.
+  int64_t usual_length() const { return training.max_length.value_or(std::min(kUsualLength, model_length)); }
   // chat_template_kwargs, as a JSON object.
   std::string chat_options() const;
   bool wants_exact_match() const {

@@ -35,7 +35,10 @@ Hash hash_of_settings(FinetuningDataConfig config, const VirtualPrompts& prompts
                   .then(kExampleCacheVersion)
                   .then(config::emit_yaml(schema.write()));
   for (const auto& [name, text] : context.tokenizer.parts().template_files) hash = hash.then(name).then(text);
-  return hash.then(prompts.leading).then(context.vocabulary_size).then(config.reads_pairs ? 1 : 0);
+  return hash.then(prompts.leading)
+      .then(context.vocabulary_size)
+      .then(config.model_length)
+      .then(config.reads_pairs ? 1 : 0);
 }
 
 class Loader {
@@ -125,20 +128,26 @@ RunData load_finetuning_data(const FinetuningDataConfig& config, const VirtualPr
   const ExampleReader validation(config, prompts, context, DataSplit::Validation);
   Loader loader(config, prompts, context);
   std::vector<DataSource> sources;
+  SampleLengths lengths;
   const auto add_source = [&](const std::vector<std::string>& names, double weight) {
-    const auto reordered =
-        [examples = loader.load(training, names), key = context.shuffle_key(), shuffles = config.shuffle,
-         length = config.packed ? config.training.max_length.value_or(0) : 0](int64_t order) {
-          return std::make_shared<ExampleDataset>(
-              examples, shuffles ? std::optional(key.derive(order)) : std::nullopt, length);
-        };
-    sources.push_back({join(names, ", "), weight, reordered(std::ssize(sources)), reordered});
+    const auto reordered = [examples = loader.load(training, names), key = context.shuffle_key(),
+                            shuffles = config.shuffle,
+                            length = config.packed ? config.usual_length() : 0](int64_t order) {
+      return std::make_shared<ExampleDataset>(
+          examples, shuffles ? std::optional(key.derive(order)) : std::nullopt, length);
+    };
+    const auto dataset = reordered(std::ssize(sources));
+    dataset->add_lengths_to(lengths);
+    sources.push_back({join(names, ", "), weight, dataset, reordered});
   };
   if (config.weights.empty()) add_source(training.sources(), 1);
   for (size_t i = 0; i < config.weights.size(); ++i) add_source({training.sources()[i]}, config.weights[i]);
   std::set<std::string> tasks = loader.tasks;
-  RunData data(std::move(sources),
-               std::make_shared<ExampleDataset>(loader.load(validation, validation.sources()), std::nullopt));
+  const auto held_out =
+      std::make_shared<ExampleDataset>(loader.load(validation, validation.sources()), std::nullopt);
+  held_out->add_lengths_to(lengths);
+  RunData data(std::move(sources), held_out);
+  data.lengths = std::move(lengths);
   data.tasks = std::move(tasks);
   data.questions = std::move(loader.questions);
   return data;

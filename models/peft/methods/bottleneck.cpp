@@ -105,7 +105,10 @@ class Bottleneck final : public Method {
 class BottleneckScheme final : public Scheme {
  public:
   BottleneckScheme()
-      : Scheme({.name = "adapter", .section = "adapter_tuning", .peft_type = "BRAID_ADAPTER"}) {}
+      : Scheme({.name = "adapter",
+                .section = "adapter_tuning",
+                .peft_type = "BRAID_ADAPTER",
+                .learning_rate = 5e-4}) {}
 
   void declare(const SchemeKeys& keys) override { config_.declare(keys); }
 

@@ -123,7 +123,11 @@ class Ia3 final : public Mergeable {
 class Ia3Scheme final : public Scheme {
  public:
   Ia3Scheme()
-      : Scheme({.name = "ia3", .section = "ia3_tuning", .peft_type = "IA3", .adds_matrices = false}) {}
+      : Scheme({.name = "ia3",
+                .section = "ia3_tuning",
+                .peft_type = "IA3",
+                .learning_rate = 5e-3,
+                .adds_matrices = false}) {}
 
   void declare(const SchemeKeys& keys) override { layers_.declare(keys.fixed); }
 

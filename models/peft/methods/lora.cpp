@@ -165,7 +165,8 @@ struct LoraConfig {
 
 class LoraScheme final : public Scheme {
  public:
-  LoraScheme() : Scheme({.name = "lora", .section = "lora_tuning", .peft_type = "LORA"}) {}
+  LoraScheme()
+      : Scheme({.name = "lora", .section = "lora_tuning", .peft_type = "LORA", .learning_rate = 3e-4}) {}
 
   void declare(const SchemeKeys& keys) override { config_.declare(keys); }
 

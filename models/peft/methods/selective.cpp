@@ -76,6 +76,7 @@ class SelectiveScheme final : public Scheme {
       : Scheme({.name = "selective",
                 .section = "selective_tuning",
                 .peft_type = "BRAID_SELECTIVE",
+                .learning_rate = 1e-3,
                 .adds_matrices = false}) {}
 
   void declare(const SchemeKeys& keys) override { config_.declare(keys.fixed); }

@@ -22,7 +22,10 @@ class LeadingPromptScheme : public Scheme {
 class PromptScheme final : public LeadingPromptScheme {
  public:
   PromptScheme()
-      : LeadingPromptScheme({.name = "prompt", .section = "prompt_tuning", .peft_type = "PROMPT_TUNING"}) {}
+      : LeadingPromptScheme({.name = "prompt",
+                             .section = "prompt_tuning",
+                             .peft_type = "PROMPT_TUNING",
+                             .learning_rate = 1e-2}) {}
 
   void declare(const SchemeKeys& keys) override {
     keys.fixed.key("virtual_tokens", tokens_, "The prompt's length. Default: that of init_text, else 20.")
@@ -49,8 +52,11 @@ class PromptScheme final : public LeadingPromptScheme {
 class PTuningScheme final : public LeadingPromptScheme {
  public:
   PTuningScheme()
-      : LeadingPromptScheme(
-            {.name = "ptuning", .section = "p_tuning", .peft_type = "P_TUNING", .restored_as = "prompt"}) {}
+      : LeadingPromptScheme({.name = "ptuning",
+                             .section = "p_tuning",
+                             .peft_type = "P_TUNING",
+                             .learning_rate = 1e-3,
+                             .restored_as = "prompt"}) {}
 
   void declare(const SchemeKeys& keys) override {
     keys.fixed.key("virtual_tokens", tokens_, "The prompt's length.").at_least(1).below(kPromptSizeLimit);

@@ -1,0 +1,39 @@
+#include "training/config/default_rate.h"
+
+#include <algorithm>
+
+#include "megatron_core/support/text.h"
+#include "training/config/run_config.h"
+
+namespace braid {
+namespace {
+
+constexpr double kAllWeightsRate = 2e-5;
+// DPO's loss sums over an answer's tokens, and its model must stay near the reference.
+constexpr double kPreferenceFactor = 0.1;
+
+// Adam moves each weight by about the rate, so a layer's output moves in proportion to its width.
+double pretraining_rate(int64_t width) {
+  constexpr double kRateTimesWidth = 0.46, kLeast = 6e-5, kMost = 2e-3;
+  return std::clamp(kRateTimesWidth / static_cast<double>(width), kLeast, kMost);
+}
+
+double tuning_rate(const RunConfig& config) {
+  if (!config.method) return kAllWeightsRate;
+  std::string_view scheme = config.method->scheme();
+  if (scheme == prompt::kTasksScheme)
+    scheme = config.tuning.tasks.new_encoder().kind == prompt::EncoderConfig::Kind::Embedding ? "prompt"
+                                                                                              : "ptuning";
+  return config.tuning.find(scheme)->traits.learning_rate;
+}
+
+}  // namespace
+
+double default_learning_rate(const RunConfig& config) {
+  const double rate = !config.restore_from_path
+                          ? pretraining_rate(config.model.shape().hidden_size)
+                          : tuning_rate(config) * (config.dpo.is_on ? kPreferenceFactor : 1);
+  return parse_number(fmt::format("{:.2g}", rate)).value_or(rate);
+}
+
+}  // namespace braid

@@ -1,0 +1,72 @@
+#include "training/config/run_paths.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "megatron_core/config/yaml.h"
+#include "megatron_core/support/error.h"
+#include "megatron_core/text/regex.h"
+
+namespace braid {
+namespace {
+
+bool starts_as(const std::string& path, const char* pattern) {
+  constexpr size_t kEnough = 400;
+  if (!std::filesystem::is_regular_file(path)) return false;
+  std::string start = File(path, File::Mode::Read).read(kEnough);
+  std::erase_if(start, [](char byte) { return static_cast<unsigned char>(byte) > 127; });
+  return Regex(pattern).is_found_in(start);
+}
+
+// A kill may leave the file empty.
+bool is_metrics_file(const std::string& path) {
+  return starts_as(path, R"(^$|^\{"step": \d+, ("loss": .*"step_s": .*"peak_bytes"|"val_loss": ))");
+}
+
+bool has_name(const std::string& folder, const char* pattern) {
+  std::error_code ignored;
+  return std::ranges::any_of(std::filesystem::directory_iterator(folder, ignored),
+                             [name = Regex(pattern)](const std::filesystem::directory_entry& entry) {
+                               return name.is_found_in(entry.path().filename().string());
+                             });
+}
+
+}  // namespace
+
+std::optional<config::Value> read_resolved_config(const std::string& path) {
+  // Every release writes these keys, and no config of a person's has them all.
+  constexpr std::array kAlwaysWritten{"trainer.timeout_s", "trainer.trace_steps", "model.optim.bucket_cap_mb",
+                                      "model.gradient_predivide_factor", "exp_manager.explicit_log_dir"};
+  if (!std::filesystem::is_regular_file(path)) return std::nullopt;
+  try {
+    config::Value root = config::load_yaml(path);
+    if (std::ranges::all_of(kAlwaysWritten, [&](const char* key) { return root.find(key) != nullptr; }))
+      return root;
+    return std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+bool RunPaths::holds_run() const {
+  return is_metrics_file(metrics()) && read_resolved_config(config()) &&
+         std::ranges::any_of(std::array{fingerprints(), events(), checkpoints(), final_model()}, path_exists);
+}
+
+// A run writes metrics.jsonl, fingerprints.json and config.yaml first, in that order.
+std::optional<std::string> RunPaths::foreign_file() const {
+  const bool has_run = holds_run() || has_name(checkpoints(), "^step-\\d{8,}$");
+  if (path_exists(config()) && !(read_resolved_config(config()) && (has_run || path_exists(final_model()))))
+    return config();
+  const bool is_begun = has_run || path_exists(fingerprints()) || path_exists(config());
+  if (path_exists(metrics()) && !(is_begun ? is_metrics_file(metrics()) : starts_as(metrics(), "^$")))
+    return metrics();
+  if (path_exists(fingerprints()) && !starts_as(fingerprints(), R"("training_data")")) return fingerprints();
+  if (has_run) return std::nullopt;
+  if (path_exists(reference_scores())) return reference_scores();
+  if (has_name(traces(), "^step-\\d{8,}\\.json$")) return traces();
+  return std::nullopt;
+}
+
+}  // namespace braid
