@@ -35,6 +35,7 @@ const std::vector<LinearRole>* roles_named(std::string_view name) {
 
 bool stands_for(const std::string& name, const Projection& projection) {
   if (name == "routed_experts") return projection.expert >= 0;
+  if (name == "all_but_routed_experts") return projection.expert < 0 && stands_for("all", projection);
   if (name == "shared_experts") return projection.name.find(".shared_expert.") != std::string::npos;
   if (projection.expert >= 0 && last_name(projection.name) == name) return true;
   const std::vector<LinearRole>* roles = roles_named(lowercase(name));

@@ -36,7 +36,11 @@ float norm_of(std::span<const float> row) {
 
 class Lora final : public Mergeable {
  public:
-  Lora(LoraSpec lora, const BaseModel& base) : Mergeable(base), lora_(std::move(lora)) {}
+  Lora(LoraSpec lora, const BaseModel& base) : Mergeable(base), lora_(std::move(lora)) {
+    for_each_projection([&](const LoraTarget& target, const Projection& projection) {
+      by_weight_[projection.name + ".weight"] = {&target, &projection};
+    });
+  }
 
   std::string_view scheme() const override { return "lora"; }
 
@@ -81,15 +85,16 @@ class Lora final : public Mergeable {
 
   void merge(const HostTensors& own, const Piece& rows, std::span<float> values) const override {
     if (const auto& table = lora_.embedding) table->merge(own, lora_.scale(*table), rows, values);
-    for_each_projection([&](const LoraTarget& target, const Projection& projection) {
-      if (projection.name + ".weight" != rows.name) return;
-      add_product(own, target, projection, rows.rows, values, [&](int64_t index, std::span<float> row) {
-        const float norm = lora_.decomposed ? norm_of(row) : 0;
-        if (norm == 0) return;
-        const float factor = own.values(LoraTarget::magnitude(projection).name)[index] / norm;
-        for (float& value : row) value *= factor;
-      });
-    });
+    const auto found = by_weight_.find(rows.name);
+    if (found == by_weight_.end()) return;
+    const Projection& projection = *found->second.second;
+    add_product(own, *found->second.first, projection, rows.rows, values,
+                [&](int64_t index, std::span<float> row) {
+                  const float norm = lora_.decomposed ? norm_of(row) : 0;
+                  if (norm == 0) return;
+                  const float factor = own.values(LoraTarget::magnitude(projection).name)[index] / norm;
+                  for (float& value : row) value *= factor;
+                });
   }
 
   bool unties_output() const override {
@@ -126,12 +131,14 @@ class Lora final : public Mergeable {
   }
 
   LoraSpec lora_;
+  std::map<std::string, std::pair<const LoraTarget*, const Projection*>> by_weight_;  // points into lora_
 };
 
 struct LoraConfig {
   enum class Variant { AsInPeft, Nemo, Canonical };
 
-  std::vector<std::string> targets{"attention_qkv"};
+  // `make` fills in the default, which depends on the base, so that the run's config.yaml has it.
+  mutable std::optional<std::vector<std::string>> targets;
   LayerSelection layers;
   Variant variant = Variant::AsInPeft;
   int64_t rank = 32;
@@ -143,10 +150,11 @@ struct LoraConfig {
 
   void declare(const SchemeKeys& keys) {
     const config::Section& lora = keys.fixed;
-    lora.key("target_modules", targets,
-             "The linear layers to adapt: attention_qkv, attention_dense, mlp_fc1, mlp_fc2, attention, mlp, "
-             "all, routed_experts, shared_experts, "
-             "or Hugging Face's module names, the embedding's among them.");
+    lora.key(
+        "target_modules", targets,
+        "The linear layers to adapt: attention_qkv, attention_dense, mlp_fc1, mlp_fc2, attention, mlp, "
+        "all, routed_experts, shared_experts, all_but_routed_experts, or Hugging Face's module names, the "
+        "embedding's among them. Default: all, and for DoRA on a mixture all_but_routed_experts.");
     layers.declare(lora);
     lora.choice(
         "variant", variant, {{"nemo", Variant::Nemo}, {"canonical", Variant::Canonical}},
@@ -172,12 +180,16 @@ class LoraScheme final : public Scheme {
 
   MethodPointer make(const BaseModel& base, const TokenizerSource& /*tokenizer*/) const override {
     config_.init.check();
-    if (config_.targets.empty()) refuse("target_modules is empty");
+    if (!config_.targets) {
+      const bool skips_experts = config_.decomposed && base.model.shape().experts > 0;
+      config_.targets.emplace(1, skips_experts ? "all_but_routed_experts" : "all");
+    }
+    std::vector<std::string> names = *config_.targets;
+    if (names.empty()) refuse("target_modules is empty");
     LoraSpec lora{.dropout = config_.dropout.value_or(0),
                   .rank_stabilized = config_.rank_stabilized,
                   .decomposed = config_.decomposed,
                   .init = config_.init};
-    std::vector<std::string> names = config_.targets;
     const auto names_embedding = [&](const std::string& name) {
       return name == "word_embeddings" || path_ends_with(base.embedding_module(), name);
     };
@@ -193,7 +205,7 @@ class LoraScheme final : public Scheme {
       if (lora.decomposed && !projection.parameter.empty()) {
         refuse(
             "peft cannot load DoRA on routed experts or routers, such as {}; use LoRA, or name other "
-            "target_modules, such as attention and shared_experts",
+            "target_modules, such as all_but_routed_experts",
             projection.parameter);
       }
       const Projection* last = lora.targets.empty() ? nullptr : &lora.targets.back().projections.front();
