@@ -11,7 +11,6 @@ model:
   data:
     train_ds:
       file_names: ???
-      max_seq_length: 1024
   optim:
     lr: 5e-4
     sched: {name: CosineAnnealing, warmup_ratio: 0.05}

@@ -16,7 +16,6 @@ model:
     validation_fraction: 0.1
     train_ds:
       file_names: ???
-      max_seq_length: 1024
   optim:
     lr: 5e-5
     sched: {name: CosineAnnealing, warmup_ratio: 0.05}

@@ -10,7 +10,6 @@ model:
     train_ds:
       file_names: ???
       prompt_template: "{input} {output}"
-      max_seq_length: 512
   optim:
     lr: 1e-4
     sched: {name: CosineAnnealing, warmup_ratio: 0.05}

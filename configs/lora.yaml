@@ -18,7 +18,6 @@ model:
     train_ds:
       file_names: ???
       prompt_template: "{input} {output}"
-      max_seq_length: 256
   optim:
     distributed: true
     lr: 1e-3

@@ -14,7 +14,6 @@ model:
     train_ds:
       file_names: ???
       prompt_template: "{text} Sentiment: {label}"
-      max_seq_length: 128
     validation_ds:
       metric: {name: exact_string_match}
   optim:

@@ -32,7 +32,6 @@ model:
       - "What does this question ask for?\n It asks for the type:"
   data:
     train_ds: ???
-    max_seq_length: 128
   optim:
     distributed: true
     lr: 1e-2

@@ -12,7 +12,6 @@ model:
     validation_fraction: 0.1
     train_ds:
       file_names: ???
-      max_seq_length: 1024
   optim:
     lr: 5e-4
     sched: {name: CosineAnnealing, warmup_ratio: 0.05}

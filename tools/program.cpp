@@ -10,6 +10,7 @@
 #include "megatron_core/support/text.h"
 #include "models/families/own.h"
 #include "tools/cli/command.h"
+#include "training/config/key_reference.h"
 
 namespace braid::cli {
 namespace {
@@ -50,8 +51,9 @@ void add_command(CLI::App& parser, Command& command) {
   CLI::App* subcommand = parser.add_subcommand(command.name, command.summary);
   for (const Argument& argument : command.arguments) add_argument(*subcommand, argument);
   subcommand->footer([&command, program = parser.get_name()] {
-    const std::string keys =
+    std::string keys =
         command.takes_config ? fmt::format("'{} keys' lists the config's keys.\n\n", program) : "";
+    if (command.name == "train") keys = describe_keys_as_text(command.families) + "\n";
     return fmt::format("{}Example:\n  {} {} {}", keys, program, command.name, command.example);
   });
   subcommand->callback([&command] {

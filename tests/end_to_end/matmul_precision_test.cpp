@@ -57,12 +57,12 @@ TEST_F(FasterProducts, DoNotFollowABf16RunsConfigIntoAnExplicitPrecisionOf32) {
   EXPECT_TRUE(mentions(on_avx2("train runs/run/config.yaml name=true trainer.precision=32"), {"in fp32\n"}));
 }
 
-TEST_F(FasterProducts, AreNamedWhenAReleasedCheckpointGoesOnWithThem) {
+TEST_F(FasterProducts, AreNotForcedOnACheckpointFromBeforeThem) {
   std::filesystem::copy(
       source_path("tests/released/checkpoints/version-1"), folder.path(),
       std::filesystem::copy_options::recursive | std::filesystem::copy_options::overwrite_existing);
   EXPECT_TRUE(mentions(on_avx2("train old.yaml exp_manager.explicit_log_dir=stopped trainer.precision=auto"),
-                       {"resuming", "goes on with faster products"}));
+                       {"resuming", "in fp32\n", "trainer.matmul_precision=highest"}));
 }
 
 TEST_F(FasterProducts, RoundGradientsFarLessThanBf16) {

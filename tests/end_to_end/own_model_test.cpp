@@ -59,7 +59,8 @@ TEST_P(OwnProgram, TrainsResumesInAnotherLayoutAndEvaluatesWhatItWrote) {
 }
 
 TEST_P(OwnProgram, HasItsOwnKeys) {
-  EXPECT_TRUE(mentions(braid("plan --help").out, {"parallel_blocks plan run.yaml", "model.own.dropout = 0"}));
+  EXPECT_TRUE(
+      mentions(braid("train --help").out, {"parallel_blocks train run.yaml", "model.own.dropout = 0"}));
   EXPECT_TRUE(
       mentions(braid(std::string("plan tiny.yaml --json") + kEightRanks).out, {"blocks.0.norm.weight"}));
   EXPECT_TRUE(is_refused("train tiny.yaml model.own.dropout=1", {"dropout of blocks.0 is 1"}));

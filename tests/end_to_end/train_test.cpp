@@ -150,7 +150,7 @@ TEST_F(Train, ANewcomersSlipsAreNamed) {
   EXPECT_FALSE(mentions(braid("eval tiny.yaml").out, {"note:"}));
   EXPECT_TRUE(mentions(braid("eval tiny.yaml model.data.data_prefix=other.txt").out,
                        {"share of other.txt", "not what the run validated on", "was [text.txt]"}));
-  EXPECT_TRUE(is_refused("eval runs/tiny", {"runs/tiny/config.yaml"}));
+  EXPECT_TRUE(is_refused("train runs/tiny", {"runs/tiny/config.yaml"}));
   for (const std::string name : {"runs/tinny", "tiny"})
     EXPECT_TRUE(
         mentions(braid("generate --prompt a " + name, "HF_HUB_OFFLINE=1").err, {"the nearest is runs/tiny"}));

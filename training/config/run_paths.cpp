@@ -11,17 +11,18 @@
 namespace braid {
 namespace {
 
-bool starts_as(const std::string& path, const char* pattern) {
+// Empty for what is not a regular file.
+std::optional<std::string> start_of(const std::string& path) {
   constexpr size_t kEnough = 400;
-  if (!std::filesystem::is_regular_file(path)) return false;
-  std::string start = File(path, File::Mode::Read).read(kEnough);
-  std::erase_if(start, [](char byte) { return static_cast<unsigned char>(byte) > 127; });
-  return Regex(pattern).is_found_in(start);
+  if (!std::filesystem::is_regular_file(path)) return std::nullopt;
+  return File(path, File::Mode::Read).read(kEnough);
 }
 
-// A kill may leave the file empty.
+// A kill may cut the first line short anywhere.
 bool is_metrics_file(const std::string& path) {
-  return starts_as(path, R"(^$|^\{"step": \d+, ("loss": .*"step_s": .*"peak_bytes"|"val_loss": ))");
+  constexpr std::string_view kStart = R"({"step": )";
+  const auto start = start_of(path);
+  return start && (start->starts_with(kStart) || kStart.starts_with(*start));
 }
 
 bool has_name(const std::string& folder, const char* pattern) {
@@ -36,8 +37,9 @@ bool has_name(const std::string& folder, const char* pattern) {
 
 std::optional<config::Value> read_resolved_config(const std::string& path) {
   // Every release writes these keys, and no config of a person's has them all.
-  constexpr std::array kAlwaysWritten{"trainer.timeout_s", "trainer.trace_steps", "model.optim.bucket_cap_mb",
-                                      "model.gradient_predivide_factor", "exp_manager.explicit_log_dir"};
+  constexpr std::array kAlwaysWritten{"trainer.timeout_s", "trainer.trace_steps",
+                                      "model.optim.sched.warmup_ratio", "model.gradient_predivide_factor",
+                                      "exp_manager.explicit_log_dir"};
   if (!std::filesystem::is_regular_file(path)) return std::nullopt;
   try {
     config::Value root = config::load_yaml(path);
@@ -60,9 +62,11 @@ std::optional<std::string> RunPaths::foreign_file() const {
   if (path_exists(config()) && !(read_resolved_config(config()) && (has_run || path_exists(final_model()))))
     return config();
   const bool is_begun = has_run || path_exists(fingerprints()) || path_exists(config());
-  if (path_exists(metrics()) && !(is_begun ? is_metrics_file(metrics()) : starts_as(metrics(), "^$")))
+  if (path_exists(metrics()) && !(is_begun ? is_metrics_file(metrics()) : start_of(metrics()) == ""))
     return metrics();
-  if (path_exists(fingerprints()) && !starts_as(fingerprints(), R"("training_data")")) return fingerprints();
+  if (path_exists(fingerprints()) &&
+      start_of(fingerprints()).value_or("").find("\"training_data\"") == std::string::npos)
+    return fingerprints();
   if (has_run) return std::nullopt;
   if (path_exists(reference_scores())) return reference_scores();
   if (has_name(traces(), "^step-\\d{8,}\\.json$")) return traces();

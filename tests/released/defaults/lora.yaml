@@ -1,0 +1,2 @@
+trainer: {max_steps: 4, precision: 32}
+model: {restore_from_path: base, global_batch_size: 4, peft: {peft_scheme: lora}, data: {train_ds: examples.jsonl}}
