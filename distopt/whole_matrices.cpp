@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 namespace braid {
 namespace {
@@ -12,7 +13,8 @@ struct Matrix {
   const Piece* piece = nullptr;
   int64_t rows = 0, columns = 0;  // of the whole
   Split split = Split::None;
-  Range place;  // in the bucket
+  Range place;                     // in the bucket
+  std::span<const int64_t> turns;  // as in Segment
 
   // The share's elements that a rank of the shard group owns.
   Range owned_by(int rank) const {
@@ -135,7 +137,7 @@ class Round {
   void transform_shares() {
     if (shares_.empty()) return;
     if (matrices_.front().split == Split::None || tensor_.size() == 1)
-      return transform(shares_.front().values);
+      return transform(*shares_.front().matrix, shares_.front().values);
     Parcels of_shares(tensor_.size()), of_whole(tensor_.size());
     for (size_t rank = 0; rank < shares_.size(); ++rank) of_shares[rank] = {shares_[rank].values};
     Tensor whole;
@@ -148,12 +150,28 @@ class Round {
                               : whole.slice_columns(even_part(own.columns, tensor_.size(), rank))};
     }
     trade(device_, tensor_, dtype_, of_shares, of_whole);
-    if (whole) transform(whole);
+    if (whole) transform(*shares_[tensor_.rank()].matrix, whole);
     trade(device_, tensor_, dtype_, of_whole, of_shares);
   }
 
-  void transform(const Tensor& whole) const {
-    device_.run(kernel::Copy{rule_.transform(device_, whole, precision_), whole});
+  // Each of the linear maps in a matrix is transformed on its own.
+  void transform(const Matrix& matrix, const Tensor& whole) const {
+    if (matrix.turns.empty()) {
+      device_.run(kernel::Copy{rule_.transform(device_, whole, precision_), whole});
+      return;
+    }
+    const int64_t period = std::reduce(matrix.turns.begin(), matrix.turns.end()),
+                  periods = matrix.rows / period;
+    const Tensor by_period = whole.reshape(periods, period * matrix.columns);
+    int64_t first = 0;
+    for (const int64_t rows : matrix.turns) {
+      const Tensor place = by_period.slice_columns({first * matrix.columns, (first + rows) * matrix.columns});
+      const Tensor map = device_.empty(dtype_, periods * rows, matrix.columns);
+      device_.run(kernel::Copy{place, map.reshape(periods, place.columns())});
+      device_.run(
+          kernel::Copy{rule_.transform(device_, map, precision_).reshape(periods, place.columns()), place});
+      first += rows;
+    }
   }
 
   std::span<const Matrix> matrices_;
@@ -181,7 +199,8 @@ void update_whole_matrices(const std::vector<MatrixBucket>& buckets, const Matri
         const Piece& piece = layout.parameters[i]->pieces()[segment];
         by_placement[{spec.is_of_expert, spec.split != Split::None}].push_back(
             {&home, &piece, spec.segments[segment].rows, spec.columns, spec.split,
-             Range{0, piece.size()}.shifted(layout.places[i].begin + piece.offset)});
+             Range{0, piece.size()}.shifted(layout.places[i].begin + piece.offset),
+             spec.segments[segment].turns});
       }
     }
   }

@@ -119,15 +119,17 @@ LinearShape SelfAttention::input_shape() const {
   const GptConfig& config = parts_.config;
   LinearShape shape{
       .inputs = config.hidden_size, .bias = config.has_qkv_bias(), .deviation = config.init_deviation};
-  const auto add = [&](const char* suffix, int64_t heads, LinearRole role) {
-    shape.outputs.push_back({name_ + suffix, heads * config.head_size});
+  // An output may have several maps for each head.
+  const auto add = [&](const char* suffix, int64_t heads, LinearRole role, int64_t maps = 1) {
+    shape.outputs.push_back({name_ + suffix, heads * maps * config.head_size,
+                             std::vector(maps > 1 ? maps : 0, config.head_size)});
     shape.roles.push_back(role);
   };
   if (options_.packs_each_head) {
-    add(".query_key_value", 3 * config.heads, LinearRole::QueryKeyValue);
+    add(".query_key_value", config.heads, LinearRole::QueryKeyValue, 3);
     return shape;
   }
-  add(".q_proj", config.heads * (config.variants.gates_attention ? 2 : 1), LinearRole::Query);
+  add(".q_proj", config.heads, LinearRole::Query, config.variants.gates_attention ? 2 : 1);
   if (options_.takes.empty()) add(".k_proj", config.key_heads, LinearRole::Key);
   if (options_.takes.empty() && !options_.values_are_keys)
     add(".v_proj", config.key_heads, LinearRole::Value);

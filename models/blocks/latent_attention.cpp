@@ -49,13 +49,16 @@ LatentAttention::LatentAttention(const std::string& name, const BlockParts& part
       shape.query_rank > 0 ? linear(".q_b_proj", query_width, shape.query_rank, false, Query)
                            : linear(".q_proj", query_width, hidden, false, Query),
       groups);
-  key_latent_ = &add_child<ResidentLinear>(
-      linear(".kv_a_proj_with_mqa", shape.key_rank + shape.rotary_size, hidden, config.bias, Key), groups);
+  LinearShape down =
+      linear(".kv_a_proj_with_mqa", shape.key_rank + shape.rotary_size, hidden, config.bias, Key);
+  down.outputs.front().turns = {shape.key_rank, shape.rotary_size};
+  key_latent_ = &add_child<ResidentLinear>(down, groups);
   key_norm_ = add_norm(".kv_a_layernorm", shape.key_rank);
-  keys_and_values_ = &add_child<ColumnParallelLinear>(
-      linear(".kv_b_proj", config.heads * (config.head_size - shape.rotary_size + shape.value_size),
-             shape.key_rank, false, QueryKeyValue),
-      groups);
+  const int64_t plain_size = config.head_size - shape.rotary_size;
+  LinearShape up = linear(".kv_b_proj", config.heads * (plain_size + shape.value_size), shape.key_rank, false,
+                          QueryKeyValue);
+  up.outputs.front().turns = {plain_size, shape.value_size};
+  keys_and_values_ = &add_child<ColumnParallelLinear>(up, groups);
   output_ = &add_child<RowParallelLinear>(
       linear(".o_proj", hidden, config.heads * shape.value_size, config.bias, AttentionOutput), groups);
   order_blocks();

@@ -19,7 +19,7 @@ class Expert final : public Module {
                    {LinearRole::Up},
                    number};
     if (shape.activation == ActivationKind::ClampedPairs) {
-      up.outputs = {{name + ".gate_up_proj", 2 * shape.ffn_size}};
+      up.outputs = {{name + ".gate_up_proj", 2 * shape.ffn_size, {1, 1}}};
     } else if (shape.gated) {
       up.outputs.insert(up.outputs.begin(), {name + ".gate_proj", shape.ffn_size});
       up.roles.insert(up.roles.begin(), LinearRole::Gate);

@@ -1,5 +1,7 @@
 #include "models/peft/methods/low_rank.h"
 
+#include <algorithm>
+
 namespace braid::peft {
 namespace {
 
@@ -20,8 +22,10 @@ LowRank::LowRank(const LoraSpec& lora, const LoraTarget& target, const LinearSha
       groups_(groups),
       a_(add_parameter(layer.along_inputs(factor_spec(target.a(), lora.init.down)), groups.tensor_share())) {
   for (const Projection& projection : target.projections) {
-    Parameter& b = add_parameter(layer.along_outputs(factor_spec(target.b(projection), lora.init.up)),
-                                 groups.tensor_share());
+    ParameterSpec spec = layer.along_outputs(factor_spec(target.b(projection), lora.init.up));
+    spec.segments.front().turns =
+        std::ranges::find(layer.shape().outputs, projection.name, &Segment::name)->turns;
+    Parameter& b = add_parameter(std::move(spec), groups.tensor_share());
     outputs_.push_back({projection, &b, Range{0, b.rows()}.shifted(layer.first_column_of(projection.name))});
   }
 }
