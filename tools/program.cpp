@@ -8,6 +8,7 @@
 #include "megatron_core/io/console.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
+#include "megatron_core/text/jinja/scope.h"
 #include "models/families/own.h"
 #include "tools/cli/command.h"
 #include "training/config/key_reference.h"
@@ -127,6 +128,8 @@ int braid::run_program(int argc, char** argv, const OwnModel* own_model) {
   try {
     return run(argc, argv, own_model, job);
   } catch (const InputError& error) {
+    return report(error.what(), kBadInput);
+  } catch (const jinja::Runaway& error) {
     return report(error.what(), kBadInput);
   } catch (const std::bad_alloc&) {
     return report("out of memory", kFailed);

@@ -13,6 +13,7 @@
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
 #include "megatron_core/text/chat/conversation.h"
+#include "megatron_core/text/jinja/scope.h"
 #include "models/hf/stored_model.h"
 #include "models/peft/adapter.h"
 #include "models/peft/stored_adapter.h"
@@ -204,6 +205,8 @@ bool FuzzTarget::accepts(std::string_view bytes) const {
     parse(bytes);
     return true;
   } catch (const InputError&) {
+    return false;
+  } catch (const jinja::Runaway&) {
     return false;
   }
 }

@@ -85,9 +85,9 @@ TEST(Jinja, RefusesWhatItLacksAndWhatNeverEnds) {
   for (const char* step : {"[s.x]", "[s.x, s.x, range(999) | join(',')]", "(s.x ~ s.x) | replace('a', s.x)",
                            "range(999) | join(s.x)"})
     EXPECT_TRUE(refused(looping(step), "too large")) << step;
-  EXPECT_TRUE(refused(
-      "{% for i in range(99999) %}{% for j in range(99) %}{% set x = range(99999) %}{% endfor %}{% endfor %}",
-      "works for more"));
+  EXPECT_THROW(render("{% for i in range(99999) %}{% for j in range(99) %}{% set x = range(99999) %}{% "
+                      "endfor %}{% endfor %}"),
+               jinja::Runaway);
   EXPECT_TRUE(refused("a{% break %}b", "outside a loop"));
   for (const char* form : {"1.5 | round(0, 'ceil')", "'ab'.startswith('b', 1)", "'%5s' % 1"})
     EXPECT_TRUE(refused(fmt::format("{{{{ {} }}}}", form), "in this form"));

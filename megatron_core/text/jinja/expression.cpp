@@ -67,6 +67,7 @@ class Parser {
     std::string name = tokens_.take_name();
     return [input = std::move(input), name = std::move(name), given = arguments()](Scope& scope) {
       const Value value = input(scope);
+      scope.rendering.count_step();
       return apply_filter(name, value, given(scope), scope.rendering);
     };
   }
@@ -94,6 +95,7 @@ class Parser {
     return [first = std::move(first), rest = std::move(rest)](Scope& scope) {
       Value left = first(scope);
       return Value(std::ranges::all_of(rest, [&](const auto& next) {
+        scope.rendering.count_step();
         const Value before = std::exchange(left, next.second(scope));
         return compare(next.first, before, left);
       }));
@@ -126,6 +128,7 @@ class Parser {
       std::string symbol = tokens_.take().text;
       left = [left = std::move(left), symbol = std::move(symbol), right = (this->*tighter)()](Scope& scope) {
         const Value first = left(scope);
+        scope.rendering.count_step();
         return calculate(symbol, first, right(scope));
       };
     }
@@ -193,6 +196,7 @@ class Parser {
       };
     return [value = std::move(value), name, given = arguments()](Scope& scope) {
       const Value object = value(scope);
+      scope.rendering.count_step();
       return call_method(name, object, given(scope));
     };
   }
@@ -209,6 +213,7 @@ class Parser {
       };
     parts.resize(3, constant({}));
     return [value = std::move(value), parts = std::move(parts)](Scope& scope) {
+      scope.rendering.count_step();
       return slice_of(value(scope), parts[0](scope), parts[1](scope), parts[2](scope));
     };
   }
@@ -242,6 +247,7 @@ class Parser {
     if (name == "none" || name == "None") return constant(None{});
     if (!tokens_.at("(")) return [name](Scope& scope) { return scope.find(name); };
     return [name, given = arguments()](Scope& scope) {
+      scope.rendering.count_step();
       const Value callee = scope.find(name);
       if (callee.as_function() == nullptr) refuse("braid does not have the function '{}'", name);
       return (*callee.as_function())(given(scope));

@@ -7,6 +7,7 @@
 namespace braid::jinja {
 
 // The constructor and `render` throw InputError for whatever braid cannot render exactly as Jinja would.
+// `render` throws Runaway if it takes too long.
 class Template {
  public:
   explicit Template(std::string_view source);

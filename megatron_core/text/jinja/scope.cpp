@@ -7,8 +7,8 @@
 namespace braid::jinja {
 namespace {
 
-constexpr double kMostSeconds = 5;  // a real template takes milliseconds
-constexpr int kStepsPerClockReading = 16;
+constexpr double kMostSeconds = 4;  // a real template takes milliseconds
+constexpr std::chrono::milliseconds kCheckInterval{20};
 constexpr int kMostMacroDepth = 60;
 constexpr ptrdiff_t kMostStackBytes = 2 << 20;
 constexpr size_t kMostNamespaces = 1'000'000;
@@ -26,8 +26,14 @@ Rendering::Rendering()
     : started_(thread_seconds()), stack_start_(static_cast<const char*>(__builtin_frame_address(0))) {}
 
 void Rendering::count_step() {
-  if (++steps_ % kStepsPerClockReading == 0 && thread_seconds() - started_ > kMostSeconds)
-    refuse("it works for more than {} s", kMostSeconds);
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_check_) return;
+  next_check_ = now + kCheckInterval;
+  if (thread_seconds() - started_ <= kMostSeconds) return;
+  throw Runaway(
+      fmt::format("the chat template works for more than {} s on one conversation, and may never end. Give "
+                  "another as model.data.chat_template",
+                  kMostSeconds));
 }
 
 void Rendering::call_macro(const std::function<void()>& body) {
