@@ -59,6 +59,9 @@ class ModelFamily : Pinned {
   virtual int64_t longest_sequence(const Model& model) const { return model.config.max_positions; }
   // Every tensor size that the model allows divides this one.
   virtual int64_t largest_tensor_size(const Model& model) const { return model.config.key_heads; }
+  // Completes the keys that are to override a restored model's context, or refuses them, so that transformers
+  // 4 and 5 read the same model from the resulting config.json.
+  virtual void fit_overrides(const Model& /*restored*/, Json& /*keys*/) const {}
   // Refuses new tokens that the model's other settings leave no room for.
   virtual void check_vocabulary(const Model& /*model*/) const {}
   // For a multimodal family, the family of its language model alone.

@@ -10,6 +10,22 @@ void require_setting(const Json& file, const char* key, const Json& value) {
     refuse("braid cannot honour {} = {:.80}; it can only be {}", key, given.dump(), value.dump());
 }
 
+void require_plain_decoder(const Json& file) {
+  if (!read_flag(file, "is_causal", true))
+    refuse("braid cannot honour is_causal = {}; its attention is causal", file["is_causal"].dump());
+  require_setting(file, "is_encoder_decoder", false);
+  require_setting(file, "add_cross_attention", false);
+  for (const Json& layer : read_object(file, "per_layer_config")) {
+    if (!layer.empty()) refuse("braid cannot honour per_layer_config; this family's layers are all alike");
+  }
+  if (file.value("transformers_weights", Json()) != "model.safetensors.index.json")
+    require_setting(file, "transformers_weights", "model.safetensors");
+}
+
+const char* name_in(const Json& file, const char* key, const char* alias) {
+  return file.value(alias, Json()).is_null() ? key : alias;
+}
+
 bool read_flag(const Json& file, const char* key, bool usual) {
   return get_or(file, key, usual && !file.contains(key));
 }

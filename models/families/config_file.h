@@ -9,6 +9,13 @@ namespace braid::families {
 // Refuses a setting that is not `value`. An absent or null setting passes.
 void require_setting(const Json& file, const char* key, const Json& value);
 
+// Refuses the settings of transformers' base config class that make any family something other than a causal
+// decoder with uniform layers, or that put its weights elsewhere.
+void require_plain_decoder(const Json& file);
+
+// The name under which the file has a setting: `alias` if it is there, as in transformers, and else `key`.
+const char* name_in(const Json& file, const char* key, const char* alias);
+
 // `usual` is for an absent setting. Null is false, as it is in transformers' code.
 bool read_flag(const Json& file, const char* key, bool usual);
 

@@ -48,7 +48,8 @@ const ModelFamily& gemma3() {
       {.renamings = {{"model.", "language_model.model."}, {"lm_head", "language_model.lm_head"}},
        .carried = {"vision_tower.", "multi_modal_projector."},
        .module_renamings = {{"language_model.model.", "model.language_model."},
-                            {"language_model.lm_head", "lm_head"}}});
+                            {"language_model.lm_head", "lm_head"}}},
+      {"final_logit_softcapping"});
   return family;
 }
 

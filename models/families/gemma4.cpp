@@ -110,7 +110,11 @@ class Gemma4 final : public DecoderFamily {
  public:
   Gemma4() : DecoderFamily("gemma4_text", "Gemma4ForCausalLM") {}
 
-  void read(const Json& file, Model& model) const override {
+  void read(const Json& given, Model& model) const override {
+    Json file = given;
+    file.erase("per_layer_config");
+    // transformers' default for rope_parameters has bases of its own.
+    if (file.value("rope_parameters", Json()).is_null()) file.erase("rope_theta");
     GptConfig& config = model.config;
     LlamaDefaults defaults = gemma_defaults(262144, 131072);
     defaults.layers = 30;
@@ -136,7 +140,7 @@ class Gemma4 final : public DecoderFamily {
           read_size(file, "hidden_size_per_layer_input", 256, ModelShape::kSizeLimit / config.layers);
       settings.input_vocabulary = read_size(file, "vocab_size_per_layer_input", 262144);
     }
-    read_full_heads(file, config, settings);
+    read_full_heads(given, config, settings);
     if (settings.sharing_layers < 0 || settings.sharing_layers >= config.layers)
       refuse("num_kv_shared_layers must be from 0 to {}", config.layers - 1);
     for (int64_t layer = config.layers - settings.sharing_layers; layer < config.layers; ++layer) {

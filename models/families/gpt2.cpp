@@ -13,15 +13,17 @@ class Gpt2 final : public DecoderFamily {
     GptConfig& config = model.config;
     require_setting(file, "scale_attn_weights", true);
     require_setting(file, "scale_attn_by_inverse_layer_idx", false);
-    require_setting(file, "add_cross_attention", false);
-    config.layers = read_size(file, "n_layer", 12, ModelShape::kCountLimit);
-    config.hidden_size = read_size(file, "n_embd", 768);
-    config.heads = config.key_heads = read_size(file, "n_head", 12, ModelShape::kCountLimit);
+    require_plain_decoder(file);
+    config.layers =
+        read_size(file, name_in(file, "n_layer", "num_hidden_layers"), 12, ModelShape::kCountLimit);
+    config.hidden_size = read_size(file, name_in(file, "n_embd", "hidden_size"), 768);
+    config.heads = config.key_heads =
+        read_size(file, name_in(file, "n_head", "num_attention_heads"), 12, ModelShape::kCountLimit);
     config.head_size = config.hidden_size / config.heads;
     if (config.hidden_size % config.heads != 0)
       refuse("n_head = {} does not divide n_embd = {}", config.heads, config.hidden_size);
     config.ffn_size = read_size(file, "n_inner", 4 * config.hidden_size);
-    config.max_positions = read_size(file, "n_positions", 1024);
+    config.max_positions = read_size(file, name_in(file, "n_positions", "max_position_embeddings"), 1024);
     config.vocabulary_size = read_size(file, "vocab_size", 50257);
     config.norm_epsilon = static_cast<float>(read_positive(file, "layer_norm_epsilon", 1e-5));
     config.activation = {read_activation(file, "activation_function", "gelu_new"), false};

@@ -13,9 +13,12 @@ class GptNeoX final : public DecoderFamily {
 
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;
+    require_plain_decoder(file);
     config.layers = read_size(file, "num_hidden_layers", 44, ModelShape::kCountLimit);
     config.hidden_size = read_size(file, "hidden_size", 6144);
     config.heads = read_size(file, "num_attention_heads", 64, ModelShape::kCountLimit);
+    require_setting(file, "head_dim",
+                    config.hidden_size / config.heads);  // transformers would size RoPE by it
     config.ffn_size = read_size(file, "intermediate_size", 24576);
     config.max_positions = read_size(file, "max_position_embeddings", 2048);
     config.vocabulary_size = read_size(file, "vocab_size", 50432);

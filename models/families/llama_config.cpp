@@ -3,6 +3,7 @@
 namespace braid::families {
 
 void read_llama_config(const Json& file, const LlamaDefaults& defaults, GptShape& model) {
+  require_plain_decoder(file);
   model.layers = read_size(file, "num_hidden_layers", defaults.layers, ModelShape::kCountLimit);
   model.hidden_size = read_size(file, "hidden_size", defaults.hidden_size);
   model.heads = read_size(file, "num_attention_heads", defaults.heads, ModelShape::kCountLimit);
@@ -46,6 +47,7 @@ void read_experts(const Json& file, const ExpertKeys& keys, GptShape& model) {
   // transformers takes either name for the number of experts.
   const int64_t experts = get_or(file, "num_local_experts", get_or(file, "num_experts", keys.experts.second));
   model.experts = read_size(file, keys.experts.first, experts, ModelShape::kCountLimit);
+  for (const char* name : {"num_local_experts", "num_experts"}) require_setting(file, name, model.experts);
   mixture.chosen = read_size(file, keys.chosen.first, keys.chosen.second, model.experts + 1);
   model.expert_size = read_size(file, keys.size.first, keys.size.second);
 }

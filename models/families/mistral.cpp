@@ -10,7 +10,9 @@ class Mistral final : public DecoderFamily {
 
   void read(const Json& file, Model& model) const override {
     read_llama_config(file, {.max_positions = 131072, .key_heads = 8}, model.config);
-    read_window(file, 4096, {}, model.config);
+    // transformers loads a file with layer_types as Ministral, whose layers follow them.
+    if (file.value("layer_types", Json()).is_null()) return read_window(file, 4096, {}, model.config);
+    read_windowed_layers(file, 4096, nullptr, model.config);
   }
 
   Json write(const Model& model) const override {

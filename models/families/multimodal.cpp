@@ -5,7 +5,10 @@
 namespace braid::families {
 
 void Multimodal::read(const Json& file, Model& model) const {
-  text_.read(read_object(file, "text_config"), model);
+  require_plain_decoder(file);
+  Json text = read_object(file, "text_config");
+  for (const char* key : unread_) text.erase(key);
+  text_.read(text, model);
   model.config.tied_output = get_or(file, "tie_word_embeddings", model.config.tied_output);
 }
 

@@ -8,9 +8,14 @@ namespace braid::families {
 
 class Multimodal final : public ModelFamily {
  public:
-  // `names` adds to the text family's: its renamings come after that family's own.
-  Multimodal(std::string type, std::string class_name, const ModelFamily& text, TensorNames names)
-      : ModelFamily(std::move(type), std::move(class_name)), text_(text), names_(std::move(names)) {}
+  // `names` adds to the text family's: its renamings come after that family's own. `unread` lists the
+  // settings of text_config that transformers applies to the language model alone, and not to this class.
+  Multimodal(std::string type, std::string class_name, const ModelFamily& text, TensorNames names,
+             std::vector<const char*> unread = {})
+      : ModelFamily(std::move(type), std::move(class_name)),
+        text_(text),
+        names_(std::move(names)),
+        unread_(std::move(unread)) {}
 
   void read(const Json& file, Model& model) const override;
   Json write(const Model& model) const override;
@@ -26,6 +31,7 @@ class Multimodal final : public ModelFamily {
  private:
   const ModelFamily& text_;
   TensorNames names_;
+  std::vector<const char*> unread_;
 };
 
 }  // namespace braid::families

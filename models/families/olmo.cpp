@@ -33,6 +33,17 @@ class Olmo final : public DecoderFamily {
     return file;
   }
 
+  // transformers 4 gives all of OLMo 3's layers the one rope_theta.
+  void fit_overrides(const Model& restored, Json& keys) const override {
+    if (!has_windows_ || (!keys.contains("rotary_base") && !keys.contains("rotary_local_base"))) return;
+    const double base = keys.value("rotary_base", restored.config.rotary.base);
+    if (restored.config.variants.local_rotary_base) keys.emplace("rotary_local_base", base);
+    if (keys.value("rotary_local_base", base) != base)
+      refuse(
+          "transformers 4 has one RoPE base for all layers of olmo3, so rotary_local_base cannot differ from "
+          "rotary_base; set rotary_base alone");
+  }
+
  private:
   bool has_windows_;
 };

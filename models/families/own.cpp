@@ -83,8 +83,10 @@ class Own final : public ModelFamily {
 
   void declare(Model& model, const config::Section& keys,
                const config::Condition& is_restored) const override {
-    model.config.declare(keys, keys.unused_if([] { return true; }, "this program has its own model"),
-                         is_restored);
+    model.config.declare(
+        keys,
+        keys.unused_if([this, &model] { return model.family == this; }, "this program has its own model"),
+        is_restored);
     model.options = own_.options;
     for (auto& [name, value] : model.options)
       keys.section("own")

@@ -1,8 +1,15 @@
 // Phi-3 and Phi-4: Llama with fused weights in its files, RoPE on a part of each head, and often LongRoPE.
+#include "models/context_overrides.h"
 #include "models/families/llama_config.h"
 
 namespace braid::families {
 namespace {
+
+double implied_amplitude(const GptShape& model) {
+  const int64_t original = model.rotary.longrope.original_length;
+  return longrope_amplitude(static_cast<double>(model.max_positions) / static_cast<double>(original),
+                            original);
+}
 
 class Phi3 final : public DecoderFamily {
  public:
@@ -32,9 +39,26 @@ class Phi3 final : public DecoderFamily {
     const RotaryConfig& rotary = model.config.rotary;
     if (rotary.scalings() > 0 && !rotary.longrope.is_on()) refuse("phi3 has no scaling of RoPE but LongRoPE");
     Json file = write_llama_config(model.config);
-    if (rotary.longrope.is_on()) file["original_max_position_embeddings"] = rotary.longrope.original_length;
+    // For this family, transformers 4 loads only a rope_scaling of exactly these three settings.
+    if (rotary.longrope.is_on() && rotary.amplitude_or_default() == implied_amplitude(model.config)) {
+      file["rope_scaling"] = {{"type", "longrope"},
+                              {"short_factor", rotary.longrope.short_factors},
+                              {"long_factor", rotary.longrope.long_factors}};
+    }
     write_window(model.config, file);
     return file;
+  }
+
+  // The lengths determine LongRoPE's factor on cosines and sines, unless a key sets it.
+  void fit_overrides(const Model& restored, Json& keys) const override {
+    Model changed = restored;
+    override_context(changed, keys);
+    const GptConfig &before = restored.config, &after = changed.config;
+    const bool is_implied =
+        !before.rotary.longrope.is_on() || before.rotary.amplitude == implied_amplitude(before);
+    if (after.rotary.longrope.is_on() && is_implied &&
+        after.rotary.amplitude_or_default() != implied_amplitude(after))
+      keys.emplace("rotary_attention_factor", implied_amplitude(after));
   }
 
   TensorNames tensor_names() const override {

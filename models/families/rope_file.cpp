@@ -35,9 +35,8 @@ void read_longrope(const Json& rope, const Json& file, const GptShape& model, Ro
     if (factors->empty() || std::ranges::min(*factors) <= 0)
       refuse("short_factor and long_factor must be lists of numbers above 0");
   }
-  const double stretch = std::max(1.0, read_stretch(rope, model, original));
-  rotary.amplitude = read_positive(
-      rope, "attention_factor", std::sqrt(1 + std::log(stretch) / std::log(std::max<int64_t>(original, 2))));
+  rotary.amplitude = read_positive(rope, "attention_factor",
+                                   longrope_amplitude(read_stretch(rope, model, original), original));
 }
 
 RotaryConfig read_one_rope(const Json& rope, const Json& file, const RopeDefaults& defaults,
@@ -108,22 +107,30 @@ Json parameters_of(const RotaryConfig& rotary) {
 
 }  // namespace
 
+double longrope_amplitude(double stretch, int64_t original_length) {
+  return std::sqrt(1 + std::log(std::max(1.0, stretch)) / std::log(std::max<int64_t>(original_length, 2)));
+}
+
 void read_rotary(const Json& file, const RopeDefaults& defaults, GptShape& model) {
   const Json scaling = file.value("rope_scaling", Json());
   model.positions = PositionKind::Rotary;
-  model.rotary = read_one_rope(scaling.is_null() ? file.value("rope_parameters", Json()) : scaling, file,
+  model.rotary = read_one_rope(scaling.empty() ? file.value("rope_parameters", Json()) : scaling, file,
                                {get_or(file, "rope_theta", defaults.base), defaults.fraction}, model);
 }
 
 void write_rotary(const RotaryConfig& rotary, Json& file) {
   if (rotary.scalings() > 0) file["rope_scaling"] = scaling_of(rotary);
   if (rotary.percentage != 1 && !rotary.is_proportional) file["partial_rotary_factor"] = rotary.percentage;
+  // transformers 4 looks for LongRoPE's original length only here.
+  if (rotary.longrope.is_on()) file["original_max_position_embeddings"] = rotary.longrope.original_length;
   file["rope_theta"] = rotary.base;
   file["rope_parameters"] = parameters_of(rotary);
 }
 
-void read_rotary_by_layer_type(const Json& file, const Json& full_default, double local_base,
+void read_rotary_by_layer_type(const Json& given, const Json& full_default, double local_base,
                                GptShape& model) {
+  Json file = given;
+  file.erase("original_max_position_embeddings");  // transformers takes each layer type's own
   const Json both = read_object(file, "rope_parameters");
   Json full = read_object(both, "full_attention", full_default);
   if (!both.contains("full_attention") && file.contains("rope_theta")) full.erase("rope_theta");
@@ -131,6 +138,10 @@ void read_rotary_by_layer_type(const Json& file, const Json& full_default, doubl
   model.positions = PositionKind::Rotary;
   model.rotary = read_one_rope(
       full, file, {get_or(file, "rope_theta", full_default.at("rope_theta").get<double>())}, model);
+  if (!model.rotary.yarn.rounds_ramp)
+    refuse(
+        "braid cannot honour YaRN's truncate = false here: for this family transformers 4 applies it, and 5 "
+        "does not");
   const RotaryConfig local =
       read_one_rope(both.value("sliding_attention", Json()), file, {local_base}, model);
   if (local.scalings() == 0 && !local.is_proportional) {

@@ -12,6 +12,9 @@ struct RopeDefaults {
   std::optional<double> fraction;  // only for a family that can turn a part of each head
 };
 
+// LongRoPE's factor on cosines and sines, where a file gives none.
+double longrope_amplitude(double stretch, int64_t original_length);
+
 // The model's max_positions must have been read.
 void read_rotary(const Json& file, const RopeDefaults& defaults, GptShape& model);
 void write_rotary(const RotaryConfig& rotary, Json& file);

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <numeric>
+#include <ranges>
 
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/json.h"
@@ -19,7 +20,9 @@ ModelWriter::ModelWriter(std::string folder, const StoredModel& model, const Tok
   const auto type_of = [&](const std::string& name) {
     return files.type ? *files.type : origin->type_of(name);
   };
-  write_config(temporary_.path(), model, files.type ? *files.type : origin->main_type(), tokenizer);
+  std::vector<std::string> carried;
+  if (origin != nullptr) std::ranges::copy(std::views::keys(origin->carried()), std::back_inserter(carried));
+  write_config(temporary_.path(), model, files.type ? *files.type : origin->main_type(), tokenizer, carried);
 
   std::map<std::string, StoredTensor> tensors;
   for (const auto& [name, shape] : map_.shapes) tensors[name] = StoredTensor::of(type_of(name), shape);

@@ -1,5 +1,6 @@
 #include "models/hf/stored_model.h"
 
+#include <algorithm>
 #include <array>
 
 #include "megatron_core/io/json.h"
@@ -57,6 +58,8 @@ void record_changes(const Json& before, const Json& now, Json& file) {
       stored = item.value();
     }
   }
+  // RoPE's kind has an older key too, which transformers 4 prefers.
+  if (file.contains("type") && now.contains("rope_type")) file["type"] = now["rope_type"];
 }
 
 // A model's config.json, but for its token ids and its type.
@@ -65,11 +68,26 @@ Json config_file_of(const StoredModel& stored) {
   if (!stored.original_config) return now;
   Json file = Json::parse(*stored.original_config);
   const Json before = settings_of(read_model(file, *stored.model.family));
-  for (const char* stale :
-       {"architecture", "architectures", "transformers_version", "_name_or_path", "quantization_config"})
+  for (const char* stale : {"architecture", "architectures", "transformers_version", "_name_or_path",
+                            "quantization_config", "auto_map", "transformers_weights"})
     file.erase(stale);
   record_changes(before, now, file);
   return file;
+}
+
+// Makes `text`, the language model's settings, claim only the layers for multi-token prediction that are
+// stored.
+void count_prediction_layers(const Model& model, const std::vector<std::string>& carried, Json& text) {
+  const auto has = [&](const std::string& part) {
+    return std::ranges::any_of(carried,
+                               [&](const std::string& name) { return name.find(part) != std::string::npos; });
+  };
+  if (text.contains("mtp_num_hidden_layers") && !has("mtp.")) text["mtp_num_hidden_layers"] = 0;
+  if (!model.family->tensor_names().carries_later_layers) return;
+  int64_t count = 0;
+  while (has(fmt::format("layers.{}.", model.shape().layers + count))) ++count;
+  text.erase("num_mtp_layers");  // another name for the same setting
+  text["num_nextn_predict_layers"] = count;
 }
 
 }  // namespace
@@ -99,6 +117,9 @@ StoredModel language_model_of(const StoredModel& stored) {
     settings.update(
         {{"model_type", text.model_type}, {"tie_word_embeddings", stored.model.config.tied_output}});
   }
+  // The run's tokenizer may be another than the file's ids are for.
+  for (const char* key : {"bos_token_id", "eos_token_id"}) settings.erase(key);
+  settings["pad_token_id"] = nullptr;
   return {.model = read_model(settings, text), .original_config = settings.dump()};
 }
 
@@ -118,11 +139,12 @@ void require_recordable(const StoredModel& stored) {
 }
 
 void write_config(const std::string& folder, const StoredModel& stored, StoredType type,
-                  const Tokenizer& tokenizer) {
+                  const Tokenizer& tokenizer, const std::vector<std::string>& carried) {
   constexpr std::array kTypeNames{"float32", "bfloat16", "float16"};
   const auto id = [](std::optional<int32_t> token) { return token ? Json(*token) : Json(); };
   Json settings = config_file_of(stored);
   Json& text = settings.contains("text_config") ? settings["text_config"] : settings;
+  count_prediction_layers(stored.model, carried, text);
   text.emplace("bos_token_id", id(tokenizer.parts().bos));
   text.emplace("eos_token_id", id(tokenizer.parts().eos));
   for (Json* place : {&settings, &text})

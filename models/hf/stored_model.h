@@ -28,8 +28,9 @@ StoredModel language_model_of(const StoredModel& stored);
 void require_recordable(const StoredModel& stored);
 
 // Writes config.json and the other files of settings. A restored model keeps those of its original files.
+// `carried` names the tensors that the folder gets beside the model's own.
 void write_config(const std::string& folder, const StoredModel& stored, StoredType type,
-                  const Tokenizer& tokenizer);
+                  const Tokenizer& tokenizer, const std::vector<std::string>& carried);
 
 // Describes the first setting in which the architectures of `a` and `b` differ, as in "n_layer is 2, not 3".
 // Returns nullopt if they are the same.

@@ -1,4 +1,5 @@
 // Qwen2 and Qwen3 with experts, in some layers or in all. Qwen2's sparse layers also have a shared expert.
+#include "models/context_overrides.h"
 #include "models/families/llama_config.h"
 
 namespace braid::families {
@@ -58,6 +59,19 @@ class Qwen2Moe final : public DecoderFamily {
                  {"shared_expert_intermediate_size", model.config.shared_expert_size}});
     write_windowed_layers(model.config, file);
     return file;
+  }
+
+  // transformers 4 ignores this family's layer_types.
+  void fit_overrides(const Model& restored, Json& keys) const override {
+    if (!keys.contains("window_size") && !keys.contains("window_attn_skip_freq")) return;
+    Model changed = restored;
+    override_context(changed, keys);
+    for (int64_t layer = 0; layer < changed.config.layers; ++layer) {
+      if (changed.config.window_of(layer) != changed.config.variants.window())
+        refuse(
+            "transformers 4 gives the window of qwen2_moe to every layer; set window_attn_skip_freq=[] to do "
+            "the same");
+    }
   }
 
  private:
