@@ -17,7 +17,7 @@ constexpr auto kOtherRopeKeys = std::to_array<std::string_view>(
 
 }  // namespace
 
-// Configs often set max_position_embeddings to their own sequence length, which must not shorten a model.
+// A max_position_embeddings below the model's is no override: a run's length must not shorten a model.
 bool overrides_context(const std::string& key, const Json& value, const Model& restored) {
   if (key.starts_with("window_")) return true;
   if (restored.config.positions != PositionKind::Rotary) return false;

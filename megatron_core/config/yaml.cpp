@@ -130,8 +130,9 @@ class Converter {
   size_t bytes_ = 0;
 };
 
-// A hint about a tab or a no-break space, which the parser's own messages do not point at.
-const char* invisible_cause(const std::string& text) {
+// A hint about a tab, a no-break space or a pasted fence, which the parser's own messages do not point at.
+const char* likely_cause(const std::string& text) {
+  if (text.starts_with("```")) return "; remove the ``` lines of Markdown";
   if (text.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
   return text.find(":\u00a0") != std::string::npos
              ? "; a colon is followed by a no-break space, not a plain one"
@@ -168,8 +169,7 @@ Value parse_yaml(const std::string& text, const std::string& file_name) {
       if (!document.IsNull()) documents.push_back(document);
     }
   } catch (const YAML::Exception& error) {
-    refuse("{}: this is not valid YAML: {}{}", line_of(file_name, error.mark), error.msg,
-           invisible_cause(text));
+    refuse("{}: this is not valid YAML: {}{}", line_of(file_name, error.mark), error.msg, likely_cause(text));
   }
   if (documents.empty()) return {.kind = Value::Kind::Map, .origin = file_name};
   if (documents.size() > 1) {

@@ -81,7 +81,8 @@ std::vector<Trial> run_trials() {
                                    monitor,
                                    {"mode=max", Says, "worst checkpoints"}})},
       {often + "model.optim.lr=10", under(saving, {{"save_top_k=0", Files}, {"save_best_model=true"}})},
-      {often + stopping + "min_delta=9 " + stopping + "patience=1",
+      {often + "exp_manager.create_early_stopping_callback=false " + stopping + "min_delta=9 " + stopping +
+           "patience=1",
        {{"exp_manager.create_early_stopping_callback=true"}}},
       {early + stopping + "patience=1", under(stopping, {{"min_delta=9"}, monitor, mode})},
       {early + stopping + "min_delta=9",
@@ -220,7 +221,7 @@ std::vector<Trial> model_trials() {
                                      {"norm_placement=both"},
                                      {"parallel_residual=true"},
                                      {"apply_embedding_scaling=true"}})},
-      {"text.yaml model.num_layers=1", {{"model.architecture_from_path=base/final/config.json"}}},
+      {"text.yaml '~model.num_layers'", {{"model.architecture_from_path=base/final/config.json"}}},
       {"text.yaml", {{"exp_manager.final_dtype=bf16"}}},
       {rope + "model.scale_positional_embedding=true model.old_context_len=100",
        under("model.",

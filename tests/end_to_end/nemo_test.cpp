@@ -132,8 +132,7 @@ TEST_F(Nemo, ARunBranchesFromAnothersCheckpointAndThenKeepsToItsOwn) {
   const std::string branch =
       "train tiny.yaml name=branch model.resume_from_checkpoint=runs/tiny/checkpoints/step-00000005";
   EXPECT_EQ(braid(branch + " trainer.max_time=0").status, 143);
-  EXPECT_TRUE(mentions(braid(branch).out, {"resuming from runs/branch/checkpoints/step-00000006",
-                                           "resume_from_checkpoint has no effect"}));
+  EXPECT_TRUE(mentions(braid(branch).out, {"resuming from runs/branch/checkpoints/step-00000006"}));
   EXPECT_EQ(metric("branch", "step").front(), 6);
   EXPECT_TRUE(weights("branch") == weights("tiny"));
   EXPECT_TRUE(is_refused(branch + " name=other model.num_layers=1", {"another model"}));

@@ -1,5 +1,6 @@
 // A program with a model of its own: examples/own_model, and the unchanged copy of it that braid 0.1 shipped.
 #include "megatron_core/io/safetensors.h"
+#include "megatron_core/support/text.h"
 #include "tests/support/tiny_program.h"
 
 namespace braid::test {
@@ -7,7 +8,10 @@ namespace {
 
 class OwnProgram : public TinyProgramTest, public testing::WithParamInterface<const char*> {
  protected:
-  OwnProgram() { program = example_path(GetParam()); }
+  OwnProgram() {
+    program = example_path(GetParam());
+    folder.write("tiny.yaml", replace_all(read_bytes(folder / "tiny.yaml"), "  hidden_dropout: 0.1\n", ""));
+  }
 
   // Trains runs/tiny/final, and writes tune.yaml, which tunes that model to answer two questions.
   void make_base() {
@@ -43,7 +47,8 @@ TEST_P(OwnProgram, ComputesTheSameInEveryLayout) {
 TEST_P(OwnProgram, TrainsResumesInAnotherLayoutAndEvaluatesWhatItWrote) {
   const Outcome stopped = braid(std::string("train tiny.yaml trainer.max_time=0") + kEightRanks);
   EXPECT_EQ(stopped.status, 143);
-  EXPECT_TRUE(mentions(stopped.out, {"model.hidden_dropout has no effect: this program has its own model"}));
+  EXPECT_TRUE(is_refused("train tiny.yaml model.hidden_dropout=0.1",
+                         {"model.hidden_dropout", "this program has its own model"}));
   EXPECT_TRUE(
       is_refused("train tiny.yaml model.own.dropout=0.5", {"another model", "model.own.dropout was 0"}));
   ASSERT_TRUE(succeeds("train tiny.yaml"));
@@ -69,8 +74,9 @@ TEST_P(OwnProgram, HasItsOwnKeys) {
 
 TEST_P(OwnProgram, IsRestoredAndGeneratesWhatItWasTaught) {
   make_base();
-  const Outcome tuned = braid("train tune.yaml model.own.dropout=0.3");
-  EXPECT_TRUE(mentions(tuned.out, {"model.own.dropout has no effect: the restored model has 0.05"}));
+  EXPECT_TRUE(
+      is_refused("train tune.yaml model.own.dropout=0.3", {"model.own.dropout = 0.3", "the model has 0.05"}));
+  ASSERT_TRUE(succeeds("train tune.yaml"));
   EXPECT_EQ(answer("runs/tune"), " wall");
   ASSERT_TRUE(succeeds("export runs/tune/checkpoints/step-00000080 --out exported"));
   EXPECT_TRUE(read_bytes(folder / "exported/model.safetensors") == weights("tune"));

@@ -32,7 +32,7 @@ model:
   global_batch_size: 3
   optim: {lr: 5e-3}
   data:
-    train_ds: {file_names: [pairs.jsonl], prompt_template: "{input}: {output}"}
+    train_ds: {file_names: [pairs.jsonl], prompt_template: "{input}: {output}", max_seq_length: 24}
     validation_ds: {file_names: [pairs.jsonl]}
 )");
   }
@@ -136,8 +136,7 @@ TEST_F(Pretrained, RefusesByNameWhatItCannotHonour) {
   EXPECT_TRUE(is_refused("train tune.yaml model.restore_from_path=./bsae", {"no folder ./bsae"}));
   EXPECT_TRUE(
       is_refused("train tune.yaml model.data.train_ds.max_seq_length=25", {"25 tokens", "24 positions"}));
-  EXPECT_TRUE(mentions(braid("eval tune.yaml model.num_layers=7").out,
-                       {"model.num_layers has no effect: the restored model has 2"}));
+  EXPECT_TRUE(is_refused("eval tune.yaml model.num_layers=7", {"model.num_layers = 7", "the model has 2"}));
   const auto refused = [&](const Json& changes, const std::vector<std::string>& parts) {
     edit_config(changes);
     return is_refused("train tune.yaml", parts);

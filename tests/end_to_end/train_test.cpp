@@ -160,9 +160,8 @@ TEST_F(Train, ANewcomersSlipsAreNamed) {
 }
 
 TEST_F(Train, ReportsSettingsThatHaveNoEffect) {
-  EXPECT_TRUE(mentions(
-      braid("train tiny.yaml model.megatron_amp_O2=true model.rotary_base=5 model.optim.momentum=0.9").out,
-      {"megatron_amp_O2 has no effect", "rotary_base has no effect", "momentum has no effect"}));
+  EXPECT_TRUE(mentions(braid("train tiny.yaml model.megatron_amp_O2=true model.sequence_parallel=true").out,
+                       {"megatron_amp_O2 has no effect", "sequence_parallel has no effect"}));
 }
 
 TEST_F(Train, StopsWithOneMessageWhenItDiverges) {

@@ -164,8 +164,7 @@ TEST_F(UsersData, ARunsOwnConfigGetsNoNoteOnWhatNobodySet) {
   for (const std::string run : {"tune", "own"}) {
     const std::string plan = "plan runs/" + run + "/config.yaml";
     EXPECT_FALSE(mentions(braid(plan).out, {"no effect"}));
-    EXPECT_TRUE(
-        mentions(braid(plan + " model.data.splits_string=8,2,0").out, {"splits_string has no effect"}));
+    EXPECT_TRUE(is_refused(plan + " model.data.splits_string=8,2,0", {"splits_string would have no effect"}));
   }
 }
 

@@ -39,6 +39,14 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
      "dropped tokens, which would make a sample depend on its neighbours", "leave it unset"},
     {"model.moe_token_dropping", "false",
      "dropped tokens, which would make a sample depend on its neighbours", "leave it off"},
+    {"model.moe_pad_expert_input_to_capacity", "false", "a capacity of experts", "leave it off"},
+    {"exp_manager.ema.enable", "false", "a moving average of the weights", "leave it off"},
+    {"exp_manager.create_straggler_detection_callback exp_manager.create_fault_tolerance_callback", "false",
+     "NeMo's callbacks for resilience",
+     "leave them off; every wait has a deadline, and a run resumes by itself"},
+    {"quantization.algorithm", "null", "quantization-aware training",
+     "for a 4-bit base, use model.peft.peft_scheme=qlora"},
+    {"model.data.add_fim", "false", "fill-in-the-middle", "rearrange the corpus beforehand"},
     {"model.fp8", "false", "fp8", "use trainer.precision=bf16"},
     {"model.fp32_residual_connection", "false", "an fp32 residual stream in 16-bit runs",
      "set it to false; at trainer.precision=32 the stream is fp32 anyway"},
@@ -56,6 +64,11 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
      "use model.tokenizer.library=huggingface"},
     {"model.optim.sched.last_epoch", "-1", "a schedule that starts in its middle",
      "resume from a checkpoint"},
+    {"model.mcore_customization_config.new_decoder_architecture "
+     "model.mcore_customization_config.parallel_attention",
+     "false", "these switches of Falcon's", "model.parallel_residual=true runs attention beside the MLP"},
+    {"model.mcore_customization_config.*_logit_softcapping", "0", "soft caps in this section",
+     "set model.attn_logit_softcapping and model.final_logit_softcapping"},
     {"model.mcore_customization_config", "null", "this section",
      "name a Hugging Face config.json in model.architecture_from_path, or set keys such as "
      "model.attn_logit_softcapping and model.norm_placement"},
@@ -98,10 +111,11 @@ constexpr auto kIgnored = std::to_array<Ignored>({
     {"braid has its own tokenizers, and runs no code from a model's folder",
      "model.tokenizer.use_fast model.tokenizer.trust_remote_code"},
     {"a batch is never padded, and each record's form is recognized",
-     "model.data.*_ds.pad_to_max_length model.data.chat"},
+     "model.data.*_ds.pad_to_max_length model.data.ceil_to_power_2 model.data.chat"},
     {"braid chooses its own kernels",
      "model.mcore_gpt model.transformer_engine model.use_flash_attention model.use_emha model.*_fusion "
-     "model.persist_layer_norm "
+     "model.persist_layer_norm model.use_te_rng_tracker model.enable_cuda_graph enable_vboost "
+     "model.enable_vboost "
      "model.apply_query_key_layer_scaling model.onnx_safe model.use_cpu_initialization "
      "model.apex_transformer_log_level model.moe_grouped_gemm model.moe_token_dispatcher_type "
      "model.moe_router_dtype"},
@@ -109,7 +123,7 @@ constexpr auto kIgnored = std::to_array<Ignored>({
      "model.pre_process model.post_process model.overlap_p2p_comm model.batch_p2p_comm model.sync_batch_comm "
      "model.gradient_as_bucket_view model.defer_embedding_wgrad_compute model.wgrad_deferral_limit "
      "model.grad_allreduce_chunk_size_mb model.validation_param_sync_overlap model.ub_tp_comm_overlap "
-     "model.ub_tp_comm_overlap_cfg "
+     "model.ub_tp_comm_overlap_cfg model.tp_comm_* "
      "model.nccl_communicator_config_path model.sharp model.fsdp_use_orig_params "
      "model.optim.contiguous_*_buffer"},
     {"context ranks always trade heads by all-to-all", "model.cp_comm_type"},
@@ -124,7 +138,8 @@ constexpr auto kIgnored = std::to_array<Ignored>({
      "model.num_micro_batches_with_partial_activation_checkpoints"},
     {"the feature is off",
      "model.fp8_* model.reduce_amax model.cpu_offloading_* model.tokenizer.delimiter "
-     "model.peft.*.position_embedding_strategy "
+     "model.peft.*.position_embedding_strategy model.moe_token_drop_policy exp_manager.ema "
+     "exp_manager.straggler_detection_params exp_manager.fault_tolerance quantization model.data.fim "
      "model.data.validation_ds.metric.average "
      "model.data.validation_ds.metric.num_classes"},
     {"braid's own timers are trainer.profile and trainer.trace_steps",
@@ -183,7 +198,9 @@ std::vector<Entry> take(Value& root, const char* patterns) {
 
 bool is_written_as(const Value& value, std::string_view off) {
   if (bool flag = false; config::Codec<bool>::read(value, flag)) return off == (flag ? "true" : "false");
-  if (value.kind != Value::Kind::Scalar) return off == "null" && value.items.empty();
+  if (value.kind != Value::Kind::Scalar)
+    return off == "null" &&
+           std::ranges::all_of(value.items, [](const Value& item) { return item.kind == Value::Kind::Null; });
   const auto number = parse_number(off);
   return number ? parse_number(value.text) == number : lowercase(trim(value.text)) == off;
 }

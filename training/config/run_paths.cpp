@@ -35,16 +35,18 @@ bool has_name(const std::string& folder, const char* pattern) {
 
 }  // namespace
 
-std::optional<config::Value> read_resolved_config(const std::string& path) {
+bool is_resolved_config(const config::Value& root) {
   // Every release writes these keys, and no config of a person's has them all.
   constexpr std::array kAlwaysWritten{"trainer.timeout_s", "trainer.trace_steps",
                                       "model.optim.sched.warmup_ratio", "model.gradient_predivide_factor",
                                       "exp_manager.explicit_log_dir"};
+  return std::ranges::all_of(kAlwaysWritten, [&](const char* key) { return root.find(key) != nullptr; });
+}
+
+std::optional<config::Value> read_resolved_config(const std::string& path) {
   if (!std::filesystem::is_regular_file(path)) return std::nullopt;
   try {
-    config::Value root = config::load_yaml(path);
-    if (std::ranges::all_of(kAlwaysWritten, [&](const char* key) { return root.find(key) != nullptr; }))
-      return root;
+    if (config::Value root = config::load_yaml(path); is_resolved_config(root)) return root;
     return std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;

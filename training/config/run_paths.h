@@ -29,7 +29,9 @@ struct RunPaths {
   std::optional<std::string> foreign_file() const;
 };
 
-// The config at `path`, if it is one that a run has written out, with every key.
+// Whether a run has written this config out, with every key.
+bool is_resolved_config(const config::Value& root);
+// The config at `path`, if it is such a one.
 std::optional<config::Value> read_resolved_config(const std::string& path);
 
 }  // namespace braid

@@ -93,6 +93,7 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
     : Settings(std::move(known)) {
   config.output.name = std::filesystem::path(path.value_or("")).stem();
   config::Value root = path ? config::load_yaml(*path) : config::parse_yaml("{}", "");
+  if (path && root.items.empty() && overrides.empty()) refuse("{} has no settings", *path);
   std::erase_if(root.items, [](const config::Value& item) { return item.key == KeptDefaults::kListName; });
   const std::string own_folder = folder_keys(root);
   for (const std::string& override_text : overrides) config::apply_override(root, override_text);
@@ -123,6 +124,28 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
   stored = continued_config(config).value_or(config::Value());
   defaults = KeptDefaults(schema, stored, config);
   if (config.dpo.is_on && config.tuning.restore_from_path) turn_off_inherited_dropout(*this);
+}
+
+std::string Settings::origin_of(const std::string& path) const {
+  const auto key = std::ranges::find(schema.keys(), path, &config::Key::path);
+  require(key != schema.keys().end(), "there is no key {}", path);
+  std::vector<std::string> names = key->aliases;
+  names.insert(names.begin(), path);
+  for (const std::string& name : names) {
+    const config::Value* value = given.find(name);
+    if (value != nullptr && (name == path || value->kind != config::Value::Kind::Map)) return value->origin;
+  }
+  return "";
+}
+
+bool Settings::is_on_command_line(const std::string& path) const {
+  return origin_of(path).starts_with("override '");
+}
+
+const config::Value* Settings::earlier_value(const std::string& path) const {
+  const config::Value* value = stored.find(path);
+  if (value == nullptr && is_resolved_config(given) && !is_on_command_line(path)) value = given.find(path);
+  return value != nullptr && value->kind != config::Value::Kind::Null ? value : nullptr;
 }
 
 std::vector<std::string> Settings::notes() const {

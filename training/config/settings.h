@@ -18,6 +18,12 @@ class Settings : Pinned {
   // Call after the config is resolved. Returns a line for each setting that has no effect, or an effect that
   // the user may not expect.
   std::vector<std::string> notes() const;
+  // Where the config states a key, even as null, such as "run.yaml:12". Empty if it does not.
+  std::string origin_of(const std::string& path) const;
+  bool is_on_command_line(const std::string& path) const;
+  // The value with which a run has begun already: the run that this one continues, or the one whose own
+  // config.yaml is being read. Null if there is none.
+  const config::Value* earlier_value(const std::string& path) const;
 
   const Families families;
   RunConfig config;

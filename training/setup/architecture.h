@@ -6,8 +6,9 @@
 
 namespace braid {
 
-// The stored architecture takes the place of the config's, but for the keys that override its context. A key
-// at braid's default overrides nothing, since configs that are written for any model spell such defaults out.
+// The stored architecture takes the place of the config's. A key that the config sets must agree with the
+// stored model, or override its context; any other is refused. What config.json says about training becomes
+// the default of the keys for it.
 void adopt_architecture(hf::StoredModel& base, Settings& settings, Console& console);
 
 }  // namespace braid

@@ -5,6 +5,7 @@
 #include "models/peft/stored_adapter.h"
 #include "training/checkpoint/manifest.h"
 #include "training/setup/architecture.h"
+#include "training/setup/idle_keys.h"
 
 namespace braid {
 namespace {
@@ -138,6 +139,7 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
   config.resolve_rate();
   config.check_room_for_prompt();
   if (is_run || config.examples.is_used() || !config.data.data_prefix.empty()) config.check_data();
+  refuse_idle_keys(settings, console);
   return files;
 }
 

@@ -1,0 +1,53 @@
+"""Settings of a config.json that transformers reads in ways which its config classes do not show."""
+
+import json
+
+import pytest
+import torch
+from agreement import load
+from tiny_models import (
+    ALTERNATING,
+    FAMILIES,
+    YARN,
+    config_for,
+    mean_loss,
+    ragged_examples,
+    tiny_config,
+    tiny_model,
+)
+
+EDITS = [
+    ("mistral", {"layer_types": ALTERNATING}),
+    ("gpt2", {"num_attention_heads": 2}),
+    ("gemma4", {"rope_parameters": None, "rope_theta": 30.0}),
+    (
+        "olmo3",
+        {
+            "original_max_position_embeddings": 100,
+            "rope_parameters": {"sliding_attention": {"rope_type": "default"}, "full_attention": YARN},
+        },
+    ),
+]
+
+
+@pytest.mark.parametrize(("family", "changes"), EDITS)
+def test_an_edited_config_gives_transformers_loss(braid, family, changes):
+    base = braid.folder / "base"
+    tiny_model(family).save_pretrained(base)
+    (base / "config.json").write_text(json.dumps(json.loads((base / "config.json").read_text()) | changes))
+    examples = ragged_examples()
+    result = braid.evaluate(config_for(braid, "base", examples))
+    assert result["val_loss"] == pytest.approx(mean_loss(load(base), examples).item(), abs=1e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_new_weights_have_the_initializer_range(braid, family):
+    sizes = {"vocab_size": 257} | ({"vocab_size_per_layer_input": 257} if "gemma4" in family else {})
+    tiny_config(family, initializer_range=0.005, **sizes).to_json_file(braid.folder / "model.json")
+    config = config_for(braid, None, ragged_examples())
+    config["model"]["architecture_from_path"] = "model.json"
+    final, _ = braid.train("run", config, "trainer.max_steps=1", "model.optim.lr=0")
+    model = load(final)
+    assert model.get_input_embeddings().weight.std().item() == pytest.approx(0.005, rel=0.05)
+    for name, module in model.named_modules():
+        assert not isinstance(module, torch.nn.Linear) or module.weight.std() < 0.007, name
