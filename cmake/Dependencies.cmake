@@ -21,6 +21,7 @@ function(braid_find_library name header)
     INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
 endfunction()
 
+braid_find_library(crypto openssl/evp.h)
 braid_find_library(csv csv.h)
 braid_find_library(dnnl oneapi/dnnl/dnnl.hpp)
 braid_find_library(pcre2-8 pcre2.h)

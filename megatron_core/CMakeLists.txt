@@ -16,4 +16,4 @@ braid_batch(data_batch megatron_core/data ${data_sources} megatron_core/text/reg
 target_sources(braid_megatron_core PRIVATE ${data_batch})
 target_link_libraries(braid_megatron_core
   PUBLIC braid::compute
-  PRIVATE CURL::libcurl ${CMAKE_DL_LIBS} external::csv external::pcre2-8 external::sentencepiece external::utf8proc)
+  PRIVATE CURL::libcurl ${CMAKE_DL_LIBS} external::crypto external::csv external::pcre2-8 external::sentencepiece external::utf8proc)

@@ -137,9 +137,8 @@ HttpOutcome download(const Download& request) {
   Transfer transfer(request);
   for (int retries = 0;; ++retries) {
     HttpOutcome outcome = transfer.attempt();
-    const bool may_pass = outcome.status == 0
-                              ? request.retries_connection
-                              : outcome.status == 408 || outcome.status == 429 || outcome.status >= 500;
+    const bool may_pass =
+        outcome.status == 0 || outcome.status == 408 || outcome.status == 429 || outcome.status >= 500;
     const std::optional<int64_t> asked = asked_wait(outcome);
     if (!may_pass || retries == kRetries || asked > kLongestWait) return outcome;
     request.wait(outcome.error, asked ? std::max<int64_t>(*asked, 0) + 1

@@ -18,7 +18,6 @@ struct Download {
   std::string path;
   int64_t size = 0;  // the bytes that the file must have, if they are known
   long timeout_s = 30;
-  bool retries_connection = true;  // false where the caller can do without a server that is out of reach
   std::function<void(double fraction)> progress;
   // Called before each new attempt, to wait for so many seconds.
   std::function<void(const std::string& error, int64_t seconds)> wait;

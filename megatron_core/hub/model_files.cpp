@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "megatron_core/hub/blob_check.h"
 #include "megatron_core/hub/environment.h"
 #include "megatron_core/hub/http.h"
 #include "megatron_core/io/text_reader.h"
@@ -126,10 +127,14 @@ std::string ModelFiles::require(const std::string& file) {
 
 void ModelFiles::refuse_missing(const std::string& what) const {
   if (repository_.empty()) refuse("the folder {} has no {}", name_, what);
-  const std::string absent = name_ + " is not a folder" + hint_at_folder(name_);
-  if (!offline_reason_.empty())
-    refuse("{}, the Hugging Face cache has no {} for it, and {}", absent, what, offline_reason_);
-  refuse("{}, and the Hugging Face hub has no model of that name with {}", absent, what);
+  if (!offline_reason_.empty()) refuse_uncached(what, offline_reason_);
+  refuse("{} is not a folder{}, and the Hugging Face hub has no model of that name with {}", name_,
+         hint_at_folder(name_), what);
+}
+
+void ModelFiles::refuse_uncached(const std::string& what, const std::string& reason) const {
+  refuse("{} is not a folder{}, the Hugging Face cache has no {} for it, and {}", name_,
+         hint_at_folder(name_), what, reason);
 }
 
 Download ModelFiles::request_for(const std::string& file, const std::string& revision) const {
@@ -163,33 +168,37 @@ void ModelFiles::take_absence(const std::string& file, HttpOutcome& outcome) {
   }
 }
 
+// A model that went on without a file that it may have, such as its chat template, would be another model.
+void ModelFiles::refuse_unanswered(const std::string& file, HttpOutcome& outcome) const {
+  const bool is_denied = outcome.status == 401 || outcome.status == 403;
+  const std::string reason =
+      outcome.headers["x-error-code"] == "GatedRepo"
+          ? "the model is gated: accept its terms on the hub, and set HF_TOKEN"
+      : is_denied
+          ? fmt::format(
+                "the hub denies access ({}): check the name, and for a private or gated model set HF_TOKEN",
+                outcome.error)
+          : fmt::format("asking the hub for {} failed: {}", file, outcome.error);
+  if (commit_.empty() || !has_locally("")) refuse_uncached(file, reason);
+  refuse(
+      "it is not known whether {} has {}, which is not cached: {}. Try again when the hub answers, or if the "
+      "cache has all of the model's files, set HF_HUB_OFFLINE=1",
+      name_, file, reason);
+}
+
 void ModelFiles::fetch(const std::string& file) {
   // Some mirrors name the commit and the contents only in answer to HEAD.
   Download request = request_for(file, commit_.empty() ? revision_ : commit_);
-  request.retries_connection = commit_.empty() || !has_locally("");
   HttpOutcome outcome = download(request);
   if (outcome.status == 404) return take_absence(file, outcome);
-  if (outcome.status != 200) {
-    const bool is_denied = outcome.status == 401 || outcome.status == 403;
-    offline_reason_ =
-        outcome.headers["x-error-code"] == "GatedRepo"
-            ? "the model is gated: accept its terms on the hub, and set HF_TOKEN"
-        : is_denied
-            ? fmt::format(
-                  "the hub denies access ({}): check the name, and for a private or gated model set HF_TOKEN",
-                  outcome.error)
-            : fmt::format("asking the hub for {} failed: {}", file, outcome.error);
-    if (!commit_.empty())
-      console_.line(fmt::format("note: only the cached files of {} are used, as {}", name_, offline_reason_));
-    return;
-  }
+  if (outcome.status != 200) refuse_unanswered(file, outcome);
 
   const std::string blob = blob_name(outcome);
   const std::string commit = commit_.empty() ? outcome.headers["x-repo-commit"] : commit_;
   if (!is_plain_name(blob) || !is_plain_name(commit))
     refuse("{} does not answer as a Hugging Face hub does: it gave no ETag or commit", hub::endpoint());
   const fs::path path = repository_ + "/blobs/" + blob;
-  if (!path_exists(path)) {
+  if (!path_exists(path) || !hub::has_contents_named(path, blob)) {
     const RemoveOnExit partial(temporary_name(path));
     request = request_for(file, commit);
     request.path = partial.path();
@@ -198,6 +207,10 @@ void ModelFiles::fetch(const std::string& file) {
     request.progress = [&](double fraction) { console_.progress_bar("downloading " + file, fraction); };
     outcome = download(request);
     if (outcome.status != 200) fail("downloading {} of {} failed: {}", file, name_, outcome.error);
+    if (!hub::has_contents_named(partial.path(), blob)) {
+      fail("the download of {} of {} differs from its hash, {}, and is not kept; try again, or check {}",
+           file, name_, blob, hub::endpoint());
+    }
     publish(partial.path(), path);
   }
   settle_commit(commit);

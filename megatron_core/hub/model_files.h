@@ -22,7 +22,8 @@ class ModelFiles {
   const std::string& name() const { return name_; }
   // The hub's commit that the files come from. Empty for a folder, and until a first file has been found.
   const std::string& commit() const { return commit_; }
-  // The file's path, or nothing if the model has no such file. `file` may lie in a subfolder.
+  // The file's path, or nothing if the model has no such file. `file` may lie in a subfolder. Refuses if the
+  // hub does not say whether it has a file that is not cached.
   std::optional<std::string> find(const std::string& file);
   std::string require(const std::string& file);
   // Whether the file is on this machine already. The call never downloads anything.
@@ -37,6 +38,8 @@ class ModelFiles {
   std::string absence_marker(const std::string& file) const;
   Download request_for(const std::string& file, const std::string& revision) const;
   void take_absence(const std::string& file, HttpOutcome& outcome);
+  [[noreturn]] void refuse_unanswered(const std::string& file, HttpOutcome& outcome) const;
+  [[noreturn]] void refuse_uncached(const std::string& what, const std::string& reason) const;
   void settle_commit(const std::string& commit);
   void fetch(const std::string& file);
 

@@ -153,6 +153,36 @@ TEST_F(Hub, ARevisionIsAskedForAndCachedByItsName) {
                       {"no revision 'nothing'"}));
 }
 
+TEST_F(Hub, AnUncachedFileIsNotTakenAsAbsentWhenTheHubDoesNotAnswer) {
+  for (const int status : {503, 403}) {
+    MockServer hub([&](const std::string&) { return http_response(status, "Retry-After: 9999\r\n"); });
+    point_at(hub);
+    home.write("hub/models--org--model/refs/main", "c0ffee");
+    home.write("hub/models--org--model/snapshots/c0ffee/config.json", "{}");
+    EXPECT_EQ(contents("config.json"), "{}");
+    EXPECT_TRUE(refuses([] { find("chat_template.jinja"); },
+                        {"chat_template.jinja", std::to_string(status), "HF_HUB_OFFLINE=1"}));
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    EXPECT_EQ(find("chat_template.jinja"), std::nullopt);
+  }
+}
+
+TEST_F(Hub, ADownloadIsCachedOnlyIfItHasItsHash) {
+  // The SHA-256 of "weights", and its git blob hash.
+  for (const std::string hash : {"9a129038d9a00aed0cf6a7ea059ca50a813449061ab87848cf1a13eafdf33b2c",
+                                 "3ab313fff6f41bb35969cd359e9ddfb8033b3ac2"}) {
+    std::string body = "weighty";
+    MockServer hub([&](const std::string&) {
+      return http_response(200, "X-Repo-Commit: c0ffee\r\nX-Linked-ETag: \"" + hash + "\"\r\n", body);
+    });
+    point_at(hub);
+    EXPECT_TRUE(fails([&] { find(hash); }, {"differs from its hash"}));
+    EXPECT_FALSE(path_exists(home / ("hub/models--org--model/blobs/" + hash)));
+    body = "weights";
+    EXPECT_EQ(contents(hash), "weights");
+  }
+}
+
 // A file in the marker folder's place stands in for a read-only cache, which root could write to.
 TEST_F(Hub, ACacheThatCannotBeWrittenStillServes) {
   MockServer hub([](const std::string&) { return http_response(404, kNoEntry); });

@@ -9,7 +9,7 @@ build_packages=(
   g++ cmake ninja-build ccache
   libdnnl-dev libhwy-dev librandom123-dev libxxhash-dev libfp16-dev
   libyaml-cpp-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libpcre2-dev libsentencepiece-dev libutf8proc-dev zlib1g-dev libzstd-dev libcsv-dev
+  libpcre2-dev libsentencepiece-dev libutf8proc-dev zlib1g-dev libzstd-dev libcsv-dev libssl-dev
   libopenmpi-dev openmpi-bin ca-certificates python3-pip
 )
 # libcurl's development packages conflict with each other, and any of them will do.
