@@ -27,6 +27,7 @@ void FileProgress::read_records(const std::string& path, const std::function<voi
            if (record) take(std::move(*record));
            return record.has_value();
          });
+  for (const std::string& note : reader->notes()) console_.line("note: " + note);
 }
 
 }  // namespace braid

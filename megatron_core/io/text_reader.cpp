@@ -26,6 +26,10 @@ TextReader::TextReader(std::string path)
     if (found) undecoded_.erase(0, mark.size());
     return found;
   };
+  constexpr size_t kLargestPointer = 1024;
+  if (undecoded_.starts_with("version https://git-lfs.github.com/spec/") &&
+      undecoded_.size() < kLargestPointer)
+    refuse("{} is only a Git LFS pointer; fetch the file with git lfs pull", path_);
   if (skip("\xef\xbb\xbf")) return;
   const char* encoding = skip(kLittleEndianMark) ? "UTF-16LE" : skip(kBigEndianMark) ? "UTF-16BE" : nullptr;
   if (encoding == nullptr) return;

@@ -39,10 +39,23 @@ T checked(arrow::Result<T> result) {
 
 Cell cell_at(const arrow::Array& array, int64_t row);
 
-Cell fields_at(const arrow::FieldVector& fields, const arrow::ArrayVector& columns, int64_t row) {
+// An object that keeps its order searches all its keys for each new one, so this appends to its vector.
+void append_field(Cell& object, const std::string& name, Cell value) {
+  object.get_ref<Cell::object_t&>().emplace_back(name, std::move(value));
+}
+
+Cell object_with_room(size_t fields) {
   Cell object = Cell::object();
+  object.get_ref<Cell::object_t&>().reserve(fields);
+  return object;
+}
+
+// A table has every field in every row, and pads with null where a record had none.
+Cell fields_at(const arrow::FieldVector& fields, const arrow::ArrayVector& columns, int64_t row) {
+  Cell object = object_with_room(fields.size());
   for (size_t i = 0; i < fields.size(); ++i) {
-    if (Cell cell = cell_at(*columns[i], row); !cell.is_null()) object[fields[i]->name()] = std::move(cell);
+    if (Cell cell = cell_at(*columns[i], row); !cell.is_null())
+      append_field(object, fields[i]->name(), std::move(cell));
   }
   return object;
 }
@@ -75,10 +88,10 @@ struct CellReader {
     } else if constexpr (std::is_same_v<Type, arrow::StructType>) {
       cell = fields_at(array.type()->fields(), array.fields(), row);
     } else if constexpr (std::is_same_v<Type, arrow::MapType>) {
-      cell = Cell::object();
+      cell = object_with_room(array.value_length(row));
       for (int64_t i = array.value_offset(row); i < array.value_offset(row + 1); ++i) {
         const Cell key = cell_at(*array.keys(), i);
-        cell[key.is_string() ? key.get<std::string>() : key.dump()] = cell_at(*array.items(), i);
+        append_field(cell, key.is_string() ? key.get<std::string>() : key.dump(), cell_at(*array.items(), i));
       }
     } else if constexpr (requires { array.value_slice(row); }) {
       cell = Cell::array();
@@ -131,6 +144,8 @@ class TableReader final : public RecordReader {
       batch_ = next_batch_();
       if (!batch_) return std::nullopt;
       check(batch_->ValidateFull());  // the arrays are read without further checks
+      if (rows_read_ == 0 && !batch_->schema()->HasDistinctFieldNames())
+        throw std::invalid_argument("two columns have one name");
       row_ = 0;
     }
     const Cell fields = fields_at(batch_->schema()->fields(), batch_->columns(), row_++);
@@ -181,8 +196,25 @@ class TableReader final : public RecordReader {
     }
     check(file_->Seek(0));
     const auto stream = checked(arrow::ipc::RecordBatchStreamReader::Open(file_, options));
-    next_batch_ = [stream] { return checked(stream->Next()); };
+    next_batch_ = [this, stream] {
+      const int64_t start = checked(file_->Tell());
+      Batch batch = checked(stream->Next());
+      if (!batch && !has_ended_) require_end_mark(start);
+      has_ended_ = !batch;
+      return batch;
+    };
     share_read_ = [this] { return share(file_->Tell().ValueOr(0), bytes_); };
+  }
+
+  // Arrow takes the end of the file for the end of a stream, but each writer ends a whole stream with a
+  // message of length zero. `start` is where the last batch ended.
+  void require_end_mark(int64_t start) const {
+    if (checked(file_->Tell()) != bytes_) throw std::invalid_argument("more follows the end of its stream");
+    const std::string_view mark{"\xff\xff\xff\xff\0\0\0\0", 8};
+    const int64_t size =
+        std::min(bytes_ - start, std::ssize(mark));  // before Arrow 0.15, the mark had 4 bytes
+    if (size < 4 || !mark.ends_with(checked(file_->ReadAt(bytes_ - size, size))->ToString()))
+      throw std::invalid_argument("it is cut short, since its stream has no end mark; copy or save it again");
   }
 
   static double share(int64_t part, int64_t whole) {
@@ -199,6 +231,7 @@ class TableReader final : public RecordReader {
   int64_t row_ = 0;
   int64_t rows_read_ = 0;
   int batches_read_ = 0;
+  bool has_ended_ = false;
 };
 
 }  // namespace

@@ -3,8 +3,12 @@
 #include <csv.h>
 
 #include <algorithm>
+#include <deque>
+#include <map>
 #include <set>
+#include <utility>
 
+#include "megatron_core/data/records/sheet_rows.h"
 #include "megatron_core/io/json.h"
 #include "megatron_core/io/text_reader.h"
 #include "megatron_core/support/text.h"
@@ -13,7 +17,6 @@ namespace braid {
 namespace {
 
 constexpr size_t kMostColumns = 10'000;
-using Cells = std::vector<std::string>;
 
 class LineReader {
  public:
@@ -21,6 +24,24 @@ class LineReader {
 
   // The next line, with its line end. Empty only at the end of the file.
   std::string next() {
+    peek(0);
+    std::string line = std::move(ahead_.front());
+    ahead_.pop_front();
+    ++count;
+    return line;
+  }
+
+  // The line that comes after `skipped` others.
+  const std::string& peek(size_t skipped) {
+    while (ahead_.size() <= skipped) ahead_.push_back(read_line());
+    return ahead_[skipped];
+  }
+
+  TextReader reader;
+  int64_t count = 0;
+
+ private:
+  std::string read_line() {
     std::string line;
     while (!line.ends_with('\n')) {
       if (unread_.empty()) unread_ = block_ = reader.next();
@@ -29,18 +50,48 @@ class LineReader {
       line += unread_.substr(0, size);
       unread_.remove_prefix(size);
       if (line.size() > kLongestRecord)
-        refuse("{}:{}: the line is longer than {} MB", reader.path(), count + 1, kLongestRecord >> 20);
+        refuse("{}:{}: the line is longer than {} MB", reader.path(), count + std::ssize(ahead_) + 1,
+               kLongestRecord >> 20);
     }
-    ++count;
     return line.empty() || line.ends_with('\n') ? line : line + '\n';
   }
 
-  TextReader reader;
-  int64_t count = 0;
-
- private:
   std::string block_;
   std::string_view unread_;
+  std::deque<std::string> ahead_;
+};
+
+// Removes up to `most` spaces after each delimiter of a row, outside quoted cells.
+class Unpadder {
+ public:
+  Unpadder(char delimiter, size_t most) : delimiter_(delimiter), most_(most) {}
+
+  // Takes the row's lines in order.
+  std::string operator()(std::string line) {
+    if (most_ == 0) return line;
+    size_t kept = 0, removable = 0;
+    for (const char letter : line) {
+      if (letter == ' ' && removable > 0) {
+        --removable;
+        continue;
+      }
+      line[kept++] = letter;
+      if (letter == '"' && may_open_) {
+        is_quoted_ = !is_quoted_;  // a doubled quote closes the cell, and opens it again
+      } else if (!is_quoted_) {
+        may_open_ = letter == delimiter_;
+      }
+      removable = !is_quoted_ && letter == delimiter_ ? most_ : 0;
+    }
+    line.resize(kept);
+    return line;
+  }
+
+ private:
+  char delimiter_;
+  size_t most_;
+  bool is_quoted_ = false;
+  bool may_open_ = true;  // false within a bare cell, where a quote is text
 };
 
 // Parses one row, which may take several lines.
@@ -100,24 +151,35 @@ char delimiter_in(std::string_view header) {
                           [&](char letter) { return std::ranges::count(bare, letter); });
 }
 
-bool is_blank(const std::string& cell) { return trim(cell).empty(); }
+// How many spaces after a delimiter belong to the delimiter. A cell's leading space may be meant, so only the
+// header can tell: if it has a space after each delimiter that is one, and if it aligns its names, all.
+size_t padding_in(const Cells& header) {
+  size_t most = 0;
+  for (const std::string& name : std::span(header).subspan(std::min<size_t>(header.size(), 1))) {
+    if (name.empty()) continue;
+    if (!name.starts_with(' ')) return 0;
+    most = std::max(most, name.starts_with("  ") ? SIZE_MAX : 1);
+  }
+  return most;
+}
 
 class CsvReader final : public RecordReader {
  public:
-  CsvReader(const std::string& path, bool is_tsv) : lines_(path) {
-    std::string line = lines_.next();
-    const bool names_delimiter = line.starts_with("sep=") && line.size() == 6;
-    if (names_delimiter) delimiter_ = line[4];
-    for (line = names_delimiter ? lines_.next() : line; !line.empty(); line = lines_.next()) {
-      if (!names_delimiter)
-        delimiter_ = is_tsv && line.find_first_of(",;") == std::string::npos ? '\t' : delimiter_in(line);
-      if (is_tsv && line.find('\t') != std::string::npos) delimiter_ = '\t';
+  CsvReader(const std::string& path, bool is_tsv) : lines_(path), is_tsv_(is_tsv) {
+    if (const std::string& line = lines_.peek(0); line.starts_with("sep=") && line.size() == 6)
+      named_delimiter_ = lines_.next()[4];
+    pass_over_title();
+    for (std::string line = lines_.next(); !line.empty() && names_.empty();) {
+      delimiter_ = delimiter_of(line);
+      padding_ = padding_in(cells_in(line));
       Record header{.place = place()};
       const Cells cells = read_row(line, header);
       if (!header.fault.empty()) refuse("{}: {}", header.place, header.fault);
-      if (std::ranges::all_of(cells, is_blank)) continue;
-      reading(header.place, [&] { take_names(cells); });
-      break;
+      if (is_blank_row(cells)) {
+        line = lines_.next();
+      } else {
+        reading(header.place, [&] { take_names(cells); });
+      }
     }
   }
 
@@ -126,7 +188,11 @@ class CsvReader final : public RecordReader {
       Record record{.place = place()};
       const Cells cells = read_row(std::move(line), record);
       if (!record.fault.empty()) return record;
-      if (std::ranges::all_of(cells, is_blank)) continue;
+      if (is_blank_row(cells)) continue;
+      if (const char* kind = kind_of_other_row(cells)) {
+        pass_over(kind, record.place);
+        continue;
+      }
       fill(cells, record);
       return record;
     }
@@ -135,8 +201,63 @@ class CsvReader final : public RecordReader {
 
   int64_t consumed() const override { return lines_.reader.consumed(); }
 
+  std::vector<std::string> notes() const override {
+    std::vector<std::string> all;
+    for (const auto& [kind, rows] : passed_over_)
+      all.push_back(fmt::format("passing over {} {} ({}at {})", count_of(rows.count, "row"), kind,
+                                rows.count > 1 ? "the first " : "", rows.first_place));
+    return all;
+  }
+
  private:
+  struct PassedOver {
+    int64_t count = 0;
+    std::string first_place;
+  };
+
   std::string place() const { return fmt::format("{}:{}", lines_.reader.path(), lines_.count); }
+
+  void pass_over(const char* kind, const std::string& where) {
+    if (PassedOver& rows = passed_over_[kind]; ++rows.count == 1) rows.first_place = where;
+  }
+
+  char delimiter_of(const std::string& header) const {
+    const bool has_tabs =
+        header.find('\t') != std::string::npos || header.find_first_of(",;") == std::string::npos;
+    return is_tsv_ && has_tabs && !named_delimiter_ ? '\t' : named_delimiter_.value_or(delimiter_in(header));
+  }
+
+  // A first look at a line, before it is known where rows end. A quote that is still open ends with the line.
+  Cells cells_in(const std::string& line) const {
+    RowParser parser(names_.empty() ? delimiter_of(line) : delimiter_);
+    if (!parser.add(line)) parser.add("\"\n");
+    return std::move(parser.cells);
+  }
+
+  void pass_over_title() {
+    constexpr size_t kMostRows = 12;
+    std::vector<Cells> rows;
+    while (rows.size() < kMostRows && !lines_.peek(rows.size()).empty()) {
+      const std::string& line = lines_.peek(rows.size());
+      rows.push_back(cells_in(line));
+      if (std::ranges::count(line, '"') % 2 != 0) break;  // the next line may lie within a cell
+    }
+    for (const Cells& row : std::span(rows).first(rows_above_header(rows))) {
+      lines_.next();
+      if (!is_blank_row(row)) pass_over("above the header", place());
+    }
+  }
+
+  // Null for a record.
+  const char* kind_of_other_row(const Cells& cells) {
+    if (names_.size() < 2) return nullptr;
+    const auto is_name = [](const std::string& cell, const std::string& name) { return trim(cell) == name; };
+    const bool is_first = std::exchange(is_first_row_, false);
+    if (!is_first && std::ranges::equal(cells, names_, is_name)) return "with the header again";
+    if (is_first && is_row_of_units(cells, cells_in(Unpadder(delimiter_, padding_)(lines_.peek(0)))))
+      return "of units";
+    return totals_.take(cells) ? "of totals" : nullptr;
+  }
 
   void take_names(const Cells& cells) {
     if (cells.size() > kMostColumns) refuse("there are more than {} columns", kMostColumns);
@@ -150,6 +271,8 @@ class CsvReader final : public RecordReader {
   }
 
   Cells read_row(std::string row, Record& record) {
+    Unpadder unpadded(delimiter_, padding_);
+    row = unpadded(std::move(row));
     RowParser parser(delimiter_);
     bool has_ended = parser.add(row);
     if (has_ended && spells_cells(row, parser.cells)) return std::move(parser.cells);
@@ -158,7 +281,7 @@ class CsvReader final : public RecordReader {
       if (std::ranges::any_of(bare, begins_with_quotation)) return bare;
     }
     while (!has_ended) {
-      const std::string line = lines_.next();
+      const std::string line = unpadded(lines_.next());
       if (line.empty() || row.size() > kLongestRecord)
         refuse("{}: a cell begins with a quote that is never closed. {}", record.place, kHowToQuote);
       has_ended = parser.add(line);
@@ -198,8 +321,14 @@ class CsvReader final : public RecordReader {
   static constexpr const char* kHowToQuote = "Put the whole cell in quotes, and double each quote within it";
 
   LineReader lines_;
+  bool is_tsv_;
+  std::optional<char> named_delimiter_;
   char delimiter_ = ',';
+  size_t padding_ = 0;
   Cells names_;
+  bool is_first_row_ = true;
+  RunningTotals totals_;
+  std::map<std::string, PassedOver> passed_over_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "megatron_core/support/pinned.h"
 
@@ -26,6 +27,8 @@ class RecordReader : Pinned {
   virtual std::optional<Record> next() = 0;
   // About how many of the file's bytes have been read. For reporting progress.
   virtual int64_t consumed() const = 0;
+  // What the reader has passed over so far as no record, for the user to know.
+  virtual std::vector<std::string> notes() const { return {}; }
 };
 
 }  // namespace braid
