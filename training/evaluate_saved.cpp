@@ -6,6 +6,7 @@
 #include "megatron_core/support/text.h"
 #include "models/hf/pretrained.h"
 #include "models/peft/stored_adapter.h"
+#include "training/checkpoint/position.h"
 #include "training/setup/job_checks.h"
 #include "training/setup/run_folder.h"
 #include "training/setup/run_ranks.h"
@@ -100,6 +101,7 @@ void require_validation_samples(const Run& run, bool is_test) {
 }  // namespace
 
 Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
+  checkpoint::hold_out_as_trained(run);
   require_validation_samples(run, is_test);
   require_same_inputs(run);
   const SavedWeights saved = saved_weights(run, console);

@@ -73,8 +73,9 @@ class Inspector {
   }
 
   void show_windows() {
-    for (const auto& [name, weight, windows, reordered] :
-         windows_in_order(config_.data, context_, options_.split)) {
+    for (const DataSource& source : windows_in_order(config_.data, context_, options_.split)) {
+      const std::string& name = source.name;
+      const DatasetPointer& windows = source.training;
       for (int64_t i = 0; i < windows->size() && shown_ < options_.limit; ++i)
         show(fmt::format("{}, window {}", name, i + 1), segments_of(windows->sample(i), context_.tokenizer));
       context_.console.line(fmt::format("{}: {} of {} tokens", name, count_of(windows->size(), "window"),

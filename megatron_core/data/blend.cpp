@@ -121,10 +121,16 @@ Sample Mix::sample(int64_t index) const {
   return sources_[source]->sample(own);
 }
 
-uint64_t Mix::fingerprint(int64_t most_tokens) const {
+uint64_t Mix::fingerprint() const {
+  Hash hash;
+  for (const DatasetPointer& source : sources_) hash = hash.then(static_cast<int64_t>(source->fingerprint()));
+  return hash.bits;
+}
+
+uint64_t Mix::sampled_fingerprint(int64_t most_tokens) const {
   Hash hash;
   for (const DatasetPointer& source : sources_)
-    hash = hash.then(static_cast<int64_t>(source->fingerprint(most_tokens / std::ssize(sources_))));
+    hash = hash.then(static_cast<int64_t>(source->sampled_fingerprint(most_tokens / std::ssize(sources_))));
   return hash.bits;
 }
 

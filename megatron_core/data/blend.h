@@ -59,7 +59,8 @@ class Mix final : public Dataset {
 
   int64_t size() const override { return ends_.back(); }
   Sample sample(int64_t index) const override;
-  uint64_t fingerprint(int64_t most_tokens) const override;
+  uint64_t fingerprint() const override;
+  uint64_t sampled_fingerprint(int64_t most_tokens) const override;
   // For each source, those of the first `samples` that are its own.
   std::vector<DatasetPointer> by_source(int64_t samples) const;
 

@@ -9,6 +9,8 @@
 
 namespace braid {
 
+// How a stage reads a source, or a part of one. A source is read in parts if an earlier stage has read only
+// some of its files: those stay a dataset of their own, which goes on where it was.
 struct SourceUse {
   std::string name;
   uint64_t identity = 0;  // see Dataset::identity
@@ -16,6 +18,11 @@ struct SourceUse {
   int64_t epoch = 0;      // its samples in an epoch
   int64_t first = 0;      // its first sample in the stage
   int64_t drawn = 0;
+  int64_t source = 0;           // which of the stage's sources it is, or is a part of
+  std::vector<uint64_t> files;  // the hash of each of its files; none for a .bin file
+  bool is_part = false;
+  int64_t pending = 0;  // the samples that a part gives before the source's first whole epoch in the stage
+  bool is_sampled = false;  // from before fingerprint method 3: it has a sampled identity, and lists no files
 };
 
 struct DataStage {

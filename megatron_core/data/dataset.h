@@ -28,11 +28,13 @@ class Dataset : Pinned {
     return {std::ssize(counted.ids), counted.scored_tokens()};
   }
 
-  // Checkpoints store these two hashes. The fingerprint differs if the samples do, as far as reading about
-  // `most_tokens` of a corpus can tell. The identity is of the contents alone, whatever their order or
-  // windows.
-  virtual uint64_t fingerprint(int64_t /*most_tokens*/) const { return size(); }
+  // Checkpoints store these two hashes, which cover every token and read none. The fingerprint differs if the
+  // samples do. The identity is of the contents alone, whatever their order or windows.
+  virtual uint64_t fingerprint() const { return size(); }
   virtual uint64_t identity() const { return size(); }
+  // The same two as checkpoints of fingerprint method 2 have them, from about `most_tokens` of a corpus.
+  virtual uint64_t sampled_fingerprint(int64_t /*most_tokens*/) const { return fingerprint(); }
+  virtual uint64_t sampled_identity() const { return identity(); }
 };
 
 using DatasetPointer = std::shared_ptr<const Dataset>;

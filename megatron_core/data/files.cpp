@@ -6,7 +6,6 @@
 #include <array>
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <set>
 #include <span>
 
@@ -28,18 +27,48 @@ std::vector<std::string> match_glob(const std::string& pattern) {
   return paths;
 }
 
-void collect(const fs::path& path, std::set<std::string>& files) {
-  if (!is_folder(path)) {
-    files.insert(path);
-    return;
-  }
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
-    const bool links_to_folder = entry.is_symlink() && is_folder(entry.path());  // a link could form a cycle
-    if (!entry.path().filename().string().starts_with('.') && !links_to_folder) collect(entry.path(), files);
-  }
-  if (error) refuse("cannot read the folder {}: {}", path.string(), error.message());
+// A folder's path with any ~ expanded.
+std::string match_folder(const std::string& folder) {
+  const std::vector<std::string> matches = is_folder(folder) ? std::vector{folder} : match_glob(folder);
+  return matches.empty() ? folder : matches.front();
 }
+
+// Linked folders are followed after all others, and a folder that has been reached already is passed over. So
+// is a link to a folder above it, which would bring in all that lies around the source.
+class FileCollector {
+ public:
+  void add(const fs::path& path) {
+    if (!is_folder(path)) {
+      files_.insert(path);
+      return;
+    }
+    std::error_code error;
+    if (!folders_.insert(fs::canonical(path, error)).second) return;
+    for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
+      if (entry.path().filename().string().starts_with('.')) continue;
+      if (!entry.is_symlink() || !is_folder(entry.path())) {
+        add(entry.path());
+      } else if (!leads_up(entry.path())) {
+        links_.insert(entry.path());
+      }
+    }
+    if (error) refuse("cannot read the folder {}: {}", path.string(), error.message());
+  }
+
+  std::set<std::string> finish() && {
+    while (!links_.empty()) add(links_.extract(links_.begin()).value());
+    return std::move(files_);
+  }
+
+ private:
+  static bool leads_up(const fs::path& link) {
+    const fs::path target = fs::canonical(link), own = fs::canonical(link.parent_path());
+    return std::mismatch(target.begin(), target.end(), own.begin(), own.end()).first == target.end();
+  }
+
+  std::set<std::string> files_;
+  std::set<fs::path> folders_, links_;
+};
 
 // A file with one of these extensions is meant as data. If braid cannot read such a file, the run must not go
 // on without it.
@@ -68,21 +97,6 @@ bool describes_dataset(const fs::path& path) {
   const bool is_cached_result = name.starts_with("cache-") && path_exists(path.parent_path() / "state.json");
   return (std::ranges::count(kStems, name.substr(0, name.find('.'))) > 0 && !is_named_as_records(path)) ||
          std::ranges::count(kNames, name) > 0 || is_cached_result;
-}
-
-// "train", "validation" or "test", if the path has that word or another for it; else empty.
-std::string split_named_in(const fs::path& relative) {
-  static const std::map<std::string, std::string> kWords{
-      {"train", "train"},      {"training", "train"}, {"validation", "validation"},
-      {"valid", "validation"}, {"val", "validation"}, {"dev", "validation"},
-      {"test", "test"},        {"testing", "test"},   {"eval", "test"},
-      {"evaluation", "test"}};
-  std::string words = lowercase(relative.string());
-  std::ranges::replace_if(words, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
-  for (const std::string& word : split(words, ' ')) {
-    if (kWords.contains(word)) return kWords.at(word);
-  }
-  return "";
 }
 
 class Selection {
@@ -116,20 +130,25 @@ class Selection {
     });
   }
 
-  void keep_split(const std::string& folder, DataSplit wanted) {
-    const auto split_of = [&](const std::string& path) {
-      return split_named_in(fs::path(path).lexically_relative(folder));
-    };
-    std::set<std::string> splits;
-    for (const std::string& path : files) splits.insert(split_of(path));
-    if (splits.contains("") || !splits.contains("train")) return;
-    const std::string kept = wanted == DataSplit::Training   ? "train"
-                             : splits.contains("validation") ? "validation"
-                                                             : "test";
-    if (!splits.contains(kept))
-      refuse("'{}' has only a train split; model.data.validation_fraction holds out a part of it", folder);
-    pass_over(fmt::format("is not of the {} split", kept), fmt::format("are not of the {} split", kept),
-              [&](const std::string& path) { return split_of(path) != kept; });
+  // Only the part of a path that the user has not spelled out can name a split.
+  void keep_split(const std::string& source, DataSplit wanted) {
+    const std::string fixed =
+        source.substr(0, is_folder(source) ? source.size() : source.find_first_of("*?[{"));
+    const std::string folder = is_folder(source) ? source + "/" : fixed.substr(0, fixed.rfind('/') + 1);
+    if (!is_folder(source) && mentions_split(source.substr(folder.size()))) return;
+    const fs::path base = folder.empty() ? "" : match_folder(folder);
+    std::vector<std::string> names;
+    names.reserve(files.size());
+    for (const std::string& path : files)
+      names.push_back(base.empty() ? fs::path(path) : fs::path(path).lexically_relative(base));
+    const SplitChoice choice = choose_split(source, names, wanted);
+    std::set<std::string> others;
+    for (size_t i = 0; i < files.size(); ++i) {
+      if (!choice.takes[i]) others.insert(files[i]);
+    }
+    const std::string what =
+        choice.split.empty() ? "of another split" : fmt::format("not of the {} split", choice.split);
+    pass_over("is " + what, "are " + what, [&](const std::string& path) { return others.contains(path); });
   }
 
   std::vector<std::string> files;
@@ -142,14 +161,16 @@ class Selection {
 
 std::vector<std::string> find_files(const std::string& source, Console& console, DataSplit split) {
   if (path_exists(source) && !is_folder(source)) return {source};
-  const std::vector<std::string> matches = path_exists(source) ? std::vector{source} : match_glob(source);
+  std::vector<std::string> matches = path_exists(source) ? std::vector{source} : match_glob(source);
   if (matches.empty()) {
     refuse("'{}' is no file or folder, and matches none; relative paths start at {}{}", source,
            fs::current_path().string(),
            source.find(',') == std::string::npos ? "" : ". A list is written [a,b]");
   }
-  std::set<std::string> found;
-  for (const std::string& match : matches) collect(match, found);
+  std::ranges::sort(matches);
+  FileCollector collector;
+  for (const std::string& match : matches) collector.add(match);
+  const std::set<std::string> found = std::move(collector).finish();
   if (found.empty()) refuse("'{}' holds no files", source);
 
   Selection selection(found, console);
@@ -157,17 +178,8 @@ std::vector<std::string> find_files(const std::string& source, Console& console,
     refuse("'{}' holds no text, only binary files: {}", source, name_some(selection.files));
   selection.pass_over("is not text", "are not text", is_plainly_not_text);
   selection.pass_over_descriptions(source);
-  if (is_folder(source)) selection.keep_split(source, split);
+  selection.keep_split(source, split);
   return selection.files;
-}
-
-Hash with_file_stamps(Hash hash, const std::vector<std::string>& paths) {
-  for (const std::string& path : paths) {
-    hash = hash.then(File(path, File::Mode::Read).size())
-               .then(std::filesystem::canonical(path).string())
-               .then(std::filesystem::last_write_time(path).time_since_epoch().count());
-  }
-  return hash;
 }
 
 }  // namespace braid

@@ -1,78 +1,98 @@
 #include "megatron_core/data/run_data.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <filesystem>
 #include <utility>
 
+#include "megatron_core/data/next_stage.h"
 #include "megatron_core/io/file.h"
 
 namespace braid {
-namespace {
 
-std::shared_ptr<const Blend> blend_of(const std::vector<DataSource>& sources, const DataStage& stage) {
-  std::vector<Blend::Source> parts;
-  for (size_t i = 0; i < sources.size(); ++i) {
-    const SourceUse use =
-        stage.sources.empty() ? SourceUse{.order = static_cast<int64_t>(i)} : stage.sources[i];
-    parts.push_back({std::cmp_equal(use.order, i) ? sources[i].training : sources[i].reordered(use.order),
-                     sources[i].weight, use.first, use.drawn});
-  }
-  return std::make_shared<Blend>(std::move(parts), stage.first_sample);
+std::string DataContext::cache() const {
+  if (cache_folder) return *cache_folder;
+  std::string own = user_cache_folder() + "/braid/data";
+  std::error_code absent;
+  std::filesystem::permissions(own, std::filesystem::perms::owner_all, absent);
+  return own;
 }
-
-// The latest use of a source. One that a blend lists twice counts as two, by `occurrence`.
-std::pair<const DataStage*, const SourceUse*> last_use(const std::vector<DataStage>& stages,
-                                                       uint64_t identity, int64_t occurrence) {
-  std::pair<const DataStage*, const SourceUse*> last;
-  for (const DataStage& stage : stages) {
-    int64_t seen = 0;
-    for (const SourceUse& use : stage.sources) {
-      if (use.identity == identity && seen++ == occurrence) last = {&stage, &use};
-    }
-  }
-  return last;
-}
-
-}  // namespace
-
-std::string DataContext::cache() const { return cache_folder.value_or(user_cache_folder() + "/braid/data"); }
 
 RunData::RunData(std::vector<DataSource> from, DatasetPointer held_out)
     : sources(std::move(from)), validation(std::move(held_out)) {
   double total_weight = 0;
   for (const DataSource& source : sources) total_weight += source.weight;
   for (DataSource& source : sources) source.weight /= total_weight;
-  training = blend_of(sources, stages.back());
+  lay_out_stage();
 }
 
+void RunData::lay_out_stage() {
+  const DataStage& stage = stages.back();
+  std::vector<Blend::Source> blended;
+  std::vector<std::vector<DataSource>> parts_by_source;
+  in_parts_.assign(sources.size(), nullptr);
+  for (int64_t number = 0; number < std::ssize(sources); ++number) {
+    const DataSource& source = sources[number];
+    Blend::Source& own = blended.emplace_back(Blend::Source{source.training, source.weight});
+    std::vector<DataSource>& parts = parts_by_source.emplace_back();
+    std::vector<Interleaved::Part> interleaved;
+    for (const SourceUse& use : stage.sources) {
+      if (use.source != number) continue;
+      own.drawn += use.drawn;
+      if (use.is_part) {
+        interleaved.push_back(
+            {parts.emplace_back(part_for(use, source)).reordered(use.order), use.first, use.pending});
+      } else {
+        own.first = use.first;
+        if (use.order != number) own.samples = source.reordered(use.order);
+      }
+    }
+    if (parts.empty()) {
+      parts.push_back(source);
+    } else {
+      own.samples = in_parts_[number] = std::make_shared<Interleaved>(std::move(interleaved));
+    }
+  }
+  training = std::make_shared<Blend>(std::move(blended), stage.first_sample);
+  if (std::ranges::any_of(stage.sources, &SourceUse::is_part) && sources.front().held_out)
+    hold_out(parts_by_source);
+}
+
+void RunData::hold_out(const std::vector<std::vector<DataSource>>& parts_by_source) {
+  std::vector<DatasetPointer> by_source;
+  questions.clear();
+  for (const std::vector<DataSource>& parts : parts_by_source) {
+    std::vector<Interleaved::Part> shares;
+    for (const DataSource& part : parts) {
+      HeldOutShare share = part.held_out();
+      shares.push_back({share.samples});
+      std::ranges::move(share.questions, std::back_inserter(questions));
+    }
+    by_source.push_back(std::make_shared<Interleaved>(std::move(shares)));
+  }
+  validation_names.clear();
+  validation = by_source.front();
+  if (by_source.size() == 1) return;
+  validation = std::make_shared<Mix>(by_source);
+  for (const DataSource& source : sources) add_distinct_name(validation_names, source.name);
+}
+
+// A whole source is listed as it is now. Its tokens are the same, but its files may have been stored in
+// another form, or identified by an earlier method.
 void RunData::resume(std::vector<DataStage> saved) {
   stages = std::move(saved);
-  training = blend_of(sources, stages.back());
+  for (SourceUse& use : stages.back().sources) {
+    if (use.is_part) continue;
+    const SourceUse now = first_use(sources.at(use.source), use.source);
+    use.identity = now.identity;
+    use.files = now.files;
+    use.is_sampled = false;
+  }
+  lay_out_stage();
 }
 
-// An epoch's windows are read in a shuffled order, so other windows cannot avoid just those that were read.
 std::vector<std::string> RunData::begin_stage(std::vector<DataStage> saved, DataStage next) {
-  std::vector<std::string> notes;
   next.sequence_length = uniform_length;
-  for (const DataSource& source : sources) {
-    SourceUse use{source.name, source.training->identity(), std::ssize(next.sources),
-                  source.training->size()};
-    const auto [stage, earlier] =
-        last_use(saved, use.identity, std::ranges::count(next.sources, use.identity, &SourceUse::identity));
-    if (earlier != nullptr && earlier->first + earlier->drawn > 0) {
-      const int64_t used = earlier->first + earlier->drawn;
-      const bool goes_on = stage->sequence_length == uniform_length && earlier->epoch == use.epoch;
-      use.order = earlier->order;
-      use.first = goes_on ? used : ceil_div(used, earlier->epoch) * use.epoch;
-      notes.push_back(goes_on ? fmt::format("{} goes on after its first {} samples", source.name, used)
-                              : fmt::format("{} is cut into other samples, so it begins a new epoch, after "
-                                            "{:.3g} epochs; its tokens may come again",
-                                            source.name,
-                                            static_cast<double>(used) / static_cast<double>(earlier->epoch)));
-    }
-    next.sources.push_back(use);
-  }
+  std::vector<std::string> notes = continue_sources(saved, sources, next);
   saved.push_back(std::move(next));
   resume(std::move(saved));
   return notes;
@@ -80,16 +100,23 @@ std::vector<std::string> RunData::begin_stage(std::vector<DataStage> saved, Data
 
 std::vector<DataStage> RunData::stages_after(int64_t samples) const {
   std::vector<DataStage> all = stages;
-  DataStage& last = all.back();
-  last.sequence_length = uniform_length;
-  const std::vector<int64_t> drawn = training->drawn_before(samples);
-  for (size_t i = 0; i < sources.size(); ++i) {
-    if (i == last.sources.size())
-      last.sources.push_back({sources[i].name, sources[i].training->identity(), static_cast<int64_t>(i),
-                              sources[i].training->size()});
-    last.sources[i].drawn = drawn[i];
+  all.back().sequence_length = uniform_length;
+  std::vector<SourceUse>& uses = all.back().sources;
+  const std::vector<int64_t> by_source = training->drawn_before(samples);
+  size_t next = 0;
+  for (int64_t number = 0; number < std::ssize(sources); ++number) {
+    if (next == uses.size()) uses.push_back(first_use(sources[number], number));
+    const auto& parts = in_parts_[number];
+    for (const int64_t drawn :
+         parts ? parts->drawn_before(by_source[number]) : std::vector{by_source[number]})
+      uses[next++].drawn = drawn;
   }
   return all;
+}
+
+void add_distinct_name(std::vector<std::string>& names, const std::string& name) {
+  const bool is_taken = std::ranges::count(names, name) > 0;
+  names.push_back(is_taken ? name + " (" + std::to_string(names.size() + 1) + ")" : name);
 }
 
 }  // namespace braid

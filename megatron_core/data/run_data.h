@@ -5,7 +5,9 @@
 #include <string>
 
 #include "megatron_core/data/blend.h"
+#include "megatron_core/data/data_source.h"
 #include "megatron_core/data/data_stage.h"
+#include "megatron_core/data/interleaved.h"
 #include "megatron_core/data/records/record_report.h"
 #include "megatron_core/data/sample_lengths.h"
 #include "megatron_core/io/console.h"
@@ -23,31 +25,27 @@ struct DataContext {
   uint64_t seed = 0;
   int workers = 1;
   BadRecords bad_records = BadRecords::Refuse;
-  std::optional<std::string> cache_folder;  // if unset, the user's own
+  std::optional<std::string> cache_folder;           // if unset, the user's own
+  DataSplit held_out_split = DataSplit::Validation;  // which files of a folder the validation data takes
+  // Whether the run has begun to train on this data. Its fingerprints then decide whether the data fits.
+  bool is_known_to_run = false;
 
   // A source's order is shuffled by this key, derived with the source's number.
   RandomKey shuffle_key() const { return RandomKey{seed}.derive("data"); }
+  // The cache's folder. The user's own is closed to others, with all that is in it.
   std::string cache() const;
-};
-
-struct DataSource {
-  std::string name;
-  double weight = 1;
-  DatasetPointer training;
-  std::function<DatasetPointer(int64_t order)> reordered;  // `training`, as the source of that number has it
-};
-
-// A validation example as a prompt to generate from, with the right answer.
-struct Question {
-  std::vector<int32_t> prompt, answer;
-  std::string task;
+  DataContext with_console(Console& other) const {
+    return {tokenizer, other,       sequence_length, vocabulary_size, seed,
+            workers,   bad_records, cache_folder,    held_out_split,  is_known_to_run};
+  }
 };
 
 struct RunData {
   // Scales the weights to add up to 1.
   RunData(std::vector<DataSource> from, DatasetPointer held_out);
 
-  // Goes on from a checkpoint's stages, of which the last has these sources.
+  // Goes on from a checkpoint's stages, of which the last has these sources. Where that stage reads a source
+  // in parts, each part holds out a share of its own, so that nothing moves between training and validation.
   void resume(std::vector<DataStage> saved);
   // Begins `next`, whose sources this fills in, after a checkpoint's stages. Returns a note on each source
   // that the run has read before.
@@ -64,6 +62,16 @@ struct RunData {
   SampleLengths lengths;                      // of the training and the validation examples; empty for text
   std::set<std::string> tasks;                // the tasks that have training examples
   std::vector<Question> questions;            // empty unless a metric needs generated answers
+
+ private:
+  // Makes `training` as the last stage reads the sources.
+  void lay_out_stage();
+  void hold_out(const std::vector<std::vector<DataSource>>& parts_by_source);
+
+  std::vector<std::shared_ptr<const Interleaved>> in_parts_;  // for each source; null if it is read whole
 };
+
+// Adds a source's name to a list, with its number if the list has that name already.
+void add_distinct_name(std::vector<std::string>& names, const std::string& name);
 
 }  // namespace braid

@@ -33,6 +33,13 @@ std::string reason() { return std::generic_category().message(errno); }
   throw ReadError(message);
 }
 
+bool is_temporary_name(const fs::path& path) {
+  constexpr std::string_view kMark = ".partial-";
+  const std::string ending = path.extension();
+  return ending.starts_with(kMark) && ending.size() == kMark.size() + 8 &&
+         ending.find_first_not_of("0123456789abcdef", kMark.size()) == std::string::npos;
+}
+
 thread_local sigjmp_buf* guarded_copy = nullptr;
 
 // Any other bus error happens again on return, and then has its usual effect.
@@ -197,7 +204,7 @@ std::string temporary_name(const std::string& path) {
 void remove_abandoned_files(const std::string& folder) {
   std::error_code ignored;
   for (const fs::path& path : std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
-    if (!path.extension().string().starts_with(".partial-") || !fs::is_regular_file(path, ignored)) continue;
+    if (!is_temporary_name(path) || !fs::is_regular_file(path, ignored)) continue;
     const bool is_new =
         fs::last_write_time(path, ignored) > fs::file_time_type::clock::now() - std::chrono::seconds(1);
     const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);

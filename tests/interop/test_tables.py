@@ -8,6 +8,7 @@ import subprocess
 import datasets
 import pandas
 import pyarrow
+import pyarrow.ipc
 import pyarrow.parquet
 import pytest
 from conftest import PROGRAM
@@ -83,6 +84,33 @@ def test_a_damaged_file_is_refused_by_name(braid):
         examples_in(braid, "cut.parquet")
 
 
+def test_a_stream_that_is_cut_after_a_batch_is_refused(braid):
+    table = pyarrow.Table.from_pylist(PAIRS)
+    path = braid.folder / "stream.arrow"
+    with path.open("wb") as file, pyarrow.ipc.new_stream(file, table.schema) as writer:
+        writer.write_table(table.slice(0, 2))
+        after_batch = file.tell()
+        writer.write_table(table.slice(2))
+    whole = path.read_bytes()
+    assert examples_in(braid, path.name) == examples_in(braid, braid.write_lines("twin.jsonl", PAIRS))
+    for contents, reason in ((whole[:after_batch], "cut short"), (whole + whole, "more follows")):
+        path.write_bytes(contents)
+        with pytest.raises(AssertionError, match=reason):
+            examples_in(braid, path.name)
+
+
+def test_tools_that_a_table_padded_with_nulls(braid):
+    def chat(name):
+        tool = {"name": "f", "parameters": {"properties": {name: {"type": "string"}}}}
+        call = {"function": {"name": "f", "arguments": {name: "x"}}}
+        turns = [{"role": "user", "content": "u"}, {"role": "assistant", "content": "", "tool_calls": [call]}]
+        return {"messages": turns, "tools": [tool]}
+
+    chats = [chat("city"), chat("day")]
+    datasets.Dataset.from_list(chats).to_parquet(braid.folder / "chats.parquet")
+    assert examples_in(braid, "chats.parquet") == examples_in(braid, braid.write_lines("twin.jsonl", chats))
+
+
 def test_memory_does_not_grow_with_a_parquet_corpus(braid):
     def peak_bytes(documents):
         words = random.Random(0)
@@ -99,6 +127,7 @@ def test_memory_does_not_grow_with_a_parquet_corpus(braid):
             "bytes",
             "--output-prefix",
             "p",
+            "--overwrite",
         ]
         # A child's peak starts at its parent's, so a small program stands between the two.
         timed = subprocess.run(

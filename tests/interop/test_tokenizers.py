@@ -166,7 +166,7 @@ KINDS = {
 
 def preprocessed(braid, tokenizer, source):
     """Each document's ids, as megatron-core reads them."""
-    braid("preprocess", "--input", source, "--tokenizer", tokenizer, "--output-prefix", "out")
+    braid("preprocess", "--input", source, "--tokenizer", tokenizer, "--output-prefix", "out", "--overwrite")
     dataset = IndexedDataset(str(braid.folder / "out_text_document"))
     assert dataset.document_indices.tolist() == list(range(len(dataset) + 1))
     return [dataset[index].tolist() for index in range(len(dataset))]

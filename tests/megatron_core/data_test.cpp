@@ -148,7 +148,7 @@ TEST_F(Data, TextIsTokenizedOnceAndAgainWhenItChanges) {
   const std::string file = folder.write("text.txt", std::string(30, 'a'));
   load({file}, 2);
   load({file}, 3);
-  EXPECT_EQ(cached(), 2);
+  EXPECT_EQ(cached(), 3);  // the .bin, the .idx and their label
   folder.write("text.txt", std::string(31, 'b'));
   EXPECT_EQ(inputs_of(*load({file}, 2).training, {0, 1}), "bb");
 }
@@ -183,6 +183,7 @@ TEST_F(Data, IndexedDatasetsHaveMegatronsLayout) {
   folder.write("theirs.idx",
                index_file(5, {1, 2, 3}, {0, 8, 24}, {0, 2, 3}));  // two sequences in the first document
   config.splits_string = {"1,1"};
+  config.append_eod = false;
   const RunData data = load({folder / "theirs.bin"}, 2);
   EXPECT_EQ(inputs_of(*data.training, {0, 1}), "ab");
   EXPECT_EQ(inputs_of(*data.validation, {0, 1}), "de");

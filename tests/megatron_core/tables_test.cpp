@@ -84,7 +84,7 @@ TEST(DatasetFolders, EachSplitTakesItsOwnFiles) {
   EXPECT_EQ(files_taken(two), "data/train-0.csv data/train-1.csv");
   EXPECT_EQ(files_taken(two, DataSplit::Validation), "data/test-0.csv");
   EXPECT_EQ(files_taken({"train/0.csv", "dev/0.csv", "test/0.csv"}, DataSplit::Validation), "dev/0.csv");
-  EXPECT_EQ(files_taken({"train.txt", "test.txt", "contest.txt"}), "contest.txt test.txt train.txt");
+  EXPECT_EQ(files_taken({"train.txt", "test.txt", "contest.txt"}), "train.txt");
   EXPECT_TRUE(refuses([] { files_taken({"train.csv"}, DataSplit::Validation); }, {"validation_fraction"}));
 }
 

@@ -42,7 +42,10 @@ def main() -> None:
         for _ in range(options.rounds):
             start = time.perf_counter()
             subprocess.run(
-                [*command, "--output-prefix", "out"], cwd=folder, check=True, stdout=subprocess.DEVNULL
+                [*command, "--output-prefix", "out", "--overwrite"],
+                cwd=folder,
+                check=True,
+                stdout=subprocess.DEVNULL,
             )
             middle = time.perf_counter()
             for first in range(0, len(texts), DOCUMENTS_PER_BATCH):

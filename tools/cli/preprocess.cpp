@@ -5,7 +5,9 @@
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/data/files.h"
+#include "megatron_core/data/pretraining/corpus_label.h"
 #include "megatron_core/io/file.h"
+#include "megatron_core/support/error.h"
 #include "megatron_core/text/tokenizer/load.h"
 #include "tools/cli/command.h"
 
@@ -24,6 +26,7 @@ class Preprocess final : public Command {
                  {"--output-prefix", &prefix_, "P gives P_text_document.bin and .idx", true},
                  {"--json-keys", &keys_, "The fields to tokenize, each into files of its own. Default: text"},
                  {"--append-eod", &append_eod_, "End each document with the end-of-text token"},
+                 {"--overwrite", &overwrites_, "Replace the files that the prefix has already"},
                  {"--skip-bad-records", &skips_bad_records_,
                   "Name or count the records that cannot be read, and go on"},
                  {"--workers", &workers_, "Tokenizing threads", false, 1}};
@@ -37,23 +40,42 @@ class Preprocess final : public Command {
                       .bad_records = skips_bad_records_ ? BadRecords::Skip : BadRecords::Refuse};
     for (const std::string& input : inputs_)
       std::ranges::copy(find_files(input, console), std::back_inserter(job.files));
+    job.readers = readers_of(job.files);
+    for (const std::string& key : keys_) require_free(prefix_of(key));
     const TokenizerPointer tokenizer = named_tokenizer(tokenizer_, console);
     const std::string folder = std::filesystem::absolute(prefix_).parent_path();
     make_folders(folder);
     remove_abandoned_files(folder);
     for (const std::string& key : keys_) {
       job.json_key = key;
-      job.prefix = prefix_ + "_" + key + "_document";
+      job.prefix = prefix_of(key);
+      job.before_publishing = [&] {
+        require_free(job.prefix);
+        std::filesystem::remove(job.prefix + ".idx");  // it must never lie beside the new .bin
+      };
       const PreprocessResult result = preprocess(job, *tokenizer, console);
       console.line(job.prefix + ".bin and .idx: " + result.describe());
     }
   }
 
  private:
+  std::string prefix_of(const std::string& key) const { return prefix_ + "_" + key + "_document"; }
+
+  // A label with no .idx is what a preprocess that was killed has left, and that is no loss.
+  void require_free(const std::string& prefix) const {
+    const bool has_index = path_exists(prefix + ".idx");
+    if (overwrites_ ||
+        !(has_index || (path_exists(prefix + ".bin") && !path_exists(CorpusLabel::path_of(prefix)))))
+      return;
+    refuse("{}{} is there already; give another --output-prefix, or replace it with --overwrite", prefix,
+           has_index ? ".idx" : ".bin");
+  }
+
   std::vector<std::string> inputs_;
   std::string tokenizer_, prefix_;
   std::vector<std::string> keys_{"text"};
   bool append_eod_ = false;
+  bool overwrites_ = false;
   bool skips_bad_records_ = false;
   int64_t workers_ = cpu_cores();
 };

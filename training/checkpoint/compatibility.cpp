@@ -14,7 +14,7 @@ namespace {
 using config::Changes;
 using config::OnResume;
 
-// A corpus may be too large to read at each start, so its fingerprint covers only this much of it.
+// How much of a corpus the fingerprints of methods 1 and 2 cover.
 constexpr int64_t kMostTokens = int64_t{1} << 22;
 
 Changes changes_from(const std::string& config_path, const Run& run) {
@@ -44,9 +44,23 @@ Hash hash_of(const Dataset& dataset, Hash hash) {
   return hash;
 }
 
+uint64_t hash_of_blend(const RunData& data, const std::function<uint64_t(const Dataset&)>& fingerprint) {
+  Hash hash;
+  for (const DataSource& source : data.sources)
+    hash = hash.then(fmt::format("{:.9g} {}", source.weight, fingerprint(*source.training)));
+  return hash.bits;
+}
+
 // `now`, by the method of `before`.
 Fingerprints comparable_with(const Fingerprints& before, const Fingerprints& now, const Run& run) {
   if (before.method == now.method) return now;
+  if (before.method == 2) {
+    const auto sampled = [&](const Dataset& source) {
+      return source.sampled_fingerprint(kMostTokens / std::ssize(run.data.sources));
+    };
+    return {now.base, hash_of_blend(run.data, sampled), run.data.validation->sampled_fingerprint(kMostTokens),
+            2};
+  }
   Hash training;
   for (const DataSource& source : run.data.sources)
     training = hash_of(*source.training, training.then(fmt::format("{:.9g}", source.weight)));
@@ -71,6 +85,11 @@ Changes changes_for_new_stage(const std::string& config_path, const Run& run) {
     if (is_of_context || key.on_resume == OnResume::SameSamples) key.on_resume = OnResume::Applies;
   }
   return config::changes_since(config::load_yaml(config_path), keys);
+}
+
+Fingerprints fingerprints_of_data(const RunData& data) {
+  return {.training_data = hash_of_blend(data, &Dataset::fingerprint),
+          .validation_data = data.validation->fingerprint()};
 }
 
 uint64_t base_fingerprint(const Run& run) {
@@ -116,12 +135,14 @@ void require_model(const Checkpoint& checkpoint, const Run& run, Changes changes
 }  // namespace
 
 Fingerprints fingerprints_of(const Run& run) {
-  Hash training;
-  for (const DataSource& source : run.data.sources) {
-    const uint64_t own = source.training->fingerprint(kMostTokens / std::ssize(run.data.sources));
-    training = training.then(fmt::format("{:.9g} {}", source.weight, own));
-  }
-  return {base_fingerprint(run), training.bits, run.data.validation->fingerprint(kMostTokens)};
+  Fingerprints fingerprints = fingerprints_of_data(run.data);
+  fingerprints.base = base_fingerprint(run);
+  return fingerprints;
+}
+
+bool has_same_data(const Fingerprints& saved, const Run& run) {
+  const Fingerprints now = comparable_with(saved, fingerprints_of_data(run.data), run);
+  return saved.training_data == now.training_data && saved.validation_data == now.validation_data;
 }
 
 std::string changes_since(const std::string& config_path, const std::optional<Fingerprints>& saved,
@@ -187,12 +208,6 @@ void require_resumable(const Checkpoint& checkpoint, const Run& run, const Finge
   if (changes.contains(OnResume::Applies))
     console.line(fmt::format("note: these settings change after step {}:{}", manifest.progress.step,
                              changes[OnResume::Applies]));
-  // The first release had no such key, so its products were always the highest.
-  if (run.config.trainer.rounds_products() &&
-      config::load_yaml(checkpoint.config_path()).find("trainer.matmul_precision") == nullptr)
-    console.line(
-        "note: the run goes on with faster products; trainer.matmul_precision=highest keeps the earlier "
-        "ones");
 }
 
 }  // namespace braid::checkpoint

@@ -9,8 +9,10 @@ namespace braid::checkpoint {
 inline constexpr std::string_view kUseAnotherFolder =
     "Give this run a folder of its own, with name=NAME or exp_manager.explicit_log_dir=DIR";
 
-// Computing the fingerprints reads all the weights of a restored base, and the start of each source of data.
+// Computing the fingerprints reads all the weights of a restored base. The data has been hashed already.
 Fingerprints fingerprints_of(const Run& run);
+
+bool has_same_data(const Fingerprints& saved, const Run& run);
 
 // A line for each change since the run that wrote `config_path` that would alter what is computed. `saved`
 // has that run's fingerprints, if it recorded any.

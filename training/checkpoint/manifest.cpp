@@ -51,9 +51,8 @@ Progress parse_progress(const Json& json) {
 
 // Hashes are written as text, because many JSON readers would round 64-bit numbers.
 std::string as_hex(uint64_t value) { return fmt::format("{:016x}", value); }
-uint64_t hash_in(const Json& object, const char* key) {
-  return std::strtoull(object.at(key).get<std::string>().c_str(), nullptr, 16);
-}
+uint64_t from_hex(const Json& text) { return std::strtoull(text.get<std::string>().c_str(), nullptr, 16); }
+uint64_t hash_in(const Json& object, const char* key) { return from_hex(object.at(key)); }
 
 Json stage_as_json(const DataStage& stage) {
   Json json{{"number", stage.number},
@@ -61,13 +60,18 @@ Json stage_as_json(const DataStage& stage) {
             {"first_sample", stage.first_sample},
             {"first_token", stage.first_token},
             {"sequence_length", stage.sequence_length}};
-  for (const auto& [name, identity, order, epoch, first, drawn] : stage.sources)
-    json["sources"].push_back({{"name", name},
-                               {"identity", as_hex(identity)},
-                               {"order", order},
-                               {"epoch", epoch},
-                               {"first", first},
-                               {"drawn", drawn}});
+  for (const SourceUse& use : stage.sources) {
+    Json& entry = json["sources"].emplace_back(Json{{"name", use.name},
+                                                    {"identity", as_hex(use.identity)},
+                                                    {"method", use.is_sampled ? 2 : 3},
+                                                    {"order", use.order},
+                                                    {"epoch", use.epoch},
+                                                    {"first", use.first},
+                                                    {"drawn", use.drawn},
+                                                    {"source", use.source}});
+    for (const uint64_t file : use.files) entry["files"].push_back(as_hex(file));
+    if (use.is_part) entry["pending"] = use.pending;
+  }
   return json;
 }
 
@@ -78,9 +82,23 @@ DataStage parse_stage(const Json& json) {
   DataStage stage{count(json, "number"), count(json, "steps_before"), count(json, "first_sample"),
                   count_in(json, "first_token", kLargestCount), count(json, "sequence_length")};
   for (const Json& source : json.at("sources")) {
-    stage.sources.push_back({source.at("name"), hash_in(source, "identity"), count(source, "order"),
-                             std::max<int64_t>(count(source, "epoch"), 1), count(source, "first"),
-                             count(source, "drawn")});
+    SourceUse use{.name = source.at("name"),
+                  .identity = hash_in(source, "identity"),
+                  .order = count(source, "order"),
+                  .epoch = std::max<int64_t>(count(source, "epoch"), 1),
+                  .first = count(source, "first"),
+                  .drawn = count(source, "drawn"),
+                  .source = get_or<int64_t>(source, "source", std::ssize(stage.sources)),
+                  .is_part = source.contains("pending"),
+                  .pending = source.contains("pending") ? count(source, "pending") : 0,
+                  .is_sampled = get_or(source, "method", 2) < 3};
+    for (const Json& file : source.value("files", Json::array())) use.files.push_back(from_hex(file));
+    const SourceUse* before = stage.sources.empty() ? nullptr : &stage.sources.back();
+    const bool is_further_part =
+        before != nullptr && before->is_part && use.is_part && before->source == use.source;
+    if (!is_further_part && use.source != (before == nullptr ? 0 : before->source + 1))
+      refuse("the sources of stage {} are out of order", stage.number);
+    stage.sources.push_back(std::move(use));
   }
   return stage;
 }

@@ -46,7 +46,9 @@ struct Fingerprints {
   uint64_t base = 0;
   uint64_t training_data = 0;
   uint64_t validation_data = 0;
-  int method = 2;  // method 1, of the first release, hashed each dataset's first samples
+  // Method 3 hashes every token. Method 2 hashed a sample of a corpus, and method 1 each dataset's first
+  // samples.
+  int method = 3;
 };
 
 Json fingerprints_as_json(const Fingerprints& fingerprints);

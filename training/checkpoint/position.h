@@ -16,4 +16,11 @@ struct Position {
 // Begins a new stage if the config's is later than the checkpoint's.
 Position position_after(const Manifest& saved, const Run& run);
 
+// For scoring a saved run: where its last stage has read a source in parts, takes the share that each part
+// held out as the validation data. The share of the whole source would have tokens that the run trained on.
+void hold_out_as_trained(Run& run);
+
+// Whether the run's folder, or the checkpoint that it branches from, has reached the config's data stage.
+bool has_begun_stage(const RunConfig& config);
+
 }  // namespace braid::checkpoint

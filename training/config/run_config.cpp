@@ -182,7 +182,8 @@ DataContext RunConfig::data_context(const Tokenizer& chosen, Console& console) c
           .seed = static_cast<uint64_t>(trainer.seed),
           .workers = cpu_cores(),
           .bad_records = examples.bad_records,
-          .cache_folder = data.index_mapping_dir};
+          .cache_folder = data.index_mapping_dir,
+          .held_out_split = held_out_split};
 }
 
 int64_t RunConfig::longest_sequence() const {

@@ -26,6 +26,7 @@ struct RunConfig {
   TokenizerConfig tokenizer;
   PretrainingDataConfig data;
   FinetuningDataConfig examples;
+  DataSplit held_out_split = DataSplit::Validation;  // Test, if test_ds has taken validation_ds's place
   OptimizerConfig optimizer;
   TuningConfig tuning;
   DpoConfig dpo;

@@ -106,7 +106,10 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
   }
   root = config::interpolate(root, schema.write());
   has_test_files = names_test_files(root);
-  if (held_out == HeldOut::Test) validate_on_test_files(root);
+  if (held_out == HeldOut::Test) {
+    validate_on_test_files(root);
+    config.held_out_split = DataSplit::Test;
+  }
   if (held_out == HeldOut::ValidationBeforeTest && has_test_files) {
     root.entry("model").entry("data").entry("test_ds") = {.key = "test_ds"};
     root.entry("trainer").entry("limit_test_batches") = {.key = "limit_test_batches"};

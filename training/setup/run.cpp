@@ -5,6 +5,7 @@
 #include "megatron_core/data/finetuning/question_encoder.h"
 #include "models/hf/pretrained.h"
 #include "models/hf/reshaped_weights.h"
+#include "training/checkpoint/position.h"
 #include "training/setup/accelerator.h"
 #include "training/setup/job_checks.h"
 #include "training/setup/resolve.h"
@@ -13,7 +14,8 @@ namespace braid {
 namespace {
 
 RunData load_data(const RunConfig& config, const Tokenizer& tokenizer, Console& console) {
-  const DataContext context = config.data_context(tokenizer, console);
+  DataContext context = config.data_context(tokenizer, console);
+  context.is_known_to_run = checkpoint::has_begun_stage(config);
   const VirtualPrompts prompts = config.prompts();
   return config.examples.is_used() ? load_finetuning_data(config.examples, prompts, context)
                                    : load_pretraining_data(config.data, context);

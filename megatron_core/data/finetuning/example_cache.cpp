@@ -2,9 +2,11 @@
 
 #include <array>
 #include <cstring>
+#include <filesystem>
 
-#include "megatron_core/io/file.h"
+#include "megatron_core/io/file_contents.h"
 #include "megatron_core/io/json.h"
+#include "megatron_core/io/staged_file.h"
 #include "megatron_core/support/hash.h"
 
 namespace braid {
@@ -43,28 +45,30 @@ std::optional<CachedExamples> read_cached_examples(const std::string& path) {
     parts[i] = rest.substr(0, header.sizes[i]);
     rest.remove_prefix(parts[i].size());
   }
-  if (checksum_of_parts(parts) != header.checksum) return std::nullopt;
+  const std::string folder = std::filesystem::path(path).parent_path();
+  const auto verify = [&] { return Json(checksum_of_parts(parts) == header.checksum); };
+  if (remembered(folder, "whole", {path}, verify) != true) return std::nullopt;
   const Json said = parse_json(parts[4], path);
   return CachedExamples{{viewed_as<int32_t>(parts[2]), viewed_as<int32_t>(parts[3]),
-                         viewed_as<int64_t>(parts[0]), viewed_as<int64_t>(parts[1]), file},
+                         viewed_as<int64_t>(parts[0]), viewed_as<int64_t>(parts[1]), file, said.at("hash")},
                         said.at("lines"),
                         said.at("tasks")};
 }
 
 void write_cached_examples(const std::string& path, const CachedExamples& cached) {
   const TokenizedExamples& examples = cached.examples;
-  const std::string said = Json{{"lines", cached.lines}, {"tasks", cached.tasks}}.dump(
-      -1, ' ', false, Json::error_handler_t::replace);
+  const std::string said =
+      Json{{"lines", cached.lines}, {"tasks", cached.tasks}, {"hash", examples.hash}}.dump(
+          -1, ' ', false, Json::error_handler_t::replace);
   const Parts parts{bytes_of(examples.segment_ends), bytes_of(examples.example_ends),
                     bytes_of(examples.inputs), bytes_of(examples.targets), said};
   Header header{checksum_of_parts(parts)};
   std::ranges::transform(parts, header.sizes.begin(), &std::string_view::size);
-  const RemoveOnExit temporary(temporary_name(path));
-  File file(temporary.path(), File::Mode::Create);
-  file.try_lock();  // against remove_abandoned_files
+  StagedFile file(path, Readers::Owner);
   file.append(bytes_of<Header>({&header, 1}));
   for (const std::string_view part : parts) file.append(part);
-  publish(temporary.path(), path);
+  file.publish();
+  read_cached_examples(path);  // so that no later launch has to verify the file
 }
 
 }  // namespace braid

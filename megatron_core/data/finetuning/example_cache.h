@@ -14,7 +14,7 @@ struct CachedExamples {
   std::set<std::string> tasks;
 };
 
-// Absent if there is no such file, or it is damaged.
+// Absent if there is no such file, or it is damaged. The file is read through only if it has been touched.
 std::optional<CachedExamples> read_cached_examples(const std::string& path);
 void write_cached_examples(const std::string& path, const CachedExamples& cached);
 

@@ -26,19 +26,19 @@ void ExampleCollector::add(std::span<const int32_t> ids, std::span<const int32_t
 
 TokenizedExamples ExampleCollector::finish() && {
   const auto kept = std::make_shared<const ExampleCollector>(std::move(*this));
-  return {kept->inputs_, kept->targets_, kept->segment_ends_, kept->example_ends_, kept};
+  TokenizedExamples examples{kept->inputs_, kept->targets_, kept->segment_ends_, kept->example_ends_, kept};
+  examples.hash = Hash{}
+                      .then(bytes_of(examples.inputs))
+                      .then(bytes_of(examples.targets))
+                      .then(bytes_of(examples.segment_ends))
+                      .then(bytes_of(examples.example_ends))
+                      .bits;
+  return examples;
 }
 
 ExampleDataset::ExampleDataset(TokenizedExamples examples, std::optional<RandomKey> shuffle,
                                int64_t packed_length)
-    : examples_(std::move(examples)),
-      shuffle_(shuffle),
-      identity_(Hash{}
-                    .then(bytes_of(examples_.inputs))
-                    .then(bytes_of(examples_.targets))
-                    .then(bytes_of(examples_.segment_ends))
-                    .then(bytes_of(examples_.example_ends))
-                    .bits) {
+    : examples_(std::move(examples)), shuffle_(shuffle) {
   if (packed_length > 0) pack(packed_length);
 }
 
@@ -108,8 +108,8 @@ void ExampleDataset::add_lengths_to(SampleLengths& lengths) const {
   }
 }
 
-uint64_t ExampleDataset::fingerprint(int64_t /*most_tokens*/) const {
-  Hash hash = Hash{identity_}.then(static_cast<int64_t>(shuffle_.value_or(RandomKey()).bits));
+uint64_t ExampleDataset::fingerprint() const {
+  Hash hash = Hash{identity()}.then(static_cast<int64_t>(shuffle_.value_or(RandomKey()).bits));
   for (const std::vector<Range>& pack : packs_) hash = hash.then(bytes_of<Range>(pack));
   return hash.bits;
 }

@@ -15,6 +15,7 @@ struct TokenizedExamples {
   std::span<const int64_t> segment_ends;  // among the tokens
   std::span<const int64_t> example_ends;  // among the segments
   std::shared_ptr<const void> storage;
+  uint64_t hash = 0;  // of all four arrays
 };
 
 class ExampleCollector {
@@ -40,8 +41,8 @@ class ExampleDataset final : public Dataset {
   }
   Sample sample(int64_t index) const override;
   TokenCounts count(int64_t index) const override;
-  uint64_t fingerprint(int64_t most_tokens) const override;
-  uint64_t identity() const override { return identity_; }
+  uint64_t fingerprint() const override;
+  uint64_t identity() const override { return examples_.hash; }
   void add_lengths_to(SampleLengths& lengths) const;
 
  private:
@@ -51,7 +52,6 @@ class ExampleDataset final : public Dataset {
   TokenizedExamples examples_;
   std::optional<RandomKey> shuffle_;
   std::vector<std::vector<Range>> packs_;
-  uint64_t identity_ = 0;  // of every token
 };
 
 }  // namespace braid

@@ -73,26 +73,21 @@ bool ExampleReader::is_in_split(int64_t index) const {
   return (index == start_of(run) + chosen) == (split_ == DataSplit::Validation);
 }
 
-std::vector<std::string> ExampleReader::files_of(const std::vector<std::string>& sources) const {
-  Console silent(nullptr);
-  std::vector<std::string> files;
-  for (const std::string& source : sources)
-    std::ranges::copy(find_files(source, silent, held_out_ ? DataSplit::Training : split_),
-                      std::back_inserter(files));
-  return files;
-}
-
 ExampleCounts ExampleReader::read(const std::vector<std::string>& sources,
                                   const std::function<void(const Example&)>& take) const {
-  // The files that are passed over are named once, though validation_fraction reads the sources twice.
-  Console silent(nullptr);
-  Console& console = held_out_ && split_ == DataSplit::Validation ? silent : context_.console;
   std::vector<std::vector<std::string>> files_by_source;
+  files_by_source.reserve(sources.size());
+  for (const std::string& source : sources)
+    files_by_source.push_back(find_files(source, context_.console, split_of_files()));
+  return read_files(sources, files_by_source, take);
+}
+
+ExampleCounts ExampleReader::read_files(const std::vector<std::string>& sources,
+                                        const std::vector<std::vector<std::string>>& files_by_source,
+                                        const std::function<void(const Example&)>& take) const {
   std::vector<std::string> files;
-  for (const std::string& source : sources) {
-    files_by_source.push_back(find_files(source, console, held_out_ ? DataSplit::Training : split_));
-    std::ranges::copy(files_by_source.back(), std::back_inserter(files));
-  }
+  for (const std::vector<std::string>& paths : files_by_source)
+    std::ranges::copy(paths, std::back_inserter(files));
   const ExampleEncoder encoder(format_, context_.tokenizer);
   ExampleCounts counts;
   RecordReport outcomes;

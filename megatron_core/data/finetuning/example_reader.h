@@ -28,8 +28,13 @@ class ExampleReader {
   // and the notes. Refuses sources that leave no example.
   ExampleCounts read(const std::vector<std::string>& sources,
                      const std::function<void(const Example&)>& take) const;
-  // The files of these sources, without a word on the console.
-  std::vector<std::string> files_of(const std::vector<std::string>& sources) const;
+  // Like `read`, for some files of each source.
+  ExampleCounts read_files(const std::vector<std::string>& sources,
+                           const std::vector<std::vector<std::string>>& files_by_source,
+                           const std::function<void(const Example&)>& take) const;
+  // The split that the files are named for, in a folder that has several.
+  DataSplit split_of_files() const { return held_out_ ? DataSplit::Training : split_; }
+  DataSplit split() const { return split_; }
   bool makes_questions() const { return format_.makes_questions; }
 
  private:

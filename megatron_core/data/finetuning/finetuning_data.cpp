@@ -6,6 +6,7 @@
 #include "megatron_core/data/finetuning/example_cache.h"
 #include "megatron_core/data/finetuning/example_reader.h"
 #include "megatron_core/io/file.h"
+#include "megatron_core/io/file_contents.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
 
@@ -24,7 +25,13 @@ std::string describe_example(const ScoredTokens& tokens, const Tokenizer& tokeni
 // differently.
 Hash hash_of_settings(FinetuningDataConfig config, const VirtualPrompts& prompts,
                       const DataContext& context) {
-  constexpr int64_t kExampleCacheVersion = 1;
+  constexpr int64_t kExampleCacheVersion = 2;
+  // Which files are read together is hashed for each source, so that a change to one leaves the others
+  // cached.
+  config.training.file_names.clear();
+  config.weights.clear();
+  if (!config.validation.file_names.empty()) config.validation_fraction.reset();
+  config.validation.file_names.clear();
   config::Schema schema;
   config.declare(config::Section(schema), [] { return false; });
   std::vector<TaskTemplate> tasks;
@@ -48,9 +55,9 @@ class Loader {
         reads_pairs_(config.reads_pairs),
         settings_(hash_of_settings(config, prompts, context)) {}
 
-  TokenizedExamples load(const ExampleReader& reader, const std::vector<std::string>& sources) {
-    if (sources.empty()) return {};
-    const std::optional<std::string> path = cache_path(reader, sources);
+  TokenizedExamples load(const ExampleReader& reader, const SourceFiles& files) {
+    if (files.empty()) return ExampleCollector().finish();
+    const std::optional<std::string> path = cache_path(reader, files);
     if (const auto cached = path ? read_cached_examples(*path) : std::nullopt) {
       for (const std::string& line : cached->lines) context_.console.line(line);
       tasks = cached->tasks;
@@ -60,9 +67,10 @@ class Loader {
     context_.console.record_in(&made.lines);
     const std::shared_ptr<void> recording(nullptr,
                                           [&](void* /*nothing*/) { context_.console.record_in(nullptr); });
-    made.examples = tokenize(reader, sources);
+    made.examples = tokenize(reader, files);
     made.tasks = tasks;
     context_.console.record_in(nullptr);
+    require_untouched(files);
     if (path) keep(*path, made);
     return made.examples;
   }
@@ -72,20 +80,23 @@ class Loader {
   std::vector<Question> questions;
 
  private:
-  // Small files are tokenized sooner than a cache would repay.
-  std::optional<std::string> cache_path(const ExampleReader& reader,
-                                        const std::vector<std::string>& sources) {
+  // Small files are tokenized sooner than a cache would repay. The paths and the tasks so far are in the name
+  // because the entry has the lines that reading has printed.
+  std::optional<std::string> cache_path(const ExampleReader& reader, const SourceFiles& files) const {
     constexpr uintmax_t kLeastBytes = 1 << 20;
-    settings_ = settings_.then(join(sources, "\n"));  // it differs for each call, and so for each split
-    const std::vector<std::string> files = reader.files_of(sources);
+    if (contents_of(files).empty() || reader.makes_questions()) return std::nullopt;
+    Hash hash = settings_.then(static_cast<int64_t>(reader.split()));
+    for (const std::string& task : tasks) hash = hash.then(task);
     uintmax_t bytes = 0;
-    for (const std::string& file : files) {
-      if (!std::filesystem::is_regular_file(file)) return std::nullopt;
-      bytes += std::filesystem::file_size(file);
+    for (const SourceFile& file : files) {
+      hash = hash.then(file.entry)
+                 .then(static_cast<int64_t>(file.entry_number))
+                 .then(file.path)
+                 .then(static_cast<int64_t>(file.contents));
+      bytes += std::filesystem::file_size(file.path);
     }
-    settings_ = with_file_stamps(settings_, files);
-    if (bytes < kLeastBytes || reader.makes_questions()) return std::nullopt;
-    return fmt::format("{}/examples-{:016x}", context_.cache(), settings_.bits);
+    return bytes < kLeastBytes ? std::nullopt
+                               : std::optional(cache_entry(context_.cache(), "examples", hash));
   }
 
   void keep(const std::string& path, const CachedExamples& made) const {
@@ -99,9 +110,18 @@ class Loader {
     }
   }
 
-  TokenizedExamples tokenize(const ExampleReader& reader, const std::vector<std::string>& sources) {
+  TokenizedExamples tokenize(const ExampleReader& reader, const SourceFiles& files) {
+    std::vector<std::string> entries;
+    std::vector<std::vector<std::string>> paths_by_entry;
+    for (size_t i = 0; i < files.size(); ++i) {
+      if (i == 0 || files[i].entry_number != files[i - 1].entry_number) {
+        entries.push_back(files[i].entry);
+        paths_by_entry.emplace_back();
+      }
+      paths_by_entry.back().push_back(files[i].path);
+    }
     ExampleCollector collected;
-    reader.read(sources, [&](const Example& example) {
+    reader.read_files(entries, paths_by_entry, [&](const Example& example) {
       if (example.question) questions.push_back(*example.question);
       for (const ScoredTokens& segment : example.segments)
         collected.add(segment.ids, segment.labels, &segment == example.segments.data());
@@ -120,31 +140,74 @@ class Loader {
   Hash settings_;
 };
 
+// All that it takes to read examples, kept for the parts that a data stage asks for after the data is loaded.
+struct ExampleSettings {
+  FinetuningDataConfig config;
+  VirtualPrompts prompts;
+  DataContext context;
+
+  // Loads without a word, since the lines on these files have been printed with their source.
+  std::pair<TokenizedExamples, std::vector<Question>> load_again(const SourceFiles& files,
+                                                                 DataSplit split) const {
+    Console silent(nullptr);
+    const DataContext quiet = context.with_console(silent);
+    Loader loader(config, prompts, quiet);
+    TokenizedExamples examples = loader.load(ExampleReader(config, prompts, quiet, split), files);
+    return {std::move(examples), std::move(loader.questions)};
+  }
+};
+
+DataSource source_of_examples(const std::string& name, int64_t number, const SourceFiles& files,
+                              const TokenizedExamples& examples,
+                              const std::shared_ptr<const ExampleSettings>& settings) {
+  const FinetuningDataConfig& config = settings->config;
+  DataSource source{.name = name, .files = files};
+  source.reordered = [examples, key = settings->context.shuffle_key(), shuffles = config.shuffle,
+                      length = config.packed ? config.usual_length() : 0](int64_t order) {
+    return std::make_shared<ExampleDataset>(
+        examples, shuffles ? std::optional(key.derive(order)) : std::nullopt, length);
+  };
+  source.training = source.reordered(number);
+  if (config.validation_fraction && config.validation.file_names.empty()) {
+    source.held_out = [files, settings] {
+      auto [own, questions] = settings->load_again(files, DataSplit::Validation);
+      return HeldOutShare{std::make_shared<ExampleDataset>(own, std::nullopt), std::move(questions)};
+    };
+  }
+  source.part = [name, number, settings](const SourceFiles& some) {
+    return source_of_examples(name, number, some, settings->load_again(some, DataSplit::Training).first,
+                              settings);
+  };
+  return source;
+}
+
 }  // namespace
 
 RunData load_finetuning_data(const FinetuningDataConfig& config, const VirtualPrompts& prompts,
                              const DataContext& context) {
   const ExampleReader training(config, prompts, context, DataSplit::Training);
-  const ExampleReader validation(config, prompts, context, DataSplit::Validation);
+  const ExampleReader validation(config, prompts, context, context.held_out_split);
+  const auto settings = std::make_shared<const ExampleSettings>(ExampleSettings{config, prompts, context});
   Loader loader(config, prompts, context);
   std::vector<DataSource> sources;
   SampleLengths lengths;
   const auto add_source = [&](const std::vector<std::string>& names, double weight) {
-    const auto reordered = [examples = loader.load(training, names), key = context.shuffle_key(),
-                            shuffles = config.shuffle,
-                            length = config.packed ? config.usual_length() : 0](int64_t order) {
-      return std::make_shared<ExampleDataset>(
-          examples, shuffles ? std::optional(key.derive(order)) : std::nullopt, length);
-    };
-    const auto dataset = reordered(std::ssize(sources));
-    dataset->add_lengths_to(lengths);
-    sources.push_back({join(names, ", "), weight, dataset, reordered});
+    const SourceFiles files = source_files(names, DataSplit::Training, context.cache(), context.console);
+    sources.push_back(source_of_examples(join(names, ", "), std::ssize(sources), files,
+                                         loader.load(training, files), settings));
+    sources.back().weight = weight;
+    dynamic_cast<const ExampleDataset&>(*sources.back().training).add_lengths_to(lengths);
   };
   if (config.weights.empty()) add_source(training.sources(), 1);
   for (size_t i = 0; i < config.weights.size(); ++i) add_source({training.sources()[i]}, config.weights[i]);
   std::set<std::string> tasks = loader.tasks;
+  // Under validation_fraction, the files that are passed over have been named with the training data.
+  Console silent(nullptr);
+  const SourceFiles held_out_files =
+      source_files(validation.sources(), validation.split_of_files(), context.cache(),
+                   config.validation.file_names.empty() ? silent : context.console);
   const auto held_out =
-      std::make_shared<ExampleDataset>(loader.load(validation, validation.sources()), std::nullopt);
+      std::make_shared<ExampleDataset>(loader.load(validation, held_out_files), std::nullopt);
   held_out->add_lengths_to(lengths);
   RunData data(std::move(sources), held_out);
   data.lengths = std::move(lengths);

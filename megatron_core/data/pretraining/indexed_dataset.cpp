@@ -1,9 +1,11 @@
 #include "megatron_core/data/pretraining/indexed_dataset.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <limits>
 
+#include "megatron_core/io/file_contents.h"
 #include "megatron_core/support/error.h"
 
 namespace braid {
@@ -123,26 +125,54 @@ void IndexedDataset::read(Range tokens, int64_t vocabulary_size, std::vector<int
     tokens_.copy(tokens.begin * token_bytes_, tokens.size() * token_bytes_, stored.data());
     for (int64_t position = tokens.begin; position < tokens.end; ++position) {
       const auto id = int64_t{stored[position - tokens.begin]};
-      if (id < 0 || id >= vocabulary_size) {
-        refuse(
-            "{}.bin: token {} has the id {}, outside the vocabulary of {}; use the tokenizer that made the "
-            "file",
-            prefix_, position, id, vocabulary_size);
-      }
+      if (id < 0 || id >= vocabulary_size) refuse_id(position, id, vocabulary_size);
       ids.push_back(static_cast<int32_t>(id));
     }
   });
 }
 
-IndexedDatasetWriter::IndexedDatasetWriter(std::string prefix, int64_t vocabulary_size)
-    : prefix_(std::move(prefix)),
-      narrow_(vocabulary_size < kLeastWideVocabulary),
-      temporary_(temporary_name(prefix_ + ".bin")),
-      file_(temporary_.path(), File::Mode::Create) {
-  file_.try_lock();  // against remove_abandoned_files
+TokenSurvey IndexedDataset::survey(Console& console) const {
+  constexpr int64_t kTokensAtOnce = 1 << 16;
+  TokenSurveyor surveyor;
+  std::vector<int32_t> ids;
+  const std::string task = "hashing " + prefix_;
+  for (int64_t document = 0, next = 0, shown = 0; document < documents_; ++document) {
+    for (const int64_t end = start_of(document + 1); next < end; next += std::ssize(ids)) {
+      ids.clear();
+      read(block_at(next, kTokensAtOnce, end), std::numeric_limits<int32_t>::max(), ids);
+      surveyor.append(ids);
+      if (next < shown + kTokensAtOnce) continue;
+      shown = next;
+      console.progress_bar(task, static_cast<double>(shown) / static_cast<double>(total_tokens_));
+    }
+    surveyor.end_document();
+  }
+  return surveyor.result();
 }
 
+void IndexedDataset::require_no_more_tokens() const {
+  if (std::ssize(tokens_.bytes()) == total_tokens_ * token_bytes_) return;
+  refuse(
+      "{}.bin has {} bytes, and its index lists {}, so the two do not belong together; tokenize the text "
+      "again",
+      prefix_, tokens_.bytes().size(), total_tokens_ * token_bytes_);
+}
+
+void IndexedDataset::refuse_id(int64_t position, int64_t id, int64_t vocabulary_size) const {
+  refuse(
+      "{}.bin: token {} has the id {}, outside the vocabulary of {}; name the tokenizer that made the file "
+      "in model.tokenizer",
+      prefix_, position, id, vocabulary_size);
+}
+
+IndexedDatasetWriter::IndexedDatasetWriter(std::string prefix, int64_t vocabulary_size, Readers readers)
+    : prefix_(std::move(prefix)),
+      narrow_(vocabulary_size < kLeastWideVocabulary),
+      readers_(readers),
+      file_(prefix_ + ".bin", readers) {}
+
 void IndexedDatasetWriter::append(std::span<const int32_t> ids) {
+  surveyor_.append(ids);
   if (narrow_) {
     unwritten_ += bytes_of<uint16_t>(std::vector<uint16_t>(ids.begin(), ids.end()));
   } else {
@@ -155,6 +185,7 @@ void IndexedDatasetWriter::append(std::span<const int32_t> ids) {
 // A sequence's length is 32-bit, so a longer document takes several sequences.
 void IndexedDatasetWriter::end_document() {
   if (document_start_ == tokens_) return;
+  surveyor_.end_document();
   while (document_start_ < tokens_) {
     lengths_.push_back(static_cast<int32_t>(
         std::min<int64_t>(tokens_ - document_start_, std::numeric_limits<int32_t>::max())));
@@ -168,9 +199,7 @@ void IndexedDatasetWriter::flush() {
   unwritten_.clear();
 }
 
-void IndexedDatasetWriter::finish() {
-  end_document();
-  flush();
+std::string IndexedDatasetWriter::index_bytes() const {
   std::string index(kMagic);
   store<uint64_t>(index, 1);
   store<uint8_t>(index, narrow_ ? kUint16 : kInt32);
@@ -183,8 +212,30 @@ void IndexedDatasetWriter::finish() {
     offset += length * (narrow_ ? 2 : 4);
   }
   index += bytes_of<int64_t>(boundaries_);
-  publish(temporary_.path(), prefix_ + ".bin");
-  write_file(prefix_ + ".idx", index);
+  return index;
+}
+
+void IndexedDatasetWriter::finish(CorpusLabel label, const std::function<void()>& before_publishing) {
+  end_document();
+  flush();
+  label.survey = surveyor_.result();
+  StagedFile index(prefix_ + ".idx", readers_), unstamped(CorpusLabel::path_of(prefix_), readers_);
+  index.append(index_bytes());
+  unstamped.append(label.text());
+  const std::array files{&unstamped, &file_, &index};
+  for (const StagedFile* file : files) file->sync();  // a full disk may show only now
+  before_publishing();
+  for (const StagedFile* file : files) file->publish();
+
+  // Renaming a file changes its stamp, so the label can get the stamp only afterwards.
+  label.stamp = lasting_stamp_of({prefix_ + ".bin", prefix_ + ".idx"});
+  if (!label.stamp) return;
+  try {
+    StagedFile stamped(CorpusLabel::path_of(prefix_), readers_);
+    stamped.append(label.text());
+    stamped.publish();
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the first run then reads the tokens
+  }
 }
 
 }  // namespace braid

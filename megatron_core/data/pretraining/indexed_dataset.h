@@ -2,9 +2,12 @@
 // where the documents lie.
 #pragma once
 
+#include <functional>
 #include <vector>
 
-#include "megatron_core/io/file.h"
+#include "megatron_core/data/pretraining/corpus_label.h"
+#include "megatron_core/io/console.h"
+#include "megatron_core/io/staged_file.h"
 
 namespace braid {
 
@@ -20,6 +23,11 @@ class IndexedDataset {
   int64_t start_of(int64_t document) const;
   // Appends tokens, refusing any that lies outside the vocabulary.
   void read(Range tokens, int64_t vocabulary_size, std::vector<int32_t>& ids) const;
+  // Reads every token.
+  TokenSurvey survey(Console& console) const;
+  // Refuses a .bin file that goes on after the index's last sequence.
+  void require_no_more_tokens() const;
+  [[noreturn]] void refuse_id(int64_t position, int64_t id, int64_t vocabulary_size) const;
 
  private:
   void check_index();
@@ -33,26 +41,31 @@ class IndexedDataset {
   int64_t total_tokens_ = 0;
 };
 
-// Neither the .bin nor the .idx file appears under its own name until `finish`.
+// No file appears under its own name until `finish`.
 class IndexedDatasetWriter {
  public:
-  IndexedDatasetWriter(std::string prefix, int64_t vocabulary_size);
+  IndexedDatasetWriter(std::string prefix, int64_t vocabulary_size, Readers readers = Readers::Anyone);
 
   void append(std::span<const int32_t> ids);
   // A document with no tokens is left out.
   void end_document();
-  void finish();
+  // Writes all three files under temporary names, calls `before_publishing`, and renames them. The .idx comes
+  // last, so the pair loads only once it is whole; the caller must remove the .idx of another pair by then.
+  // This fills in the label's survey and stamp.
+  void finish(CorpusLabel label = {}, const std::function<void()>& before_publishing = [] {});
 
   int64_t documents() const { return std::ssize(boundaries_) - 1; }
   int64_t tokens() const { return tokens_; }
 
  private:
   void flush();
+  std::string index_bytes() const;
 
   std::string prefix_;
   bool narrow_;
-  RemoveOnExit temporary_;
-  File file_;
+  Readers readers_;
+  StagedFile file_;
+  TokenSurveyor surveyor_;
   std::string unwritten_;
   std::vector<int32_t> lengths_;
   std::vector<int64_t> boundaries_{0};

@@ -96,7 +96,7 @@ std::string PreprocessResult::describe() const {
 
 PreprocessResult preprocess(const PreprocessJob& job, const Tokenizer& tokenizer, Console& console) {
   FileProgress progress(job.files, console);
-  IndexedDatasetWriter writer(job.prefix, tokenizer.vocabulary_size());
+  IndexedDatasetWriter writer(job.prefix, tokenizer.vocabulary_size(), job.readers);
   int64_t documents_read = 0;
   RecordReport report;
   const auto write = [&](const Tokenized& passage) {
@@ -128,7 +128,8 @@ PreprocessResult preprocess(const PreprocessJob& job, const Tokenizer& tokenizer
   }
   workers.finish();
   report.print(console);
-  writer.finish();
+  writer.finish({.tokenizer = TokenizerMark::of(tokenizer), .append_eod = job.append_eod},
+                job.before_publishing);
   return {writer.documents(), writer.tokens(), documents_read - writer.documents()};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "megatron_core/data/records/record_report.h"
+#include "megatron_core/io/staged_file.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
 
 namespace braid {
@@ -13,6 +14,8 @@ struct PreprocessJob {
   std::string prefix;  // of the .bin and .idx to write
   int workers = 1;
   BadRecords bad_records = BadRecords::Refuse;
+  Readers readers = Readers::Anyone;
+  std::function<void()> before_publishing = [] {};  // see IndexedDatasetWriter::finish
 };
 
 struct PreprocessResult {

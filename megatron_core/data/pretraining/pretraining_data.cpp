@@ -64,14 +64,24 @@ CorpusSplit split_corpus(const Corpus& corpus, double from, double to) {
     return Range{at(from), at(to)};
   };
   if (corpus.is_plain_text)
-    return {corpus.tokens, {0, tokens.documents()}, part_of(tokens.start_of(tokens.documents()))};
+    return {
+        corpus.tokens, {0, tokens.documents()}, part_of(tokens.start_of(tokens.documents())), corpus.hash};
   const Range documents = part_of(tokens.documents());
-  return {corpus.tokens, documents, {tokens.start_of(documents.begin), tokens.start_of(documents.end)}};
+  return {corpus.tokens,
+          documents,
+          {tokens.start_of(documents.begin), tokens.start_of(documents.end)},
+          corpus.hash};
+}
+
+CorpusOptions corpus_options(const PretrainingDataConfig& config) {
+  return {
+      .json_key = config.json_key,
+      .append_eod = config.append_eod,
+      .marks_documents = config.reset_attention_mask || config.reset_position_ids || config.eod_mask_loss};
 }
 
 WindowOptions window_options(const PretrainingDataConfig& config, const DataContext& context) {
-  const bool marks_documents =
-      config.reset_attention_mask || config.reset_position_ids || config.eod_mask_loss;
+  const bool marks_documents = corpus_options(config).marks_documents;
   return {.length = context.sequence_length,
           .vocabulary_size = context.vocabulary_size,
           .end_of_document = marks_documents ? context.tokenizer.end_of_document() : -1,
@@ -81,40 +91,73 @@ WindowOptions window_options(const PretrainingDataConfig& config, const DataCont
           .eod_mask_loss = config.eod_mask_loss};
 }
 
-Corpus open_source(const std::string& name, const PretrainingDataConfig& config, const DataContext& context) {
-  return open_corpus(name, {.json_key = config.json_key, .append_eod = config.append_eod}, context);
+// Where training ends and where validation ends in each source of data_prefix.
+std::array<double, 2> split_ends(const PretrainingDataConfig& config) {
+  return config.validation_prefix.empty() ? parse_splits(config.splits_string) : std::array{1.0, 1.0};
 }
 
 struct Part {
   WeightedName source;
+  Corpus corpus;
   CorpusSplit split;
 };
 
 // The training parts of the sources, and the validation parts.
 std::array<std::vector<Part>, 2> open_parts(const PretrainingDataConfig& config, const DataContext& context) {
   const bool has_own = !config.validation_prefix.empty();
-  const auto [training_end, validation_end] =
-      has_own ? std::array{1.0, 1.0} : parse_splits(config.splits_string);
+  const auto [training_end, validation_end] = split_ends(config);
   remove_abandoned_files(context.cache());
   std::array<std::vector<Part>, 2> parts;
   for (const WeightedName& source : parse_sources(config.data_prefix)) {
-    const Corpus corpus = open_source(source.name, config, context);
-    parts[0].push_back({source, split_corpus(corpus, 0, training_end)});
+    const Corpus corpus = open_corpus(source.name, DataSplit::Training, corpus_options(config), context);
+    parts[0].push_back({source, corpus, split_corpus(corpus, 0, training_end)});
     if (has_own) continue;
-    parts[1].push_back({source, split_corpus(corpus, training_end, validation_end)});
+    parts[1].push_back({source, corpus, split_corpus(corpus, training_end, validation_end)});
     if (parts[1].back().split.tokens.size() < 2 && validation_end > training_end)
       context.console.line(
           fmt::format("note: {} is too small for its validation share to hold anything", source.name));
   }
   if (!has_own) return parts;
-  for (const WeightedName& source :
-       parse_sources(config.validation_prefix, "model.data.validation_data_prefix")) {
-    parts[1].push_back({source, split_corpus(open_source(source.name, config, context), 0, 1)});
+  const std::vector<WeightedName> own =
+      parse_sources(config.validation_prefix, "model.data.validation_data_prefix");
+  const auto has_other_weight = [&](const WeightedName& source) {
+    return source.weight != own.front().weight;
+  };
+  if (!context.is_known_to_run && std::ranges::any_of(own, has_other_weight)) {
+    conflict({"model.data.validation_data_prefix"},
+             "validation counts each token of each source once, so it takes no weights; list the sources "
+             "alone. The metrics have each source's loss, in val_loss_by_source");
+  }
+  for (const WeightedName& source : own) {
+    const Corpus corpus = open_corpus(source.name, DataSplit::Validation, corpus_options(config), context);
+    parts[1].push_back({source, corpus, split_corpus(corpus, 0, 1)});
     if (parts[1].back().split.tokens.size() < 2) refuse("{} has no token to validate on", source.name);
   }
-  if (parts[1].front().source.weight)
-    context.console.line("note: the validation sources' weights have no effect: each sample counts once");
   return parts;
+}
+
+// A corpus as the source of that number, weighted by its size.
+DataSource as_source(const std::string& name, int64_t number, const Corpus& corpus,
+                     const PretrainingDataConfig& config, const DataContext& context) {
+  const WindowOptions options = window_options(config, context);
+  const std::array<double, 2> ends = split_ends(config);
+  DataSource source{.name = name, .files = corpus.files};
+  source.reordered = [split = split_corpus(corpus, 0, ends[0]), options,
+                      key = context.shuffle_key()](int64_t order) {
+    return std::make_shared<TokenWindows>(split, options, key.derive(order));
+  };
+  source.training = source.reordered(number);
+  source.weight = static_cast<double>(source.training->size());
+  if (config.validation_prefix.empty()) {
+    source.held_out = [split = split_corpus(corpus, ends[0], ends[1]), options] {
+      return HeldOutShare{std::make_shared<TokenWindows>(split, options, std::nullopt)};
+    };
+  }
+  source.part = [name, number, config, context](const SourceFiles& files) {
+    return as_source(name, number, open_raw_text("a part of " + name, files, corpus_options(config), context),
+                     config, context);
+  };
+  return source;
 }
 
 }  // namespace
@@ -157,24 +200,20 @@ RunData load_pretraining_data(const PretrainingDataConfig& config, const DataCon
   const auto [training, validation] = open_parts(config, context);
   std::vector<DataSource> sources;
   for (const Part& part : training) {
-    const auto reordered = [split = part.split, options, key = context.shuffle_key()](int64_t order) {
-      return std::make_shared<TokenWindows>(split, options, key.derive(order));
-    };
-    const DatasetPointer windows = reordered(std::ssize(sources));
-    if (windows->size() == 0) {
+    DataSource& source =
+        sources.emplace_back(as_source(part.source.name, std::ssize(sources), part.corpus, config, context));
+    if (source.training->size() == 0) {
       conflict({"model.data.data_prefix", "model.data.splits_string", "model.encoder_seq_length"},
                "{} has {} tokens to train on, and one sample takes {}", part.source.name,
                part.split.tokens.size(), options.length + 1);
     }
-    sources.push_back({part.source.name, part.source.weight.value_or(static_cast<double>(windows->size())),
-                       windows, reordered});
+    source.weight = part.source.weight.value_or(source.weight);
   }
   std::vector<DatasetPointer> held_out;
   std::vector<std::string> names;
   for (const Part& part : validation) {
     held_out.push_back(std::make_shared<TokenWindows>(part.split, options, std::nullopt));
-    const bool is_taken = std::ranges::count(names, part.source.name) > 0;
-    names.push_back(is_taken ? fmt::format("{} ({})", part.source.name, held_out.size()) : part.source.name);
+    add_distinct_name(names, part.source.name);
   }
   RunData data(std::move(sources), held_out.size() == 1 ? held_out.front() : std::make_shared<Mix>(held_out));
   if (held_out.size() > 1) data.validation_names = std::move(names);

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "megatron_core/support/hash.h"
-
 namespace braid {
 namespace {
 
@@ -27,17 +25,26 @@ Hash probe(const CorpusSplit& split, int64_t probes) {
 
 }  // namespace
 
-uint64_t TokenWindows::fingerprint(int64_t most_tokens) const {
+uint64_t TokenWindows::fingerprint() const {
+  Hash hash{split_.corpus_hash};
+  for (const Range range : {split_.documents, split_.tokens}) hash = hash.then(range.begin).then(range.end);
+  return with_options(split_.tokens.size() > 0 ? hash : Hash());
+}
+
+uint64_t TokenWindows::sampled_fingerprint(int64_t most_tokens) const {
+  return with_options(probe(split_, std::max(kLeastProbes, most_tokens / kProbeTokens)));
+}
+
+uint64_t TokenWindows::with_options(Hash tokens) const {
   const bool shuffles_documents = shuffle_ && options_.shuffle_documents && split_.documents.size() > 1;
-  Hash hash = probe(split_, std::max(kLeastProbes, most_tokens / kProbeTokens))
-                  .then(size() > 0 ? options_.length : 0);
+  Hash hash = tokens.then(size() > 0 ? options_.length : 0);
   for (const bool flag : {shuffles_documents, options_.reset_attention_mask, options_.reset_position_ids,
                           options_.eod_mask_loss})
     hash = hash.then(flag ? 1 + options_.end_of_document : 0);
   return hash.then(static_cast<int64_t>(shuffle_.value_or(RandomKey()).bits)).bits;
 }
 
-uint64_t TokenWindows::identity() const {
+uint64_t TokenWindows::sampled_identity() const {
   const IndexedDataset& corpus = *split_.corpus;
   return probe({split_.corpus, {0, corpus.documents()}, {0, corpus.start_of(corpus.documents())}},
                kLeastProbes)

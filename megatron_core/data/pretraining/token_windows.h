@@ -8,6 +8,7 @@
 
 #include "megatron_core/data/dataset.h"
 #include "megatron_core/data/pretraining/indexed_dataset.h"
+#include "megatron_core/support/hash.h"
 #include "megatron_core/tensor/random.h"
 
 namespace braid {
@@ -17,6 +18,7 @@ struct CorpusSplit {
   std::shared_ptr<const IndexedDataset> corpus;
   Range documents;
   Range tokens;
+  uint64_t corpus_hash = 0;
 };
 
 struct WindowOptions {
@@ -38,13 +40,17 @@ class TokenWindows final : public Dataset {
   int64_t size() const override;
   Sample sample(int64_t index) const override;
   TokenCounts count(int64_t index) const override;
-  uint64_t fingerprint(int64_t most_tokens) const override;
-  uint64_t identity() const override;
+  uint64_t fingerprint() const override;
+  uint64_t identity() const override { return split_.corpus_hash; }
+  uint64_t sampled_fingerprint(int64_t most_tokens) const override;
+  uint64_t sampled_identity() const override;
 
  private:
   // For each place in an epoch's order of documents, where that document ends in the stream.
   using DocumentEnds = std::shared_ptr<const std::vector<int64_t>>;
 
+  // Goes on hashing with all that makes samples of the split's tokens.
+  uint64_t with_options(Hash tokens) const;
   Range shuffled_document(RandomKey order, int64_t place) const;
   DocumentEnds document_ends(int64_t epoch, RandomKey order) const;
   std::vector<int32_t> read_window(int64_t index) const;

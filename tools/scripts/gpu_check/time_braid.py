@@ -32,7 +32,7 @@ def write_data(name: str, shape: Shape) -> dict[str, object]:
     # Megatron's index of one document: the version, the code of int32, two counts, and three arrays.
     index = struct.pack("<QBQQiqqq", 1, 4, 1, 2, len(tokens), 0, 0, 1)
     Path(f"{name}.idx").write_bytes(b"MMIDIDX\0\0" + index)
-    return {"data_prefix": name, "splits_string": "1,0,0"}
+    return {"data_prefix": name, "splits_string": "1,0,0", "append_eod": False}
 
 
 def write_config(name: str, shape: Shape) -> None:

@@ -1,0 +1,49 @@
+#include "megatron_core/data/source_files.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "megatron_core/io/file_contents.h"
+#include "megatron_core/support/error.h"
+
+namespace braid {
+
+SourceFiles source_files(const std::vector<std::string>& entries, DataSplit split,
+                         const std::string& cache_folder, Console& console) {
+  SourceFiles files;
+  for (size_t number = 0; number < entries.size(); ++number) {
+    const std::vector<std::string> paths = find_files(entries[number], console, split);
+    const size_t first = files.size();
+    for (const std::string& path : paths)
+      files.push_back(
+          {.path = path, .entry = entries[number], .entry_number = number, .stamp = stamp_of({path})});
+    if (!std::ranges::all_of(paths,
+                             [](const std::string& path) { return std::filesystem::is_regular_file(path); }))
+      continue;
+    const std::vector<uint64_t> hashes = hash_contents(cache_folder, paths);
+    for (size_t i = 0; i < paths.size(); ++i) files[first + i].contents = hashes.at(i);
+  }
+  return files;
+}
+
+std::vector<std::string> paths_of(const SourceFiles& files) {
+  std::vector<std::string> paths(files.size());
+  std::ranges::transform(files, paths.begin(), &SourceFile::path);
+  return paths;
+}
+
+std::vector<uint64_t> contents_of(const SourceFiles& files) {
+  std::vector<uint64_t> hashes(files.size());
+  std::ranges::transform(files, hashes.begin(), &SourceFile::contents);
+  if (std::ranges::count(hashes, uint64_t{0}) > 0) hashes.clear();
+  return hashes;
+}
+
+void require_untouched(const SourceFiles& files) {
+  for (const SourceFile& file : files) {
+    if (file.contents != 0 && stamp_of({file.path}) != file.stamp)
+      refuse("{} has changed while it was being read; start again when it is complete", file.path);
+  }
+}
+
+}  // namespace braid

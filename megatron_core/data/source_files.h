@@ -1,0 +1,30 @@
+// The files of a data source, each known by its contents.
+#pragma once
+
+#include "megatron_core/data/files.h"
+#include "megatron_core/support/range.h"
+
+namespace braid {
+
+struct SourceFile {
+  std::string path;
+  std::string entry;  // the file, folder or glob in the config that stands for this file
+  size_t entry_number = 0;
+  uint64_t contents = 0;  // the hash of all its bytes; 0 for a pipe, which can be read only once
+  uint64_t stamp = 0;     // from before it was hashed; see file_contents.h
+};
+
+using SourceFiles = std::vector<SourceFile>;
+
+// The files that `find_files` gives for each entry. Their hashes are remembered in `cache_folder`.
+SourceFiles source_files(const std::vector<std::string>& entries, DataSplit split,
+                         const std::string& cache_folder, Console& console);
+
+std::vector<std::string> paths_of(const SourceFiles& files);
+// Empty if one of the files is a pipe.
+std::vector<uint64_t> contents_of(const SourceFiles& files);
+// Refuses a file that has been written since it was hashed, as its tokens would be cached under the hash of
+// other contents.
+void require_untouched(const SourceFiles& files);
+
+}  // namespace braid
