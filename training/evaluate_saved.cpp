@@ -133,13 +133,14 @@ Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
   if (!run.job.leads()) return result;
   if (!std::isfinite(result.loss)) fail("the validation loss is {}", result.loss);
   if (!config.examples.is_used() || !config.examples.wants_exact_match()) return result;
+  const std::string path =
+      fmt::format("{}_{}_inputs_preds_labels.jsonl",
+                  config.examples.answers_prefix.value_or(config.output.folder() + "/predictions"),
+                  is_test ? "test" : "validation");
+  const auto file = config.examples.writes_answers ? std::optional(answers_file(path)) : std::nullopt;
   result.answers = answer_questions(run, *saved.weights, console);
-  if (config.examples.writes_answers) {
-    const std::string path =
-        fmt::format("{}_{}_inputs_preds_labels.jsonl",
-                    config.examples.answers_prefix.value_or(config.output.folder() + "/predictions"),
-                    is_test ? "test" : "validation");
-    write_answers(path, result.answers);
+  if (file) {
+    write_answers(*file, result.answers);
     console.line("the answers are in " + path);
   }
   return result;

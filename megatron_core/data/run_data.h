@@ -8,6 +8,7 @@
 #include "megatron_core/data/data_source.h"
 #include "megatron_core/data/data_stage.h"
 #include "megatron_core/data/interleaved.h"
+#include "megatron_core/data/prompt_form.h"
 #include "megatron_core/data/records/record_report.h"
 #include "megatron_core/data/sample_lengths.h"
 #include "megatron_core/io/console.h"
@@ -56,12 +57,13 @@ struct RunData {
   std::vector<DataSource> sources;
   std::vector<DataStage> stages = {DataStage()};  // in a run's first stage, without its sources
   std::shared_ptr<const Blend> training;
-  std::vector<std::string> validation_names;  // of its sources, if `validation` is a Mix
-  DatasetPointer validation;                  // the validation set may be empty
-  int64_t uniform_length = 0;                 // the length of every training sample; 0 if the lengths differ
-  SampleLengths lengths;                      // of the training and the validation examples; empty for text
-  std::set<std::string> tasks;                // the tasks that have training examples
-  std::vector<Question> questions;            // empty unless a metric needs generated answers
+  std::vector<std::string> validation_names;   // of its sources, if `validation` is a Mix
+  DatasetPointer validation;                   // the validation set may be empty
+  int64_t uniform_length = 0;                  // the length of every training sample; 0 if the lengths differ
+  SampleLengths lengths;                       // of the training and the validation examples; empty for text
+  std::set<std::string> tasks;                 // the tasks that have training examples
+  PromptForm prompt_form = PromptForm::Unset;  // of the training examples
+  std::vector<Question> questions;             // empty unless a metric needs generated answers
 
  private:
   // Makes `training` as the last stage reads the sources.

@@ -1,6 +1,7 @@
 #include "megatron_core/io/json.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "megatron_core/io/text_reader.h"
 #include "megatron_core/support/error.h"
@@ -12,7 +13,7 @@ namespace {
 constexpr size_t kLargestFile = size_t{256} << 20;
 constexpr int kMostJsonDepth = 100;  // copying and printing a value recurse
 constexpr int64_t kMostJsonValues = 10'000'000;
-constexpr int64_t kMostOrderedKeys = 50'000;  // an object that keeps its order is searched key by key
+constexpr int64_t kMostOrderedKeys = 50'000;  // looking a key up in an ordered object searches it
 
 // The error's message, without the library's "[json.exception...]" prefix.
 std::string_view reason_of(const Json::exception& error) {
@@ -63,6 +64,72 @@ class JsonSizeCheck final : public Json::json_sax_t {
   int64_t values_ = 0;
 };
 
+// Builds a value in time that grows with its size. The library's own parser searches an ordered object for
+// each new key.
+class OrderedBuilder {
+ public:
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(int64_t value) { return add(value); }
+  bool number_unsigned(uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) { return add(value); }
+  bool string(std::string& value) { return add(std::move(value)); }
+  static bool binary(OrderedJson::binary_t& /*value*/) { return false; }
+  bool key(std::string& name) {
+    open_.back().keys.push_back(std::move(name));
+    return true;
+  }
+  bool start_object(size_t /*size*/) { return start(); }
+  bool start_array(size_t /*size*/) { return start(); }
+  bool end_array() { return add(finish().values); }
+  // As in Python, a repeated key keeps its first place and its last value.
+  bool end_object() {
+    auto [keys, values] = finish();
+    OrderedJson::object_t object;
+    object.reserve(keys.size());
+    std::unordered_map<std::string_view, int64_t> places;
+    for (size_t i = 0; i < keys.size(); ++i) {
+      const auto [place, is_new] = places.try_emplace(keys[i], std::ssize(object));
+      if (is_new) object.emplace_back(keys[i], nullptr);
+      (object.begin() + place->second)->second = std::move(values[i]);
+    }
+    return add(std::move(object));
+  }
+  template <class Error>
+  static bool parse_error(size_t /*position*/, const std::string& /*token*/, const Error& error) {
+    throw error;
+  }
+
+  static OrderedJson parse(std::string_view text) {
+    OrderedBuilder builder;
+    builder.start();
+    OrderedJson::sax_parse(text, &builder);
+    return std::move(builder.open_.front().values.front());
+  }
+
+ private:
+  struct Container {
+    std::vector<std::string> keys;
+    OrderedJson::array_t values;
+  };
+
+  bool start() {
+    open_.emplace_back();
+    return true;
+  }
+  Container finish() {
+    Container last = std::move(open_.back());
+    open_.pop_back();
+    return last;
+  }
+  bool add(OrderedJson value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  std::vector<Container> open_;
+};
+
 // Most records are too short, and have too few brackets, to need the extra pass of JsonSizeCheck.
 bool may_exceed_limits(std::string_view text, int64_t most_keys) {
   return std::ssize(text) > kMostJsonValues || std::ranges::count(text, ':') > most_keys ||
@@ -70,12 +137,12 @@ bool may_exceed_limits(std::string_view text, int64_t most_keys) {
              kMostJsonDepth;
 }
 
-template <class Parsed>
-Parsed parse_within_limits(std::string_view text, std::string_view place, int64_t most_keys) {
+template <class Parse>
+auto parse_within_limits(Parse parse, std::string_view text, std::string_view place, int64_t most_keys) {
   if (JsonSizeCheck check(place, most_keys); may_exceed_limits(text, most_keys))
     Json::sax_parse(text, &check);
   try {
-    return Parsed::parse(text);
+    return parse(text);
   } catch (const Json::exception& error) {
     std::string_view reason = reason_of(error);
     // In a one-line text the library's "line 1" would contradict the line in `place`.
@@ -90,11 +157,12 @@ Parsed parse_within_limits(std::string_view text, std::string_view place, int64_
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view place) {
-  return parse_within_limits<Json>(text, place, kMostJsonValues);
+  return parse_within_limits([](std::string_view json) { return Json::parse(json); }, text, place,
+                             kMostJsonValues);
 }
 
 OrderedJson parse_ordered_json(std::string_view text, std::string_view place) {
-  return parse_within_limits<OrderedJson>(text, place, kMostOrderedKeys);
+  return parse_within_limits(OrderedBuilder::parse, text, place, kMostOrderedKeys);
 }
 
 Json load_json(const std::string& path) { return parse_json(read_text(path, kLargestFile), path); }

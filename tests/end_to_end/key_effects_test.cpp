@@ -303,6 +303,12 @@ std::vector<Trial> data_trials() {
        "model.data.validation_ds.file_names=[chat.jsonl] "
        "'model.data.chat_template={% for m in messages %}{{ m.content }}{{ mark }}{% endfor %}'",
        {{"model.data.chat_template_kwargs={mark: x}"}}},
+      {"pairs.yaml model.data.apply_chat_template=true "
+       "'model.data.chat_template={% for m in messages %}{{ m.content }}{{ strftime_now(\"%y\") }}{% endfor "
+       "%}'",
+       {{"model.data.chat_template_date=1999-12-31"}, {"model.data.encoding=1"}}},
+      {"pairs.yaml", {{"model.data.ignore_fields=[input]", Says, "'input'"}}},
+      {"pairs.yaml model.data.train_ds.file_names=[blank.csv]", {{"model.data.keep_empty_answers=true"}}},
       {"pairs.yaml",
        {{"model.data.validation_ds.write_predictions_to_file=true", Reports, "the answers are in"},
         {"model.tokenizer.added_tokens=[<new>]"}}},
@@ -370,7 +376,7 @@ std::vector<Trial> tuning_trials() {
                                          {"total_virtual_tokens=3"},
                                          {"virtual_token_splits=[1]", Says, "add up to 1"},
                                          {"truncate_field=input"},
-                                         {"answer_only_loss=true"},
+                                         {"answer_only_loss=false"},
                                          {"answer_field=input", Says, "must end with the answer"}})},
   };
 }
@@ -410,6 +416,7 @@ class KeyEffects : public ProgramTest, public testing::WithParamInterface<Trial>
     }
     folder.write("broken.jsonl", "{\"input\": \"a\", \"output\": \"b\"}\n{}");
     folder.write("ranked.jsonl", R"({"prompt": "a", "chosen": "bc", "rejected": "d"})");
+    folder.write("blank.csv", "input,output\na,b\nc,\n");
     folder.write("one.jsonl", R"({"input": "a", "output": "bc"})");
     folder.write(
         "chat.jsonl",
@@ -515,8 +522,8 @@ INSTANTIATE_TEST_SUITE_P(Trial, KeyEffects, testing::ValuesIn(all_trials()), nam
 
 TEST(KeyTrials, LeaveOutNoKey) {
   // The first takes a rank that hangs, as in failures_test.cpp. The second shows only inside the backend,
-  // where frozen_base_test.cpp looks.
-  std::set<std::string> tried{"trainer.timeout_s", "trainer.keep_packed_weights"};
+  // where frozen_base_test.cpp looks. The third shows in generation, in same_prompt_test.cpp.
+  std::set<std::string> tried{"trainer.timeout_s", "trainer.keep_packed_weights", "model.data.prompt_form"};
   for (const Trial& trial : all_trials()) {
     for (const Change& change : trial.changes) tried.insert(replace_all(key_of(change), ".0.", ".N."));
   }

@@ -1,4 +1,7 @@
 // Answers for a file of records, from `generate` and from `eval`, and the best checkpoint by exact match.
+#include <csignal>
+#include <set>
+
 #include "megatron_core/support/text.h"
 #include "tests/support/tuning_program.h"
 
@@ -30,16 +33,25 @@ TEST_F(Predictions, InABatchEqualSingleOnes) {
     std::string records;
     for (const std::string& prompt : prompts) records += Json{{"prompt", prompt}}.dump() + "\n";
     folder.write("asked.jsonl", records);
-    for (const std::string sampling : {"", " --top-k 20 --seed 5"}) {
-      const std::string command = "generate runs/base --max-new-tokens 9" + sampling;
-      const std::vector<Json> lines = json_lines(braid(command + " --input asked.jsonl --batch-size 3").out);
-      ASSERT_EQ(lines.size(), prompts.size()) << layers;
-      for (size_t i = 0; i < lines.size(); ++i)
-        EXPECT_EQ(lines[i], (Json{{"prompt", prompts[i]},
-                                  {"prediction", braid(command + " --prompt '" + prompts[i] + "'").out}}))
-            << layers;
-    }
+    const std::string command = "generate runs/base --max-new-tokens 9";
+    const std::vector<Json> lines = json_lines(braid(command + " --input asked.jsonl --batch-size 3").out);
+    ASSERT_EQ(lines.size(), prompts.size()) << layers;
+    for (size_t i = 0; i < lines.size(); ++i)
+      EXPECT_EQ(lines[i], (Json{{"prompt", prompts[i]},
+                                {"prediction", braid(command + " --prompt '" + prompts[i] + "'").out}}))
+          << layers;
+    const std::string sampled = command + " --top-k 20 --seed 5 --input asked.jsonl --batch-size ";
+    EXPECT_EQ(braid(sampled + "3").out, braid(sampled + "1").out) << layers;
   }
+}
+
+TEST_F(Predictions, EachRecordDrawsItsOwnNumbers) {
+  make_base();
+  folder.write("asked.jsonl", times(50, "{\"prompt\": \"a\"}\n"));
+  const std::string command = "generate runs/base --max-new-tokens 9 --temperature 2 --seed 5";
+  const std::vector<Json> lines = json_lines(braid(command + " --input asked.jsonl").out);
+  EXPECT_GT(std::set(lines.begin(), lines.end()).size(), 45);
+  EXPECT_EQ(lines.at(0)["prediction"], braid(command + " --prompt a").out);
 }
 
 TEST_F(Predictions, SayWhenGreedyChoiceLeavesASamplingFlagIdle) {
@@ -74,6 +86,62 @@ TEST_F(Predictions, UseTheTunedTemplateAndKeepEachRecordAsItIs) {
   EXPECT_TRUE(is_refused("generate runs/tune --input asked.csv --output ./asked.csv", {"would be lost"}));
 }
 
+TEST_F(Predictions, APromptFillsTheTunedTemplateOnce) {
+  make_base();
+  ASSERT_TRUE(succeeds(std::string("train") + kTaught));
+  for (const std::string asked :
+       {"--prompt moon", "--field input=moon", "--prompt moon:", "--raw --prompt moon:"})
+    EXPECT_EQ(braid("generate runs/tune " + asked).out, "lu") << asked;
+  EXPECT_NE(braid("generate runs/tune --raw --prompt moon --max-new-tokens 4").out, "lu");
+  EXPECT_TRUE(is_refused("generate runs/tune --field other=moon", {"exactly these fields: input", "--raw"}));
+  folder.write("asked.jsonl", R"({"text": "moon:"}
+{"input_ids": [115, 117, 110, 58]}
+{"input_ids": [115, 117, 110, 58, 120, 121], "labels": [-100, -100, -100, -100, 120, 121]}
+{"prompt": "sun:", "input": "moon"})");
+  std::string answers;
+  for (const Json& line : json_lines(braid("generate runs/tune --input asked.jsonl").out))
+    answers += line["prediction"].get<std::string>() + ";";
+  EXPECT_EQ(answers, "lu;so;so;lu;");
+}
+
+TEST_F(Predictions, ReplaceOnlyEarlierPredictionsInTheFormThatTheNameSays) {
+  make_base();
+  folder.write("asked.jsonl", R"({"prompt": "a, \"b\"", "price": 1.10}
+{"prompt": "c\nd", "tags": [1, "x"], "price": null})");
+  const std::string command = "generate runs/base --input asked.jsonl --max-new-tokens 0 --output ";
+  for (int round = 0; round < 2; ++round) {
+    for (const std::string name : {"new/p.csv", "p.tsv", "p.json", "p.jsonl"})
+      ASSERT_TRUE(succeeds(command + name));
+  }
+  EXPECT_EQ(read_bytes(folder / "new/p.csv"),
+            "prompt,price,tags,prediction\n\"a, \"\"b\"\"\",1.10,,\n\"c\nd\",,\"[1,\"\"x\"\"]\",\n");
+  EXPECT_EQ(load_json(folder / "p.json"), Json(json_lines(read_bytes(folder / "p.jsonl"))));
+  EXPECT_EQ(braid(command + "/dev/stdout").out, read_bytes(folder / "p.jsonl"));
+  EXPECT_TRUE(is_refused(command + "p.parquet", {"no .parquet", ".csv"}));
+  EXPECT_TRUE(is_refused(command + "runs --overwrite", {"is a folder"}));
+
+  folder.write("graded.jsonl", R"({"prompt": "a", "prediction": "b", "grade": 3})");
+  folder.write("graded.csv", "prompt,prediction,grade\na,b,3\n");
+  for (const std::string name :
+       {"pairs.jsonl", "graded.jsonl", "graded.csv", "notes.txt", "runs/base/final/model.safetensors"}) {
+    if (!path_exists(folder / name)) folder.write(name, "notes");
+    const std::string before = read_bytes(folder / name);
+    EXPECT_TRUE(is_refused(command + name, {name, "--overwrite"}));
+    EXPECT_TRUE(read_bytes(folder / name) == before) << name;
+  }
+  ASSERT_TRUE(succeeds(command + "graded.jsonl --overwrite"));
+  EXPECT_EQ(read_bytes(folder / "graded.jsonl"), read_bytes(folder / "p.jsonl"));
+
+  const std::string other = replace_all(command, "tokens 0", "tokens 3") + "p.jsonl";
+  const std::string earlier = read_bytes(folder / "p.jsonl");
+  ASSERT_TRUE(succeeds(replace_all(other, "p.jsonl", "whole.jsonl")));
+  for (int nth = 1; nth <= 8; ++nth) {
+    braid(other, file_fault(nth, SIGKILL));
+    const std::string left = read_bytes(folder / "p.jsonl");
+    EXPECT_TRUE(left == earlier || left == read_bytes(folder / "whole.jsonl")) << nth;
+  }
+}
+
 TEST_F(Predictions, FillTheTemplateOfATask) {
   make_base();
   ASSERT_TRUE(succeeds("train tasks.yaml"));
@@ -100,6 +168,8 @@ TEST_F(Predictions, EvalScoresEachLabelAndWritesTheAnswersOfTheTestData) {
   EXPECT_EQ(json_lines(read_bytes(folder / "out/answers_test_inputs_preds_labels.jsonl")).at(2),
             (Json{{"input", "sun:"}, {"pred", "so"}, {"label", "lu"}}));
   EXPECT_FALSE(evaluation(kTaught + test + " '~model.data.validation_ds'").contains("val_loss"));
+  folder.write("out/answers_test_inputs_preds_labels.jsonl", "notes");
+  EXPECT_TRUE(is_refused(std::string("eval") + kTaught + test, {"output_file_path_prefix"}));
 }
 
 // The third validation example contradicts the training data, so the loss is lowest long before the answers
@@ -117,6 +187,7 @@ TEST_F(Predictions, ARunCanKeepTheCheckpointWithTheMostExactMatches) {
   ASSERT_TRUE(succeeds("train" + run + kEightRanks));
   const std::vector<double> matches = metric("tune", "val_exact_string_match"),
                             losses = metric("tune", "val_loss");
+  ASSERT_EQ(matches.size(), losses.size());
   const double best = std::ranges::max(matches);
   ASSERT_LT(matches[std::ranges::min_element(losses) - losses.begin()], best);
   double lowest_of_best = INFINITY;

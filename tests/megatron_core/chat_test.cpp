@@ -17,7 +17,8 @@ class Chats : public Examples {
   std::string scored(const std::string& answer, const std::string& fields = "") {
     const std::string all =
         first("{" + fields + R"("messages": [{"role": "user", "content": "q"}, {"role": "assistant", )" +
-              answer + "}]}");
+                  answer + "}]}",
+              1000);
     return all.substr(all.find(">_") + 2);
   }
 };
@@ -59,17 +60,57 @@ TEST_F(Chats, ToolsMayBeJsonInAString) {
           .starts_with("f;g;assistant:x"));
 }
 
-TEST_F(Chats, WhatTheTemplateLeavesOutIsNamedAndNoEmptyTurnIsTrained) {
+TEST_F(Chats, WhatTheTemplateLeavesOutByDesignIsNamedAndNoEmptyTurnIsTrained) {
   use("{{ m.content.split('</think>')[-1] }}");
-  EXPECT_EQ(scored(std::string(kObjectCall) +
-                       R"(}, {"role": "tool", "content": "r", "tool_call_id": "1"}, {"role": "assistant", )"
-                       R"("content": "<think>t</think>z", "reasoning_content": "r", "score": 3)",
-                   R"("tools": [{"name": "f"}], "chat_template_kwargs": {"effort": 1}, )"),
-            "z<|end|>_");
-  EXPECT_TRUE(mentions(
-      log(), {"leaves out 'tool_calls'", "leaves out the record's 'tools'", "cuts the reasoning",
-              "leaves out 'reasoning_content'", "a message's 'score'", "'effort' of chat_template_kwargs"}));
+  EXPECT_EQ(
+      scored(R"("content": "<think>t</think>"}, {"role": "tool", "content": "r", "tool_call_id": "1"}, )"
+             R"({"role": "assistant", "content": "<think>t</think>z", "reasoning_content": "r", "score": 3)",
+             R"("chat_template_kwargs": {"effort": 1}, )"),
+      "z<|end|>_");
+  EXPECT_TRUE(mentions(log(), {"cuts the reasoning", "leaves out 'reasoning_content'", "a message's 'score'",
+                               "'effort' of chat_template_kwargs"}));
   EXPECT_FALSE(mentions(log(), {"tool_call_id"}));
+}
+
+TEST_F(Chats, ATemplateThatLeavesOutWhatAnAnswerRestsOnIsRefused) {
+  use("{{ m.content if m.role in ['user', 'assistant'] }}");
+  const auto is_refused = [&](const std::string& answer, const std::string& fields, const std::string& what) {
+    return refuses([&] { scored(answer, fields); },
+                   {"train.jsonl:1", what, "model.data.chat_template", "chatml"});
+  };
+  const std::string answer = R"("content": "x")";
+  EXPECT_TRUE(is_refused(kObjectCall, "", "'tool_calls'"));
+  EXPECT_TRUE(is_refused(answer, R"("tools": [{"name": "f"}], )", "'tools'"));
+  EXPECT_TRUE(is_refused(answer, R"("documents": [{"text": "d"}], )", "'documents'"));
+  EXPECT_TRUE(is_refused(answer, R"("system": "s", )", "the role system"));
+  EXPECT_TRUE(is_refused(answer + R"(}, {"role": "tool", "content": "r")", "", "the role tool"));
+  config.ignored_fields = {"tools"};
+  EXPECT_EQ(scored(answer, R"("tools": [{"name": "f"}], )"), "x<|end|>_");
+}
+
+TEST_F(Chats, BraidsOwnTemplateHasAPlaceForEverything) {
+  config.chat_template = "chatml";
+  EXPECT_EQ(
+      first(R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "x"}]})"),
+      "<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\nx<|im_end|>\n>_x<|im_end|>\n<|endoftext|>");
+  const std::string all =
+      scored(std::string(kTextCall) +
+                 R"(, "content": "y", "reasoning_content": "r"}, {"role": "tool", "content": "t")",
+             R"("system": "s", "tools": [{"name": "f"}], "documents": [{"text": "d"}], )");
+  EXPECT_TRUE(
+      all.starts_with("<think>\nr\n</think>\n\ny\n<tool_call>\n"
+                      R"({"name": "f", "arguments": {"x": "y"}})"
+                      "\n</tool_call><|im_end|>"))
+      << all;
+  EXPECT_FALSE(mentions(log(), {"note"})) << log();
+}
+
+TEST_F(Chats, TheTemplatePrintsTheConfigsDate) {
+  use("{{ m.content }}{{ strftime_now('%a %d %b %Y') }}");
+  config.chat_date = "2024-02-29";
+  EXPECT_EQ(scored(R"("content": "x")"), "xThu 29 Feb 2024<|end|>_");
+  config.chat_date = "2023-02-29";
+  EXPECT_TRUE(refuses([&] { scored(R"("content": "x")"); }, {"YYYY-MM-DD"}));
 }
 
 TEST_F(Chats, ARecordsKeywordArgumentsComeBeforeTheConfigs) {
@@ -88,20 +129,19 @@ TEST_F(Chats, GenerationBlocksDecideWhatIsScored) {
   EXPECT_EQ(scored(R"("content": "x", "weight": 0}, {"role": "assistant", "content": "y")"), "y)_");
 }
 
-TEST_F(Chats, ATurnWithNoStopTokenEndsWhereTheTemplateEndsIt) {
+TEST_F(Chats, ATurnWithNoStopTokenEndsWhereTheTemplateEndsItAndTheLastWithEos) {
   config.chat_template =
       "{% for m in messages %}{{ m.role }}:{{ m.content }}.\n{% endfor %}{{ 'assistant:' if "
       "add_generation_prompt }}";
   EXPECT_EQ(
       scored(R"("content": "x"}, {"role": "user", "content": "v"}, {"role": "assistant", "content": "y")"),
-      "x.\n_y.\n");
-  EXPECT_TRUE(mentions(log(), {"will not learn to stop"}));
+      "x.\n_y.\n<|endoftext|>");
 }
 
 TEST_F(Chats, TheTemplateMayBeAFile) {
   config.chat_template = folder.write("chat.jinja", kChat);
   EXPECT_EQ(scored(R"("content": "x")"), "x<|end|>_");
-  config.chat_template = "chatml";
+  config.chat_template = "llama3";
   EXPECT_TRUE(refuses([&] { scored(R"("content": "x")"); }, {"neither Jinja nor a file"}));
 }
 
@@ -118,17 +158,22 @@ TEST_F(Chats, ToolsTakeTheTemplateNamedForThemAndAllTemplatesAreSaved) {
   EXPECT_TRUE(first(R"({"tools": [{"name": "f"}], )" + messages).starts_with("f!assistant:"));
 }
 
-// Each rendering loops 99,999 times, so a rendering for each of 1,000 answers would take many minutes.
+// Each rendering loops 30,000 times, so a rendering for each of 1,000 answers would take minutes.
 TEST_F(Chats, ALongChatIsRenderedOnlyAFewTimes) {
-  use("{{ m.content }}", "{% for i in range(99999) %}{% endfor %}");
-  Conversation conversation;
-  for (int turn = 0; turn < 1000; ++turn) {
-    conversation.add("user", std::to_string(turn));
-    conversation.add("assistant", "x");
+  use("{{ m.content }}", "{% for i in range(30000) %}{% endfor %}");
+  const ChatTemplate chat(*tokenizer, config.chat_template);
+  for (const auto& [question, answer] : {std::pair{"q", "x"}, {"q", ""}, {"", ""}}) {
+    Conversation conversation;
+    for (int turn = 0; turn < 1000; ++turn) {
+      conversation.add("user", question);
+      conversation.add("assistant", answer);
+    }
+    std::set<std::string> notes;
+    const ScoredTokens tokens = chat.example(conversation, notes);
+    EXPECT_EQ(std::ssize(tokens.labels) - std::ranges::count(tokens.labels, kUnscored),
+              *answer == 0 ? 1000 : 2000);
+    EXPECT_EQ(std::ranges::count(tokens.labels, 260), 1000);
   }
-  std::set<std::string> notes;
-  const ScoredTokens tokens = ChatTemplate(*tokenizer, config.chat_template).example(conversation, notes);
-  EXPECT_EQ(std::ssize(tokens.labels) - std::ranges::count(tokens.labels, kUnscored), 2000);
 }
 
 TEST_F(Chats, TurnsAreFoundUnderATokenizerThatSuppliesSpaces) {

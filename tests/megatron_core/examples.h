@@ -16,6 +16,7 @@ class Examples : public testing::Test {
   RunData load(const std::string& lines, int64_t length = 100) {
     if (!lines.empty()) config.training.file_names = {folder.write(file_name, lines)};
     FinetuningDataConfig resolved = config;
+    resolved.training.max_length = config.training.max_length.value_or(length);
     resolved.resolve(length);
     const std::unique_ptr<std::FILE, int (*)(std::FILE*)> log(std::fopen((folder / "log").c_str(), "w"),
                                                               std::fclose);

@@ -52,6 +52,20 @@ TEST_F(Examples, EachTaskFillsItsOwnTemplateAndIsTokenizedWhole) {
   EXPECT_EQ(first(R"({"taskname": "t", "q": "a", "a": "ab"})"), "(0)<s> a ab>_ ab</s>");
 }
 
+TEST_F(Examples, ATaskInheritsAnswerOnlyLoss) {
+  const std::string record = R"({"taskname": "t", "q": "xy", "a": "z"})";
+  const auto with = [&](std::optional<bool> own) {
+    prompts.tasks = {
+        Task({.name = "t", .text = "<|VIRTUAL_PROMPT_0|>{q}:{a}", .total = 1, .answer_only_loss = own}, 0)};
+    return first(record);
+  };
+  EXPECT_EQ(with(std::nullopt), "(0)xy:z>_z<|endoftext|>");
+  EXPECT_EQ(with(false), "(0)xy:z>xy:z<|endoftext|>");
+  config.answer_only_loss = false;
+  EXPECT_EQ(with(std::nullopt), "(0)xy:z>xy:z<|endoftext|>");
+  EXPECT_EQ(with(true), "(0)xy:z>_z<|endoftext|>");
+}
+
 TEST(Tasks, AreRefusedWhenTheirPartsDoNotGoTogether) {
   const auto is_refused = [](const TaskTemplate& task, const std::string& reason) {
     return refuses([&] { Task(task, 0); }, {task.name, reason});

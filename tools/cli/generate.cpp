@@ -15,18 +15,23 @@ class Generate final : public Command {
     summary = "Continue a prompt, answer it as a chat message, or answer a file of records";
     arguments = {
         {"MODEL", &options_.model, "A Hugging Face folder or hub name, or a run's or adapter's folder", true},
-        {"--prompt", &options_.prompt, "The text to continue, or a task's one remaining field"},
+        {"--prompt", &options_.prompt,
+         "The text to continue or answer. It goes into the template that the model was tuned with"},
+        {"--raw", &options_.is_raw, "Send the prompt as it stands, without that template"},
         {"--input", &input_, "Records to answer, in place of --prompt: a file, folder or glob"},
-        {"--output", &files_.output, "Where the records go, each with its prediction. Default: stdout"},
+        {"--output", &files_.output,
+         "Where the records go, each with its prediction: .jsonl, .json, .csv or .tsv. Default: stdout"},
+        {"--overwrite", &files_.overwrites,
+         "Let --output replace a file that does not hold earlier predictions"},
         {"--batch-size", &files_.batch_size, "How many records of --input are answered at once", false, 1},
         {"--cpu", &files_.stays_on_cpu, "Answer the records on the CPU even if there is a GPU"},
         {"--keep-special-tokens", &options_.keeps_special_tokens,
          "Show special tokens, but for the one that stops"},
         {"--adapter", &options_.adapter, "An adapter or prompt to put on MODEL: a folder or hub name"},
         {"--task", &options_.task, "One of the tasks of a multi-task adapter"},
-        {"--field", &fields_, "NAME=TEXT, for a field of the task's template"},
+        {"--field", &fields_, "NAME=TEXT, for a field of the model's or the task's template"},
         {"--chat", &options_.chat, "Send the prompt as a user's message, through the model's chat template"},
-        {"--system", &options_.system, "A system message, with --chat"},
+        {"--system", &options_.system, "A system message, for a chat"},
         {"--max-new-tokens", &options_.max_new_tokens, "The most tokens to generate", false, 0},
         {"--temperature", &temperature_, "0 is greedy. Default: 0, or 1 with --top-k or --top-p", false, 0},
         {"--top-k", &options_.sampling.top_k, "Sample among this many likeliest tokens; 0 is all", false, 0},
@@ -37,10 +42,11 @@ class Generate final : public Command {
 
   void run() override {
     Sampling& sampling = options_.sampling;
-    if (options_.system && !options_.chat) refuse("--system needs --chat");
     if (input_ && (options_.prompt || !fields_.empty()))
       refuse("--input takes the place of --prompt and --field");
     if (files_.output && !input_) refuse("--output needs --input");
+    if (files_.overwrites && !files_.output) refuse("--overwrite needs --output");
+    if (options_.is_raw && !options_.prompt) refuse("--raw needs --prompt");
     if (sampling.top_p > 1) refuse("--top-p is {}, and must be at most 1", sampling.top_p);
     sampling.temperature = temperature_.value_or(sampling.top_k > 0 || sampling.top_p < 1 ? 1 : 0);
     for (const std::string& field : fields_) {

@@ -31,6 +31,8 @@ std::vector<ChosenKey> chosen_keys(const std::string& positions) {
        {},
        {"model.global_batch_size", "trainer.data_stage", "trainer.accelerator", "trainer.devices",
         "trainer.num_nodes", "model.tensor_model_parallel_size", "model.pipeline_model_parallel_size"}},
+      {"model.data.encoding", {}, {}, "1"},
+      {"model.data.chat_template_date"},
       {"trainer.precision"},
       {"trainer.matmul_precision", {}, {}, "highest"},
   };

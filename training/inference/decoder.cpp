@@ -94,8 +94,8 @@ class Decoder {
 
   // Returns whether the sequence goes on.
   bool extend(Sequence& sequence, std::span<const float> logits) const {
-    const int32_t token =
-        sample_token(logits, decoding_.sampling, RandomKey{decoding_.seed}.derive(sequence.generated++));
+    const RandomKey key = RandomKey{decoding_.seed}.derive(requests_[sequence.index].number);
+    const int32_t token = sample_token(logits, decoding_.sampling, key.derive(sequence.generated++));
     if (std::ranges::count(requests_[sequence.index].stop_tokens, token) > 0) {
       decoding_.on_end(sequence.index, Decoding::End::Stop);
       return false;

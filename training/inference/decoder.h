@@ -12,13 +12,14 @@ struct Request {
   std::vector<int32_t> prompt;
   int64_t most_tokens = 0;
   std::span<const int32_t> stop_tokens;
+  int64_t number = 0;  // with the seed, it decides what is sampled; the request's place in a batch does not
 };
 
 struct Decoding {
   enum class End { Stop, MostTokens, LastPosition };
 
   Sampling sampling;
-  uint64_t seed = 0;  // every request draws the same numbers, so its place among the others changes nothing
+  uint64_t seed = 0;
   int64_t batch_size = 64;
   // Both take the request's index. `on_token` never gets a stop token.
   std::function<void(size_t, int32_t token)> on_token;

@@ -1,7 +1,6 @@
 #include "training/inference/exact_match.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "megatron_core/data/finetuning/example_reader.h"
 #include "megatron_core/support/text.h"
@@ -108,14 +107,19 @@ Json score_answers(const std::vector<Answer>& answers) {
   return report;
 }
 
-void write_answers(const std::string& path, const std::vector<Answer>& answers) {
-  std::string lines;
+PredictionFile answers_file(const std::string& path) {
+  return {path,
+          {.fields = {"input", "pred", "label"},
+           .way_forward = "Move it, or set another output_file_path_prefix"}};
+}
+
+void write_answers(const PredictionFile& file, const std::vector<Answer>& answers) {
+  std::vector<std::string> lines;
+  lines.reserve(answers.size());
   for (const Answer& answer : answers)
-    lines +=
-        OrderedJson{{"input", answer.question}, {"pred", answer.generated}, {"label", answer.wanted}}.dump() +
-        "\n";
-  make_folders(std::filesystem::absolute(path).parent_path());
-  write_file(path, lines);
+    lines.push_back(
+        OrderedJson{{"input", answer.question}, {"pred", answer.generated}, {"label", answer.wanted}}.dump());
+  file.write(lines);
 }
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 // Generated answers to the validation examples, and how many of them are right.
 #pragma once
 
+#include "training/inference/prediction_file.h"
 #include "training/setup/run.h"
 
 namespace braid {
@@ -19,7 +20,9 @@ double exact_match(std::span<const Answer> answers);
 // The measures that `braid eval` reports: over all answers, for each task, and for each label if there are
 // few.
 Json score_answers(const std::vector<Answer>& answers);
+// Refuses a path that holds anything but earlier answers.
+PredictionFile answers_file(const std::string& path);
 // A line of JSON for each answer, with NeMo's names for its fields.
-void write_answers(const std::string& path, const std::vector<Answer>& answers);
+void write_answers(const PredictionFile& file, const std::vector<Answer>& answers);
 
 }  // namespace braid

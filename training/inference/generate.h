@@ -19,6 +19,7 @@ struct GenerateOptions {
   std::optional<std::string> task;  // one of the tasks in a table of prompts
   std::map<std::string, std::string> fields;
   bool chat = false;
+  bool is_raw = false;  // the prompt goes into no template that the model was tuned with
   std::optional<std::string> system;
   int64_t max_new_tokens = 100;
   Sampling sampling;

@@ -5,13 +5,11 @@
 
 #include "megatron_core/data/file_progress.h"
 #include "megatron_core/data/finetuning/example_reader.h"
-#include "megatron_core/data/finetuning/question_encoder.h"
-#include "megatron_core/data/records/fields.h"
 #include "megatron_core/support/text.h"
-#include "megatron_core/support/unicode.h"
-#include "models/hf/pretrained.h"
 #include "training/checkpoint/saved_model.h"
+#include "training/inference/asking.h"
 #include "training/inference/decoder.h"
+#include "training/inference/prediction_file.h"
 #include "training/setup/accelerator.h"
 
 namespace braid {
@@ -20,30 +18,15 @@ namespace {
 struct Asked {
   std::string record;
   EncodedQuestion question;
-  std::string answer;
   bool is_answered = false;
-
-  // The record's own text is kept, so that no number or escape in it is respelled.
-  std::string line() {
-    std::string text = take_characters(answer, true);
-    if (text.starts_with(question.lead)) text.erase(0, question.lead.size());
-    std::string fields(trim(std::string_view(record).substr(0, record.rfind('}'))));
-    std::ranges::replace_if(fields, [](char byte) { return byte == '\n' || byte == '\r'; }, ' ');
-    return fmt::format("{}{}\"prediction\": {}}}\n", fields, fields.ends_with('{') ? "" : ", ",
-                       Json(text).dump());
-  }
 };
 
-QuestionEncoder encoder_for(const GenerateOptions& options, const SavedModel& model) {
-  ExampleFormat format = restored_format(model.stored_as.example_format);
-  format.chat_template = model.stored_as.chat_template;
-  if (options.chat) format.applies_chat_template = true;
-  if (model.adapter) format.prompts = model.adapter->method()->prompts();
-  if (options.chat && !format.prompts.tasks.empty())
-    refuse("--chat cannot be used with a task, which has its own template");
-  if (options.task && format.prompts.tasks.empty())
-    refuse("--task needs the final/ of a multi-task prompt-learning run");
-  return {std::move(format), *model.tokenizer, options.task, options.system};
+// The record's own text is kept, so that no number or escape in it is respelled.
+std::string with_prediction(std::string_view record, const std::string& prediction) {
+  std::string fields(trim(record.substr(0, record.rfind('}'))));
+  std::ranges::replace_if(fields, [](char byte) { return byte == '\n' || byte == '\r'; }, ' ');
+  return fmt::format("{}{}\"prediction\": {}}}", fields, fields.ends_with('{') ? "" : ", ",
+                     Json(prediction).dump());
 }
 
 std::vector<Asked> read_questions(const std::vector<std::string>& paths, const QuestionEncoder& encoder,
@@ -54,11 +37,11 @@ std::vector<Asked> read_questions(const std::vector<std::string>& paths, const Q
   for (const std::string& path : paths) {
     progress.read_records(path, [&](Record record) {
       RecordOutcome outcome{.place = record.place};
-      Fields fields(record);
+      Fields fields(record, encoder.format().ignored_fields);
       reading(record.place, [&] {
         if (Json::parse(record.text).contains("prediction"))
           refuse("the record has a 'prediction' already; rename that field");
-        all.push_back({std::move(record.text), encoder.encode(fields, outcome.notes)});
+        all.push_back({std::move(record.text), encoder.encode(fields)});
         check_prompt(all.back().question.ids, model);
       });
       fields.note_unused(outcome.notes);
@@ -79,19 +62,15 @@ std::vector<std::string> input_files(const PredictionOptions& files, Console& co
   return paths;
 }
 
-// The chat template is asked only if a record needs it, since a model may have none.
-std::vector<int32_t> with_chat_stops(std::vector<int32_t> stops, const std::vector<Asked>& all,
-                                     const QuestionEncoder& encoder) {
-  if (std::ranges::any_of(all, [](const Asked& asked) { return asked.question.is_chat; }))
-    std::ranges::copy(encoder.chat().stop_tokens(), std::back_inserter(stops));
-  return stops;
-}
-
 }  // namespace
 
 void predict(const GenerateOptions& options, const PredictionOptions& files,
              const std::function<void(std::string_view)>& emit, Console& console) {
   const std::vector<std::string> paths = input_files(files, console);
+  std::optional<PredictionFile> output;
+  if (files.output)
+    output = PredictionFile(*files.output,
+                            {{"prediction"}, files.overwrites, "Name another file, or add --overwrite"});
   SavedModel model(options.model, options.adapter, options.families, console);
   const Tokenizer& tokenizer = *model.tokenizer;
   const QuestionEncoder encoder = encoder_for(options, model);
@@ -102,41 +81,43 @@ void predict(const GenerateOptions& options, const PredictionOptions& files,
       replace_all(shortened(marked_text({first, std::vector(first.size(), kUnscored)}, tokenizer), 1200),
                   "\n", "\\n"));
 
-  const std::vector<int32_t> stops = stop_tokens(model.stored_as, tokenizer);
-  const std::vector<int32_t> chat_stops = with_chat_stops(stops, all, encoder);
+  const bool has_chats = std::ranges::any_of(all, [](const Asked& asked) { return asked.question.is_chat; });
+  const std::vector<int32_t> stops = stop_tokens_for(model, encoder, false);
+  const std::vector<int32_t> chat_stops = stop_tokens_for(model, encoder, has_chats);
   const auto weights = model.open_weights().source;
-  std::optional<File> output;
-  if (files.output) output.emplace(*files.output, File::Mode::Create);
+  std::vector<AnswerText> answers;
+  answers.reserve(all.size());
+  for (const Asked& asked : all)
+    answers.emplace_back(asked.question, tokenizer, options.keeps_special_tokens);
 
+  std::vector<std::string> lines;
   const int64_t most_tokens = std::min<int64_t>(options.max_new_tokens, INT32_MAX);
   size_t written = 0;
   int64_t answered = 0, cut = 0;
   // Each record gets the RoPE that it would get alone, so LongRoPE may take two rounds.
   for (const bool is_long : {false, true}) {
     std::vector<Request> requests;
-    std::vector<Asked*> round;
     int64_t length = 0;
-    for (Asked& asked : all) {
+    for (const Asked& asked : all) {
       const int64_t own = std::ssize(asked.question.ids) + most_tokens;
       if (model.stored_as.model.takes_long_rope(own) != is_long) continue;
       length = std::max(length, own);
-      requests.push_back({asked.question.ids, most_tokens, asked.question.is_chat ? chat_stops : stops});
-      round.push_back(&asked);
+      requests.push_back({asked.question.ids, most_tokens, asked.question.is_chat ? chat_stops : stops,
+                          &asked - all.data()});
     }
     if (requests.empty()) continue;
     RunConfig config = generation_config(model, length);
     if (!files.stays_on_cpu) choose_accelerator(config.trainer);
-    console.line(fmt::format("answering {} on the {}", count_of(std::ssize(round), "record"),
+    console.line(fmt::format("answering {} on the {}", count_of(std::ssize(requests), "record"),
                              config.trainer.gpus != nullptr ? "GPU" : "CPU"));
-    const auto on_token = [&](size_t index, int32_t token) {
-      if (options.keeps_special_tokens || !tokenizer.is_special(token))
-        round[index]->answer += tokenizer.bytes_of(token);
-    };
+    const auto on_token = [&](size_t index, int32_t token) { answers[requests[index].number].add(token); };
     const auto on_end = [&](size_t index, Decoding::End end) {
-      round[index]->is_answered = true;
+      all[requests[index].number].is_answered = true;
       cut += static_cast<int64_t>(end != Decoding::End::Stop);
-      for (; written < all.size() && all[written].is_answered; ++written)
-        output ? output->append(all[written].line()) : emit(all[written].line());
+      for (; written < all.size() && all[written].is_answered; ++written) {
+        std::string line = with_prediction(all[written].record, answers[written].take(true));
+        output ? lines.push_back(std::move(line)) : emit(line + "\n");
+      }
       console.progress_bar("answering", static_cast<double>(++answered) / static_cast<double>(all.size()));
     };
     decode(config, *weights, requests,
@@ -146,7 +127,9 @@ void predict(const GenerateOptions& options, const PredictionOptions& files,
     console.line(
         fmt::format("note: {} of {} were cut off by --max-new-tokens or at the model's last position", cut,
                     count_of(answered, "answer")));
-  if (files.output) console.line("the predictions are in " + *files.output);
+  if (!output) return;
+  output->write(lines);
+  console.line("the predictions are in " + *files.output);
 }
 
 }  // namespace braid

@@ -2,7 +2,7 @@
 
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/data/finetuning/example_dataset.h"
-#include "megatron_core/data/finetuning/question_encoder.h"
+#include "megatron_core/data/finetuning/stored_format.h"
 #include "models/hf/pretrained.h"
 #include "models/hf/reshaped_weights.h"
 #include "training/checkpoint/position.h"
@@ -75,6 +75,7 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console)
 
   const RunData data = get_data(config, *tokenizer, console);
   config.fit_to(data.lengths);
+  if (config.examples.prompt_form == PromptForm::Unset) config.examples.prompt_form = data.prompt_form;
   Run run{.config = config,
           .resolved_yaml = config::emit_yaml(settings.defaults.written(settings.schema)),
           .defaults = settings.defaults.described(settings.schema),

@@ -52,14 +52,17 @@ std::optional<CachedExamples> read_cached_examples(const std::string& path) {
   return CachedExamples{{viewed_as<int32_t>(parts[2]), viewed_as<int32_t>(parts[3]),
                          viewed_as<int64_t>(parts[0]), viewed_as<int64_t>(parts[1]), file, said.at("hash")},
                         said.at("lines"),
-                        said.at("tasks")};
+                        said.at("tasks"),
+                        said.at("prompt_form")};
 }
 
 void write_cached_examples(const std::string& path, const CachedExamples& cached) {
   const TokenizedExamples& examples = cached.examples;
-  const std::string said =
-      Json{{"lines", cached.lines}, {"tasks", cached.tasks}, {"hash", examples.hash}}.dump(
-          -1, ' ', false, Json::error_handler_t::replace);
+  const std::string said = Json{
+      {"lines", cached.lines},
+      {"tasks", cached.tasks},
+      {"prompt_form", cached.prompt_form},
+      {"hash", examples.hash}}.dump(-1, ' ', false, Json::error_handler_t::replace);
   const Parts parts{bytes_of(examples.segment_ends), bytes_of(examples.example_ends),
                     bytes_of(examples.inputs), bytes_of(examples.targets), said};
   Header header{checksum_of_parts(parts)};

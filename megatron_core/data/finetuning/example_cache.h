@@ -5,6 +5,7 @@
 #include <string>
 
 #include "megatron_core/data/finetuning/example_dataset.h"
+#include "megatron_core/data/prompt_form.h"
 
 namespace braid {
 
@@ -12,6 +13,7 @@ struct CachedExamples {
   TokenizedExamples examples;
   std::vector<std::string> lines;  // what reading them has printed
   std::set<std::string> tasks;
+  PromptForm prompt_form = PromptForm::Unset;
 };
 
 // Absent if there is no such file, or it is damaged. The file is read through only if it has been touched.

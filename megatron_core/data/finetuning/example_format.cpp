@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "megatron_core/data/finetuning/chat_forms.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
 
@@ -57,20 +56,6 @@ std::vector<int32_t> ExampleFormat::opening(const Tokenizer& tokenizer) const {
   if (!add_bos.has_value()) return tokenizer.parts().prefix;
   if (!*add_bos) return {};
   return {tokenizer.parts().bos.value_or(tokenizer.end_of_document())};
-}
-
-Conversation ExampleFormat::conversation_with(Fields& record, const std::string& question) const {
-  Conversation conversation = start_conversation(record);
-  if (std::ranges::count(fragments, "system", &TemplateFragment::field) > 0) conversation = {};
-  if (std::ranges::count(fragments, "history", &TemplateFragment::field) == 0)
-    add_history(record, conversation);
-  conversation.add("user", question);
-  return conversation;
-}
-
-std::string on_lines(std::vector<std::string> texts) {
-  std::erase(texts, "");
-  return join(texts, "\n");
 }
 
 }  // namespace braid

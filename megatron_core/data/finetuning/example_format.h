@@ -6,14 +6,12 @@
 
 namespace braid {
 
-class Fields;
-struct Conversation;
-
 struct ExampleFormat {
   std::vector<TemplateFragment> fragments;
   bool is_template_set = false;  // the fragments are the config's own, and so come before any other form
   std::optional<std::string> chat_template;
   std::string chat_options = "{}";  // a JSON object
+  std::optional<std::string> chat_date;
   // Whether plain fields go through the chat template. If unset, only Alpaca's do, where there is a template.
   std::optional<bool> applies_chat_template;
   VirtualPrompts prompts;
@@ -27,19 +25,17 @@ struct ExampleFormat {
   bool truncates_left = false;
   bool makes_questions = false;
   bool reads_pairs = false;
+  bool keeps_empty_answers = false;
+  bool is_first_encoding = false;  // see the key model.data.encoding
+  std::vector<std::string> ignored_fields;
+  PromptForm prompt_form = PromptForm::Unset;  // of the examples that a saved model was tuned on
   BadRecords bad_records = BadRecords::Refuse;
 
   // The tokens before a plain example.
   std::vector<int32_t> opening(const Tokenizer& tokenizer) const;
-  // A conversation that ends in the user's question. It has the record's `system` and `history`, unless the
-  // template has put them into the question.
-  Conversation conversation_with(Fields& record, const std::string& question) const;
 };
 
 // The format that the keys under `path` describe.
 ExampleFormat format_of(const ExampleFilesConfig& files, const std::string& path);
-
-// The texts that are not empty, each on a line.
-std::string on_lines(std::vector<std::string> texts);
 
 }  // namespace braid

@@ -47,6 +47,10 @@ ExampleReader::ExampleReader(const FinetuningDataConfig& config, const VirtualPr
   format_.max_length = files.max_length.value_or(config.model_length);
   format_.chat_template = config.chat_template;
   format_.chat_options = config.chat_options();
+  format_.chat_date = config.chat_date;
+  format_.keeps_empty_answers = config.keeps_empty_answers;
+  format_.is_first_encoding = config.is_first_encoding();
+  format_.ignored_fields = config.ignored_fields;
   format_.applies_chat_template = config.applies_chat_template;
   format_.prompts = prompts;
   format_.vocabulary_size = context.vocabulary_size;

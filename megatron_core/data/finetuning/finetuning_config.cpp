@@ -3,6 +3,8 @@
 #include "megatron_core/io/json.h"
 #include "megatron_core/io/text_reader.h"
 #include "megatron_core/support/text.h"
+#include "megatron_core/text/chat/chatml.h"
+#include "megatron_core/text/chat/date.h"
 
 namespace braid {
 
@@ -28,13 +30,15 @@ OrderedJson setting_as_json(const config::Value& value) {
   return json;
 }
 
-// Text with no Jinja tag in it can only be a path.
+// Text with no Jinja tag in it can only be a name or a path.
 std::string template_text(const std::string& given) {
   constexpr size_t kLargestTemplateFile = 16 << 20;
   if (given.find("{{") != std::string::npos || given.find("{%") != std::string::npos) return given;
-  if (!path_exists(given) || is_folder(given))
+  const bool is_file = path_exists(given) && !is_folder(given);
+  if (!is_file && given == "chatml") return std::string(chat::kChatMl);
+  if (!is_file)
     conflict({"model.data.chat_template"},
-             "the chat template is neither Jinja nor a file; braid has no templates by name");
+             "the chat template is neither Jinja nor a file; the only one that braid has by name is chatml");
   std::string text = read_text(given, kLargestTemplateFile);
   if (given.ends_with(".json")) reading(given, [&] { text = parse_json(text, given).at("chat_template"); });
   return text;
@@ -150,12 +154,30 @@ void FinetuningDataConfig::declare(const config::Section& keys, const config::Co
   for (const std::string name : {"add_bos", "add_eos", "shuffle", "min_seq_length", "max_seq_length"})
     data.alias(name, "train_ds." + name);
   data.key("chat_template", chat_template,
-           "Jinja to render conversations with, or its file. Default: the model's own.")
+           "Jinja to render conversations with, or its file; or chatml, for braid's own with tools. Default: "
+           "the model's own.")
       .unused_when(why_no_chat)
       .names_files();
   data.key("chat_template_kwargs", chat_template_kwargs,
            "Variables of the chat template, such as enable_thinking. A record's own come first.")
       .unused_when(why_no_chat);
+  data.key("chat_template_date", chat_date,
+           "The day, as YYYY-MM-DD, that the chat template prints as today. Default: the run's first day.")
+      .unused_when(why_no_chat);
+  data.key("ignore_fields", ignored_fields, "Fields of the records to treat as absent.");
+  data.key("keep_empty_answers", keeps_empty_answers,
+           "Train on examples whose answer is empty, which teach the model to stop at once.");
+  data.choice("prompt_form", prompt_form,
+              {{"text", PromptForm::Text}, {"chat", PromptForm::Chat}, {"reasoning", PromptForm::Reasoning}},
+              "How generate asks the result: as plain text, in a chat, or in a chat whose answers begin with "
+              "reasoning. Default: as the training examples do.")
+      .on_resume(OnResume::Free);
+  data.key("encoding", encoding,
+           "The version of the rules that make examples of records. A run keeps the one that it began with. "
+           "Version 1 adds no stop token to a chat, scores all of a pair after its prompt as TRL does, keeps "
+           "empty answers, and refuses no field.")
+      .at_least(1)
+      .below(3);
   data.key("apply_chat_template", applies_chat_template,
            "Send plain fields through the chat template, as a question and its answer. Default: only "
            "Alpaca's, "
@@ -172,7 +194,7 @@ void FinetuningDataConfig::declare(const config::Section& keys, const config::Co
   model
       .key("answer_only_loss", answer_only_loss,
            "Score only answers and the assistant's turns, not the text before them.")
-      .unused_when(why_no_template);
+      .unused_if([this] { return reads_pairs; }, "the records are pairs");
 }
 
 void FinetuningDataConfig::resolve(int64_t model_takes) {
@@ -182,6 +204,8 @@ void FinetuningDataConfig::resolve(int64_t model_takes) {
              count_of(std::ssize(training.file_names), "file"));
   }
   if (chat_template) chat_template = template_text(*chat_template);
+  if (chat_date && !chat::parse_date(*chat_date))
+    conflict({"model.data.chat_template_date"}, "the date must be a day, written as YYYY-MM-DD");
   model_length = model_takes;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "megatron_core/config/schema.h"
+#include "megatron_core/data/prompt_form.h"
 #include "megatron_core/data/records/record_report.h"
 
 namespace braid {
@@ -36,7 +37,12 @@ struct FinetuningDataConfig {
   bool reads_pairs = false;                  // no key: the objective decides
   std::optional<std::string> chat_template;  // after `resolve`, the Jinja itself
   config::Value chat_template_kwargs;
+  std::optional<std::string> chat_date;
   std::optional<bool> applies_chat_template;
+  std::vector<std::string> ignored_fields;
+  bool keeps_empty_answers = false;
+  int64_t encoding = 2;
+  PromptForm prompt_form = PromptForm::Unset;
   std::optional<double> validation_fraction;
   BadRecords bad_records = BadRecords::Refuse;  // also for the records of a corpus
   Metric metric = Metric::Loss;
@@ -53,6 +59,7 @@ struct FinetuningDataConfig {
   bool is_used() const { return !training.file_names.empty() || !validation.file_names.empty(); }
   // The length of a packed sample, and of the examples that a plan assumes.
   int64_t usual_length() const { return training.max_length.value_or(std::min(kUsualLength, model_length)); }
+  bool is_first_encoding() const { return encoding == 1; }
   // chat_template_kwargs, as a JSON object.
   std::string chat_options() const;
   bool wants_exact_match() const {

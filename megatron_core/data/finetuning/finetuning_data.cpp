@@ -25,7 +25,8 @@ std::string describe_example(const ScoredTokens& tokens, const Tokenizer& tokeni
 // differently.
 Hash hash_of_settings(FinetuningDataConfig config, const VirtualPrompts& prompts,
                       const DataContext& context) {
-  constexpr int64_t kExampleCacheVersion = 2;
+  constexpr int64_t kExampleCacheVersion = 3;
+  config.prompt_form = PromptForm::Unset;  // it follows from the examples
   // Which files are read together is hashed for each source, so that a change to one leaves the others
   // cached.
   config.training.file_names.clear();
@@ -57,10 +58,12 @@ class Loader {
 
   TokenizedExamples load(const ExampleReader& reader, const SourceFiles& files) {
     if (files.empty()) return ExampleCollector().finish();
+    prompt_form = PromptForm::Unset;
     const std::optional<std::string> path = cache_path(reader, files);
     if (const auto cached = path ? read_cached_examples(*path) : std::nullopt) {
       for (const std::string& line : cached->lines) context_.console.line(line);
       tasks = cached->tasks;
+      prompt_form = cached->prompt_form;
       return cached->examples;
     }
     CachedExamples made;
@@ -69,6 +72,7 @@ class Loader {
                                           [&](void* /*nothing*/) { context_.console.record_in(nullptr); });
     made.examples = tokenize(reader, files);
     made.tasks = tasks;
+    made.prompt_form = prompt_form;
     context_.console.record_in(nullptr);
     require_untouched(files);
     if (path) keep(*path, made);
@@ -78,6 +82,7 @@ class Loader {
   // The tasks and the questions of all files that have been loaded so far.
   std::set<std::string> tasks;
   std::vector<Question> questions;
+  PromptForm prompt_form = PromptForm::Unset;  // of the files that were loaded last
 
  private:
   // Small files are tokenized sooner than a cache would repay. The paths and the tasks so far are in the name
@@ -122,6 +127,7 @@ class Loader {
     }
     ExampleCollector collected;
     reader.read_files(entries, paths_by_entry, [&](const Example& example) {
+      prompt_form = std::max(prompt_form, example.prompt_form);
       if (example.question) questions.push_back(*example.question);
       for (const ScoredTokens& segment : example.segments)
         collected.add(segment.ids, segment.labels, &segment == example.segments.data());
@@ -191,11 +197,13 @@ RunData load_finetuning_data(const FinetuningDataConfig& config, const VirtualPr
   Loader loader(config, prompts, context);
   std::vector<DataSource> sources;
   SampleLengths lengths;
+  PromptForm prompt_form = PromptForm::Unset;
   const auto add_source = [&](const std::vector<std::string>& names, double weight) {
     const SourceFiles files = source_files(names, DataSplit::Training, context.cache(), context.console);
     sources.push_back(source_of_examples(join(names, ", "), std::ssize(sources), files,
                                          loader.load(training, files), settings));
     sources.back().weight = weight;
+    prompt_form = std::max(prompt_form, loader.prompt_form);
     dynamic_cast<const ExampleDataset&>(*sources.back().training).add_lengths_to(lengths);
   };
   if (config.weights.empty()) add_source(training.sources(), 1);
@@ -212,6 +220,7 @@ RunData load_finetuning_data(const FinetuningDataConfig& config, const VirtualPr
   RunData data(std::move(sources), held_out);
   data.lengths = std::move(lengths);
   data.tasks = std::move(tasks);
+  data.prompt_form = prompt_form;
   data.questions = std::move(loader.questions);
   return data;
 }

@@ -1,121 +1,114 @@
-#include "megatron_core/data/finetuning/pair_form.h"
-
+// How FormReader reads a preference pair: a prompt, with a chosen and a rejected answer. Each side is read as
+// the example that fine-tuning would make of it.
 #include <algorithm>
-#include <array>
 
-#include "megatron_core/autograd/micro_batch.h"
 #include "megatron_core/data/finetuning/chat_forms.h"
-#include "megatron_core/support/error.h"
+#include "megatron_core/data/finetuning/record_forms.h"
+#include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
-#include "megatron_core/text/chat/conversation.h"
 
 namespace braid {
 namespace {
 
-constexpr std::array kAnswerFields{"chosen", "rejected"};
-constexpr const char* kPairAdvice = "With model.objective=dpo, each record has 'chosen' and 'rejected'";
+constexpr std::array kSides{"chosen", "rejected"};
+constexpr const char* kWherePromptsAre =
+    "Give it as 'prompt', 'messages', 'instruction', 'question' or 'input'";
 
-struct PairTokens {
-  std::vector<int32_t> prompt;
-  std::array<std::vector<int32_t>, 2> wholes;
-};
-
-// The field with the prompt; empty if both answers begin with it.
-std::string prompt_field(const Fields& record) {
-  for (const char* name : {"prompt", "conversations", "instruction", "question"}) {
-    if (record.has(name)) return name;
-  }
-  return "";
-}
-
-std::string prompt_text(Fields& record, const std::string& name) {
-  const std::string input = name == "instruction" ? record.text_if_any("input") : "";
-  return record.text(name) + (input.empty() ? "" : "\n" + input);
-}
-
-bool is_chat(const OrderedJson& field) { return field.is_object() || holds_messages(field); }
-
-PairTokens pair_from_texts(Fields& record, const PairFormat& format, const Tokenizer& tokenizer) {
-  const std::string name = prompt_field(record);
-  std::string prompt = name.empty() ? "" : prompt_text(record, name);
-  const std::array wholes{prompt + record.text("chosen", kPairAdvice),
-                          prompt + record.text("rejected", kPairAdvice)};
-  if (name.empty()) {
-    size_t shared = std::ranges::mismatch(wholes[0], wholes[1]).in1 - wholes[0].begin();
-    while (shared > 0 && continues_character(wholes[0][shared])) --shared;
-    prompt = wholes[0].substr(0, shared > 0 && wholes[0][shared - 1] == ' ' ? shared - 1 : shared);
-  }
-  // Text that has its own BOS or EOS does not get a second.
-  const auto encode = [&](const std::string& text, bool ends) {
-    std::vector<int32_t> ids = tokenizer.encode(text);
-    if (std::ranges::mismatch(format.opening, ids).in1 != format.opening.end())
-      ids.insert(ids.begin(), format.opening.begin(), format.opening.end());
-    if (ends && (ids.empty() || ids.back() != tokenizer.end_of_document()))
-      ids.push_back(tokenizer.end_of_document());
-    return ids;
-  };
-  return {encode(prompt, false), {encode(wholes[0], format.add_eos), encode(wholes[1], format.add_eos)}};
-}
-
-// Whether an answer's messages are the whole conversation, and so repeat any prompt that the record has.
-bool repeats_prompt(Fields& record, std::set<std::string>& notes) {
-  if (!is_chat(record.peek("chosen"))) return false;
-  Conversation answer;
-  add_messages(record, "chosen", false, answer, notes);
-  return answer.messages.front()["role"] == "user" || answer.messages.front()["role"] == "system";
-}
-
-PairTokens pair_from_chat(Fields& record, const ChatTemplate& chat, std::set<std::string>& notes) {
-  const bool is_whole = repeats_prompt(record, notes);
-  const std::string name = prompt_field(record);
-  Conversation prompt = start_conversation(record);
-  if (!is_whole && name.empty()) refuse("the pair has no 'prompt', and its answers do not begin with one");
-  if (!is_whole && holds_messages(record.peek(name))) {
-    add_messages(record, name, true, prompt, notes);
-  } else if (!is_whole) {
-    add_history(record, prompt);
-    prompt.add("user", prompt_text(record, name));
-  }
-  std::array wholes{prompt, prompt};
-  PairTokens tokens;
-  for (size_t side = 0; side < wholes.size(); ++side) {
-    const char* field = kAnswerFields[side];
-    is_chat(record.peek(field)) ? add_messages(record, field, false, wholes[side], notes)
-                                : wholes[side].add("assistant", record.text(field, kPairAdvice));
-    tokens.wholes[side] = chat.example(wholes[side], notes).ids;
-  }
-  if (is_whole) {
-    const OrderedJson &chosen = wholes[0].messages, &rejected = wholes[1].messages;
-    prompt.messages = OrderedJson::array();
-    for (size_t i = 0; i + 1 < std::min(chosen.size(), rejected.size()) && chosen[i] == rejected[i]; ++i)
-      prompt.messages.push_back(chosen[i]);
-    if (prompt.messages.empty())
-      refuse("'chosen' and 'rejected' do not begin with the same message, so they have no prompt in common");
-    prompt.is_scored.assign(prompt.messages.size(), false);
-    if (!name.empty() && record.peek(name) == prompt.messages.back()["content"]) record.take(name);
-  }
-  tokens.prompt = chat.prompt(prompt);
-  return tokens;
+// The messages that both conversations begin with. The last of each is its answer, even if they are equal.
+size_t shared_messages(const OrderedJson& chosen, const OrderedJson& rejected) {
+  size_t count = 0;
+  while (count + 1 < std::min(chosen.size(), rejected.size()) && chosen[count] == rejected[count]) ++count;
+  return count;
 }
 
 }  // namespace
 
-std::vector<ScoredTokens> read_pair(Fields& record, const PairFormat& format, const Tokenizer& tokenizer,
-                                    const ChatTemplate& chat, std::set<std::string>& notes) {
-  const std::string name = prompt_field(record);
-  const bool has_messages =
-      is_chat(record.peek("chosen")) || is_chat(record.peek("rejected")) || holds_messages(record.peek(name));
-  const auto [prompt, wholes] =
-      has_messages || format.applies_chat_template.value_or(name == "instruction" && chat.exists())
-          ? pair_from_chat(record, chat, notes)
-          : pair_from_texts(record, format, tokenizer);
-  int64_t shared = std::ssize(prompt);
-  for (const std::vector<int32_t>& ids : wholes)
-    shared = std::min<int64_t>(shared, std::ranges::mismatch(prompt, ids).in1 - prompt.begin());
-  std::vector<ScoredTokens> answers;
-  for (const std::vector<int32_t>& ids : wholes)
-    std::fill_n(answers.emplace_back(ScoredTokens{ids, ids}).labels.begin(), shared, kUnscored);
-  return answers;
+PairForm FormReader::pair() {
+  for (const char* side : kSides)
+    record_.take(side, "With model.objective=dpo, each record has 'chosen' and 'rejected'");
+  const std::string prompt = prompt_field();
+  const bool has_messages = holds_messages(record_.peek("chosen")) ||
+                            holds_messages(record_.peek("rejected")) || prompt == "messages" ||
+                            prompt == "conversations";
+  // The chosen side is read last, so that `has_empty_answer` is about it.
+  PairForm pair;
+  if (!has_messages && prompt.empty()) {
+    pair = pair_of_texts();
+  } else if (!has_messages) {
+    for (const size_t side : {1, 0}) pair.sides[side] = from_exchange(prompt, kSides[side]);
+  }
+  const auto is_chat = [](const RecordForm& form) { return std::holds_alternative<Conversation>(form); };
+  if (has_messages || std::ranges::any_of(pair.sides, is_chat)) pair = pair_of_chats(prompt);
+  check_unused();
+  return pair;
+}
+
+// Empty if both answers begin with the prompt. Some files repeat the prompt's last question in `prompt`, and
+// others the whole chosen conversation in `messages`.
+std::string FormReader::prompt_field() const {
+  const char* chat = messages_field(record_);
+  if (chat != nullptr && record_.has("prompt") && !holds_messages(record_.peek("prompt"))) {
+    const OrderedJson messages = unwrapped(record_.peek(chat), chat);
+    if (messages.is_array() && !messages.empty() && first_role(messages.back()) == "user") return chat;
+  }
+  if (chat != nullptr && !record_.has("prompt")) return chat;
+  for (const char* name : {"prompt", "instruction", "question", "input"}) {
+    if (record_.has(name)) return name;
+  }
+  return "";
+}
+
+PairForm FormReader::pair_of_texts() {
+  const std::string chosen = record_.text("chosen"), rejected = record_.text("rejected");
+  size_t shared = std::ranges::mismatch(chosen, rejected).in1 - chosen.begin();
+  while (shared > 0 && continues_character(chosen[shared])) --shared;
+  if (shared > 0 && chosen[shared - 1] == ' ') --shared;
+  const std::string prompt = chosen.substr(0, shared);
+  std::set<std::string> unused;
+  record_.note_unused(unused);
+  if (goes_through_chat(false, prompt, chosen.substr(shared)) ||
+      (prompt.empty() && !unused.empty() && !format_.is_first_encoding))
+    refuse("the pair has no prompt, and its answers do not begin with one; the record has {}. {}",
+           record_.names(), kWherePromptsAre);
+  return {{JoinedForm{prompt, chosen.substr(shared)}, JoinedForm{prompt, rejected.substr(shared)}}};
+}
+
+// Whether a side's messages are a conversation from its start, and so repeat any prompt that the record has.
+// Otherwise they answer the prompt, or take it up after an answer of its own.
+bool FormReader::is_whole_conversation(const std::string& side, const std::string& prompt) {
+  const std::string role = first_role(record_.peek(side));
+  if (role != "user" && role != "system" && role != "developer") return false;
+  Conversation own;
+  add_messages_of(side, own);
+  if (!holds_messages(record_.peek(prompt))) return prompt.empty() || own.messages.size() > 1;
+  Conversation before;
+  add_messages_of(prompt, before);
+  return own.messages.front() == before.messages.front() ||
+         (own.messages.size() > 1 && before.messages.back()["role"] != "assistant");
+}
+
+PairForm FormReader::pair_of_chats(const std::string& prompt) {
+  std::array<Conversation, 2> sides;
+  std::array<bool, 2> is_whole{};
+  for (const size_t side : {1, 0}) {
+    is_whole[side] = is_whole_conversation(kSides[side], prompt);
+    if (!is_whole[side] && prompt.empty())
+      refuse("the pair has no prompt, and its answers do not begin with one. {}", kWherePromptsAre);
+    sides[side] = is_whole[side] ? from_messages(kSides[side]) : as_chat(prompt, kSides[side]);
+  }
+  size_t prompt_messages = shared_messages(sides[0].messages, sides[1].messages);
+  if (is_whole[0] || is_whole[1]) {
+    used_ = UsedFields::Chat;
+    if (prompt_messages == 0)
+      refuse("'chosen' and 'rejected' do not begin with the same message, so they have no prompt in common");
+    if (record_.has(prompt) && record_.repeats_used(prompt)) record_.take(prompt);
+  } else {
+    Conversation answer;
+    holds_messages(record_.peek("chosen")) ? add_messages_of("chosen", answer) : answer.add("assistant", "");
+    prompt_messages = std::min(prompt_messages, sides[0].messages.size() - answer.messages.size());
+  }
+  for (Conversation& side : sides) std::fill_n(side.is_scored.begin(), prompt_messages, false);
+  return {{std::move(sides[0]), std::move(sides[1])}, prompt_messages};
 }
 
 }  // namespace braid

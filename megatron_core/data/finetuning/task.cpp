@@ -32,7 +32,8 @@ void TaskTemplate::declare(const config::Section& task) {
       .at_least(1)
       .below(kMostTokens);
   task.key("truncate_field", truncate_field, "The field that loses its end if an example is too long.");
-  task.key("answer_only_loss", answer_only_loss, "Score only the answer, not the text before it.");
+  task.key("answer_only_loss", answer_only_loss,
+           "Score only the answer, not the text before it. Default: model.answer_only_loss.");
   task.key("answer_field", answer_field,
            "The answer's field, which ends the template. Default: the last field.");
 }
@@ -99,9 +100,8 @@ void Task::find_answer() {
     if (!parts_[index].fragment.field.empty()) answer_ = index;
   }
   if (answer_ == parts_.size()) refuse("its template has no {{field}}");
-  const bool must_end = settings_.answer_only_loss || settings_.answer_field;
   if (settings_.answer_field.value_or(answer_field()) != answer_field() ||
-      (must_end && answer_ + 1 != parts_.size())) {
+      (settings_.answer_field && answer_ + 1 != parts_.size())) {
     refuse("its template must end with the answer, {{{}}}", settings_.answer_field.value_or(answer_field()));
   }
   const std::vector<std::string> fields = question_fields();

@@ -15,7 +15,7 @@ struct TaskTemplate {
   std::optional<int64_t> total;
   std::vector<int64_t> splits;
   std::optional<std::string> truncate_field, answer_field;
-  bool answer_only_loss = false;
+  std::optional<bool> answer_only_loss;
 
   void declare(const config::Section& task);
   bool operator==(const TaskTemplate&) const = default;

@@ -50,6 +50,7 @@ std::set<size_t> segment_starts(Fields& record, size_t tokens, const std::vector
     if (std::cmp_not_equal(positions[i], i - *starts.rbegin()))
       refuse("position_ids must count up from 0 in each segment, and has {} at place {}", positions[i], i);
   }
+  for (const int32_t start : numbers_in(record, "seq_start_id", kAnyNumber)) starts.insert(start);
   size_t end = 0;
   for (const int32_t length : numbers_in(record, "seq_lengths", kAnyNumber)) starts.insert(end += length);
   if (end != 0 && end != tokens && end != attended.size())

@@ -6,8 +6,8 @@
 
 namespace braid {
 
-// The record's segments: one, unless `position_ids`, `seq_lengths` or the values of `attention_mask` say that
-// it packs several. Without `labels`, each token is scored that no mask hides.
+// The record's segments: one, unless `position_ids`, `seq_lengths`, `seq_start_id` or the values of
+// `attention_mask` say that it packs several. Without `labels`, each token is scored that no mask hides.
 std::vector<ScoredTokens> read_tokenized(Fields& record, int64_t vocabulary_size);
 
 }  // namespace braid

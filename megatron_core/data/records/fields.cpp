@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 
+#include "megatron_core/data/records/json_outline.h"
+#include "megatron_core/data/records/python_literal.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
@@ -16,9 +19,42 @@ bool is_bookkeeping(const std::string& field) {
   return std::ranges::count(kNames, name) > 0 || name.ends_with("_id") || name.ends_with("_idx");
 }
 
+std::string with_numbers_quoted(std::string_view json) {
+  std::string quoted;
+  JsonOutline outline;
+  bool is_in_number = false;
+  for (const char letter : json) {
+    const std::string_view letters = is_in_number ? "0123456789+-.eE" : "0123456789-";
+    const bool is_of_number = outline.step(letter) && letters.find(letter) != std::string_view::npos;
+    if (std::exchange(is_in_number, is_of_number) != is_of_number) quoted += '"';
+    quoted += letter;
+  }
+  return is_in_number ? quoted + '"' : quoted;
+}
+
+// Whether `words` stand in the text, and not just within longer words.
+bool has_words(std::string_view text, std::string_view words) {
+  const auto is_within_word = [&](size_t place) {
+    const auto is_letter = [&](size_t at) { return std::isalnum(static_cast<unsigned char>(text[at])) != 0; };
+    return place > 0 && place < text.size() && is_letter(place - 1) && is_letter(place);
+  };
+  size_t place = text.find(words);
+  while (place != std::string_view::npos && (is_within_word(place) || is_within_word(place + words.size())))
+    place = text.find(words, place + 1);
+  return place != std::string_view::npos;
+}
+
+void collect_texts(const OrderedJson& value, std::vector<std::string>& texts) {
+  if (value.is_structured()) {
+    for (const OrderedJson& item : value) collect_texts(item, texts);
+  } else if (!value.is_null()) {
+    texts.push_back(value.is_string() ? value.get<std::string>() : value.dump());
+  }
+}
+
 }  // namespace
 
-Fields::Fields(const Record& record) {
+Fields::Fields(const Record& record, std::span<const std::string> ignored) : text_(record.text) {
   const auto& [text, place, fault] = record;
   if (!fault.empty()) refuse("{}: {}", place, fault);
   if (text.starts_with('['))
@@ -26,13 +62,19 @@ Fields::Fields(const Record& record) {
   values_ = parse_ordered_json(text, text.find('\n') == std::string::npos ? place : place + " (its line 1)");
   if (!values_.is_object())
     refuse("{}: each record must be a JSON object, and this is a JSON {}", place, values_.type_name());
-  for (const auto& item : values_.items()) {
-    if (item.value().is_null()) null_.insert(item.key());
+  for (const std::string& name : ignored) {
+    if (has(name)) values_[spelling_of(name)] = nullptr;
   }
-  if (null_.empty()) return;
-  OrderedJson given = OrderedJson::object();
-  for (const auto& item : values_.items()) {
-    if (!item.value().is_null()) given[item.key()] = std::move(item.value());
+  if (std::ranges::none_of(values_, &OrderedJson::is_null)) return;
+  // The names are distinct, so they are appended without the search that `[]` makes.
+  OrderedJson::object_t given;
+  given.reserve(values_.size());
+  for (auto& [name, value] : values_.get_ref<OrderedJson::object_t&>()) {
+    if (value.is_null()) {
+      null_.insert(name);
+    } else {
+      given.emplace_back(name, std::move(value));
+    }
   }
   values_ = std::move(given);
 }
@@ -62,12 +104,20 @@ const OrderedJson& Fields::take(const std::string& name, std::string_view advice
 std::string Fields::text(const std::string& name, std::string_view advice) {
   const OrderedJson& field = take(name, advice);
   if (field.is_string()) return field;
-  if (field.is_number() || field.is_boolean()) return field.dump();
+  if (field.is_number()) return as_written(name);
+  if (field.is_boolean()) return field.dump();
   refuse("the field '{}' must be text or a number, and is a JSON {}", name, field.type_name());
 }
 
-OrderedJson Fields::structure(const std::string& name) {
-  return has(name) ? unwrapped(take(name), name) : OrderedJson();
+const OrderedJson& Fields::as_written(const std::string& name) {
+  if (written_.is_null()) written_ = parse_ordered_json(with_numbers_quoted(text_), "the record");
+  return written_.at(spelling_of(name));
+}
+
+OrderedJson Fields::structure(const std::string& name, Numbers numbers) {
+  if (!has(name)) return {};
+  const OrderedJson& field = take(name);
+  return field.is_string() || numbers == Numbers::Parsed ? unwrapped(field, name, numbers) : as_written(name);
 }
 
 std::string Fields::names() const {
@@ -77,18 +127,37 @@ std::string Fields::names() const {
   return names.empty() ? "no fields" : shortened(join(names, ", "), 600);
 }
 
+std::vector<std::string> Fields::unused() const {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : values_.get_ref<const OrderedJson::object_t&>()) {
+    const bool is_empty =
+        value.is_string() ? trim(value.get_ref<const std::string&>()).empty() : value.empty();
+    if (!is_empty && !used_.contains(name)) names.push_back(name);
+  }
+  return names;
+}
+
+bool Fields::repeats_used(const std::string& name) const {
+  std::vector<std::string> own, used;
+  collect_texts(peek(name), own);
+  for (const std::string& other : used_) collect_texts(peek(other), used);
+  const std::string all = join(used, "\n");
+  return std::ranges::all_of(own, [&](const std::string& text) { return has_words(all, trim(text)); });
+}
+
 void Fields::note_unused(std::set<std::string>& notes) const {
-  for (const auto& item : values_.items()) {
-    if (!used_.contains(item.key()) && !item.value().empty() && !is_empty_text(item.value()) &&
-        !is_bookkeeping(item.key()))
-      notes.insert(fmt::format("the field '{}' is not used", shortened(item.key(), 60)));
+  for (const std::string& name : unused()) {
+    if (!is_bookkeeping(name)) notes.insert(fmt::format("the field '{}' is not used", shortened(name, 60)));
   }
 }
 
-OrderedJson unwrapped(const OrderedJson& value, const std::string& name) {
+OrderedJson unwrapped(const OrderedJson& value, const std::string& name, Numbers numbers) {
   if (!value.is_string()) return value;
   const auto& text = value.get_ref<const std::string&>();
-  return trim(text).empty() ? OrderedJson() : parse_ordered_json(text, fmt::format("the text of '{}'", name));
+  if (trim(text).empty()) return {};
+  const std::string json = OrderedJson::accept(text) ? text : python_literal_as_json(text).value_or(text);
+  return parse_ordered_json(numbers == Numbers::Parsed ? json : with_numbers_quoted(json),
+                            fmt::format("the text of '{}'", name));
 }
 
 }  // namespace braid

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "megatron_core/support/text.h"
+#include "megatron_core/text/chat/date.h"
 #include "megatron_core/text/jinja/printing.h"
 
 namespace braid::chat {
@@ -11,12 +12,23 @@ namespace {
 using jinja::Value;
 
 // Words for the trial conversations, which no template treats specially.
+constexpr const char* kFirstQuestion = "Zq0";
 constexpr const char* kFirstAnswer = "Zq1";
 constexpr const char* kSecondQuestion = "Zq2";
 constexpr const char* kLastAnswer = "Zq3";
 
 bool has(const std::optional<std::string>& text, std::string_view word) {
   return text && text->find(word) != std::string::npos;
+}
+
+// Empty if the text lacks the word.
+std::string_view text_after(std::string_view text, std::string_view word) {
+  const size_t place = text.rfind(word);
+  return place == std::string_view::npos ? "" : text.substr(place + word.size());
+}
+
+std::string_view text_before(std::string_view text, std::string_view word) {
+  return text.substr(0, text.find(word));
 }
 
 OrderedJson trial_tools() {
@@ -72,8 +84,12 @@ Value marked_message(const OrderedJson& message, int64_t index, std::vector<Orig
 
 }  // namespace
 
-Renderer::Renderer(std::string source, const Tokenizer& tokenizer, OrderedJson options)
-    : source_(std::move(source)), template_(source_), tokenizer_(tokenizer), options_(std::move(options)) {
+Renderer::Renderer(std::string source, const Tokenizer& tokenizer, OrderedJson options, const std::tm& date)
+    : source_(std::move(source)),
+      template_(source_),
+      tokenizer_(tokenizer),
+      options_(std::move(options)),
+      date_(date) {
   try_answers();
   try_tool_calls();
 }
@@ -122,16 +138,19 @@ Rendered Renderer::render(const Conversation& conversation, int64_t count, bool 
     for (int64_t i = 0; i < count; ++i)
       messages.push_back(marked_message(conversation.messages[i], i, result.origins));
     variables["messages"] = messages;
+    variables["strftime_now"] = Value(jinja::Function([this](const jinja::Arguments& arguments) -> Value {
+      return format_date(date_, arguments.get(0, "format").chars());
+    }));
     variables["add_generation_prompt"] = prompts_assistant;
     result.text = template_.render(std::move(variables));
   });
   return result;
 }
 
-std::optional<std::string> Renderer::try_rendering(Conversation conversation) const {
+std::optional<std::string> Renderer::try_rendering(Conversation conversation, bool prompts_assistant) const {
   try {
     const int64_t count = std::ssize(conversation.messages);
-    return render(adapted(std::move(conversation)), count, false).text.chars;
+    return render(adapted(std::move(conversation)), count, prompts_assistant).text.chars;
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -146,7 +165,7 @@ std::vector<int32_t> Renderer::special_tokens_in(std::string_view text) const {
 // An answer's stop token is the first special token after the answer.
 void Renderer::try_answers() {
   Conversation trial;
-  trial.add("user", "Hello");
+  trial.add("user", kFirstQuestion);
   trial.add("assistant", kFirstAnswer);
   trial.add("user", kSecondQuestion);
   trial.add("assistant", kLastAnswer);
@@ -173,6 +192,42 @@ void Renderer::try_answers() {
   if (!after_last.empty()) closing_tokens_.push_back(after_last.front());
   if (!after_first.empty()) closing_tokens_.push_back(after_first.front());
   if (!closing_tokens_.empty()) stop_tokens_.push_back(closing_tokens_.front());
+  if (after_last.empty())
+    find_ending(text_after(text_before(text, kSecondQuestion), kFirstAnswer), text_after(text, kLastAnswer));
+  find_cues(std::move(trial), text);
+}
+
+// The two texts follow an answer within a conversation, and at its end.
+void Renderer::find_ending(std::string_view after_first, std::string_view after_last) {
+  if (!ends_at_next_role_) {
+    if (const auto eos = tokenizer_.parts().eos) answer_ending_ = {.token = *eos};
+  } else {
+    const int32_t token = stop_tokens_.front();
+    const std::string_view text = text_before(after_first, tokenizer_.bytes_of(token));
+    answer_ending_ = {std::string(text.starts_with(after_last) ? text.substr(after_last.size()) : ""), token};
+  }
+  call_ending_ = answer_ending_;
+}
+
+// `text` is the rendering of `trial`.
+void Renderer::find_cues(Conversation trial, std::string_view text) {
+  const std::string_view first = text_before(text, kFirstQuestion),
+                         second = text_before(text, kSecondQuestion);
+  const auto shared = std::mismatch(first.rbegin(), first.rend(), second.rbegin(), second.rend()).first;
+  before_question_ = trim(first.substr(first.rend() - shared));
+
+  trial.messages.erase(trial.messages.size() - 1);
+  const std::string prompt = try_rendering(std::move(trial), true).value_or("");
+  const std::string_view tail = text_after(prompt, kSecondQuestion);
+  after_question_ = trim({tail.begin(), std::ranges::mismatch(tail, text_after(text, kSecondQuestion)).in1});
+}
+
+// Plain words, such as "Answer:", may also be a question's own, so they count only at the end of the prompt.
+bool Renderer::has_rendered(std::string_view prompt, std::string_view answer) const {
+  if (after_question_.empty() || prompt.find(before_question_) == std::string_view::npos) return false;
+  return trim(prompt).ends_with(after_question_) ||
+         (std::string(prompt).append(answer).find(after_question_) != std::string::npos &&
+          !special_tokens_in(after_question_).empty());
 }
 
 void Renderer::try_tool_calls() {
@@ -189,12 +244,17 @@ void Renderer::try_tool_calls() {
   }
   writes_objects_as_python_ = has(text, fmt::format("{{'place': '{}'}}", kLastAnswer));
   std::vector<int32_t> after = special_tokens_in(text->substr(text->rfind(kLastAnswer)));
+  if (!after.empty()) call_ending_.reset();
   if (ends_at_next_role_) {
     Conversation answered = trial_call();
     answered.add("tool", kSecondQuestion);
     const std::string longer = try_rendering(answered).value_or("");
-    after = special_tokens_in(longer.starts_with(*text) ? longer.substr(text->size()) : "");
-    after.resize(std::min<size_t>(after.size(), 1));
+    const std::string_view more =
+        longer.starts_with(*text) ? std::string_view(longer).substr(text->size()) : "";
+    if (const std::vector<int32_t> next = special_tokens_in(more); !next.empty()) {
+      after = {next.front()};
+      call_ending_ = {std::string(text_before(more, tokenizer_.bytes_of(next.front()))), next.front()};
+    }
   }
   if (after.empty() || std::ranges::find_first_of(after, closing_tokens_) != after.end()) return;
   stop_tokens_.push_back(after.back());

@@ -1,16 +1,12 @@
 #include "megatron_core/text/chat/turns.h"
 
 #include <algorithm>
-
-#include "megatron_core/support/text.h"
+#include <set>
 
 namespace braid::chat {
 namespace {
 
 using jinja::Mark;
-
-// Fields that name a message or link it to another. A template may print them in a turn's header.
-bool is_label(const std::string& field) { return field == "name" || field == "id" || field.ends_with("_id"); }
 
 // The marks of the conversation's own words, in order. A word that the template prints again, as it may
 // print a tool's name before the tool's result, counts only the first time.
@@ -64,20 +60,57 @@ class TurnFinder {
     }
     std::vector<Range> spans;
     int64_t words_so_far = 0;
+    Stretch stretch;
     for (int64_t message = 0; message < std::ssize(places); ++message) {
       const Range place = places[message].size() > 0 ? places[message] : Range{words_so_far, words_so_far};
       words_so_far = std::max(words_so_far, place.end);
+      if (place.size() > 0) {
+        stretch = {words_[place.end - 1].end, role_of(message)};
+      } else {
+        stretch.messages += conversation_.messages[message].dump();
+      }
       // A turn whose words the template drops is not scored: it would teach the model to say nothing.
       if (!conversation_.is_scored[message] || (place.size() == 0 && !is_empty(message))) continue;
-      const size_t begin = start_of(message, place);
-      const size_t end =
-          end_of(message, place.size() > 0 ? words_[place.end - 1].end : begin, begin_of_word(place.end));
-      if (end > begin) spans.push_back({static_cast<int64_t>(begin), static_cast<int64_t>(end)});
+      const Range span = place.size() > 0 ? span_of(message, place) : span_of_empty(message, place, stretch);
+      if (span.size() > 0) spans.push_back(span);
     }
     return spans;
   }
 
  private:
+  // The messages with no words since the last word, or since the start of the last empty turn.
+  struct Stretch {
+    size_t begin = 0;  // in the text
+    std::string messages;
+  };
+  // Where an empty turn lay after the start of its stretch, and the text up to its end.
+  struct EmptyTurn {
+    Range span;
+    std::string_view text;
+  };
+
+  Range span_of(int64_t message, Range place) {
+    const size_t begin = start_of(message, place);
+    const size_t end =
+        end_of(message, place.size() > 0 ? words_[place.end - 1].end : begin, begin_of_word(place.end));
+    return {static_cast<int64_t>(begin), static_cast<int64_t>(end)};
+  }
+
+  // Finding an empty turn takes a rendering of all before it. So a turn is taken to lie where an earlier one
+  // did, if the same messages and the same text lead up to both.
+  Range span_of_empty(int64_t message, Range place, Stretch& stretch) {
+    const std::string_view rest = text_.substr(stretch.begin);
+    const auto begin = static_cast<int64_t>(stretch.begin);
+    const auto known = empty_turns_.find(stretch.messages);
+    const bool is_known = known != empty_turns_.end() && rest.starts_with(known->second.text) &&
+                          message + 1 < std::ssize(conversation_.messages);
+    const Range span = is_known ? known->second.span.shifted(begin) : span_of(message, place);
+    if (span.begin >= begin)
+      empty_turns_[stretch.messages] = {span.shifted(-begin), rest.substr(0, span.end - begin)};
+    stretch = {static_cast<size_t>(span.begin)};
+    return span;
+  }
+
   int64_t message_of(const Mark& word) const { return whole_.origins[word.origin].message; }
   std::string role_of(int64_t message) const {
     return message < 0 ? "" : conversation_.messages[message].at("role");
@@ -147,36 +180,8 @@ class TurnFinder {
   std::string_view text_;
   std::vector<Mark> words_;
   std::map<std::tuple<std::string_view, std::string, bool>, std::optional<std::string>> tails_;
+  std::map<std::string, EmptyTurn> empty_turns_;  // by the messages of their stretches
 };
-
-// Whether the content has reasoning before a </think>, and the rendering has less of the content than that.
-bool loses_reasoning(const OrderedJson& content, size_t bytes_rendered) {
-  if (!content.is_string()) return false;
-  const std::string_view text = content.get_ref<const std::string&>();
-  const size_t close = text.find("</think>");
-  if (close == std::string_view::npos) return false;
-  const size_t reasoning = trim(replace_all(text.substr(0, close), "<think>", "")).size();
-  return reasoning > 0 && bytes_rendered < reasoning + trim(text.substr(text.rfind("</think>") + 8)).size();
-}
-
-// Numbers and flags leave no marks in the text, so only their names can be looked for in the template.
-std::set<std::string> describe_unused_settings(const Renderer& renderer, const Conversation& conversation) {
-  std::set<std::string> losses;
-  for (const OrderedJson& message : conversation.messages) {
-    for (const auto& item : message.items()) {
-      const bool has_no_words = item.value().is_number() || item.value().is_boolean();
-      if (has_no_words && !is_label(item.key()) && !renderer.mentions(item.key()))
-        losses.insert(fmt::format("the chat template does not use a message's '{}'", item.key()));
-    }
-  }
-  for (const OrderedJson* options : {&renderer.options(), &conversation.options}) {
-    for (const auto& item : options->items()) {
-      if (!renderer.mentions(item.key()))
-        losses.insert(fmt::format("the chat template does not use '{}' of chat_template_kwargs", item.key()));
-    }
-  }
-  return losses;
-}
 
 }  // namespace
 
@@ -184,37 +189,6 @@ std::vector<Range> scored_spans(const Renderer& renderer, const Conversation& co
                                 const Rendered& whole) {
   TurnFinder finder(renderer, conversation, whole);
   return renderer.has_generation_blocks() ? finder.generated_spans() : finder.turn_spans();
-}
-
-std::set<std::string> describe_losses(const Renderer& renderer, const Conversation& conversation,
-                                      const Rendered& whole) {
-  std::map<std::tuple<int64_t, std::string, int64_t>, size_t> bytes_rendered;
-  const auto entry = [&](const Origin& origin) -> size_t& {
-    return bytes_rendered[{origin.message, origin.field, origin.call}];
-  };
-  for (const Origin& origin : whole.origins) entry(origin);
-  for (const Mark& mark : whole.text.marks) {
-    if (mark.origin != jinja::kGenerated) entry(whole.origins[mark.origin]) += mark.end - mark.begin;
-  }
-  std::set<std::string> losses = describe_unused_settings(renderer, conversation);
-  for (const auto& [place, bytes] : bytes_rendered) {
-    const auto& [index, field, call] = place;
-    if (index < 0) {
-      if (bytes == 0) losses.insert(fmt::format("the chat template leaves out the record's '{}'", field));
-      continue;
-    }
-    const OrderedJson& message = conversation.messages[index];
-    const std::string role = message.at("role");
-    if (field == "content" && conversation.is_scored[index] && loses_reasoning(message.at(field), bytes)) {
-      losses.insert("the chat template cuts the reasoning, up to </think>, from an answer that is trained");
-    } else if (bytes == 0 && call > 0) {
-      losses.insert("the chat template leaves out tool calls after a message's first");
-    } else if (bytes == 0 && (!is_label(field) || (field == "name" && role != "tool"))) {
-      losses.insert(
-          fmt::format("the chat template leaves out '{}' of a message with the role {}", field, role));
-    }
-  }
-  return losses;
 }
 
 }  // namespace braid::chat

@@ -2,8 +2,6 @@
 // message's own words lie; the work here is to share out the template's text between them.
 #pragma once
 
-#include <set>
-
 #include "megatron_core/text/chat/renderer.h"
 
 namespace braid::chat {
@@ -12,9 +10,5 @@ namespace braid::chat {
 // including the token that closes the turn. A template with generation blocks decides this itself.
 std::vector<Range> scored_spans(const Renderer& renderer, const Conversation& conversation,
                                 const Rendered& whole);
-
-// Describes each kind of thing that the conversation has, and that its rendering lacks.
-std::set<std::string> describe_losses(const Renderer& renderer, const Conversation& conversation,
-                                      const Rendered& whole);
 
 }  // namespace braid::chat

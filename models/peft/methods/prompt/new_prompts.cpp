@@ -35,19 +35,27 @@ const TaskTemplate* template_of(const TasksConfig& config, const std::string& na
   return found == config.templates.end() ? nullptr : &*found;
 }
 
-// A stored prompt was trained for its stored template, and keeps that template whatever the config says.
-void check_restored(const PromptSpec& spec, const TasksConfig& config, Console& console) {
+// A stored prompt was trained for its stored template, so the config may change only how it is scored and
+// cut.
+void check_restored(PromptSpec& spec, const TasksConfig& config) {
   for (const std::string& name : config.existing_tasks) {
     if (std::ranges::count(config.new_tasks, name) > 0)
       conflict({"model.new_tasks", "model.existing_tasks"}, "the task '{}' cannot be both new and existing",
                name);
     reading("model.existing_tasks", [&] { spec.places.task(name); });
   }
-  for (const Task& task : spec.places.tasks) {
+  for (Task& task : spec.places.tasks) {
     const TaskTemplate* given = template_of(config, task.name());
-    if (given != nullptr && Task(*given, 0).settings() != task.settings())
-      console.line(
-          fmt::format("note: the template for '{}' has no effect: restore_path has its own", task.name()));
+    if (given == nullptr) continue;
+    const Task described(*given, task.slots().begin);
+    if (described.settings().text != task.settings().text ||
+        described.settings().splits != task.settings().splits)
+      conflict(
+          {"model.task_templates", "model.restore_path"},
+          "the task '{}' was trained with another template, '{}'; remove it from task_templates, or give a "
+          "new task another name",
+          task.name(), task.settings().text);
+    task = described;
   }
 }
 
@@ -64,7 +72,7 @@ std::vector<int32_t> tokens_of(const std::string& text, const Tokenizer& tokeniz
 
 void add_new_tasks(PromptSpec& spec, const TasksConfig& config, const peft::TokenizerSource& tokenizer,
                    const peft::BaseModel& base, Console& console) {
-  if (config.restore_path) check_restored(spec, config, console);
+  if (config.restore_path) check_restored(spec, config);
   const auto restored = std::ssize(spec.prompts);
   for (size_t index = 0; index < config.new_tasks.size(); ++index) {
     const std::string& name = config.new_tasks[index];
