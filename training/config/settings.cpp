@@ -171,11 +171,6 @@ std::vector<std::string> Settings::notes() const {
                     "round is idle",
                     layout.pipeline_size, count));
   }
-  if (config.tokenizer.library == TokenizerConfig::Library::SentencePiece) {
-    notes.emplace_back(
-        "transformers reads a SentencePiece model as Llama's kind, an unnormalized BPE; for another kind, "
-        "use final/tokenizer.model with SentencePiece itself");
-  }
   return notes;
 }
 

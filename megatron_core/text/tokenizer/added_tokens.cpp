@@ -7,7 +7,7 @@
 namespace braid {
 
 void AddedTokenFinder::add(AddedToken token) {
-  if (token.text.empty()) return;
+  if (token.text.empty() || !token.is_read) return;
   auto& tokens = by_first_byte_[static_cast<unsigned char>(token.text.front())];
   const auto shorter = std::ranges::partition_point(
       tokens, [&](const AddedToken& other) { return other.text.size() >= token.text.size(); });

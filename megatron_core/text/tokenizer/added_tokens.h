@@ -19,6 +19,7 @@ struct AddedToken {
   bool single_word = false;
   bool strips_left = false;  // the token takes in the white space on its left
   bool strips_right = false;
+  bool is_read = true;  // else the token's text is ordinary text, as under split_special_tokens
 };
 
 class AddedTokenFinder {

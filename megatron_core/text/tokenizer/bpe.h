@@ -26,6 +26,9 @@ class Bpe {
   void add_merge(const std::string& left, const std::string& right);
 
   int64_t size() const { return std::ssize(spellings_); }
+  std::optional<int32_t> id_of(const std::string& token) const {
+    return find(token) == kNone ? std::nullopt : std::optional(find(token));
+  }
   std::string bytes_of(int32_t id) const;
   void encode(std::string_view word, std::vector<int32_t>& ids) const;
 

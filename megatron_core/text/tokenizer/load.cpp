@@ -1,10 +1,13 @@
 #include "megatron_core/text/tokenizer/load.h"
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
 #include "megatron_core/io/text_reader.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
+#include "megatron_core/text/tokenizer/saved_form.h"
 #include "megatron_core/text/tokenizer/sentencepiece.h"
 #include "megatron_core/text/tokenizer/tokenizer_json.h"
 
@@ -13,13 +16,19 @@ namespace {
 
 constexpr size_t kLargestFile = size_t{256} << 20;
 constexpr int64_t kMostMerges = 5'000'000;
-constexpr const char* kSettingsFile = "tokenizer_config.json";
+constexpr const char* kEndOfText = "<|endoftext|>";
 
 class ByteVocabulary final : public Vocabulary {
  public:
   int64_t size() const override { return 257; }
+  std::optional<int32_t> id_of(const std::string& spelling) const override {
+    if (spelling == kEndOfText) return 256;
+    const std::string bytes = unspell_bytes(spelling).value_or("");
+    return bytes.size() == 1 ? std::optional<int32_t>(static_cast<unsigned char>(bytes.front()))
+                             : std::nullopt;
+  }
   std::string bytes_of(int32_t id) const override {
-    return id < 256 ? std::string{static_cast<char>(id)} : "<|endoftext|>";
+    return id < 256 ? std::string{static_cast<char>(id)} : kEndOfText;
   }
   void encode(std::string_view text, bool /*starts_text*/, std::vector<int32_t>& ids) const override {
     for (const char byte : text) ids.push_back(static_cast<unsigned char>(byte));
@@ -29,7 +38,7 @@ class ByteVocabulary final : public Vocabulary {
 void use_json(const std::string& text, const std::string& place, TokenizerParts& parts) {
   const Json file = parse_json(text, place);
   reading(place, [&] { read_tokenizer_json(file, parts); });
-  parts.files["tokenizer.json"] = text;
+  parts.files[kTokenizerFile] = text;
 }
 
 void use_gpt2_files(const std::string& vocabulary_path, const std::string& merges_path,
@@ -49,13 +58,14 @@ void use_sentencepiece(const std::string& path, bool finds_controls, TokenizerPa
   const MappedFile file(path);
   if (file.bytes().size() > kLargestFile)
     refuse("{} is larger than the {} MB that a SentencePiece model may be", path, kLargestFile >> 20);
-  const std::string& bytes = parts.files["tokenizer.model"] = file.bytes();
+  const std::string& bytes = parts.files[kSentencePieceFile] = file.bytes();
   reading(path, [&] { read_sentencepiece(bytes, finds_controls, parts); });
 }
 
 std::optional<int32_t> id_of(const std::string& text, const TokenizerParts& parts) {
   const auto added = std::ranges::find(parts.added, text, &AddedToken::text);
   if (added != parts.added.end()) return added->id;
+  if (const auto id = parts.vocabulary->id_of(text)) return id;
   for (int32_t id = 0; id < parts.vocabulary->size(); ++id) {
     if (parts.vocabulary->bytes_of(id) == text) return id;
   }
@@ -115,6 +125,45 @@ void use_settings(const Json& settings, TokenizerParts& parts) {
   use_chat_templates(settings, parts);
 }
 
+// The special tokens that the settings name, in the order in which transformers adds them.
+std::vector<Json> named_tokens(const Json& settings) {
+  std::vector<Json> tokens;
+  for (const char* name :
+       {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"})
+    tokens.push_back(settings.value(name, Json()));
+  for (const auto& item : settings.items()) {
+    if (item.key().ends_with("_token")) tokens.push_back(item.value());
+  }
+  for (const char* list :
+       {"model_specific_special_tokens", "extra_special_tokens", "additional_special_tokens"}) {
+    for (const Json& token : settings.value(list, Json())) tokens.push_back(token);
+  }
+  std::erase_if(tokens, [](const Json& token) { return !token.is_string() && !token.contains("content"); });
+  return tokens;
+}
+
+// transformers makes an added token of each named one, with the next free id if the vocabulary lacks it.
+void use_named_tokens(const Json& settings, TokenizerParts& parts) {
+  int64_t next = parts.vocabulary->size();
+  std::set<std::string> listed{""};
+  for (const AddedToken& token : parts.added) {
+    next = std::max<int64_t>(next, token.id + 1);
+    listed.insert(token.text);
+  }
+  for (const Json& named : named_tokens(settings)) {
+    const Json entry = named.is_string() ? Json{{"content", named}} : named;
+    if (!listed.insert(entry["content"]).second) continue;
+    const std::optional<int32_t> id = parts.vocabulary->id_of(entry["content"]);
+    parts.added.emplace_back(read_added_token(entry, id ? *id : next++)).special = true;
+  }
+}
+
+// With split_special_tokens, the files' `special` only says that a token is not read from text.
+void split_special_tokens(TokenizerParts& parts) {
+  parts.splits_special_tokens = true;
+  for (AddedToken& token : parts.added) token.is_read = !std::exchange(token.special, true);
+}
+
 // Settles the id of BOS or EOS: the token that the settings name; else the token that the vocabulary marks;
 // else an added token with one of the `usual` names.
 void settle_token(const std::string& name, const std::vector<std::string>& usual, std::optional<int32_t>& id,
@@ -132,32 +181,27 @@ void settle_token(const std::string& name, const std::vector<std::string>& usual
   }
 }
 
-// Completes the settings file: with no class named there, transformers would guess one from the model's type.
 TokenizerPointer finish(TokenizerParts parts) {
-  const auto existing = parts.files.find(kSettingsFile);
-  const Json given = existing == parts.files.end() ? Json::object() : Json::parse(existing->second);
+  std::string& contents = parts.files.try_emplace(kTokenizerSettingsFile, "{}").first->second;
+  const Json given = parse_json(contents, parts.name);
   if (!given.contains("bos_token") || !given["bos_token"].is_null()) {
     settle_token("bos_token", {"<s>", "<|begin_of_text|>", "<|endoftext|>"}, parts.bos, parts);
   }
   settle_token("eos_token", {"</s>", "<|end_of_text|>", "<|endoftext|>"}, parts.eos, parts);
-  Json settings = Json::object();
-  for (const char* name : {"bos_token", "eos_token", "unk_token", "pad_token"}) {
-    if (parts.template_variables.contains(name)) settings[name] = parts.template_variables[name];
-  }
-  settings["tokenizer_class"] =
-      parts.files.contains("tokenizer.json") ? "PreTrainedTokenizerFast" : "LlamaTokenizer";
-  if (!parts.files.contains("tokenizer.json")) settings["add_bos_token"] = !parts.prefix.empty();
-  if (!given.contains("tokenizer_class")) {
-    settings.update(given);
-    reading(parts.name, [&] { parts.files[kSettingsFile] = settings.dump(2) + "\n"; });
-  }
+  reading(parts.name, [&] {
+    Json settings = given;
+    complete_settings(parts, settings);
+    if (settings != given) contents = settings.dump(2) + "\n";
+  });
   return std::make_shared<Tokenizer>(std::move(parts));
 }
 
 // Returns false if the model has no tokenizer.
 bool use_vocabulary_of(ModelFiles& model, const Json& settings, TokenizerParts& parts) {
-  if (const auto path = model.find("tokenizer.json")) {
-    use_json(read_text(*path, kLargestFile), *path, parts);
+  const auto path = model.find(kTokenizerFile);
+  const std::string text = path ? read_text(*path, kLargestFile) : "";
+  if (path && !(is_made_from_sentencepiece(text, settings) && model.find(kSentencePieceFile))) {
+    use_json(text, *path, parts);
   } else if (const auto vocabulary = model.find("vocab.json")) {
     // Other classes split text by a pattern that lives in their code, not in these files.
     if (const auto kind = get_or<std::string>(settings, "tokenizer_class", "GPT2Tokenizer");
@@ -165,7 +209,7 @@ bool use_vocabulary_of(ModelFiles& model, const Json& settings, TokenizerParts& 
       refuse("vocab.json and merges.txt alone do not describe this {}; add its tokenizer.json", kind);
     }
     use_gpt2_files(*vocabulary, model.require("merges.txt"), parts);
-  } else if (const auto pieces = model.find("tokenizer.model")) {
+  } else if (const auto pieces = model.find(kSentencePieceFile)) {
     use_sentencepiece(*pieces, true, parts);
     if (parts.bos && get_or(settings, "add_bos_token", true)) parts.prefix = {*parts.bos};
     if (parts.eos && get_or(settings, "add_eos_token", false)) parts.suffix = {*parts.eos};
@@ -176,12 +220,14 @@ bool use_vocabulary_of(ModelFiles& model, const Json& settings, TokenizerParts& 
 }  // namespace
 
 // The byte tokenizer is saved for transformers as a byte-level BPE with no merges.
-TokenizerPointer byte_tokenizer() {
-  Json vocabulary{{"<|endoftext|>", 256}};
+TokenizerPointer byte_tokenizer(SpecialTokens rules) {
+  Json vocabulary{{kEndOfText, 256}};
   for (int byte = 0; byte < 256; ++byte) vocabulary[spell_byte(static_cast<unsigned char>(byte))] = byte;
   TokenizerParts parts{
       .name = "the byte tokenizer", .vocabulary = std::make_unique<ByteVocabulary>(), .bos = 256, .eos = 256};
-  parts.files["tokenizer.json"] = byte_level_json(vocabulary, Json::array(), false).dump(2);
+  parts.splits_special_tokens = rules == SpecialTokens::AsListed;
+  if (!parts.splits_special_tokens) parts.added.push_back({.id = 256, .text = kEndOfText, .special = true});
+  parts.files[kTokenizerFile] = byte_level_json(vocabulary, Json::array(), false).dump(2);
   return finish(std::move(parts));
 }
 
@@ -197,7 +243,7 @@ TokenizerPointer sentencepiece_tokenizer(const std::string& path) {
   return finish(std::move(parts));
 }
 
-TokenizerPointer model_tokenizer(ModelFiles& model) {
+TokenizerPointer model_tokenizer(ModelFiles& model, SpecialTokens rules) {
   TokenizerParts parts{.name = model.name()};
   const auto keep = [&](const char* name) {
     const auto path = model.find(name);
@@ -208,24 +254,33 @@ TokenizerPointer model_tokenizer(ModelFiles& model) {
     if (!object.is_object()) refuse("{}/{} must be a JSON object", model.name(), name);
     return object;
   };
-  const Json settings = keep_json(kSettingsFile);
+  const Json settings = keep_json(kTokenizerSettingsFile);
+  const bool takes_rules = rules == SpecialTokens::AsInTransformers;
+  parts.is_legacy = !takes_rules || settings.value("legacy", Json()) != false;
   if (!use_vocabulary_of(model, settings, parts))
     return std::make_shared<Tokenizer>(TokenizerParts{.name = model.name()});
   const Json special_tokens = keep_json("special_tokens_map.json");
   const Json more_tokens =
-      model.has_locally("tokenizer.json") ? Json::object() : keep_json("added_tokens.json");
+      model.has_locally(kTokenizerFile) ? Json::object() : keep_json("added_tokens.json");
   reading(model.name() + "/special_tokens_map.json", [&] { use_settings(special_tokens, parts); });
-  reading(model.name() + "/" + kSettingsFile, [&] { use_settings(settings, parts); });
+  reading(model.name() + "/" + kTokenizerSettingsFile, [&] { use_settings(settings, parts); });
   reading(model.name() + "/added_tokens.json", [&] {
     for (const auto& item : more_tokens.items())
       parts.added.push_back(read_added_token({{"content", item.key()}}, item.value()));
+  });
+  reading(model.name() + "/" + kTokenizerSettingsFile, [&] {
+    if (!takes_rules) return;
+    Json all = special_tokens;
+    all.update(settings);
+    use_named_tokens(all, parts);
+    if (get_or(settings, "split_special_tokens", false)) split_special_tokens(parts);
   });
   use_template_files(model, parts);
   return finish(std::move(parts));
 }
 
-TokenizerPointer named_tokenizer(const std::string& name, Console& console) {
-  if (lowercase(name) == "bytes" && !is_folder(name)) return byte_tokenizer();
+TokenizerPointer named_tokenizer(const std::string& name, Console& console, SpecialTokens rules) {
+  if (lowercase(name) == "bytes" && !is_folder(name)) return byte_tokenizer(rules);
   if (path_exists(name) && !is_folder(name)) {
     if (!name.ends_with(".json")) return sentencepiece_tokenizer(name);
     TokenizerParts parts{.name = name};
@@ -233,7 +288,7 @@ TokenizerPointer named_tokenizer(const std::string& name, Console& console) {
     return finish(std::move(parts));
   }
   ModelFiles model(name, console);
-  TokenizerPointer tokenizer = model_tokenizer(model);
+  TokenizerPointer tokenizer = model_tokenizer(model, rules);
   if (!tokenizer->parts().vocabulary) model.refuse_missing("tokenizer.json, vocab.json or tokenizer.model");
   return tokenizer;
 }

@@ -8,16 +8,21 @@ namespace braid {
 
 using TokenizerPointer = std::shared_ptr<const Tokenizer>;
 
-// The byte tokenizer needs no files: each byte is its own id, and 256 ends a document.
-TokenizerPointer byte_tokenizer();
+// Which texts are special tokens. AsListed takes only the tokens that a tokenizer's files list with an id,
+// and ignores `legacy` and `split_special_tokens`.
+enum class SpecialTokens { AsInTransformers, AsListed };
+
+// The byte tokenizer needs no files: each byte is its own id, and 256, <|endoftext|>, ends a document.
+TokenizerPointer byte_tokenizer(SpecialTokens rules = SpecialTokens::AsInTransformers);
 TokenizerPointer gpt2_tokenizer(const std::string& vocabulary_path, const std::string& merges_path);
 TokenizerPointer sentencepiece_tokenizer(const std::string& path);
 
 // A model's tokenizer, from tokenizer.json; else from vocab.json with merges.txt; else from tokenizer.model.
 // If the model has none of these files, the result cannot read text.
-TokenizerPointer model_tokenizer(ModelFiles& model);
+TokenizerPointer model_tokenizer(ModelFiles& model, SpecialTokens rules = SpecialTokens::AsInTransformers);
 
 // `name` is "bytes", a tokenizer.json, a SentencePiece model, a model's folder or a hub name.
-TokenizerPointer named_tokenizer(const std::string& name, Console& console);
+TokenizerPointer named_tokenizer(const std::string& name, Console& console,
+                                 SpecialTokens rules = SpecialTokens::AsInTransformers);
 
 }  // namespace braid

@@ -8,6 +8,7 @@
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/hash.h"
 #include "megatron_core/support/unicode.h"
+#include "megatron_core/text/tokenizer/saved_form.h"
 
 namespace braid {
 
@@ -163,11 +164,15 @@ std::string Tokenizer::bytes_of(int32_t id) const {
 uint64_t Tokenizer::fingerprint() const {
   Hash hash = Hash{}.then(std::ssize(added_by_id_)).then(parts_.eos.value_or(-1));
   for (const auto& [name, contents] : parts_.files) hash = hash.then(contents);
+  for (const auto& [id, token] : added_by_id_)
+    hash = hash.then(id).then(token.text).then(token.is_read ? 1 : 0);
+  hash = hash.then(parts_.is_legacy ? 1 : 0);
   return hash.bits;
 }
 
-void Tokenizer::save(const std::string& folder, const std::optional<std::string>& chat_template) const {
-  std::map<std::string, std::string> files = parts_.files;
+void Tokenizer::save(const std::string& folder, const std::optional<std::string>& chat_template,
+                     std::string_view model_type) const {
+  std::map<std::string, std::string> files = saved_files(*this, model_type);
   if (chat_template) files["chat_template.jinja"] = *chat_template;
   if (!chat_template || chat_template == parts_.chat_template)
     files.insert(parts_.template_files.begin(), parts_.template_files.end());

@@ -17,10 +17,13 @@ struct TokenizerParts {
   std::vector<AddedToken> added;
   std::vector<int32_t> prefix, suffix;  // what goes around a whole text: usually BOS, or nothing
   std::optional<int32_t> bos, eos;
+  bool splits_special_tokens = false;  // the texts of BOS, EOS and the like are ordinary text
+  // For SentencePiece, as transformers' `legacy`: a space goes before the text after an added token too.
+  bool is_legacy = true;
   std::map<std::string, std::string> template_variables;  // bos_token and the like
   std::optional<std::string> chat_template;
   std::map<std::string, std::string> named_chat_templates;  // such as tool_use
-  std::map<std::string, std::string> files;  // the files that transformers loads: contents by name
+  std::map<std::string, std::string> files;                 // the files that were read: contents by name
   std::map<std::string, std::string>
       template_files;  // further files of chat templates, outside the fingerprint
 };
@@ -55,8 +58,10 @@ class Tokenizer {
 
   // A hash that differs between tokenizers that could give different ids.
   uint64_t fingerprint() const;
-  // `chat_template`, if it is another than the tokenizer's, takes the place of all the tokenizer's templates.
-  void save(const std::string& folder, const std::optional<std::string>& chat_template = std::nullopt) const;
+  // Writes files that give transformers the same ids. `chat_template`, if it is another than the tokenizer's,
+  // takes the place of all the tokenizer's templates. `model_type` is that of a model in the same folder.
+  void save(const std::string& folder, const std::optional<std::string>& chat_template = std::nullopt,
+            std::string_view model_type = "") const;
 
  private:
   // A place between two tokens: the bytes before it, and the tokens before it.

@@ -41,6 +41,18 @@ void TokenizerConfig::declare(const config::Section& keys) {
            "New special tokens. The embedding and the output layer grow if they must, and the new rows train "
            "even under an adapter.")
       .on_resume(config::OnResume::SameModel);
+  tokenizer
+      .key("chat_markers", chat_markers,
+           "Markers that the base has not learned, and that are treated like added_tokens. Default: those of "
+           "the "
+           "chat template that are no tokens, and under an adapter the examples' special tokens with "
+           "untrained rows.")
+      .on_resume(config::OnResume::SameModel);
+  tokenizer.choice(
+      "special_tokens", special_tokens,
+      {{"as_in_transformers", SpecialTokens::AsInTransformers}, {"as_listed", SpecialTokens::AsListed}},
+      "Which texts are special tokens. as_listed takes only tokens that the files list with an id, so "
+      "none for bytes, and ignores legacy and split_special_tokens in tokenizer_config.json.");
 }
 
 TokenizerPointer make_tokenizer(const TokenizerConfig& config, Console& console) {
@@ -53,8 +65,9 @@ TokenizerPointer make_tokenizer(const TokenizerConfig& config, Console& console)
                          "model.tokenizer names a tokenizer, but not its library");
       }
       [[fallthrough]];
-    case Library::Bytes: return byte_tokenizer();
-    case Library::HuggingFace: return named_tokenizer(needed(config.type, "type"), console);
+    case Library::Bytes: return byte_tokenizer(config.special_tokens);
+    case Library::HuggingFace:
+      return named_tokenizer(needed(config.type, "type"), console, config.special_tokens);
     case Library::SentencePiece: return sentencepiece_tokenizer(needed(config.model, "model"));
     case Library::Megatron: break;
   }

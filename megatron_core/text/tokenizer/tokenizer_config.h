@@ -12,6 +12,8 @@ struct TokenizerConfig {
   Library library = Library::Unset;
   std::optional<std::string> type, model, vocabulary_file, merges_file;
   std::vector<std::string> added_tokens;
+  std::optional<std::vector<std::string>> chat_markers;  // if unset, a run derives them
+  SpecialTokens special_tokens = SpecialTokens::AsInTransformers;
 
   void declare(const config::Section& keys);
   // Whether the tokenizer needs no file.

@@ -201,6 +201,7 @@ class BpeVocabulary final : public Vocabulary {
   }
 
   int64_t size() const override { return bpe_.size(); }
+  std::optional<int32_t> id_of(const std::string& spelling) const override { return bpe_.id_of(spelling); }
   std::string bytes_of(int32_t id) const override { return bpe_.bytes_of(id); }
 
   std::string normalize(std::string_view text) const override {

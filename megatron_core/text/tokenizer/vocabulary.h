@@ -20,6 +20,8 @@ class Vocabulary : Pinned {
   // `text` is normalized, and holds no added token. `starts_text` is false if an added token
   // came before `text`.
   virtual void encode(std::string_view text, bool starts_text, std::vector<int32_t>& ids) const = 0;
+  // The token that the tokenizer's files spell as `spelling`.
+  virtual std::optional<int32_t> id_of(const std::string& spelling) const = 0;
   // A token's bytes, which need not be whole characters.
   virtual std::string bytes_of(int32_t id) const = 0;
 };
