@@ -6,6 +6,7 @@
 #include "megatron_core/support/text.h"
 #include "models/hf/pretrained.h"
 #include "models/peft/stored_adapter.h"
+#include "training/checkpoint/adapters_base.h"
 #include "training/checkpoint/position.h"
 #include "training/setup/job_checks.h"
 #include "training/setup/run_folder.h"
@@ -24,6 +25,7 @@ bool same_places(const VirtualPrompts& a, const VirtualPrompts& b) {
 // for one, is stored as a plain prompt.
 std::shared_ptr<const WeightSource> adopt_adapter(Run& run, const std::string& folder, Console& console) {
   if (!run.config.method) refuse("{} holds an adapter, and this config describes none", folder);
+  AdaptersBase(folder, console).check(run);
   Adapter trained(peft::read_adapter(folder, console), run.config.method->base(), console);
   const std::string_view found = trained.method()->scheme();
   const std::string_view described = run.config.method->scheme();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <optional>
 
@@ -215,10 +216,18 @@ SafetensorsWriter::SafetensorsWriter(const std::string& path, std::map<std::stri
 
 void SafetensorsWriter::write(const std::string& name, Block block, std::span<const float> values) const {
   const StoredType type = floating_type(tensors_.at(name)).value_or(StoredType::Float32);
+  constexpr float kPastFloat16 = 65520,
+                  kPastBFloat16 = 0x1.FFp127F;  // the least values that round to infinity
   std::vector<uint16_t> halves;
   if (type != StoredType::Float32) {
     halves.reserve(values.size());
     for (const float value : values) {
+      if (std::isfinite(value) &&
+          std::abs(value) >= (type == StoredType::BFloat16 ? kPastBFloat16 : kPastFloat16)) {
+        refuse("the tensor {} has the value {}, which would be infinite in {}; write it in {}", name, value,
+               type == StoredType::BFloat16 ? "bf16" : "fp16",
+               type == StoredType::BFloat16 ? "fp32" : "bf16 or fp32");
+      }
       halves.push_back(type == StoredType::BFloat16 ? BFloat16::from(value).bits : Float16::from(value).bits);
     }
   }

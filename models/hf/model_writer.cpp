@@ -15,7 +15,7 @@ ModelWriter::ModelWriter(std::string folder, const StoredModel& model, const Tok
       temporary_(temporary_name(is_folder(folder_) ? folder_ + "/model" : folder_)),
       map_(model.model) {
   make_folders(temporary_.path());
-  tokenizer.save(temporary_.path(), model.chat_template);
+  tokenizer.save(temporary_.path(), model.chat_template, model.model.family->model_type);
   const StoredWeights* origin = files.origin.get();
   const auto type_of = [&](const std::string& name) {
     return files.type ? *files.type : origin->type_of(name);

@@ -14,9 +14,9 @@ Pretrained::Pretrained(const std::string& name, const Families& families, Consol
   if (const auto path = files_.find(kExampleFormatFile)) stored_.example_format = load_json(*path).dump();
 }
 
-const TokenizerPointer& Pretrained::tokenizer() {
-  if (!tokenizer_) tokenizer_ = model_tokenizer(files_);
-  return tokenizer_;
+std::string Pretrained::exact_name() const {
+  const std::string& name = files_.name();
+  return files_.commit().empty() ? name : name.substr(0, name.find('@')) + "@" + files_.commit();
 }
 
 std::vector<int32_t> stop_tokens(const StoredModel& model, const Tokenizer& tokenizer) {

@@ -15,15 +15,20 @@ class Pretrained {
   Pretrained(const std::string& name, const Families& families, Console& console);
 
   const StoredModel& stored() const { return stored_; }
-  const TokenizerPointer& tokenizer();
+  // A name under which these very files are found again: a hub model's has its commit.
+  std::string exact_name() const;
+  TokenizerPointer tokenizer(SpecialTokens rules = SpecialTokens::AsInTransformers) {
+    return model_tokenizer(files_, rules);
+  }
   std::shared_ptr<const StoredWeights> open_weights() {
-    return std::make_shared<StoredWeights>(files_, stored_.model);
+    if (!weights_) weights_ = std::make_shared<StoredWeights>(files_, stored_.model);
+    return weights_;
   }
 
  private:
   ModelFiles files_;
   StoredModel stored_;
-  TokenizerPointer tokenizer_;
+  std::shared_ptr<const StoredWeights> weights_;
 };
 
 // The tokens at which generation ends.

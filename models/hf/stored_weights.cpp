@@ -168,15 +168,18 @@ StoredType StoredWeights::type_of(const std::string& name) const {
 }
 
 uint64_t StoredWeights::fingerprint() const {
-  Hash hash;
-  for (const auto& [name, tensor] : tensors_) {
-    hash = hash.then(name);
-    for (const FileEntry& entry : tensor.entries) {
-      const Range bytes = entry.tensor().bytes;
-      hash = hash.then(MappedFile(entry.file->path()).bytes().substr(bytes.begin, bytes.size()));
+  std::call_once(is_hashed_, [this] {
+    Hash hash;
+    for (const auto& [name, tensor] : tensors_) {
+      hash = hash.then(name);
+      for (const FileEntry& entry : tensor.entries) {
+        const Range bytes = entry.tensor().bytes;
+        hash = hash.then(MappedFile(entry.file->path()).bytes().substr(bytes.begin, bytes.size()));
+      }
     }
-  }
-  return hash.bits;
+    fingerprint_ = hash.bits;
+  });
+  return fingerprint_;
 }
 
 void StoredWeights::read(const ParameterSpec& /*spec*/, const Piece& piece, std::span<float> values) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <mutex>
 
 #include "megatron_core/hub/model_files.h"
 #include "megatron_core/module/logical.h"
@@ -24,7 +25,7 @@ class StoredWeights final : public WeightSource {
   // reads.
   const std::map<std::string, FileTensor>& carried() const { return carried_; }
   const std::vector<std::string>& processor_files() const { return processor_files_; }
-  // A hash of every tensor's name and stored bytes, however the tensors are spread over files. Computing it
+  // A hash of every tensor's name and stored bytes, however the tensors are spread over files. The first call
   // reads all the weights.
   uint64_t fingerprint() const;
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
@@ -43,6 +44,8 @@ class StoredWeights final : public WeightSource {
   std::map<std::string, FileTensor> tensors_, carried_;
   StoredType main_type_ = StoredType::Float32;
   std::vector<std::string> processor_files_;
+  mutable std::once_flag is_hashed_;
+  mutable uint64_t fingerprint_ = 0;
 };
 
 }  // namespace braid::hf

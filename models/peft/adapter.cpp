@@ -22,11 +22,13 @@ peft::MethodPointer stored_method(peft::StoredAdapter& stored, const TuningConfi
   refuse("braid cannot honour peft_type = \"{}\"; it has {}", type, join_with_and(known_to_peft));
 }
 
-// Notes that the adapter names another base. That may be only another name for the same model, so it is not
-// an error.
+// An adapter with no record of its base's contents can only name the base, and a model may have several
+// names.
 void note_other_base(const peft::StoredAdapter& stored, const peft::BaseModel& base, Console& console) {
   const std::string name = stored.base_name();
-  if (name.empty() || peft::lasting_name(name) == base.name) return;
+  if (stored.base_record || name.empty() || peft::lasting_name(name) == base.name ||
+      base.name.starts_with(name.substr(0, name.find('@')) + "@"))
+    return;
   console.line(fmt::format("note: {} was made for {}, and is now put on {}", stored.path, name, base.name));
 }
 
@@ -91,8 +93,9 @@ void Adapter::restore(peft::StoredAdapter stored, const TuningConfig& config, co
   chat_template_ = stored.chat_template;
   example_format_ = stored.example_format;
   reading(stored.path, [&] {
-    peft::BaseParts parts = take_parts(stored.config, base);
-    const peft::BaseModel rest = parts.leaving_out_modules(base);
+    const peft::BaseModel named = stored.naming(base);
+    peft::BaseParts parts = take_parts(stored.config, named);
+    const peft::BaseModel rest = parts.leaving_out_modules(named);
     const peft::MethodPointer method = stored_method(stored, config, rest, *values_);
     take_copies(stored, rest, parts, *table_copies_);
     method_ = with_parts(method, parts, &stored, values_.get());

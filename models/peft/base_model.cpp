@@ -66,6 +66,16 @@ void LayerSelection::declare(const config::Section& method) {
 
 BaseModel::BaseModel(const std::string& path_or_name, Model frozen)
     : name(lasting_name(path_or_name)), model(std::move(frozen)), files(model) {
+  find_projections();
+}
+
+void BaseModel::name_as_text_model() {
+  files.names.module_renamings.emplace_back("model.language_model.", "model.");
+  find_projections();
+}
+
+void BaseModel::find_projections() {
+  projections.clear();
   for (const LinearMap& linear : files.outline.linear_maps) {
     if (const auto stacked = hf::stacked_name(linear.weight, files.names); stacked && linear.expert >= 0) {
       const std::string path = files.names.in_memory(stacked->experts + "." + stacked->parameter);
@@ -148,6 +158,19 @@ std::vector<Projections> BaseModel::modules() const {
     all.back().push_back(projection);
   }
   return all;
+}
+
+bool has_same_context(const Model& a, const Model& b) {
+  const auto context = [](const GptConfig& config, int64_t layer) {
+    const RotaryConfig rotary = config.rotary_of(layer).value_or(RotaryConfig{.percentage = 0});
+    return std::tuple(config.window_of(layer), rotary.frequencies(config.head_size),
+                      rotary.amplitude_or_default());
+  };
+  if (a.context_overrides == b.context_overrides) return true;
+  for (int64_t layer = 0; layer < a.config.layers; ++layer) {
+    if (context(a.config, layer) != context(b.config, layer)) return false;
+  }
+  return true;
 }
 
 std::string lasting_name(const std::string& path_or_name) {

@@ -27,6 +27,9 @@ struct LayerSelection {
 struct BaseModel {
   BaseModel(const std::string& path_or_name, Model frozen);
 
+  // Gives a multimodal model's modules the paths that they have in its language model alone.
+  void name_as_text_model();
+
   // The projections in `layers` that any of `names`, NeMo's or Hugging Face's, stands for. Refuses a name
   // that stands for no projection, and a layer that the model lacks.
   Projections select(const std::vector<std::string>& names, const LayerSelection& layers) const;
@@ -49,8 +52,13 @@ struct BaseModel {
   Projections projections;
   // The endings of the paths of modules that train whole. As in peft, no method adapts them.
   std::vector<std::string> saved_modules;
+
+ private:
+  void find_projections();
 };
 
+// Whether each layer of two models of one architecture has the same RoPE and the same window.
+bool has_same_context(const Model& a, const Model& b);
 // A name for a model that holds in any working directory: a hub name unchanged, or a folder's absolute path.
 std::string lasting_name(const std::string& path_or_name);
 // Whether `parts` is some neighbouring components of a dotted path.

@@ -34,7 +34,7 @@ std::vector<SavedTensor> saved_tensors(const Method& method, const BaseParts& pa
   std::vector<std::string> unmatched = parts.modules;
   for (const LogicalTensor& tensor : files.outline.tensors) {
     const hf::StoredPlace& place = files.places.at(tensor.name);
-    const std::string path = files.names.in_memory(place.name), module = config::parent_of(path);
+    const std::string path = base.files.names.in_memory(place.name), module = config::parent_of(path);
     const bool is_wrapped = wrapped.contains(module);
     const bool is_chosen_bias =
         path.ends_with(".bias") && (parts.biases == BaseParts::Biases::All ||
@@ -100,7 +100,10 @@ class WithParts final : public Mergeable {
   void initialize(const WeightSource& weights, HostTensors& fresh) const override {
     method_->initialize(weights, fresh);
     tensors_.initialize(weights, fresh);
-    for (const auto& [module, rows] : token_rows_) rows.initialize(weights, fresh);
+    for (const auto& [module, rows] : token_rows_) {
+      rows.initialize(weights, fresh);
+      if (stores_whole_tables_) weights.read({}, rows.table.whole(), fresh.add(rows.table));
+    }
     for (const SavedTensor& saved : saved_) {
       if (!fresh.contains(own_name(saved)) && own_name(saved) == saved.tensor.name)
         weights.read({}, saved.tensor.whole(), fresh.add(saved.tensor));
@@ -130,6 +133,13 @@ class WithParts final : public Mergeable {
       if (own.contains(table)) put(key, table_named(table));
     }
     for (const auto& [module, rows] : token_rows_) {
+      if (stores_whole_tables_) {
+        const std::string key = StoredAdapter::key(
+            module + (method_->wrapped_modules().contains(module) ? ".base_layer.weight" : ".weight"));
+        put(key, rows.table);
+        rows.merge(own, rows.table.whole(), stored.tensors[key].values);
+        continue;
+      }
       put(rows_key(module), rows.own());
       stored.config["trainable_token_indices"][module] = rows.tokens;
     }
@@ -190,22 +200,31 @@ class WithParts final : public Mergeable {
     return method_->store(rest);
   }
 
+  std::optional<std::string> why_peft_has_no_rows(const std::string& module, const std::string& table) const {
+    for (const std::string& wrapped : method_->wrapped_modules()) {
+      if (wrapped != module &&
+          (wrapped != base().output_layer().module || table != base().output_layer().weight))
+        continue;
+      return fmt::format(
+          "peft cannot train tokens of a table that LoRA adapts; take {} out of target_modules, or name it "
+          "in modules_to_save",
+          wrapped);
+    }
+    if (scheme() != "ia3") return std::nullopt;
+    return fmt::format("peft's IA3 cannot train single tokens; name {} in modules_to_save", module);
+  }
+
   // A table that trains whole needs no rows beside it.
   void add_token_rows(const std::string& module, const std::string& table,
                       const std::vector<int64_t>& tokens) {
     if (tokens.empty() || trains({.segments = {{table}}})) return;
     if (table.empty()) refuse("the model has no VocabParallelEmbedding, which trained tokens need");
-    for (const std::string& wrapped : method_->wrapped_modules()) {
-      if (wrapped != module &&
-          (wrapped != base().output_layer().module || table != base().output_layer().weight))
-        continue;
-      refuse(
-          "peft cannot train tokens of a table that LoRA adapts; take {} out of target_modules, or name it "
-          "in modules_to_save",
-          wrapped);
+    if (const auto obstacle = why_peft_has_no_rows(module, table)) {
+      if (!parts_.may_store_whole_tables) refuse("{}", *obstacle);
+      stores_whole_tables_ = true;
     }
-    if (scheme() == "ia3")
-      refuse("peft's IA3 cannot train single tokens; name {} in modules_to_save", module);
+    // peft would give an output layer that the base ties the embedding's rows, though it has its own.
+    stores_whole_tables_ |= parts_.is_tied_in_files && base().is_saved(base().output_layer().module);
     const TokenRows rows{table_named(table), tokens};
     std::set<int64_t> seen;
     for (const int64_t token : tokens) {
@@ -220,6 +239,7 @@ class WithParts final : public Mergeable {
   std::vector<SavedTensor> saved_;
   TrainedTensors tensors_;
   std::map<std::string, TokenRows> token_rows_;  // by module
+  bool stores_whole_tables_ = false;
 };
 
 }  // namespace

@@ -14,6 +14,10 @@ struct BaseParts {
   Biases biases = Biases::None;
   // Tokens of the embedding, and of an output layer that is not tied to it.
   std::vector<int64_t> input_tokens, output_tokens;
+  // peft cannot train single rows under IA3, or of a table that LoRA adapts. With this, such rows are stored
+  // within a copy of their table; without it, they are refused.
+  bool may_store_whole_tables = false;
+  bool is_tied_in_files = false;  // the base, before `modules` may have untied it
   // Frozen tables that the adapter brings, as peft's does for an adapted or resized table: the logical tensor
   // under each key of the adapter's file.
   std::map<std::string, std::string> copies;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 #include <set>
 
@@ -37,9 +38,38 @@ Block whole(const std::vector<int64_t>& shape) {
   return {{0, shape.front()}, {0, shape.size() == 1 ? 1 : shape.back()}};
 }
 
-void write_files(const std::string& folder, const StoredAdapter& adapter, StoredType type) {
+Json as_json(const BaseRecord& record) {
+  return {{"name", record.name},
+          {"weights_xxh64", fmt::format("{:016x}", record.weights)},
+          {"config", Json::parse(record.config.value_or("null"))}};
+}
+
+BaseRecord base_record_in(const Json& file) {
+  BaseRecord record{.name = file.at("name")};
+  const std::string digits = file.at("weights_xxh64");
+  const char* end = digits.data() + digits.size();
+  if (digits.size() != 16 || std::from_chars(digits.data(), end, record.weights, 16).ptr != end)
+    refuse("weights_xxh64 must be 16 hexadecimal digits");
+  if (const Json config = file.value("config", Json()); !config.is_null()) record.config = config.dump();
+  return record;
+}
+
+// AutoModelForCausalLM builds only the language model of some multimodal models, so the paths of an adapter
+// that was made on it lack that model's own name. `tensors` is a map from the adapter's keys.
+BaseModel named_as_in(const auto& tensors, BaseModel base) {
+  const bool is_of_text_model = std::ranges::any_of(tensors, [](const auto& entry) {
+    return entry.first.starts_with(StoredAdapter::key("model.layers.")) ||
+           entry.first.starts_with(StoredAdapter::key("model.embed_tokens."));
+  });
+  if (is_of_text_model && base.files.names.has_other_modules) base.name_as_text_model();
+  return base;
+}
+
+void write_files(const std::string& folder, const StoredAdapter& adapter, StoredType type,
+                 const std::optional<BaseRecord>& base) {
   make_folders(folder);
   save_json(folder + "/" + kConfigFile, adapter.config);
+  if (base) save_json(folder + "/" + BaseRecord::kFile, as_json(*base));
   std::map<std::string, std::vector<int64_t>> shapes;
   for (const auto& [name, array] : adapter.tensors) shapes[name] = array.shape;
   const SafetensorsWriter weights(folder + "/" + kWeightsFile, shapes, type);
@@ -53,7 +83,7 @@ void write_files(const std::string& folder, const StoredAdapter& adapter, Stored
                                                  {"bnb_4bit_quant_type", "nf4"},
                                                  {"bnb_4bit_use_double_quant", true}});
   }
-  for (const StoredAdapter& part : adapter.parts) write_files(folder + "/" + part.path, part, type);
+  for (const StoredAdapter& part : adapter.parts) write_files(folder + "/" + part.path, part, type, base);
 }
 
 // The tokens that the adapter's tensors have rows for, or 0 if none of them is as long as the vocabulary.
@@ -69,13 +99,15 @@ int64_t vocabulary_of(const SafetensorsReader& weights, const BaseModel& base) {
 }
 
 void fit_tables(ModelFiles& files, Json config, Model& model) {
-  const BaseModel base("", model);
+  const auto path = files.find(kWeightsFile);
+  std::optional<SafetensorsReader> weights;
+  BaseModel base("", model);
+  if (path) base = named_as_in(weights.emplace(*path).tensors(), std::move(base));
   if (base.files.outline.output_layer() == nullptr) return;
   const BaseParts parts = take_parts(config, base);
   if (parts.unties(base)) model = model.untied();
-  const auto path = files.find(kWeightsFile);
   const int64_t rows = model.shape().vocabulary_size;
-  int64_t size = path ? vocabulary_of(SafetensorsReader(*path), base) : 0;
+  int64_t size = weights ? vocabulary_of(*weights, base) : 0;
   if (size == 0) {
     size = rows;
     for (const int64_t token : parts.input_tokens) size = std::max(size, token + 1);
@@ -107,6 +139,8 @@ std::string StoredAdapter::base_name() const {
              ? fmt::format("{}@{}", name.get<std::string>(), revision.get<std::string>())
              : name.get<std::string>();
 }
+
+BaseModel StoredAdapter::naming(BaseModel base) const { return named_as_in(tensors, std::move(base)); }
 
 std::vector<float> StoredAdapter::take(const std::string& name, const std::vector<int64_t>& shape) {
   auto taken = tensors.extract(name);
@@ -173,7 +207,7 @@ void fit_base_to_adapter(const std::string& name, Model& base, Console& console)
   if (config.is_object()) reading(name, [&] { fit_tables(files, config, base); });
 }
 
-StoredAdapter read_adapter(const std::string& adapter_or_run, Console& console) {
+StoredAdapter read_adapter_settings(const std::string& adapter_or_run, Console& console) {
   const std::string name = adapter_named_by(adapter_or_run);
   ModelFiles files(name, console);
   StoredAdapter adapter{.config = load_json(files.require(kConfigFile)), .path = name};
@@ -185,6 +219,14 @@ StoredAdapter read_adapter(const std::string& adapter_or_run, Console& console) 
     if (!entries.is_object()) continue;
     for (const auto& item : entries.items()) adapter.pattern_order[patterns].push_back(item.key());
   }
+  if (const auto record = files.find(BaseRecord::kFile))
+    reading(*record, [&] { adapter.base_record = base_record_in(load_json(*record)); });
+  return adapter;
+}
+
+StoredAdapter read_adapter(const std::string& adapter_or_run, Console& console) {
+  StoredAdapter adapter = read_adapter_settings(adapter_or_run, console);
+  ModelFiles files(adapter.path, console);
   if (const auto chat = files.find(kChatFile)) adapter.chat_template = MappedFile(*chat).bytes();
   if (const auto format = files.find(hf::kExampleFormatFile))
     adapter.example_format = load_json(*format).dump();
@@ -211,7 +253,7 @@ StoredAdapter read_adapter(const std::string& adapter_or_run, Console& console) 
 void write_adapter(const std::string& folder, const StoredAdapter& adapter, StoredType type,
                    const Tokenizer& tokenizer) {
   const RemoveOnExit temporary(temporary_name(is_folder(folder) ? folder + "/adapter" : folder));
-  write_files(temporary.path(), adapter, type);
+  write_files(temporary.path(), adapter, type, adapter.base_record);
   tokenizer.save(temporary.path(), adapter.chat_template);
   if (!adapter.context_overrides.empty())
     save_json(temporary.path() + "/" + kContextFile, Json::parse(adapter.context_overrides));

@@ -7,6 +7,16 @@
 
 namespace braid::peft {
 
+// What identifies the base that an adapter was trained on. It has a file of its own, since peft warns of a
+// setting that it does not know.
+struct BaseRecord {
+  static constexpr const char* kFile = "base_model.json";
+
+  std::string name;                   // as the user gave it
+  uint64_t weights = 0;               // as StoredWeights::fingerprint gives it
+  std::optional<std::string> config;  // its config.json
+};
+
 struct StoredAdapter {
   struct Array {
     std::vector<int64_t> shape;
@@ -21,6 +31,8 @@ struct StoredAdapter {
   // The name of the adapter's base model, with @REVISION if it is a hub model's. Empty if the config names no
   // base.
   std::string base_name() const;
+  // The base, under the names that the adapter has for its modules.
+  BaseModel naming(BaseModel base) const;
   // Removes a tensor and returns its values. Refuses a tensor that is missing, misshapen or not finite.
   std::vector<float> take(const std::string& name, const std::vector<int64_t>& shape);
   // Refuses a setting that is turned on, unless it is in `settings` or affects no method's arithmetic.
@@ -39,7 +51,8 @@ struct StoredAdapter {
   std::string context_overrides;                 // as in Model: what the base must be given for this adapter
   std::optional<std::string> example_format;     // as in hf::StoredModel
   std::optional<Quantization> quantization;      // of the base that the adapter was trained on
-  StoredType type = StoredType::Float32;         // the narrowest type that holds every tensor exactly
+  std::optional<BaseRecord> base_record;
+  StoredType type = StoredType::Float32;  // the narrowest type that holds every tensor exactly
   // Where the adapter was read from. For an entry of `parts`, its subfolder.
   std::string path;
   std::vector<StoredAdapter> parts;
@@ -57,6 +70,8 @@ void note_adapter_beside_weights(const std::string& model, bool has_adapter, std
 void fit_base_to_adapter(const std::string& name, Model& base, Console& console);
 // Takes the adapter's folder, the folder of the run that made the adapter, or a hub name.
 StoredAdapter read_adapter(const std::string& adapter_or_run, Console& console);
+// The same without the tensors, the chat template and the format of examples.
+StoredAdapter read_adapter_settings(const std::string& adapter_or_run, Console& console);
 // Writes the files under a temporary name first, so that a new `folder` appears only when it is complete.
 void write_adapter(const std::string& folder, const StoredAdapter& adapter, StoredType type,
                    const Tokenizer& tokenizer);

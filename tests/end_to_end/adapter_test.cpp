@@ -182,7 +182,7 @@ TEST_F(Adapters, RefuseAStoredAdapterThatTheyCannotHonour) {
   EXPECT_TRUE(refused({{"peft_type", "PREFIX_TUNING"}}, {"PREFIX_TUNING"}));
   EXPECT_TRUE(refused({{"r", 8}}, {"q_proj.lora_A.weight is [32, 48]", "[8, 48]"}));
   EXPECT_TRUE(refused({{"use_dora", true}}, {"lora_magnitude_vector is missing"}));
-  EXPECT_TRUE(refused({{"layers_to_transform", 0}}, {"layers.1.self_attn.k_proj.lora_A.weight is unknown"}));
+  EXPECT_TRUE(refused({{"layers_to_transform", 0}}, {"layers.1.mlp.down_proj.lora_A.weight is unknown"}));
   EXPECT_TRUE(refused({{"target_modules", "c_attn"}}, {"matches no linear layer"}));
 }
 

@@ -311,7 +311,9 @@ std::vector<Trial> data_trials() {
       {"pairs.yaml model.data.train_ds.file_names=[blank.csv]", {{"model.data.keep_empty_answers=true"}}},
       {"pairs.yaml",
        {{"model.data.validation_ds.write_predictions_to_file=true", Reports, "the answers are in"},
-        {"model.tokenizer.added_tokens=[<new>]"}}},
+        {"model.tokenizer.added_tokens=[<new>]"},
+        {"model.tokenizer.chat_markers=[<new>]"}}},
+      {"text.yaml model.data.data_prefix=ends.txt", {{"model.tokenizer.special_tokens=as_listed"}}},
       {"pairs.yaml model.data.validation_ds.write_predictions_to_file=true",
        {{"model.data.validation_ds.output_file_path_prefix=out/said", Reports, "out/said_validation"}}},
       {"pairs.yaml '~model.data.validation_ds'", {{"model.data.validation_fraction=0.5"}}},
@@ -437,6 +439,8 @@ class KeyEffects : public ProgramTest, public testing::WithParamInterface<Trial>
         "  restore_from_path: base/final\n"
         "  data: {train_ds: {file_names: [lines.jsonl]}, validation_ds: {file_names: [lines.jsonl]}}\n";
     folder.write("pairs.yaml", tuning);
+    folder.write("ends.txt",
+                 "a<|endoftext|>" + std::string(30, 'b') + "<|endoftext|>" + std::string(30, 'c'));
     folder.write("tasks.yaml", tuning + R"(  new_tasks: [a]
   task_templates:
   - {taskname: a, prompt_template: "<|VIRTUAL_PROMPT_0|>{input} {output}", total_virtual_tokens: 2}

@@ -169,10 +169,11 @@ def test_an_export_records_a_longer_context(braid, family, keys):
     assert metrics[0]["loss"] != pytest.approx(mean_loss(model, examples).item(), abs=3e-5)
     assert metrics[0]["loss"] == pytest.approx(mean_loss(load(final), examples).item(), abs=1e-5)
 
-    adapter, _ = braid.train("lora", tuning_config(braid, examples, peft_scheme="lora"), *still)
-    braid("export", adapter, "--merge", "--out", "merged")
-    assert (braid.folder / "merged/config.json").read_text() == (final / "config.json").read_text()
-    again = braid.evaluate(tuning_config(braid, examples, restore_from_path=str(adapter)))
+    braid("export", "base", "--context", keys, "--out", "longer")
+    assert mean_loss(load(braid.folder / "longer"), examples).item() == pytest.approx(
+        metrics[0]["loss"], abs=1e-5
+    )
+    again = braid.evaluate(config_for(braid, "longer", examples))
     assert again["val_loss"] == pytest.approx(metrics[0]["loss"], abs=1e-5)
 
 

@@ -28,6 +28,8 @@ class Export final : public Command {
         {"--adapter", &options_.adapter, "An adapter to export, with SOURCE as its base"},
         {"--dtype", &type_, "fp32, bf16 or fp16. Default: as it is stored, and fp32 after a merge"},
         {"--shard-gb", &options_.shard_gigabytes, "The most gigabytes in a file of weights. Default: 5"},
+        {"--context", &options_.context,
+         "Keys that change the model's RoPE or window, as '{rotary_base: 50000}'"},
         {"--merge", &options_.merge, "Fold the adapter into its base, and write the whole model"}};
   }
 

@@ -3,10 +3,13 @@
 #include <cmath>
 #include <filesystem>
 
+#include "megatron_core/config/yaml.h"
 #include "megatron_core/support/text.h"
+#include "models/context_overrides.h"
 #include "models/hf/model_writer.h"
 #include "models/outline.h"
 #include "models/peft/stored_adapter.h"
+#include "models/stored_settings.h"
 #include "training/checkpoint/saved_model.h"
 
 namespace braid {
@@ -47,6 +50,26 @@ void write_model(SavedModel& model, const std::string& folder, const ExportOptio
   writer.finish();
 }
 
+void change_context(SavedModel& saved, const ExportOptions& options) {
+  if (saved.adapter && !options.merge)
+    refuse("--context changes a whole model; export the adapter's base alone, or add --merge");
+  reading("--context", [&] {
+    Json keys = to_json(config::parse_yaml(options.context.value_or(""), "--context"));
+    Model& model = saved.stored_as.model;
+    model.family->text_family().fit_overrides(model, keys);
+    override_context(model, keys);
+    hf::require_recordable(saved.stored_as);
+  });
+}
+
+// A link that leads nowhere is in the way too.
+void require_free(const std::string& folder) {
+  if (folder.empty()) refuse("--out must name a new or empty folder");
+  if (exists(std::filesystem::symlink_status(folder)) &&
+      !(is_folder(folder) && std::filesystem::is_empty(folder)))
+    refuse("{} is there already, and export overwrites nothing; name a new or empty folder", folder);
+}
+
 }  // namespace
 
 void export_model(const ExportOptions& options, Console& console) {
@@ -60,19 +83,21 @@ void export_model(const ExportOptions& options, Console& console) {
     refuse("braid writes Hugging Face folders, so --out must name a folder, and {} looks like a file",
            folder);
   }
-  if (path_exists(options.folder) && !(is_folder(folder) && std::filesystem::is_empty(folder))) {
-    refuse("{} is there already, and export overwrites nothing; name a new or empty folder", options.folder);
-  }
+  require_free(folder);
   if (const double size = options.shard_gigabytes.value_or(1); !(size > 0 && size < 1e6))
     refuse("--shard-gb is {}, and must be above 0 and below a million", size);
   SavedModel model(options.source, options.adapter, options.families, console);
   if (options.merge && !model.adapter) console.line("note: --merge has no effect: the source has no adapter");
+  if (options.context) change_context(model, options);
   if (model.adapter && !options.merge) {
+    if (options.shard_gigabytes)
+      refuse("peft reads an adapter from one file; remove --shard-gb, or add --merge");
     if (model.adapter->has_table_copies()) model.open_weights();
     peft::StoredAdapter stored = model.adapter->method()->store(model.adapter->values());
     stored.chat_template = model.stored_as.chat_template;
     stored.generation_config = model.stored_as.generation_config;
     stored.example_format = model.stored_as.example_format;
+    stored.base_record = model.base_record();
     peft::write_adapter(folder, stored, options.type.value_or(model.adapter_type), *model.tokenizer);
     console.line(fmt::format("the adapter is in {}", options.folder));
     return;

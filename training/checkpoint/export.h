@@ -17,6 +17,7 @@ struct ExportOptions {
   // If unset, the tensors keep their stored type, and a merged model's are fp32.
   std::optional<StoredType> type;
   bool merge = false;
+  std::optional<std::string> context;  // YAML: keys of `model` that override its RoPE or its window
   std::optional<double> shard_gigabytes;
   Families families = built_in_families();
 };

@@ -1,6 +1,7 @@
 #include "training/checkpoint/final_model.h"
 
 #include "models/peft/stored_adapter.h"
+#include "training/checkpoint/adapters_base.h"
 
 namespace braid {
 
@@ -38,6 +39,7 @@ void FinalModel::finish() {
   stored.chat_template = run_.stored_as.chat_template;
   stored.generation_config = run_.stored_as.generation_config;
   stored.example_format = run_.stored_as.example_format;
+  stored.base_record = base_record_of(run_);
   peft::write_adapter(folder_, stored, run_.config.output.final_type, *run_.tokenizer);
 }
 

@@ -52,24 +52,29 @@ SavedModel::SavedModel(const std::string& source, const std::optional<std::strin
     : families_(std::move(families)) {
   const std::string final_model = RunPaths{source}.final_model();
   const std::string name = path_exists(final_model) ? final_model : source;
+  std::string base_name;
   if (const auto saved = checkpoint_of(source, console)) {
     open_checkpoint(saved, console);
+    base_name = name;
   } else if (peft::is_adapter_folder(name)) {
     peft::StoredAdapter stored = peft::read_adapter(name, console);
     const std::string base = stored.base_name();
     if (base.empty()) refuse("{} does not name its base; give the base, with --adapter {}", name, name);
     reading("the base of " + name, [&] { open_base(base, console); });
+    trained_on_.emplace(name, console);
+    is_base_named_ = false;
     put_on(std::move(stored), base, console);
   } else {
-    open_base(name, console);
+    base_name = open_base(adapter_name ? AdaptersBase(*adapter_name, console).pinned(name) : name, console);
     peft::note_adapter_beside_weights(name, adapter_name.has_value(), "--adapter", console);
   }
   if (!adapter_name) return;
   if (adapter) refuse("{} holds an adapter, so it cannot be the base of another; merge it first", name);
-  put_on(peft::read_adapter(*adapter_name, console), name, console);
+  if (identify_base_) trained_on_.emplace(*adapter_name, console);
+  put_on(peft::read_adapter(*adapter_name, console), base_name, console);
 }
 
-void SavedModel::open_base(const std::string& name, Console& console) {
+std::string SavedModel::open_base(const std::string& name, Console& console) {
   const auto base = std::make_shared<hf::Pretrained>(name, families_, console);
   stored_as = base->stored();
   tokenizer = base->tokenizer();
@@ -77,12 +82,23 @@ void SavedModel::open_base(const std::string& name, Console& console) {
     const auto weights = base->open_weights();
     return Weights{hf::reshaped(weights, model), {.origin = weights}};
   };
+  identify_base_ = [base, name] { return base_record_of(name, base->stored(), *base->open_weights()); };
+  return base->exact_name();
 }
 
 SavedModel::Weights SavedModel::open_weights() {
+  if (trained_on_ && trained_on_->record()) {
+    is_base_named_ ? trained_on_->note_difference(identify_base_(), families_)
+                   : trained_on_->require(identify_base_(), families_);
+  }
   Weights weights = open_base_(stored_as.model);
   if (adapter) weights.source = adapter->on_top_of(weights.source);
   return weights;
+}
+
+std::optional<peft::BaseRecord> SavedModel::base_record() {
+  if (trained_on_ && !is_base_named_) return trained_on_->record();
+  return identify_base_ ? std::optional(identify_base_()) : std::nullopt;
 }
 
 // The checkpoint's config says what the tensors are, and where the tokenizer and any base model lie.
@@ -100,6 +116,7 @@ void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Con
   open_base_ = [base = run.base_weights](const Model& model) {
     return Weights{hf::reshaped(base, model), {.origin = base}};
   };
+  identify_base_ = [record = base_record_of(run)] { return record; };
   HostTensors own;
   for (const LogicalTensor& tensor : run.config.trainable_tensors())
     masters->read({}, tensor.whole(), own.add(tensor));

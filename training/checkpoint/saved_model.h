@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/hf/model_writer.h"
+#include "training/checkpoint/adapters_base.h"
 #include "training/checkpoint/checkpoint.h"
 #include "training/setup/run.h"
 
@@ -20,8 +21,11 @@ class SavedModel {
              Console& console);
 
   // Opens the weights, with any adapter's on top. They may have to be downloaded, so they are opened only on
-  // request.
+  // request. Refuses a base that only the adapter has named, and that has changed since.
   Weights open_weights();
+  // What identifies the adapter's base, if anything does. Opens the weights of a base that the user has
+  // named.
+  std::optional<peft::BaseRecord> base_record();
 
   hf::StoredModel stored_as;
   TokenizerPointer tokenizer;
@@ -29,12 +33,16 @@ class SavedModel {
   StoredType adapter_type = StoredType::Float32;
 
  private:
-  void open_base(const std::string& name, Console& console);
+  // Returns the exact name.
+  std::string open_base(const std::string& name, Console& console);
   void open_checkpoint(const checkpoint::CheckpointPointer& saved, Console& console);
   void put_on(peft::StoredAdapter stored, const std::string& base_name, Console& console);
 
   Families families_;
   std::function<Weights(const Model&)> open_base_;
+  std::function<peft::BaseRecord()> identify_base_;
+  std::optional<AdaptersBase> trained_on_;  // absent for a checkpoint, which has checked its base
+  bool is_base_named_ = true;               // by the user or a checkpoint, and not by the adapter
 };
 
 }  // namespace braid

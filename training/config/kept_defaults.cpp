@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "megatron_core/config/yaml.h"
 #include "training/config/run_paths.h"
 
 namespace braid {
@@ -33,6 +34,8 @@ std::vector<ChosenKey> chosen_keys(const std::string& positions) {
         "trainer.num_nodes", "model.tensor_model_parallel_size", "model.pipeline_model_parallel_size"}},
       {"model.data.encoding", {}, {}, "1"},
       {"model.data.chat_template_date"},
+      {"model.tokenizer.chat_markers", {}, {}, "[]"},
+      {"model.tokenizer.special_tokens", {}, {}, "as_listed"},
       {"trainer.precision"},
       {"trainer.matmul_precision", {}, {}, "highest"},
   };
@@ -94,7 +97,9 @@ KeptDefaults::KeptDefaults(const config::Schema& schema, const Value& earlier, R
     chosen_.push_back(key.path);
     if (!continues) continue;
     const Value* stored = earlier.find(key.path);
-    const Value value = stored != nullptr ? *stored : Value::scalar(key.before_the_key.value_or(""));
+    const Value value =
+        stored != nullptr ? *stored
+                          : config::parse_yaml("value: " + key.before_the_key.value_or(""), "").items.front();
     if (value.kind == Value::Kind::Null || key_at(schema, key.path).read(value)) kept_.insert(key.path);
   }
   // A launcher may still change the number of ranks, which the micro-batch has to suit.
@@ -117,7 +122,8 @@ std::vector<std::string> KeptDefaults::described(const config::Schema& schema) c
     const Value value = key.write();
     const bool has_effect =
         std::ranges::all_of(key.why_unused, [](const config::Reason& why) { return why().empty(); });
-    if (has_effect && value.kind != Value::Kind::Null && !value.is_auto())
+    const bool is_usual = value.describe() == "[]" || value.describe() == key.default_value.describe();
+    if (has_effect && !is_usual && value.kind != Value::Kind::Null && !value.is_auto())
       settings.push_back(path + "=" + value.describe());
   }
   return settings;

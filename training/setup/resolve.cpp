@@ -1,12 +1,15 @@
 #include "training/setup/resolve.h"
 
 #include "megatron_core/support/text.h"
-#include "megatron_core/text/tokenizer/new_tokens.h"
 #include "models/peft/stored_adapter.h"
+#include "models/stored_settings.h"
+#include "training/checkpoint/adapters_base.h"
 #include "training/checkpoint/manifest.h"
+#include "training/config/run_paths.h"
 #include "training/setup/architecture.h"
 #include "training/setup/chat_date.h"
 #include "training/setup/idle_keys.h"
+#include "training/setup/run_tokenizer.h"
 
 namespace braid {
 namespace {
@@ -33,6 +36,17 @@ void check_base(const RunConfig& config) {
   }
 }
 
+// A hub model is taken at the commit that the run's own adapter, or a restored one, was trained on.
+std::string at_adapters_revision(std::string name, const RunConfig& config, Console& console) {
+  if (is_folder(name)) return name;
+  if (const std::string own = RunPaths{config.output.folder()}.final_model(); peft::is_adapter_folder(own))
+    name = AdaptersBase(own, console).pinned(name);
+  for (const auto& adapter : {config.tuning.restore_from_path, config.tuning.tasks.restore_path}) {
+    if (adapter) name = AdaptersBase(*adapter, console).pinned(name);
+  }
+  return name;
+}
+
 // Opens the model that the config names, if it names one. A plan needs no more than a config.json.
 void open_model(const Settings& settings, bool is_run, ResolvedFiles& files, Console& console) {
   const RunConfig& config = settings.config;
@@ -40,63 +54,42 @@ void open_model(const Settings& settings, bool is_run, ResolvedFiles& files, Con
       config.restore_from_path ? config.restore_from_path : config.architecture_from_path;
   if (!name) return;
   const bool is_file = name->ends_with(".json") && (!is_run || config.architecture_from_path);
-  files.stored = is_file ? hf::read_config(*name, settings.families)
-                         : files.base.emplace(*name, settings.families, console).stored();
+  files.stored =
+      is_file ? hf::read_config(*name, settings.families)
+              : files.base.emplace(at_adapters_revision(*name, config, console), settings.families, console)
+                    .stored();
   if (config.architecture_from_path) files.stored = hf::language_model_of(*files.stored);
   for (const auto& adapter : {config.tuning.restore_from_path, config.tuning.tasks.restore_path}) {
     if (adapter) peft::fit_base_to_adapter(*adapter, files.stored->model, console);
   }
 }
 
-TokenizerPointer choose_tokenizer(std::optional<hf::Pretrained>& base, const RunConfig& config,
-                                  Console& console) {
-  const bool is_set = config.tokenizer.library != TokenizerConfig::Library::Unset;
-  const bool is_new = config.architecture_from_path.has_value();
-  if (!base || (is_set && is_new) || ((is_set || is_new) && !base->tokenizer()->parts().vocabulary))
-    return make_tokenizer(config.tokenizer, console);
-  if (is_set) console.line("note: model.tokenizer has no effect: the restored model has its own");
-  return base->tokenizer();
+void make_adapter(RunConfig& config, ResolvedFiles& files, const peft::TokenizerSource& tokenizer,
+                  Console& console) {
+  const peft::BaseModel frozen(files.base ? files.base->exact_name() : config.restore_from_path.value_or(""),
+                               files.stored->model);
+  config.method = files.adapter.emplace(config.tuning, frozen, tokenizer, console).method();
 }
 
-// The tokenizer that a restored adapter was trained with. Null if that is the base's, but for a chat template
-// in a file of its own.
-TokenizerPointer adapters_tokenizer(const std::string& name, const Tokenizer& base, Console& console) {
-  ModelFiles files(peft::adapter_named_by(name), console);
-  const TokenizerPointer own = model_tokenizer(files);
-  const TokenizerParts& parts = own->parts();
-  const bool has_other_template = parts.chat_template && parts.chat_template != base.parts().chat_template &&
-                                  !parts.files.contains("chat_template.jinja");
-  const bool differs =
-      parts.eos != base.parts().eos || own->vocabulary_size() != base.vocabulary_size() || has_other_template;
-  return parts.vocabulary && differs ? own : nullptr;
-}
-
-// A plan of a config.json has no tokenizer, and takes every token as new.
-void add_tokens(RunConfig& config, ResolvedFiles& files) {
-  const std::vector<std::string>& texts = config.tokenizer.added_tokens;
-  std::vector<int64_t>& ids = config.tuning.added_tokens;
-  Range added;
-  if (files.tokenizer) {
-    added.begin = files.tokenizer->vocabulary_size();
-    try {
-      const ExtendedTokenizer extended = add_special_tokens(*files.tokenizer, texts);
-      files.tokenizer = extended.tokenizer;
-      ids = extended.ids;
-    } catch (const InputError& error) {
-      config::conflict({"model.tokenizer.added_tokens"}, "{}", error.what());
-    }
-    added.end = files.tokenizer->vocabulary_size();
-  } else if (files.stored) {
-    added = Range{0, std::ssize(texts)}.shifted(files.stored->model.shape().vocabulary_size);
-    for (int64_t id = added.begin; id < added.end; ++id) ids.push_back(id);
-  }
-  if (added.size() == 0 || !files.stored) return;
-  if (config.tuning.restore_from_path) {
-    config::conflict(
-        {"model.tokenizer.added_tokens", "model.peft.restore_from_path"},
-        "a restored adapter has no rows for further tokens; merge it, and start a new adapter on the result");
-  }
-  files.stored->model.add_tokens(added);
+// peft builds the base from the base's own config.json, and an adapter's folder cannot change that.
+void require_context_that_peft_has(const Model& before, const Settings& settings) {
+  const RunConfig& config = settings.config;
+  const peft::Scheme* scheme = config.tuning.find(config.method->scheme());
+  const Model& now = config.method->base().model;
+  if ((scheme != nullptr && scheme->traits.peft_type.starts_with("BRAID_")) ||
+      peft::has_same_context(before, now))
+    return;
+  const Json keys = Json::parse(now.context_overrides);
+  const auto is_continued = [&](const auto& item) {
+    const config::Value* began_with = settings.stored.find("model." + item.key());
+    return began_with != nullptr && to_json(*began_with) == item.value();
+  };
+  if (std::ranges::all_of(keys.items(), is_continued)) return;
+  refuse(
+      "peft would load this adapter on the base's own RoPE and window, without {0}. Give them to a copy of "
+      "the "
+      "base, and tune that: braid export {1} --context '{0}' --out DIR",
+      keys.dump(), config.restore_from_path.value_or(""));
 }
 
 }  // namespace
@@ -106,7 +99,7 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
   const bool is_run = purpose == Resolving::ForRun;
   ResolvedFiles files;
   const auto tokenizer = [&]() -> const Tokenizer& {
-    if (!files.tokenizer) files.tokenizer = choose_tokenizer(files.base, config, console);
+    if (!files.tokenizer) files.tokenizer = choose_tokenizer(settings, files, console);
     return *files.tokenizer;
   };
 
@@ -117,22 +110,22 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
     peft::note_adapter_beside_weights(*name, config.tuning.restore_from_path.has_value(),
                                       "model.peft.restore_from_path", console);
   }
-  if ((is_run || !config.tokenizer.added_tokens.empty()) && files.base && config.tuning.restore_from_path) {
-    if (auto own = adapters_tokenizer(*config.tuning.restore_from_path, tokenizer(), console))
-      files.tokenizer = std::move(own);
-  }
-  if (!config.tokenizer.added_tokens.empty()) {
+  if (may_add_tokens(config)) {
     if (is_run || files.base || !base) tokenizer();
     add_tokens(config, files);
   }
-  if (base && config.tuning.is_used()) config.tuning.prepare_base(base->model);
+  if (base && config.tuning.is_used()) {
+    config.tuning.parts.is_tied_in_files = outline_of(base->model).has_tied_output();
+    config.tuning.prepare_base(base->model);
+  }
+  const Model before_overrides = base ? base->model : Model();
   if (base) adopt_architecture(*base, settings, console);
   const bool needs_tokenizer =
       is_run || config.model.shape().vocabulary_size == 0 || (!base && config.tokenizer.is_built_in());
   config.resolve(needs_tokenizer ? tokenizer().vocabulary_size() : 0);
   if (base && config.tuning.is_used()) {
-    const peft::BaseModel frozen(config.restore_from_path.value_or(""), base->model);
-    config.method = files.adapter.emplace(config.tuning, frozen, tokenizer, console).method();
+    make_adapter(config, files, tokenizer, console);
+    require_context_that_peft_has(before_overrides, settings);
   }
   if (is_run && files.adapter && !config.examples.chat_template &&
       files.adapter->chat_template() != tokenizer().parts().chat_template)
@@ -143,6 +136,12 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
   if (is_run || config.examples.is_used() || !config.data.data_prefix.empty()) config.check_data();
   refuse_idle_keys(settings, console);
   return files;
+}
+
+void resolve_chat_markers(RunConfig& config, ResolvedFiles& files, const hf::StoredWeights* base,
+                          const RunData& data, Console& console) {
+  if (settle_chat_markers(config, files, base, data))
+    make_adapter(config, files, [&]() -> const Tokenizer& { return *files.tokenizer; }, console);
 }
 
 }  // namespace braid

@@ -5,6 +5,7 @@
 #include "megatron_core/data/finetuning/stored_format.h"
 #include "models/hf/pretrained.h"
 #include "models/hf/reshaped_weights.h"
+#include "training/checkpoint/adapters_base.h"
 #include "training/checkpoint/position.h"
 #include "training/setup/accelerator.h"
 #include "training/setup/job_checks.h"
@@ -70,12 +71,15 @@ void check_validation(const Run& run, const Settings& settings, Console& console
 
 Run assemble(Settings& settings, decltype(load_data) get_data, Console& console) {
   RunConfig& config = settings.config;
-  auto [base, adapter, tokenizer, stored] = resolve_settings(settings, Resolving::ForRun, console);
+  ResolvedFiles files = resolve_settings(settings, Resolving::ForRun, console);
+  auto& [base, adapter, tokenizer, stored, new_markers] = files;
   for (const std::string& note : settings.notes()) console.line("note: " + note);
 
   const RunData data = get_data(config, *tokenizer, console);
   config.fit_to(data.lengths);
   if (config.examples.prompt_form == PromptForm::Unset) config.examples.prompt_form = data.prompt_form;
+  const auto base_weights = base && config.restore_from_path ? base->open_weights() : nullptr;
+  resolve_chat_markers(config, files, base_weights.get(), data, console);
   Run run{.config = config,
           .resolved_yaml = config::emit_yaml(settings.defaults.written(settings.schema)),
           .defaults = settings.defaults.described(settings.schema),
@@ -83,6 +87,7 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console)
           .families = settings.families,
           .tokenizer = tokenizer,
           .stored_as = stored ? *stored : hf::StoredModel{config.model.stored_form()},
+          .base_weights = base_weights,
           .adapter = adapter,
           .data = data,
           .length = RunLength(config.trainer, data)};
@@ -96,9 +101,9 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console)
   }
   const auto seed = static_cast<uint64_t>(config.trainer.seed);
   run.initial_weights = std::make_shared<RandomWeights>(seed);
-  if (base && config.restore_from_path) {
-    run.base_weights = base->open_weights();
-    run.initial_weights = run.reshaped_base();
+  if (base_weights) run.initial_weights = run.reshaped_base();
+  for (const auto& restored : {config.tuning.restore_from_path, config.tuning.tasks.restore_path}) {
+    if (restored) AdaptersBase(*restored, console).check(run);
   }
   if (run.adapter) run.initial_weights = run.adapter->on_top_of(run.initial_weights, seed);
   return run;

@@ -209,6 +209,10 @@ void FinetuningDataConfig::resolve(int64_t model_takes) {
   model_length = model_takes;
 }
 
+std::string FinetuningDataConfig::chat_template_text() const {
+  return chat_template ? template_text(*chat_template) : "";
+}
+
 std::string FinetuningDataConfig::chat_options() const {
   return chat_template_kwargs.items.empty() ? "{}" : setting_as_json(chat_template_kwargs).dump();
 }

@@ -60,6 +60,8 @@ struct FinetuningDataConfig {
   // The length of a packed sample, and of the examples that a plan assumes.
   int64_t usual_length() const { return training.max_length.value_or(std::min(kUsualLength, model_length)); }
   bool is_first_encoding() const { return encoding == 1; }
+  // The Jinja that `chat_template` is or names; empty if it is unset.
+  std::string chat_template_text() const;
   // chat_template_kwargs, as a JSON object.
   std::string chat_options() const;
   bool wants_exact_match() const {
