@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/unicode.h"
@@ -16,6 +17,13 @@ constexpr std::string_view kLittleEndianMark = "\xff\xfe";
 constexpr std::string_view kBigEndianMark = "\xfe\xff";
 constexpr std::string_view kBinary =
     "it has a zero byte, so it is a binary file, or UTF-16 with no byte-order mark";
+
+// Whether each of eight bytes is from 1 to 127. Taking 1 from a zero byte sets its highest bit.
+bool is_ascii_word(const unsigned char* bytes) {
+  uint64_t word = 0;
+  std::memcpy(&word, bytes, sizeof word);
+  return ((word | (word - 0x0101010101010101)) & 0x8080808080808080) == 0;
+}
 
 }  // namespace
 
@@ -56,6 +64,10 @@ std::string TextReader::take_utf8() {
   const auto* bytes = reinterpret_cast<const unsigned char*>(undecoded_.data());
   size_t valid = 0;
   while (valid < undecoded_.size()) {
+    if (undecoded_.size() - valid >= sizeof(uint64_t) && is_ascii_word(bytes + valid)) {
+      valid += sizeof(uint64_t);
+      continue;
+    }
     if (bytes[valid] == 0) reject(undecoded_.substr(0, valid), kBinary);
     if (bytes[valid] < 0x80) {
       ++valid;

@@ -37,6 +37,17 @@ void store(std::string& bytes, T value) {
   bytes += bytes_of(std::span<const T>(&value, 1));
 }
 
+// A block of a fixed size is narrowed with vector instructions.
+void store_narrowed(std::string& bytes, std::span<const int32_t> ids) {
+  std::array<uint16_t, 64> block{};
+  for (; ids.size() >= block.size(); ids = ids.subspan(block.size())) {
+    for (size_t i = 0; i < block.size(); ++i) block[i] = static_cast<uint16_t>(ids[i]);
+    bytes += bytes_of<uint16_t>(block);
+  }
+  for (size_t i = 0; i < ids.size(); ++i) block[i] = static_cast<uint16_t>(ids[i]);
+  bytes += bytes_of<uint16_t>(std::span(block).first(ids.size()));
+}
+
 // Calls `body` with a value of the C++ type that `code` stands for. Returns false if the code names
 // no integer type.
 template <class Body>
@@ -174,7 +185,7 @@ IndexedDatasetWriter::IndexedDatasetWriter(std::string prefix, int64_t vocabular
 void IndexedDatasetWriter::append(std::span<const int32_t> ids) {
   surveyor_.append(ids);
   if (narrow_) {
-    unwritten_ += bytes_of<uint16_t>(std::vector<uint16_t>(ids.begin(), ids.end()));
+    store_narrowed(unwritten_, ids);
   } else {
     unwritten_ += bytes_of(ids);
   }

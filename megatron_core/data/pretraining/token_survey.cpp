@@ -3,11 +3,25 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "megatron_core/io/json.h"
 
 namespace braid {
+namespace {
+
+// Compilers make vector instructions of an inner loop with a fixed count, and not of std::ranges::max.
+int32_t largest_of(std::span<const int32_t> ids) {
+  std::array<int32_t, 8> lanes{};
+  for (; ids.size() >= lanes.size(); ids = ids.subspan(lanes.size())) {
+    for (size_t i = 0; i < lanes.size(); ++i) lanes[i] = std::max(lanes[i], ids[i]);
+  }
+  for (const int32_t id : ids) lanes[0] = std::max(lanes[0], id);
+  return std::ranges::max(lanes);
+}
+
+}  // namespace
 
 Json survey_as_json(const TokenSurvey& survey) {
   return {{"hash", fmt::format("{:016x}", survey.hash)},
@@ -29,7 +43,7 @@ TokenSurveyor::TokenSurveyor() : document_hash_(XXH3_createState(), XXH3_freeSta
 void TokenSurveyor::append(std::span<const int32_t> ids) {
   if (ids.empty()) return;
   XXH3_64bits_update(document_hash_.get(), ids.data(), ids.size_bytes());
-  const int32_t largest = std::ranges::max(ids);
+  const int32_t largest = largest_of(ids);
   if (largest > survey_.largest_id) {
     survey_.largest_id = largest;
     survey_.largest_at = tokens_ + (std::ranges::find(ids, largest) - ids.begin());
