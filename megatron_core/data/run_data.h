@@ -28,8 +28,8 @@ struct DataContext {
   BadRecords bad_records = BadRecords::Refuse;
   std::optional<std::string> cache_folder;           // if unset, the user's own
   DataSplit held_out_split = DataSplit::Validation;  // which files of a folder the validation data takes
-  // Whether the run has begun to train on this data. Its fingerprints then decide whether the data fits.
-  bool is_known_to_run = false;
+  // The corpora that the run has begun with, by their names. Fingerprints decide whether these still fit.
+  std::set<std::string> known_sources;
 
   // A source's order is shuffled by this key, derived with the source's number.
   RandomKey shuffle_key() const { return RandomKey{seed}.derive("data"); }
@@ -37,7 +37,7 @@ struct DataContext {
   std::string cache() const;
   DataContext with_console(Console& other) const {
     return {tokenizer, other,       sequence_length, vocabulary_size, seed,
-            workers,   bad_records, cache_folder,    held_out_split,  is_known_to_run};
+            workers,   bad_records, cache_folder,    held_out_split,  known_sources};
   }
 };
 

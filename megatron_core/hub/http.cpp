@@ -140,7 +140,7 @@ HttpOutcome download(const Download& request) {
     const bool may_pass =
         outcome.status == 0 || outcome.status == 408 || outcome.status == 429 || outcome.status >= 500;
     const std::optional<int64_t> asked = asked_wait(outcome);
-    if (!may_pass || retries == kRetries || asked > kLongestWait) return outcome;
+    if (!may_pass || !request.tries_again || retries == kRetries || asked > kLongestWait) return outcome;
     request.wait(outcome.error, asked ? std::max<int64_t>(*asked, 0) + 1
                                       : std::min(int64_t{1} << retries, kLongestUnaskedWait));
   }

@@ -18,6 +18,7 @@ struct Download {
   std::string path;
   int64_t size = 0;  // the bytes that the file must have, if they are known
   long timeout_s = 30;
+  bool tries_again = true;  // false where the caller can do without an answer
   std::function<void(double fraction)> progress;
   // Called before each new attempt, to wait for so many seconds.
   std::function<void(const std::string& error, int64_t seconds)> wait;

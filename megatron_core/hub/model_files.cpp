@@ -100,6 +100,10 @@ std::string ModelFiles::absence_marker(const std::string& file) const {
   return repository_ + "/.no_exist/" + commit_ + "/" + file;
 }
 
+std::string ModelFiles::likely_absence_marker(const std::string& file) const {
+  return repository_ + "/.not_found/" + commit_ + "/" + file;
+}
+
 bool ModelFiles::has_locally(const std::string& file) const { return path_exists(local_path(file)); }
 
 std::vector<std::string> ModelFiles::local_files_in(const std::string& folder) const {
@@ -156,7 +160,8 @@ void ModelFiles::settle_commit(const std::string& commit) {
   remember(repository_ + "/refs/" + revision_, commit_);
 }
 
-// Only the hub's own error code shows that a commit lacks a file for good. A bare 404 may be a proxy's.
+// Only the hub's own error code shows that a commit lacks a file for good. A bare 404 may be a proxy's, so it
+// is asked about again, and stands only for as long as no answer comes.
 void ModelFiles::take_absence(const std::string& file, HttpOutcome& outcome) {
   const std::string& code = outcome.headers["x-error-code"];
   if (code == "RevisionNotFound")
@@ -165,6 +170,8 @@ void ModelFiles::take_absence(const std::string& file, HttpOutcome& outcome) {
       code == "EntryNotFound" && is_plain_name(commit)) {
     settle_commit(commit);
     remember(absence_marker(file), "");
+  } else if (!commit_.empty() && has_locally("") && !path_exists(likely_absence_marker(file))) {
+    remember(likely_absence_marker(file), "");
   }
 }
 
@@ -189,8 +196,11 @@ void ModelFiles::refuse_unanswered(const std::string& file, HttpOutcome& outcome
 void ModelFiles::fetch(const std::string& file) {
   // Some mirrors name the commit and the contents only in answer to HEAD.
   Download request = request_for(file, commit_.empty() ? revision_ : commit_);
+  const bool is_likely_absent = !commit_.empty() && path_exists(likely_absence_marker(file));
+  request.tries_again = !is_likely_absent;
   HttpOutcome outcome = download(request);
   if (outcome.status == 404) return take_absence(file, outcome);
+  if (outcome.status != 200 && is_likely_absent) return;
   if (outcome.status != 200) refuse_unanswered(file, outcome);
 
   const std::string blob = blob_name(outcome);

@@ -36,6 +36,7 @@ class ModelFiles {
  private:
   std::string local_path(const std::string& file) const;
   std::string absence_marker(const std::string& file) const;
+  std::string likely_absence_marker(const std::string& file) const;
   Download request_for(const std::string& file, const std::string& revision) const;
   void take_absence(const std::string& file, HttpOutcome& outcome);
   [[noreturn]] void refuse_unanswered(const std::string& file, HttpOutcome& outcome) const;

@@ -97,11 +97,11 @@ TEST_F(Surprises, CachedExamplesGiveTheSameRun) {
   write_examples(20'000, "yes");
   const std::string run = tuning_ + "model.data.index_mapping_dir=kept ";
   ASSERT_TRUE(succeeds(run));
-  ASSERT_EQ(files_in("kept"), 1);
-  const std::filesystem::path file = *std::filesystem::directory_iterator(folder / "kept");
-  const auto written = std::filesystem::last_write_time(file);
-  ASSERT_TRUE(succeeds(run + "name=again"));
-  EXPECT_EQ(std::filesystem::last_write_time(file), written);
+  const auto written = std::filesystem::last_write_time(folder / "kept");
+  const Outcome again = braid(run + "name=again");
+  ASSERT_EQ(again.status, 0) << again.err;
+  EXPECT_FALSE(mentions(again.out, {"tokenized into"}));
+  EXPECT_EQ(std::filesystem::last_write_time(folder / "kept"), written);
   EXPECT_EQ(weights("again"), weights("tiny"));
   ASSERT_TRUE(succeeds(run + "name=other model.answer_only_loss=false"));
   EXPECT_NE(weights("other"), weights("tiny"));

@@ -167,6 +167,19 @@ TEST_F(Hub, AnUncachedFileIsNotTakenAsAbsentWhenTheHubDoesNotAnswer) {
   }
 }
 
+TEST_F(Hub, AMirrorsLast404StandsWhileItDoesNotAnswer) {
+  int status = 404;
+  MockServer hub([&](const std::string& request) {
+    return request.find("config") != std::string::npos ? http_response(200, kIdentity, "{}")
+                                                       : http_response(status);
+  });
+  point_at(hub);
+  EXPECT_EQ(contents("config.json"), "{}");
+  EXPECT_EQ(find("chat_template.jinja"), std::nullopt);
+  status = 503;
+  EXPECT_EQ(find("chat_template.jinja"), std::nullopt);
+}
+
 TEST_F(Hub, ADownloadIsCachedOnlyIfItHasItsHash) {
   // The SHA-256 of "weights", and its git blob hash.
   for (const std::string hash : {"9a129038d9a00aed0cf6a7ea059ca50a813449061ab87848cf1a13eafdf33b2c",

@@ -32,6 +32,9 @@ TEST(Sheets, ATitleAboveTheHeaderIsPassedOver) {
   EXPECT_EQ(sheet("Boats, March\nExported:,today\n\na;b;c\nx;y;z\n"),
             "x|y|z; passing over 2 rows above the header");
   EXPECT_EQ(sheet("Boat times\n\ntext\nx\n"), "x; passing over 1 row above the header");
+  EXPECT_EQ(sheet("Boat,,Size\na,b,c\nx,y,z\n"), "x|y|z; passing over 1 row above the header");
+  EXPECT_EQ(sheet("Boats\na,b\n\"x\nx\",y\n"), "x\nx|y; passing over 1 row above the header");
+  EXPECT_EQ(sheet("A,B\n\nx; y; z,w\n\nv,u\n"), "x; y; z|w;v|u;");
   EXPECT_EQ(sheet("My text\nx\n\ny\n"), "x;y;");
   EXPECT_EQ(sheet(",Text\n0,x\n"), "x;");
   EXPECT_TRUE(mentions(sheet("text\nHello, world\n"), {"2 cells"}));

@@ -20,7 +20,8 @@ Position position_after(const Manifest& saved, const Run& run);
 // held out as the validation data. The share of the whole source would have tokens that the run trained on.
 void hold_out_as_trained(Run& run);
 
-// Whether the run's folder, or the checkpoint that it branches from, has reached the config's data stage.
-bool has_begun_stage(const RunConfig& config);
+// The corpora that the run names in its folder, or in the checkpoint that it branches from. None if it has
+// yet to begin the config's data stage.
+std::set<std::string> corpora_begun_with(const RunConfig& config);
 
 }  // namespace braid::checkpoint

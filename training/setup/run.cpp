@@ -16,7 +16,7 @@ namespace {
 
 RunData load_data(const RunConfig& config, const Tokenizer& tokenizer, Console& console) {
   DataContext context = config.data_context(tokenizer, console);
-  context.is_known_to_run = checkpoint::has_begun_stage(config);
+  context.known_sources = checkpoint::corpora_begun_with(config);
   const VirtualPrompts prompts = config.prompts();
   return config.examples.is_used() ? load_finetuning_data(config.examples, prompts, context)
                                    : load_pretraining_data(config.data, context);

@@ -106,13 +106,14 @@ void require_document_ends(const SurveyedTokens& file, const CorpusOptions& opti
       file.prefix, found, tokenizer.parts().name, wanted, kNameTokenizer, way_around);
 }
 
-Corpus open_indexed(const std::string& prefix, const CorpusOptions& options, const DataContext& context) {
+Corpus open_indexed(const std::string& prefix, const std::string& source, const CorpusOptions& options,
+                    const DataContext& context) {
   const SurveyedTokens file(prefix, context);
   Corpus corpus{file.tokens, file.survey.hash};
-  if (context.is_known_to_run) return corpus;
-  file.tokens->require_no_more_tokens();
   const bool has_tokenizer = context.tokenizer.parts().vocabulary != nullptr;
   if (has_tokenizer) require_same_tokenizer(file, context.tokenizer);
+  if (context.known_sources.contains(source)) return corpus;
+  file.tokens->require_no_more_tokens();
   if (file.survey.largest_id >= context.vocabulary_size)
     file.tokens->refuse_id(file.survey.largest_at, file.survey.largest_id, context.vocabulary_size);
   if (!has_tokenizer) return corpus;
@@ -125,7 +126,7 @@ Corpus open_indexed(const std::string& prefix, const CorpusOptions& options, con
 
 Corpus open_corpus(const std::string& source, DataSplit split, const CorpusOptions& options,
                    const DataContext& context) {
-  if (const auto prefix = indexed_prefix(source)) return open_indexed(*prefix, options, context);
+  if (const auto prefix = indexed_prefix(source)) return open_indexed(*prefix, source, options, context);
   return open_raw_text(source, source_files({source}, split, context.cache(), context.console), options,
                        context);
 }

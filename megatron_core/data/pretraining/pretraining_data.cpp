@@ -123,7 +123,7 @@ std::array<std::vector<Part>, 2> open_parts(const PretrainingDataConfig& config,
   const auto has_other_weight = [&](const WeightedName& source) {
     return source.weight != own.front().weight;
   };
-  if (!context.is_known_to_run && std::ranges::any_of(own, has_other_weight)) {
+  if (!context.known_sources.contains(own.front().name) && std::ranges::any_of(own, has_other_weight)) {
     conflict({"model.data.validation_data_prefix"},
              "validation counts each token of each source once, so it takes no weights; list the sources "
              "alone. The metrics have each source's loss, in val_loss_by_source");

@@ -239,8 +239,11 @@ class CsvReader final : public RecordReader {
     std::vector<Cells> rows;
     while (rows.size() < kMostRows && !lines_.peek(rows.size()).empty()) {
       const std::string& line = lines_.peek(rows.size());
-      rows.push_back(cells_in(line));
-      if (std::ranges::count(line, '"') % 2 != 0) break;  // the next line may lie within a cell
+      rows.push_back(cells_in(Unpadder(delimiter_of(line), SIZE_MAX)(line)));
+      if (std::ranges::count(line, '"') % 2 == 0) continue;
+      // The row may go on in further lines, so it is taken to be as wide as the one before.
+      if (rows.size() > 1) rows.back().resize(std::max(rows.back().size(), rows[rows.size() - 2].size()));
+      break;
     }
     for (const Cells& row : std::span(rows).first(rows_above_header(rows))) {
       lines_.next();

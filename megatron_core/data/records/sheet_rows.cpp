@@ -41,31 +41,53 @@ bool is_marked_as_unit(const std::string& cell) {
          (text.starts_with('[') && text.ends_with(']'));
 }
 
+// Whether the rows begin with what may be a header: names that are no sentences, above a row of as many
+// cells.
+bool begins_table(std::span<const Cells> rows) {
+  constexpr size_t kLongestName = 64;
+  const auto is_sentence = [](const std::string& cell) {
+    return cell.size() > kLongestName || cell.ends_with('.');
+  };
+  const auto below = std::find_if_not(rows.begin() + 1, rows.end(), is_blank_row);
+  return std::ranges::none_of(rows.front(), is_sentence) && below != rows.end() &&
+         below->size() == rows.front().size();
+}
+
+// A title has one cell, a comment's mark or a blank row below it. The names of groups of columns have gaps
+// between them, and stand right above the fields' names.
+bool tops_wider_table(const Cells& row, std::span<const Cells> later) {
+  const int64_t cells = filled_cells(row);
+  const auto header =
+      std::ranges::find_if(later, [&](const Cells& other) { return filled_cells(other) > cells; });
+  if (header == later.end() || !begins_table({header, later.end()})) return false;
+  const bool names_groups = header == later.begin() && row.size() == header->size() &&
+                            std::ranges::all_of(*header, is_like_field_name);
+  return cells == 1 || row.front().starts_with("# ") || std::any_of(later.begin(), header, is_blank_row) ||
+         names_groups;
+}
+
+// The header of a table with one column is no wider than its title.
+bool tops_one_column(const Cells& row, std::span<const Cells> later) {
+  return filled_cells(row) == 1 && row.front().find(' ') != std::string::npos && later.size() > 1 &&
+         is_blank_row(later[0]) && filled_cells(later[1]) == 1 && lowercase(later[1].front()) == "text";
+}
+
 }  // namespace
 
 bool is_blank(const std::string& cell) { return trim(cell).empty(); }
 
 bool is_blank_row(const Cells& row) { return std::ranges::all_of(row, is_blank); }
 
-// A row above the header begins in the first column. It is a comment; or it is narrower than a later row, and
-// has one cell or stands before a blank row.
+// A row above the header begins in the first column, and not with what looks like a field's name. It is a
+// comment, or it has fewer cells than a header further down and is set off from it.
 size_t rows_above_header(std::span<const Cells> first_rows) {
   for (size_t i = 0; i < first_rows.size(); ++i) {
     const Cells& row = first_rows[i];
     if (is_blank_row(row)) continue;
+    if (is_like_field_name(row.front()) || lowercase(row.front()) == "text") return i;
     const std::span<const Cells> later = first_rows.subspan(i + 1);
-    const int64_t cells = filled_cells(row);
-    const auto is_wider = [&](const Cells& other) { return filled_cells(other) > cells; };
-    const auto wider = std::ranges::find_if(later, is_wider);
-    const bool is_comment = row.front().starts_with("# ") && (cells == 1 || wider != later.end());
-    const bool is_set_off =
-        wider != later.end() && (cells == 1 || std::any_of(later.begin(), wider, is_blank_row));
-    // The header of a table with one column is no wider than its title.
-    const bool tops_one_column = cells == 1 && later.size() > 1 && is_blank_row(later[0]) &&
-                                 filled_cells(later[1]) == 1 && !is_blank(later[1].front()) &&
-                                 is_like_field_name(later[1].front()) &&
-                                 row.front().find(' ') != std::string::npos;
-    if (is_like_field_name(row.front()) || !(is_comment || is_set_off || tops_one_column)) return i;
+    const bool is_comment = row.front().starts_with("# ") && filled_cells(row) == 1;
+    if (!is_comment && !tops_wider_table(row, later) && !tops_one_column(row, later)) return i;
   }
   return 0;
 }

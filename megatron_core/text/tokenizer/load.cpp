@@ -31,7 +31,8 @@ class ByteVocabulary final : public Vocabulary {
     return id < 256 ? std::string{static_cast<char>(id)} : kEndOfText;
   }
   void encode(std::string_view text, bool /*starts_text*/, std::vector<int32_t>& ids) const override {
-    for (const char byte : text) ids.push_back(static_cast<unsigned char>(byte));
+    const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
+    ids.insert(ids.end(), bytes, bytes + text.size());
   }
 };
 
