@@ -18,7 +18,7 @@ namespace {
 // Whether two sets of prompts put their virtual tokens in the same places. A stored adapter must match the
 // config in this, because the data has already been laid out for the config's virtual tokens.
 bool same_places(const VirtualPrompts& a, const VirtualPrompts& b) {
-  return a.leading == b.leading && std::ranges::equal(a.tasks, b.tasks, {}, &Task::settings, &Task::settings);
+  return a.leading == b.leading && std::ranges::equal(a.tasks, b.tasks, &Task::has_same_template);
 }
 
 // Replaces the config's method with the stored one, which may be the same result in another form: p-tuning,

@@ -185,8 +185,9 @@ TEST_F(Predictions, ARunCanKeepTheCheckpointWithTheMostExactMatches) {
           "save_best_model: true, save_top_k: 1}'");
   EXPECT_TRUE(mentions(braid("train" + run + " trainer.max_time=0").out, {"stopped after step 1"}));
   ASSERT_TRUE(succeeds("train" + run + kEightRanks));
-  const std::vector<double> matches = metric("tune", "val_exact_string_match"),
-                            losses = metric("tune", "val_loss");
+  const std::vector<double> matches = metric("tune", "val_exact_string_match");
+  std::vector<double> losses = metric("tune", "val_loss");
+  losses.erase(losses.begin());  // of the base, before the first step
   ASSERT_EQ(matches.size(), losses.size());
   const double best = std::ranges::max(matches);
   ASSERT_LT(matches[std::ranges::min_element(losses) - losses.begin()], best);

@@ -101,6 +101,27 @@ TEST_F(SamePrompt, TheConfigMaySayHowTheResultIsAsked) {
   EXPECT_EQ(sent({{"prompt", "ping"}}), "ping");
 }
 
+TEST_F(SamePrompt, AVariableThatTheTemplateNeverReadsIsRefused) {
+  write_config(drawn_templates()[0], exchange(), {{"chat_template_kwargs", {{"enable_thinking", false}}}});
+  EXPECT_TRUE(is_refused("train run.yaml", {"no variable 'enable_thinking'", "chat_template_kwargs"}));
+}
+
+TEST_F(SamePrompt, InspectShowsARecordsEscapeSequencesAsText) {
+  write_config(drawn_templates()[0], {{"input", "a\x1b[2J"}, {"output", "b"}});
+  EXPECT_TRUE(mentions(braid("inspect run.yaml").out, {"a\\u001b[2J[[ b"}));
+}
+
+// Such a run's config has no model.data.encoding.
+TEST_F(SamePrompt, ARunFromBeforeTheEncodingHadAVersionKeepsItsSamples) {
+  write_config(drawn_templates()[1], exchange());
+  ASSERT_TRUE(succeeds("train run.yaml name=whole model.data.encoding=1"));
+  braid("train run.yaml model.data.encoding=1 trainer.max_time=0");
+  for (const std::string name : {"runs/run/config.yaml", "runs/run/checkpoints/step-00000001/config.yaml"})
+    folder.write(name, replace_all(read_bytes(folder / name), "    encoding: 1\n", ""));
+  ASSERT_TRUE(succeeds("train run.yaml"));
+  EXPECT_EQ(metric("run", "loss"), metric("whole", "loss"));
+}
+
 TEST_F(SamePrompt, ARunKeepsItsFirstDate) {
   write_config("{{ strftime_now('%d %b %Y') }}" + drawn_templates()[0], exchange());
   const std::string first_day = "TZ=UTC SOURCE_DATE_EPOCH=1000000000",

@@ -155,6 +155,17 @@ def scoring_fault(tokenizer, record, text, is_scored):
     return None
 
 
+def leaves_out_essentials(record, text):
+    """Whether the text lacks the tools, a call, or what anyone but the assistant says."""
+    said = [
+        message.get("tool_calls") if message["role"] == "assistant" else message["content"]
+        for message in record["messages"]
+    ]
+    words = re.findall(r"(?:ASST|OTHER)[a-z]+", json.dumps(said))
+    lacks_tools = "tools" in record and "Weather ahead" not in text
+    return lacks_tools or any(word not in text for word in words)
+
+
 def faults_of(template, folder):
     """A fault for each record that transformers renders and braid does not get right. None if there are no
     such records to compare."""
@@ -173,6 +184,9 @@ def faults_of(template, folder):
         shown = subprocess.run(
             [PROGRAM, "inspect", "run.yaml", "--json"], cwd=folder, capture_output=True, text=True
         )
+        if leaves_out_essentials(record, text):
+            faults[name] = None if "model.data.chat_template" in shown.stderr else "a loss is not refused"
+            continue
         if shown.returncode != 0:
             faults[name] = "refused: " + shown.stderr.strip()
             continue
@@ -180,6 +194,13 @@ def faults_of(template, folder):
         is_scored = [label != -100 for label in example["labels"]]
         has_tags = re.search(r"{%[-+]?\s*generation", template) is not None
         expected = render(tokenizer, record, return_dict=True, return_assistant_tokens_mask=has_tags)
+        if not re.search(f"{SPECIAL.pattern}|</s>", text[text.rindex("ASST") :]):
+            # The template leaves the last answer open, and braid closes it.
+            size = len(expected["input_ids"])
+            if not (is_scored[-1] and example["input_ids"][-1] in tokenizer.added_tokens_decoder):
+                faults[name] = "the last answer has no stop token"
+                continue
+            example["input_ids"], is_scored = example["input_ids"][:size], is_scored[:size]
         if example["input_ids"] != expected["input_ids"]:
             faults[name] = f"the ids differ: {tokenizer.decode(example['input_ids'])!r}, not {text!r}"
         elif has_tags:

@@ -9,7 +9,7 @@ from importlib.metadata import distribution
 
 import pytest
 import torch
-from chat_agreement import faults_of
+from chat_agreement import RECORDS, faults_of, leaves_out_essentials, render, tokenizer_for
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
@@ -102,6 +102,19 @@ def test_each_of_trls_templates_gives_transformers_ids_and_scores_the_assistant(
     assert {name: found for name, found in faults.items() if found} == {}
 
 
+def test_braids_own_template_renders_alike_in_transformers(braid, tmp_path):
+    data = {"chat_template": "chatml", "train_ds": {"file_names": [braid.write_lines("a.jsonl", [TOOL_USE])]}}
+    model = {"num_layers": 1, "hidden_size": 8, "num_attention_heads": 1, "data": data}
+    final, _ = braid.train("run", {"trainer": {"max_steps": 1}, "model": model})
+    template = (final / "chat_template.jinja").read_text()
+    assert faults_of(template, tmp_path) == {}
+    tokenizer = tokenizer_for(template)
+    assert not any(
+        leaves_out_essentials(record, render(tokenizer, record, tokenize=False))
+        for record in RECORDS.values()
+    )
+
+
 EXPRESSIONS = [
     "1 + 2 * 3 ** 2, 7 // -2, -7 % 3, 7 / 2, 1e16, 0.00001, 2.0 * 3, 1 < 2 < 2, true + 1",
     "'a,b,,c'.split(',', 2), ' a  b '.split(), 'a b c'.rsplit(' ', 1), 'a\\nb\\r\\n'.splitlines()",
@@ -127,8 +140,8 @@ def test_expressions_print_as_in_jinja(braid, expression):
     record = conversation(("user", "u"), ("assistant", "a"))
     data = {"chat_template": template, "train_ds": {"file_names": [braid.write_lines("a.jsonl", [record])]}}
     (braid.folder / "run.yaml").write_text(json.dumps({"model": {"data": data}}, ensure_ascii=False))
-    ids = json.loads(braid("inspect", "run.yaml", "--json").stdout)["input_ids"]
-    assert bytes(ids).decode() == render_jinja_template([record["messages"]], chat_template=template)[0][0]
+    ids = json.loads(braid("inspect", "run.yaml", "--json").stdout)["input_ids"]  # the last is EOS
+    assert bytes(ids[:-1]).decode() == render_jinja_template([record["messages"]], chat_template=template)[0][0]
 
 
 def test_a_base_that_is_tuned_on_chats_stops_in_transformers(braid):

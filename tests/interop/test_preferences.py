@@ -104,6 +104,9 @@ def test_pairs_have_trls_tokens(braid, form, length):
         ).train_dataset
         for answer in ("chosen_ids", "rejected_ids")
     ]
+    if form in ("messages", "whole conversations"):
+        for side in theirs:  # as in fine-tuning, the line end after the stop token is not scored
+            side["labels"][-1] = -100
     assert ours == theirs and theirs
 
 
@@ -118,6 +121,11 @@ CASES = [("sigmoid", False, layout) for layout in LAYOUTS] + [
 @pytest.mark.parametrize(("loss_type", "has_adapter", "layout"), CASES)
 def test_two_steps_are_trls(braid, loss_type, has_adapter, layout):
     tokenizer, pairs, config = prepare(braid, "messages")
+    # With nothing after a turn's stop token, TRL scores the tokens that braid does.
+    tokenizer.chat_template = config["model"]["data"]["chat_template"] = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+        "{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
+    )
     beta = 2.0 if loss_type == "ipo" else 0.2
     config["model"]["dpo"] = {"beta": beta, "loss_type": loss_type}
     model = load(braid.folder / "base")

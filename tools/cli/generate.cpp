@@ -58,7 +58,9 @@ class Generate final : public Command {
     Console console(stderr);
     if (sampling.temperature == 0 && (sampling.top_k > 0 || sampling.top_p < 1))
       console.line("note: --top-k and --top-p have no effect: --temperature 0 takes the likeliest token");
-    const auto print = [](std::string_view text) {
+    const auto print = [](std::string_view given) {
+      const std::string text =
+          isatty(STDOUT_FILENO) != 0 ? without_control_characters(given) : std::string(given);
       if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
         fail("cannot write the output");
     };

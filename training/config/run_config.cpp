@@ -54,10 +54,6 @@ void resolve_lengths(RunConfig& config) {
   if (const auto& longrope = model.config.rotary.longrope; longrope.is_on())
     takes = std::min(takes, longrope.original_length);
   examples.resolve(takes);
-  // Under the first encoding, a task did not inherit model.answer_only_loss.
-  for (TaskTemplate& task : config.tuning.tasks.templates) {
-    if (examples.is_first_encoding()) task.answer_only_loss = task.answer_only_loss.value_or(false);
-  }
   config.longest_example = examples.usual_length();
 }
 

@@ -8,6 +8,7 @@
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/io/file.h"
 #include "training/config/foreign_keys.h"
+#include "training/config/kept_tasks.h"
 #include "training/config/other_names.h"
 #include "training/config/run_paths.h"
 
@@ -126,6 +127,7 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
   given = std::move(root);
   stored = continued_config(config).value_or(config::Value());
   defaults = KeptDefaults(schema, stored, config);
+  keep_scoring_of_tasks(schema, config);
   if (config.dpo.is_on && config.tuning.restore_from_path) turn_off_inherited_dropout(*this);
 }
 

@@ -7,7 +7,7 @@
 
 #include "megatron_core/data/records/fields.h"
 #include "megatron_core/data/records/record_file.h"
-#include "megatron_core/io/file.h"
+#include "megatron_core/io/staged_file.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
@@ -18,6 +18,11 @@ bool is_stream(const std::string& path) {
   std::error_code absent;
   return std::filesystem::is_other(path, absent) || path.starts_with("/dev/std") ||
          path.starts_with("/dev/fd/");
+}
+
+// A link goes on pointing at the predictions.
+std::filesystem::path target_of(const std::string& path) {
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
 }
 
 std::string table_row(std::vector<std::string> cells, char delimiter) {
@@ -71,10 +76,8 @@ PredictionFile::PredictionFile(std::string path, Options options)
   if (is_stream(path_)) return;
   refuse_other_file();
   // A folder that cannot be written is found before the answers are made.
-  const std::filesystem::path target = std::filesystem::weakly_canonical(std::filesystem::absolute(path_));
-  make_folders(target.parent_path());
-  const RemoveOnExit trial(temporary_name(target));
-  const File created(trial.path(), File::Mode::Create);
+  make_folders(target_of(path_).parent_path());
+  const StagedFile trial(target_of(path_), Readers::Owner);
 }
 
 bool PredictionFile::holds_predictions() const {
@@ -110,7 +113,6 @@ void PredictionFile::refuse_other_file() const {
 }
 
 void PredictionFile::write(std::span<const std::string> records) const {
-  namespace fs = std::filesystem;
   const std::string extension = extension_of(path_);
   const auto joined = [&](std::string_view separator) {
     return join({records.begin(), records.end()}, separator);
@@ -124,13 +126,11 @@ void PredictionFile::write(std::span<const std::string> records) const {
     return;
   }
   refuse_other_file();
-  // A link keeps pointing at the predictions, and a private file stays private.
-  const fs::path target = fs::weakly_canonical(fs::absolute(path_));
-  const RemoveOnExit temporary(temporary_name(target));
-  File file(temporary.path(), File::Mode::Create);
-  if (fs::exists(target)) fs::permissions(temporary.path(), fs::status(target).permissions());
+  std::vector<std::string> like = options_.made_from;
+  if (path_exists(path_)) like.push_back(path_);
+  StagedFile file(target_of(path_), readers_of(like));
   file.append(text);
-  publish(temporary.path(), target);
+  file.publish();
 }
 
 }  // namespace braid

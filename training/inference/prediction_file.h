@@ -10,13 +10,13 @@ namespace braid {
 
 class PredictionFile {
  public:
-  // Every record of an earlier file ends with these `fields`. Refuses a name that promises a format that
-  // braid does not write. Unless it `overwrites`, also refuses any other file, and names the `way_forward`.
   struct Options {
-    std::vector<std::string> fields;
-    bool overwrites = false;
-    std::string way_forward;
+    std::vector<std::string> fields;     // every record of an earlier file ends with these
+    bool overwrites = false;             // any other file may be replaced too
+    std::string way_forward;             // for the refusal of another file
+    std::vector<std::string> made_from;  // the file is private if one of these files is
   };
+  // Refuses a file that it may not replace, and a name that promises a format that braid does not write.
   PredictionFile(std::string path, Options options);
 
   // Each record is a JSON object on one line. The name's extension chooses CSV, TSV, a JSON array, or else

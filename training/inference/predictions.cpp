@@ -69,8 +69,8 @@ void predict(const GenerateOptions& options, const PredictionOptions& files,
   const std::vector<std::string> paths = input_files(files, console);
   std::optional<PredictionFile> output;
   if (files.output)
-    output = PredictionFile(*files.output,
-                            {{"prediction"}, files.overwrites, "Name another file, or add --overwrite"});
+    output = PredictionFile(
+        *files.output, {{"prediction"}, files.overwrites, "Name another file, or add --overwrite", paths});
   SavedModel model(options.model, options.adapter, options.families, console);
   const Tokenizer& tokenizer = *model.tokenizer;
   const QuestionEncoder encoder = encoder_for(options, model);

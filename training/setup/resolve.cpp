@@ -7,7 +7,7 @@
 #include "training/checkpoint/manifest.h"
 #include "training/config/run_paths.h"
 #include "training/setup/architecture.h"
-#include "training/setup/chat_date.h"
+#include "training/setup/chat_settings.h"
 #include "training/setup/idle_keys.h"
 #include "training/setup/run_tokenizer.h"
 
@@ -130,7 +130,7 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
   if (is_run && files.adapter && !config.examples.chat_template &&
       files.adapter->chat_template() != tokenizer().parts().chat_template)
     config.examples.chat_template = files.adapter->chat_template();
-  if (is_run) settle_chat_date(config, tokenizer());
+  if (is_run) settle_chat_settings(config, tokenizer());
   config.resolve_rate();
   config.check_room_for_prompt();
   if (is_run || config.examples.is_used() || !config.data.data_prefix.empty()) config.check_data();

@@ -36,6 +36,11 @@ class Task {
   // The names of the fields before the answer, and the name of the answer's field.
   std::vector<std::string> question_fields() const;
   const std::string& answer_field() const { return parts_[answer_].fragment.field; }
+  // Whether both make the same tokens of a record, however they score and cut them.
+  bool has_same_template(const Task& other) const {
+    return name() == other.name() && settings_.text == other.settings_.text &&
+           settings_.splits == other.settings_.splits;
+  }
   // Whether all virtual tokens come first and in order, which is the only kind of prompt that peft has.
   bool is_prefix() const;
 

@@ -48,8 +48,7 @@ void check_restored(PromptSpec& spec, const TasksConfig& config) {
     const TaskTemplate* given = template_of(config, task.name());
     if (given == nullptr) continue;
     const Task described(*given, task.slots().begin);
-    if (described.settings().text != task.settings().text ||
-        described.settings().splits != task.settings().splits)
+    if (!described.has_same_template(task))
       conflict(
           {"model.task_templates", "model.restore_path"},
           "the task '{}' was trained with another template, '{}'; remove it from task_templates, or give a "

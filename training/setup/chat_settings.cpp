@@ -1,4 +1,4 @@
-#include "training/setup/chat_date.h"
+#include "training/setup/chat_settings.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -27,13 +27,19 @@ std::time_t start_of_run(const RunConfig& config) {
 
 }  // namespace
 
-void settle_chat_date(RunConfig& config, const Tokenizer& tokenizer) {
+void settle_chat_settings(RunConfig& config, const Tokenizer& tokenizer) {
   FinetuningDataConfig& examples = config.examples;
-  if (!examples.is_used() || examples.chat_date || config.tuning.tasks.is_used()) return;
+  if (!examples.is_used() || config.tuning.tasks.is_used()) return;
   std::string sources = examples.chat_template.value_or(tokenizer.parts().chat_template.value_or(""));
   for (const auto& [name, source] : tokenizer.parts().named_chat_templates) sources += source;
-  if (sources.find("strftime_now") != std::string::npos)
-    examples.chat_date = chat::today(start_of_run(config));
+  const auto reads = [&](const std::string& name) { return sources.find(name) != std::string::npos; };
+  if (!examples.chat_date && reads("strftime_now")) examples.chat_date = chat::today(start_of_run(config));
+  for (const config::Value& variable : examples.chat_template_kwargs.items) {
+    if (!reads(variable.key) && !examples.is_first_encoding())
+      config::conflict({"model.data.chat_template_kwargs"},
+                       "the chat template has no variable '{}'; correct its name, or remove it",
+                       variable.key);
+  }
 }
 
 }  // namespace braid
