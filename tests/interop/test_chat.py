@@ -141,7 +141,9 @@ def test_expressions_print_as_in_jinja(braid, expression):
     data = {"chat_template": template, "train_ds": {"file_names": [braid.write_lines("a.jsonl", [record])]}}
     (braid.folder / "run.yaml").write_text(json.dumps({"model": {"data": data}}, ensure_ascii=False))
     ids = json.loads(braid("inspect", "run.yaml", "--json").stdout)["input_ids"]  # the last is EOS
-    assert bytes(ids[:-1]).decode() == render_jinja_template([record["messages"]], chat_template=template)[0][0]
+    assert (
+        bytes(ids[:-1]).decode() == render_jinja_template([record["messages"]], chat_template=template)[0][0]
+    )
 
 
 def test_a_base_that_is_tuned_on_chats_stops_in_transformers(braid):

@@ -1,8 +1,6 @@
 // Jinja's tests and global functions.
 #include "megatron_core/text/jinja/builtins.h"
 
-#include <array>
-#include <ctime>
 #include <utility>
 
 #include "megatron_core/support/error.h"
@@ -12,17 +10,6 @@
 
 namespace braid::jinja {
 namespace {
-
-// SOURCE_DATE_EPOCH, the convention for repeatable builds, stands in for the clock.
-Value format_now(const Arguments& arguments) {
-  const std::time_t now =
-      parse_integer(environment_variable("SOURCE_DATE_EPOCH").value_or("")).value_or(std::time(nullptr));
-  std::tm local{};
-  localtime_r(&now, &local);
-  std::array<char, 256> text{};
-  const Value format = arguments.get(0, "format");
-  return std::string(text.data(), std::strftime(text.data(), text.size(), format.chars().c_str(), &local));
-}
 
 Value count_up(const Arguments& arguments) {
   const auto number_at = [&](size_t position) {
@@ -94,8 +81,7 @@ Variables global_functions(Rendering& rendering) {
   return {{"namespace", Value(make_namespace)},
           {"dict", Value(make_map)},
           {"range", Value(Function(count_up))},
-          {"raise_exception", Value(raise)},
-          {"strftime_now", Value(Function(format_now))}};
+          {"raise_exception", Value(raise)}};
 }
 
 }  // namespace braid::jinja
