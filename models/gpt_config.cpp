@@ -55,13 +55,15 @@ void GptConfig::declare(const config::Section& model, const config::Section& blo
                         const config::Condition& is_restored) {
   declare_sizes(model);
   declare_blocks(blocks);
-  const auto dropout = [&](const char* name, float& field, const char* help) {
-    blocks.key(name, field, help).on_resume(OnResume::Applies).at_least(0).below(1);
+  const auto dropout = [&](const char* name, float& field, const char* help) -> config::Key& {
+    return blocks.key(name, field, help).on_resume(OnResume::Applies).at_least(0).below(1);
   };
   dropout("hidden_dropout", hidden_dropout,
           "Dropout on the embeddings, and on each branch before its residual sum.");
   dropout("attention_dropout", attention_dropout, "Dropout on attention probabilities.");
-  dropout("ffn_dropout", ffn_dropout, "Dropout after the MLP's activation.");
+  dropout("ffn_dropout", ffn_dropout, "Dropout after the MLP's activation.")
+      .unused_if([this] { return !has_mlp() && shared_expert_size == 0; },
+                 "routed experts have no dropout, and the model has no other MLP");
   router_training.declare(blocks.on_resume(OnResume::Applies)
                               .unused_if([this] { return experts == 0; }, "the model has no experts"),
                           mixture);
@@ -86,6 +88,13 @@ void GptShape::resolve(int64_t sequence_length, int64_t tokenizer_size) {
     config::conflict({"model.qk_layernorm", "model.qk_layernorm_across_heads"},
                      "queries and keys can have only one of these norms");
   }
+}
+
+bool GptShape::has_mlp() const {
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    if (!is_sparse(layer)) return true;
+  }
+  return mixture.is_beside_mlp;
 }
 
 std::optional<RotaryConfig> GptShape::rotary_of(int64_t layer) const {

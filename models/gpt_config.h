@@ -52,6 +52,8 @@ struct GptShape : ModelShape {
   int64_t window_of(int64_t layer) const { return variants.window_of(layer, layers); }
   bool is_delta_net(int64_t layer) const { return variants.is_delta_net(layer, layers); }
   bool is_sparse(int64_t layer) const { return mixture.is_sparse(layer, *this); }
+  // Whether any layer has an MLP, beside or in the place of experts.
+  bool has_mlp() const;
   // Absent for a layer without RoPE.
   std::optional<RotaryConfig> rotary_of(int64_t layer) const;
   // The multiplications per token in one layer. Pipeline stages are balanced by this cost.

@@ -128,7 +128,8 @@ void RouterTraining::declare(const config::Section& keys, const MixtureShape& mi
               "The balance loss. aux_loss is taken for each sequence too, so that no layout changes it.");
   keys.unused_if([this] { return !balances; }, "moe_router_load_balancing_type is none")
       .key("moe_aux_loss_coeff", balance_coefficient,
-           "The factor on each layer's balance loss. 0.01 is usual.")
+           "The factor on each layer's balance loss. Default: 0.01 if moe_router_load_balancing_type names "
+           "one, or that of a config.json.")
       .at_least(0)
       .below(1e9);
   keys.key("moe_z_loss_coeff", z_coefficient, "The factor on each router's z-loss. 0.001 is usual.")

@@ -33,6 +33,8 @@ struct MixtureShape {
 
 // How the routers are kept in balance, which each run chooses for itself.
 struct RouterTraining {
+  static constexpr double kUsualBalance = 0.01;
+
   bool balances = true;
   double balance_coefficient = 0;
   double z_coefficient = 0;

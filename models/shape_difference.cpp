@@ -1,8 +1,6 @@
 #include "models/shape_difference.h"
 
-#include <algorithm>
 #include <cmath>
-#include <ranges>
 
 #include "models/stored_settings.h"
 
@@ -62,10 +60,7 @@ bool is_shape_key(const std::string& name) {
 // setting, as openai_gelu changes the activation.
 Json differing_keys(const GptShape& restored, Json keys) {
   // Where every layer is sparse and the experts' width is given, the MLP's width describes nothing.
-  const bool has_mlp = restored.experts == 0 || restored.mixture.is_beside_mlp ||
-                       std::ranges::any_of(std::views::iota(int64_t{0}, restored.layers),
-                                           [&](int64_t layer) { return !restored.is_sparse(layer); });
-  if (!has_mlp && keys.contains("moe_ffn_hidden_size")) keys.erase("ffn_hidden_size");
+  if (!restored.has_mlp() && keys.contains("moe_ffn_hidden_size")) keys.erase("ffn_hidden_size");
   const Json own = spelled_out(restored), asked = spelled_out(restored, keys);
   Json differing = Json::object();
   if (own == asked) return differing;

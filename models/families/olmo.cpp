@@ -27,7 +27,13 @@ class Olmo final : public DecoderFamily {
   Json write(const Model& model) const override {
     Json file = write_llama_config(model.config);
     file["attention_bias"] = model.config.bias;
-    if (!has_windows_) return file;
+    if (!has_windows_) {
+      // For OLMo 2, transformers 4 loads only this spelling.
+      if (const RotaryConfig& rotary = model.config.rotary;
+          rotary.linear_factor != 1 && rotary.scalings() == 1)
+        file["rope_scaling"] = {{"type", "linear"}, {"factor", rotary.linear_factor}};
+      return file;
+    }
     write_windowed_layers(model.config, file);
     write_rotary_by_layer_type(model.config, file);
     return file;

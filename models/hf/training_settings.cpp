@@ -11,8 +11,7 @@ Json text_settings(const StoredModel& stored) {
 }
 
 double balance_coefficient(const Json& file) {
-  constexpr double kUsual = 0.01;
-  return get_or(file, "router_aux_loss_coef", kUsual);
+  return get_or(file, "router_aux_loss_coef", RouterTraining::kUsualBalance);
 }
 
 }  // namespace

@@ -185,6 +185,16 @@ TEST_F(SettingsInEffect, NewMixturesAreBalanced) {
   EXPECT_TRUE(run_has("deep", {"moe_router_bias_update_rate: 0.001"}));
   EXPECT_EQ(saved_config("deep")["num_nextn_predict_layers"], 0);
   EXPECT_FALSE(saved_config("deep").contains("auto_map"));
+  EXPECT_TRUE(
+      is_refused("plan short.yaml model.restore_from_path=runs/deep/final model.peft.peft_scheme=lora "
+                 "model.moe_router_bias_update_rate=0.01",
+                 {"frozen base"}));
+
+  ASSERT_TRUE(
+      succeeds("train tiny.yaml model.num_moe_experts=4 model.moe_router_load_balancing_type=aux_loss"));
+  EXPECT_TRUE(run_has("tiny", {"moe_aux_loss_coeff: 0.01"}));
+  EXPECT_TRUE(is_refused("plan tiny.yaml model.num_moe_experts=4 model.ffn_dropout=0.1",
+                         {"experts have no dropout"}));
 }
 
 TEST_F(SettingsInEffect, AnOverrideIsSavedAsBothVersionsOfTransformersReadIt) {

@@ -7,6 +7,7 @@
 #include "megatron_core/config/overrides.h"
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/io/file.h"
+#include "megatron_core/support/text.h"
 #include "training/config/foreign_keys.h"
 #include "training/config/kept_tasks.h"
 #include "training/config/other_names.h"
@@ -81,6 +82,18 @@ void turn_off_inherited_dropout(const Settings& settings) {
   }
 }
 
+// A config that names a kind of balance loss asks for one.
+void give_named_balance_loss_a_weight(Settings& settings) {
+  constexpr const char* kWeight = "model.moe_aux_loss_coeff";
+  if (!settings.schema.is_set("model.moe_router_load_balancing_type") || settings.schema.is_set(kWeight))
+    return;
+  RouterTraining& routers = settings.config.model.config.router_training;
+  const config::Value* began_with = settings.earlier_value(kWeight);
+  if (routers.balances)
+    routers.balance_coefficient =
+        began_with != nullptr ? parse_number(began_with->text).value_or(0) : RouterTraining::kUsualBalance;
+}
+
 }  // namespace
 
 Settings::Settings(Families known) : families(std::move(known)) {
@@ -128,6 +141,7 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
   stored = continued_config(config).value_or(config::Value());
   defaults = KeptDefaults(schema, stored, config);
   keep_scoring_of_tasks(schema, config);
+  give_named_balance_loss_a_weight(*this);
   if (config.dpo.is_on && config.tuning.restore_from_path) turn_off_inherited_dropout(*this);
 }
 

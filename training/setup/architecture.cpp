@@ -98,6 +98,17 @@ void take_training_settings(const hf::StoredModel& base, const Settings& setting
   if (!taken.empty()) console.line("for this config.json: " + join(taken, " "));
 }
 
+void refuse_moving_frozen_bias(const Settings& settings) {
+  constexpr const char* kRate = "model.moe_router_bias_update_rate";
+  const GptConfig& model = settings.config.model.config;
+  const bool is_asked = settings.schema.is_set(kRate) && model.router_training.bias_rate > 0.0 &&
+                        settings.earlier_value(kRate) == nullptr;
+  if (is_asked && model.mixture.has_choice_bias && settings.config.tuning.is_used())
+    config::conflict({kRate, "model.peft.peft_scheme"},
+                     "the routers' bias is a part of the frozen base, and cannot move; remove the rate, or "
+                     "train all weights");
+}
+
 }  // namespace
 
 void adopt_architecture(hf::StoredModel& base, Settings& settings, Console& console) {
@@ -116,6 +127,7 @@ void adopt_architecture(hf::StoredModel& base, Settings& settings, Console& cons
   refuse_differences(keys, options, base.model, settings);
   settings.config.model.adopt(base.model);
   take_training_settings(base, settings, console);
+  refuse_moving_frozen_bias(settings);
 }
 
 }  // namespace braid

@@ -143,6 +143,10 @@ class DeepseekV3 final : public SigmoidMixture {
     file.erase("head_dim");
     for (const char* key : {"rope_scaling", "rope_parameters"}) {
       if (config.rotary.yarn.factor && mscale_all_dim != 0) file[key]["mscale_all_dim"] = mscale_all_dim;
+      // transformers reads a factor from each of this family's scalings.
+      if (const LongRopeScaling& longrope = config.rotary.longrope; longrope.is_on())
+        file[key]["factor"] =
+            static_cast<double>(config.max_positions) / static_cast<double>(longrope.original_length);
     }
     file.update({{"q_lora_rank", latent.query_rank > 0 ? Json(latent.query_rank) : Json()},
                  {"kv_lora_rank", latent.key_rank},
