@@ -45,9 +45,9 @@ void OptimizerConfig::apply(Device& device, const ParameterSpec& spec, kernel::U
   const Tensor proposal = whole->propose(device, update, moments.front())
                               .reshape(update.master.size() / spec.columns, spec.columns);
   const auto [dtype, precision] = matrix_arithmetic;
-  whole->finish(
-      device, update,
-      device.cast(whole->transform(device, device.cast(proposal, dtype), precision), DType::Float32).flat());
+  const Tensor matrix = device.cast(proposal, dtype);
+  whole->transform_maps(device, matrix, spec.segments.front().turns, precision);
+  whole->finish(device, update, device.cast(matrix, DType::Float32).flat());
 }
 
 kernel::Update OptimizerConfig::completed(const ParameterSpec& spec, kernel::Update update) const {

@@ -41,7 +41,8 @@ struct OptimizerConfig {
   }
   // The update with the clipping and the weight decay of parameters like `spec`.
   kernel::Update completed(const ParameterSpec& spec, kernel::Update update) const;
-  // Updates a flat part of parameters like `spec`. If they have a matrix rule, it must be one whole matrix.
+  // Updates a flat part of parameters like `spec`. If they have a matrix rule, it must be the whole first
+  // segment.
   void apply(Device& device, const ParameterSpec& spec, kernel::Update update,
              std::span<const Tensor> moments, int64_t step) const;
   Sharding sharding() const {

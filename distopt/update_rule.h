@@ -18,10 +18,14 @@ class MatrixRule {
  public:
   // Advances the moment of some elements, and returns their values of the matrix to transform, in fp32.
   virtual Tensor propose(Device& device, const kernel::Update& update, const Tensor& moment) const = 0;
-  // Turns one whole logical matrix into its step, computing in the matrix's type.
+  // Turns the whole matrix of one linear map into its step, computing in the matrix's type.
   virtual Tensor transform(Device& device, const Tensor& matrix, MatmulPrecision precision) const = 0;
   // Moves some elements by their values of the step, which are in fp32.
   virtual void finish(Device& device, kernel::Update update, const Tensor& step) const = 0;
+
+  // Replaces each linear map in a whole matrix with its step. `turns` is as in Segment.
+  void transform_maps(Device& device, const Tensor& matrix, std::span<const int64_t> turns,
+                      MatmulPrecision precision) const;
 
  protected:
   ~MatrixRule() = default;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 namespace braid {
 namespace {
@@ -154,24 +153,8 @@ class Round {
     trade(device_, tensor_, dtype_, of_whole, of_shares);
   }
 
-  // Each of the linear maps in a matrix is transformed on its own.
   void transform(const Matrix& matrix, const Tensor& whole) const {
-    if (matrix.turns.empty()) {
-      device_.run(kernel::Copy{rule_.transform(device_, whole, precision_), whole});
-      return;
-    }
-    const int64_t period = std::reduce(matrix.turns.begin(), matrix.turns.end()),
-                  periods = matrix.rows / period;
-    const Tensor by_period = whole.reshape(periods, period * matrix.columns);
-    int64_t first = 0;
-    for (const int64_t rows : matrix.turns) {
-      const Tensor place = by_period.slice_columns({first * matrix.columns, (first + rows) * matrix.columns});
-      const Tensor map = device_.empty(dtype_, periods * rows, matrix.columns);
-      device_.run(kernel::Copy{place, map.reshape(periods, place.columns())});
-      device_.run(
-          kernel::Copy{rule_.transform(device_, map, precision_).reshape(periods, place.columns()), place});
-      first += rows;
-    }
+    rule_.transform_maps(device_, whole, matrix.turns, precision_);
   }
 
   std::span<const Matrix> matrices_;

@@ -23,11 +23,12 @@ class Braid:
         return result
 
     def train(self, name, config, *overrides):
-        """Returns the final/ folder and the lines of metrics.jsonl."""
+        """Returns the final/ folder and the lines of metrics.jsonl from the first step on."""
         (self.folder / f"{name}.yaml").write_text(json.dumps(config))
         self("train", f"{name}.yaml", "model.data.index_mapping_dir=cache", *overrides)
         run = self.folder / "runs" / name
-        return run / "final", [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+        lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+        return run / "final", [line for line in lines if line["step"] > 0]
 
     def evaluate(self, config, *overrides):
         (self.folder / "eval.yaml").write_text(json.dumps(config))

@@ -136,7 +136,7 @@ def test_a_resumed_run_may_start_and_stop_moving_the_bias(braid):
         before = after
 
 
-@pytest.mark.parametrize("keys", [[], ["model.moe_router_bias_update_rate=0.1"]])
+@pytest.mark.parametrize("keys", [[], ["model.moe_router_enable_expert_bias=true"]])
 def test_selective_tuning_leaves_the_bias_with_the_base(braid, keys):
     tiny_model("deepseek_v3").save_pretrained(braid.folder / "base")
     examples = ragged_examples()

@@ -1,5 +1,7 @@
 """Muon takes each linear map of a fused tensor as a matrix of its own."""
 
+import json
+
 import pytest
 import torch
 from agreement import THREE_AXES, load
@@ -61,3 +63,13 @@ def test_each_map_is_orthogonalized_alone(braid, family, layout):
             expected = step_of(weight.grad, turns)
             found = (weight - stepped.get_parameter(name)) / RATE
             assert (found - expected).norm() <= 1e-3 * expected.norm(), name
+
+
+@pytest.mark.parametrize("layout", ["three axes", "exact and sharded"])
+@pytest.mark.parametrize("family", FUSED)
+@pytest.mark.parametrize("scheme", ["none", "lora"])
+def test_a_layout_agrees_with_one_rank(braid, family, layout, scheme):
+    tiny_model(family).save_pretrained(braid.folder / "base")
+    (braid.folder / "run.yaml").write_text(json.dumps(config_for(braid, "base", ragged_examples())))
+    keys = ["model.optim.name=muon", f"model.peft.peft_scheme={scheme}", *LAYOUTS[layout]]
+    braid("verify", "run.yaml", "--steps", 2, *keys)

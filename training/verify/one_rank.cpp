@@ -200,7 +200,9 @@ const std::deque<HostTensors>& OneRank::update(int64_t step, const HostTensors& 
                                   .gradient = device.upload(gradients.values(tensor.name)),
                                   .squared_norm = squared_norm,
                                   .learning_rate = static_cast<float>(run_.learning_rate(step))};
-      optimizer.apply(device, specs_.at(tensor.name), update, std::span(state).subspan(1), updates_);
+      ParameterSpec spec = specs_.at(tensor.name);
+      std::erase_if(spec.segments, [&](const Segment& segment) { return segment.name != tensor.name; });
+      optimizer.apply(device, spec, update, std::span(state).subspan(1), updates_);
       for (size_t kind = 0; kind < state.size(); ++kind)
         device.backend().read(state[kind], state_[kind].values(tensor.name).data());
     }
