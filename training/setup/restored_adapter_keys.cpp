@@ -35,7 +35,8 @@ RestoredAdapterKeys::RestoredAdapterKeys(const Settings& settings, Console& cons
     : config_(settings.config) {
   const RunConfig& config = settings.config;
   if (!config.tuning.restore_from_path || !config.method) return;
-  scheme_ = config.tuning.find(config.method->scheme());
+  const std::string_view named = config.tuning.method_name(), found = config.method->scheme();
+  scheme_ = config.tuning.find(config.tuning.restored_as(named) == found ? named : found);
   is_canonical_ = settings.schema.write().find("model.peft.lora_tuning.variant")->text == "canonical";
   ModelFiles files(peft::adapter_named_by(*config.tuning.restore_from_path), console);
   file_ = load_json(files.require("adapter_config.json"));
