@@ -132,9 +132,13 @@ class OrderedBuilder {
 
 // Most records are too short, and have too few brackets, to need the extra pass of JsonSizeCheck.
 bool may_exceed_limits(std::string_view text, int64_t most_keys) {
-  return std::ssize(text) > kMostJsonValues || std::ranges::count(text, ':') > most_keys ||
-         std::ranges::count_if(text, [](char letter) { return letter == '[' || letter == '{'; }) >
-             kMostJsonDepth;
+  const auto count = [&](char letter) {  // `find` is several times as fast as std::count
+    int64_t found = 0;
+    for (size_t at = text.find(letter); at != std::string_view::npos; at = text.find(letter, at + 1)) ++found;
+    return found;
+  };
+  return std::ssize(text) > kMostJsonValues || count(':') > most_keys ||
+         count('[') + count('{') > kMostJsonDepth;
 }
 
 template <class Parse>

@@ -122,6 +122,25 @@ TEST_F(AddedFiles, AStageAfterAReleasedCheckpointGoesOnToo) {
   EXPECT_EQ(samples_of({0, 20}).size(), 20);
 }
 
+TEST_F(AddedFiles, EachSectionOfTheConfigTakesItsOwnSplitOfAFolder) {
+  write_examples("set/train.jsonl", 10, 4);
+  write_examples("set/dev.jsonl", 20, 3);
+  write_examples("set/test.jsonl", 30, 2);
+  const std::string sections =
+      "'model.data={train_ds: [set], validation_ds: [set], test_ds: {file_names: [set]}}'";
+  EXPECT_TRUE(mentions(train(1, 4, sections), {"of 4 samples"}));
+  const Json report = report_of(braid("eval run.yaml " + sections));
+  EXPECT_EQ(report["samples"], 3);
+  EXPECT_EQ(report["test_samples"], 2);
+
+  write_text("corpus/train", 5);
+  write_text("corpus/valid", 2);
+  const std::string corpora =
+      "train run.yaml name=text model.data.data_prefix=corpus model.data.validation_data_prefix=";
+  EXPECT_TRUE(is_refused(corpora + "[1,corpus,2,corpus]", {"takes no weights"}));
+  EXPECT_TRUE(mentions(braid(corpora + "corpus").out, {"of 5 samples", "validation on 2 of 2"}));
+}
+
 // A sample of 4 million tokens covers a part of this corpus, and one of 4,096 next to none.
 TEST_F(AddedFiles, AnEditAnywhereIsSeenThoughTheSizeAndTheTimeAreKept) {
   const std::string data = "model.data.data_prefix=big.txt model.data.splits_string=1,0,0";

@@ -7,6 +7,7 @@
 namespace braid {
 
 void AddedTokenFinder::add(AddedToken token) {
+  has_tokens_ = true;
   if (token.text.empty() || !token.is_read) return;
   auto& tokens = by_first_byte_[static_cast<unsigned char>(token.text.front())];
   const auto shorter = std::ranges::partition_point(
@@ -17,7 +18,7 @@ void AddedTokenFinder::add(AddedToken token) {
 void AddedTokenFinder::split(std::string_view text, std::vector<int32_t>& ids,
                              const std::function<void(std::string_view, size_t)>& between) const {
   size_t done = 0;
-  for (size_t at = 0; at < text.size();) {
+  for (size_t at = 0; has_tokens_ && at < text.size();) {
     const auto& candidates = by_first_byte_[static_cast<unsigned char>(text[at])];
     const auto token = std::ranges::find_if(
         candidates, [&](const AddedToken& other) { return text.substr(at).starts_with(other.text); });

@@ -33,6 +33,7 @@ class AddedTokenFinder {
 
  private:
   std::array<std::vector<AddedToken>, 256> by_first_byte_;  // longest first
+  bool has_tokens_ = false;
 };
 
 }  // namespace braid
