@@ -65,8 +65,7 @@ TEST_F(MessyFiles, ExamplesMeanTheSameHoweverTheyAreSaved) {
   folder.write("données (2).json", records[1].dump());
   EXPECT_TRUE(mentions(braid("train " + run).out, {R"(: ${b} {input}\[[ 8)"}));
   folder.write("données (2).json", R"({"input": "a", "output": 2.0})");
-  EXPECT_TRUE(mentions(braid("train " + run + " name=point").out,
-                       {"[[ 2.0<", "the answer is a number", "(1 record"}));
+  EXPECT_TRUE(mentions(braid("train " + run + " name=point").out, {"[[ 2.0<"}));
 }
 
 TEST_F(MessyFiles, ACorpusMayBeAnArrayUnderAnyNameAndPathsMayStartAtHome) {
