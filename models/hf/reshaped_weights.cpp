@@ -21,8 +21,8 @@ std::vector<float> mean_row(const WeightSource& weights, const LogicalTensor& ro
 
 class ReshapedWeights final : public WeightSource {
  public:
-  ReshapedWeights(std::shared_ptr<const StoredWeights> stored, const Model& model)
-      : stored_(std::move(stored)), new_tokens_(model.new_tokens) {
+  ReshapedWeights(std::shared_ptr<const StoredWeights> stored, const Model& model, Likenesses likenesses)
+      : stored_(std::move(stored)), new_tokens_(model.new_tokens), likenesses_(std::move(likenesses)) {
     const ModelOutline now = outline_of(model);
     const ModelOutline& before = stored_->outline();
     add_table(now.token_embedding, before.token_embedding, model);
@@ -38,8 +38,13 @@ class ReshapedWeights final : public WeightSource {
     if (const Range rows = overlap(piece.rows, {0, stored.rows}); rows.size() > 0)
       stored_->read(spec, {stored.name, rows, piece.columns}, values.first(rows.size() * width));
     for (int64_t row = piece.rows.begin; row < piece.rows.end; ++row) {
-      if (row >= stored.rows || new_tokens_.contains(row))
-        std::copy_n(&mean[piece.columns.begin], width, &values[(row - piece.rows.begin) * width]);
+      if (row < stored.rows && !new_tokens_.contains(row)) continue;
+      const std::span<float> own = values.subspan((row - piece.rows.begin) * width, width);
+      if (const auto like = likenesses_.find(row); like != likenesses_.end() && like->second < stored.rows) {
+        stored_->read(spec, {stored.name, {like->second, like->second + 1}, piece.columns}, own);
+      } else {
+        std::copy_n(&mean[piece.columns.begin], width, own.begin());
+      }
     }
   }
 
@@ -64,14 +69,15 @@ class ReshapedWeights final : public WeightSource {
 
   std::shared_ptr<const StoredWeights> stored_;
   Range new_tokens_;
+  Likenesses likenesses_;
   std::map<std::string, Table> tables_;
 };
 
 }  // namespace
 
-std::shared_ptr<const WeightSource> reshaped(std::shared_ptr<const StoredWeights> stored,
-                                             const Model& model) {
-  return std::make_shared<ReshapedWeights>(std::move(stored), model);
+std::shared_ptr<const WeightSource> reshaped(std::shared_ptr<const StoredWeights> stored, const Model& model,
+                                             Likenesses likenesses) {
+  return std::make_shared<ReshapedWeights>(std::move(stored), model, std::move(likenesses));
 }
 
 }  // namespace braid::hf

@@ -7,7 +7,10 @@ namespace braid::hf {
 
 // The weights of `model`, which may differ from the stored model in its vocabulary, and may have an output
 // layer of its own. That layer starts as the embedding. Rows of new tokens, and rows that the files lack,
-// start as the mean of the earlier tokens' rows.
-std::shared_ptr<const WeightSource> reshaped(std::shared_ptr<const StoredWeights> stored, const Model& model);
+// start as the mean of the earlier tokens' rows. `likenesses` gives some new tokens an earlier token whose
+// row they start as instead.
+using Likenesses = std::map<int64_t, int64_t>;
+std::shared_ptr<const WeightSource> reshaped(std::shared_ptr<const StoredWeights> stored, const Model& model,
+                                             Likenesses likenesses = {});
 
 }  // namespace braid::hf

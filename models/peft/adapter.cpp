@@ -98,6 +98,12 @@ void Adapter::restore(peft::StoredAdapter stored, const TuningConfig& config, co
     const peft::BaseModel rest = parts.leaving_out_modules(named);
     const peft::MethodPointer method = stored_method(stored, config, rest, *values_);
     take_copies(stored, rest, parts, *table_copies_);
+    has_stored_rows_ = !parts.input_tokens.empty() || !parts.output_tokens.empty() || !parts.copies.empty();
+    if (!has_stored_rows_ && config.parts.may_store_whole_tables) {  // only chat markers are asked for
+      parts.input_tokens = parts.output_tokens = config.added_tokens;
+      parts.has_new_rows = parts.may_store_whole_tables = true;
+      parts.is_tied_in_files = config.parts.is_tied_in_files;
+    }
     method_ = with_parts(method, parts, &stored, values_.get());
     require_all_taken(stored);
   });

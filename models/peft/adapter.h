@@ -21,6 +21,9 @@ class Adapter {
   const std::optional<std::string>& chat_template() const { return chat_template_; }
   const std::optional<std::string>& example_format() const { return example_format_; }
 
+  // Whether a restored adapter brings rows of the base's tables, and so has settled which tokens it knows.
+  bool has_stored_rows() const { return has_stored_rows_; }
+
   // peft stores copies of tables that an adapter adapts or has resized, and loads them over the base's. Of
   // those, `on_top_of` adds the ones that differ from the base's to `values`.
   bool has_table_copies() const { return !table_copies_->tensors().empty(); }
@@ -36,6 +39,7 @@ class Adapter {
   std::shared_ptr<HostTensors> values_ = std::make_shared<HostTensors>();
   std::optional<std::string> chat_template_, example_format_;
   std::shared_ptr<HostTensors> table_copies_ = std::make_shared<HostTensors>();
+  bool has_stored_rows_ = false;
 };
 
 }  // namespace braid

@@ -165,6 +165,7 @@ class WithParts final : public Mergeable {
         values[to] = array[from];
       });
     }
+    if (parts_.has_new_rows) return;
     for (const auto& [module, rows] : token_rows_)
       own.add(rows.own(), stored.take(rows_key(module), {rows.own().rows, rows.own().columns}));
   }

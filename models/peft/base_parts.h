@@ -17,6 +17,7 @@ struct BaseParts {
   // peft cannot train single rows under IA3, or of a table that LoRA adapts. With this, such rows are stored
   // within a copy of their table; without it, they are refused.
   bool may_store_whole_tables = false;
+  bool has_new_rows = false;      // beside a restored adapter, whose file has none
   bool is_tied_in_files = false;  // the base, before `modules` may have untied it
   // Frozen tables that the adapter brings, as peft's does for an adapted or resized table: the logical tensor
   // under each key of the adapter's file.

@@ -67,6 +67,20 @@ TEST_F(SpecialTokensTest, AnAdapterTrainsTheRowsOfMarkersThatAreEqual) {
   EXPECT_TRUE(is_refused("train chat.yaml " + marked + "prompt", {"<|im_end|>", "never learned", "LoRA"}));
   ASSERT_TRUE(succeeds("train tune.yaml name=plain " + marked + "lora"));
   EXPECT_EQ(markers_of("plain"), "[]");
+  expect_to_stop("continued", marked + "lora model.peft.restore_from_path=runs/plain");
+}
+
+TEST_F(SpecialTokensTest, ANewStopMarkerStartsAsTheEndOfText) {
+  make_chat_base();
+  ASSERT_TRUE(succeeds("train chat.yaml trainer.max_steps=1 model.optim.lr=0"));
+  const SafetensorsReader weights(folder / "runs/chat/final/model.safetensors");
+  const auto row = [&](int64_t id) {
+    std::vector<float> values(48);
+    weights.read("transformer.wte.weight", {{id, id + 1}, {0, 48}}, values);
+    return values;
+  };
+  EXPECT_EQ(row(258), row(256));
+  EXPECT_NE(row(257), row(256));
 }
 
 TEST_F(SpecialTokensTest, AResumedRunKeepsItsMarkersInAnyLayout) {

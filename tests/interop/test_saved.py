@@ -233,6 +233,6 @@ def test_an_adapter_of_a_multimodal_models_causal_lm_goes_in_and_out(braid, mode
     model.save_pretrained(braid.folder / "adapter")
     examples = ragged_examples()
     final, metrics = braid.train("run", tuning_config(braid, examples, restore_from_path="adapter"), *STEPS)
-    first = next(line["loss"] for line in metrics if "loss" in line)
+    first = metrics[0]["loss"]
     assert first == pytest.approx(peft_loss(model, examples).item(), abs=1e-5)
     assert peft_loss(load_quietly(final), examples).item() == pytest.approx(metrics[-1]["val_loss"], abs=1e-5)

@@ -115,7 +115,8 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
     add_tokens(config, files);
   }
   if (base && config.tuning.is_used()) {
-    config.tuning.parts.is_tied_in_files = outline_of(base->model).has_tied_output();
+    config.tuning.parts.is_tied_in_files =
+        files.base && outline_of(files.base->stored().model).has_tied_output();
     config.tuning.prepare_base(base->model);
   }
   const Model before_overrides = base ? base->model : Model();

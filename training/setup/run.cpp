@@ -10,6 +10,7 @@
 #include "training/setup/accelerator.h"
 #include "training/setup/job_checks.h"
 #include "training/setup/resolve.h"
+#include "training/setup/run_tokenizer.h"
 
 namespace braid {
 namespace {
@@ -138,7 +139,7 @@ Run prepare_model(const std::string& config_path, const Families& families, Cons
 }
 
 std::shared_ptr<const WeightSource> Run::reshaped_base() const {
-  return hf::reshaped(base_weights, config.model);
+  return hf::reshaped(base_weights, config.model, likenesses_of_markers(config, *tokenizer));
 }
 
 void Run::require_training_data() const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "megatron_core/support/text.h"
+#include "megatron_core/text/chat/chat_template.h"
 #include "megatron_core/text/tokenizer/new_tokens.h"
 #include "models/peft/stored_adapter.h"
 #include "training/setup/chat_markers.h"
@@ -125,8 +126,8 @@ bool settle_chat_markers(RunConfig& config, const ResolvedFiles& files, const hf
                          const RunData& data) {
   if (config.tokenizer.chat_markers) return false;
   std::vector<std::string>& markers = config.tokenizer.chat_markers.emplace(files.new_markers);
-  if (!config.method || config.tuning.restore_from_path || !config.examples.is_used()) return false;
-  const bool is_prompt = trains_a_prompt(config.tuning);
+  if (!files.adapter || files.adapter->has_stored_rows() || !config.examples.is_used()) return false;
+  const bool is_prompt = config.prompts().leading > 0 || !config.prompts().tasks.empty();
   std::vector<std::string> untrained =
       untrained_markers(*files.tokenizer, *base, data, is_prompt ? &Sample::labels : &Sample::ids);
   std::erase_if(untrained, [&](const std::string& text) {
@@ -144,6 +145,17 @@ bool settle_chat_markers(RunConfig& config, const ResolvedFiles& files, const hf
   add_rows_for(add_special_tokens(*files.tokenizer, untrained).ids, config.tuning);
   note_who_chose_rows(config);
   return true;
+}
+
+hf::Likenesses likenesses_of_markers(const RunConfig& config, const Tokenizer& tokenizer) {
+  hf::Likenesses likenesses;
+  const std::optional<int32_t> eos = tokenizer.parts().eos;
+  if (!eos || !config.tokenizer.chat_markers) return likenesses;
+  const ChatTemplate chat(tokenizer, config.examples.chat_template);
+  for (const std::string& marker : *config.tokenizer.chat_markers) {
+    if (const int32_t id = tokenizer.encode(marker).front(); chat.stops_at(id)) likenesses[id] = *eos;
+  }
+  return likenesses;
 }
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 // The tokenizer of a run: its model's, its adapter's or its config's, with any new tokens.
 #pragma once
 
+#include "models/hf/reshaped_weights.h"
 #include "training/setup/resolve.h"
 
 namespace braid {
@@ -18,5 +19,9 @@ void add_tokens(RunConfig& config, ResolvedFiles& files);
 // and the data. Returns whether the adapter must be made again, to train their rows.
 bool settle_chat_markers(RunConfig& config, const ResolvedFiles& files, const hf::StoredWeights* base,
                          const RunData& data);
+
+// A new marker that ends a turn starts as EOS. From the mean row, whose logit is never the highest, a short
+// run would not learn to stop.
+hf::Likenesses likenesses_of_markers(const RunConfig& config, const Tokenizer& tokenizer);
 
 }  // namespace braid
