@@ -163,7 +163,7 @@ std::vector<Projections> BaseModel::modules() const {
 bool has_same_context(const Model& a, const Model& b) {
   const auto context = [](const GptConfig& config, int64_t layer) {
     const RotaryConfig rotary = config.rotary_of(layer).value_or(RotaryConfig{.percentage = 0});
-    return std::tuple(config.window_of(layer), rotary.frequencies(config.head_size),
+    return std::tuple(config.window_of(layer), rotary.base, rotary.frequencies(config.head_size),
                       rotary.amplitude_or_default());
   };
   if (a.context_overrides == b.context_overrides) return true;

@@ -1,5 +1,7 @@
 // Special tokens mean the same in a run and in its result, and a tuned model can learn its chat's markers.
 #include "megatron_core/config/yaml.h"
+#include "megatron_core/io/safetensors.h"
+#include "megatron_core/support/text.h"
 #include "tests/support/tuning_program.h"
 
 namespace braid::test {
@@ -109,6 +111,15 @@ TEST_F(SpecialTokensTest, TheByteTokenizerAndItsSavedFormReadTheEndOfTextAlike) 
         fmt::format("base.yaml name=on model.restore_from_path=runs/{}/final{}", rules, data);
     EXPECT_EQ(report_of(braid("inspect --json " + restored))["input_ids"], ids);
   }
+}
+
+TEST_F(SpecialTokensTest, AnAdaptersTokenizerOfTheSameSizeIsStillItsOwn) {
+  make_base_with_equal_markers();
+  ASSERT_TRUE(succeeds("train tune.yaml " + marked + "lora"));
+  const std::string path = "runs/tune/final/tokenizer.json";
+  folder.write(path, replace_all(read_bytes(folder / path), "<|unused|>", "moon"));
+  const std::string restored = marked + "lora name=on model.peft.restore_from_path=runs/tune";
+  EXPECT_EQ(report_of(braid("inspect --json tune.yaml " + restored))["input_ids"][0], 259);
 }
 
 TEST_F(SpecialTokensTest, AnotherTokenizerThanTheRestoredModelsIsRefused) {

@@ -67,7 +67,7 @@ def drawn_tokenizer(braid, draw, case):
 def drawn_tuning(draw, model, family, adds_tokens):
     """Only what peft can load; the rest is refused, as base_parts_test.cpp shows."""
     scheme = draw.choice(["none", "lora", "lora", "lora", "ia3"] + ["prompt"] * (not adds_tokens))
-    if scheme == "ia3" and family in ("gpt_neox", "qwen3_5", *MIXTURES):
+    if scheme == "ia3" and family in MIXTURES:
         scheme = "lora"
     tuning = {"peft_scheme": scheme}
     if scheme in ("none", "prompt"):
@@ -79,6 +79,7 @@ def drawn_tuning(draw, model, family, adds_tokens):
         tuning["modules_to_save"] = saved
     if scheme == "lora":
         tuning["lora_tuning"] = {"adapter_dim": 2, "use_dora": draw.random() < 0.25}
+        tuning["lora_tuning"] |= draw.choice([{}, {}, {"variant": "nemo"}, {"variant": "canonical"}])
         if saved and draw.random() < 0.5:
             tuning["ensure_weight_tying"] = True
         if draw.random() < 0.25:
@@ -133,7 +134,9 @@ def test_transformers_and_peft_load_the_result_with_braids_ids_and_loss(braid, c
             assert tokenizer.apply_chat_template(chat)["input_ids"] == example["input_ids"], chat
         else:
             whole = tokenizer(text)["input_ids"]
-            assert example["input_ids"] == [*whole, tokenizer.eos_token_id] or text.startswith("<s>"), text
+            assert example["input_ids"] == [*whole, tokenizer.eos_token_id] or text.startswith("<s>"), (
+                text
+            )  # one BOS
     loss = peft_loss(load_quietly(final), examples) if is_adapter else mean_loss(load(final), examples)
     assert loss.item() == pytest.approx(trained, abs=2e-5)
 

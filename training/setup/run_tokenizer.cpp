@@ -5,6 +5,7 @@
 #include "megatron_core/support/text.h"
 #include "megatron_core/text/chat/chat_template.h"
 #include "megatron_core/text/tokenizer/new_tokens.h"
+#include "megatron_core/text/tokenizer/saved_form.h"
 #include "models/peft/stored_adapter.h"
 #include "training/setup/chat_markers.h"
 
@@ -35,13 +36,19 @@ TokenizerPointer models_tokenizer(const Settings& settings, ResolvedFiles& files
   return own;
 }
 
-// Whether an adapter's tokenizer is more than the base's with a chat template in a file of its own.
-bool is_adapters_own(const Tokenizer& own, const Tokenizer& base) {
+// Whether an adapter's tokenizer is more than the base's with a chat template in a file of its own. Under
+// as_listed, two tokenizers with the same size and EOS count as one.
+bool is_adapters_own(const Tokenizer& own, const Tokenizer& base, SpecialTokens rules) {
   const TokenizerParts& parts = own.parts();
+  if (!parts.vocabulary) return false;
   const bool has_other_template = parts.chat_template && parts.chat_template != base.parts().chat_template &&
                                   !parts.files.contains("chat_template.jinja");
-  return parts.vocabulary && (parts.eos != base.parts().eos ||
-                              own.vocabulary_size() != base.vocabulary_size() || has_other_template);
+  if (parts.eos != base.parts().eos || own.vocabulary_size() != base.vocabulary_size() || has_other_template)
+    return true;
+  const auto whole = [](const Tokenizer& one) {
+    return Json::parse(saved_files(one, "").at(kTokenizerFile));
+  };
+  return rules != SpecialTokens::AsListed && whole(own) != whole(base);
 }
 
 bool trains_a_prompt(const TuningConfig& tuning) {
@@ -87,7 +94,11 @@ TokenizerPointer choose_tokenizer(const Settings& settings, ResolvedFiles& files
   if (!files.base || !adapter) return base;
   ModelFiles folder(peft::adapter_named_by(*adapter), console);
   const TokenizerPointer own = model_tokenizer(folder, settings.config.tokenizer.special_tokens);
-  return is_adapters_own(*own, *base) ? own : base;
+  if (!is_adapters_own(*own, *base, settings.config.tokenizer.special_tokens)) return base;
+  if (own->parts().chat_template || !base->parts().chat_template) return own;
+  TokenizerParts parts = own->parts();
+  parts.chat_template = parts.template_files["chat_template.jinja"] = *base->parts().chat_template;
+  return std::make_shared<Tokenizer>(std::move(parts));
 }
 
 bool may_add_tokens(const RunConfig& config) {
