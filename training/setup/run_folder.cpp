@@ -119,7 +119,9 @@ checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& f
   } else if (has_result || (config.resume && !config.may_start_afresh)) {
     refuse("{} has no whole checkpoint to go on from", paths_.folder);
   } else if (had_checkpoints && path_exists(paths_.metrics())) {
-    write_file(paths_.metrics() + ".damaged", MappedFile(paths_.metrics()).bytes());
+    const std::string copy = temporary_name(paths_.metrics());
+    write_file(copy, MappedFile(paths_.metrics()).bytes());
+    checkpoint::set_aside(copy, paths_.metrics() + ".damaged");
     console_.line("warning: no whole checkpoint is left, so the run starts again");
   }
   // A final/ always means that the config.yaml beside it has been run to its end, so an earlier final/ is set
