@@ -41,7 +41,7 @@ while(headers)
 endwhile()
 
 install(DIRECTORY configs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/braid)
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(FILES tools/completion/braid.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME braid)
 install(FILES tools/completion/braid.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions RENAME _braid)

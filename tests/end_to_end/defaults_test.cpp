@@ -36,13 +36,13 @@ class Defaults : public TuningTest {
 TEST_F(Defaults, TheRateFollowsTheJobAndIsPrinted) {
   const std::string lora = " model.peft.peft_scheme=lora";
   for (int number = 0; const auto& [job, rate] :
-                       std::vector<std::pair<std::string, double>>{{"", 2e-5},
-                                                                   {lora, 3e-4},
-                                                                   {" model.peft.peft_scheme=qlora", 3e-4},
-                                                                   {" model.peft.peft_scheme=ia3", 5e-3},
-                                                                   {" model.peft.peft_scheme=prompt", 1e-2},
-                                                                   {kPairs, 2e-6},
-                                                                   {kPairs + lora, 3e-5}}) {
+                       std::vector<std::pair<std::string, double>>{{"", 3e-5},
+                                                                   {lora, 5e-4},
+                                                                   {" model.peft.peft_scheme=qlora", 5e-4},
+                                                                   {" model.peft.peft_scheme=ia3", 1e-2},
+                                                                   {" model.peft.peft_scheme=prompt", 3e-2},
+                                                                   {kPairs, 3e-6},
+                                                                   {kPairs + lora, 5e-5}}) {
     const std::string name = fmt::format("job{}", number++);
     const std::string said = braid("train short.yaml name=" + name + job).out;
     EXPECT_TRUE(mentions(said, {"chosen  model.optim.lr=" + resolved(name, "model.optim.lr")}));

@@ -282,7 +282,7 @@ std::vector<Trial> data_trials() {
       {"pairs.yaml", under("model.data.validation_ds.", format)},
       {cut, under("model.data.train_ds.", truncation)},
       {cut, under("model.data.validation_ds.", truncation)},
-      {"pairs.yaml", {{"model.objective=dpo", Says, "chosen"}}},
+      {"pairs.yaml", {{"model.objective=dpo", Says, "'chosen'"}}},
       {"pairs.yaml model.objective=dpo model.data.train_ds.file_names=[ranked.jsonl] "
        "model.data.validation_ds.file_names=[ranked.jsonl]",
        under("model.dpo.", {{"beta=0.5"}, {"loss_type=ipo"}})},

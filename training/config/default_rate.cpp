@@ -1,6 +1,7 @@
 #include "training/config/default_rate.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "megatron_core/support/text.h"
 #include "training/config/run_config.h"
@@ -8,7 +9,7 @@
 namespace braid {
 namespace {
 
-constexpr double kAllWeightsRate = 2e-5;
+constexpr double kAllWeightsRate = 3e-5;
 // DPO's loss sums over an answer's tokens, and its model must stay near the reference.
 constexpr double kPreferenceFactor = 0.1;
 
@@ -16,6 +17,13 @@ constexpr double kPreferenceFactor = 0.1;
 double pretraining_rate(int64_t width) {
   constexpr double kRateTimesWidth = 0.46, kLeast = 6e-5, kMost = 2e-3;
   return std::clamp(kRateTimesWidth / static_cast<double>(width), kLeast, kMost);
+}
+
+// The rates of tuning are those of small models. Wider ones get less, which brings a model of 8B parameters to the
+// rates that are usual for it.
+double width_factor(int64_t width) {
+  constexpr double kWidestAtFullRate = 1024;
+  return std::min(1.0, std::sqrt(kWidestAtFullRate / static_cast<double>(width)));
 }
 
 double tuning_rate(const RunConfig& config) {
@@ -32,7 +40,7 @@ double tuning_rate(const RunConfig& config) {
 double default_learning_rate(const RunConfig& config) {
   const double rate = !config.restore_from_path
                           ? pretraining_rate(config.model.shape().hidden_size)
-                          : tuning_rate(config) * (config.dpo.is_on ? kPreferenceFactor : 1);
+                          : tuning_rate(config) * width_factor(config.model.shape().hidden_size) * (config.dpo.is_on ? kPreferenceFactor : 1);
   return parse_number(fmt::format("{:.2g}", rate)).value_or(rate);
 }
 

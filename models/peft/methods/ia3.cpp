@@ -126,7 +126,7 @@ class Ia3Scheme final : public Scheme {
       : Scheme({.name = "ia3",
                 .section = "ia3_tuning",
                 .peft_type = "IA3",
-                .learning_rate = 5e-3,
+                .learning_rate = 1e-2,
                 .adds_matrices = false}) {}
 
   void declare(const SchemeKeys& keys) override { layers_.declare(keys.fixed); }

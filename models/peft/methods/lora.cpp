@@ -174,7 +174,7 @@ struct LoraConfig {
 class LoraScheme final : public Scheme {
  public:
   LoraScheme()
-      : Scheme({.name = "lora", .section = "lora_tuning", .peft_type = "LORA", .learning_rate = 3e-4}) {}
+      : Scheme({.name = "lora", .section = "lora_tuning", .peft_type = "LORA", .learning_rate = 5e-4}) {}
 
   void declare(const SchemeKeys& keys) override { config_.declare(keys); }
 

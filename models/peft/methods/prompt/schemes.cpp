@@ -25,7 +25,7 @@ class PromptScheme final : public LeadingPromptScheme {
       : LeadingPromptScheme({.name = "prompt",
                              .section = "prompt_tuning",
                              .peft_type = "PROMPT_TUNING",
-                             .learning_rate = 1e-2}) {}
+                             .learning_rate = 3e-2}) {}
 
   void declare(const SchemeKeys& keys) override {
     keys.fixed.key("virtual_tokens", tokens_, "The prompt's length. Default: that of init_text, else 20.")
