@@ -19,8 +19,8 @@ double pretraining_rate(int64_t width) {
   return std::clamp(kRateTimesWidth / static_cast<double>(width), kLeast, kMost);
 }
 
-// The rates of tuning are those of small models. Wider ones get less, which brings a model of 8B parameters to the
-// rates that are usual for it.
+// The rates of tuning are those of small models. Wider ones get less, which brings a model of 8B parameters
+// to the rates that are usual for it.
 double width_factor(int64_t width) {
   constexpr double kWidestAtFullRate = 1024;
   return std::min(1.0, std::sqrt(kWidestAtFullRate / static_cast<double>(width)));
@@ -40,7 +40,8 @@ double tuning_rate(const RunConfig& config) {
 double default_learning_rate(const RunConfig& config) {
   const double rate = !config.restore_from_path
                           ? pretraining_rate(config.model.shape().hidden_size)
-                          : tuning_rate(config) * width_factor(config.model.shape().hidden_size) * (config.dpo.is_on ? kPreferenceFactor : 1);
+                          : tuning_rate(config) * width_factor(config.model.shape().hidden_size) *
+                                (config.dpo.is_on ? kPreferenceFactor : 1);
   return parse_number(fmt::format("{:.2g}", rate)).value_or(rate);
 }
 
