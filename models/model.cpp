@@ -99,6 +99,8 @@ Model Model::untied() const {
   return model;
 }
 
+void Model::fit_overrides(Json& keys) const { family->text_family().fit_overrides(*this, keys); }
+
 std::string Model::nemo_name(const std::string& tensor) const { return family->nemo_name(tensor); }
 
 }  // namespace braid

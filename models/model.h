@@ -3,6 +3,7 @@
 
 #include <any>
 
+#include "megatron_core/io/json_fwd.h"
 #include "models/architecture.h"
 #include "models/gpt_config.h"
 #include "parallel/rank_context.h"
@@ -60,6 +61,8 @@ struct Model {
   Model stored_form() const;
   // The same model with an output layer of its own. Refuses a model whose family cannot have one.
   Model untied() const;
+  // See ModelFamily::fit_overrides.
+  void fit_overrides(Json& keys) const;
   std::string nemo_name(const std::string& tensor) const;
 };
 

@@ -177,4 +177,14 @@ std::optional<std::string> first_difference(const Model& a, const Model& b) {
   return std::nullopt;
 }
 
+std::optional<std::string> config_difference(const Json& then, const Json& now, const Families& families) {
+  if (then == now) return std::nullopt;
+  if (then.at("model_type") != now.at("model_type")) return "model_type is " + now["model_type"].dump();
+  const ModelFamily& family = family_named(now["model_type"], families);
+  const Model earlier = read_model(then, family), present = read_model(now, family);
+  if (auto found = first_difference(present, earlier)) return found;
+  const auto missing = first_difference(earlier, present);
+  return missing ? std::optional("earlier " + *missing) : std::nullopt;
+}
+
 }  // namespace braid::hf

@@ -35,5 +35,7 @@ void write_config(const std::string& folder, const StoredModel& stored, StoredTy
 // Describes the first setting in which the architectures of `a` and `b` differ, as in "n_layer is 2, not 3".
 // Returns nullopt if they are the same.
 std::optional<std::string> first_difference(const Model& a, const Model& b);
+// The same for the models that two config.json files describe, however they spell them.
+std::optional<std::string> config_difference(const Json& then, const Json& now, const Families& families);
 
 }  // namespace braid::hf

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "models/family.h"
 #include "training/checkpoint/directory.h"
 #include "training/config/run_paths.h"
 
@@ -33,24 +32,6 @@ std::optional<peft::BaseRecord> record_in_run_folder(const std::string& adapter,
   return record;
 }
 
-// Two config.json files are compared by the models that they describe, however they spell them.
-std::optional<std::string> config_difference(const Json& then, const Json& now, const Families& families) {
-  if (then == now) return std::nullopt;
-  const auto family =
-      std::ranges::find(families, now.at("model_type").get<std::string>(), &ModelFamily::model_type);
-  if (then.at("model_type") != now["model_type"]) return "model_type is " + now["model_type"].dump();
-  const auto read = [&](const Json& file) {
-    Model model{.family = *family};
-    model.family->read(file, model);
-    model.resolve(1, 0);
-    return model;
-  };
-  const Model earlier = read(then), present = read(now);
-  if (auto found = hf::first_difference(present, earlier)) return found;
-  const auto missing = hf::first_difference(earlier, present);
-  return missing ? std::optional("earlier " + *missing) : std::nullopt;
-}
-
 }  // namespace
 
 peft::BaseRecord base_record_of(const std::string& name, const hf::StoredModel& model,
@@ -79,7 +60,7 @@ std::optional<std::string> AdaptersBase::difference(const peft::BaseRecord& foun
   if (!found.config || !record_->config) return std::nullopt;
   std::optional<std::string> setting;
   reading(adapter_.path + "/" + peft::BaseRecord::kFile, [&] {
-    setting = config_difference(Json::parse(*record_->config), Json::parse(*found.config), families);
+    setting = hf::config_difference(Json::parse(*record_->config), Json::parse(*found.config), families);
   });
   return setting ? std::optional("its " + *setting) : std::nullopt;
 }

@@ -4,7 +4,6 @@
 
 #include "megatron_core/support/text.h"
 #include "models/context_overrides.h"
-#include "models/family.h"
 #include "models/hf/training_settings.h"
 #include "models/shape_difference.h"
 #include "models/stored_settings.h"
@@ -48,7 +47,7 @@ void apply_overrides(const Json& keys, hf::StoredModel& base, const Settings& se
         overrides.emplace(name, to_json(*began_with));
     }
   } else {
-    base.model.family->text_family().fit_overrides(base.model, overrides);
+    base.model.fit_overrides(overrides);
   }
   for (const auto& item : overrides.items())
     console.line(fmt::format("note: model.{} overrides the model's {}", item.key(),
