@@ -11,6 +11,13 @@
 #include "parallel/pipeline/checker.h"
 
 namespace braid {
+namespace {
+
+double scored_tokens_of(const GlobalBatch& batch) {
+  return static_cast<double>(std::max<int64_t>(batch.counts.scored, 1));
+}
+
+}  // namespace
 
 std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& groups) {
   const StageLayers layers{config.layers_of(groups.pipeline().rank()),
@@ -57,18 +64,16 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
       plan_(make_gradient_plan(model_->parameters(), context.groups, config.plan_options(),
                                config.optimizer.is_distributed())),
       optimizer_(make_optimizer({*model_, plan_, config.optimizer_settings(), context})),
-      report_(context.device.zeros(DType::Float32, 6)),
-      loss_(report_.slice_rows({0, 1})),
-      squared_norm_(report_.slice_rows({1, 2})),
-      flags_(report_.slice_rows({2, 4})),
-      out_of_range_(report_.slice_rows({4, 5})),
-      z_loss_(report_.slice_rows({5, 6})),
-      exact_(context.groups.exact_sums(out_of_range_)),
+      objective_(config.objective.chosen().copy()),
+      sums_(context.device, {"loss", "squared_norm", "stop", "save", "out_of_range"},
+            objective_->traits.device_sums),
+      exact_(context.groups.exact_sums(sums_.at("out_of_range"))),
       pass_options_{.dtype = config.trainer.compute_type(),
                     .training = false,
                     .selective_recompute = config.trainer.recompute == RecomputeMode::Selective,
                     .exact = exact_.get(),
                     .context = context.groups.context_ranks(),
+                    .loss = objective_.get(),
                     .matmul_precision = config.trainer.products()} {
   const std::unique_ptr<Architecture> architecture = config.model.make(context.groups);
   for (const Range layers : config.layers_of(context.groups.pipeline().rank()))
@@ -82,115 +87,108 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
   if (config.trainer.precision == Precision::Float16) loss_scale_ = {config.optimizer.loss_scale.initial};
 }
 
+bool Engine::start(const WeightSource& weights, const Outlook& outlook) {
+  if (!objective_->prepare(*this, outlook)) return false;
+  load(weights);
+  return true;
+}
+
 StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
                               const std::function<StopFlags()>& own_flags) {
-  // The loss is a sum over the global batch's scored tokens, divided by their count. The data-parallel
-  // reduction takes a mean over ranks, so `loss_seed` is multiplied by the number of those ranks. In exact
-  // mode that reduction is a sum, and the seed is the same in every layout.
-  const auto scored = static_cast<double>(std::max<int64_t>(batch.counts.scored, 1));
-  PassOptions options = pass_options_;
-  options.training = true;
-  options.dropout_key = RandomKey{static_cast<uint64_t>(config_.trainer.seed)}.derive("dropout").derive(step);
-  const double scale = loss_scale_ ? loss_scale_->scale : 1;
-  options.loss_seed =
-      static_cast<float>(scale * (exact_ ? 1 : context_.groups.along(kTokenAxes).size()) / scored);
-  if (exact_) exact_->loss_scale = scale;
-  const ModelShape& shape = config_.model.shape();
-  StepRouting routing{.control = routing_control_,
-                      .copies = std::vector<double>(shape.layers * shape.experts)};
-  if (shape.experts > 0) options.routing = &routing;
-  std::optional<PairBatch> pairs;
-  if (config_.dpo.is_on) {
-    options.objective =
-        &pairs.emplace(config_.dpo,
-                       context_.device.is_dry() ? std::vector<PairReference>(batch.samples.size())
-                                                : references_.of(*batch.dataset, batch.samples),
-                       batch.counts.scored);
-  }
-  options.z_factor = config_.z_loss_factor;
-  if (options.z_factor > 0) options.z_loss = context_.device.zeros(context_.groups.sum_type(), 1);
-  const bool updates = batch.counts.scored > 0;
-
   const auto timed = [&](const char* name, auto work) {
     const Timed span(context_.device.timeline(), name);
     work();
   };
+  StepRouters routers(config_.model.shape(), routing_control_);
+  const PassOptions options = training_options(batch, step, routers.routing());
+  const Objective::Terms terms = objective_->begin(batch, context_, true);
+  const Tensor squared_norm = sums_.at("squared_norm"), out_of_range = sums_.at("out_of_range");
+  const bool updates = batch.counts.scored > 0;
+
   timed("zero gradients", [&] { optimizer_->begin_step(batch.micro_batches); });
-  timed("schedule", [&] { run_pipeline(batch, options); });
-  // The z-loss is only reported, so its sum may pass the range of the loss's grid.
-  if (options.z_loss) total_over_ranks(options.z_loss, z_loss_, {1});
+  timed("schedule", [&] { run_pipeline(batch, options, terms); });
   timed("model reductions", [&] { finalize_model_gradients(plan_, context_); });
-  timed("optimizer reductions", [&] { optimizer_->reduce_gradients(static_cast<float>(scale)); });
-  if (shape.experts > 0) {
-    sum_over_ranks(routing, context_);
-    balance_biases(routing, shape.experts, *model_, *optimizer_);
-  }
-  timed("gradient norm", [&] { optimizer_->measure_gradients(squared_norm_, out_of_range_); });
-  if (updates) timed("update", [&] { optimizer_->update(squared_norm_, learning_rate); });
-
-  if (own_flags) {
-    const StopFlags own = own_flags();
-    const std::array<float, 2> values{own.stop ? 1.F : 0, own.save ? 1.F : 0};
-    context_.device.backend().write(values.data(), flags_);
-    context_.groups.world().all_reduce(flags_).wait();
-  }
-  if (exact_) context_.groups.world().all_reduce(out_of_range_).wait();
-
+  timed("optimizer reductions", [&] { optimizer_->reduce_gradients(static_cast<float>(current_scale())); });
+  routers.balance(*model_, *optimizer_, context_);
+  timed("gradient norm", [&] { optimizer_->measure_gradients(squared_norm, out_of_range); });
+  if (updates) timed("update", [&] { optimizer_->update(squared_norm, learning_rate); });
+  share_flags(own_flags);
   // The pool has about its full size by now, so memory that is still free can be spent on speed.
   pass_options_.keeps_packed_weights = config_.trainer.keep_packed_weights;
 
-  // Every rank reads the same gradient norm, so all ranks skip an overflowed update together.
-  const std::vector<float> report = context_.device.download(report_);
-  StepResult result{.loss = report[0] / scored,
-                    .gradient_norm = std::sqrt(report[1]),
-                    .flags = {report[2] > 0, report[3] > 0}};
-  if (options.z_loss) result.z_loss = report[5] / scored;
-  if (pairs) {
-    pairs->sum_over_ranks(context_);
-    const PairTotals& totals = result.pairs.emplace(pairs->totals());
-    result.loss = totals.mean(totals.loss);
-  }
-  const bool overflowed = !std::isfinite(result.gradient_norm);
-  result.left_exact_range = report[4] > 0 && !overflowed;
-  if (report[4] > 0) context_.device.run(kernel::Fill{.out = out_of_range_});
-  if (shape.experts > 0 && !overflowed) result.routing = report_routing(routing, shape.experts, scored);
-  if (updates && overflowed) optimizer_->update_was_skipped();
-  if (loss_scale_) {
-    result.loss_scale = scale;
-    result.skipped = loss_scale_->record(overflowed, config_.optimizer.loss_scale) && overflowed;
-  }
+  const Measures sums = sums_.read();
+  const Tally tally = tally_of(batch, terms, sums);
+  StepResult result{.loss = tally.mean(tally.loss),
+                    .loss_size = tally.mean(std::max(tally.loss, tally.sensitivity)),
+                    .gradient_norm = std::sqrt(static_cast<float>(sums.at("squared_norm"))),
+                    .flags = {sums.at("stop") > 0, sums.at("save") > 0},
+                    .left_exact_range = sums.at("out_of_range") > 0,
+                    .measures = tally.means()};
+  if (result.left_exact_range) context_.device.run(kernel::Fill{.out = out_of_range});
+  if (std::isfinite(result.gradient_norm)) result.measures.merge(routers.measures(scored_tokens_of(batch)));
+  record_overflow(result, updates);
   return result;
 }
 
-double Engine::evaluate(const GlobalBatch& batch) {
-  optimizer_->await_weights();
-  run_pipeline(batch, pass_options_);
-  return context_.device.download(loss_).front();
-}
-
-std::vector<ChosenAndRejected> Engine::log_probabilities(const GlobalBatch& batch) {
-  PairBatch pairs(config_.dpo, std::vector<PairReference>(batch.samples.size()), batch.counts.scored);
-  score(batch, pairs);
-  return pairs.log_probabilities();
-}
-
-PairTotals Engine::evaluate_pairs(const GlobalBatch& batch) {
-  PairBatch pairs(config_.dpo, references_.of(*batch.dataset, batch.samples), batch.counts.scored);
-  score(batch, pairs);
-  return pairs.totals();
-}
-
-void Engine::score(const GlobalBatch& batch, PairBatch& pairs) {
+// The loss is a sum over the global batch's scored tokens, divided by their count. The data-parallel
+// reduction takes a mean over ranks, so the seed is multiplied by the number of those ranks. In exact mode
+// that reduction is a sum, and the seed is the same in every layout.
+PassOptions Engine::training_options(const GlobalBatch& batch, int64_t step, StepRouting* routing) {
   PassOptions options = pass_options_;
-  options.objective = &pairs;
-  optimizer_->await_weights();
-  run_pipeline(batch, options);
-  pairs.sum_over_ranks(context_);
+  options.training = true;
+  options.dropout_key = RandomKey{static_cast<uint64_t>(config_.trainer.seed)}.derive("dropout").derive(step);
+  options.loss_seed = static_cast<float>(
+      current_scale() * (exact_ ? 1 : context_.groups.along(kTokenAxes).size()) / scored_tokens_of(batch));
+  options.routing = routing;
+  if (exact_) exact_->loss_scale = current_scale();
+  return options;
 }
 
-// Leaves the global batch's summed loss in `loss_`, on every rank.
-void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options) {
-  const Tensor sum = exact_ ? context_.device.empty(DType::Float64, 1) : loss_;
+void Engine::share_flags(const std::function<StopFlags()>& own_flags) const {
+  Communicator& world = context_.groups.world();
+  if (own_flags) {
+    const StopFlags own = own_flags();
+    const std::array<float, 2> values{own.stop ? 1.F : 0, own.save ? 1.F : 0};
+    context_.device.backend().write(values.data(), sums_.at("stop", 2));
+    world.all_reduce(sums_.at("stop", 2)).wait();
+  }
+  if (exact_) world.all_reduce(sums_.at("out_of_range")).wait();
+}
+
+Tally Engine::tally_of(const GlobalBatch& batch, const Objective::Terms& terms, const Measures& sums) {
+  Tally of_tokens{.units = static_cast<double>(batch.counts.scored), .loss = sums.at("loss")};
+  for (const auto& [name, own] : terms) of_tokens.sums[name] = sums.at(name);
+  return objective_->finish(of_tokens, context_);
+}
+
+// Every rank reads the same gradient norm, so all ranks skip an overflowed update together.
+void Engine::record_overflow(StepResult& result, bool has_updated) {
+  const bool overflowed = !std::isfinite(result.gradient_norm);
+  if (overflowed) result.left_exact_range = false;
+  if (overflowed && has_updated) optimizer_->update_was_skipped();
+  if (!loss_scale_) return;
+  result.loss_scale = loss_scale_->scale;
+  result.skipped = loss_scale_->record(overflowed, config_.optimizer.loss_scale) && overflowed;
+}
+
+Tally Engine::evaluate(const GlobalBatch& batch) {
+  const Objective::Terms terms = objective_->begin(batch, context_, false);
+  optimizer_->await_weights();
+  run_pipeline(batch, pass_options_, terms);
+  return tally_of(batch, terms, sums_.read());
+}
+
+void Engine::forward(const Dataset& dataset, Range samples, RowLoss& loss) {
+  PassOptions options = pass_options_;
+  options.loss = &loss;
+  optimizer_->await_weights();
+  run_pipeline(load_batch(dataset, samples, config_.trainer.micro_batch_size, context_.groups), options);
+}
+
+// Leaves the global batch's summed loss, and the totals of `terms`, in `sums_` on every rank.
+void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options,
+                          const Objective::Terms& terms) {
+  const Tensor sum = exact_ ? context_.device.empty(DType::Float64, 1) : sums_.at("loss");
   context_.device.run(kernel::Fill{.out = sum});
   const int64_t micro_batches = std::max(batch.most_micro_batches, std::ssize(batch.micro_batches));
   run_schedule(actions_for(pipeline_for(micro_batches, options.training)),
@@ -202,7 +200,9 @@ void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options) 
                 .wrapper = wrapper_,
                 .carried_widths = carried_widths_},
                context_);
-  total_over_ranks(sum, loss_, exact::kLossGrid);
+  total_over_ranks(sum, sums_.at("loss"), exact::kLossGrid);
+  // These are only reported, so they may pass the range of the loss's grid.
+  for (const auto& [name, own] : terms) total_over_ranks(own, sums_.at(name), {1});
 }
 
 void Engine::total_over_ranks(const Tensor& terms, const Tensor& total, kernel::Grid grid) const {
@@ -211,8 +211,8 @@ void Engine::total_over_ranks(const Tensor& terms, const Tensor& total, kernel::
     device.run(kernel::Fill{.out = terms});  // they duplicate tensor rank 0's
   context_.groups.world().all_reduce(terms).wait();
   if (exact_)
-    return device.run(
-        kernel::RoundSums{.sums = terms, .out = total, .grid = grid, .out_of_range = out_of_range_});
+    return device.run(kernel::RoundSums{
+        .sums = terms, .out = total, .grid = grid, .out_of_range = sums_.at("out_of_range")});
   if (terms.address() != total.address()) device.run(kernel::Copy{terms, total});
 }
 

@@ -4,11 +4,10 @@
 #include "distopt/optimizer.h"
 #include "megatron_core/autograd/exact.h"
 #include "parallel/pipeline/executor.h"
-#include "training/batches.h"
 #include "training/config/run_config.h"
-#include "training/preference/pair_batch.h"
-#include "training/preference/reference.h"
+#include "training/objectives/batches.h"
 #include "training/routing.h"
+#include "training/step_sums.h"
 
 namespace braid {
 
@@ -32,25 +31,30 @@ struct StopFlags {
 };
 
 struct StepResult {
-  double loss = 0;                   // the mean over the global batch's scored tokens, or its pairs
+  double loss = 0;                   // the mean over the global batch
+  double loss_size = 0;              // the loss, or its Tally::sensitivity if that is larger
   double gradient_norm = 0;          // before clipping
   std::optional<double> loss_scale;  // in fp16
   bool skipped = false;              // the gradients overflowed, and a lower scale may cure that
   StopFlags flags;
   // In exact mode: a sum has grown too large to be exact, in this step or in an evaluation just before it.
   bool left_exact_range = false;
-  std::optional<double> z_loss;  // the mean, before its coefficient
-  std::optional<RoutingReport> routing;
-  std::optional<PairTotals> pairs;
+  Measures measures;  // the objective's and the routers'
 };
 
 // Every rank makes every call, and every rank gets the same results.
-class Engine : Pinned {
+class Engine final : public Policy {
  public:
   // `trains` is the union of `trained_virtual_stages` over all stages. If `trains` is empty, the stages
   // compute the union by communicating.
   Engine(const RunConfig& config, std::unique_ptr<Module> model, const RankContext& context,
          std::vector<bool> trains = {});
+
+  const RankContext& context() const override { return context_; }
+  void load(const WeightSource& weights) override { optimizer_->load(weights); }
+  void forward(const Dataset& dataset, Range samples, RowLoss& loss) override;
+  // Lets the objective prepare, and then loads the weights. False if the run was stopped meanwhile.
+  bool start(const WeightSource& weights, const Outlook& outlook);
 
   Module& model() { return *model_; }
   const GradientPlan& plan() const { return plan_; }
@@ -65,19 +69,18 @@ class Engine : Pinned {
   // `step` counts from 1. The reduced gradients stay in place until the next call.
   StepResult train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
                         const std::function<StopFlags()>& own_flags = {});
-  // The summed loss of the batch's scored tokens, without dropout.
-  double evaluate(const GlobalBatch& batch);
-  // Under DPO, also without dropout. `evaluate_pairs` and `train_step` need the batch's pairs in
-  // `references`.
-  std::vector<ChosenAndRejected> log_probabilities(const GlobalBatch& batch);
-  PairTotals evaluate_pairs(const GlobalBatch& batch);
-  References& references() { return references_; }
+  // Without dropout.
+  Tally evaluate(const GlobalBatch& batch);
 
  private:
-  void run_pipeline(const GlobalBatch& batch, const PassOptions& options);
+  void run_pipeline(const GlobalBatch& batch, const PassOptions& options, const Objective::Terms& terms = {});
   // Leaves the sum of the ranks' terms in the fp32 `total`, on every rank.
   void total_over_ranks(const Tensor& terms, const Tensor& total, kernel::Grid grid) const;
-  void score(const GlobalBatch& batch, PairBatch& pairs);
+  PassOptions training_options(const GlobalBatch& batch, int64_t step, StepRouting* routing);
+  double current_scale() const { return loss_scale_ ? loss_scale_->scale : 1; }
+  void share_flags(const std::function<StopFlags()>& own_flags) const;
+  Tally tally_of(const GlobalBatch& batch, const Objective::Terms& terms, const Measures& sums);
+  void record_overflow(StepResult& result, bool has_updated);
   const Actions& actions_for(const Pipeline& pipeline);
 
   const RunConfig& config_;
@@ -87,13 +90,12 @@ class Engine : Pinned {
   GradientPlan plan_;
   std::unique_ptr<Optimizer> optimizer_;
   std::optional<LossScale> loss_scale_;
-  References references_;
+  std::unique_ptr<Objective> objective_;
   ActionWrapper wrapper_;
   RoutingControl routing_control_;
   std::vector<std::pair<int64_t, int64_t>> carried_widths_;
   std::map<std::pair<int, int>, Actions> checked_schedules_;
-  Tensor report_;  // all that the host reads of a step; the tensors below are slices of it
-  Tensor loss_, squared_norm_, flags_, out_of_range_, z_loss_;
+  StepSums sums_;
   std::unique_ptr<ExactSums> exact_;
   PassOptions pass_options_;
 };

@@ -25,12 +25,11 @@ Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Co
   const auto* mix = dynamic_cast<const Mix*>(run.data.validation.get());
   const std::vector<DatasetPointer> sources =
       mix != nullptr ? mix->by_source(result.samples) : std::vector{run.data.validation};
-  PairTotals pairs;
+  Tally all;
   int64_t done = 0;
   for (size_t source = 0; source < sources.size(); ++source) {
     const int64_t count = std::min(result.samples, sources[source]->size());
-    double loss = 0;
-    int64_t scored = 0;
+    Tally own;
     for (int64_t first = 0; first < count; first += trainer.global_batch_size) {
       if (groups.world().rank() == 0)
         console.progress_bar("validating",
@@ -38,23 +37,17 @@ Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Co
       const GlobalBatch batch =
           load_batch(*sources[source], block_at(first, trainer.global_batch_size, count),
                      trainer.micro_batch_size, groups);
-      if (run.config.dpo.is_on) {
-        pairs.add(engine.evaluate_pairs(batch));
-      } else {
-        loss += engine.evaluate(batch);
-      }
-      scored += batch.counts.scored;
+      own.add(engine.evaluate(batch));
+      result.scored_tokens += batch.counts.scored;
     }
     done += count;
-    result.loss += loss;
-    result.scored_tokens += scored;
-    if (mix != nullptr && scored > 0)
-      result.by_source.emplace_back(run.data.validation_names[source], loss / static_cast<double>(scored));
+    all.add(own);
+    if (mix != nullptr && own.units > 0)
+      result.by_source.emplace_back(run.data.validation_names[source], own.mean(own.loss));
   }
   if (result.scored_tokens == 0) refuse("the validation data has no token to score");
-  if (run.config.dpo.is_on) result.pairs = pairs;
-  result.loss =
-      result.pairs ? pairs.mean(pairs.loss) : result.loss / static_cast<double>(result.scored_tokens);
+  result.loss = all.mean(all.loss);
+  result.measures = all.means();
   return result;
 }
 

@@ -7,10 +7,10 @@
 namespace braid {
 
 struct Evaluation {
-  double loss = 0;  // the mean over scored tokens
+  double loss = 0;  // the mean over the samples' scored tokens, or whatever else the objective counts
   int64_t samples = 0;
   int64_t scored_tokens = 0;
-  std::optional<PairTotals> pairs;                        // under DPO, whose `loss` is the mean over these
+  Measures measures;                                      // the objective's
   std::vector<std::pair<std::string, double>> by_source;  // the loss of each, if there are several
   std::vector<Answer> answers;  // only for a saved model, and only if the config asks
 };

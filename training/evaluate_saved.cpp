@@ -33,7 +33,7 @@ std::shared_ptr<const WeightSource> adopt_adapter(Run& run, const std::string& f
     refuse("{} holds the method {}, and this config describes {}", folder, found, described);
   if (!same_places(trained.method()->prompts(), run.config.method->prompts()))
     refuse("{} holds other prompts than this config describes", folder);
-  if (run.config.dpo.is_on && run.adapter) {
+  if (run.config.objective.chosen().traits.has_reference && run.adapter) {
     // The reference is the adapter as the run started it, in the stored method's form.
     const peft::Method& started = *run.config.method;
     HostTensors own;
@@ -126,8 +126,9 @@ Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
       run.config,
       [&](const RankContext& context) {
         Engine engine(run.config, frozen(make_model(run.config, context.groups)), context);
-        References::take(engine, run, {}, run.length.validation_samples(), context.groups, {&console});
-        engine.optimizer().load(*saved.weights);
+        Outlook outlook = run.outlook({}, run.length.validation_samples());
+        outlook.console = &console;
+        engine.start(*saved.weights, outlook);
         const Evaluation own = evaluate(engine, run, context.groups, console);
         if (context.groups.world().rank() == 0) result = own;
       },

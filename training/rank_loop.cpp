@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "megatron_core/support/hash.h"
 #include "megatron_core/support/text.h"
 #include "parallel/comm/host_messages.h"
 #include "training/checkpoint/saver.h"
@@ -15,6 +16,20 @@ namespace braid {
 namespace {
 
 using checkpoint::Progress;
+
+// All that the initial model's outputs depend on, but for the layout's rounding.
+uint64_t hash_of_initial_model(const Run& run, uint64_t base) {
+  using enum config::OnResume;
+  const TrainerConfig& trainer = run.config.trainer;
+  Hash hash = Hash{base}
+                  .then(name_of(trainer.compute_type()))
+                  .then(trainer.rounds_products() ? 1 : 0)
+                  .then(trainer.exact ? 1 : 0);
+  for (const config::ResolvedKey& key : run.keys) {
+    if (key.on_resume == SameModel || key.on_resume == SameSeed) hash = hash.then(key.path).then(key.value);
+  }
+  return hash.bits;
+}
 
 class RankLoop {
  public:
@@ -61,22 +76,14 @@ class RankLoop {
   bool load() {
     const checkpoint::CheckpointPointer& saved = state_.resumed;
     require_validation_tokens(run_, context_);
-    progress_.tokens = 0;
-    if (!take_references()) {
-      progress_ = state_.start;
-      return false;
-    }
-    if (!saved) {
-      engine_.optimizer().load(*run_.initial_weights);
-      return true;
-    }
+    progress_ = state_.start;
+    if (!saved) return engine_.start(*run_.initial_weights, outlook());
+    if (!engine_.start(checkpoint::SavedState(saved, 0, run_.initial_weights), outlook())) return false;
     std::deque<checkpoint::SavedState> moments;
     std::vector<const WeightSource*> sources;
     for (int kind = 1; kind <= saved->manifest().moments; ++kind)
       sources.push_back(&moments.emplace_back(saved, kind));
-    engine_.optimizer().load(checkpoint::SavedState(saved, 0, run_.initial_weights));
     engine_.optimizer().load_moments(sources, saved->manifest().progress.updates);
-    progress_ = state_.start;
     const bool is_branch = saved->folder() != state_.checkpoints.path_of(progress_.step);
     // The saved loss scale continues, unless the config has another initial scale: the run then starts from
     // the new one.
@@ -95,15 +102,17 @@ class RankLoop {
     return true;
   }
 
-  bool take_references() {
-    const auto is_told_to_stop = [this] {
+  Outlook outlook() const {
+    Outlook launch =
+        run_.outlook({state_.start.samples, run_.length.samples()}, run_.length.validation_samples());
+    launch.console = &state_.console;
+    launch.kept_in = state_.paths.reference_scores();
+    launch.model = hash_of_initial_model(run_, state_.fingerprints.base);
+    launch.stops = [this] {
       const bool own = state_.options.stop != nullptr && *state_.options.stop && !is_over(run_, state_.start);
       return static_cast<bool>(any_rank(context_.groups.world(), context_.device, {own})[0]);
     };
-    return References::take(
-        engine_, run_, {state_.start.samples, run_.length.samples()}, run_.length.validation_samples(),
-        context_.groups,
-        {&state_.console, state_.paths.reference_scores(), state_.fingerprints.base, is_told_to_stop});
+    return launch;
   }
 
   // All ranks see the same value, so they fail here together, and can still publish a checkpoint that they

@@ -14,8 +14,6 @@ double mean_of(std::span<const double> copies) {
   return std::accumulate(copies.begin(), copies.end(), 0.0) / static_cast<double>(copies.size());
 }
 
-}  // namespace
-
 void sum_over_ranks(StepRouting& routing, const RankContext& context) {
   std::vector<double>& numbers = routing.copies;
   numbers.insert(numbers.end(), {routing.losses.balance, routing.losses.z});
@@ -25,12 +23,17 @@ void sum_over_ranks(StepRouting& routing, const RankContext& context) {
   numbers.resize(numbers.size() - 2);
 }
 
-void balance_biases(const StepRouting& whole, int64_t experts, Module& model, Optimizer& optimizer) {
+}  // namespace
+
+void StepRouters::balance(Module& model, Optimizer& optimizer, const RankContext& context) {
+  if (experts_ == 0) return;
+  sum_over_ranks(routing_, context);
   for (const auto& [slot, router] : model.slots_of<Router>()) {
     const ops::RouterOptions& options = router->options();
     if (!is_trainable(options.bias)) continue;
-    const std::span<const double> copies = std::span(whole.copies).subspan(options.layer * experts, experts);
-    std::vector<float> signs(experts);
+    const std::span<const double> copies =
+        std::span(routing_.copies).subspan(options.layer * experts_, experts_);
+    std::vector<float> signs(experts_);
     std::ranges::transform(copies, signs.begin(), [even = mean_of(copies)](double count) {
       return count > even ? 1.F : count < even ? -1.F : 0.F;
     });
@@ -38,18 +41,21 @@ void balance_biases(const StepRouting& whole, int64_t experts, Module& model, Op
   }
 }
 
-std::optional<RoutingReport> report_routing(const StepRouting& whole, int64_t experts, double scored_tokens) {
+Measures StepRouters::measures(double scored_tokens) const {
   std::vector<double> loads;
-  for (size_t first = 0; first < whole.copies.size(); first += experts) {
-    const std::span<const double> copies = std::span(whole.copies).subspan(first, experts);
+  for (size_t first = 0; first < routing_.copies.size(); first += experts_) {
+    const std::span<const double> copies = std::span(routing_.copies).subspan(first, experts_);
     const double even = mean_of(copies);
     if (even == 0) continue;
     for (const double count : copies) loads.push_back(count / even);
   }
-  if (loads.empty()) return std::nullopt;
-  const double terms = scored_tokens * static_cast<double>(loads.size()) / static_cast<double>(experts);
+  if (loads.empty()) return {};
+  const double terms = scored_tokens * static_cast<double>(loads.size()) / static_cast<double>(experts_);
   const auto [least, most] = std::ranges::minmax(loads);
-  return RoutingReport{{whole.losses.balance / terms, whole.losses.z / terms}, least, most, whole.near_ties};
+  return {{"balance_loss", routing_.losses.balance / terms},
+          {"router_z_loss", routing_.losses.z / terms},
+          {"least_expert_load", least},
+          {"most_expert_load", most}};
 }
 
 void require_like_experts(Module& model, const RankContext& context) {

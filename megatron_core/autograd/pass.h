@@ -12,7 +12,7 @@
 namespace braid {
 
 class KeyValueCache;
-class SegmentObjective;
+class RowLoss;
 struct ContextRanks;
 struct ExactSums;
 struct StepRouting;
@@ -30,9 +30,7 @@ struct PassOptions {
   const ExactSums* exact = nullptr;  // set in exact mode, which only operations and parallel layers look at
   const ContextRanks* context = nullptr;  // set if the micro-batch is one context rank's part
   StepRouting* routing = nullptr;         // set in a training step of a model with experts
-  SegmentObjective* objective = nullptr;  // if set, OutputLoss reports to it, and returns a loss of 0
-  Tensor z_loss;                          // if set, OutputLoss adds to it, as kernel::CrossEntropy describes
-  float z_factor = 0;
+  RowLoss* loss = nullptr;  // what OutputLoss makes of the logits; by default, their cross-entropy
   MatmulPrecision matmul_precision = MatmulPrecision::Highest;  // of linear layers and attention
   bool keeps_packed_weights = false;  // lets the backend keep its own forms of constant weights
 

@@ -1,4 +1,4 @@
-// The output projection and the cross-entropy as one operation, over a vocabulary split across tensor ranks.
+// The output projection and the loss as one operation, over a vocabulary split across tensor ranks.
 #pragma once
 
 #include "megatron_core/module/module.h"
@@ -28,10 +28,6 @@ class OutputLoss final : public Module {
 
  private:
   Variable project(Pass& pass, const Variable& hidden) const;
-  Tensor statistics_of(Pass& block, const Tensor& logits) const;
-  void add_loss(Pass& block, const Variable& logits, const Tensor& loss,
-                std::span<const float> weights) const;
-  std::vector<double> row_losses(Pass& pass, const Tensor& hidden, const std::vector<Range>& blocks) const;
 
   const RankGroups& groups_;
   int64_t vocabulary_size_;

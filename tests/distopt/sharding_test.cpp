@@ -92,7 +92,7 @@ TEST(Sharding, TakesABatchThatIsTooShortForSomeDataRanks) {
     with_engines(run, [&](Engine& engine, const RankContext& context) {
       const double norm =
           engine.train_step(load_batch(*run.data.training, {0, 7}, 1, context.groups), 1, 0).gradient_norm;
-      const double sum = engine.evaluate(load_batch(*run.data.training, {0, 4}, 1, context.groups));
+      const double sum = engine.evaluate(load_batch(*run.data.training, {0, 4}, 1, context.groups)).loss;
       if (context.groups.world().rank() == 0) found = {norm, sum};
     });
     return found;

@@ -140,7 +140,7 @@ uint64_t gradients_hash_on_gpus(const Run& run) {
   };
   HostTensors gradients(run.config.trainable_tensors());
   const auto rank = [&](Engine& engine, const RankContext& context) {
-    References::take(engine, run, run.length.samples_of(1), 0, context.groups);
+    engine.start(*run.initial_weights, run.outlook(run.length.samples_of(1)));
     take_whole_step(engine, run, 1, context.groups, gradients);
   };
   with_engines(run, rank, {.hooks = hooks});

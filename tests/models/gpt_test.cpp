@@ -118,7 +118,7 @@ TEST(Gpt, EachDropoutActsInTrainingAloneAndDrawsAfreshEachStep) {
     std::array<double, 3> found{};
     with_engines(run, [&](Engine& engine, const RankContext& context) {
       const GlobalBatch batch = run.training_batch(1, context.groups);
-      found = {engine.evaluate(batch) / static_cast<double>(batch.counts.scored),
+      found = {engine.evaluate(batch).loss / static_cast<double>(batch.counts.scored),
                engine.train_step(batch, 1, 0).loss, engine.train_step(batch, 2, 0).loss};
     });
     return found;

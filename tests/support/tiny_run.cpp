@@ -41,7 +41,8 @@ class RaggedData final : public Dataset {
       key = key.derive("next");
       return static_cast<int32_t>(key.bits % limit);
     };
-    const int32_t length = std::max(1 + draw(config_.trainer.sequence_length), config_.dpo.is_on ? 2 : 1);
+    const int32_t length =
+        std::max(1 + draw(config_.trainer.sequence_length), config_.examples.reads_pairs ? 2 : 1);
     const int32_t scored_in_four = draw(5);
     Sample sample = Sample::of(std::vector<int32_t>(length), std::vector<int32_t>(length));
     for (int32_t place = 0; place < length; ++place) {
@@ -50,7 +51,7 @@ class RaggedData final : public Dataset {
           draw(4) < scored_in_four ? draw(config_.model.shape().vocabulary_size) : kUnscored;
       if (place > 0 && draw(12) == 0) sample.segment_starts.push_back(place);
     }
-    if (config_.dpo.is_on) {  // two segments, each with a scored token
+    if (config_.examples.reads_pairs) {  // two segments, each with a scored token
       const int32_t middle = 1 + draw(length - 1);
       sample.segment_starts = {0, middle};
       sample.labels[middle - 1] = sample.labels.back() = sample.ids.front();

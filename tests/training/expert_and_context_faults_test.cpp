@@ -132,16 +132,13 @@ TEST(RouterLosses, HaveTheSameGradientsOverTensorAndContextRanks) {
 
 // Megatron-LM #1330.
 TEST(RouterLosses, AreReportedOnceUnderRecompute) {
-  const auto report = [](const Keys& keys) {
-    return FirstStep(mixture(keys)).result.routing.value_or(RoutingReport());
-  };
-  const RoutingReport once = report({}),
-                      again = report(ranks_of(1, 2, 1, 2) +
-                                     Keys{"model.activations_checkpoint_granularity=full"});
-  EXPECT_GT(once.losses.balance, 0.9);
-  EXPECT_NEAR(again.losses.balance, once.losses.balance, 1e-5);
-  EXPECT_NEAR(again.losses.z, once.losses.z, 1e-4);
-  EXPECT_EQ(again.most_load, once.most_load);
+  const auto report = [](const Keys& keys) { return FirstStep(mixture(keys)).result.measures; };
+  const Measures once = report({}),
+                 again = report(ranks_of(1, 2, 1, 2) + Keys{"model.activations_checkpoint_granularity=full"});
+  EXPECT_GT(once.at("balance_loss"), 0.9);
+  EXPECT_NEAR(again.at("balance_loss"), once.at("balance_loss"), 1e-5);
+  EXPECT_NEAR(again.at("router_z_loss"), once.at("router_z_loss"), 1e-4);
+  EXPECT_EQ(again.at("most_expert_load"), once.at("most_expert_load"));
 }
 
 // torchtitan #2416.
@@ -195,7 +192,7 @@ TEST(Dispatch, TakesEveryTokenToOneExpert) {
     braid::Run run = tiny_run(mixture(
         ranks_of(2, 2, 2, 4) + Keys{keys, "model={moe_router_topk: 1, moe_router_pre_softmax: true}"}));
     run.initial_weights = std::make_shared<BlankRouters>(run.initial_weights);
-    EXPECT_EQ(FirstStep(run, {}).result.routing.value_or(RoutingReport()).most_load, 4) << keys;
+    EXPECT_EQ(FirstStep(run, {}).result.measures.at("most_expert_load"), 4) << keys;
     EXPECT_NO_THROW(verify(run, {.steps = 1, .hooks = strict_hooks()}, silent_console())) << keys;
   }
 }

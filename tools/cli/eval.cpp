@@ -47,11 +47,8 @@ class Eval final : public ConfigCommand {
                 {"perplexity", std::exp(result.loss)},
                 {"samples", result.samples},
                 {"scored_tokens", result.scored_tokens}};
-    if (const auto& pairs = result.pairs) {
-      report.erase("perplexity");
-      report.update({{"val_reward_margin", pairs->mean(pairs->margin)},
-                     {"val_reward_accuracy", pairs->mean(pairs->right)}});
-    }
+    if (!settings.config.objective.chosen().traits.has_perplexity) report.erase("perplexity");
+    for (const auto& [measure, value] : result.measures) report["val_" + measure] = value;
     for (const auto& [source, loss] : result.by_source) report["val_loss_by_source"][source] = loss;
     if (!result.answers.empty()) report.update(score_answers(result.answers));
     return report;

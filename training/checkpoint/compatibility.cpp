@@ -96,9 +96,9 @@ uint64_t base_fingerprint(const Run& run) {
   Hash hash{run.base_weights ? run.base_weights->fingerprint() : 0};
   if (!run.adapter) return hash.bits;
   for (const ParameterSpec& spec : peft::own_parameters(*run.adapter->method())) {
-    // Under DPO, the values that an adapter starts from are a part of the reference.
-    if (!spec.trainable ||
-        (run.config.dpo.is_on && run.adapter->values().contains(spec.segments.front().name)))
+    // The values that an adapter starts from are a part of any reference.
+    if (!spec.trainable || (run.config.objective.chosen().traits.has_reference &&
+                            run.adapter->values().contains(spec.segments.front().name)))
       hash = hash.then(bytes_of(run.adapter->values().values(spec.segments.front().name)));
   }
   return hash.bits;

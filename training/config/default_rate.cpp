@@ -10,8 +10,6 @@ namespace braid {
 namespace {
 
 constexpr double kAllWeightsRate = 3e-5;
-// DPO's loss sums over an answer's tokens, and its model must stay near the reference.
-constexpr double kPreferenceFactor = 0.1;
 
 // Adam moves each weight by about the rate, so a layer's output moves in proportion to its width.
 double pretraining_rate(int64_t width) {
@@ -40,8 +38,7 @@ double tuning_rate(const RunConfig& config) {
 double default_learning_rate(const RunConfig& config) {
   const double rate = !config.restore_from_path
                           ? pretraining_rate(config.model.shape().hidden_size)
-                          : tuning_rate(config) * width_factor(config.model.shape().hidden_size) *
-                                (config.dpo.is_on ? kPreferenceFactor : 1);
+ : tuning_rate(config) * width_factor(config.model.shape().hidden_size) * config.objective.chosen().traits.rate_factor;
   return parse_number(fmt::format("{:.2g}", rate)).value_or(rate);
 }
 

@@ -24,13 +24,11 @@ void check_data_for_pairs(const RunConfig& config) {
     if (is_so) config::conflict({"model.objective", key}, "{}", why);
   };
   refuse_if(!config.examples.is_used(), "model.data.train_ds.file_names",
-            "DPO trains on pairs, not on running text; give train_ds");
-  refuse_if(config.z_loss_factor > 0, "model.z_loss_coeff",
-            "the z-loss is a mean over tokens, and DPO's loss one over pairs");
+            "this objective trains on pairs, not on running text; give train_ds");
   refuse_if(config.examples.packed, "model.data.train_ds.packed_sequence",
-            "DPO's pairs cannot be packed, and need not be: a batch is never padded");
+            "pairs cannot be packed, and need not be: a batch is never padded");
   refuse_if(config.tuning.tasks.is_used(), "model.new_tasks",
-            "a task's template has one answer, and DPO needs two");
+            "a task's template has one answer, and a pair has two");
   refuse_if(config.examples.wants_exact_match(), "model.data.validation_ds.metric.name",
             "a pair has no one right answer to match");
 }
@@ -87,13 +85,7 @@ void RunConfig::declare(config::Schema& schema) {
   root.alias("model.resume_from_checkpoint", "exp_manager.resume_from_checkpoint");
   tuning.declare(model_section, method, [this] { return trainer.precision == Precision::Float32; });
   model.declare(model_section, [this] { return restore_from_path.has_value(); });
-  dpo.declare(model_section);
-  model_section
-      .key("z_loss_coeff", z_loss_factor,
-           "The factor on each token's squared log of the sum of exp of its logits, which is added to the "
-           "loss.")
-      .on_resume(config::OnResume::Applies)
-      .at_least(0);
+  objective.declare(model_section);
   tokenizer.declare(model_section.section("tokenizer"));
   data.declare(model_section.section("data").unused_if([this] { return examples.is_used(); },
                                                        "the data is examples, not text"),
@@ -119,7 +111,7 @@ void RunConfig::fit_to(const SampleLengths& lengths) {
 
 void RunConfig::resolve(int64_t tokenizer_size) {
   layout.check();
-  examples.reads_pairs = dpo.is_on;
+  examples.reads_pairs = objective.chosen().traits.records == RecordForm::Pair;
   examples.picks_by_exact_match = checkpoints.enabled && checkpoints.monitors_exact_match();
   resolve_lengths(*this);
   trainer.resolve();
@@ -158,7 +150,8 @@ void RunConfig::check_room_for_prompt() const {
 }
 
 void RunConfig::check_data() const {
-  if (dpo.is_on) check_data_for_pairs(*this);
+  objective.check();
+  if (examples.reads_pairs) check_data_for_pairs(*this);
   if (!examples.is_used() && (prompts().leading > 0 || !prompts().tasks.empty())) {
     config::conflict({"model.data.data_prefix", "model.data.train_ds.file_names"},
                      "a prompt is tuned on examples, not on running text; give train_ds");

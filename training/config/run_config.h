@@ -10,7 +10,7 @@
 #include "parallel/gradient_plan.h"
 #include "training/checkpoint/checkpoint_config.h"
 #include "training/config/trainer_config.h"
-#include "training/preference/dpo.h"
+#include "training/objectives/objective.h"
 
 namespace braid {
 
@@ -29,8 +29,7 @@ struct RunConfig {
   DataSplit held_out_split = DataSplit::Validation;  // Test, if test_ds has taken validation_ds's place
   OptimizerConfig optimizer;
   TuningConfig tuning;
-  DpoConfig dpo;
-  float z_loss_factor = 0;
+  ObjectiveConfig objective;
   peft::MethodPointer method;   // the PEFT method that `tuning` resolves to; null if every weight trains
   int64_t longest_example = 0;  // no key: see `longest_sequence`
 

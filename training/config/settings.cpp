@@ -73,7 +73,7 @@ std::optional<std::string> folder_of_run(const std::filesystem::path& config) {
   return folder;
 }
 
-// DPO compares the model with its reference, which has no dropout, so it inherits none from an adapter.
+// A reference has no dropout, so a model that is compared with one inherits none from an adapter.
 void turn_off_inherited_dropout(const Settings& settings) {
   for (const config::Key& key : settings.schema.keys()) {
     if (key.path.ends_with(".adapter_dropout") && !settings.schema.is_set(key.path) &&
@@ -142,7 +142,7 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
   defaults = KeptDefaults(schema, stored, config);
   keep_scoring_of_tasks(schema, config);
   give_named_balance_loss_a_weight(*this);
-  if (config.dpo.is_on && config.tuning.restore_from_path) turn_off_inherited_dropout(*this);
+  if (config.objective.chosen().traits.has_reference && config.tuning.restore_from_path) turn_off_inherited_dropout(*this);
 }
 
 std::string Settings::origin_of(const std::string& path) const {

@@ -18,7 +18,7 @@ class LongestSamples final : public Dataset {
   explicit LongestSamples(const RunConfig& config)
       : length_(config.longest_sequence()),
         vocabulary_(config.model.shape().vocabulary_size),
-        segments_(config.dpo.is_on ? 2 : 1) {
+        segments_(config.examples.reads_pairs ? 2 : 1) {
     const VirtualPrompts prompts = config.prompts();
     slots_ = std::min(length_, prompts.tasks.empty() ? prompts.leading : prompts.tasks.back().slots().end);
   }

@@ -17,21 +17,14 @@ std::string real(Real value) {
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
-using Measures = std::vector<std::pair<const char*, double>>;
-
 // Adds the measures to the events, and returns them as further fields of a line of metrics.jsonl.
 std::string record(const Measures& measures, int64_t step, EventFile& events) {
   std::string fields;
   for (const auto& [name, value] : measures) {
     fields += fmt::format(R"(, "{}": {})", name, real(static_cast<float>(value)));
-    events.add(step, {{name, value}});
+    events.add(step, {{name.c_str(), value}});
   }
   return fields;
-}
-
-std::string describe_pairs(const PairTotals& pairs) {
-  return fmt::format("margin {:.3f}, accuracy {:.1f}%", pairs.mean(pairs.margin),
-                     100 * pairs.mean(pairs.right));
 }
 
 }  // namespace
@@ -52,19 +45,8 @@ void Reporter::step(const StepReport& report) {
   const double peak_share = report.seconds_at_peak / report.seconds;
   std::string extras =
       is_peak_known ? fmt::format(R"(, "peak_flops_share": {})", real(static_cast<float>(peak_share))) : "";
-  Measures measures;
-  if (const auto& routing = result.routing) {
-    measures = {{"balance_loss", routing->losses.balance},
-                {"router_z_loss", routing->losses.z},
-                {"least_expert_load", routing->least_load},
-                {"most_expert_load", routing->most_load}};
-  }
-  if (const auto& pairs = result.pairs)
-    measures.insert(measures.end(), {{"reward_margin", pairs->mean(pairs->margin)},
-                                     {"reward_accuracy", pairs->mean(pairs->right)}});
-  if (result.z_loss) measures.emplace_back("z_loss", *result.z_loss);
-  extras +=
-      record(measures, report.step, events_) + fmt::format(R"(, "tokens_so_far": {})", report.tokens_so_far);
+  extras += record(result.measures, report.step, events_) +
+            fmt::format(R"(, "tokens_so_far": {})", report.tokens_so_far);
   if (const int64_t stage = run_.config.trainer.data_stage; stage > 1)
     extras += fmt::format(R"(, "data_stage": {})", stage);
   metrics_.append(fmt::format(
@@ -96,7 +78,7 @@ void Reporter::step(const StepReport& report) {
   const std::string line = fmt::format(
       "step {:>{}}/{}  loss {:.4f}{}  norm {:.3g}  lr {:.2e}  {} tokens  {} tokens/s{}  {}  {} left",
       report.step, std::to_string(steps).size(), steps, result.loss,
-      result.pairs ? ", " + describe_pairs(*result.pairs) : "", result.gradient_norm, report.learning_rate,
+      run_.config.objective.chosen().describe(result.measures), result.gradient_norm, report.learning_rate,
       format_count(static_cast<double>(report.tokens_so_far)), format_count(recent_tokens_ / recent_seconds_),
       is_peak_known ? fmt::format(" ({:.0f}% of peak)", 100 * recent_seconds_at_peak_ / recent_seconds_) : "",
       format_bytes(static_cast<double>(report.peak_bytes)),
@@ -110,12 +92,10 @@ void Reporter::step(const StepReport& report) {
 
 void Reporter::validation(int64_t step, const Evaluation& evaluation, std::optional<double> matches) {
   const double loss = evaluation.loss;
-  const std::optional<PairTotals>& pairs = evaluation.pairs;
+  const Objective& objective = run_.config.objective.chosen();
   Measures measures;
-  if (pairs)
-    measures = {{"val_reward_margin", pairs->mean(pairs->margin)},
-                {"val_reward_accuracy", pairs->mean(pairs->right)}};
-  if (matches) measures.emplace_back("val_exact_string_match", *matches);
+  for (const auto& [name, value] : evaluation.measures) measures["val_" + name] = value;
+  if (matches) measures["val_exact_string_match"] = *matches;
   std::string extras = record(measures, step, events_);
   OrderedJson by_source;
   for (const auto& [name, own] : evaluation.by_source) {
@@ -126,9 +106,11 @@ void Reporter::validation(int64_t step, const Evaluation& evaluation, std::optio
     extras += R"(, "val_loss_by_source": )" + by_source.dump(-1, ' ', false, Json::error_handler_t::replace);
   metrics_.append(fmt::format("{{\"step\": {}, \"val_loss\": {}{}}}\n", step, real(loss), extras));
   events_.add(step, {{"val_loss", loss}});
-  console_.line(fmt::format("validation at step {}: loss {:.4f}, {}{}", step, loss,
-                            pairs ? describe_pairs(*pairs) : fmt::format("perplexity {:.2f}", std::exp(loss)),
-                            matches ? fmt::format(", exact match {:.1f}%", 100 * *matches) : ""));
+  console_.line(
+      fmt::format("validation at step {}: loss {:.4f}{}{}{}", step, loss,
+                  objective.traits.has_perplexity ? fmt::format(", perplexity {:.2f}", std::exp(loss)) : "",
+                  objective.describe(evaluation.measures),
+                  matches ? fmt::format(", exact match {:.1f}%", 100 * *matches) : ""));
   constexpr size_t kMostShown = 16;  // metrics.jsonl has them all
   if (evaluation.by_source.size() > kMostShown) return;
   for (const auto& [name, own] : evaluation.by_source) console_.line(fmt::format("  {:.4f}  {}", own, name));

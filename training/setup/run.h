@@ -7,8 +7,8 @@
 #include "models/hf/stored_weights.h"
 #include "models/peft/adapter.h"
 #include "parallel/job/job.h"
-#include "training/batches.h"
 #include "training/config/settings.h"
+#include "training/objectives/batches.h"
 #include "training/run_length.h"
 
 namespace braid {
@@ -34,6 +34,12 @@ struct Run {
   void require_training_data() const;
   GlobalBatch training_batch(int64_t step, const RankGroups& groups) const {
     return load_batch(*data.training, length.samples_of(step), config.trainer.micro_batch_size, groups);
+  }
+  // For a launch that trains on these samples, and validates on the first `validation_samples`.
+  Outlook outlook(Range training, int64_t validation_samples = 0) const {
+    return {*initial_weights,
+            {{data.training, training}, {data.validation, {0, validation_samples}}},
+            config.trainer.global_batch_size};
   }
   double learning_rate(int64_t step) const {
     return config.optimizer.learning_rate.at(step - 1, length.steps());

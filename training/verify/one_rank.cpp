@@ -171,11 +171,11 @@ Gradients OneRank::gradients_in(const RunConfig& settings, int64_t step, const W
   Gradients found{.values = std::make_unique<HostTensors>(trainable_tensors())};
   run_ranks(config, [&](const RankContext& context) {
     Engine engine(config, options_.model(config, context.groups), context);
-    References::take(engine, run_, run_.length.samples_of(step), 0, context.groups);
-    engine.optimizer().load(OnQuantizedBase(weights, *run_.initial_weights));
+    engine.start(OnQuantizedBase(weights, *run_.initial_weights), run_.outlook(run_.length.samples_of(step)));
     const bool is_narrow = !run_.config.trainer.is_true_fp32();
     engine.routing_control() = {.replay = &choices_,
-                                .nearness = is_narrow ? kNarrowNearness : kFloat32Nearness};
+                                .nearness = is_narrow ? kNarrowNearness : kFloat32Nearness,
+                                .near_ties = &found.near_ties};
     if (auto& own = engine.loss_scale(); own && loss_scale) own->scale = *loss_scale;
     found.result = take_whole_step(engine, run_, step, context.groups, *found.values);
   });

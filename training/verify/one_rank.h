@@ -11,6 +11,7 @@ namespace braid {
 struct Gradients {
   StepResult result;
   std::unique_ptr<HostTensors> values;
+  int64_t near_ties = 0;  // at which the routers followed the layout
 };
 
 // Takes a step, and in fp16 takes it again until the loss scale fits. Rank 0's `gradients` receive the

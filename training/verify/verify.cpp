@@ -78,8 +78,7 @@ class Verifier {
     Engine engine(run_.config, options_.model(run_.config, context.groups), context);
     Optimizer& optimizer = engine.optimizer();
     const int64_t steps = std::min(options_.steps, run_.length.steps());
-    References::take(engine, run_, {0, run_.length.samples_of(steps).end}, 0, context.groups);
-    optimizer.load(*run_.initial_weights);
+    engine.start(*run_.initial_weights, run_.outlook({0, run_.length.samples_of(steps).end}));
     const auto on_first_rank = [&](const auto& check) {
       if (one_rank_ && context.groups.world().rank() == 0) check(*one_rank_);
       run_.job.barrier();
@@ -129,8 +128,7 @@ class Verifier {
     const Tolerance tolerance = is_narrow ? kNarrowTolerance : kFloat32Tolerance;
     std::vector<TensorError> errors =
         compare_tensors(*expected.values, *collected_, demands_bits_ ? Tolerance{} : tolerance);
-    const std::optional<PairTotals>& pairs = expected.result.pairs;
-    const double loss_size = pairs ? std::max(loss, pairs->mean(pairs->sensitivity)) : loss;
+    const double loss_size = expected.result.loss_size;
     double loss_allowed = demands_bits_ ? 0 : kFloat32LossTolerance * loss_size;
     if (!demands_bits_ && is_narrow) {
       const Gradients unrounded = one.unrounded_gradients(step, *weights_);
@@ -173,7 +171,7 @@ class Verifier {
     std::string verdict = demands_bits_
                               ? "have the same bits"
                               : fmt::format("agree, the worst at {:.1f}% of its tolerance", 100 * worst);
-    if (const int64_t ties = expected.result.routing.value_or(RoutingReport()).near_ties; ties > 0)
+    if (const int64_t ties = expected.near_ties; ties > 0)
       verdict +=
           fmt::format("; the one rank followed the layout at {} of the routers", count_of(ties, "near tie"));
     return fmt::format(

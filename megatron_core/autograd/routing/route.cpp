@@ -34,7 +34,8 @@ Choices choose_for_tokens(const Pass& pass, std::span<const float> logits, const
                            batch.coordinates[2 * row + 1]};
     if (control.replay != nullptr && control.replay->contains(token)) {
       const std::span<const int32_t> others = control.replay->at(token);
-      step->near_ties += choice.lean_to(others.first(each), margin, own, chosen) ? 1 : 0;
+      const bool has_leant = choice.lean_to(others.first(each), margin, own, chosen);
+      if (has_leant && step->control.near_ties != nullptr) ++*step->control.near_ties;
       plain.lean_to(others.last(each), margin, own, largest);
     }
     if (control.record == nullptr) continue;

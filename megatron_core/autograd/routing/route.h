@@ -21,6 +21,7 @@ struct RoutingControl {
   // logits that are off by `nearness` times the micro-batch's largest.
   const RouterChoices* replay = nullptr;
   float nearness = 0;
+  int64_t* near_ties = nullptr;  // counts the choices that `replay` has changed
 };
 
 struct StepRouting {
@@ -28,7 +29,6 @@ struct StepRouting {
   // What this rank's routers have done. Sums of these numbers are exact in any order.
   RouterLosses losses;         // over all layers, each segment's times its scored tokens
   std::vector<double> copies;  // [layers, experts]: the tokens that each expert has taken
-  int64_t near_ties = 0;       // the choices that `replay` has changed
 };
 
 namespace ops {

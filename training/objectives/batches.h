@@ -2,6 +2,7 @@
 #pragma once
 
 #include "megatron_core/data/dataset.h"
+#include "megatron_core/data/record_form.h"
 #include "parallel/rank_context.h"
 
 namespace braid {
@@ -12,7 +13,7 @@ struct GlobalBatch {
   TokenCounts counts;  // over all data ranks
   // The most micro-batches that any data rank has. Under FSDP every rank has to make that many passes.
   int64_t most_micro_batches = 0;
-  const Dataset* dataset = nullptr;  // must outlive the batch under DPO, which looks its pairs up
+  const Dataset* dataset = nullptr;  // for an objective that looks its samples up
   Range samples;
 };
 

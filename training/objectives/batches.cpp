@@ -1,4 +1,4 @@
-#include "training/batches.h"
+#include "training/objectives/batches.h"
 
 namespace braid {
 

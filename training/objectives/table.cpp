@@ -1,0 +1,13 @@
+// The table of objectives. Each entry is a function, defined in its objective's file. The first is the
+// default.
+#include "training/objectives/objective.h"
+
+namespace braid {
+
+std::shared_ptr<Objective> next_token_objective();
+std::shared_ptr<Objective> dpo_objective();
+
+ObjectiveConfig::ObjectiveConfig()
+    : all{next_token_objective(), dpo_objective()}, name(all.front()->traits.name) {}
+
+}  // namespace braid
