@@ -22,8 +22,9 @@ Optimizer::Optimizer(const OptimizerSetup& setup)
       return context_.device.zeros(DType::Float32, bucket.owned.size(), 1, Purpose::OptimizerState);
     };
     shards_.push_back({bucket, bucket.layout.dtype() == DType::Float32 ? bucket.owned_weights : state()});
-    std::generate_n(std::back_inserter(shards_.back().moments),
-                    config_.rule().moments_of(bucket.layout.traits().is_linear_map), state);
+    Shard& shard = shards_.back();
+    shard.names = config_.rule().state(logical_tensors(bucket.layout.traits()).front());
+    std::generate_n(std::back_inserter(shard.moments), shard.names.size(), state);
   }
 }
 

@@ -14,9 +14,12 @@ struct OptimizerSetup {
   RankContext context;
 };
 
+// The name of the fp32 weights among the optimizer's state.
+inline constexpr const char* kMasters = "master";
+
 // A piece of a logical tensor's optimizer state.
 struct StateBlock {
-  int kind = 0;  // 0 for the masters, and from 1 for the update rule's moments
+  std::string name;  // kMasters, or one of the update rule's
   HeldBlock block;
 };
 
@@ -34,9 +37,10 @@ class Optimizer : Pinned {
 
   // Sets the weights and their masters. A rank reads only what it owns.
   void load(const WeightSource& source);
-  // Sets the update rule's state, from one source for each moment. `load` and `load_moments` together
+  // Sets the update rule's state, from the source that each name has. `load` and `load_state` together
   // restore a checkpoint.
-  void load_moments(const std::vector<const WeightSource*>& moments, int64_t updates);
+  void load_state(const std::function<std::unique_ptr<WeightSource>(const std::string& name)>& source_of,
+                  int64_t updates);
   int64_t updates() const { return updates_; }
   // This rank's part of the masters and moments. Over all ranks, each logical element appears once. The call
   // sends no message.
@@ -65,8 +69,8 @@ class Optimizer : Pinned {
   // In each of the `write_` methods, every logical element reaches rank 0's sink once, in fp32. Quantized
   // weights are left out.
   void write_weights(TensorSink& sink);
-  void write_trainable_weights(TensorSink& sink) const;
-  void write_moment(int moment, TensorSink& sink) const;
+  void write_trainable_weights(TensorSink& sink) const { write_state(kMasters, sink); }
+  void write_state(const std::string& name, TensorSink& sink) const;
   void write_gradients(TensorSink& sink) const;
 
  protected:
@@ -81,7 +85,8 @@ class Optimizer : Pinned {
   // What this rank owns of a trainable bucket's state.
   struct Shard {
     const Bucket& bucket;
-    Tensor masters;  // the weights themselves, if they are fp32
+    Tensor masters;                  // the weights themselves, if they are fp32
+    std::vector<std::string> names;  // of the moments
     std::vector<Tensor> moments;
   };
 

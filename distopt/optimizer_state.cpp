@@ -31,8 +31,11 @@ void load_words(const WeightSource& source, const Bucket& bucket, Device& device
 void Optimizer::load(const WeightSource& source) {
   for (const Bucket& bucket : buffers_.buckets()) {
     if (bucket.is_trainable()) continue;
-    bucket.is_quantized() ? load_words(source, bucket, context_.device)
-                          : read(source, bucket, bucket.owned_weights);
+    if (bucket.is_encoded()) {
+      load_words(source, bucket, context_.device);
+    } else {
+      read(source, bucket, bucket.owned_weights);
+    }
     if (!bucket.shards(Sharding::Weights))
       std::ranges::for_each(bucket.layout.parameters, &Parameter::hold_constant);
   }
@@ -46,11 +49,12 @@ void Optimizer::load(const WeightSource& source) {
   await_weights();
 }
 
-void Optimizer::load_moments(const std::vector<const WeightSource*>& moments, int64_t updates) {
+void Optimizer::load_state(const std::function<std::unique_ptr<WeightSource>(const std::string&)>& source_of,
+                           int64_t updates) {
   updates_ = updates;
   for (const Shard& shard : shards_) {
-    for (size_t kind = 0; kind < shard.moments.size(); ++kind)
-      read(*moments.at(kind), shard.bucket, shard.moments[kind]);
+    for (size_t i = 0; i < shard.names.size(); ++i)
+      read(*source_of(shard.names[i]), shard.bucket, shard.moments[i]);
   }
 }
 
@@ -77,13 +81,14 @@ void Optimizer::list_blocks(const Bucket& bucket, const Tensor& owned, std::vect
 
 std::vector<StateBlock> Optimizer::state() const {
   std::vector<StateBlock> state;
-  for (int kind = 0; kind <= config_.rule().moments(); ++kind) {
+  const auto add = [&](const std::string& name, const Bucket& bucket, const Tensor& owned) {
     std::vector<HeldBlock> blocks;
-    for (const Shard& shard : shards_) {
-      if (kind <= std::ssize(shard.moments))
-        list_blocks(shard.bucket, kind == 0 ? shard.masters : shard.moments[kind - 1], blocks);
-    }
-    for (const HeldBlock& block : blocks) state.push_back({kind, block});
+    list_blocks(bucket, owned, blocks);
+    for (const HeldBlock& block : blocks) state.push_back({name, block});
+  };
+  for (const Shard& shard : shards_) {
+    add(kMasters, shard.bucket, shard.masters);
+    for (size_t i = 0; i < shard.names.size(); ++i) add(shard.names[i], shard.bucket, shard.moments[i]);
   }
   return state;
 }
@@ -108,22 +113,16 @@ std::vector<HeldWeight> Optimizer::held_weights() {
 void Optimizer::write_weights(TensorSink& sink) {
   std::vector<HeldBlock> blocks;
   for (const Bucket& bucket : buffers_.buckets()) {
-    if (!bucket.is_trainable() && !bucket.is_quantized()) list_blocks(bucket, bucket.owned_weights, blocks);
+    if (!bucket.is_trainable() && !bucket.is_encoded()) list_blocks(bucket, bucket.owned_weights, blocks);
   }
   for (const Shard& shard : shards_) list_blocks(shard.bucket, shard.masters, blocks);
   collect(blocks, sink, context_);
 }
 
-void Optimizer::write_trainable_weights(TensorSink& sink) const {
+void Optimizer::write_state(const std::string& name, TensorSink& sink) const {
   std::vector<HeldBlock> blocks;
-  for (const Shard& shard : shards_) list_blocks(shard.bucket, shard.masters, blocks);
-  collect(blocks, sink, context_);
-}
-
-void Optimizer::write_moment(int moment, TensorSink& sink) const {
-  std::vector<HeldBlock> blocks;
-  for (const Shard& shard : shards_) {
-    if (moment < std::ssize(shard.moments)) list_blocks(shard.bucket, shard.moments[moment], blocks);
+  for (const StateBlock& each : state()) {
+    if (each.name == name) blocks.push_back(each.block);
   }
   collect(blocks, sink, context_);
 }

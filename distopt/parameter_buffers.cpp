@@ -84,7 +84,7 @@ Tensor ParameterBuffers::acquire(const Parameter& parameter, Part part) {
   }
   const Tensor& whole = part == Part::Weight ? bucket.weights : whole_gradients(bucket);
   const Tensor stored = whole.slice_rows(place.elements);
-  return parameter.is_quantized() ? stored : stored.reshape(parameter.rows(), parameter.columns());
+  return parameter.format() != nullptr ? stored : stored.reshape(parameter.rows(), parameter.columns());
 }
 
 void ParameterBuffers::gradient_complete(const Parameter& parameter) {

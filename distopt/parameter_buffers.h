@@ -29,7 +29,7 @@ struct Bucket {
   size_t completions = 0;  // parameters whose gradient has had its last contribution
 
   bool is_trainable() const { return layout.traits().trainable; }
-  bool is_quantized() const { return layout.parameters.front()->is_quantized(); }
+  bool is_encoded() const { return layout.parameters.front()->format() != nullptr; }
   bool shards(Sharding what) const { return sharding >= what; }
 };
 

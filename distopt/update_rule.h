@@ -4,6 +4,7 @@
 
 #include "megatron_core/backend/device.h"
 #include "megatron_core/config/schema.h"
+#include "megatron_core/module/logical.h"
 
 namespace braid {
 
@@ -13,7 +14,7 @@ struct MatrixArithmetic {
   MatmulPrecision precision = MatmulPrecision::Highest;
 };
 
-// The part of a rule that works on whole matrices. Such a matrix has one moment.
+// The part of a rule that works on whole matrices. Such a matrix has one moment as its state.
 class MatrixRule {
  public:
   // Advances the moment of some elements, and returns their values of the matrix to transform, in fp32.
@@ -49,17 +50,16 @@ class UpdateRule : Pinned {
   virtual void declare(const config::Section& optim) = 0;
   virtual void check() const {}
 
-  // How many fp32 values of state each weight has. The optimizer allocates, shards, saves and loads them.
-  virtual int moments() const = 0;
-  // Updates one rank's flat shard of a bucket. `step` counts updates from 1.
+  // The names of the fp32 values that the rule keeps for each of a tensor's weights. The optimizer allocates,
+  // shards, saves and loads them, and checkpoints know them by these names.
+  virtual std::vector<std::string> state(const LogicalTensor& tensor) const = 0;
+  // Updates one rank's flat shard of a bucket. `moments` is its state, in the order of the names. `step`
+  // counts updates from 1.
   virtual void apply(Device& device, const kernel::Update& update, std::span<const Tensor> moments,
                      int64_t step) const = 0;
 
-  // If not null, this takes the place of `moments` and `apply` for the weights of linear layers.
+  // If not null, this takes the place of `apply` for the weights of linear layers.
   virtual const MatrixRule* for_matrices() const { return nullptr; }
-  int moments_of(bool is_linear_map) const {
-    return is_linear_map && for_matrices() != nullptr ? 1 : moments();
-  }
 
   const UpdateRule* helper = nullptr;  // another rule of the table that this one calls, and takes the keys of
   const char* const title;             // the rule's name in messages

@@ -1,5 +1,5 @@
 # Computation, with the settings and files that it needs. This is all that parallel/ and distopt/ link to.
-braid_library(compute BATCHES "tensor support autograd module" backend "config io"
+braid_library(compute BATCHES "tensor support formats autograd module" backend "config io"
   EXCEPT "backend/cuda/|vector_kernels")
 # Highway includes this file again for each instruction set, so it cannot be part of a batch.
 target_sources(braid_compute PRIVATE backend/cpu/vector_kernels.cpp)

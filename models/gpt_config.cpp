@@ -94,7 +94,7 @@ bool GptShape::has_mlp() const {
   for (int64_t layer = 0; layer < layers; ++layer) {
     if (!is_sparse(layer)) return true;
   }
-  return mixture.is_beside_mlp;
+  return mixture.kept_mlp_size > 0;
 }
 
 std::optional<RotaryConfig> GptShape::rotary_of(int64_t layer) const {
@@ -107,7 +107,7 @@ std::optional<RotaryConfig> GptShape::rotary_of(int64_t layer) const {
 double GptShape::layer_cost(int64_t sequence_length) const {
   const auto width = static_cast<double>(hidden_size);
   const double projections = width * static_cast<double>(2 * (heads + key_heads) * head_size);
-  const int64_t dense = experts == 0 || mixture.is_beside_mlp ? ffn_size : shared_expert_size;
+  const int64_t dense = experts == 0 ? ffn_size : shared_expert_size + mixture.kept_mlp_size;
   const double mlp =
       width * static_cast<double>((activation.gated ? 3 : 2) * (dense + mixture.chosen * expert_size));
   const double scores = static_cast<double>(heads * head_size) * static_cast<double>(sequence_length);

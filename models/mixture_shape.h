@@ -19,8 +19,7 @@ struct MixtureShape {
   std::optional<int64_t> groups_kept, group_scorers;
   bool has_choice_bias = false;
   bool gates_shared = false;
-  bool is_as_in_gpt_oss = false;  // biases in the router and the experts, whose activation is ClampedPairs
-  bool is_beside_mlp = false;     // as in Gemma 4, which keeps the MLP, and has norms around each of the two
+  int64_t kept_mlp_size = 0;  // of a dense MLP that a sparse layer keeps beside its experts
 
   void declare(const config::Section& fixed, ModelShape& sizes);
   // Derives the experts' width. Throws config::Conflict for settings that do not go together.

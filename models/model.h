@@ -3,6 +3,7 @@
 
 #include <any>
 
+#include "megatron_core/formats/nf4.h"
 #include "megatron_core/io/json_fwd.h"
 #include "models/architecture.h"
 #include "models/gpt_config.h"
@@ -19,7 +20,7 @@ const Families& built_in_families();
 // Which of a frozen base's linear layers are kept in 4 bits, and how.
 struct Quantization {
   bool is_stored = false;  // the model's files hold the 4-bit weights; else they are made on loading
-  bool nests_scales = true;
+  const WeightFormat* format = &nf4_format(true);
   std::vector<std::string> skipped;  // parts of the paths of modules that stay as they are
 };
 

@@ -54,7 +54,8 @@ struct SavedWeights {
 SavedWeights checkpoint_weights(const Run& run, const checkpoint::CheckpointPointer& saved,
                                 const char* title) {
   require_same_model(*saved, run);
-  return {std::make_shared<checkpoint::SavedState>(saved, 0, run.initial_weights), title + saved->folder()};
+  return {std::make_shared<checkpoint::SavedState>(saved, kMasters, run.initial_weights),
+          title + saved->folder()};
 }
 
 SavedWeights saved_weights(Run& run, Console& console) {

@@ -78,12 +78,11 @@ class RankLoop {
     require_validation_tokens(run_, context_);
     progress_ = state_.start;
     if (!saved) return engine_.start(*run_.initial_weights, outlook());
-    if (!engine_.start(checkpoint::SavedState(saved, 0, run_.initial_weights), outlook())) return false;
-    std::deque<checkpoint::SavedState> moments;
-    std::vector<const WeightSource*> sources;
-    for (int kind = 1; kind <= saved->manifest().moments; ++kind)
-      sources.push_back(&moments.emplace_back(saved, kind));
-    engine_.optimizer().load_moments(sources, saved->manifest().progress.updates);
+    if (!engine_.start(checkpoint::SavedState(saved, kMasters, run_.initial_weights), outlook()))
+      return false;
+    engine_.optimizer().load_state(
+        [&](const std::string& name) { return std::make_unique<checkpoint::SavedState>(saved, name); },
+        saved->manifest().progress.updates);
     const bool is_branch = saved->folder() != state_.checkpoints.path_of(progress_.step);
     // The saved loss scale continues, unless the config has another initial scale: the run then starts from
     // the new one.

@@ -38,7 +38,7 @@ void write_result(TrainState& done) {
     if (best->manifest().progress.val_loss != done.reached.lowest_val_loss)
       done.console.line("warning: an earlier step was better, and its checkpoint was not kept");
     done.result = std::make_unique<FinalModel>(run, done.paths.final_model());
-    done.result->copy_from(checkpoint::SavedState(best, 0));
+    done.result->copy_from(checkpoint::SavedState(best, kMasters));
   }
   done.result->finish();
   if (run.config.examples.wants_exact_match() && !run.config.examples.picks_by_exact_match &&

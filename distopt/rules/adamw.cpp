@@ -22,7 +22,9 @@ class AdamW final : public UpdateRule {
       config::conflict({"model.optim.betas"}, "AdamW takes two betas, as in [0.9, 0.95]");
   }
 
-  int moments() const override { return 2; }
+  std::vector<std::string> state(const LogicalTensor& /*tensor*/) const override {
+    return {"moment1", "moment2"};
+  }
 
   void apply(Device& device, const kernel::Update& update, std::span<const Tensor> moments,
              int64_t step) const override {

@@ -51,7 +51,9 @@ class Muon final : public UpdateRule, MatrixRule {
     optim.key("muon_num_ns_steps", iterations_, "Muon's Newton-Schulz iterations.").at_least(1).below(100);
   }
 
-  int moments() const override { return helper->moments(); }
+  std::vector<std::string> state(const LogicalTensor& tensor) const override {
+    return tensor.is_linear_map ? std::vector<std::string>{"moment1"} : helper->state(tensor);
+  }
   void apply(Device& device, const kernel::Update& update, std::span<const Tensor> moments,
              int64_t step) const override {
     helper->apply(device, update, moments, step);

@@ -12,7 +12,10 @@ class Sgd final : public UpdateRule {
     optim.key("momentum", momentum_, "SGD's momentum.").at_least(0).below(1);
   }
 
-  int moments() const override { return momentum_ > 0 ? 1 : 0; }
+  std::vector<std::string> state(const LogicalTensor& /*tensor*/) const override {
+    if (momentum_ == 0) return {};
+    return {"moment1"};
+  }
 
   void apply(Device& device, const kernel::Update& update, std::span<const Tensor> moments,
              int64_t /*step*/) const override {

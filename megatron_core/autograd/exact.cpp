@@ -34,7 +34,7 @@ void sum_over_features(Pass& pass, kernel::LeafGemm leaves, const Parameter& wei
   product.accumulate = false;
   // A rank that has every leaf rounds the sums while they are in the cache. A quantized weight's product
   // comes in bands, and is rounded after the last.
-  const bool rounds_at_once = pass.options().exact->tensor_share.count == 1 && !weight.is_quantized();
+  const bool rounds_at_once = pass.options().exact->tensor_share.count == 1 && weight.format() == nullptr;
   if (rounds_at_once) leaves.rounding = rounding;
   with_weight(pass, product, weight, rows, [&](const kernel::Gemm& band) {
     pass.run(kernel::LeafGemm{band, leaves.leaf_ends, leaves.grid, leaves.rounding});

@@ -8,9 +8,9 @@ namespace braid {
 
 WeightLease::WeightLease(const Parameter& parameter, Device& device, DType dtype)
     : Lease(parameter, ParameterStore::Part::Weight) {
-  tensor_ = parameter.is_quantized() ? expand_weight(device, parameter, tensor_, {0, parameter.rows()},
-                                                     {0, parameter.columns()}, dtype)
-                                     : device.cast(tensor_, dtype);
+  tensor_ = parameter.format() != nullptr ? expand_weight(device, parameter, tensor_, {0, parameter.rows()},
+                                                          {0, parameter.columns()}, dtype)
+                                          : device.cast(tensor_, dtype);
 }
 
 Pass::Pass(Device& device, const MicroBatch& batch, const PassOptions& options)

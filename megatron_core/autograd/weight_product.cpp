@@ -8,16 +8,14 @@ Tensor expand_weight(Device& device, const Parameter& weight, const Tensor& word
                      DType dtype) {
   Tensor out = device.empty(dtype, rows.size(), columns.size());
   Range of_part, part_words;
-  for (const Nf4Part& part : weight.nf4_parts()) {
+  const WeightFormat& format = *weight.format();
+  for (const MatrixPart& part : weight.parts()) {
     of_part = {of_part.end, of_part.end + part.rows};
-    part_words = {part_words.end, part_words.end + part.words()};
+    part_words = {part_words.end, part_words.end + format.words(part)};
     const Range wanted = overlap(rows, of_part);
     if (wanted.size() <= 0) continue;
-    device.run(kernel::ExpandNf4{.words = words.slice_rows(part_words),
-                                 .part = part,
-                                 .out = out.slice_rows(wanted.shifted(-rows.begin)),
-                                 .first_row = wanted.begin - of_part.begin,
-                                 .first_column = columns.begin});
+    format.decode(device, words.slice_rows(part_words), part, wanted.begin - of_part.begin, columns.begin,
+                  out.slice_rows(wanted.shifted(-rows.begin)));
   }
   return out;
 }
@@ -25,8 +23,9 @@ Tensor expand_weight(Device& device, const Parameter& weight, const Tensor& word
 void with_weight(Pass& pass, kernel::Gemm product, const Parameter& weight, Range rows,
                  const std::function<void(const kernel::Gemm&)>& run) {
   constexpr int64_t kBandElements = 1 << 24;  // in 16 bits, a band fits in an H100's L2 cache
+  constexpr int64_t kBandMultiple = 64;  // columns, so that a band seldom begins inside a block of the format
   product.precision = pass.options().matmul_precision;
-  if (!weight.is_quantized()) {
+  if (weight.format() == nullptr) {
     const WeightLease values = pass.weight(&weight);
     product.b = values->slice_rows(rows);
     if (pass.options().keeps_packed_weights && weight.dtype() == values->dtype())
@@ -36,7 +35,7 @@ void with_weight(Pass& pass, kernel::Gemm product, const Parameter& weight, Rang
   const Lease words(weight, ParameterStore::Part::Weight);
   const Tensor out = product.out, bias = product.bias;
   const int64_t bands = ceil_div(rows.size() * weight.columns(), kBandElements);
-  const int64_t width = round_up(ceil_div(out.columns(), bands), Nf4Part::kBlock);
+  const int64_t width = round_up(ceil_div(out.columns(), bands), kBandMultiple);
   for (int64_t first = 0; first < out.columns(); first += width) {
     const Range band = block_at(first, width, out.columns());
     product.b = {};

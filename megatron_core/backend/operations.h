@@ -9,8 +9,8 @@
 #include <variant>
 #include <vector>
 
+#include "megatron_core/backend/nf4_part.h"
 #include "megatron_core/tensor/kept_forms.h"
-#include "megatron_core/tensor/nf4_part.h"
 #include "megatron_core/tensor/random.h"
 #include "megatron_core/tensor/tensor.h"
 
@@ -551,7 +551,3 @@ inline Work work_of(Operation operation) {
 }
 
 }  // namespace braid::kernel
-
-namespace braid {
-namespace op = kernel;  // the name of `kernel` in programs written for braid 0.1
-}  // namespace braid

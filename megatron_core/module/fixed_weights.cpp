@@ -7,7 +7,7 @@ FixedWeights::FixedWeights(const Parameters& parameters, const WeightSource& sou
     parameter->freeze();
     parameter->attach(*this);
     weights_[parameter] =
-        parameter->is_quantized()
+        parameter->format() != nullptr
             ? device.upload(read_words(source, *parameter))
             : device.cast(device.upload(read_share(source, *parameter), parameter->columns()),
                           parameter->dtype());

@@ -39,13 +39,10 @@ class HostTensors final : public WeightSource, public TensorSink {
 class OverlaidWeights final : public WeightSource {
  public:
   OverlaidWeights(std::shared_ptr<const WeightSource> base, std::shared_ptr<const HostTensors> own)
-      : base_(std::move(base)), own_(std::move(own)) {}
+      : WeightSource(base.get()), base_(std::move(base)), own_(std::move(own)) {}
 
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
     (own_->contains(piece.name) ? *own_ : *base_).read(spec, piece, values);
-  }
-  std::shared_ptr<const Nf4Matrix> quantized(const std::string& name) const override {
-    return base_->quantized(name);
   }
 
  private:

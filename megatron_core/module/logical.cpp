@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "megatron_core/support/error.h"
-#include "megatron_core/tensor/nf4.h"
 
 namespace braid {
 namespace {
@@ -86,9 +85,9 @@ std::vector<int32_t> read_words(const WeightSource& source, const Parameter& par
   std::vector<int32_t> words;
   for (size_t i = 0; i < parameter.pieces().size(); ++i) {
     const std::string& name = parameter.pieces()[i].name;
-    const auto matrix = source.quantized(name);
-    require(matrix != nullptr, "the weights do not have {} in 4 bits", name);
-    const std::vector<int32_t> part = matrix->pack(parameter.nf4_parts()[i]);
+    const auto matrix = source.encoded(name);
+    require(matrix != nullptr, "the weights do not have {} in its format", name);
+    const std::vector<int32_t> part = matrix->pack(parameter.parts()[i]);
     words.insert(words.end(), part.begin(), part.end());
   }
   return words;

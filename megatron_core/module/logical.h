@@ -9,8 +9,6 @@
 
 namespace braid {
 
-struct Nf4Matrix;
-
 struct LogicalTensor {
   std::string name;
   int64_t rows = 0;
@@ -29,11 +27,17 @@ std::vector<LogicalTensor> logical_tensors(const Parameters& parameters);
 // the piece, row by row.
 class WeightSource : Pinned {
  public:
+  // `beneath` is the source that this one wraps, if any, which must outlive it.
+  explicit WeightSource(const WeightSource* beneath = nullptr) : beneath_(beneath) {}
   virtual ~WeightSource() = default;
   virtual void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const = 0;
-  // The 4-bit matrix that a logical tensor lies in, and that `read` expands. Null if there is none. A source
-  // that wraps a base model's must pass this on.
-  virtual std::shared_ptr<const Nf4Matrix> quantized(const std::string& /*name*/) const { return nullptr; }
+  // The encoded matrix that a logical tensor lies in, and that `read` decodes. Null if there is none.
+  virtual EncodedPointer encoded(const std::string& name) const {
+    return beneath_ != nullptr ? beneath_->encoded(name) : nullptr;
+  }
+
+ private:
+  const WeightSource* beneath_;
 };
 
 class TensorSink : Pinned {
@@ -63,7 +67,7 @@ std::vector<Piece> blocks_of(const Parameter& parameter, Range elements);
 
 // Reads this rank's share of a parameter.
 std::vector<float> read_share(const WeightSource& source, const Parameter& parameter);
-// The storage of a quantized parameter.
+// The storage of a parameter that has a format.
 std::vector<int32_t> read_words(const WeightSource& source, const Parameter& parameter);
 
 }  // namespace braid

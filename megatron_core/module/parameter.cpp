@@ -34,17 +34,18 @@ void Parameter::freeze() {
   spec_.trainable = false;
 }
 
-void Parameter::quantize(std::vector<Nf4Part> parts) {
-  require(store_ == nullptr && !spec_.trainable && parts.size() == pieces_.size(), "{} cannot be quantized",
+void Parameter::set_format(const WeightFormat& format, std::vector<MatrixPart> parts) {
+  require(store_ == nullptr && !spec_.trainable && parts.size() == pieces_.size(), "{} cannot take a format",
           name());
-  nf4_parts_ = std::move(parts);
+  format_ = &format;
+  parts_ = std::move(parts);
   dtype_ = DType::Int32;
 }
 
 int64_t Parameter::stored_size() const {
   int64_t words = 0;
-  for (const Nf4Part& part : nf4_parts_) words += part.words();
-  return is_quantized() ? words : size();
+  for (const MatrixPart& part : parts_) words += format_->words(part);
+  return format_ != nullptr ? words : size();
 }
 
 ParameterStore& Parameter::store() const {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "megatron_core/formats/weight_format.h"
 #include "megatron_core/support/pinned.h"
 #include "megatron_core/tensor/kept_forms.h"
-#include "megatron_core/tensor/nf4_part.h"
 #include "megatron_core/tensor/tensor.h"
 
 namespace braid {
@@ -117,11 +117,11 @@ class Parameter : Pinned {
   // Call `set_dtype` and `freeze` only before a store is attached.
   void set_dtype(DType dtype);
   void freeze();
-  // Keeps a frozen matrix in NF4, with a part for each piece. Its storage is then those parts' words, one
-  // part after another. Call this last, before a store is attached.
-  void quantize(std::vector<Nf4Part> parts);
-  const std::vector<Nf4Part>& nf4_parts() const { return nf4_parts_; }
-  bool is_quantized() const { return !nf4_parts_.empty(); }
+  // Keeps a frozen matrix in a compact format, with a part for each piece. Its storage is then those parts'
+  // words, one part after another. Call this last, before a store is attached.
+  void set_format(const WeightFormat& format, std::vector<MatrixPart> parts);
+  const WeightFormat* format() const { return format_; }  // null for plain values
+  const std::vector<MatrixPart>& parts() const { return parts_; }
   // The elements of `dtype` that a store must hold.
   int64_t stored_size() const;
 
@@ -142,7 +142,8 @@ class Parameter : Pinned {
  private:
   ParameterSpec spec_;
   std::vector<Piece> pieces_;
-  std::vector<Nf4Part> nf4_parts_;
+  const WeightFormat* format_ = nullptr;
+  std::vector<MatrixPart> parts_;
   DType dtype_ = DType::Float32;
   ParameterStore* store_ = nullptr;
   int64_t expected_ = 0;

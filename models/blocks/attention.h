@@ -10,14 +10,6 @@
 
 namespace braid {
 
-// The sizes of DeepSeek's latent attention. A head's query and key have the config's head size.
-struct LatentShape {
-  int64_t query_rank = 0;  // 0: the queries are projected directly
-  int64_t key_rank = 0;
-  int64_t rotary_size = 0;  // the features at the end of each query and key that RoPE turns
-  int64_t value_size = 0;
-};
-
 // Variants of attention that only some families have. No config key sets them.
 struct AttentionOptions {
   // One projection, query_key_value, has each head's query, key and value together.
@@ -29,7 +21,6 @@ struct AttentionOptions {
   // none.
   std::string leaves, takes;
   bool has_sinks = false;
-  std::optional<LatentShape> latent;  // the layer then has a LatentAttention
 };
 
 // A block that attends.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "models/blocks/decoder_layer.h"
 #include "parallel/layers/dropout.h"
 #include "parallel/layers/embedding.h"
 #include "parallel/layers/output_loss.h"
@@ -74,7 +73,7 @@ class Head final : public Module {
 std::unique_ptr<Module> DecoderModel::embeddings() { return std::make_unique<Embeddings>(config_, groups_); }
 
 std::unique_ptr<Module> DecoderModel::layer(int64_t index) {
-  return std::make_unique<DecoderLayer>(layer_name(index), parts(index), attention_);
+  return std::make_unique<DecoderLayer>(layer_name(index), parts(index), recipe(index));
 }
 
 std::unique_ptr<Module> DecoderModel::head(Parameter* tied) {

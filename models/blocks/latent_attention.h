@@ -6,6 +6,14 @@
 
 namespace braid {
 
+// The sizes of DeepSeek's latent attention. A head's query and key have the config's head size.
+struct LatentShape {
+  int64_t query_rank = 0;  // 0: the queries are projected directly
+  int64_t key_rank = 0;
+  int64_t rotary_size = 0;  // the features at the end of each query and key that RoPE turns
+  int64_t value_size = 0;
+};
+
 // The narrow layers are replicated, outside the tensor-parallel region. The attention kernels take one head
 // size, so narrower heads are filled up with zeros.
 class LatentAttention final : public AttentionBlock {

@@ -1,5 +1,6 @@
 // The model that is trained from scratch, as the config's keys describe it. The result is stored as the first
 // family that can hold it, and otherwise as `braid_gpt`, whose config.json has the keys under `architecture`.
+#include "models/blocks/delta_net.h"
 #include "models/families/decoder_family.h"
 #include "models/stored_settings.h"
 
@@ -9,6 +10,24 @@ namespace {
 class BraidGpt final : public DecoderFamily {
  public:
   BraidGpt() : DecoderFamily("braid_gpt", "BraidGPTForCausalLM") {}
+
+  // In Hugging Face's names, post_attention_layernorm is the MLP's norm, unless attention has one on its
+  // output.
+  LayerRecipe layer(const Model& model, int64_t index) const override {
+    const LayerVariants& variants = model.config.variants;
+    const MakeBlock mixer =
+        model.config.is_delta_net(index) ? block<DeltaNet>("linear_attn") : block<SelfAttention>("self_attn");
+    LayerRecipe recipe{{"input_layernorm", mixer},
+                       {"post_attention_layernorm", mixture_or_mlp(model, index)},
+                       variants.has_parallel_branches};
+    if (variants.norms == NormPlacement::Before) return recipe;
+    recipe.mixer.norm_after = "post_attention_layernorm";
+    recipe.feed_forward.norm_before = "pre_feedforward_layernorm";
+    recipe.feed_forward.norm_after = "post_feedforward_layernorm";
+    if (variants.norms == NormPlacement::After)
+      recipe.mixer.norm_before = recipe.feed_forward.norm_before = "";
+    return recipe;
+  }
 
   void read(const Json& file, Model& model) const override {
     static_cast<GptShape&>(model.config) = settings_from_json<GptShape>(file.at("architecture"));

@@ -7,7 +7,17 @@
 namespace braid::families {
 
 std::unique_ptr<Architecture> DecoderFamily::make(const Model& model, const RankGroups& groups) const {
-  return std::make_unique<DecoderModel>(model.config, groups);
+  return std::make_unique<DecoderModel>(model.config, groups, layers(model));
+}
+
+std::vector<LayerRecipe> DecoderFamily::layers(const Model& model) const {
+  std::vector<LayerRecipe> recipes(model.config.layers);
+  for (int64_t index = 0; index < model.config.layers; ++index) recipes[index] = layer(model, index);
+  return recipes;
+}
+
+MakeBlock mixture_or_mlp(const Model& model, int64_t index) {
+  return model.config.is_sparse(index) ? block<Mixture>("mlp") : block<Mlp>("mlp");
 }
 
 int64_t DecoderFamily::longest_sequence(const Model& model) const {

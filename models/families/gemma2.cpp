@@ -10,6 +10,11 @@ class Gemma2 final : public DecoderFamily {
  public:
   Gemma2() : DecoderFamily("gemma2", "Gemma2ForCausalLM") {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn"), "post_attention_layernorm"},
+            {"pre_feedforward_layernorm", block<Mlp>("mlp"), "post_feedforward_layernorm"}};
+  }
+
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;
     read_gemma_config(file, gemma_defaults(256000, 8192), config);

@@ -12,6 +12,11 @@ class Gemma3 final : public DecoderFamily {
  public:
   Gemma3() : DecoderFamily("gemma3_text", "Gemma3ForCausalLM") {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn"), "post_attention_layernorm"},
+            {"pre_feedforward_layernorm", block<Mlp>("mlp"), "post_feedforward_layernorm"}};
+  }
+
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;
     read_gemma_config(file, gemma_defaults(262208, 131072), config);

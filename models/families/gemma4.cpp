@@ -2,7 +2,6 @@
 // ones. In the small models, the last layers reuse the keys and values of earlier ones, and each layer has a
 // second input of its own, from the token. Both travel in Pass::carried, also between pipeline stages.
 #include "megatron_core/support/text.h"
-#include "models/blocks/decoder_layer.h"
 #include "models/blocks/decoder_model.h"
 #include "models/blocks/per_layer_input.h"
 #include "models/families/gemma_config.h"
@@ -26,13 +25,64 @@ struct Gemma4Settings {
     while (source >= 0 && config.window_of(source) != config.window_of(layer)) --source;
     return source;
   }
+  bool shares_keys(const GptConfig& config, int64_t layer) const {
+    return layer >= config.layers - sharing_layers;
+  }
+  // Whether a layer from `first` on takes the keys of `source`.
+  bool is_read_from(const GptConfig& config, int64_t source, int64_t first) const {
+    for (int64_t layer = first; layer < config.layers; ++layer) {
+      if (shares_keys(config, layer) && key_source(config, layer) == source) return true;
+    }
+    return false;
+  }
+};
+
+std::string keys_name(int64_t source) { return fmt::format("model.layers.{}.keys_and_values", source); }
+
+// An MLP and routed experts side by side. Each has its own norms, so the input is the residual stream itself.
+class MlpBesideExperts final : public Module {
+ public:
+  MlpBesideExperts(const std::string& layer, const BlockParts& parts)
+      : mlp_norm_(add_norm(layer + ".pre_feedforward_layernorm", parts)),
+        mlp_(add_child<Mlp>(layer + ".mlp", parts)),
+        mlp_output_norm_(add_norm(layer + ".post_feedforward_layernorm_1", parts)),
+        router_norm_(add_norm(layer + ".router.norm", parts)),
+        experts_norm_(add_norm(layer + ".pre_feedforward_layernorm_2", parts)),
+        experts_(add_module<Experts>(shape_of(layer, parts), parts.groups)),
+        experts_output_norm_(add_norm(layer + ".post_feedforward_layernorm_2", parts)) {}
+
+  Variable forward(Pass& pass, const Variable& input) override {
+    const Variable dense = mlp_output_norm_(pass, mlp_(pass, mlp_norm_(pass, input)));
+    const Variable router_input =
+        ops::scale(pass, router_norm_(pass, input), static_cast<float>(1 / std::sqrt(input.value.columns())));
+    return ops::add(
+        pass, dense,
+        experts_output_norm_(pass, experts_.forward(pass, experts_norm_(pass, input), router_input)));
+  }
+
+ private:
+  Child& add_norm(const std::string& name, const BlockParts& parts) {
+    return add_child<Norm>(parts.norm(name), parts.groups);
+  }
+  // The router is an ordinary linear layer to adapters, as it is in transformers.
+  static ExpertsShape shape_of(const std::string& layer, const BlockParts& parts) {
+    ExpertsShape shape = experts_shape(layer, parts);
+    shape.router.logits.outputs.front().name = layer + ".router.proj";
+    shape.router.logits.roles = {LinearRole::Other};
+    shape.router.factors_name = layer + ".router.per_expert_scale";
+    return shape;
+  }
+
+  Child &mlp_norm_, &mlp_, &mlp_output_norm_, &router_norm_, &experts_norm_;
+  Experts& experts_;
+  Child& experts_output_norm_;
 };
 
 class Gemma4Layer final : public Module {
  public:
-  Gemma4Layer(const std::string& name, const BlockParts& parts, const AttentionOptions& attention,
+  Gemma4Layer(const std::string& name, const BlockParts& parts, const LayerRecipe& recipe,
               int64_t input_width)
-      : decoder_(add_child<DecoderLayer>(name, parts, attention)),
+      : decoder_(add_child<DecoderLayer>(name, parts, recipe)),
         own_input_(input_width > 0 ? &add_child<PerLayerBranch>(name, parts, input_width) : nullptr),
         factor_(add_parameter({.segments = {{name + ".layer_scalar", 1}},
                                .is_vector = true,
@@ -54,10 +104,13 @@ class Gemma4Layer final : public Module {
 
 class Gemma4Model final : public DecoderModel {
  public:
-  Gemma4Model(const GptConfig& common, const Gemma4Settings& settings, const RankGroups& groups)
-      : DecoderModel(common, groups), settings_(settings), configs_(common.layers, common) {
+  Gemma4Model(const GptConfig& common, const Gemma4Settings& settings, const RankGroups& groups,
+              std::vector<LayerRecipe> recipes)
+      : DecoderModel(common, groups, std::move(recipes)),
+        settings_(settings),
+        configs_(common.layers, common) {
     for (int64_t layer = 0; layer < common.layers; ++layer) {
-      if (shares_keys(layer) && settings.doubles_sharing_mlps) configs_[layer].ffn_size *= 2;
+      if (settings.shares_keys(common, layer) && settings.doubles_sharing_mlps) configs_[layer].ffn_size *= 2;
       if (common.window_of(layer) > 0) continue;
       configs_[layer].head_size = settings.full_head_size;
       configs_[layer].key_heads = settings.full_key_heads;
@@ -71,12 +124,7 @@ class Gemma4Model final : public DecoderModel {
   }
 
   std::unique_ptr<Module> layer(int64_t index) override {
-    AttentionOptions attention{
-        .values_are_keys = settings_.full_values_are_keys && config().window_of(index) == 0,
-        .norms_values = true};
-    if (shares_keys(index)) attention.takes = keys_name(settings_.key_source(config(), index));
-    if (is_read_from(index, index)) attention.leaves = keys_name(index);
-    return std::make_unique<Gemma4Layer>(layer_name(index), parts(index, configs_[index]), attention,
+    return std::make_unique<Gemma4Layer>(layer_name(index), parts(index, configs_[index]), recipe(index),
                                          settings_.input_width);
   }
 
@@ -85,23 +133,13 @@ class Gemma4Model final : public DecoderModel {
     for (int64_t layer = 0; layer < config().layers; ++layer) {
       if (layer >= next && settings_.input_width > 0)
         all.push_back({per_layer_input_name(layer), settings_.input_width});
-      if (layer < next && is_read_from(layer, next))
+      if (layer < next && settings_.is_read_from(config(), layer, next))
         all.push_back({keys_name(layer), SelfAttention::carried_width(configs_[layer], groups())});
     }
     return all;
   }
 
  private:
-  static std::string keys_name(int64_t source) { return layer_name(source) + ".keys_and_values"; }
-  bool shares_keys(int64_t layer) const { return layer >= config().layers - settings_.sharing_layers; }
-  // Whether a layer from `first` on takes the keys of `source`.
-  bool is_read_from(int64_t source, int64_t first) const {
-    for (int64_t layer = first; layer < config().layers; ++layer) {
-      if (shares_keys(layer) && settings_.key_source(config(), layer) == source) return true;
-    }
-    return false;
-  }
-
   Gemma4Settings settings_;
   std::vector<GptConfig> configs_;  // each layer's
 };
@@ -109,6 +147,21 @@ class Gemma4Model final : public DecoderModel {
 class Gemma4 final : public DecoderFamily {
  public:
   Gemma4() : DecoderFamily("gemma4_text", "Gemma4ForCausalLM") {}
+
+  // Gemma4Layer then adds the layer's own input, and scales the stream.
+  LayerRecipe layer(const Model& model, int64_t index) const override {
+    const GptConfig& config = model.config;
+    const auto settings = std::any_cast<Gemma4Settings>(model.family_settings);
+    AttentionOptions attention{
+        .values_are_keys = settings.full_values_are_keys && config.window_of(index) == 0,
+        .norms_values = true};
+    if (settings.shares_keys(config, index)) attention.takes = keys_name(settings.key_source(config, index));
+    if (settings.is_read_from(config, index, index)) attention.leaves = keys_name(index);
+    const BranchRecipe mixer{"input_layernorm", block<SelfAttention>("self_attn", attention),
+                             "post_attention_layernorm"};
+    if (config.experts > 0) return {mixer, {"", block<MlpBesideExperts>(""), "post_feedforward_layernorm"}};
+    return {mixer, {"pre_feedforward_layernorm", block<Mlp>("mlp"), "post_feedforward_layernorm"}};
+  }
 
   void read(const Json& given, Model& model) const override {
     Json file = given;
@@ -119,8 +172,10 @@ class Gemma4 final : public DecoderFamily {
     LlamaDefaults defaults = gemma_defaults(262144, 131072);
     defaults.layers = 30;
     read_gemma_config(file, defaults, config);
-    config.mixture.is_beside_mlp = read_flag(file, "enable_moe_block", false);
-    if (config.mixture.is_beside_mlp) read_experts(file, kExpertKeys, config);
+    if (read_flag(file, "enable_moe_block", false)) {
+      read_experts(file, kExpertKeys, config);
+      config.mixture.kept_mlp_size = config.ffn_size;
+    }
     LayerPattern windowed = read_layer_types(file, config.layers, "sliding_attention",
                                              [](int64_t layer) { return (layer + 1) % 6 != 0; });
     windowed.back() = 0;
@@ -157,12 +212,12 @@ class Gemma4 final : public DecoderFamily {
     for (const char* older : {"rope_scaling", "rope_theta"}) file.erase(older);
     file.update({{"global_head_dim", settings.full_head_size},
                  {"num_global_key_value_heads", settings.full_key_heads},
-                 {"enable_moe_block", model.config.mixture.is_beside_mlp},
+                 {"enable_moe_block", model.config.experts > 0},
                  {"attention_k_eq_v", settings.full_values_are_keys},
                  {"num_kv_shared_layers", settings.sharing_layers},
                  {"use_double_wide_mlp", settings.doubles_sharing_mlps},
                  {"hidden_size_per_layer_input", settings.input_width}});
-    if (model.config.mixture.is_beside_mlp) write_experts(model.config, kExpertKeys, file);
+    if (model.config.experts > 0) write_experts(model.config, kExpertKeys, file);
     if (settings.input_width > 0) file["vocab_size_per_layer_input"] = settings.input_vocabulary;
     return file;
   }
@@ -187,7 +242,7 @@ class Gemma4 final : public DecoderFamily {
 
   std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override {
     return std::make_unique<Gemma4Model>(model.config, std::any_cast<Gemma4Settings>(model.family_settings),
-                                         groups);
+                                         groups, layers(model));
   }
 
  private:

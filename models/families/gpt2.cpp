@@ -9,6 +9,11 @@ class Gpt2 final : public DecoderFamily {
  public:
   Gpt2() : DecoderFamily("gpt2", "GPT2LMHeadModel") {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", block<Mlp>("mlp")}};
+  }
+
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;
     require_setting(file, "scale_attn_weights", true);

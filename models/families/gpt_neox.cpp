@@ -1,6 +1,5 @@
 // GPT-NeoX and Pythia: LayerNorm and biases, RoPE on a part of each head, and attention beside the MLP. One
 // projection has each head's query, key and value together.
-#include "models/blocks/decoder_model.h"
 #include "models/families/decoder_family.h"
 #include "models/families/rope_file.h"
 
@@ -10,6 +9,13 @@ namespace {
 class GptNeoX final : public DecoderFamily {
  public:
   GptNeoX() : DecoderFamily("gpt_neox", "GPTNeoXForCausalLM") {}
+
+  LayerRecipe layer(const Model& model, int64_t /*index*/) const override {
+    const AttentionOptions attention{.packs_each_head = true, .output_bias = model.config.has_qkv_bias()};
+    return {{"input_layernorm", block<SelfAttention>("self_attn", attention)},
+            {"post_attention_layernorm", block<Mlp>("mlp")},
+            model.config.variants.has_parallel_branches};
+  }
 
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;
@@ -61,12 +67,6 @@ class GptNeoX final : public DecoderFamily {
             .base_prefix = "gpt_neox.",
             .buffers = {"rotary_emb.inv_freq", ".attention.bias", ".attention.masked_bias"},
             .module_renamings = {{"embed_out", "lm_head"}}};
-  }
-
-  std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override {
-    return std::make_unique<DecoderModel>(
-        model.config, groups,
-        AttentionOptions{.packs_each_head = true, .output_bias = model.config.has_qkv_bias()});
   }
 };
 

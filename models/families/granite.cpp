@@ -8,6 +8,11 @@ class Granite final : public DecoderFamily {
  public:
   Granite() : DecoderFamily("granite", "GraniteForCausalLM") {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", block<Mlp>("mlp")}};
+  }
+
   void read(const Json& file, Model& model) const override {
     read_llama_config(file, {.ffn_size = 11008}, model.config);
     read_attention_bias(file, model.config);

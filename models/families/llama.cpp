@@ -8,6 +8,11 @@ class Llama final : public DecoderFamily {
  public:
   Llama() : DecoderFamily("llama", "LlamaForCausalLM") {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", block<Mlp>("mlp")}};
+  }
+
   void read(const Json& file, Model& model) const override {
     read_llama_config(file, {}, model.config);
     read_attention_bias(file, model.config);

@@ -8,6 +8,11 @@ class Mistral final : public DecoderFamily {
  public:
   Mistral() : DecoderFamily("mistral", "MistralForCausalLM") {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", block<Mlp>("mlp")}};
+  }
+
   void read(const Json& file, Model& model) const override {
     read_llama_config(file, {.max_positions = 131072, .key_heads = 8}, model.config);
     // transformers loads a file with layer_types as Ministral, whose layers follow them.

@@ -10,6 +10,11 @@ class Olmo final : public DecoderFamily {
   Olmo(const char* type, const char* class_name, bool has_windows)
       : DecoderFamily(type, class_name), has_windows_(has_windows) {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"", block<SelfAttention>("self_attn"), "post_attention_layernorm"},
+            {"", block<Mlp>("mlp"), "post_feedforward_layernorm"}};
+  }
+
   void read(const Json& file, Model& model) const override {
     constexpr double kOlmo3Base = 500'000;
     GptConfig& config = model.config;

@@ -15,6 +15,11 @@ class Phi3 final : public DecoderFamily {
  public:
   Phi3() : DecoderFamily("phi3", "Phi3ForCausalLM") {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", block<Mlp>("mlp")}};
+  }
+
   void read(const Json& given, Model& model) const override {
     Json file = given;
     file.emplace("original_max_position_embeddings", 4096);

@@ -9,6 +9,11 @@ class Qwen2 final : public DecoderFamily {
  public:
   Qwen2() : DecoderFamily("qwen2", "Qwen2ForCausalLM") {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", block<Mlp>("mlp")}};
+  }
+
   void read(const Json& file, Model& model) const override {
     read_llama_config(file, {.vocabulary_size = 151936, .max_positions = 32768}, model.config);
     model.config.qkv_bias = true;

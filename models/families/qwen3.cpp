@@ -8,6 +8,11 @@ class Qwen3 final : public DecoderFamily {
  public:
   Qwen3() : DecoderFamily("qwen3", "Qwen3ForCausalLM") {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", block<Mlp>("mlp")}};
+  }
+
   void read(const Json& file, Model& model) const override {
     read_llama_config(file, {.vocabulary_size = 151936, .max_positions = 32768, .head_size = 128},
                       model.config);

@@ -3,6 +3,7 @@
 // and so are one. The mixtures have experts in every layer, beside a gated shared one.
 #include <array>
 
+#include "models/blocks/delta_net.h"
 #include "models/families/llama_config.h"
 #include "models/families/multimodal.h"
 
@@ -28,6 +29,12 @@ class Qwen35 : public DecoderFamily {
  public:
   Qwen35(const char* type, const char* class_name, const LlamaDefaults& defaults)
       : DecoderFamily(type, class_name), defaults_(defaults) {}
+
+  LayerRecipe layer(const Model& model, int64_t index) const override {
+    const MakeBlock mixer =
+        model.config.is_delta_net(index) ? block<DeltaNet>("linear_attn") : block<SelfAttention>("self_attn");
+    return {{"input_layernorm", mixer}, {"post_attention_layernorm", mixture_or_mlp(model, index)}};
+  }
 
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;

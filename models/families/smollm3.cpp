@@ -8,6 +8,11 @@ class SmolLm3 final : public DecoderFamily {
  public:
   SmolLm3() : DecoderFamily("smollm3", "SmolLM3ForCausalLM") {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", block<Mlp>("mlp")}};
+  }
+
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;
     read_llama_config(file,

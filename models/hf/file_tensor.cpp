@@ -6,11 +6,10 @@
 
 #include "megatron_core/io/json.h"
 #include "megatron_core/support/error.h"
+#include "models/hf/bitsandbytes.h"
 
 namespace braid::hf {
 namespace {
-
-using Entries = std::map<std::string, FileEntry>;
 
 uint8_t byte_at(std::string_view bytes, int64_t index) { return static_cast<uint8_t>(bytes[index]); }
 
@@ -22,18 +21,6 @@ void fill_block(Block block, std::span<float> values, ValueAt value_at) {
     for (int64_t column = block.columns.begin; column < block.columns.end; ++column)
       *next++ = value_at(row, column);
   }
-}
-
-// Takes a further entry that `codes` needs.
-FileEntry take_beside(const FileEntry& codes, const std::string& name, const std::vector<int64_t>& shape,
-                      Entries& entries) {
-  const auto taken = entries.extract(name);
-  if (taken.empty()) refuse("{}: {} is quantized, and {} is missing", codes.file->path(), codes.name, name);
-  if (const std::vector<int64_t>& found = taken.mapped().tensor().shape; found != shape) {
-    refuse("{}: the tensor {} is {}, where {} makes it {}", codes.file->path(), name, describe_shape(found),
-           codes.name, describe_shape(shape));
-  }
-  return taken.mapped();
 }
 
 // E4M3 has a sign, four bits of exponent and three of mantissa. It has no infinity, and all ones are NaN.
@@ -90,64 +77,6 @@ FileTensor mxfp4(const FileEntry& codes, const std::string& name, Entries& entri
           }};
 }
 
-template <class T>
-std::vector<T> elements_of(const FileEntry& entry) {
-  std::vector<T> elements(entry.bytes().size() / sizeof(T));
-  entry.bytes().copy(reinterpret_cast<char*>(elements.data()), elements.size() * sizeof(T));
-  return elements;
-}
-
-// The settings of one of bitsandbytes' 4-bit tensors, if `codes` is one. Its code book is stored with it, so
-// FP4 is read as NF4 is.
-std::optional<FileEntry> take_four_bit_state(const FileEntry& codes, Entries& entries) {
-  for (const char* kind : {"nf4", "fp4"}) {
-    if (const auto taken = entries.extract(codes.name + ".quant_state.bitsandbytes__" + kind))
-      return taken.mapped();
-  }
-  return std::nullopt;
-}
-
-FileTensor four_bits(const FileEntry& codes, const FileEntry& settings, bool nests_scales, Entries& entries) {
-  const std::string place = codes.file->path() + ": " + settings.name;
-  const Json state = parse_json(settings.bytes(), place);
-  Nf4Matrix outline;
-  reading(place, [&] {
-    const auto shape = get_or(state, "shape", std::vector<int64_t>());
-    if (shape.size() != 2 || std::ranges::min(shape) < 1 || std::ranges::max(shape) > INT32_MAX ||
-        std::ssize(codes.bytes()) < ceil_div(shape[0] * shape[1], 2))
-      refuse("its shape is not that of the matrix in {}", codes.name);
-    if (state.at("blocksize") != Nf4Part::kBlock ||
-        state.value("nested_blocksize", Nf4Part::kGroup) != Nf4Part::kGroup)
-      refuse("braid reads blocks of {}, nested in groups of {}", Nf4Part::kBlock, Nf4Part::kGroup);
-    if (state.contains("nested_offset") != nests_scales)
-      refuse("it disagrees with bnb_4bit_use_double_quant in config.json");
-    outline = {.rows = shape[0], .columns = shape[1], .offset = get_or(state, "nested_offset", 0.F)};
-  });
-  FileTensor tensor{{codes, settings}, {outline.rows, outline.columns}};
-  const auto take = [&](const char* ending, const char* type, int64_t count) {
-    const FileEntry entry = take_beside(codes, codes.name + ending, {count}, entries);
-    if (entry.tensor().type != type) refuse("{}: {} is not {}", entry.file->path(), entry.name, type);
-    return tensor.entries.emplace_back(entry);
-  };
-  const int64_t blocks = ceil_div(outline.rows * outline.columns, Nf4Part::kBlock);
-  outline.values = elements_of<float>(take(".quant_map", "F32", 16));
-  const FileEntry of_blocks = take(".absmax", nests_scales ? "U8" : "F32", blocks);
-  const FileEntry scales =
-      nests_scales ? take(".nested_absmax", "F32", ceil_div(blocks, Nf4Part::kGroup)) : of_blocks;
-  if (nests_scales) outline.scale_values = elements_of<float>(take(".nested_quant_map", "F32", 256));
-  tensor.in_four_bits = [=] {
-    Nf4Matrix matrix = outline;
-    matrix.codes = elements_of<uint8_t>(codes);
-    matrix.scales = elements_of<float>(scales);
-    if (nests_scales) matrix.scale_codes = elements_of<uint8_t>(of_blocks);
-    return matrix;
-  };
-  tensor.widen = [matrix = tensor.in_four_bits](Block block, std::span<float> values) {
-    matrix().expand(block.rows, block.columns, values);
-  };
-  return tensor;
-}
-
 std::string method_of(const Json& quantization) {
   return quantization.is_object() ? get_or<std::string>(quantization, "quant_method", "") : "";
 }
@@ -163,12 +92,24 @@ std::vector<int64_t> block_shape_of(const Json& quantization) {
 
 }  // namespace
 
+FileEntry take_beside(const FileEntry& codes, const std::string& name, const std::vector<int64_t>& shape,
+                      Entries& entries) {
+  const auto taken = entries.extract(name);
+  if (taken.empty()) refuse("{}: {} is quantized, and {} is missing", codes.file->path(), codes.name, name);
+  if (const std::vector<int64_t>& found = taken.mapped().tensor().shape; found != shape) {
+    refuse("{}: the tensor {} is {}, where {} makes it {}", codes.file->path(), name, describe_shape(found),
+           codes.name, describe_shape(shape));
+  }
+  return taken.mapped();
+}
+
 StoredType FileTensor::type() const {
   return widen ? StoredType::BFloat16 : entries.front().file->type_of(entries.front().name);
 }
 
 void FileTensor::read(Block block, std::span<float> values) const {
-  widen ? widen(block, values) : entries.front().file->read(entries.front().name, block, values);
+  if (widen) return widen(block, values);
+  entries.front().file->read(entries.front().name, block, values);
 }
 
 std::optional<Quantization> read_quantization(const Json& quantization) {
@@ -182,7 +123,7 @@ std::optional<Quantization> read_quantization(const Json& quantization) {
         quantization.dump());
   }
   return Quantization{.is_stored = true,
-                      .nests_scales = get_or(quantization, "bnb_4bit_use_double_quant", false),
+                      .format = &nf4_format(get_or(quantization, "bnb_4bit_use_double_quant", false)),
                       .skipped = get_or(quantization, "llm_int8_skip_modules", std::vector<std::string>())};
 }
 
@@ -208,8 +149,8 @@ std::map<std::string, FileTensor> file_tensors(const std::deque<SafetensorsReade
     } else if (constexpr std::string_view kEnding = "_blocks"; method == "mxfp4" && name.ends_with(kEnding)) {
       name.resize(name.size() - kEnding.size());
       tensor = mxfp4(entry, name, entries);
-    } else if (const auto state = in_four_bits ? take_four_bit_state(entry, entries) : std::nullopt) {
-      tensor = four_bits(entry, *state, in_four_bits->nests_scales, entries);
+    } else if (in_four_bits) {
+      tensor = take_bitsandbytes_tensor(entry, *in_four_bits->format, entries).value_or(tensor);
     }
     if (!tensors.emplace(name, tensor).second)
       refuse("{}: the tensor {} is stored twice", tensor.path(), name);

@@ -7,7 +7,6 @@
 
 #include "megatron_core/io/json_fwd.h"
 #include "megatron_core/io/safetensors.h"
-#include "megatron_core/tensor/nf4.h"
 #include "models/model.h"
 
 namespace braid::hf {
@@ -21,11 +20,18 @@ struct FileEntry {
   std::string_view bytes() const { return file->bytes_of(name); }
 };
 
+using Entries = std::map<std::string, FileEntry>;
+
+// Takes a further entry that `codes` needs.
+FileEntry take_beside(const FileEntry& codes, const std::string& name, const std::vector<int64_t>& shape,
+                      Entries& entries);
+
 struct FileTensor {
   std::vector<FileEntry> entries;  // the values, or the codes and then what else they need
   std::vector<int64_t> shape;
   std::function<void(Block, std::span<float>)> widen;  // set for a quantized tensor
-  std::function<Nf4Matrix()> in_four_bits;  // set for one of bitsandbytes, which is never transposed
+  std::function<EncodedPointer()>
+      encoded;  // set for one that a run keeps in its format; it is never transposed
 
   const std::string& path() const { return entries.front().file->path(); }
   // A quantized tensor counts as bf16. Refuses a type that braid cannot read.

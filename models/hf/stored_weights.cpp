@@ -123,20 +123,20 @@ void StoredWeights::index(const std::map<std::string, FileTensor>& found, Range 
 void StoredWeights::untranspose_four_bit_tensors() {
   for (auto& [logical, place] : map_.places) {
     const auto found = tensors_.find(place.name);
-    if (!place.transposed || found == tensors_.end() || !found->second.in_four_bits) continue;
+    if (!place.transposed || found == tensors_.end() || !found->second.encoded) continue;
     place.transposed = false;
     if (place.first_row == 0) std::ranges::reverse(map_.shapes.at(place.name));
   }
 }
 
-std::shared_ptr<const Nf4Matrix> StoredWeights::quantized(const std::string& name) const {
+EncodedPointer StoredWeights::encoded(const std::string& name) const {
   const FileTensor& tensor = tensors_.at(map_.places.at(name).name);
-  if (!tensor.in_four_bits) {
+  if (!tensor.encoded) {
     refuse(
         "{}: {} is not in 4 bits; if that is meant, name its module in llm_int8_skip_modules of config.json",
         tensor.path(), tensor.entries.front().name);
   }
-  return std::make_shared<Nf4Matrix>(tensor.in_four_bits());
+  return tensor.encoded();
 }
 
 // Tied weights may be stored under either name, or as two identical copies.

@@ -29,7 +29,7 @@ class StoredWeights final : public WeightSource {
   // reads all the weights.
   uint64_t fingerprint() const;
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
-  std::shared_ptr<const Nf4Matrix> quantized(const std::string& name) const override;
+  EncodedPointer encoded(const std::string& name) const override;
   const ModelOutline& outline() const { return map_.outline; }
 
  private:

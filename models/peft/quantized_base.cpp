@@ -4,8 +4,6 @@
 #include <deque>
 #include <mutex>
 
-#include "megatron_core/tensor/nf4.h"
-
 namespace braid::peft {
 namespace {
 
@@ -31,7 +29,9 @@ std::vector<Projections> quantized_modules(const BaseModel& base) {
 class QuantizedOnLoading final : public WeightSource {
  public:
   QuantizedOnLoading(std::shared_ptr<const WeightSource> weights, const BaseModel& base)
-      : weights_(std::move(weights)), modules_(quantized_modules(base)) {
+      : weights_(std::move(weights)),
+        format_(*base.model.quantization.value_or(Quantization()).format),
+        modules_(quantized_modules(base)) {
     for (const Projections& module : modules_) {
       for (const Projection& projection : module)
         places_[projection.weight] = {&module, projection.rows.begin};
@@ -41,18 +41,18 @@ class QuantizedOnLoading final : public WeightSource {
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
     const auto found = places_.find(piece.name);
     if (found == places_.end()) return weights_->read(spec, piece, values);
-    quantized(piece.name)->expand(piece.rows.shifted(found->second.first_row), piece.columns, values);
+    encoded(piece.name)->decode(piece.rows.shifted(found->second.first_row), piece.columns, values);
   }
 
   // A module is asked for several times in a row: for each of its tensors, bands and ranks.
-  std::shared_ptr<const Nf4Matrix> quantized(const std::string& name) const override {
+  EncodedPointer encoded(const std::string& name) const override {
     constexpr size_t kMostKept = 3;
     const Projections* module = places_.at(name).module;
     std::unique_lock lock(mutex_);
     const auto kept = std::ranges::find(recent_, module, &Recent::module);
     if (kept != recent_.end()) return kept->matrix;
     lock.unlock();
-    const auto matrix = std::make_shared<const Nf4Matrix>(quantize(*module));
+    const auto matrix = encode(*module);
     lock.lock();
     if (recent_.size() == kMostKept) recent_.pop_front();
     return recent_.emplace_back(Recent{module, matrix}).matrix;
@@ -65,12 +65,12 @@ class QuantizedOnLoading final : public WeightSource {
   };
   struct Recent {
     const Projections* module = nullptr;
-    std::shared_ptr<const Nf4Matrix> matrix;
+    EncodedPointer matrix;
   };
 
-  Nf4Matrix quantize(const Projections& module) const {
+  EncodedPointer encode(const Projections& module) const {
     const int64_t inputs = module.front().inputs;
-    return quantize_nf4(module.back().rows.end, inputs, [&](Range band, std::span<float> values) {
+    return format_.encode(module.back().rows.end, inputs, [&](Range band, std::span<float> values) {
       for (const Projection& projection : module) {
         const Range rows = overlap(band, projection.rows);
         if (rows.size() <= 0) continue;
@@ -82,6 +82,7 @@ class QuantizedOnLoading final : public WeightSource {
   }
 
   std::shared_ptr<const WeightSource> weights_;
+  const WeightFormat& format_;
   std::vector<Projections> modules_;
   std::map<std::string, Place> places_;  // by logical name
   mutable std::mutex mutex_;
@@ -97,17 +98,17 @@ void quantize_layers(Module& stage, const BaseModel& base) {
     for (const Projection& projection : module) first_rows[projection.weight] = projection.rows.begin;
   }
   if (first_rows.empty()) return;
-  const bool is_nested = base.model.quantization.value_or(Quantization()).nests_scales;
+  const WeightFormat& format = *base.model.quantization.value_or(Quantization()).format;
   for (Parameter* parameter : stage.parameters()) {
     const int64_t stride = parameter->spec().columns;
-    std::vector<Nf4Part> parts;
+    std::vector<MatrixPart> parts;
     for (const Piece& piece : parameter->pieces()) {
       if (!first_rows.contains(piece.name)) continue;
       const int64_t first = (first_rows.at(piece.name) + piece.rows.begin) * stride + piece.columns.begin;
-      parts.push_back({piece.rows.size(), piece.columns.size(), first, stride, is_nested});
+      parts.push_back({piece.rows.size(), piece.columns.size(), first, stride});
     }
     if (!is_trainable(parameter) && parts.size() == parameter->pieces().size())
-      parameter->quantize(std::move(parts));
+      parameter->set_format(format, std::move(parts));
   }
 }
 

@@ -72,8 +72,8 @@ TEST_F(Stages, OtherDataIsRefusedUnlessAStageIsBegun) {
   EXPECT_TRUE(
       mentions(braid(changed + " trainer.data_stage=2").out, {"b.txt goes on after its first 18 samples"}));
   EXPECT_EQ(metric("run", "data_stage"), (std::vector<double>{2, 2}));
-  EXPECT_EQ(manifest("run", 6)["format_version"], 1);
-  EXPECT_EQ(manifest("run", 8)["format_version"], 2);
+  EXPECT_EQ(manifest("run", 6)["stages"].size(), 1);
+  EXPECT_EQ(manifest("run", 8)["stages"].size(), 2);
   EXPECT_TRUE(is_refused("train run.yaml trainer.max_steps=9", {"is from data stage 2"}));
 }
 

@@ -15,24 +15,6 @@
 namespace braid::test {
 namespace {
 
-// A norm after each branch, in place of one before it.
-class PostNormLayer final : public Module {
- public:
-  PostNormLayer(const std::string& name, const BlockParts& parts)
-      : attention_(add_child<SelfAttention>(name + ".self_attn", parts)),
-        first_norm_(add_child<Norm>(parts.norm(name + ".first_norm"), parts.groups)),
-        mlp_(add_child<Mlp>(name + ".mlp", parts)),
-        second_norm_(add_child<Norm>(parts.norm(name + ".second_norm"), parts.groups)) {}
-
-  Variable forward(Pass& pass, const Variable& input) override {
-    const Variable attended = ops::add(pass, input, first_norm_(pass, attention_(pass, input)));
-    return ops::add(pass, attended, second_norm_(pass, mlp_(pass, attended)));
-  }
-
- private:
-  Child &attention_, &first_norm_, &mlp_, &second_norm_;
-};
-
 // Its config.json says from which layer on the norms come last, and its files stack the gate and up
 // projections.
 class PostNormFamily final : public families::DecoderFamily {
@@ -51,21 +33,12 @@ class PostNormFamily final : public families::DecoderFamily {
   TensorNames tensor_names() const override {
     return {.renamings = {{"gate_proj", "both_proj"}, {"up_proj", "both_proj"}}};
   }
-  std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override {
-    auto made = std::make_unique<Layers>(model.config, groups);
-    made->first = std::any_cast<int64_t>(model.family_settings);
-    return made;
+  LayerRecipe layer(const Model& model, int64_t index) const override {
+    const MakeBlock attention = block<SelfAttention>("self_attn"), mlp = block<Mlp>("mlp");
+    if (index < std::any_cast<int64_t>(model.family_settings))
+      return {{"input_layernorm", attention}, {"post_attention_layernorm", mlp}};
+    return {{"", attention, "first_norm"}, {"", mlp, "second_norm"}};
   }
-
- private:
-  struct Layers final : DecoderModel {
-    using DecoderModel::DecoderModel;
-    std::unique_ptr<Module> layer(int64_t index) override {
-      return index < first ? DecoderModel::layer(index)
-                           : std::make_unique<PostNormLayer>(layer_name(index), parts(index));
-    }
-    int64_t first = 0;
-  };
 };
 
 class NewFamily : public testing::Test {
@@ -144,10 +117,10 @@ TEST(OwnFamily, SendsWhatItsLayersCarryToTheNextStage) {
     std::vector<Carried> carried(int64_t layer) const override { return {{"early", 2 * layer}}; }
   };
   const braid::Run run = tiny_run({});
-  const OwnModel own{.name = "carrying",
-                     .make = [&](const ModelSettings& /*settings*/, const RankGroups& groups) {
-                       return std::make_unique<Carrying>(run.config.model.config, groups);
-                     }};
+  const OwnModel own{
+      .name = "carrying", .make = [&](const ModelSettings& /*settings*/, const RankGroups& groups) {
+        return std::make_unique<Carrying>(run.config.model.config, groups, std::vector<LayerRecipe>());
+      }};
   with_engines(run, [&](Engine& /*engine*/, const RankContext& context) {
     const auto carried = families::own(own)->make(run.config.model, context.groups)->carried(3);
     ASSERT_EQ(carried.size(), 1);

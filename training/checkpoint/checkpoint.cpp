@@ -37,7 +37,9 @@ void Checkpoint::index(const SafetensorsReader& part) {
 
 void Checkpoint::require_whole_tensors() const {
   for (const LogicalTensor& tensor : manifest_.tensors) {
-    for (int kind = 0; kind <= manifest_.moments_of(tensor); ++kind) {
+    std::vector<std::string> kinds = manifest_.state.at(tensor.name);
+    kinds.emplace(kinds.begin(), kMasters);
+    for (const std::string& kind : kinds) {
       const auto found = blocks_.find({kind, tensor.name});
       if (found == blocks_.end()) refuse("{} lacks {}", folder_, block_key(kind, tensor.whole()));
       int64_t elements = 0;
@@ -52,7 +54,7 @@ void Checkpoint::require_whole_tensors() const {
   }
 }
 
-void Checkpoint::read(int kind, const Piece& piece, std::span<float> values) const {
+void Checkpoint::read(const std::string& kind, const Piece& piece, std::span<float> values) const {
   const int64_t width = piece.columns.size();
   for (const auto& [part, key, place] : blocks_.at({kind, piece.name})) {
     const Range rows = overlap(place.rows, piece.rows);

@@ -4,6 +4,7 @@
 #include <deque>
 #include <memory>
 
+#include "distopt/optimizer.h"
 #include "megatron_core/io/safetensors.h"
 #include "training/checkpoint/manifest.h"
 
@@ -21,10 +22,10 @@ class Checkpoint : Pinned {
   std::string config_path() const { return folder_ + "/" + kConfigFile; }
   const Manifest& manifest() const { return manifest_; }
 
-  bool holds(const std::string& tensor) const { return blocks_.contains({0, tensor}); }
-  // `kind` is 0 for the master weights, and from 1 for the optimizer's moments, as in StateBlock. Only the
+  bool holds(const std::string& tensor) const { return blocks_.contains({kMasters, tensor}); }
+  // `kind` is a name of the optimizer's state, as in StateBlock. Only the
   // stored blocks that overlap `piece` are read.
-  void read(int kind, const Piece& piece, std::span<float> values) const;
+  void read(const std::string& kind, const Piece& piece, std::span<float> values) const;
 
  private:
   struct StoredBlock {
@@ -39,7 +40,7 @@ class Checkpoint : Pinned {
   std::string folder_;
   Manifest manifest_;
   std::deque<SafetensorsReader> parts_;
-  std::map<std::pair<int, std::string>, std::vector<StoredBlock>> blocks_;  // by kind and tensor
+  std::map<std::pair<std::string, std::string>, std::vector<StoredBlock>> blocks_;  // by kind and tensor
 };
 
 using CheckpointPointer = std::shared_ptr<const Checkpoint>;
@@ -48,17 +49,18 @@ using CheckpointPointer = std::shared_ptr<const Checkpoint>;
 // checkpoint lacks, because they did not train, come from `frozen`.
 class SavedState final : public WeightSource {
  public:
-  SavedState(CheckpointPointer checkpoint, int kind, std::shared_ptr<const WeightSource> frozen = nullptr)
-      : checkpoint_(std::move(checkpoint)), kind_(kind), frozen_(std::move(frozen)) {}
+  SavedState(CheckpointPointer checkpoint, std::string kind,
+             std::shared_ptr<const WeightSource> frozen = nullptr)
+      : WeightSource(frozen.get()),
+        checkpoint_(std::move(checkpoint)),
+        kind_(std::move(kind)),
+        frozen_(std::move(frozen)) {}
 
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
-  std::shared_ptr<const Nf4Matrix> quantized(const std::string& name) const override {
-    return frozen_ ? frozen_->quantized(name) : nullptr;
-  }
 
  private:
   CheckpointPointer checkpoint_;
-  int kind_;
+  std::string kind_;
   std::shared_ptr<const WeightSource> frozen_;
 };
 

@@ -202,7 +202,11 @@ void require_resumable(const Checkpoint& checkpoint, const Run& run, const Finge
     refuse_other(checkpoint, "another number of validation samples, so its losses cannot be compared",
                  changes[OnResume::Applies]);
   }
-  if (changes.contains(OnResume::SameOptimizer) || manifest.moments != run.config.optimizer.rule().moments())
+  const auto has_its_state = [&](const LogicalTensor& tensor) {
+    return manifest.state.at(tensor.name) == run.config.optimizer.rule().state(tensor);
+  };
+  if (changes.contains(OnResume::SameOptimizer) ||
+      !std::ranges::all_of(run.config.trainable_tensors(), has_its_state))
     refuse_other(checkpoint, "another optimizer",
                  changes[OnResume::SameOptimizer] + changes[OnResume::Applies]);
   if (changes.contains(OnResume::Applies))

@@ -33,6 +33,7 @@ std::vector<Manifest> CheckpointDirectory::list() const {
         Manifest manifest = read_manifest(path_of(step));
         if (manifest.progress.step != step) continue;
         manifest.tensors = std::vector<LogicalTensor>();
+        manifest.state.clear();
         listed_.emplace(step, std::move(manifest));
       }
       all.push_back(listed_.at(step));

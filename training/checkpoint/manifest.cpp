@@ -10,11 +10,8 @@
 namespace braid::checkpoint {
 namespace {
 
-constexpr int kMostMoments = 8;
 constexpr int64_t kLargestCount = int64_t{1} << 60;
 constexpr int64_t kLargestExtent = int64_t{1} << 30;
-
-std::string kind_name(int kind) { return kind == 0 ? "master" : fmt::format("moment{}", kind); }
 
 Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
 
@@ -22,6 +19,14 @@ int64_t count_in(const Json& object, const char* key, int64_t most) {
   const auto count = get_or<int64_t>(object, key, -1);
   if (count < 0 || count > most) refuse("{} is missing or out of range", key);
   return count;
+}
+
+// Before version 3, a manifest counted moments: for all tensors, and for those that had fewer.
+std::vector<std::string> parse_state(const Json& tensor, const Json& manifest) {
+  if (tensor.contains("state")) return tensor["state"];
+  std::vector<std::string> names{"moment1", "moment2"};
+  names.resize(count_in(tensor.contains("moments") ? tensor : manifest, "moments", std::ssize(names)));
+  return names;
 }
 
 // Only an fp16 run's manifest has the counts of clean steps and overflows.
@@ -140,7 +145,7 @@ bool Progress::stops_early(const StoppingConfig& stopping) const {
 
 std::string manifest_text(const Manifest& manifest) {
   const Progress& progress = manifest.progress;
-  Json json{{"format_version", manifest.version()},
+  Json json{{"format_version", kFormatVersion},
             {"step", progress.step},
             {"samples", progress.samples},
             {"updates", progress.updates},
@@ -151,8 +156,7 @@ std::string manifest_text(const Manifest& manifest) {
             {"reference_val_loss", or_null(progress.reference_val_loss)},
             {"stale_validations", progress.stale_validations},
             {"fingerprints", fingerprints_as_json(manifest.fingerprints)},
-            {"parts", manifest.parts},
-            {"moments", manifest.moments}};
+            {"parts", manifest.parts}};
   if (progress.best_exact_match)
     json.update(
         {{"exact_match", or_null(progress.exact_match)}, {"best_exact_match", *progress.best_exact_match}});
@@ -163,8 +167,8 @@ std::string manifest_text(const Manifest& manifest) {
   if (progress.tokens) json["tokens"] = *progress.tokens;
   for (const DataStage& stage : manifest.stages) json["stages"].push_back(stage_as_json(stage));
   for (const LogicalTensor& tensor : manifest.tensors) {
-    Json& entry = json["tensors"][tensor.name] = {{"rows", tensor.rows}, {"columns", tensor.columns}};
-    if (manifest.moments_of(tensor) != manifest.moments) entry["moments"] = 1;
+    json["tensors"][tensor.name] = {
+        {"rows", tensor.rows}, {"columns", tensor.columns}, {"state", manifest.state.at(tensor.name)}};
   }
   return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
@@ -184,13 +188,11 @@ Manifest read_manifest(const std::string& folder) {
     count_in(json, "format_version", kFormatVersion);
     manifest = {.progress = parse_progress(json),
                 .fingerprints = parse_fingerprints(json.at("fingerprints")),
-                .parts = static_cast<int>(count_in(json, "parts", 1 << 24)),
-                .moments = static_cast<int>(count_in(json, "moments", kMostMoments))};
+                .parts = static_cast<int>(count_in(json, "parts", 1 << 24))};
     for (const auto& item : json.at("tensors").items()) {
       manifest.tensors.push_back({item.key(), count_in(item.value(), "rows", kLargestExtent),
                                   count_in(item.value(), "columns", kLargestExtent)});
-      if (get_or(item.value(), "moments", manifest.moments) != manifest.moments)
-        manifest.matrices_have_one_moment = manifest.tensors.back().is_linear_map = true;
+      manifest.state[item.key()] = parse_state(item.value(), json);
     }
     for (const Json& stage : json.value("stages", Json::array()))
       manifest.stages.push_back(parse_stage(stage));
@@ -202,18 +204,16 @@ Manifest read_manifest(const std::string& folder) {
 
 std::string part_name(int rank) { return fmt::format("part-{:05}.safetensors", rank); }
 
-std::string block_key(int kind, const Piece& block) {
-  return fmt::format("{}/{}/{}/{}", kind_name(kind), block.name, block.rows.begin, block.columns.begin);
+std::string block_key(const std::string& kind, const Piece& block) {
+  return fmt::format("{}/{}/{}/{}", kind, block.name, block.rows.begin, block.columns.begin);
 }
 
 BlockPlace parse_block_key(const std::string& key) {
   if (const std::vector<std::string> names = split(key, '/'); names.size() == 4) {
-    int kind = 0;
-    while (kind <= kMostMoments && kind_name(kind) != names[0]) ++kind;
-    const BlockPlace place{kind, names[1], parse_integer(names[2]).value_or(-1),
+    const BlockPlace place{names[0], names[1], parse_integer(names[2]).value_or(-1),
                            parse_integer(names[3]).value_or(-1)};
     const Range extent{0, kLargestExtent};
-    if (kind <= kMostMoments && extent.contains(place.row) && extent.contains(place.column)) return place;
+    if (extent.contains(place.row) && extent.contains(place.column)) return place;
   }
   refuse("'{:.200}' is not the name of a block of a tensor", key);
 }

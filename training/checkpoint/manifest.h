@@ -13,7 +13,7 @@
 
 namespace braid::checkpoint {
 
-inline constexpr int kFormatVersion = 2;  // written only by a run that needs it: see Manifest::version
+inline constexpr int kFormatVersion = 3;
 inline constexpr const char* kManifestFile = "manifest.json";
 inline constexpr const char* kConfigFile = "config.yaml";
 
@@ -58,17 +58,11 @@ struct Manifest {
   Progress progress;
   Fingerprints fingerprints;
   int parts = 0;
-  int moments = 0;
-  std::vector<LogicalTensor> tensors;     // the tensors that train
-  bool matrices_have_one_moment = false;  // the tensors that are linear maps, as under Muon
-  std::vector<DataStage> stages;          // empty in a checkpoint of the first release
+  std::vector<LogicalTensor> tensors;                     // the tensors that train
+  std::map<std::string, std::vector<std::string>> state;  // by tensor: what the update rule keeps of it
+  std::vector<DataStage> stages;                          // empty in a checkpoint of the first release
 
-  int moments_of(const LogicalTensor& tensor) const {
-    return matrices_have_one_moment && tensor.is_linear_map ? 1 : moments;
-  }
   int64_t data_stage() const { return stages.empty() ? 1 : stages.back().number; }
-  // A reader of version 1 would miss moments, or take the samples from the wrong place.
-  int version() const { return matrices_have_one_moment || stages.size() > 1 ? 2 : 1; }
 };
 
 // Thrown for a checkpoint from a later version of braid.
@@ -82,12 +76,11 @@ bool has_manifest(const std::string& folder);
 Manifest read_manifest(const std::string& folder);
 
 std::string part_name(int rank);
-// A block's key in a part file. `kind` is 0 for the master weights, and from 1 for the optimizer's moments.
-std::string block_key(int kind, const Piece& block);
+// A block's key in a part file. `kind` is a name of the optimizer's state, as in StateBlock.
+std::string block_key(const std::string& kind, const Piece& block);
 
 struct BlockPlace {
-  int kind = 0;
-  std::string tensor;
+  std::string kind, tensor;
   int64_t row = 0;
   int64_t column = 0;
 };

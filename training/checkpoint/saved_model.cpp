@@ -107,7 +107,8 @@ void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Con
   require_same_model(*saved, run);
   stored_as = run.stored_as;
   tokenizer = run.tokenizer;
-  const auto masters = std::make_shared<checkpoint::SavedState>(saved, 0, std::make_shared<Untrained>(run));
+  const auto masters =
+      std::make_shared<checkpoint::SavedState>(saved, kMasters, std::make_shared<Untrained>(run));
   open_base_ = [masters, base = run.base_weights](const Model& /*model*/) {
     return Weights{masters, {StoredType::Float32, base}};
   };

@@ -65,11 +65,10 @@ Saver::Saver(const Run& run, const Fingerprints& fingerprints, const CheckpointD
       directory_(directory),
       context_(context),
       console_(console),
-      manifest_{.fingerprints = fingerprints,
-                .parts = context.groups.world().size(),
-                .moments = run.config.optimizer.rule().moments(),
-                .matrices_have_one_moment = run.config.optimizer.rule().for_matrices() != nullptr} {
+      manifest_{.fingerprints = fingerprints, .parts = context.groups.world().size()} {
   if (context.groups.world().rank() == 0) manifest_.tensors = run.config.trainable_tensors();
+  for (const LogicalTensor& tensor : manifest_.tensors)
+    manifest_.state[tensor.name] = run.config.optimizer.rule().state(tensor);
 }
 
 void Saver::save(Engine& engine, const Progress& progress) {
@@ -84,7 +83,7 @@ void Saver::save(Engine& engine, const Progress& progress) {
   blocks.reserve(state.size());
   for (const auto& [kind, held] : state)
     blocks.push_back({block_key(kind, held.piece), held.piece.rows.size(), held.piece.columns.size(),
-                      kind == 0 ? std::optional(held.piece) : std::nullopt});
+                      kind == kMasters ? std::optional(held.piece) : std::nullopt});
   const auto download = [&](size_t block, std::vector<float>& values) {
     values.resize(state[block].block.values.size());
     context_.device.backend().read(state[block].block.values, values.data());

@@ -25,7 +25,7 @@ std::string describe_tuning(const peft::Method& method) {
     peft::quantize_layers(model, method.base());
     total = count_elements(logical_tensors(model.parameters()));
     for (const Parameter* parameter : model.parameters()) {
-      if (!parameter->is_quantized()) continue;
+      if (parameter->format() == nullptr) continue;
       quantized += static_cast<double>(parameter->size());
       words += static_cast<double>(parameter->stored_size());
     }

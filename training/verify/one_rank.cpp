@@ -71,17 +71,15 @@ class NudgedWeights final : public WeightSource {
 // A quantized base never changes, and is not among the weights that are collected from the layout.
 class OnQuantizedBase final : public WeightSource {
  public:
-  OnQuantizedBase(const WeightSource& weights, const WeightSource& base) : weights_(weights), base_(base) {}
+  OnQuantizedBase(const WeightSource& weights, const WeightSource& base)
+      : WeightSource(&base), weights_(weights) {}
 
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
     weights_.read(spec, piece, values);
   }
-  std::shared_ptr<const Nf4Matrix> quantized(const std::string& name) const override {
-    return base_.quantized(name);
-  }
 
  private:
-  const WeightSource &weights_, &base_;
+  const WeightSource& weights_;
 };
 
 }  // namespace
@@ -118,17 +116,17 @@ OneRank::OneRank(const Run& run, const VerifyOptions& options)
   run_ranks(run_.config, [&](const RankContext& context) {
     const auto model = options.model(run_.config, context.groups);
     Parameters parameters = model->parameters();
-    std::erase_if(parameters, std::mem_fn(&Parameter::is_quantized));
+    std::erase_if(parameters, std::mem_fn(&Parameter::format));
     tensors_ = logical_tensors(parameters);
     std::erase_if(parameters, std::not_fn(is_trainable));
     for (const Parameter* parameter : parameters) {
       for (const Segment& segment : parameter->spec().segments) specs_[segment.name] = parameter->spec();
     }
-    for (int kind = 0; kind <= optimizer.rule().moments(); ++kind)
-      state_.emplace_back(logical_tensors(parameters));
+    state_.try_emplace(kMasters, logical_tensors(parameters));
   });
-  for (HostTensors& kind : state_) {
-    for (const LogicalTensor& tensor : kind.tensors()) std::ranges::fill(kind.values(tensor.name), 0.F);
+  for (const LogicalTensor& tensor : trainable_tensors()) {
+    for (const std::string& name : optimizer.rule().state(tensor))
+      std::ranges::fill(state_[name].add(tensor), 0.F);
   }
 }
 
@@ -182,20 +180,23 @@ Gradients OneRank::gradients_in(const RunConfig& settings, int64_t step, const W
   return found;
 }
 
-const std::deque<HostTensors>& OneRank::update(int64_t step, const HostTensors& weights,
-                                               const HostTensors& gradients, double norm) {
+const std::map<std::string, HostTensors>& OneRank::update(int64_t step, const HostTensors& weights,
+                                                          const HostTensors& gradients, double norm) {
   const OptimizerConfig optimizer = run_.config.optimizer_settings();
   for (const LogicalTensor& tensor : trainable_tensors())
-    std::ranges::copy(weights.values(tensor.name), state_.front().values(tensor.name).begin());
+    std::ranges::copy(weights.values(tensor.name), state_.at(kMasters).values(tensor.name).begin());
   run_ranks(run_.config, [&](const RankContext& context) {
     if (run_.training_batch(step, context.groups).counts.scored == 0) return;
     ++updates_;
     Device& device = context.device;
     const Tensor squared_norm = device.upload(std::vector{static_cast<float>(norm * norm)});
     for (const LogicalTensor& tensor : trainable_tensors()) {
+      std::vector<std::string> names = optimizer.rule().state(tensor);
+      names.emplace(names.begin(), kMasters);
       std::vector<Tensor> state;
-      state.reserve(state_.size());
-      for (const HostTensors& kind : state_) state.push_back(device.upload(kind.values(tensor.name)));
+      state.reserve(names.size());
+      for (const std::string& name : names)
+        state.push_back(device.upload(state_.at(name).values(tensor.name)));
       const kernel::Update update{.master = state.front(),
                                   .gradient = device.upload(gradients.values(tensor.name)),
                                   .squared_norm = squared_norm,
@@ -204,7 +205,7 @@ const std::deque<HostTensors>& OneRank::update(int64_t step, const HostTensors& 
       std::erase_if(spec.segments, [&](const Segment& segment) { return segment.name != tensor.name; });
       optimizer.apply(device, spec, update, std::span(state).subspan(1), updates_);
       for (size_t kind = 0; kind < state.size(); ++kind)
-        device.backend().read(state[kind], state_[kind].values(tensor.name).data());
+        device.backend().read(state[kind], state_.at(names[kind]).values(tensor.name).data());
     }
   });
   return state_;

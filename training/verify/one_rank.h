@@ -1,7 +1,7 @@
 // The side of `braid verify` that has no layout: a step's gradients, and its update, on one rank.
 #pragma once
 
-#include <deque>
+#include <map>
 
 #include "training/verify/tolerance.h"
 #include "training/verify/verify.h"
@@ -27,7 +27,7 @@ class OneRank {
   OneRank(const Run& run, const VerifyOptions& options);
 
   const std::vector<LogicalTensor>& tensors() const { return tensors_; }
-  const std::vector<LogicalTensor>& trainable_tensors() const { return state_.front().tensors(); }
+  const std::vector<LogicalTensor>& trainable_tensors() const { return state_.at(kMasters).tensors(); }
   int64_t micro_batch_size() const { return run_.config.trainer.micro_batch_size; }
 
   // False for a tensor that moves by signs.
@@ -48,9 +48,9 @@ class OneRank {
                                            std::optional<double> loss_scale, uint32_t draw) const;
 
   // Applies the update rule to whole tensors, with the given gradients and their norm. Call for each step in
-  // turn. Returns the new weights, and then each moment.
-  const std::deque<HostTensors>& update(int64_t step, const HostTensors& weights,
-                                        const HostTensors& gradients, double norm);
+  // turn. Returns the new weights and the rule's state, by their names.
+  const std::map<std::string, HostTensors>& update(int64_t step, const HostTensors& weights,
+                                                   const HostTensors& gradients, double norm);
 
  private:
   Gradients gradients_in(const RunConfig& config, int64_t step, const WeightSource& weights,
@@ -61,7 +61,7 @@ class OneRank {
   std::vector<LogicalTensor> tensors_;
   std::map<std::string, ParameterSpec> specs_;
   RouterChoices choices_;
-  std::deque<HostTensors> state_;
+  std::map<std::string, HostTensors> state_;
   int64_t updates_ = 0;
 };
 

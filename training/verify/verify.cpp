@@ -79,6 +79,10 @@ class Verifier {
     Optimizer& optimizer = engine.optimizer();
     const int64_t steps = std::min(options_.steps, run_.length.steps());
     engine.start(*run_.initial_weights, run_.outlook({0, run_.length.samples_of(steps).end}));
+    std::set<std::string> state_names{kMasters};
+    for (const LogicalTensor& tensor : run_.config.trainable_tensors()) {
+      for (const std::string& name : run_.config.optimizer.rule().state(tensor)) state_names.insert(name);
+    }
     const auto on_first_rank = [&](const auto& check) {
       if (one_rank_ && context.groups.world().rank() == 0) check(*one_rank_);
       run_.job.barrier();
@@ -92,17 +96,16 @@ class Verifier {
       const StepResult result = take_whole_step(engine, run_, step, context.groups, *collected_);
       engine.routing_control() = {};
       collect_choices(own, all, context);
-      const std::deque<HostTensors>* updated = nullptr;
+      const std::map<std::string, HostTensors>* updated = nullptr;
       std::string summary;
       on_first_rank([&](OneRank& one) {
         one.choices() = std::move(all);
         summary = check_gradients(one, step, result);
         updated = &one.update(step, *weights_, *collected_, result.gradient_norm);
       });
-      for (int kind = 0; kind <= run_.config.optimizer.rule().moments(); ++kind) {
-        kind == 0 ? optimizer.write_trainable_weights(*collected_)
-                  : optimizer.write_moment(kind - 1, *collected_);
-        on_first_rank([&](const OneRank& /*one*/) { check_update(step, kind, (*updated)[kind]); });
+      for (const std::string& name : state_names) {
+        optimizer.write_state(name, *collected_);
+        on_first_rank([&](const OneRank& /*one*/) { check_update(step, name, updated->at(name)); });
       }
       if (updated != nullptr) console_.line(summary);
     }
@@ -179,21 +182,21 @@ class Verifier {
         actual.loss, loss, actual.gradient_norm, expected.result.gradient_norm, errors.size(), verdict);
   }
 
-  // `collected_` has the layout's new weights, or its new moment of that kind.
-  void check_update(int64_t step, int kind, const HostTensors& expected) const {
+  // `collected_` has the layout's new weights, or its new state of that name.
+  void check_update(int64_t step, const std::string& name, const HostTensors& expected) const {
     const UpdateRule& rule = run_.config.optimizer.rule();
     const bool is_narrow = !run_.config.trainer.is_true_fp32();
     std::vector<TensorError> errors =
         compare_tensors(expected, *collected_, {demands_bits_ ? 0 : kUpdateTolerance});
     for (size_t i = 0; i < errors.size(); ++i) {
       TensorError& tensor = errors[i];
-      const bool is_linear_map = expected.tensors()[i].is_linear_map;
-      if (kind == 0 && is_linear_map && rule.for_matrices() != nullptr && !demands_bits_)
+      if (name == kMasters && expected.tensors()[i].is_linear_map && rule.for_matrices() != nullptr &&
+          !demands_bits_)
         tensor.allowed += (is_narrow ? kNarrowStepTolerance : kFloat32StepTolerance) *
                           distance(expected.values(tensor.name), weights_->values(tensor.name));
-      if (tensor.agrees() || kind > rule.moments_of(is_linear_map)) continue;
+      if (tensor.agrees()) continue;
       fail("step {}: the update of {} differs by {:.3g} in {}, where {:.3g} is allowed", step, tensor.name,
-           tensor.error, kind == 0 ? "its weights" : fmt::format("moment {}", kind), tensor.allowed);
+           tensor.error, name == kMasters ? "its weights" : name, tensor.allowed);
     }
   }
 

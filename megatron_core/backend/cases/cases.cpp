@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "megatron_core/tensor/nf4.h"
+#include "megatron_core/formats/nf4.h"
 
 namespace braid {
 namespace cases {
@@ -69,7 +69,7 @@ void four_bits(Operands& with) {
     fill_normal({3}, {.row = band.begin}, 1, values);
   });
   for (const bool is_nested : {true, false}) {
-    const Nf4Part part{rows + 1, width + margin, 2 * stride + margin, stride, is_nested};
+    const Nf4Part part{{rows + 1, width + margin, 2 * stride + margin, stride}, is_nested};
     with.run(kernel::ExpandNf4{with.words(matrix.pack(part)), part, with.matrix(), 1, margin});
     matrix.scales.assign(matrix.scale_codes.begin(), matrix.scale_codes.end());
     matrix.scale_codes.clear();

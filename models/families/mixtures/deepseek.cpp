@@ -6,6 +6,7 @@
 #include "megatron_core/io/json.h"
 #include "megatron_core/support/error.h"
 #include "models/blocks/decoder_model.h"
+#include "models/blocks/latent_attention.h"
 #include "models/families/config_file.h"
 #include "models/families/decoder_family.h"
 #include "models/families/llama_config.h"
@@ -77,6 +78,11 @@ class Glm4Moe final : public SigmoidMixture {
  public:
   Glm4Moe() : SigmoidMixture("glm4_moe", "Glm4MoeForCausalLM", {128, 1408, 1, 1, 1, 1}) {}
 
+  LayerRecipe layer(const Model& model, int64_t index) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", mixture_or_mlp(model, index)}};
+  }
+
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;
     read_llama_config(file,
@@ -105,6 +111,12 @@ class Glm4Moe final : public SigmoidMixture {
 class DeepseekV3 final : public SigmoidMixture {
  public:
   DeepseekV3() : SigmoidMixture("deepseek_v3", "DeepseekV3ForCausalLM", {256, 2048, 8, 4, 3, 2.5}) {}
+
+  LayerRecipe layer(const Model& model, int64_t index) const override {
+    const LatentShape latent = std::any_cast<Settings>(model.family_settings).latent;
+    return {{"input_layernorm", block<LatentAttention>("self_attn", latent)},
+            {"post_attention_layernorm", mixture_or_mlp(model, index)}};
+  }
 
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;
@@ -158,11 +170,11 @@ class DeepseekV3 final : public SigmoidMixture {
   }
 
   std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override {
-    const auto [latent, mscale_all_dim] = std::any_cast<Settings>(model.family_settings);
+    const double mscale_all_dim = std::any_cast<Settings>(model.family_settings).mscale_all_dim;
     GptConfig config = model.config;
     const double gain = yarn_amplitude(config.rotary.yarn.factor.value_or(1), mscale_all_dim);
     config.variants.score_scale = gain * gain / std::sqrt(config.head_size);
-    return std::make_unique<DecoderModel>(config, groups, AttentionOptions{.latent = latent});
+    return std::make_unique<DecoderModel>(config, groups, layers(model));
   }
 
  private:

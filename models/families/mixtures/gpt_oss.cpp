@@ -2,7 +2,6 @@
 #include <numeric>
 
 #include "megatron_core/io/json.h"
-#include "models/blocks/decoder_model.h"
 #include "models/families/config_file.h"
 #include "models/families/decoder_family.h"
 #include "models/families/llama_config.h"
@@ -13,6 +12,12 @@ namespace {
 class GptOss final : public DecoderFamily {
  public:
   GptOss() : DecoderFamily("gpt_oss", "GptOssForCausalLM") {}
+
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    const ExpertOptions experts{.bias = true, .activation = ActivationKind::ClampedPairs};
+    return {{"input_layernorm", block<SelfAttention>("self_attn", AttentionOptions{.has_sinks = true})},
+            {"post_attention_layernorm", block<Mixture>("mlp", experts)}};
+  }
 
   void read(const Json& given, Model& model) const override {
     Json file = given;
@@ -38,7 +43,6 @@ class GptOss final : public DecoderFamily {
     read_windowed_layers(file, 128, [](int64_t layer) { return layer % 2 == 0; }, config);
     read_experts(file, kKeys, config);
     require_setting(file, "swiglu_limit", kPairLimit);
-    config.mixture.is_as_in_gpt_oss = true;
   }
 
   Json write(const Model& model) const override {
@@ -54,10 +58,6 @@ class GptOss final : public DecoderFamily {
     names.renamings = {{".mlp.gate.", ".mlp.router."}};
     names.stacks_experts = names.transposes_experts = true;
     return names;
-  }
-
-  std::unique_ptr<Architecture> make(const Model& model, const RankGroups& groups) const override {
-    return std::make_unique<DecoderModel>(model.config, groups, AttentionOptions{.has_sinks = true});
   }
 
   // An expert's gates lie between its other features, and no tensor rank may get half of a pair.

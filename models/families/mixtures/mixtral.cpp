@@ -8,6 +8,11 @@ class Mixtral final : public DecoderFamily {
  public:
   Mixtral() : DecoderFamily("mixtral", "MixtralForCausalLM") {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", block<Mixture>("mlp")}};
+  }
+
   void read(const Json& file, Model& model) const override {
     read_llama_config(file,
                       {.max_positions = 131072,

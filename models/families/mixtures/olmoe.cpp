@@ -8,6 +8,11 @@ class Olmoe final : public DecoderFamily {
  public:
   Olmoe() : DecoderFamily("olmoe", "OlmoeForCausalLM") {}
 
+  LayerRecipe layer(const Model& /*model*/, int64_t /*index*/) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", block<Mixture>("mlp")}};
+  }
+
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;
     read_llama_config(file,

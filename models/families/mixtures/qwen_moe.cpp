@@ -33,6 +33,11 @@ class Qwen2Moe final : public DecoderFamily {
  public:
   Qwen2Moe() : DecoderFamily("qwen2_moe", "Qwen2MoeForCausalLM") {}
 
+  LayerRecipe layer(const Model& model, int64_t index) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", mixture_or_mlp(model, index)}};
+  }
+
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;
     read_llama_config(file,
@@ -82,6 +87,11 @@ class Qwen2Moe final : public DecoderFamily {
 class Qwen3Moe final : public DecoderFamily {
  public:
   Qwen3Moe() : DecoderFamily("qwen3_moe", "Qwen3MoeForCausalLM") {}
+
+  LayerRecipe layer(const Model& model, int64_t index) const override {
+    return {{"input_layernorm", block<SelfAttention>("self_attn")},
+            {"post_attention_layernorm", mixture_or_mlp(model, index)}};
+  }
 
   void read(const Json& file, Model& model) const override {
     GptConfig& config = model.config;

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "megatron_core/support/range.h"
+#include "megatron_core/formats/weight_format.h"
 
 namespace braid {
 
@@ -15,13 +15,10 @@ struct Nf4Scale {
 
 // The words are: the 16 values; if the scales are nested, the offset, the 256 values and the groups' scales;
 // the scales of each row's blocks, as bytes if they are nested; and each row's codes, the lowest first.
-struct Nf4Part {
+struct Nf4Part : MatrixPart {
   static constexpr int64_t kBlock = 64, kGroup = 256, kCodesInWord = 8;
   static constexpr int64_t kOffsetAt = 16, kScaleValuesAt = 17, kGroupsAt = kScaleValuesAt + 256;
 
-  int64_t rows = 0, columns = 0;
-  int64_t first = 0;   // the place of the part's first element in the flattened matrix
-  int64_t stride = 0;  // the matrix's columns
   bool is_nested = true;
 
   constexpr int64_t place_of(int64_t row, int64_t column) const { return first + row * stride + column; }

@@ -1,10 +1,11 @@
-#include "megatron_core/tensor/nf4.h"
+#include "megatron_core/formats/nf4.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <numeric>
 
+#include "megatron_core/backend/device.h"
 #include "megatron_core/support/error.h"
 
 namespace braid {
@@ -114,16 +115,39 @@ uint32_t code_at(const std::vector<uint8_t>& codes, int64_t place) {
   return codes[place / 2] >> (place % 2 == 0 ? 4 : 0) & 15U;
 }
 
+class Nf4Format final : public WeightFormat {
+ public:
+  explicit Nf4Format(bool nests_scales) : nests_scales_(nests_scales) {}
+
+  EncodedPointer encode(int64_t rows, int64_t columns, const RowReader& read) const override {
+    require(nests_scales_, "plain scales come only from files");
+    return std::make_shared<Nf4Matrix>(quantize_nf4(rows, columns, read));
+  }
+  int64_t words(const MatrixPart& part) const override { return Nf4Part{part, nests_scales_}.words(); }
+  void decode(Device& device, const Tensor& words, const MatrixPart& part, int64_t row, int64_t column,
+              const Tensor& out) const override {
+    device.run(kernel::ExpandNf4{words, {part, nests_scales_}, out, row, column});
+  }
+
+ private:
+  bool nests_scales_;
+};
+
 }  // namespace
 
-Nf4Matrix quantize_nf4(int64_t rows, int64_t columns,
-                       const std::function<void(Range rows, std::span<float>)>& read) {
+const WeightFormat& nf4_format(bool nests_scales) {
+  static const Nf4Format nested(true), plain(false);
+  return nests_scales ? nested : plain;
+}
+
+Nf4Matrix quantize_nf4(int64_t rows, int64_t columns, const RowReader& read) {
   constexpr int64_t kBand = 1 << 22, kBlock = Nf4Part::kBlock;
-  Nf4Matrix matrix{.rows = rows,
-                   .columns = columns,
-                   .codes = std::vector<uint8_t>(ceil_div(rows * columns, 2)),
-                   .values = {kNormalValues.begin(), kNormalValues.end()},
-                   .scales = std::vector<float>(ceil_div(rows * columns, kBlock))};
+  Nf4Matrix matrix;
+  matrix.rows = rows;
+  matrix.columns = columns;
+  matrix.codes.resize(ceil_div(rows * columns, 2));
+  matrix.values.assign(kNormalValues.begin(), kNormalValues.end());
+  matrix.scales.resize(ceil_div(rows * columns, kBlock));
   const int64_t band_rows = round_up(ceil_div(kBand, columns), kBlock);  // so that a band has whole blocks
   std::vector<float> band;
   for (int64_t row = 0; row < rows; row += band_rows) {
@@ -143,7 +167,7 @@ Nf4Matrix quantize_nf4(int64_t rows, int64_t columns,
   return matrix;
 }
 
-void Nf4Matrix::expand(Range some_rows, Range some_columns, std::span<float> out) const {
+void Nf4Matrix::decode(Range some_rows, Range some_columns, std::span<float> out) const {
   auto next = out.begin();
   int64_t block = -1;
   float scale = 0;
@@ -162,9 +186,9 @@ void Nf4Matrix::expand(Range some_rows, Range some_columns, std::span<float> out
   }
 }
 
-std::vector<int32_t> Nf4Matrix::pack(const Nf4Part& part) const {
-  require(part.stride == columns && part.is_nested != scale_codes.empty() &&
-              part.place_of(part.rows - 1, part.columns) <= rows * columns,
+std::vector<int32_t> Nf4Matrix::pack(const MatrixPart& of_rank) const {
+  const Nf4Part part{of_rank, !scale_codes.empty()};
+  require(part.stride == columns && part.place_of(part.rows - 1, part.columns) <= rows * columns,
           "a part does not fit its NF4 matrix");
   std::vector<int32_t> words(part.words());
   const auto put = [&](std::span<const float> floats, int64_t at) {

@@ -3,16 +3,14 @@
 // then one of 256 values, times the scale of its group of 256 blocks, plus the matrix's offset.
 #pragma once
 
-#include <functional>
-#include <span>
-#include <vector>
-
-#include "megatron_core/tensor/nf4_part.h"
+#include "megatron_core/backend/nf4_part.h"
+#include "megatron_core/formats/weight_format.h"
 
 namespace braid {
 
-// A whole matrix, on the host.
-struct Nf4Matrix {
+const WeightFormat& nf4_format(bool nests_scales);
+
+struct Nf4Matrix final : EncodedMatrix {
   int64_t rows = 0, columns = 0;
   std::vector<uint8_t> codes;        // two in a byte, the high one first
   std::vector<float> values;         // of the 16 codes
@@ -21,13 +19,11 @@ struct Nf4Matrix {
   std::vector<float> scale_values;   // of the 256 scale codes
   float offset = 0;
 
-  void expand(Range some_rows, Range some_columns, std::span<float> out) const;
-  // The words of a rank's part.
-  std::vector<int32_t> pack(const Nf4Part& part) const;
+  void decode(Range some_rows, Range some_columns, std::span<float> out) const override;
+  std::vector<int32_t> pack(const MatrixPart& of_rank) const override;
 };
 
-// Gives the bits that bitsandbytes gives on one CPU thread, with nested scales. `read` fills in whole rows.
-Nf4Matrix quantize_nf4(int64_t rows, int64_t columns,
-                       const std::function<void(Range rows, std::span<float>)>& read);
+// Gives the bits that bitsandbytes gives on one CPU thread, with nested scales.
+Nf4Matrix quantize_nf4(int64_t rows, int64_t columns, const RowReader& read);
 
 }  // namespace braid
