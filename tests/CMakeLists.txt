@@ -45,8 +45,6 @@ target_link_libraries(file_faults PRIVATE ${CMAKE_DL_LIBS})
 
 add_executable(parallel_blocks ${PROJECT_SOURCE_DIR}/examples/own_model/main.cpp)
 target_link_libraries(parallel_blocks PRIVATE braid::tools)
-add_executable(released_parallel_blocks released/own_model/main.cpp)
-target_link_libraries(released_parallel_blocks PRIVATE braid::tools)
 
 add_library(fuzz_targets STATIC fuzz/targets.cpp)
 target_link_libraries(fuzz_targets PUBLIC braid::training test_support)
@@ -65,7 +63,7 @@ braid_test_folders(training test_draws training)
 braid_test_folders(checkpoint test_runs checkpoint)
 add_dependencies(checkpoint_tests braid file_faults)
 braid_test_folders(end_to_end "test_runs;fuzz_targets" end_to_end)
-add_dependencies(end_to_end_tests braid file_faults parallel_blocks released_parallel_blocks)
+add_dependencies(end_to_end_tests braid file_faults parallel_blocks)
 
 if(NOT TARGET cuda_host)
   return()

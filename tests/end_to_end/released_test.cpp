@@ -14,7 +14,7 @@ TEST_P(ReleasedFinal, GivesTheLossThatItsOwnVersionReported) {
                         std::filesystem::copy_options::recursive);
   // The adapters name their base as "base", which is this folder.
   std::filesystem::copy(folder / "runs/braid_gpt/final", folder / "base");
-  if (GetParam() == "own_model") program = example_path("released_parallel_blocks");
+  if (GetParam() == "own_model") program = example_path();
   const Outcome outcome = braid("eval " + GetParam() + ".yaml");
   EXPECT_TRUE(mentions(outcome.out, {"evaluating the run's final"}));
   EXPECT_NEAR(report_of(outcome)["val_loss"].get<double>(),

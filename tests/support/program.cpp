@@ -26,7 +26,7 @@ std::string source_path(const std::string& relative) { return BRAID_ROOT "/" + r
 
 std::string program_path() { return BRAID_PROGRAM; }
 
-std::string example_path(const std::string& name) { return BRAID_EXAMPLES "/" + name; }
+std::string example_path() { return BRAID_EXAMPLES "/parallel_blocks"; }
 
 std::string file_fault(int nth, int signal) {
   return fmt::format("LD_PRELOAD='{}' FILE_FAULT='{} {}'", BRAID_FILE_FAULTS, nth, signal);

@@ -20,8 +20,8 @@ Json report_of(const Outcome& outcome);
 std::string source_path(const std::string& relative);
 
 std::string program_path();
-// The program of examples/own_model, or with "released_parallel_blocks" that of tests/released/own_model.
-std::string example_path(const std::string& name = "parallel_blocks");
+// The program of examples/own_model.
+std::string example_path();
 
 // Settings under which braid gets that signal at its nth change to a file, or with signal 0 finds the disk
 // full.

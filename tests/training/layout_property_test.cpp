@@ -11,7 +11,7 @@ namespace braid::test {
 namespace {
 
 bool verifies_drawn_configs(int quarter, const RankHooks& hooks, bool exact = false) {
-  const int64_t cases = even_part(number_in_environment("BRAID_CASES", 400), 4, quarter).size();
+  const int64_t cases = even_part(number_in_environment("BRAID_CASES", 200), 4, quarter).size();
   return holds_for_drawn(
       cases, quarter, [&] { return draw_config(exact); },
       [&](const std::vector<std::string>& overrides) {

@@ -175,7 +175,7 @@ def main() -> None:
         "predictions": predictions,
         "8b": llama_8b,
     }
-    parser = argparse.ArgumentParser(prog="tools/bench/finetune", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/bench/run finetune", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--part", nargs="+", choices=parts, default=list(parts), help="8b writes 16 GB")

@@ -133,7 +133,7 @@ def main() -> None:
         "corpus": large_corpus,
         "start": start_up,
     }
-    parser = argparse.ArgumentParser(prog="tools/bench/scale", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/bench/run scale", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("--part", nargs="+", choices=parts, default=list(parts))
     parser.add_argument(

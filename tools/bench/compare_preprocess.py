@@ -18,7 +18,7 @@ DOCUMENTS_PER_BATCH = 1000
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/bench/preprocess", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/bench/run preprocess", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("text", type=Path, help="a text file, which is cut into documents and repeated")
     parser.add_argument("--tokenizer", default="openai-community/gpt2", help="a hub name")

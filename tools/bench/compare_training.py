@@ -138,7 +138,7 @@ def compare(name: str, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/bench/train", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/bench/run train", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument(

@@ -80,7 +80,7 @@ def both_tasks(program: str, data: Path, work: Path) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/bench/tune", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/bench/run tune", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--runs", nargs="+", choices=[*RUNS, "tasks"], default=[*RUNS, "tasks"])

@@ -1,4 +1,4 @@
-"""The data and the settings that braid and its peers share in tools/bench/finetune."""
+"""The data and the settings that braid and its peers share in tools/bench/run finetune."""
 
 import itertools
 from pathlib import Path

@@ -125,7 +125,7 @@ def main() -> None:
     parts: dict[str, Callable[[argparse.Namespace, Path], None]] = {
         part.__name__: part for part in (resume, examples, recipe, update)
     }
-    parser = argparse.ArgumentParser(prog="tools/bench/long", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/bench/run long", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("text", type=Path, metavar="TEXT", help="the small recipe's corpus")
     parser.add_argument("--part", nargs="+", choices=parts, default=list(parts))

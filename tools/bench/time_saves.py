@@ -14,7 +14,7 @@ INTERVAL = 3
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/bench/save", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/bench/run save", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     whole_models = [name for name, shape in WORKLOADS.items() if not shape.lora_rank]
     parser.add_argument("--workload", choices=whole_models, default="gpt2-124m")

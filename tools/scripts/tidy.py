@@ -1,6 +1,7 @@
 """Runs clang-tidy on each batch of sources that has changed since it was last found clean.
 
-Usage, from the repository root: tidy.py BUILD_FOLDER CACHE_FOLDER
+Usage, from the repository root: tidy.py BUILD_FOLDER CACHE_FOLDER CHECKS
+CHECKS changes the checks of .clang-tidy, as --checks does.
 """
 
 import functools
@@ -47,9 +48,10 @@ def main() -> int:
     version = subprocess.run(
         [TIDY, "--version"], capture_output=True, text=True, check=True
     ).stdout.splitlines()[0]
+    checks = f"--checks={sys.argv[3]}"
     entries = json.loads((build / "compile_commands.json").read_text())
     markers = {
-        entry["file"]: cache / fingerprint(Path(entry["file"]).resolve(), entry["command"], version)
+        entry["file"]: cache / fingerprint(Path(entry["file"]).resolve(), entry["command"], version + checks)
         for entry in entries
     }
     changed = [source for source, marker in markers.items() if not marker.exists()]
@@ -58,7 +60,7 @@ def main() -> int:
     def is_clean(source: str) -> bool:
         settings = f"--config-file={settings_of(Path(source).resolve())[0]}"
         result = subprocess.run(
-            [TIDY, "--quiet", settings, "-p", build, source], capture_output=True, text=True, check=False
+            [TIDY, "--quiet", settings, checks, "-p", build, source], capture_output=True, text=True, check=False
         )
         if result.returncode == 0:
             markers[source].touch()
