@@ -1,4 +1,4 @@
-// A program with a model of its own: examples/own_model, and the unchanged copy of it that braid 0.1 shipped.
+// A program with a model of its own: examples/own_model.
 #include "megatron_core/io/safetensors.h"
 #include "megatron_core/support/text.h"
 #include "tests/support/tiny_program.h"
@@ -6,10 +6,10 @@
 namespace braid::test {
 namespace {
 
-class OwnProgram : public TinyProgramTest, public testing::WithParamInterface<const char*> {
+class OwnProgram : public TinyProgramTest {
  protected:
   OwnProgram() {
-    program = example_path(GetParam());
+    program = example_path();
     folder.write("tiny.yaml", replace_all(read_bytes(folder / "tiny.yaml"), "  hidden_dropout: 0.1\n", ""));
   }
 
@@ -31,10 +31,7 @@ model:
   std::string answer(const std::string& model) const { return braid("generate --prompt 2 " + model).out; }
 };
 
-INSTANTIATE_TEST_SUITE_P(Example, OwnProgram, testing::Values("parallel_blocks", "released_parallel_blocks"),
-                         [](const auto& instance) { return instance.param; });
-
-TEST_P(OwnProgram, ComputesTheSameInEveryLayout) {
+TEST_F(OwnProgram, ComputesTheSameInEveryLayout) {
   for (const char* more : {"", " model.fsdp=true model.activations_checkpoint_granularity=full",
                            " model.num_layers=4 model.virtual_pipeline_model_parallel_size=2 "
                            "model.pipeline_schedule=zero_bubble",
@@ -44,7 +41,7 @@ TEST_P(OwnProgram, ComputesTheSameInEveryLayout) {
   }
 }
 
-TEST_P(OwnProgram, TrainsResumesInAnotherLayoutAndEvaluatesWhatItWrote) {
+TEST_F(OwnProgram, TrainsResumesInAnotherLayoutAndEvaluatesWhatItWrote) {
   const Outcome stopped = braid(std::string("train tiny.yaml trainer.max_time=0") + kEightRanks);
   EXPECT_EQ(stopped.status, 143);
   EXPECT_TRUE(is_refused("train tiny.yaml model.hidden_dropout=0.1",
@@ -63,7 +60,7 @@ TEST_P(OwnProgram, TrainsResumesInAnotherLayoutAndEvaluatesWhatItWrote) {
   EXPECT_TRUE(is_refused("eval tiny.yaml model.num_attention_heads=2", {"another model", "kv_channels"}));
 }
 
-TEST_P(OwnProgram, HasItsOwnKeys) {
+TEST_F(OwnProgram, HasItsOwnKeys) {
   EXPECT_TRUE(
       mentions(braid("train --help").out, {"parallel_blocks train run.yaml", "model.own.dropout = 0"}));
   EXPECT_TRUE(
@@ -72,7 +69,7 @@ TEST_P(OwnProgram, HasItsOwnKeys) {
   EXPECT_TRUE(is_refused("train tiny.yaml model.own.gate_fusion=1", {"no key model.own.gate_fusion"}));
 }
 
-TEST_P(OwnProgram, IsRestoredAndGeneratesWhatItWasTaught) {
+TEST_F(OwnProgram, IsRestoredAndGeneratesWhatItWasTaught) {
   make_base();
   EXPECT_TRUE(
       is_refused("train tune.yaml model.own.dropout=0.3", {"model.own.dropout = 0.3", "the model has 0.05"}));
@@ -85,7 +82,7 @@ TEST_P(OwnProgram, IsRestoredAndGeneratesWhatItWasTaught) {
   EXPECT_TRUE(is_refused("generate gpt2 --prompt a", {"gpt2", "this program has parallel_blocks"}));
 }
 
-TEST_P(OwnProgram, TakesAdaptersAndPromptsInAnyLayoutAndMergesThem) {
+TEST_F(OwnProgram, TakesAdaptersAndPromptsInAnyLayoutAndMergesThem) {
   make_base();
   const std::string lora = " model.peft.peft_scheme=lora model.peft.lora_tuning.target_modules=";
   for (const std::string& method :
@@ -104,18 +101,10 @@ TEST_P(OwnProgram, TakesAdaptersAndPromptsInAnyLayoutAndMergesThem) {
   EXPECT_TRUE(is_refused("export runs/head --merge --out untied", {"always ties its output layer"}));
 }
 
-// The released example gives its linear layers no roles.
-TEST_P(OwnProgram, NeedsRolesForMethodsThatChooseTheirOwnTargets) {
+TEST_F(OwnProgram, GivesRolesToMethodsThatChooseTheirOwnTargets) {
   make_base();
-  for (const std::string scheme : {"lora", "ia3", "adapter"}) {
-    const std::string command = "verify tune.yaml model.peft.peft_scheme=" + scheme + kEightRanks;
-    if (std::string_view(GetParam()) == "parallel_blocks") {
-      EXPECT_TRUE(succeeds(command));
-    } else {
-      EXPECT_TRUE(is_refused(
-          command, {scheme == "lora" ? "This model's are down, k, out, output, q, up, v" : "roles"}));
-    }
-  }
+  for (const std::string scheme : {"lora", "ia3", "adapter"})
+    EXPECT_TRUE(succeeds("verify tune.yaml model.peft.peft_scheme=" + scheme + kEightRanks)) << scheme;
 }
 
 }  // namespace
