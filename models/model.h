@@ -6,7 +6,7 @@
 #include "megatron_core/formats/nf4.h"
 #include "megatron_core/io/json_fwd.h"
 #include "models/architecture.h"
-#include "models/gpt_config.h"
+#include "models/settings/gpt_config.h"
 #include "parallel/rank_context.h"
 
 namespace braid {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "training/checkpoint/directory.h"
-#include "training/checkpoint/final_model.h"
+#include "training/saving/final_model.h"
 #include "training/report/reporter.h"
 #include "training/trainer.h"
 

@@ -5,7 +5,7 @@
 
 #include "megatron_core/support/timeline.h"
 #include "training/setup/run.h"
-#include "training/setup/run_ranks.h"
+#include "training/engine/run_ranks.h"
 
 namespace braid {
 

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "models/blocks/rotary.h"
-#include "models/gpt_config.h"
+#include "models/settings/gpt_config.h"
 #include "parallel/layers/norm.h"
 
 namespace braid {

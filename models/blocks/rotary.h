@@ -2,7 +2,7 @@
 #pragma once
 
 #include "megatron_core/autograd/pass.h"
-#include "models/rotary_config.h"
+#include "models/settings/rotary_config.h"
 
 namespace braid {
 

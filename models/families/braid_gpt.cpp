@@ -2,7 +2,7 @@
 // family that can hold it, and otherwise as `braid_gpt`, whose config.json has the keys under `architecture`.
 #include "models/blocks/delta_net.h"
 #include "models/families/decoder_family.h"
-#include "models/stored_settings.h"
+#include "models/settings/stored_settings.h"
 
 namespace braid::families {
 namespace {

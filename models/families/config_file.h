@@ -2,7 +2,7 @@
 #pragma once
 
 #include "megatron_core/io/json.h"
-#include "models/gpt_config.h"
+#include "models/settings/gpt_config.h"
 
 namespace braid::families {
 

@@ -10,7 +10,7 @@
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/text_reader.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
-#include "models/context_overrides.h"
+#include "models/settings/context_overrides.h"
 #include "models/hf/stored_model.h"
 #include "models/peft/base_parts.h"
 

@@ -3,7 +3,7 @@
 #include "megatron_core/backend/cuda/cuda_backend.h"
 #include "tests/gpu/stand_in/stand_in.h"
 #include "tests/support/program.h"
-#include "training/plan/dry_run.h"
+#include "training/engine/dry_run.h"
 #include "training/plan/planned_config.h"
 
 namespace braid::test {

@@ -9,7 +9,7 @@
 #include "megatron_core/backend/cuda/fused_slices.h"
 #include "tests/support/program.h"
 #include "training/plan/planned_config.h"
-#include "training/setup/accelerator.h"
+#include "training/engine/accelerator.h"
 
 namespace braid::test {
 namespace {

@@ -7,7 +7,7 @@
 #include "parallel/pipeline/executor.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tiny_run.h"
-#include "training/evaluate.h"
+#include "training/evaluation/evaluate.h"
 #include "training/verify/tolerance.h"
 
 namespace braid::test {

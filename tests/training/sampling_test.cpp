@@ -1,4 +1,4 @@
-#include "training/inference/sampling.h"
+#include "generation/sampling.h"
 
 #include <gtest/gtest.h>
 

@@ -4,7 +4,7 @@
 
 #include "megatron_core/io/file.h"
 #include "training/config/settings.h"
-#include "training/setup/accelerator.h"
+#include "training/engine/accelerator.h"
 
 namespace braid::cli {
 

@@ -2,7 +2,7 @@
 
 #include "megatron_core/io/json.h"
 #include "tools/cli/command.h"
-#include "training/evaluate_saved.h"
+#include "training/evaluation/evaluate_saved.h"
 
 namespace braid::cli {
 namespace {

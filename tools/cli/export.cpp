@@ -1,4 +1,4 @@
-#include "training/checkpoint/export.h"
+#include "training/saving/export.h"
 
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"

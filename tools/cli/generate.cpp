@@ -2,7 +2,7 @@
 
 #include "megatron_core/support/error.h"
 #include "tools/cli/command.h"
-#include "training/inference/predictions.h"
+#include "training/evaluation/predictions.h"
 
 namespace braid::cli {
 namespace {

@@ -9,7 +9,7 @@
 #include "megatron_core/io/json_fwd.h"
 #include "megatron_core/module/logical.h"
 #include "megatron_core/support/error.h"
-#include "training/checkpoint/checkpoint_config.h"
+#include "training/config/checkpoint_config.h"
 
 namespace braid::checkpoint {
 

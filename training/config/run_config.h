@@ -8,7 +8,7 @@
 #include "models/model.h"
 #include "models/peft/tuning_config.h"
 #include "parallel/gradient_plan.h"
-#include "training/checkpoint/checkpoint_config.h"
+#include "training/config/checkpoint_config.h"
 #include "training/config/trainer_config.h"
 #include "training/objectives/objective.h"
 

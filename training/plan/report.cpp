@@ -5,7 +5,7 @@
 #include "megatron_core/io/json.h"
 #include "megatron_core/support/text.h"
 #include "parallel/pipeline/play.h"
-#include "training/engine.h"
+#include "training/engine/engine.h"
 #include "training/plan/throughput.h"
 #include "training/report/describe.h"
 

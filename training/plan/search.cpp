@@ -5,7 +5,7 @@
 #include <set>
 
 #include "parallel/pipeline/play.h"
-#include "training/engine.h"
+#include "training/engine/engine.h"
 
 namespace braid::plan {
 namespace {

@@ -1,7 +1,7 @@
 // Ranks the layouts that fit a cluster. Memory comes from dry runs; times are estimates.
 #pragma once
 
-#include "training/plan/dry_run.h"
+#include "training/engine/dry_run.h"
 
 namespace braid::plan {
 

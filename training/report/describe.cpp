@@ -5,7 +5,7 @@
 #include "models/outline.h"
 #include "models/peft/quantized_base.h"
 #include "parallel/gpu/gpu_module.h"
-#include "training/setup/run_ranks.h"
+#include "training/engine/run_ranks.h"
 
 namespace braid {
 namespace {

@@ -1,9 +1,9 @@
 // A run's progress, on the console, in metrics.jsonl and for TensorBoard.
 #pragma once
 
-#include "training/evaluate.h"
+#include "training/evaluation/evaluate.h"
 #include "training/report/event_file.h"
-#include "training/setup/run_folder.h"
+#include "training/saving/run_folder.h"
 
 namespace braid {
 

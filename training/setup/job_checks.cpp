@@ -2,7 +2,7 @@
 
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/io/file.h"
-#include "training/checkpoint/compatibility.h"
+#include "training/saving/compatibility.h"
 
 namespace braid {
 

@@ -2,8 +2,8 @@
 
 #include "megatron_core/support/text.h"
 #include "models/peft/stored_adapter.h"
-#include "models/stored_settings.h"
-#include "training/checkpoint/adapters_base.h"
+#include "models/settings/stored_settings.h"
+#include "training/setup/adapters_base.h"
 #include "training/checkpoint/manifest.h"
 #include "training/config/run_paths.h"
 #include "training/setup/architecture.h"

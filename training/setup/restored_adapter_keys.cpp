@@ -6,7 +6,7 @@
 #include "megatron_core/hub/model_files.h"
 #include "megatron_core/support/text.h"
 #include "models/peft/stored_adapter.h"
-#include "models/stored_settings.h"
+#include "models/settings/stored_settings.h"
 
 namespace braid {
 namespace {

@@ -9,7 +9,7 @@
 #include "parallel/job/job.h"
 #include "training/config/settings.h"
 #include "training/objectives/batches.h"
-#include "training/run_length.h"
+#include "training/config/run_length.h"
 
 namespace braid {
 

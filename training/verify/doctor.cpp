@@ -7,7 +7,7 @@
 #include "megatron_core/support/memory.h"
 #include "megatron_core/support/text.h"
 #include "parallel/gpu/gpu_module.h"
-#include "training/setup/run_ranks.h"
+#include "training/engine/run_ranks.h"
 
 namespace braid {
 namespace {

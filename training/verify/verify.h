@@ -1,9 +1,9 @@
 // Checks braid's promise for one config: its layout computes what one rank computes.
 #pragma once
 
-#include "training/engine.h"
+#include "training/engine/engine.h"
 #include "training/setup/run.h"
-#include "training/setup/run_ranks.h"
+#include "training/engine/run_ranks.h"
 
 namespace braid {
 

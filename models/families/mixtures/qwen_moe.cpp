@@ -1,5 +1,5 @@
 // Qwen2 and Qwen3 with experts, in some layers or in all. Qwen2's sparse layers also have a shared expert.
-#include "models/context_overrides.h"
+#include "models/settings/context_overrides.h"
 #include "models/families/llama_config.h"
 
 namespace braid::families {

@@ -3,7 +3,7 @@
 
 #include "models/peft/scheme.h"
 #include "models/peft/stored_adapter.h"
-#include "models/stored_settings.h"
+#include "models/settings/stored_settings.h"
 #include "parallel/layers/dropout.h"
 #include "parallel/layers/linear.h"
 #include "parallel/layers/norm.h"

@@ -6,7 +6,7 @@
 #include "models/peft/scheme.h"
 #include "models/peft/stored_adapter.h"
 #include "models/peft/trained_tensors.h"
-#include "models/stored_settings.h"
+#include "models/settings/stored_settings.h"
 
 namespace braid::peft {
 namespace {

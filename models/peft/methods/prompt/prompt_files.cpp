@@ -1,6 +1,6 @@
 #include "models/peft/methods/prompt/prompt_files.h"
 
-#include "models/stored_settings.h"
+#include "models/settings/stored_settings.h"
 
 namespace braid::prompt {
 namespace {

@@ -1,0 +1,33 @@
+// Extending many prompts a token at a time, on one rank. A prompt that has ended gives its place in the batch
+// to the next, and no prompt's tokens depend on the others but for rounding.
+#pragma once
+
+#include "megatron_core/module/logical.h"
+#include "training/config/run_config.h"
+#include "generation/sampling.h"
+
+namespace braid {
+
+struct Request {
+  std::vector<int32_t> prompt;
+  int64_t most_tokens = 0;
+  std::span<const int32_t> stop_tokens;
+  int64_t number = 0;  // with the seed, it decides what is sampled; the request's place in a batch does not
+};
+
+struct Decoding {
+  enum class End { Stop, MostTokens, LastPosition };
+
+  Sampling sampling;
+  uint64_t seed = 0;
+  int64_t batch_size = 64;
+  // Both take the request's index. `on_token` never gets a stop token.
+  std::function<void(size_t, int32_t token)> on_token;
+  std::function<void(size_t, End)> on_end;
+};
+
+// Loads the config's model on a single rank, whatever the config's layout, and extends each prompt.
+void decode(RunConfig config, const WeightSource& weights, std::span<const Request> requests,
+            const Decoding& decoding);
+
+}  // namespace braid

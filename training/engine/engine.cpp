@@ -1,0 +1,233 @@
+#include "training/engine/engine.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "megatron_core/module/float16_module.h"
+#include "models/finalize_gradients.h"
+#include "models/peft/quantized_base.h"
+#include "models/stage.h"
+#include "parallel/comm/host_messages.h"
+#include "parallel/pipeline/checker.h"
+
+namespace braid {
+namespace {
+
+double scored_tokens_of(const GlobalBatch& batch) {
+  return static_cast<double>(std::max<int64_t>(batch.counts.scored, 1));
+}
+
+}  // namespace
+
+std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& groups) {
+  const StageLayers layers{config.layers_of(groups.pipeline().rank()),
+                           config.trainer.recompute == RecomputeMode::Full};
+  std::unique_ptr<Module> model = std::make_unique<Stage>(config.model.make(groups), layers, groups);
+  const DType type = config.trainer.compute_type();
+  if (config.trainer.uses_o2()) model = std::make_unique<Float16Module>(std::move(model), type);
+  // On a GPU, casting each of an adapter's small matrices at each use would cost as many launches as its
+  // products.
+  const bool is_adapter_narrow = config.tuning.o2.value_or(config.trainer.wants_gpu());
+  if (!config.method) return model;
+  peft::tune(*model, *config.method, groups, is_adapter_narrow ? type : DType::Float32);
+  peft::quantize_layers(*model, config.method->base());
+  return model;
+}
+
+std::unique_ptr<Module> frozen(std::unique_ptr<Module> model) {
+  for (Parameter* parameter : model->parameters()) parameter->freeze();
+  return model;
+}
+
+std::vector<bool> trained_virtual_stages(Module& stage, const Layout& layout, const RankGroups& groups) {
+  const Pipeline pipeline{.stages = layout.pipeline_size, .chunks = layout.chunks()};
+  std::vector<bool> trains(pipeline.virtual_stages());
+  for (const auto& [slot, unit] : stage.slots_of<Unit>()) {
+    if (std::ranges::any_of(unit->parameters(), is_trainable))
+      trains[pipeline.virtual_stage_of(groups.pipeline().rank(), unit->chunk())] = true;
+  }
+  return trains;
+}
+
+Schedule schedule_for(const Layout& layout, const Pipeline& pipeline) {
+  Schedule schedule = layout.schedule == PipelineSchedule::ZeroBubble ? zero_bubble(pipeline)
+                                                                      : one_forward_one_backward(pipeline);
+  check_schedule(schedule, pipeline);
+  return schedule;
+}
+
+Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const RankContext& context,
+               std::vector<bool> trains)
+    : config_(config),
+      context_(context),
+      model_(std::move(model)),
+      plan_(make_gradient_plan(model_->parameters(), context.groups, config.plan_options(),
+                               config.optimizer.is_distributed())),
+      optimizer_(make_optimizer({*model_, plan_, config.optimizer_settings(), context})),
+      objective_(config.objective.chosen().copy()),
+      sums_(context.device, {"loss", "squared_norm", "stop", "save", "out_of_range"},
+            objective_->traits.device_sums),
+      exact_(context.groups.exact_sums(sums_.at("out_of_range"))),
+      pass_options_{.dtype = config.trainer.compute_type(),
+                    .training = false,
+                    .selective_recompute = config.trainer.recompute == RecomputeMode::Selective,
+                    .exact = exact_.get(),
+                    .context = context.groups.context_ranks(),
+                    .loss = objective_.get(),
+                    .matmul_precision = config.trainer.products()} {
+  const std::unique_ptr<Architecture> architecture = config.model.make(context.groups);
+  for (const Range layers : config.layers_of(context.groups.pipeline().rank()))
+    carried_widths_.emplace_back(carried_width(*architecture, layers.begin),
+                                 carried_width(*architecture, layers.end));
+  require_like_experts(*model_, context);
+  if (trains.empty())
+    trains = any_rank(context.groups.pipeline(), context.device,
+                      trained_virtual_stages(*model_, config.layout, context.groups));
+  frozen_virtual_stages_ = static_cast<int>(std::find(trains.begin(), trains.end(), true) - trains.begin());
+  if (config.trainer.precision == Precision::Float16) loss_scale_ = {config.optimizer.loss_scale.initial};
+}
+
+bool Engine::start(const WeightSource& weights, const Outlook& outlook) {
+  if (!objective_->prepare(*this, outlook)) return false;
+  load(weights);
+  return true;
+}
+
+StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
+                              const std::function<StopFlags()>& own_flags) {
+  const auto timed = [&](const char* name, auto work) {
+    const Timed span(context_.device.timeline(), name);
+    work();
+  };
+  StepRouters routers(config_.model.shape(), routing_control_);
+  const PassOptions options = training_options(batch, step, routers.routing());
+  const Objective::Terms terms = objective_->begin(batch, context_, true);
+  const Tensor squared_norm = sums_.at("squared_norm"), out_of_range = sums_.at("out_of_range");
+  const bool updates = batch.counts.scored > 0;
+
+  timed("zero gradients", [&] { optimizer_->begin_step(batch.micro_batches); });
+  timed("schedule", [&] { run_pipeline(batch, options, terms); });
+  timed("model reductions", [&] { finalize_model_gradients(plan_, context_); });
+  timed("optimizer reductions", [&] { optimizer_->reduce_gradients(static_cast<float>(current_scale())); });
+  routers.balance(*model_, *optimizer_, context_);
+  timed("gradient norm", [&] { optimizer_->measure_gradients(squared_norm, out_of_range); });
+  if (updates) timed("update", [&] { optimizer_->update(squared_norm, learning_rate); });
+  share_flags(own_flags);
+  // The pool has about its full size by now, so memory that is still free can be spent on speed.
+  pass_options_.keeps_packed_weights = config_.trainer.keep_packed_weights;
+
+  const Measures sums = sums_.read();
+  const Tally tally = tally_of(batch, terms, sums);
+  StepResult result{.loss = tally.mean(tally.loss),
+                    .loss_size = tally.mean(std::max(tally.loss, tally.sensitivity)),
+                    .gradient_norm = std::sqrt(static_cast<float>(sums.at("squared_norm"))),
+                    .flags = {sums.at("stop") > 0, sums.at("save") > 0},
+                    .left_exact_range = sums.at("out_of_range") > 0,
+                    .measures = tally.means()};
+  if (result.left_exact_range) context_.device.run(kernel::Fill{.out = out_of_range});
+  if (std::isfinite(result.gradient_norm)) result.measures.merge(routers.measures(scored_tokens_of(batch)));
+  record_overflow(result, updates);
+  return result;
+}
+
+// The loss is a sum over the global batch's scored tokens, divided by their count. The data-parallel
+// reduction takes a mean over ranks, so the seed is multiplied by the number of those ranks. In exact mode
+// that reduction is a sum, and the seed is the same in every layout.
+PassOptions Engine::training_options(const GlobalBatch& batch, int64_t step, StepRouting* routing) {
+  PassOptions options = pass_options_;
+  options.training = true;
+  options.dropout_key = RandomKey{static_cast<uint64_t>(config_.trainer.seed)}.derive("dropout").derive(step);
+  options.loss_seed = static_cast<float>(
+      current_scale() * (exact_ ? 1 : context_.groups.along(kTokenAxes).size()) / scored_tokens_of(batch));
+  options.routing = routing;
+  if (exact_) exact_->loss_scale = current_scale();
+  return options;
+}
+
+void Engine::share_flags(const std::function<StopFlags()>& own_flags) const {
+  Communicator& world = context_.groups.world();
+  if (own_flags) {
+    const StopFlags own = own_flags();
+    const std::array<float, 2> values{own.stop ? 1.F : 0, own.save ? 1.F : 0};
+    context_.device.backend().write(values.data(), sums_.at("stop", 2));
+    world.all_reduce(sums_.at("stop", 2)).wait();
+  }
+  if (exact_) world.all_reduce(sums_.at("out_of_range")).wait();
+}
+
+Tally Engine::tally_of(const GlobalBatch& batch, const Objective::Terms& terms, const Measures& sums) {
+  Tally of_tokens{.units = static_cast<double>(batch.counts.scored), .loss = sums.at("loss")};
+  for (const auto& [name, own] : terms) of_tokens.sums[name] = sums.at(name);
+  return objective_->finish(of_tokens, context_);
+}
+
+// Every rank reads the same gradient norm, so all ranks skip an overflowed update together.
+void Engine::record_overflow(StepResult& result, bool has_updated) {
+  const bool overflowed = !std::isfinite(result.gradient_norm);
+  if (overflowed) result.left_exact_range = false;
+  if (overflowed && has_updated) optimizer_->update_was_skipped();
+  if (!loss_scale_) return;
+  result.loss_scale = loss_scale_->scale;
+  result.skipped = loss_scale_->record(overflowed, config_.optimizer.loss_scale) && overflowed;
+}
+
+Tally Engine::evaluate(const GlobalBatch& batch) {
+  const Objective::Terms terms = objective_->begin(batch, context_, false);
+  optimizer_->await_weights();
+  run_pipeline(batch, pass_options_, terms);
+  return tally_of(batch, terms, sums_.read());
+}
+
+void Engine::forward(const Dataset& dataset, Range samples, RowLoss& loss) {
+  PassOptions options = pass_options_;
+  options.loss = &loss;
+  optimizer_->await_weights();
+  run_pipeline(load_batch(dataset, samples, config_.trainer.micro_batch_size, context_.groups), options);
+}
+
+// Leaves the global batch's summed loss, and the totals of `terms`, in `sums_` on every rank.
+void Engine::run_pipeline(const GlobalBatch& batch, const PassOptions& options,
+                          const Objective::Terms& terms) {
+  const Tensor sum = exact_ ? context_.device.empty(DType::Float64, 1) : sums_.at("loss");
+  context_.device.run(kernel::Fill{.out = sum});
+  const int64_t micro_batches = std::max(batch.most_micro_batches, std::ssize(batch.micro_batches));
+  run_schedule(actions_for(pipeline_for(micro_batches, options.training)),
+               {.stage = *model_,
+                .micro_batches = batch.micro_batches,
+                .options = options,
+                .boundary_width = config_.model.shape().hidden_size,
+                .loss = sum,
+                .wrapper = wrapper_,
+                .carried_widths = carried_widths_},
+               context_);
+  total_over_ranks(sum, sums_.at("loss"), exact::kLossGrid);
+  // These are only reported, so they may pass the range of the loss's grid.
+  for (const auto& [name, own] : terms) total_over_ranks(own, sums_.at(name), {1});
+}
+
+void Engine::total_over_ranks(const Tensor& terms, const Tensor& total, kernel::Grid grid) const {
+  Device& device = context_.device;
+  if (context_.groups.tensor().rank() != 0)
+    device.run(kernel::Fill{.out = terms});  // they duplicate tensor rank 0's
+  context_.groups.world().all_reduce(terms).wait();
+  if (exact_)
+    return device.run(kernel::RoundSums{
+        .sums = terms, .out = total, .grid = grid, .out_of_range = sums_.at("out_of_range")});
+  if (terms.address() != total.address()) device.run(kernel::Copy{terms, total});
+}
+
+Pipeline Engine::pipeline_for(int64_t micro_batches, bool training) const {
+  Pipeline pipeline{.stages = config_.layout.pipeline_size, .chunks = config_.layout.chunks()};
+  pipeline.micro_batches = static_cast<int>(round_up(micro_batches, pipeline.round()));
+  pipeline.frozen_virtual_stages = training ? frozen_virtual_stages_ : pipeline.virtual_stages();
+  return pipeline;
+}
+
+const Actions& Engine::actions_for(const Pipeline& pipeline) {
+  const auto [entry, is_new] =
+      checked_schedules_.try_emplace({pipeline.micro_batches, pipeline.frozen_virtual_stages});
+  if (is_new) entry->second = schedule_for(config_.layout, pipeline)[context_.groups.pipeline().rank()];
+  return entry->second;
+}
+
+}  // namespace braid

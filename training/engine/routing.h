@@ -1,0 +1,35 @@
+// What a step makes of its routers' totals: metrics, and the update of their biases.
+#pragma once
+
+#include "distopt/optimizer.h"
+#include "megatron_core/autograd/routing/route.h"
+#include "models/settings/model_shape.h"
+#include "training/objectives/objective.h"
+
+namespace braid {
+
+class StepRouters {
+ public:
+  StepRouters(const ModelShape& shape, const RoutingControl& control)
+      : experts_(shape.experts),
+        routing_{.control = control, .copies = std::vector<double>(shape.layers * experts_)} {}
+
+  // For the step's passes. Null in a dense model.
+  StepRouting* routing() { return experts_ > 0 ? &routing_ : nullptr; }
+  // Sums the totals over the ranks, and sets the direction of each trainable router bias's update: 1 for an
+  // expert that took more than an even share, and -1 for less.
+  void balance(Module& model, Optimizer& optimizer, const RankContext& context);
+  // The routers' losses, as means over the layers before their coefficients; and the fewest and the most
+  // tokens that an expert took, as multiples of an even share. Empty if the backward pass reached no router.
+  Measures measures(double scored_tokens) const;
+
+ private:
+  int64_t experts_;
+  StepRouting routing_;
+};
+
+// Refuses a layer in which one expert rank has trainable experts and another has none, since those ranks
+// would disagree on whether the layer has a backward pass.
+void require_like_experts(Module& model, const RankContext& context);
+
+}  // namespace braid

@@ -1,0 +1,126 @@
+#include "training/engine/run_ranks.h"
+
+#include <algorithm>
+#include <set>
+
+#include "megatron_core/backend/cpu/cpu_backend.h"
+#include "megatron_core/support/memory.h"
+#include "parallel/comm/staged_transport.h"
+#include "parallel/comm/threads/thread_transport.h"
+#include "parallel/gpu/gpu_module.h"
+#include "training/engine/dry_run.h"
+#include "training/engine/accelerator.h"
+
+namespace braid {
+
+namespace {
+
+int ranks_on_same_cores(const RunConfig& config, const Job& job) {
+  return job.is_alone() ? config.layout.ranks() : job.place().processes_on_same_cores;
+}
+
+int gpu_of(int rank_on_host, const GpuModule& module) {
+  return rank_on_host % static_cast<int>(module.gpus().size());
+}
+
+// An allocation may wait for an idle GPU, which never comes while a send waits for this rank's next action.
+// The pool therefore takes the planned peak before any traffic, with an eighth more for gaps between blocks.
+void reserve_planned_peak(const RunConfig& config, int stage, Pool& pool) {
+  const auto planned = plan::dry_run(config, {.few_micro_batches = true});
+  const int64_t peak = planned ? planned->stages[stage].memory.peak : 0;
+  for (const int64_t bytes : {peak + peak / 8, peak}) {
+    try {
+      return pool.grow(bytes);
+    } catch (const OutOfMemory&) {
+      continue;  // real batches may be shorter than planned ones
+    }
+  }
+}
+
+// The trial multiplies at the model's own sizes, since a library is likeliest to change its order of
+// summation between a large product and a small part of it.
+void prepare_exact_mode(const RunConfig& config, Backend& backend) {
+  constexpr int64_t kLargestTrial = 4096;
+  const ModelShape& model = config.model.shape();
+  const ProductTrial trial{
+      .dtype = config.trainer.compute_type(),
+      .m = std::min(config.trainer.micro_batch_size * config.longest_sequence(), kLargestTrial),
+      .n = std::min(model.hidden_size, kLargestTrial),
+      .k = std::min(model.ffn_size, kLargestTrial),
+      .precision = config.trainer.products()};
+  const std::string fault = config.trainer.gpus->make_invariant(backend, trial);
+  if (!fault.empty())
+    refuse("trainer.exact cannot be kept on this GPU: {}. Run without it, or with trainer.accelerator=cpu",
+           fault);
+}
+
+// Trials and plans free memory and load code. Either may wait for an idle GPU, so both come before any
+// traffic. A lone rank has no traffic, and unless it has to report, builds only the plans that it turns out
+// to need.
+void prepare_attention(const RunConfig& config, Backend& backend, Console* console, bool is_first_rank) {
+  if (config.model.shape().key_heads == 0 || (config.layout.ranks() == 1 && console == nullptr)) return;
+  const std::vector<AttentionLoad> loads = attention_loads(config);
+  for (const AttentionLoad& load : loads) {
+    const std::string path = config.trainer.gpus->prepare_attention(backend, load);
+    const char* kind = loads.size() == 1 ? "" : load.rules.window > 0 ? "windowed " : "full ";
+    if (is_first_rank && console != nullptr)
+      console->line(fmt::format("        {}attention is {}", kind, path));
+  }
+}
+
+}  // namespace
+
+int threads_per_rank(const RunConfig& config, const Job& job) {
+  return config.trainer.threads.value_or(std::max(1, cpu_cores() / ranks_on_same_cores(config, job)));
+}
+
+// A launcher may show each process all of its host's GPUs, or only its own.
+bool each_rank_has_a_gpu(const RunConfig& config, const Job& job) {
+  const GpuModule& module = *config.trainer.gpus;
+  if (job.is_alone()) return config.layout.ranks() == 1;
+  const std::vector<std::string> used =
+      job.gather(module.gpus()[gpu_of(job.place().rank_on_host, module)].identity);
+  return job.decide([&] { return std::set(used.begin(), used.end()).size() == used.size(); });
+}
+
+void run_ranks(const RunConfig& config, const std::function<void(const RankContext&)>& body,
+               const RankHooks& hooks, const Job& job) {
+  const int threads = threads_per_rank(config, job);
+  const CpuOptions cpu{.threads = threads,
+                       .gemm = config.trainer.exact ? GemmChoice::Own : GemmChoice::Faster};
+  const GpuModule* gpus = config.trainer.gpus;
+  const bool uses_nccl = gpus != nullptr && each_rank_has_a_gpu(config, job);
+  const GpuPeers peers{job.rank(), job.size(), config.trainer.timeout_s,
+                       [&](const auto& work) { return job.lead(work); }, hooks.always_starts_nccl};
+
+  const auto rank = [&](Transport* on_host, int rank_on_host) {
+    std::unique_ptr<Backend> backend =
+        gpus != nullptr ? gpus->make_backend(gpu_of(rank_on_host, *gpus)) : make_cpu_backend(cpu);
+    Backend& unwrapped = *backend;
+    if (gpus != nullptr && config.trainer.exact) prepare_exact_mode(config, unwrapped);
+    Device device(hooks.wrap_backend ? hooks.wrap_backend(std::move(backend)) : std::move(backend));
+    if (gpus != nullptr) {
+      const bool is_first = job.is_alone() ? on_host->rank() == 0 : job.leads();
+      prepare_attention(config, unwrapped, hooks.console, is_first);
+    }
+    require(uses_nccl || on_host != nullptr, "the processes that braid has started share a GPU");
+    std::unique_ptr<Transport> on_gpu;
+    if (gpus != nullptr)
+      on_gpu =
+          uses_nccl ? gpus->make_transport(unwrapped, peers) : make_staged_transport(*on_host, unwrapped);
+    Transport& transport = on_gpu ? *on_gpu : *on_host;
+    const auto wrapped = hooks.wrap_transport ? hooks.wrap_transport(transport, device) : nullptr;
+    const RankGroups groups(wrapped ? *wrapped : transport, config.layout, config.exact_split());
+    if (uses_nccl && config.layout.pipeline_size > 1)
+      reserve_planned_peak(config, groups.pipeline().rank(), device.pool());
+    body({device, groups});
+    device.backend().synchronize();
+  };
+  if (!job.is_alone()) return rank(job.transport().get(), job.place().rank_on_host);
+  const int ranks = config.layout.ranks();
+  run_on_threads(
+      {.ranks = ranks, .timeout_s = config.trainer.timeout_s, .spin = ranks * threads <= cpu_cores()},
+      [&](Transport& transport) { rank(&transport, transport.rank()); });
+}
+
+}  // namespace braid

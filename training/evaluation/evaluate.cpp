@@ -1,0 +1,75 @@
+#include "training/evaluation/evaluate.h"
+
+#include <algorithm>
+#include <bit>
+#include <future>
+
+#include "megatron_core/module/host_tensors.h"
+#include "parallel/comm/host_messages.h"
+
+namespace braid {
+
+void require_validation_tokens(const Run& run, const RankContext& context) {
+  if (run.length.validation_samples() == 0) return;
+  Communicator& world = context.groups.world();
+  const Range own = even_part(run.length.validation_samples(), world.size(), world.rank());
+  int64_t scored = 0;
+  for (int64_t index = own.begin; index < own.end; ++index)
+    scored += run.data.validation->sample(index).scored_tokens();
+  if (!any_rank(world, context.device, {scored > 0})[0]) refuse("the validation data has no token to score");
+}
+
+Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console) {
+  const TrainerConfig& trainer = run.config.trainer;
+  Evaluation result{.samples = run.length.validation_samples()};
+  const auto* mix = dynamic_cast<const Mix*>(run.data.validation.get());
+  const std::vector<DatasetPointer> sources =
+      mix != nullptr ? mix->by_source(result.samples) : std::vector{run.data.validation};
+  Tally all;
+  int64_t done = 0;
+  for (size_t source = 0; source < sources.size(); ++source) {
+    const int64_t count = std::min(result.samples, sources[source]->size());
+    Tally own;
+    for (int64_t first = 0; first < count; first += trainer.global_batch_size) {
+      if (groups.world().rank() == 0)
+        console.progress_bar("validating",
+                             static_cast<double>(done + first) / static_cast<double>(result.samples));
+      const GlobalBatch batch =
+          load_batch(*sources[source], block_at(first, trainer.global_batch_size, count),
+                     trainer.micro_batch_size, groups);
+      own.add(engine.evaluate(batch));
+      result.scored_tokens += batch.counts.scored;
+    }
+    done += count;
+    all.add(own);
+    if (mix != nullptr && own.units > 0)
+      result.by_source.emplace_back(run.data.validation_names[source], own.mean(own.loss));
+  }
+  if (result.scored_tokens == 0) refuse("the validation data has no token to score");
+  result.loss = all.mean(all.loss);
+  result.measures = all.means();
+  return result;
+}
+
+// The ranks meet every second, so that no wait runs into its deadline.
+double evaluate_exact_match(Engine& engine, const Run& run, const RankContext& context, Console& console) {
+  Communicator& world = context.groups.world();
+  const auto trained = std::make_shared<HostTensors>(world.rank() == 0 ? run.config.trainable_tensors()
+                                                                       : std::vector<LogicalTensor>());
+  engine.optimizer().await_weights();
+  engine.optimizer().write_trainable_weights(*trained);
+  std::future<double> share;
+  if (world.rank() == 0) {
+    share = std::async(std::launch::async, [&] {
+      return exact_match(answer_questions(run, OverlaidWeights(run.initial_weights, trained), console));
+    });
+  }
+  const auto is_busy = [&] {
+    return share.valid() && share.wait_for(std::chrono::seconds(1)) != std::future_status::ready;
+  };
+  while (any_rank(world, context.device, {is_busy()})[0]) continue;
+  const uint64_t own = share.valid() ? std::bit_cast<uint64_t>(share.get()) : 0;
+  return std::bit_cast<double>(gather_numbers(world, context.device, {own}).front());
+}
+
+}  // namespace braid

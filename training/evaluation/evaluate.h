@@ -1,0 +1,29 @@
+// Loss on held-out data.
+#pragma once
+
+#include "training/engine/engine.h"
+#include "training/evaluation/exact_match.h"
+
+namespace braid {
+
+struct Evaluation {
+  double loss = 0;  // the mean over the samples' scored tokens, or whatever else the objective counts
+  int64_t samples = 0;
+  int64_t scored_tokens = 0;
+  Measures measures;                                      // the objective's
+  std::vector<std::pair<std::string, double>> by_source;  // the loss of each, if there are several
+  std::vector<Answer> answers;  // only for a saved model, and only if the config asks
+};
+
+// Reads the validation samples, a share on each rank, so that what is wrong with them is refused before
+// step 1.
+void require_validation_tokens(const Run& run, const RankContext& context);
+
+// Each of the run's validation samples counts once, in any layout. Rank 0 shows progress on the console.
+Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console);
+
+// The share of validation examples that the engine's weights answer exactly. Rank 0 holds the whole model
+// meanwhile, and every rank gets the result.
+double evaluate_exact_match(Engine& engine, const Run& run, const RankContext& context, Console& console);
+
+}  // namespace braid

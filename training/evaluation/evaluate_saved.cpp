@@ -1,0 +1,153 @@
+#include "training/evaluation/evaluate_saved.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "megatron_core/support/text.h"
+#include "models/hf/pretrained.h"
+#include "models/peft/stored_adapter.h"
+#include "training/setup/adapters_base.h"
+#include "training/saving/position.h"
+#include "training/setup/job_checks.h"
+#include "training/saving/run_folder.h"
+#include "training/engine/run_ranks.h"
+
+namespace braid {
+namespace {
+
+// Whether two sets of prompts put their virtual tokens in the same places. A stored adapter must match the
+// config in this, because the data has already been laid out for the config's virtual tokens.
+bool same_places(const VirtualPrompts& a, const VirtualPrompts& b) {
+  return a.leading == b.leading && std::ranges::equal(a.tasks, b.tasks, &Task::has_same_template);
+}
+
+// Replaces the config's method with the stored one, which may be the same result in another form: p-tuning,
+// for one, is stored as a plain prompt.
+std::shared_ptr<const WeightSource> adopt_adapter(Run& run, const std::string& folder, Console& console) {
+  if (!run.config.method) refuse("{} holds an adapter, and this config describes none", folder);
+  AdaptersBase(folder, console).check(run);
+  Adapter trained(peft::read_adapter(folder, console), run.config.method->base(), console);
+  const std::string_view found = trained.method()->scheme();
+  const std::string_view described = run.config.method->scheme();
+  if (found != run.config.tuning.restored_as(described))
+    refuse("{} holds the method {}, and this config describes {}", folder, found, described);
+  if (!same_places(trained.method()->prompts(), run.config.method->prompts()))
+    refuse("{} holds other prompts than this config describes", folder);
+  if (run.config.objective.chosen().traits.has_reference && run.adapter) {
+    // The reference is the adapter as the run started it, in the stored method's form.
+    const peft::Method& started = *run.config.method;
+    HostTensors own;
+    for (const LogicalTensor& tensor : run.config.trainable_tensors())
+      own.add(tensor, read_piece(*run.initial_weights, tensor.whole()));
+    own.complete_from(run.adapter->values());
+    run.initial_weights = Adapter(started.store(own), started.base(), console).on_top_of(run.reshaped_base());
+  }
+  run.config.method = trained.method();
+  return trained.on_top_of(run.reshaped_base());
+}
+
+struct SavedWeights {
+  std::shared_ptr<const WeightSource> weights;
+  std::string origin;
+};
+
+SavedWeights checkpoint_weights(const Run& run, const checkpoint::CheckpointPointer& saved,
+                                const char* title) {
+  require_same_model(*saved, run);
+  return {std::make_shared<checkpoint::SavedState>(saved, kMasters, run.initial_weights),
+          title + saved->folder()};
+}
+
+SavedWeights saved_weights(Run& run, Console& console) {
+  if (const auto& folder = run.config.output.found_in_checkpoint)
+    return checkpoint_weights(run, std::make_shared<const checkpoint::Checkpoint>(*folder),
+                              "the checkpoint ");
+  const RunPaths paths{run.config.output.folder()};
+  const std::string final_model = paths.final_model();
+  if (peft::is_adapter_folder(final_model))
+    return {adopt_adapter(run, final_model, console), "the run's final adapter, " + final_model};
+  if (path_exists(final_model)) {
+    if (run.adapter) refuse("{} holds a whole model, and this config describes an adapter", final_model);
+    const std::string origin = "the run's final model, " + final_model;
+    hf::Pretrained trained(final_model, run.families, console);
+    if (const auto difference = hf::first_difference(trained.stored().model, run.stored_as.model)) {
+      refuse("{} holds another model than this config describes: its {}", final_model, *difference);
+    }
+    return {trained.open_weights(), origin};
+  }
+  const checkpoint::CheckpointDirectory directory(paths.checkpoints(), console);
+  if (const auto newest = directory.open_newest(checkpoint::CheckpointDirectory::Damaged::PassOver))
+    return checkpoint_weights(run, newest, "the run's newest checkpoint, ");
+  if (!run.config.restore_from_path)
+    refuse("there is no {}, no checkpoint and no model.restore_from_path, so nothing to evaluate",
+           final_model);
+  return {run.initial_weights,
+          fmt::format("the base model, {}{}, as there is no {}", *run.config.restore_from_path,
+                      run.adapter ? ", with the adapter as the run starts it" : "", final_model)};
+}
+
+void require_validation_samples(const Run& run, bool is_test) {
+  if (run.length.validation_samples() > 0) return;
+  const TrainerConfig& trainer = run.config.trainer;
+  const int64_t held_out = run.data.validation->size();
+  if (held_out == 0) {
+    refuse("there is no validation data: set {}",
+           run.config.examples.is_used()
+               ? "model.data.validation_ds.file_names to examples that the run did not train on"
+               : "model.data.validation_data_prefix to text that the run did not train on");
+  }
+  if (trainer.drops_last_validation_batch && held_out < trainer.validation_batch())
+    refuse("the validation data is less than one batch: set model.validation_drop_last=false");
+  refuse("trainer.limit_{}_batches leaves no batch to evaluate: raise it", is_test ? "test" : "val");
+}
+
+}  // namespace
+
+Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
+  checkpoint::hold_out_as_trained(run);
+  require_validation_samples(run, is_test);
+  require_same_inputs(run);
+  const SavedWeights saved = saved_weights(run, console);
+  if (const std::string leaders = run.job.lead([&] { return saved.origin; }); leaders != saved.origin)
+    refuse("rank 0 finds {}, and this rank {}; the run folder must be on a shared file system", leaders,
+           saved.origin);
+  console.line("evaluating " + saved.origin);
+  const RunConfig& config = run.config;
+  console.line("on " + (config.examples.is_used() ? join(config.examples.validation.file_names, ", ")
+                        : !config.data.validation_prefix.empty()
+                            ? join(config.data.validation_prefix, ", ")
+                            : "the validation share of " + join(config.data.data_prefix, ", ")));
+  if (const std::string path = RunPaths{config.output.folder()}.config(); !is_test && path_exists(path)) {
+    if (const std::string lines = checkpoint::validation_changes_since(path, run); !lines.empty())
+      console.line(fmt::format("note: that is not what the run validated on, as {} has it:{}", path, lines));
+  }
+  run.job.barrier();
+  Evaluation result;
+  run_ranks(
+      run.config,
+      [&](const RankContext& context) {
+        Engine engine(run.config, frozen(make_model(run.config, context.groups)), context);
+        Outlook outlook = run.outlook({}, run.length.validation_samples());
+        outlook.console = &console;
+        engine.start(*saved.weights, outlook);
+        const Evaluation own = evaluate(engine, run, context.groups, console);
+        if (context.groups.world().rank() == 0) result = own;
+      },
+      {}, run.job);
+  if (!run.job.leads()) return result;
+  if (!std::isfinite(result.loss)) fail("the validation loss is {}", result.loss);
+  if (!config.examples.is_used() || !config.examples.wants_exact_match()) return result;
+  const std::string path =
+      fmt::format("{}_{}_inputs_preds_labels.jsonl",
+                  config.examples.answers_prefix.value_or(config.output.folder() + "/predictions"),
+                  is_test ? "test" : "validation");
+  const auto file = config.examples.writes_answers ? std::optional(answers_file(path)) : std::nullopt;
+  result.answers = answer_questions(run, *saved.weights, console);
+  if (file) {
+    write_answers(*file, result.answers);
+    console.line("the answers are in " + path);
+  }
+  return result;
+}
+
+}  // namespace braid

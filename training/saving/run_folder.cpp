@@ -1,0 +1,155 @@
+#include "training/saving/run_folder.h"
+
+#include <filesystem>
+
+#include "megatron_core/config/yaml.h"
+#include "megatron_core/io/checksums.h"
+#include "megatron_core/io/json.h"
+#include "training/saving/position.h"
+#include "training/saving/metrics_file.h"
+
+namespace braid {
+
+using checkpoint::kUseAnotherFolder;
+
+namespace {
+
+// The command that began a branch also resumes it. Any other checkpoint than the newest would be passed over.
+void require_branch_of(const std::string& named, const checkpoint::Checkpoint& newest) {
+  const config::Value began = config::load_yaml(newest.config_path());
+  const config::Value* origin = began.find("exp_manager.resume_from_checkpoint");
+  std::error_code ignored;
+  const auto is_named = [&](const std::string& path) {
+    return path == named || std::filesystem::equivalent(path, named, ignored);
+  };
+  if (is_named(newest.folder()) || (origin != nullptr && is_named(origin->text))) return;
+  refuse("resume_from_checkpoint is {}, and this folder's run has come to {} by another way. {}", named,
+         newest.folder(), kUseAnotherFolder);
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const Run& run, Console& console)
+    : run_(run),
+      console_(console),
+      paths_{run.config.output.folder()},
+      directory_([this] { return paths_.checkpoints(); }, console) {
+  make_folders(paths_.folder);
+  paths_.followed = std::make_shared<FollowedFolder>(paths_.folder);
+  if (!paths_.followed->try_lock())
+    refuse("another run is writing to {}. {}", paths_.folder, kUseAnotherFolder);
+  if (const auto file = paths_.foreign_file())
+    refuse("{} was not written by a run, and would be overwritten. {}", *file, kUseAnotherFolder);
+  remove_leftovers();
+}
+
+RunFolder::~RunFolder() {
+  try {
+    remove_leftovers();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a folder that is gone has no leftovers
+  }
+}
+
+// The first release kept fingerprints in checkpoints alone.
+std::optional<checkpoint::Fingerprints> RunFolder::fingerprints_of_result(
+    const std::optional<checkpoint::Manifest>& newest) const {
+  std::optional<checkpoint::Fingerprints> found;
+  if (newest) return newest->fingerprints;
+  if (const std::string path = paths_.fingerprints(); path_exists(path))
+    reading(path, [&] { found = checkpoint::parse_fingerprints(load_json(path)); });
+  return found;
+}
+
+bool RunFolder::is_finished(const checkpoint::Fingerprints& fingerprints) const {
+  if (!path_exists(paths_.final_model())) return false;
+  if (!path_exists(paths_.config()))
+    refuse("{} is there already, from something else. {}", paths_.final_model(), kUseAnotherFolder);
+  const std::vector<checkpoint::Manifest> saved = directory_.list();
+  const auto newest = saved.empty() ? std::nullopt : std::optional(saved.front());
+  const std::string changes =
+      changes_since(paths_.config(), fingerprints_of_result(newest), run_, fingerprints);
+  if (changes.empty()) {
+    require_whole_result();
+    return true;
+  }
+  if (newest && length_from(*newest).steps() > last_reported_step(paths_.metrics()) &&
+      !newest->progress.stops_early(run_.config.stopping)) {
+    return false;
+  }
+  refuse("{} holds a finished run with other settings. {}.{}", paths_.folder, kUseAnotherFolder, changes);
+}
+
+void RunFolder::require_whole_result() const {
+  try {
+    for (const char* name : {"/model.safetensors", "/adapter_model.safetensors"})
+      check_weights(paths_.final_model() + name);
+  } catch (const InputError& error) {
+    refuse("{}. Or move {} away, and this command writes it again", error.what(), paths_.final_model());
+  }
+}
+
+RunLength RunFolder::length_from(const checkpoint::Manifest& saved) const {
+  return checkpoint::position_after(saved, run_).length;
+}
+
+checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& fingerprints) const {
+  const CheckpointConfig& config = run_.config.checkpoints;
+  const bool had_checkpoints = !directory_.is_empty();
+  if (!config.resume && had_checkpoints)
+    refuse("{} has checkpoints, and exp_manager.resume_if_exists is false. {}", paths_.folder,
+           kUseAnotherFolder);
+  auto newest = directory_.open_newest(checkpoint::CheckpointDirectory::Damaged::SetAside);
+  const bool has_result = path_exists(paths_.final_model());
+  if (config.resume_from && newest) require_branch_of(*config.resume_from, *newest);
+  if (const auto& other = config.resume_from; other && !newest && !has_result) {
+    if (!checkpoint::has_manifest(*other))
+      refuse(
+          "resume_from_checkpoint is {}, and must be a checkpoint of braid's, such as "
+          "runs/NAME/checkpoints/step-00000500",
+          *other);
+    newest = std::make_shared<const checkpoint::Checkpoint>(*other);
+  }
+  if (newest) {
+    require_resumable(*newest, run_, fingerprints, console_);
+    if (length_from(newest->manifest()).is_exceeded())
+      refuse(
+          "{} is past trainer.max_steps, max_epochs or max_tokens; trainer.max_steps={} ends the run there. "
+          "To start again: {}",
+          newest->folder(), newest->manifest().progress.step, kUseAnotherFolder);
+  } else if (has_result || (config.resume && !config.may_start_afresh)) {
+    refuse("{} has no whole checkpoint to go on from", paths_.folder);
+  } else if (had_checkpoints && path_exists(paths_.metrics())) {
+    const std::string copy = temporary_name(paths_.metrics());
+    write_file(copy, MappedFile(paths_.metrics()).bytes());
+    checkpoint::set_aside(copy, paths_.metrics() + ".damaged");
+    console_.line("warning: no whole checkpoint is left, so the run starts again");
+  }
+  // A final/ always means that the config.yaml beside it has been run to its end, so an earlier final/ is set
+  // aside before config.yaml is rewritten.
+  if (has_result) {
+    const std::string name =
+        fmt::format("{}-step-{:08}", paths_.final_model(), last_reported_step(paths_.metrics()));
+    console_.line("the earlier result is kept as " + checkpoint::set_aside(paths_.final_model(), name));
+  }
+  drop_steps_after(paths_.metrics(), newest ? newest->manifest().progress.step : -1);
+  save_json(paths_.fingerprints(), checkpoint::fingerprints_as_json(fingerprints));
+  write_file(paths_.config(), run_.resolved_yaml);
+  return newest;
+}
+
+void RunFolder::remove_leftovers() const {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  for (const std::string& folder : {paths_.root(), paths_.checkpoints()}) {
+    for (const fs::path& path : std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
+      const std::string name = path.filename();
+      const std::string stem = name.substr(0, name.find(".partial-"));
+      const bool is_ours = stem == "final" || stem == "launch" || stem == "config.yaml" ||
+                           stem == "metrics.jsonl" || stem == "fingerprints.json" ||
+                           stem == "reference_scores.bin" || stem.starts_with("step-");
+      if (stem != name && is_ours) fs::remove_all(path, ignored);
+    }
+  }
+}
+
+}  // namespace braid

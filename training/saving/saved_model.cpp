@@ -1,0 +1,147 @@
+#include "training/saving/saved_model.h"
+
+#include <algorithm>
+
+#include "models/hf/pretrained.h"
+#include "models/hf/reshaped_weights.h"
+#include "models/peft/stored_adapter.h"
+#include "training/saving/run_folder.h"
+
+namespace braid {
+namespace {
+
+// What a family's files hold and a checkpoint lacks: the model's constants, and zeros for the biases that the
+// run did not have.
+class Untrained final : public WeightSource, TensorSink {
+ public:
+  explicit Untrained(const Run& run) {
+    outline_of(run.config.model).read_constants(*run.initial_weights, *this);
+  }
+
+  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
+    if (constants_.contains(piece.name)) return constants_.read(spec, piece, values);
+    std::ranges::fill(values, 0);
+  }
+
+ private:
+  void write(const Piece& whole, std::span<const float> values) override {
+    constants_.add({whole.name, whole.rows.size(), whole.columns.size()}, values);
+  }
+
+  HostTensors constants_;
+};
+
+// Null if `source` is neither a checkpoint nor a run that has yet to finish.
+checkpoint::CheckpointPointer checkpoint_of(const std::string& source, Console& console) {
+  const RunPaths run{source};
+  if (checkpoint::has_manifest(source) && path_exists(run.config()))
+    return std::make_shared<const checkpoint::Checkpoint>(source);
+  if (!path_exists(run.metrics()) || path_exists(run.final_model())) return nullptr;
+  auto newest = checkpoint::CheckpointDirectory(run.checkpoints(), console)
+                    .open_newest(checkpoint::CheckpointDirectory::Damaged::PassOver);
+  if (!newest) refuse("the run in {} has not finished, and has no checkpoint", source);
+  console.line(
+      fmt::format("note: the run has not finished, so this is its newest checkpoint, {}", newest->folder()));
+  return newest;
+}
+
+}  // namespace
+
+SavedModel::SavedModel(const std::string& source, const std::optional<std::string>& adapter_name,
+                       Families families, Console& console)
+    : families_(std::move(families)) {
+  const std::string final_model = RunPaths{source}.final_model();
+  const std::string name = path_exists(final_model) ? final_model : source;
+  std::string base_name;
+  if (const auto saved = checkpoint_of(source, console)) {
+    open_checkpoint(saved, console);
+    base_name = name;
+  } else if (peft::is_adapter_folder(name)) {
+    peft::StoredAdapter stored = peft::read_adapter(name, console);
+    const std::string base = stored.base_name();
+    if (base.empty()) refuse("{} does not name its base; give the base, with --adapter {}", name, name);
+    reading("the base of " + name, [&] { open_base(base, console); });
+    trained_on_.emplace(name, console);
+    is_base_named_ = false;
+    put_on(std::move(stored), base, console);
+  } else {
+    base_name = open_base(adapter_name ? AdaptersBase(*adapter_name, console).pinned(name) : name, console);
+    peft::note_adapter_beside_weights(name, adapter_name.has_value(), "--adapter", console);
+  }
+  if (!adapter_name) return;
+  if (adapter) refuse("{} holds an adapter, so it cannot be the base of another; merge it first", name);
+  if (identify_base_) trained_on_.emplace(*adapter_name, console);
+  put_on(peft::read_adapter(*adapter_name, console), base_name, console);
+}
+
+std::string SavedModel::open_base(const std::string& name, Console& console) {
+  const auto base = std::make_shared<hf::Pretrained>(name, families_, console);
+  stored_as = base->stored();
+  tokenizer = base->tokenizer();
+  open_base_ = [base](const Model& model) {
+    const auto weights = base->open_weights();
+    return Weights{hf::reshaped(weights, model), {.origin = weights}};
+  };
+  identify_base_ = [base, name] { return base_record_of(name, base->stored(), *base->open_weights()); };
+  return base->exact_name();
+}
+
+SavedModel::Weights SavedModel::open_weights() {
+  if (trained_on_ && trained_on_->record()) {
+    is_base_named_ ? trained_on_->note_difference(identify_base_(), families_)
+                   : trained_on_->require(identify_base_(), families_);
+  }
+  Weights weights = open_base_(stored_as.model);
+  if (adapter) weights.source = adapter->on_top_of(weights.source);
+  return weights;
+}
+
+std::optional<peft::BaseRecord> SavedModel::base_record() {
+  if (trained_on_ && !is_base_named_) return trained_on_->record();
+  return identify_base_ ? std::optional(identify_base_()) : std::nullopt;
+}
+
+// The checkpoint's config says what the tensors are, and where the tokenizer and any base model lie.
+void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Console& console) {
+  const Run run = prepare_model(saved->config_path(), families_, console);
+  require_same_model(*saved, run);
+  stored_as = run.stored_as;
+  tokenizer = run.tokenizer;
+  const auto masters =
+      std::make_shared<checkpoint::SavedState>(saved, kMasters, std::make_shared<Untrained>(run));
+  open_base_ = [masters, base = run.base_weights](const Model& /*model*/) {
+    return Weights{masters, {StoredType::Float32, base}};
+  };
+  if (!run.adapter) return;
+
+  open_base_ = [base = run.base_weights](const Model& model) {
+    return Weights{hf::reshaped(base, model), {.origin = base}};
+  };
+  identify_base_ = [record = base_record_of(run)] { return record; };
+  HostTensors own;
+  for (const LogicalTensor& tensor : run.config.trainable_tensors())
+    masters->read({}, tensor.whole(), own.add(tensor));
+  own.complete_from(run.adapter->values());
+  const peft::Method& method = *run.adapter->method();
+  adapter.emplace(method.store(own), method.base(), console);
+}
+
+void SavedModel::put_on(peft::StoredAdapter stored, const std::string& base_name, Console& console) {
+  peft::fit_base_to_adapter(stored.path, stored_as.model, console);
+  ModelFiles files(stored.path, console);
+  if (TokenizerPointer own = model_tokenizer(files); own->parts().vocabulary) {
+    const int64_t rows = stored_as.model.shape().vocabulary_size;
+    if (own->vocabulary_size() > std::max(rows, tokenizer->vocabulary_size()))
+      refuse("the tokenizer of {} has {} tokens, and {} has only {}", stored.path, own->vocabulary_size(),
+             base_name, rows);
+    if (!own->parts().chat_template) stored_as.chat_template = tokenizer->parts().chat_template;
+    tokenizer = std::move(own);
+  }
+  if (stored.chat_template) stored_as.chat_template = stored.chat_template;
+  if (stored.example_format) stored_as.example_format = stored.example_format;
+  hf::add_stop_tokens(stored_as, *tokenizer);
+  adapter_type = stored.type;
+  adapter.emplace(std::move(stored), peft::BaseModel(base_name, stored_as.model), console);
+}
+
+}  // namespace braid

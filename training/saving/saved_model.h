@@ -1,0 +1,48 @@
+// A model that a command line names, with its adapter if it has one.
+#pragma once
+
+#include "models/hf/model_writer.h"
+#include "training/setup/adapters_base.h"
+#include "training/checkpoint/checkpoint.h"
+#include "training/setup/run.h"
+
+namespace braid {
+
+class SavedModel {
+ public:
+  struct Weights {
+    std::shared_ptr<const WeightSource> source;
+    hf::WeightFiles files;  // the form in which the weights can be written without loss
+  };
+
+  // `source` is a model's folder or hub name; an adapter's folder, which names its base; a checkpoint; or a
+  // run folder, for its final/ or else its newest checkpoint.
+  SavedModel(const std::string& source, const std::optional<std::string>& adapter_name, Families families,
+             Console& console);
+
+  // Opens the weights, with any adapter's on top. They may have to be downloaded, so they are opened only on
+  // request. Refuses a base that only the adapter has named, and that has changed since.
+  Weights open_weights();
+  // What identifies the adapter's base, if anything does. Opens the weights of a base that the user has
+  // named.
+  std::optional<peft::BaseRecord> base_record();
+
+  hf::StoredModel stored_as;
+  TokenizerPointer tokenizer;
+  std::optional<Adapter> adapter;
+  StoredType adapter_type = StoredType::Float32;
+
+ private:
+  // Returns the exact name.
+  std::string open_base(const std::string& name, Console& console);
+  void open_checkpoint(const checkpoint::CheckpointPointer& saved, Console& console);
+  void put_on(peft::StoredAdapter stored, const std::string& base_name, Console& console);
+
+  Families families_;
+  std::function<Weights(const Model&)> open_base_;
+  std::function<peft::BaseRecord()> identify_base_;
+  std::optional<AdaptersBase> trained_on_;  // absent for a checkpoint, which has checked its base
+  bool is_base_named_ = true;               // by the user or a checkpoint, and not by the adapter
+};
+
+}  // namespace braid
