@@ -6,7 +6,7 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
 set(header_folder ${CMAKE_INSTALL_INCLUDEDIR}/braid)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/braid)
 
-install(TARGETS braid braid_compute braid_megatron_core braid_parallel braid_models braid_distopt braid_training braid_tools
+install(TARGETS braid braid_compute braid_megatron_core braid_parallel braid_models braid_distopt braid_generation braid_training braid_tools
   EXPORT braidTargets INCLUDES DESTINATION ${header_folder})
 install(EXPORT braidTargets NAMESPACE braid:: DESTINATION ${package_folder})
 write_basic_package_version_file(braidConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

@@ -5,9 +5,8 @@
 
 #include "megatron_core/autograd/key_value_cache.h"
 #include "megatron_core/module/fixed_weights.h"
+#include "megatron_core/support/error.h"
 #include "models/outline.h"
-#include "training/engine/engine.h"
-#include "training/engine/run_ranks.h"
 
 namespace braid {
 namespace {
@@ -17,9 +16,14 @@ constexpr int64_t kMostPassTokens = 2048, kMostLiveTokens = 32768;
 
 class Decoder {
  public:
-  Decoder(const RunConfig& config, Module& model, Device& device, std::span<const Request> requests,
-          const Decoding& decoding)
-      : config_(config), model_(model), device_(device), requests_(requests), decoding_(decoding) {}
+  Decoder(Module& model, int64_t longest, Device& device, const PassOptions& options,
+          std::span<const Request> requests, const Decoding& decoding)
+      : model_(model),
+        longest_(longest),
+        device_(device),
+        options_(options),
+        requests_(requests),
+        decoding_(decoding) {}
 
   void run() {
     for (admit(); !live_.empty(); admit()) {
@@ -43,7 +47,7 @@ class Decoder {
 
   int64_t longest_of(size_t index) const {
     const Request& request = requests_[index];
-    return std::ssize(request.prompt) + std::min(request.most_tokens, config_.model.longest_sequence());
+    return std::ssize(request.prompt) + std::min(request.most_tokens, longest_);
   }
 
   void admit() {
@@ -61,8 +65,7 @@ class Decoder {
   // Reports the end of a sequence that has no room for another token.
   bool has_room(const Sequence& sequence) const {
     const bool has_all = sequence.generated >= requests_[sequence.index].most_tokens;
-    if (!has_all && sequence.seen + std::ssize(sequence.fresh) <= config_.model.longest_sequence())
-      return true;
+    if (!has_all && sequence.seen + std::ssize(sequence.fresh) <= longest_) return true;
     decoding_.on_end(sequence.index, has_all ? Decoding::End::MostTokens : Decoding::End::LastPosition);
     return false;
   }
@@ -84,11 +87,8 @@ class Decoder {
       cache.sequences.push_back({rows, &sequence.cache});
     }
     const MicroBatch batch = make_micro_batch(samples, 0, 1);
-    Pass pass(device_, batch,
-              {.dtype = config_.trainer.compute_type(),
-               .training = false,
-               .cache = &cache,
-               .keeps_packed_weights = config_.trainer.keep_packed_weights});
+    options_.cache = &cache;
+    Pass pass(device_, batch, options_);
     return device_.download(model_.forward(pass, {}).value);
   }
 
@@ -105,9 +105,10 @@ class Decoder {
     return has_room(sequence);
   }
 
-  const RunConfig& config_;
   Module& model_;
+  int64_t longest_;
   Device& device_;
+  PassOptions options_;
   std::span<const Request> requests_;
   const Decoding& decoding_;
   std::list<Sequence> live_;
@@ -116,18 +117,13 @@ class Decoder {
 
 }  // namespace
 
-void decode(RunConfig config, const WeightSource& weights, std::span<const Request> requests,
-            const Decoding& decoding) {
-  if (std::ranges::count_if(outline_of(config.model).linear_maps, &LinearMap::is_output_layer) != 1)
+void decode(const StageRecipe& recipe, const WeightSource& weights, const RankContext& context,
+            const PassOptions& options, std::span<const Request> requests, const Decoding& decoding) {
+  if (std::ranges::count_if(outline_of(recipe.model).linear_maps, &LinearMap::is_output_layer) != 1)
     refuse("generation needs a model with one OutputLoss");
-  config.layout = {};
-  config.trainer.threads.reset();
-  config.trainer.exact = false;
-  run_ranks(config, [&](const RankContext& context) {
-    const auto model = make_model(config, context.groups);
-    const FixedWeights storage(model->parameters(), weights, context.device);
-    Decoder(config, *model, context.device, requests, decoding).run();
-  });
+  const auto model = make_stage(recipe, context.groups);
+  const FixedWeights storage(model->parameters(), weights, context.device);
+  Decoder(*model, recipe.model.longest_sequence(), context.device, options, requests, decoding).run();
 }
 
 }  // namespace braid

@@ -2,9 +2,9 @@
 // to the next, and no prompt's tokens depend on the others but for rounding.
 #pragma once
 
-#include "megatron_core/module/logical.h"
-#include "training/config/run_config.h"
 #include "generation/sampling.h"
+#include "megatron_core/module/logical.h"
+#include "models/stage.h"
 
 namespace braid {
 
@@ -26,8 +26,8 @@ struct Decoding {
   std::function<void(size_t, End)> on_end;
 };
 
-// Loads the config's model on a single rank, whatever the config's layout, and extends each prompt.
-void decode(RunConfig config, const WeightSource& weights, std::span<const Request> requests,
-            const Decoding& decoding);
+// Loads the model on this one rank, and extends each prompt. `options` has the passes' type.
+void decode(const StageRecipe& recipe, const WeightSource& weights, const RankContext& context,
+            const PassOptions& options, std::span<const Request> requests, const Decoding& decoding);
 
 }  // namespace braid

@@ -1,7 +1,9 @@
 #include "models/stage.h"
 
 #include "megatron_core/autograd/ops.h"
+#include "megatron_core/module/float16_module.h"
 #include "megatron_core/module/recompute.h"
+#include "models/peft/quantized_base.h"
 
 namespace braid {
 
@@ -61,6 +63,16 @@ Variable Stage::pack(Pass& pass, const Variable& hidden, int64_t layer) const {
   for (const Architecture::Carried& carried : architecture_->carried(layer))
     parts.push_back(pass.carried().at(carried.name));
   return parts.size() == 1 ? hidden : ops::join_columns(pass, parts);
+}
+
+std::unique_ptr<Module> make_stage(const StageRecipe& recipe, const RankGroups& groups) {
+  std::unique_ptr<Module> stage = std::make_unique<Stage>(recipe.model.make(groups), recipe.layers, groups);
+  if (recipe.weight_type != DType::Float32)
+    stage = std::make_unique<Float16Module>(std::move(stage), recipe.weight_type);
+  if (recipe.method == nullptr) return stage;
+  peft::tune(*stage, *recipe.method, groups, recipe.adapter_type);
+  peft::quantize_layers(*stage, recipe.method->base());
+  return stage;
 }
 
 }  // namespace braid

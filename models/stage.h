@@ -3,7 +3,7 @@
 #pragma once
 
 #include "megatron_core/module/unit.h"
-#include "models/architecture.h"
+#include "models/peft/method.h"
 #include "parallel/rank_context.h"
 
 namespace braid {
@@ -35,5 +35,16 @@ class Stage final : public Module {
   std::vector<Range> layers_;
   std::vector<std::vector<Unit*>> chunks_;
 };
+
+struct StageRecipe {
+  const Model& model;
+  StageLayers layers;
+  DType weight_type = DType::Float32;
+  const peft::Method* method = nullptr;  // null if every weight trains
+  DType adapter_type = DType::Float32;   // of the matrices that the method adds
+};
+
+// One rank's stage, inside O2's wrapper if its weights have 16 bits, and with any method attached.
+std::unique_ptr<Module> make_stage(const StageRecipe& recipe, const RankGroups& groups);
 
 }  // namespace braid

@@ -6,11 +6,11 @@
 #include "megatron_core/support/hash.h"
 #include "megatron_core/support/text.h"
 #include "parallel/comm/host_messages.h"
-#include "training/saving/saver.h"
+#include "training/engine/explain_failure.h"
 #include "training/evaluation/evaluate.h"
 #include "training/report/profile.h"
 #include "training/report/trace.h"
-#include "training/engine/explain_failure.h"
+#include "training/saving/saver.h"
 
 namespace braid {
 namespace {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "training/checkpoint/directory.h"
-#include "training/saving/final_model.h"
 #include "training/report/reporter.h"
+#include "training/saving/final_model.h"
 #include "training/trainer.h"
 
 namespace braid {

@@ -2,10 +2,10 @@
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/support/text.h"
-#include "training/saving/position.h"
 #include "training/rank_loop.h"
 #include "training/report/describe.h"
 #include "training/saving/metrics_file.h"
+#include "training/saving/position.h"
 #include "training/setup/job_checks.h"
 
 namespace braid {

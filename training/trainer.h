@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "megatron_core/support/timeline.h"
-#include "training/setup/run.h"
 #include "training/engine/run_ranks.h"
+#include "training/setup/run.h"
 
 namespace braid {
 

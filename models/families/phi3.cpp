@@ -1,6 +1,6 @@
 // Phi-3 and Phi-4: Llama with fused weights in its files, RoPE on a part of each head, and often LongRoPE.
-#include "models/settings/context_overrides.h"
 #include "models/families/llama_config.h"
+#include "models/settings/context_overrides.h"
 
 namespace braid::families {
 namespace {

@@ -22,7 +22,10 @@ std::vector<float> mean_row(const WeightSource& weights, const LogicalTensor& ro
 class ReshapedWeights final : public WeightSource {
  public:
   ReshapedWeights(std::shared_ptr<const StoredWeights> stored, const Model& model, Likenesses likenesses)
-      : WeightSource(stored.get()), stored_(std::move(stored)), new_tokens_(model.new_tokens), likenesses_(std::move(likenesses)) {
+      : WeightSource(stored.get()),
+        stored_(std::move(stored)),
+        new_tokens_(model.new_tokens),
+        likenesses_(std::move(likenesses)) {
     const ModelOutline now = outline_of(model);
     const ModelOutline& before = stored_->outline();
     add_table(now.token_embedding, before.token_embedding, model);

@@ -10,9 +10,9 @@
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/text_reader.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
-#include "models/settings/context_overrides.h"
 #include "models/hf/stored_model.h"
 #include "models/peft/base_parts.h"
+#include "models/settings/context_overrides.h"
 
 namespace braid::peft {
 namespace {

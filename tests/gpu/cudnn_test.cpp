@@ -8,8 +8,8 @@
 #include "megatron_core/backend/cuda/fused_attention_cudnn.h"
 #include "megatron_core/backend/cuda/fused_slices.h"
 #include "tests/support/program.h"
-#include "training/plan/planned_config.h"
 #include "training/engine/accelerator.h"
+#include "training/plan/planned_config.h"
 
 namespace braid::test {
 namespace {

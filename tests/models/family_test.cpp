@@ -8,8 +8,8 @@
 #include "models/hf/model_writer.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tiny_run.h"
-#include "training/saving/export.h"
 #include "training/evaluation/generate.h"
+#include "training/saving/export.h"
 #include "training/trainer.h"
 
 namespace braid::test {

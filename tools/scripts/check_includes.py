@@ -9,14 +9,32 @@ BELOW = {
     "parallel": ["megatron_core"],
     "models": ["parallel", "megatron_core"],
     "distopt": ["parallel", "megatron_core"],
-    "training": ["models", "distopt", "parallel", "megatron_core"],
-    "tools": ["training", "models", "distopt", "parallel", "megatron_core"],
+    "generation": ["models", "parallel", "megatron_core"],
+    "training": ["generation", "models", "distopt", "parallel", "megatron_core"],
+    "tools": ["training", "generation", "models", "distopt", "parallel", "megatron_core"],
 }
 FOLDERS = [*BELOW, "tests"]
+# A folder of training/ includes only those before it. The files of training/ itself come last.
+TRAINING = [
+    "objectives",
+    "config",
+    "engine",
+    "checkpoint",
+    "setup",
+    "saving",
+    "evaluation",
+    "report",
+    "plan",
+    "verify",
+]
 # These folders see a model's shapes and roles, and never its family or its blocks.
-FAMILY_BLIND = ("training/", "models/peft/")
+FAMILY_BLIND = ("training/", "generation/", "models/peft/")
 FAMILY_HEADERS = ("models/families/", "models/blocks/", "models/family.h")
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)[">]')
+
+
+def place_in_training(path: Path) -> int:
+    return TRAINING.index(path.parts[1]) if len(path.parts) > 2 else len(TRAINING)
 
 
 def faults(path: Path) -> list[str]:
@@ -33,6 +51,8 @@ def faults(path: Path) -> list[str]:
             found.append(f"{path}:{number}: write {header} from the repository root")
         elif target in FOLDERS and target not in allowed:
             found.append(f"{path}:{number}: {folder}/ must not include {target}/")
+        elif folder == target == "training" and place_in_training(Path(header)) > place_in_training(path):
+            found.append(f"{path}:{number}: {header} comes later in the order of training/")
         elif str(path).startswith(FAMILY_BLIND) and header.startswith(FAMILY_HEADERS):
             found.append(f"{path}:{number}: use models/model.h or models/outline.h, not {header}")
     return found

@@ -60,7 +60,10 @@ def main() -> int:
     def is_clean(source: str) -> bool:
         settings = f"--config-file={settings_of(Path(source).resolve())[0]}"
         result = subprocess.run(
-            [TIDY, "--quiet", settings, checks, "-p", build, source], capture_output=True, text=True, check=False
+            [TIDY, "--quiet", settings, checks, "-p", build, source],
+            capture_output=True,
+            text=True,
+            check=False,
         )
         if result.returncode == 0:
             markers[source].touch()

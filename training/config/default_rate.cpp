@@ -38,7 +38,8 @@ double tuning_rate(const RunConfig& config) {
 double default_learning_rate(const RunConfig& config) {
   const double rate = !config.restore_from_path
                           ? pretraining_rate(config.model.shape().hidden_size)
- : tuning_rate(config) * width_factor(config.model.shape().hidden_size) * config.objective.chosen().traits.rate_factor;
+                          : tuning_rate(config) * width_factor(config.model.shape().hidden_size) *
+                                config.objective.chosen().traits.rate_factor;
   return parse_number(fmt::format("{:.2g}", rate)).value_or(rate);
 }
 

@@ -203,6 +203,17 @@ std::vector<Range> RunConfig::layers_of(int stage) const {
   return chunks;
 }
 
+// On a GPU, casting each of an adapter's small matrices at each use would cost as many launches as its
+// products.
+StageRecipe RunConfig::stage_recipe(int stage) const {
+  const auto type_if = [&](bool is_narrow) { return is_narrow ? trainer.compute_type() : DType::Float32; };
+  return {model,
+          {layers_of(stage), trainer.recompute == RecomputeMode::Full},
+          type_if(trainer.uses_o2()),
+          method.get(),
+          type_if(tuning.o2.value_or(trainer.wants_gpu()))};
+}
+
 std::vector<LogicalTensor> RunConfig::tensors() const { return outline_of(model).tensors; }
 
 std::vector<LogicalTensor> RunConfig::trainable_tensors() const {

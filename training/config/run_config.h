@@ -7,6 +7,7 @@
 #include "megatron_core/text/tokenizer/tokenizer_config.h"
 #include "models/model.h"
 #include "models/peft/tuning_config.h"
+#include "models/stage.h"
 #include "parallel/gradient_plan.h"
 #include "training/config/checkpoint_config.h"
 #include "training/config/trainer_config.h"
@@ -60,6 +61,7 @@ struct RunConfig {
   OptimizerConfig optimizer_settings() const;
   // The layers of each of a stage's chunks.
   std::vector<Range> layers_of(int stage) const;
+  StageRecipe stage_recipe(int stage) const;
   // The model's tensors, without any that a PEFT method adds.
   std::vector<LogicalTensor> tensors() const;
   std::vector<LogicalTensor> trainable_tensors() const;

@@ -142,7 +142,8 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
   defaults = KeptDefaults(schema, stored, config);
   keep_scoring_of_tasks(schema, config);
   give_named_balance_loss_a_weight(*this);
-  if (config.objective.chosen().traits.has_reference && config.tuning.restore_from_path) turn_off_inherited_dropout(*this);
+  if (config.objective.chosen().traits.has_reference && config.tuning.restore_from_path)
+    turn_off_inherited_dropout(*this);
 }
 
 std::string Settings::origin_of(const std::string& path) const {

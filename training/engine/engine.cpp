@@ -3,10 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "megatron_core/module/float16_module.h"
 #include "models/finalize_gradients.h"
-#include "models/peft/quantized_base.h"
-#include "models/stage.h"
 #include "parallel/comm/host_messages.h"
 #include "parallel/pipeline/checker.h"
 
@@ -20,18 +17,7 @@ double scored_tokens_of(const GlobalBatch& batch) {
 }  // namespace
 
 std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& groups) {
-  const StageLayers layers{config.layers_of(groups.pipeline().rank()),
-                           config.trainer.recompute == RecomputeMode::Full};
-  std::unique_ptr<Module> model = std::make_unique<Stage>(config.model.make(groups), layers, groups);
-  const DType type = config.trainer.compute_type();
-  if (config.trainer.uses_o2()) model = std::make_unique<Float16Module>(std::move(model), type);
-  // On a GPU, casting each of an adapter's small matrices at each use would cost as many launches as its
-  // products.
-  const bool is_adapter_narrow = config.tuning.o2.value_or(config.trainer.wants_gpu());
-  if (!config.method) return model;
-  peft::tune(*model, *config.method, groups, is_adapter_narrow ? type : DType::Float32);
-  peft::quantize_layers(*model, config.method->base());
-  return model;
+  return make_stage(config.stage_recipe(groups.pipeline().rank()), groups);
 }
 
 std::unique_ptr<Module> frozen(std::unique_ptr<Module> model) {

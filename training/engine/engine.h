@@ -5,14 +5,13 @@
 #include "megatron_core/autograd/exact.h"
 #include "parallel/pipeline/executor.h"
 #include "training/config/run_config.h"
-#include "training/objectives/batches.h"
 #include "training/engine/routing.h"
 #include "training/engine/step_sums.h"
+#include "training/objectives/batches.h"
 
 namespace braid {
 
-// This rank's stage of the config's model, inside the wrappers that the config asks for, and with any PEFT
-// method attached.
+// This rank's stage of the config's model.
 std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& groups);
 // Freezes a model that is only evaluated, so that it has no gradients and no optimizer state.
 std::unique_ptr<Module> frozen(std::unique_ptr<Module> model);

@@ -8,8 +8,8 @@
 #include "parallel/comm/staged_transport.h"
 #include "parallel/comm/threads/thread_transport.h"
 #include "parallel/gpu/gpu_module.h"
-#include "training/engine/dry_run.h"
 #include "training/engine/accelerator.h"
+#include "training/engine/dry_run.h"
 
 namespace braid {
 

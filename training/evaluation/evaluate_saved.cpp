@@ -6,11 +6,10 @@
 #include "megatron_core/support/text.h"
 #include "models/hf/pretrained.h"
 #include "models/peft/stored_adapter.h"
-#include "training/setup/adapters_base.h"
-#include "training/saving/position.h"
-#include "training/setup/job_checks.h"
-#include "training/saving/run_folder.h"
 #include "training/engine/run_ranks.h"
+#include "training/saving/position.h"
+#include "training/saving/run_folder.h"
+#include "training/setup/adapters_base.h"
 
 namespace braid {
 namespace {
@@ -106,7 +105,7 @@ void require_validation_samples(const Run& run, bool is_test) {
 Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
   checkpoint::hold_out_as_trained(run);
   require_validation_samples(run, is_test);
-  require_same_inputs(run);
+  checkpoint::require_same_inputs(run);
   const SavedWeights saved = saved_weights(run, console);
   if (const std::string leaders = run.job.lead([&] { return saved.origin; }); leaders != saved.origin)
     refuse("rank 0 finds {}, and this rank {}; the run folder must be on a shared file system", leaders,

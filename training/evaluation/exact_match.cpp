@@ -5,7 +5,7 @@
 #include "megatron_core/data/finetuning/example_reader.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
-#include "generation/decoder.h"
+#include "training/evaluation/generate.h"
 
 namespace braid {
 namespace {

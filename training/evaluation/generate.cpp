@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "megatron_core/support/unicode.h"
-#include "training/saving/saved_model.h"
+#include "training/engine/run_ranks.h"
 #include "training/evaluation/asking.h"
-#include "generation/decoder.h"
+#include "training/saving/saved_model.h"
 
 namespace braid {
 namespace {
@@ -26,6 +26,19 @@ void check_prompt(const std::vector<int32_t>& ids, const Model& model) {
   if (std::ssize(ids) > model.longest_sequence())
     refuse("the prompt has {} tokens, and braid can give this model {}", ids.size(),
            model.longest_sequence());
+}
+
+void decode(RunConfig config, const WeightSource& weights, std::span<const Request> requests,
+            const Decoding& decoding) {
+  config.layout = {};
+  config.trainer.threads.reset();
+  config.trainer.exact = false;
+  const PassOptions options{.dtype = config.trainer.compute_type(),
+                            .training = false,
+                            .keeps_packed_weights = config.trainer.keep_packed_weights};
+  run_ranks(config, [&](const RankContext& context) {
+    decode(config.stage_recipe(0), weights, context, options, requests, decoding);
+  });
 }
 
 RunConfig generation_config(const SavedModel& model, int64_t sequence_length) {

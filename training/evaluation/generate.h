@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
+#include "generation/decoder.h"
 #include "megatron_core/io/console.h"
 #include "models/model.h"
-#include "generation/sampling.h"
 
 namespace braid {
 
@@ -33,6 +33,9 @@ struct RunConfig;
 
 // The config under which a saved model generates sequences of this length: one rank, on the CPU, in fp32.
 RunConfig generation_config(const SavedModel& model, int64_t sequence_length);
+// Decodes on a single rank, whatever the config's layout.
+void decode(RunConfig config, const WeightSource& weights, std::span<const Request> requests,
+            const Decoding& decoding);
 // Refuses a prompt that the model cannot take.
 void check_prompt(const std::vector<int32_t>& ids, const Model& model);
 

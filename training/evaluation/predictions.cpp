@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "generation/decoder.h"
 #include "megatron_core/data/file_progress.h"
 #include "megatron_core/data/finetuning/example_reader.h"
 #include "megatron_core/support/text.h"
-#include "training/saving/saved_model.h"
-#include "training/evaluation/asking.h"
-#include "generation/decoder.h"
-#include "training/evaluation/prediction_file.h"
 #include "training/engine/accelerator.h"
+#include "training/evaluation/asking.h"
+#include "training/evaluation/prediction_file.h"
+#include "training/saving/saved_model.h"
 
 namespace braid {
 namespace {

@@ -214,4 +214,20 @@ void require_resumable(const Checkpoint& checkpoint, const Run& run, const Finge
                              changes[OnResume::Applies]));
 }
 
+void require_same_inputs(const Job& job, const Fingerprints& fingerprints) {
+  for (const auto& [what, hash] : {std::pair{"training data", fingerprints.training_data},
+                                   {"validation data", fingerprints.validation_data},
+                                   {"base model", fingerprints.base}}) {
+    const std::string own = std::to_string(hash);
+    if (job.lead([&] { return std::string(own); }) != own)
+      refuse("the {} differs from rank 0's, though the config is the same; check the files on this host",
+             what);
+  }
+  job.barrier();
+}
+
+void require_same_inputs(const Run& run) {
+  if (!run.job.is_alone()) require_same_inputs(run.job, fingerprints_of(run));
+}
+
 }  // namespace braid::checkpoint

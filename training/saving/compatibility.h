@@ -29,4 +29,8 @@ void require_same_model(const Checkpoint& checkpoint, const Run& run);
 void require_resumable(const Checkpoint& checkpoint, const Run& run, const Fingerprints& fingerprints,
                        Console& console);
 
+// Refuses on a process of a launcher's job whose inputs differ from the leader's.
+void require_same_inputs(const Job& job, const Fingerprints& fingerprints);
+void require_same_inputs(const Run& run);  // for a command that needs no fingerprints otherwise
+
 }  // namespace braid::checkpoint

@@ -5,10 +5,10 @@
 
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/support/text.h"
-#include "models/settings/context_overrides.h"
 #include "models/hf/model_writer.h"
 #include "models/outline.h"
 #include "models/peft/stored_adapter.h"
+#include "models/settings/context_overrides.h"
 #include "models/settings/stored_settings.h"
 #include "training/saving/saved_model.h"
 

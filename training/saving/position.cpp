@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "megatron_core/config/yaml.h"
-#include "training/saving/compatibility.h"
 #include "training/checkpoint/directory.h"
 #include "training/config/run_paths.h"
+#include "training/saving/compatibility.h"
 
 namespace braid::checkpoint {
 namespace {
@@ -60,28 +59,6 @@ void hold_out_as_trained(Run& run) {
     return;
   run.data.resume(saved->stages);
   run.length = RunLength(run.config.trainer, run.data, saved->progress.step, saved->progress.samples);
-}
-
-std::set<std::string> corpora_begun_with(const RunConfig& config) {
-  if (config.examples.is_used()) return {};
-  const RunPaths paths{config.output.folder()};
-  std::optional<Manifest> saved = own_manifest(config);
-  std::string folder = config.output.found_in_checkpoint.value_or(paths.folder);
-  if (!saved && !path_exists(paths.final_model())) {
-    folder = config.checkpoints.resume_from.value_or("");
-    if (folder.empty() || !has_manifest(folder)) return {};
-    saved = read_manifest(folder);
-  }
-  const std::string path = folder + "/" + kConfigFile;
-  if ((saved && saved->data_stage() < config.trainer.data_stage) || !path_exists(path)) return {};
-  const config::Value stored = config::load_yaml(path);
-  std::set<std::string> names;
-  for (const char* key : {"model.data.data_prefix", "model.data.validation_data_prefix"}) {
-    if (const config::Value* list = stored.find(key)) {
-      for (const config::Value& item : list->items) names.insert(item.text);
-    }
-  }
-  return names;
 }
 
 }  // namespace braid::checkpoint

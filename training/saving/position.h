@@ -20,8 +20,4 @@ Position position_after(const Manifest& saved, const Run& run);
 // held out as the validation data. The share of the whole source would have tokens that the run trained on.
 void hold_out_as_trained(Run& run);
 
-// The corpora that the run names in its folder, or in the checkpoint that it branches from. None if it has
-// yet to begin the config's data stage.
-std::set<std::string> corpora_begun_with(const RunConfig& config);
-
 }  // namespace braid::checkpoint

@@ -5,8 +5,8 @@
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/json.h"
-#include "training/saving/position.h"
 #include "training/saving/metrics_file.h"
+#include "training/saving/position.h"
 
 namespace braid {
 

@@ -1,9 +1,9 @@
 // The run folder: where a run's results go, and where a later launch finds the run to resume it.
 #pragma once
 
-#include "training/saving/compatibility.h"
 #include "training/checkpoint/directory.h"
 #include "training/config/run_paths.h"
+#include "training/saving/compatibility.h"
 
 namespace braid {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "models/hf/model_writer.h"
-#include "training/setup/adapters_base.h"
 #include "training/checkpoint/checkpoint.h"
+#include "training/setup/adapters_base.h"
 #include "training/setup/run.h"
 
 namespace braid {

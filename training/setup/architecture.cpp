@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "megatron_core/support/text.h"
-#include "models/settings/context_overrides.h"
 #include "models/hf/training_settings.h"
+#include "models/settings/context_overrides.h"
 #include "models/settings/shape_difference.h"
 #include "models/settings/stored_settings.h"
 

@@ -2,7 +2,6 @@
 
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/io/file.h"
-#include "training/saving/compatibility.h"
 
 namespace braid {
 
@@ -38,22 +37,6 @@ void require_same_config(const Run& run) {
     refuse("the config has other keys than rank 0's; run one version of braid everywhere");
   }
   run.job.barrier();
-}
-
-void require_same_inputs(const Job& job, const checkpoint::Fingerprints& fingerprints) {
-  for (const auto& [what, hash] : {std::pair{"training data", fingerprints.training_data},
-                                   {"validation data", fingerprints.validation_data},
-                                   {"base model", fingerprints.base}}) {
-    const std::string own = std::to_string(hash);
-    if (job.lead([&] { return std::string(own); }) != own)
-      refuse("the {} differs from rank 0's, though the config is the same; check the files on this host",
-             what);
-  }
-  job.barrier();
-}
-
-void require_same_inputs(const Run& run) {
-  if (!run.job.is_alone()) require_same_inputs(run.job, checkpoint::fingerprints_of(run));
 }
 
 void require_shared_folder(const Job& job, const std::string& folder) {

@@ -1,7 +1,6 @@
 // What the processes of a launcher's job must have in common, checked before they start to work together.
 #pragma once
 
-#include "training/checkpoint/manifest.h"
 #include "training/setup/run.h"
 
 namespace braid {
@@ -12,8 +11,6 @@ void fit_to_job(Settings& settings, const Job& job);
 // Each check below refuses on a process that differs from the leader. No check returns before all processes
 // have passed it.
 void require_same_config(const Run& run);
-void require_same_inputs(const Job& job, const checkpoint::Fingerprints& fingerprints);
-void require_same_inputs(const Run& run);  // for a command that needs no fingerprints otherwise
 void require_shared_folder(const Job& job, const std::string& folder);
 
 }  // namespace braid

@@ -3,11 +3,11 @@
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/data/finetuning/example_dataset.h"
 #include "megatron_core/data/finetuning/stored_format.h"
+#include "megatron_core/support/text.h"
 #include "models/hf/pretrained.h"
 #include "models/hf/reshaped_weights.h"
-#include "training/setup/adapters_base.h"
-#include "training/saving/position.h"
 #include "training/engine/accelerator.h"
+#include "training/setup/adapters_base.h"
 #include "training/setup/job_checks.h"
 #include "training/setup/resolve.h"
 #include "training/setup/run_tokenizer.h"
@@ -15,15 +15,29 @@
 namespace braid {
 namespace {
 
-RunData load_data(const RunConfig& config, const Tokenizer& tokenizer, Console& console) {
+// The corpora that the continued run names. None if it has yet to begin the config's data stage.
+std::set<std::string> corpora_begun_with(const Settings& settings) {
+  const config::Value* stage = settings.stored.find("trainer.data_stage");
+  if (parse_integer(stage != nullptr ? stage->text : "1") < settings.config.trainer.data_stage) return {};
+  std::set<std::string> names;
+  for (const char* key : {"model.data.data_prefix", "model.data.validation_data_prefix"}) {
+    if (const config::Value* list = settings.stored.find(key)) {
+      for (const config::Value& item : list->items) names.insert(item.text);
+    }
+  }
+  return names;
+}
+
+RunData load_data(const Settings& settings, const Tokenizer& tokenizer, Console& console) {
+  const RunConfig& config = settings.config;
   DataContext context = config.data_context(tokenizer, console);
-  context.known_sources = checkpoint::corpora_begun_with(config);
+  context.known_sources = corpora_begun_with(settings);
   const VirtualPrompts prompts = config.prompts();
   return config.examples.is_used() ? load_finetuning_data(config.examples, prompts, context)
                                    : load_pretraining_data(config.data, context);
 }
 
-RunData no_data(const RunConfig& /*config*/, const Tokenizer& /*tokenizer*/, Console& /*console*/) {
+RunData no_data(const Settings& /*settings*/, const Tokenizer& /*tokenizer*/, Console& /*console*/) {
   const auto nothing = std::make_shared<ExampleDataset>(TokenizedExamples(), std::nullopt);
   return {{{.training = nothing}}, nothing};
 }
@@ -76,7 +90,7 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console)
   auto& [base, adapter, tokenizer, stored, new_markers] = files;
   for (const std::string& note : settings.notes()) console.line("note: " + note);
 
-  const RunData data = get_data(config, *tokenizer, console);
+  const RunData data = get_data(settings, *tokenizer, console);
   config.fit_to(data.lengths);
   if (config.examples.prompt_form == PromptForm::Unset) config.examples.prompt_form = data.prompt_form;
   const auto base_weights = base && config.restore_from_path ? base->open_weights() : nullptr;

@@ -7,9 +7,9 @@
 #include "models/hf/stored_weights.h"
 #include "models/peft/adapter.h"
 #include "parallel/job/job.h"
+#include "training/config/run_length.h"
 #include "training/config/settings.h"
 #include "training/objectives/batches.h"
-#include "training/config/run_length.h"
 
 namespace braid {
 

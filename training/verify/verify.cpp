@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "megatron_core/support/text.h"
-#include "training/setup/job_checks.h"
+#include "training/saving/compatibility.h"
 #include "training/verify/one_rank.h"
 #include "training/verify/tolerance.h"
 
@@ -214,7 +214,7 @@ class Verifier {
 }  // namespace
 
 void verify(const Run& run, const VerifyOptions& options, Console& console) {
-  require_same_inputs(run);
+  checkpoint::require_same_inputs(run);
   Verifier verifier(run, options, console);
   RankHooks hooks = options.hooks;
   hooks.console = &console;

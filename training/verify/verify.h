@@ -2,8 +2,8 @@
 #pragma once
 
 #include "training/engine/engine.h"
-#include "training/setup/run.h"
 #include "training/engine/run_ranks.h"
+#include "training/setup/run.h"
 
 namespace braid {
 

@@ -1,6 +1,6 @@
 // Qwen2 and Qwen3 with experts, in some layers or in all. Qwen2's sparse layers also have a shared expert.
-#include "models/settings/context_overrides.h"
 #include "models/families/llama_config.h"
+#include "models/settings/context_overrides.h"
 
 namespace braid::families {
 namespace {
