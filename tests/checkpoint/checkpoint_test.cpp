@@ -150,7 +150,7 @@ TEST_F(Checkpoints, OfAnAdapterHoldOnlyItAndKnowTheirBase) {
       "adapter_dropout: 0.1, layer_selection: [2]}}'";
   expect_same_bits_when_stopped_at_every_step(lora + kTwelveRanks);
   const std::string last = "runs/run/checkpoints/step-00000006";
-  EXPECT_EQ(checkpoint::Checkpoint(folder / last).manifest().tensors.size(), 6);
+  EXPECT_EQ(checkpoint::Checkpoint(folder / last).manifest().tensors.size(), 14);
   ASSERT_TRUE(succeeds("export " + last + " --out runs/copy/final"));
   EXPECT_EQ(result("copy"), result("run"));
 

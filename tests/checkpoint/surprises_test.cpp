@@ -114,7 +114,7 @@ TEST_F(Surprises, ABadIdInValidationDataIsRefusedBeforeTheFirstStep) {
   folder.write("bad_text_document.bin", bytes);
   EXPECT_TRUE(is_refused("train tiny.yaml model.data.validation_data_prefix=bad_text_document",
                          {"bad_text_document"}));
-  EXPECT_EQ(read_bytes(folder / "runs/tiny/metrics.jsonl"), "");
+  EXPECT_FALSE(path_exists(folder / "runs/tiny"));
 }
 
 TEST_F(Surprises, ACorpusThatIsCutShortInMidRunIsNamedAndTheRunSavesFirst) {

@@ -12,7 +12,10 @@ class FasterProducts : public ProgramTest {
  protected:
   void SetUp() override {
     if (std::ranges::count(cpu_instruction_sets(), "AVX2") == 0) GTEST_SKIP() << "this processor has no AVX2";
-    folder.write("text.txt", read_bytes(source_path("README.md")));
+    std::string text;
+    for (int line = 0; line < 200; ++line)
+      text += fmt::format("Boat {} leaves pier {} at {}.\n", line, line % 7, line % 24);
+    folder.write("text.txt", text);
     folder.write("run.yaml", R"(trainer: {max_steps: 4, limit_val_batches: 0}
 model: {num_layers: 2, hidden_size: 64, num_attention_heads: 2, encoder_seq_length: 32, global_batch_size: 4,
         data: {data_prefix: text.txt}, optim: {lr: 1e-2}}

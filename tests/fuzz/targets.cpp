@@ -90,7 +90,8 @@ void chat_template(std::string_view bytes) {
 void read_examples(const std::string& name, std::string_view bytes) {
   static const ExampleEncoder encoder(
       {.fragments = parse_prompt_template("{input} {output}"),
-       .chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ m.tool_calls | tojson if "
+       .chat_template = "{{ tools | tojson }}{% for m in messages %}{{ m.role }}: {{ m.content }}{{ "
+                        "m.tool_calls | tojson if "
                         "m.tool_calls }}{% endfor %}",
        .max_length = 64,
        .vocabulary_size = 257,
