@@ -111,7 +111,7 @@ void RunConfig::fit_to(const SampleLengths& lengths) {
 
 void RunConfig::resolve(int64_t tokenizer_size) {
   layout.check();
-  examples.reads_pairs = objective.chosen().traits.records == RecordForm::Pair;
+  examples.reads_pairs = objective.chosen().traits.records == RecordKind::Pair;
   examples.picks_by_exact_match = checkpoints.enabled && checkpoints.monitors_exact_match();
   resolve_lengths(*this);
   trainer.resolve();

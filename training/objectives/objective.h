@@ -57,7 +57,7 @@ class Objective : public RowLoss {
  public:
   struct Traits {
     std::string_view name;
-    RecordForm records = RecordForm::Example;
+    RecordKind records = RecordKind::Example;
     bool has_reference = false;  // the loss compares the model with the one that the run started from
     bool has_perplexity = false;
     double rate_factor = 1;  // on the default learning rate of tuning

@@ -3,7 +3,7 @@
 
 namespace braid {
 
-enum class RecordForm {
+enum class RecordKind {
   Example,  // one text or conversation, of which the answers are scored
   Pair,     // a chosen and a rejected answer to one prompt: a sample of two segments
 };
