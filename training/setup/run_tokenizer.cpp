@@ -63,7 +63,7 @@ bool derives_missing_markers(const RunConfig& config) {
 }
 
 // Markers are nobody's request, so a method that peft cannot give single rows must still take them.
-void note_who_chose_rows(RunConfig& config) {
+void allow_whole_tables(RunConfig& config) {
   config.tuning.parts.may_store_whole_tables =
       config.tokenizer.added_tokens.empty() && config.tuning.parts.input_tokens.empty();
 }
@@ -123,7 +123,7 @@ void add_tokens(RunConfig& config, ResolvedFiles& files) {
         files.stored->model.shape().vocabulary_size);
     for (int64_t id = added.begin; id < added.end; ++id) config.tuning.added_tokens.push_back(id);
   }
-  note_who_chose_rows(config);
+  allow_whole_tables(config);
   if (added.size() == 0 || !files.stored) return;
   if (config.tuning.restore_from_path) {
     config::conflict(
@@ -154,7 +154,7 @@ bool settle_chat_markers(RunConfig& config, const ResolvedFiles& files, const hf
   }
   markers.insert(markers.end(), untrained.begin(), untrained.end());
   add_rows_for(add_special_tokens(*files.tokenizer, untrained).ids, config.tuning);
-  note_who_chose_rows(config);
+  allow_whole_tables(config);
   return true;
 }
 
