@@ -56,7 +56,7 @@ void change_context(SavedModel& saved, const ExportOptions& options) {
   reading("--context", [&] {
     Json keys = to_json(config::parse_yaml(options.context.value_or(""), "--context"));
     Model& model = saved.stored_as.model;
-    model.family->text_family().fit_overrides(model, keys);
+    model.fit_overrides(keys);
     override_context(model, keys);
     hf::require_recordable(saved.stored_as);
   });

@@ -15,11 +15,11 @@ std::optional<peft::BaseRecord> record_in_run_folder(const std::string& adapter,
   const std::filesystem::path folder = std::filesystem::canonical(adapter);
   const RunPaths run{folder.parent_path()};
   const auto config = folder.filename() == "final" ? read_resolved_config(run.config()) : std::nullopt;
-  const auto text_of = [&](const char* key) {
-    return config->find(key) != nullptr ? config->find(key)->text : "";
+  if (!config) return std::nullopt;
+  const auto text_of = [&root = *config](const char* key) {
+    return root.find(key) != nullptr ? root.find(key)->text : "";
   };
-  if (!config || text_of("model.objective") == "dpo" || !text_of("model.restore_path").empty())
-    return std::nullopt;
+  if (text_of("model.objective") == "dpo" || !text_of("model.restore_path").empty()) return std::nullopt;
   peft::BaseRecord record{.name = text_of("model.restore_from_path")};
   if (const std::string path = run.fingerprints(); path_exists(path)) {
     reading(path, [&] { record.weights = checkpoint::parse_fingerprints(load_json(path)).base; });
@@ -58,10 +58,10 @@ std::optional<std::string> AdaptersBase::difference(const peft::BaseRecord& foun
   if (!record_) return std::nullopt;
   if (found.weights != record_->weights) return "its weights differ";
   if (!found.config || !record_->config) return std::nullopt;
+  const Json then = Json::parse(*record_->config), now = Json::parse(*found.config);
   std::optional<std::string> setting;
-  reading(adapter_.path + "/" + peft::BaseRecord::kFile, [&] {
-    setting = hf::config_difference(Json::parse(*record_->config), Json::parse(*found.config), families);
-  });
+  reading(adapter_.path + "/" + peft::BaseRecord::kFile,
+          [&] { setting = hf::config_difference(then, now, families); });
   return setting ? std::optional("its " + *setting) : std::nullopt;
 }
 
@@ -84,9 +84,10 @@ void AdaptersBase::note_difference(const peft::BaseRecord& found, const Families
 
 void AdaptersBase::check(const Run& run) const {
   if (!record_) return;
+  const std::string& own_name = record_->name;
   const peft::BaseRecord found = base_record_of(run);
   const bool has_same_name =
-      found.name == record_->name || pinned(peft::lasting_name(found.name)) == adapter_.base_name();
+      found.name == own_name || pinned(peft::lasting_name(found.name)) == adapter_.base_name();
   has_same_name ? require(found, run.families) : note_difference(found, run.families);
 }
 

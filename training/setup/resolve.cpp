@@ -64,10 +64,10 @@ void open_model(const Settings& settings, bool is_run, ResolvedFiles& files, Con
   }
 }
 
-void make_adapter(RunConfig& config, ResolvedFiles& files, const peft::TokenizerSource& tokenizer,
-                  Console& console) {
+void make_adapter(RunConfig& config, ResolvedFiles& files, const Model& model,
+                  const peft::TokenizerSource& tokenizer, Console& console) {
   const peft::BaseModel frozen(files.base ? files.base->exact_name() : config.restore_from_path.value_or(""),
-                               files.stored->model);
+                               model);
   config.method = files.adapter.emplace(config.tuning, frozen, tokenizer, console).method();
 }
 
@@ -125,7 +125,7 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
       is_run || config.model.shape().vocabulary_size == 0 || (!base && config.tokenizer.is_built_in());
   config.resolve(needs_tokenizer ? tokenizer().vocabulary_size() : 0);
   if (base && config.tuning.is_used()) {
-    make_adapter(config, files, tokenizer, console);
+    make_adapter(config, files, base->model, tokenizer, console);
     require_context_that_peft_has(before_overrides, settings);
   }
   if (is_run && files.adapter && !config.examples.chat_template &&
@@ -141,8 +141,9 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
 
 void resolve_chat_markers(RunConfig& config, ResolvedFiles& files, const hf::StoredWeights* base,
                           const RunData& data, Console& console) {
-  if (settle_chat_markers(config, files, base, data))
-    make_adapter(config, files, [&]() -> const Tokenizer& { return *files.tokenizer; }, console);
+  if (settle_chat_markers(config, files, base, data) && files.stored)
+    make_adapter(
+        config, files, files.stored->model, [&]() -> const Tokenizer& { return *files.tokenizer; }, console);
 }
 
 }  // namespace braid

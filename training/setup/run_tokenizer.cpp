@@ -95,9 +95,10 @@ TokenizerPointer choose_tokenizer(const Settings& settings, ResolvedFiles& files
   ModelFiles folder(peft::adapter_named_by(*adapter), console);
   const TokenizerPointer own = model_tokenizer(folder, settings.config.tokenizer.special_tokens);
   if (!is_adapters_own(*own, *base, settings.config.tokenizer.special_tokens)) return base;
-  if (own->parts().chat_template || !base->parts().chat_template) return own;
+  const std::optional<std::string>& inherited = base->parts().chat_template;
+  if (own->parts().chat_template || !inherited) return own;
   TokenizerParts parts = own->parts();
-  parts.chat_template = parts.template_files["chat_template.jinja"] = *base->parts().chat_template;
+  parts.chat_template = parts.template_files["chat_template.jinja"] = *inherited;
   return std::make_shared<Tokenizer>(std::move(parts));
 }
 
