@@ -1,4 +1,4 @@
-// Exact mode under the tape: where sums are cut into leaves, and on which grids. docs/exact.md has the
+// Exact mode under the tape: where sums are cut into leaves, and on which grids. docs/precision.md has the
 // design.
 //
 // In exact mode no variable is ever one rank's term of a sum. An operation that sums over features which the

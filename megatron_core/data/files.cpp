@@ -177,6 +177,12 @@ std::vector<std::string> find_files(const std::string& source, Console& console,
   if (std::ranges::all_of(found, is_plainly_not_text))
     refuse("'{}' holds no text, only binary files: {}", source, name_some(selection.files));
   selection.pass_over("is not text", "are not text", is_plainly_not_text);
+  selection.pass_over("is a copy of another", "are copies of others", [&](const std::string& path) {
+    return std::ranges::any_of(
+        std::array{".bak", ".orig", ".old", "~", ".gz", ".zst"}, [&](std::string_view ending) {
+          return path.ends_with(ending) && found.contains(path.substr(0, path.size() - ending.size()));
+        });
+  });
   selection.pass_over_descriptions(source);
   selection.keep_split(source, split);
   return selection.files;

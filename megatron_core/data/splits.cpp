@@ -17,13 +17,19 @@ std::string split_of_word(const std::string& word) {
       {"train", "train"},      {"training", "train"}, {"validation", "validation"},
       {"valid", "validation"}, {"val", "validation"}, {"dev", "validation"},
       {"test", "test"},        {"testing", "test"},   {"eval", "eval"},
-      {"evaluation", "eval"}};
-  const auto found = kWords.find(word);
+      {"evaluation", "eval"},  {"holdout", "test"},   {"heldout", "test"}};
+  const size_t ending = word.ends_with("set") ? 3 : word.ends_with("data") ? 4 : 0;  // as in trainset
+  const auto found = kWords.find(word.substr(0, word.size() - ending));
   return found == kWords.end() ? "" : found->second;
 }
 
 std::vector<std::string> words_in(const std::string& name) {
-  std::string letters = lowercase(name);
+  std::string letters;
+  for (size_t i = 0; i < name.size(); ++i) {
+    const bool begins_word =
+        i > 0 && name[i] >= 'A' && name[i] <= 'Z' && name[i - 1] >= 'a' && name[i - 1] <= 'z';
+    letters += (begins_word ? " " : "") + lowercase(name.substr(i, 1));
+  }
   std::ranges::replace_if(letters, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
   std::vector<std::string> words = split(letters, ' ');
   std::erase(words, "");
@@ -131,6 +137,11 @@ SplitChoice choose_split(const std::string& source, const std::vector<std::strin
   SplitChoice choice{*best};
   for (const std::string& split : splits) choice.takes.push_back(split == *best);
   return choice;
+}
+
+bool names_held_out_split(const std::string& word) {
+  const std::string split = split_of_word(lowercase(word));
+  return !split.empty() && split != "train";
 }
 
 bool mentions_split(const std::string& name) {

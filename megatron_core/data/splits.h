@@ -17,6 +17,7 @@ struct SplitChoice {
 // can serve as `wanted`.
 SplitChoice choose_split(const std::string& source, const std::vector<std::string>& names, DataSplit wanted);
 
+bool names_held_out_split(const std::string& word);
 // Whether a name or a pattern has a word such as train, dev or test.
 bool mentions_split(const std::string& name);
 

@@ -1,4 +1,4 @@
-// Past each limit that docs/formats.md states comes a refusal, within a bound on memory.
+// Past each limit that docs/commands.md states comes a refusal, within a bound on memory.
 #include "tests/support/tiny_program.h"
 
 namespace braid::test {

@@ -83,7 +83,7 @@ TEST(Suggestions, NameOnlyWhatIsReallyTheSameSetting) {
 
 TEST(Suggestions, EachOtherNameLeadsToAKeyAndIsInTheManual) {
   const config::Value keys = Settings().schema.write();
-  const std::string manual = read_bytes(source_path("docs/migrating.md"));
+  const std::string manual = read_bytes(source_path("docs/config.md"));
   for (const auto& [names, key, remark] : other_names()) {
     EXPECT_NE(keys.find(key), nullptr) << key;
     EXPECT_TRUE(mentions(manual, {fmt::format("| `{}` | `{}`", replace_all(names, " ", "`, `"), key)}));

@@ -122,8 +122,10 @@ TEST_F(Predictions, ReplaceOnlyEarlierPredictionsInTheFormThatTheNameSays) {
 
   folder.write("graded.jsonl", R"({"prompt": "a", "prediction": "b", "grade": 3})");
   folder.write("graded.csv", "prompt,prediction,grade\na,b,3\n");
-  for (const std::string name :
-       {"pairs.jsonl", "graded.jsonl", "graded.csv", "notes.txt", "runs/base/final/model.safetensors"}) {
+  folder.write("before.jsonl", R"({"prompt": "a", "grade": 3, "prediction": "b"})");
+  folder.write("submission.csv", "id,text,prediction\n1,hello,cat\n");
+  for (const std::string name : {"pairs.jsonl", "before.jsonl", "submission.csv", "graded.jsonl",
+                                 "graded.csv", "notes.txt", "runs/base/final/model.safetensors"}) {
     if (!path_exists(folder / name)) folder.write(name, "notes");
     const std::string before = read_bytes(folder / name);
     EXPECT_TRUE(is_refused(command + name, {name, "--overwrite"}));

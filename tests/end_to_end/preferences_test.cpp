@@ -26,6 +26,23 @@ model: {restore_from_path: runs/base/final, objective: dpo, global_batch_size: 4
   }
 };
 
+TEST_F(Preferences, KeepTheFormInWhichTheModelWasTaught) {
+  folder.write("taught.jsonl", R"({"q": "boat", "a": "sails"})");
+  ASSERT_TRUE(
+      succeeds("train dpo.yaml name=taught trainer.max_steps=1 model.objective=next_token "
+               "'~model.data.validation_fraction' "
+               "model.peft.peft_scheme=lora model.data.train_ds.file_names=taught.jsonl "
+               "'model.data.train_ds.prompt_template=\"Q: {q} A: {a}\"'"));
+  folder.write("filled.jsonl", R"({"prompt": "Q: boat 1 A:", "chosen": " sails", "rejected": " sinks"})");
+  const std::string inspect =
+      "inspect dpo.yaml '~model.data.validation_fraction' model.peft.restore_from_path=runs/taught/final";
+  for (const char* file : {"pairs.jsonl", "filled.jsonl"}) {
+    const std::string shown = braid(inspect + " model.data.train_ds.file_names=" + file).out;
+    EXPECT_TRUE(mentions(shown, {"Q: boat 1 A:[[ sails<|endoftext|>]]"}));
+    EXPECT_FALSE(mentions(shown, {"Q: Q:"}));
+  }
+}
+
 TEST_F(Preferences, StartAtChanceAndKeepTheirReferenceThroughAResumeAndInEval) {
   for (const std::string scheme : {"none", "lora", "ptuning"}) {
     SCOPED_TRACE(scheme);

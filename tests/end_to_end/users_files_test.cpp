@@ -35,6 +35,16 @@ TEST_F(UsersFiles, AnotherToolsFolderIsRefused) {
   EXPECT_EQ(read_bytes(log), "queued");
 }
 
+TEST_F(UsersFiles, ACheckpointThatHoldsThemIsNotPruned) {
+  const std::string train =
+      "train tiny.yaml 'exp_manager.checkpoint_callback_params={every_n_train_steps: 1, save_top_k: 0}'";
+  EXPECT_EQ(braid(train + " trainer.max_time=0").status, 143);
+  const std::string notes = folder.write("runs/tiny/checkpoints/step-00000001/NOTES.md", "mine");
+  ASSERT_TRUE(succeeds(train));
+  EXPECT_EQ(read_bytes(notes), "mine");
+  EXPECT_FALSE(path_exists(folder / "runs/tiny/checkpoints/step-00000002"));
+}
+
 TEST_F(UsersFiles, AResultThatCannotBePrintedIsAFailure) {
   const auto on_full_disk = [&](const std::string& arguments) {
     return braid(arguments, R"(sh -c '"$0" "$@" >/dev/full')");

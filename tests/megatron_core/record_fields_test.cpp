@@ -41,6 +41,13 @@ TEST_F(RecordFields, ThoseThatDecideWhatIsLearnedAreRefusedUntilTheyAreIgnored) 
            {R"({"prompt": "q", "completion": "x", )", "label", "false"},
            {R"({"prompt": "q", "completion": "x", )", "label", R"("0")"},
            {R"({"prompt": "q", "completion": "x", )", "input", R"("more")"},
+           {R"({"text": "Is it?", )", "sentiment", R"("good")"},
+           {plain, "label", R"("bad")"},
+           {plain, "label", "-1"},
+           {plain, "article", R"("what the question is about")"},
+           {plain, "split", R"("test")"},
+           {chat, "functions", R"([{"name": "f"}])"},
+           {chat, "System Prompt", R"("s")"},
            {chat, "kto_tag", "false"},
            {chat, "images", R"(["a.png"])"},
            {chat, "loss_mask", "[0, 0]"},
@@ -64,10 +71,11 @@ TEST_F(RecordFields, ThoseThatDecideWhatIsLearnedAreRefusedUntilTheyAreIgnored) 
 
 TEST_F(RecordFields, MetadataAndRepeatedTextAreNoReasonToRefuse) {
   const std::string twin = first(R"({"input": "two words", "output": "x"})");
-  for (const char* fields : {R"("id": 3, "url": "https://a.example", "category": "c")",
-                             R"("source": "wiki_en", "label": 0, "weight": 1)",
-                             R"("context": "words", "text": "two words x", "images": [], "history": "[]")",
-                             R"("label": true, "context": " ")"})
+  for (const char* fields :
+       {R"("id": 3, "url": "https://a.example", "category": "c")",
+        R"("source": "wiki_en", "label": 0, "weight": 1)",
+        R"("context": "words", "text": "two words x", "images": [], "history": "[]")",
+        R"("label": true, "context": " ", "split": "train")", R"("text": "### two words ### x")"})
     EXPECT_EQ(first(fmt::format(R"({{"input": "two words", "output": "x", {}}})", fields)), twin);
   EXPECT_EQ(first(R"({"text": "q: yes", "answer": "yes"})"), first(R"({"text": "q: yes"})"));
   config.training.prompt_template = "{text}";

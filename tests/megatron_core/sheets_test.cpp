@@ -83,6 +83,9 @@ TEST(Splits, AFileOfNoSplitDoesNotTurnTheChoiceOff) {
   EXPECT_EQ(split_taken("train.csv test.csv labels.txt", DataSplit::Validation), "test.csv");
   EXPECT_EQ(split_taken("wiki.train.raw wiki.test.raw vocab.txt"), "wiki.train.raw");
   EXPECT_EQ(split_taken("chats.jsonl chats_test.jsonl"), "chats.jsonl");
+  EXPECT_EQ(split_taken("TrainData.csv TestData.csv ValData.csv"), "TrainData.csv");
+  EXPECT_EQ(split_taken("trainset.csv testset.csv holdout.csv"), "trainset.csv");
+  EXPECT_EQ(split_taken("train.csv train.csv.bak train.csv.gz"), "train.csv");
   EXPECT_EQ(split_taken("train.jsonl more.jsonl"), "more.jsonl train.jsonl");
   EXPECT_EQ(split_taken("training_data/train.csv training_data/my_test.csv"), "training_data/train.csv");
 }

@@ -128,6 +128,30 @@ TEST(OwnFamily, SendsWhatItsLayersCarryToTheNextStage) {
   });
 }
 
+TEST(OwnFamily, NeedsRolesForMethodsThatChooseTheirOwnTargets) {
+  struct Unnamed final : Module {
+    explicit Unnamed(const RankGroups& groups) {
+      add_child<ResidentLinear>(LinearShape{.outputs = {{"mix", 8}}, .inputs = 8}, groups);
+    }
+    Variable forward(Pass& /*pass*/, const Variable& input) override { return input; }
+  };
+  struct Layers final : DecoderModel {
+    using DecoderModel::DecoderModel;
+    std::unique_ptr<Module> layer(int64_t /*index*/) override { return std::make_unique<Unnamed>(groups()); }
+  };
+  Model model = tiny_run({"model.num_layers=1"}).config.model;
+  const OwnModel own{.name = "unnamed",
+                     .make = [&](const ModelSettings& /*settings*/, const RankGroups& groups) {
+                       return std::make_unique<Layers>(model.config, groups, std::vector<LayerRecipe>());
+                     }};
+  const auto family = families::own(own);
+  model.family = family.get();
+  for (const char* scheme : {"ia3", "adapter"})
+    EXPECT_TRUE(
+        refuses([&] { TuningConfig().find(scheme)->make(peft::BaseModel("", model), nullptr); }, {"roles"}))
+        << scheme;
+}
+
 TEST(Gemma4, NamesAKeyOfPerLayerConfigThatIsNoLayer) {
   const TemporaryFolder folder;
   for (const std::string key : {"first", "-1", "2"}) {

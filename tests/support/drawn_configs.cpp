@@ -213,7 +213,7 @@ std::vector<std::string> draw_config(bool exact, bool for_gpu) {
   set("num_attention_heads", heads);
   set("kv_channels", 4 * draw(2, 3));
   set("ffn_hidden_size", draw(17, 50));
-  set("override_vocab_size", draw(5, 300));
+  set("override_vocab_size", draw(std::max(5, tensor), 300));
   set("normalization", pick({"layernorm", "rmsnorm"}));
   set("activation", pick({"gelu", "openai_gelu", "swiglu", "geglu"}));
   set("position_embedding_type", pick({"learned_absolute", "rope"}));

@@ -20,6 +20,12 @@ class Eval final : public ConfigCommand {
 
   void run() override {
     if (path_exists(config_path_ + "/config.yaml")) config_path_ += "/config.yaml";
+    if (is_folder(config_path_))
+      refuse(
+          "{0} is no run's folder and no checkpoint. To score a model, give a config with "
+          "model.restore_from_path={0} and "
+          "the validation data; for an adapter, add model.peft.restore_from_path",
+          config_path_);
     const auto settings = read_settings(HeldOut::ValidationBeforeTest);
     const FinetuningDataConfig& examples = settings->config.examples;
     Console console(output());

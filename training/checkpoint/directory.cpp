@@ -4,10 +4,23 @@
 #include <cmath>
 #include <filesystem>
 
+#include "megatron_core/io/checksums.h"
 #include "megatron_core/io/read_error.h"
 #include "megatron_core/support/text.h"
 
 namespace braid::checkpoint {
+namespace {
+
+bool has_other_files(const std::string& checkpoint) {
+  return std::ranges::any_of(
+      std::filesystem::directory_iterator(checkpoint), [](const std::filesystem::path& path) {
+        const std::string name = path.filename();
+        return name != kManifestFile && name != kConfigFile && name != kChecksumsFile &&
+               !(name.starts_with("part-") && name.ends_with(".safetensors"));
+      });
+}
+
+}  // namespace
 
 std::string CheckpointDirectory::path_of(int64_t step) const {
   return fmt::format("{}/step-{:08}", folder_(), step);
@@ -92,7 +105,7 @@ void CheckpointDirectory::prune(int64_t keep_best) const {
   if (keep_best < 0) return;
   const std::vector<int64_t> ranked = steps_by_merit();
   for (int64_t place = keep_best; place < std::ssize(ranked); ++place) {
-    if (ranked[place] == std::ranges::max(ranked)) continue;
+    if (ranked[place] == std::ranges::max(ranked) || has_other_files(path_of(ranked[place]))) continue;
     listed_.erase(ranked[place]);
     const RemoveOnExit doomed(partial_path_of(ranked[place]));
     publish(path_of(ranked[place]), doomed.path());

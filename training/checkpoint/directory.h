@@ -33,6 +33,7 @@ class CheckpointDirectory {
   CheckpointPointer open_best(Damaged damaged) const { return open_first(steps_by_merit(), damaged); }
 
   // Removes all checkpoints but the newest and the `keep_best` best. A negative `keep_best` keeps them all.
+  // One that someone has put other files into stays.
   void prune(int64_t keep_best) const;
 
  private:

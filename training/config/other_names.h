@@ -12,7 +12,7 @@ struct OtherName {
   const char* remark;  // how the value differs, if it does
 };
 
-// docs/migrating.md has the same table.
+// docs/config.md has the same table.
 std::span<const OtherName> other_names();
 // Says which key of braid's the last name of `path` stands for. Empty if the name is not in the table.
 std::string advice_on_other_name(const std::string& path);

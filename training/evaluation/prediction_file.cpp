@@ -7,6 +7,7 @@
 
 #include "megatron_core/data/records/fields.h"
 #include "megatron_core/data/records/record_file.h"
+#include "megatron_core/io/file_contents.h"
 #include "megatron_core/io/staged_file.h"
 #include "megatron_core/support/text.h"
 
@@ -23,6 +24,11 @@ bool is_stream(const std::string& path) {
 // A link goes on pointing at the predictions.
 std::filesystem::path target_of(const std::string& path) {
   return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+}
+
+// An empty file in the cache, which shows that braid has written predictions with these very bytes.
+std::string receipt_for(std::string_view bytes) {
+  return cache_entry(user_cache_folder() + "/braid/predictions", "written", Hash{}.then(bytes));
 }
 
 std::string table_row(std::vector<std::string> cells, char delimiter) {
@@ -92,6 +98,11 @@ bool PredictionFile::holds_predictions() const {
             return fields.contains(name);
           }))
         return false;
+      for (const auto& item : fields.items()) {
+        if (!options_.other_fields.contains(item.key()) &&
+            std::ranges::count(options_.fields, item.key()) == 0)
+          return false;
+      }
       // A field after the last is someone's addition. The reader of a table does not keep the order of its
       // columns.
       if (!is_table && std::prev(fields.end()).key() != options_.fields.back()) return false;
@@ -107,7 +118,8 @@ bool PredictionFile::holds_predictions() const {
 
 void PredictionFile::refuse_other_file() const {
   if (is_folder(path_)) refuse("{} is a folder; name a file for the predictions", path_);
-  if (options_.overwrites || !path_exists(path_) || std::filesystem::is_empty(path_) || holds_predictions())
+  if (options_.overwrites || !path_exists(path_) || std::filesystem::is_empty(path_) ||
+      path_exists(receipt_for(MappedFile(path_).bytes())) || holds_predictions())
     return;
   refuse("{} exists, and holds something else than braid's predictions. {}", path_, options_.way_forward);
 }
@@ -131,6 +143,9 @@ void PredictionFile::write(std::span<const std::string> records) const {
   StagedFile file(target_of(path_), readers_of(like));
   file.append(text);
   file.publish();
+  std::error_code ignored;  // without a receipt, the file is still known by its fields
+  std::filesystem::create_directories(std::filesystem::path(receipt_for(text)).parent_path(), ignored);
+  const std::ofstream receipt(receipt_for(text));
 }
 
 }  // namespace braid

@@ -2,6 +2,7 @@
 // but earlier answers.
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@ class PredictionFile {
  public:
   struct Options {
     std::vector<std::string> fields;     // every record of an earlier file ends with these
+    std::set<std::string> other_fields;  // and has no others than these
     bool overwrites = false;             // any other file may be replaced too
     std::string way_forward;             // for the refusal of another file
     std::vector<std::string> made_from;  // the file is private if one of these files is

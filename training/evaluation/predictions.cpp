@@ -29,6 +29,15 @@ std::string with_prediction(std::string_view record, const std::string& predicti
                      Json(prediction).dump());
 }
 
+std::set<std::string> fields_of(const std::vector<Asked>& all) {
+  std::set<std::string> names;
+  for (const Asked& asked : all) {
+    for (const Json record = Json::parse(asked.record); const auto& item : record.items())
+      names.insert(item.key());
+  }
+  return names;
+}
+
 std::vector<Asked> read_questions(const std::vector<std::string>& paths, const QuestionEncoder& encoder,
                                   const Model& model, Console& console) {
   std::vector<Asked> all;
@@ -67,14 +76,15 @@ std::vector<std::string> input_files(const PredictionOptions& files, Console& co
 void predict(const GenerateOptions& options, const PredictionOptions& files,
              const std::function<void(std::string_view)>& emit, Console& console) {
   const std::vector<std::string> paths = input_files(files, console);
-  std::optional<PredictionFile> output;
-  if (files.output)
-    output = PredictionFile(
-        *files.output, {{"prediction"}, files.overwrites, "Name another file, or add --overwrite", paths});
   SavedModel model(options.model, options.adapter, options.families, console);
   const Tokenizer& tokenizer = *model.tokenizer;
   const QuestionEncoder encoder = encoder_for(options, model);
   std::vector<Asked> all = read_questions(paths, encoder, model.stored_as.model, console);
+  std::optional<PredictionFile> output;
+  if (files.output)
+    output = PredictionFile(
+        *files.output,
+        {{"prediction"}, fields_of(all), files.overwrites, "Name another file, or add --overwrite", paths});
   const std::vector<int32_t>& first = all.front().question.ids;
   console.line(
       "the first prompt: " +

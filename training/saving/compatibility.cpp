@@ -26,9 +26,10 @@ void judge_contents(Changes& changes, OnResume rule, bool is_same) {
   if (is_same) {
     changes.erase(rule);
   } else {
-    changes.try_emplace(rule, rule == OnResume::SameSamples
-                                  ? "\n  the contents of the data's files have changed"
-                                  : "\n  the weights in the base's files have changed");
+    changes.try_emplace(
+        rule, rule == OnResume::SameSamples
+                  ? "\n  the contents of the data's files have changed, or this braid reads them otherwise"
+                  : "\n  the weights in the base's files have changed");
   }
 }
 

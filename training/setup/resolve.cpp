@@ -1,5 +1,6 @@
 #include "training/setup/resolve.h"
 
+#include "megatron_core/data/finetuning/stored_format.h"
 #include "megatron_core/support/text.h"
 #include "models/peft/stored_adapter.h"
 #include "models/settings/stored_settings.h"
@@ -29,6 +30,10 @@ void check_base(const RunConfig& config) {
     config::conflict({"model.restore_from_path"},
                      "that folder holds a checkpoint; braid export makes a model of it");
   }
+  if (config.restore_from_path && RunPaths{*config.restore_from_path}.holds_run()) {
+    config::conflict({"model.restore_from_path"}, "that is a run's folder; its result is {}",
+                     RunPaths{*config.restore_from_path}.final_model());
+  }
   if (config.restore_from_path && peft::is_adapter_folder(*config.restore_from_path)) {
     config::conflict(
         {"model.restore_from_path", "model.peft.restore_from_path"},
@@ -45,6 +50,15 @@ std::string at_adapters_revision(std::string name, const RunConfig& config, Cons
     if (adapter) name = AdaptersBase(*adapter, console).pinned(name);
   }
   return name;
+}
+
+// The chat template that the run's own adapter was trained with, if the base's has changed since.
+std::optional<std::string> template_of_own_adapter(const RunConfig& config, const Tokenizer& tokenizer,
+                                                   Console& console) {
+  const std::string own = RunPaths{config.output.folder()}.final_model();
+  if (!peft::is_adapter_folder(own)) return std::nullopt;
+  const std::optional<std::string> saved = peft::read_adapter_settings(own, console).chat_template;
+  return saved != tokenizer.parts().chat_template ? saved : std::nullopt;
 }
 
 // Opens the model that the config names, if it names one. A plan needs no more than a config.json.
@@ -131,6 +145,13 @@ ResolvedFiles resolve_settings(Settings& settings, Resolving purpose, Console& c
   if (is_run && files.adapter && !config.examples.chat_template &&
       files.adapter->chat_template() != tokenizer().parts().chat_template)
     config.examples.chat_template = files.adapter->chat_template();
+  if (is_run && files.adapter && !config.examples.chat_template)
+    config.examples.chat_template = template_of_own_adapter(config, tokenizer(), console);
+  // Preferences refine a model's answers to prompts in the form that it was taught.
+  if (base && config.examples.reads_pairs && !config.examples.is_first_encoding()) {
+    const bool is_adapters = files.adapter && files.adapter->example_format();
+    inherit_format(config.examples, is_adapters ? files.adapter->example_format() : base->example_format);
+  }
   if (is_run) settle_chat_settings(config, tokenizer());
   config.resolve_rate();
   config.check_room_for_prompt();

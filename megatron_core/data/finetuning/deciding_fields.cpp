@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "megatron_core/data/finetuning/turn_switches.h"
+#include "megatron_core/data/splits.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
@@ -20,7 +21,10 @@ bool is_name_or_url(const OrderedJson& value) {
 
 bool is_context(const std::string& name, const OrderedJson& value, UsedFields used) {
   if (used == UsedFields::Named || used == UsedFields::Ids) return false;
-  if (is_one_of(name, {"context", "contexts", "system", "system_prompt", "system_message"})) return true;
+  if (is_one_of(name, {"context", "contexts", "system", "system_prompt", "system_message", "systemprompt",
+                       "systemmessage"}))
+    return true;
+  if (name == "functions") return value != "[]";
   if (used != UsedFields::Question) return false;
   if (is_one_of(name, {"tools", "documents", "history"}) && value == "[]") return false;
   return is_one_of(name, {"input", "instruction", "history", "passage", "document", "documents", "tools",
@@ -28,9 +32,20 @@ bool is_context(const std::string& name, const OrderedJson& value, UsedFields us
          (name == "source" && !is_name_or_url(value));
 }
 
+// These often hold the material that an instruction is about. They may also hold the whole example, as `text`
+// does in Alpaca's own files.
+bool is_unseen_material(const Fields& record, const std::string& spelled, const std::string& name) {
+  return is_one_of(name, {"question", "query", "article", "text", "content", "schema", "table", "code"}) &&
+         !record.repeats_used(spelled) && !record.quotes_used(spelled);
+}
+
 // KTO's files mark the answers that are not to be imitated. Beside other answers, a `label` of 0 is a class.
 bool marks_bad_answer(const Fields& record, const std::string& name, const OrderedJson& value) {
-  if (!is_one_of(name, {"label", "kto_tag"}) || as_flag(value) != false) return false;
+  if (!is_one_of(name, {"label", "kto_tag"})) return false;
+  if (value.is_string() &&
+      is_one_of(lowercase(value.get<std::string>()), {"bad", "rejected", "undesirable", "incorrect"}))
+    return true;
+  if (as_flag(value) != false && value != -1 && value != "-1") return false;
   const bool is_number = value.is_number() || (value.is_string() && parse_number(value.get<std::string>()));
   return !is_number || name == "kto_tag" || record.has("completion");
 }
@@ -68,12 +83,13 @@ bool is_named_as_media(const std::string& name) {
 
 void refuse_unused_context(const Fields& record, UsedFields used) {
   for (const std::string& spelled : record.unused()) {
-    const std::string name = lowercase(spelled);
+    const std::string name = replace_all(lowercase(spelled), " ", "_");
     const bool is_link_of_text = used == UsedFields::Text && name.find("_url") != std::string::npos;
     if (is_named_as_media(name) && !is_link_of_text && record.peek(spelled) != "[]")
       refuse_field(spelled, "has pictures or sound, and braid gives a model only text");
     const bool may_be_context = is_context(name, "a text", used);  // spares a search for each of many columns
-    if (may_be_context && is_context(name, record.peek(spelled), used) && !record.repeats_used(spelled))
+    if ((may_be_context && is_context(name, record.peek(spelled), used) && !record.repeats_used(spelled)) ||
+        (used == UsedFields::Question && is_unseen_material(record, spelled, name)))
       refuse_field(spelled,
                    used == UsedFields::Question || used == UsedFields::Text
                        ? "is not used, so the model would not see it. Put it into the question, or name "
@@ -85,7 +101,8 @@ void refuse_unused_context(const Fields& record, UsedFields used) {
 void refuse_unused_targets(const Fields& record, UsedFields used) {
   for (const std::string& spelled : record.unused()) {
     const std::string name = lowercase(spelled);
-    const bool is_label = is_one_of(name, {"label", "labels", "label_text", "kto_tag"});
+    const bool is_label = is_one_of(
+        name, {"label", "labels", "label_text", "kto_tag", "sentiment", "class", "intent", "emotion"});
     const bool is_answer = is_one_of(name, {"answer", "answers", "response", "output", "completion", "target",
                                             "targets", "summary", "translation", "solution"});
     if (!is_label && !is_answer && !is_named_as_switch(name) && name != "answer_start_idx") continue;
@@ -107,6 +124,14 @@ void refuse_unused_targets(const Fields& record, UsedFields used) {
                    "says what to score, in a way that braid cannot follow. Give \"weight\": 0 to each "
                    "message that is not to be scored, or give input_ids and labels");
   }
+}
+
+void refuse_held_out(const Fields& record) {
+  const OrderedJson& split = record.peek("split");
+  if (split.is_string() && names_held_out_split(split))
+    refuse_field(
+        "split",
+        "marks this record as held out. To train on the other records, set model.data.bad_records=skip");
 }
 
 }  // namespace braid

@@ -23,5 +23,7 @@ bool is_named_as_media(const std::string& name);
 // model would have to see, and the second for those that say what to score.
 void refuse_unused_context(const Fields& record, UsedFields used);
 void refuse_unused_targets(const Fields& record, UsedFields used);
+// For the training data: refuses a record whose `split` names another split.
+void refuse_held_out(const Fields& record);
 
 }  // namespace braid

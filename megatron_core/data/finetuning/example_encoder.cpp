@@ -68,7 +68,9 @@ Example ExampleEncoder::encode(const Record& source) const {
     Fields record(source, format_.ignored_fields);
     reading(source.place, [&] {
       FormReader reader(record, format_, forms_->chat());
-      format_.reads_pairs ? encode_pair(reader, example) : encode_example(reader, example);
+      if (format_.is_for_training && !format_.is_first_encoding) refuse_held_out(record);
+      if (format_.reads_pairs) return encode_pair(reader, example);
+      encode_example(reader, example);
     });
     record.note_unused(example.outcome.notes);
   });

@@ -25,6 +25,7 @@ struct ExampleFormat {
   bool truncates_left = false;
   bool makes_questions = false;
   bool reads_pairs = false;
+  bool is_for_training = false;
   bool keeps_empty_answers = false;
   bool is_first_encoding = false;  // see the key model.data.encoding
   std::vector<std::string> ignored_fields;

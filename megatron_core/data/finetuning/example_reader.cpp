@@ -48,6 +48,7 @@ ExampleReader::ExampleReader(const FinetuningDataConfig& config, const VirtualPr
   format_.chat_template = config.chat_template;
   format_.chat_options = config.chat_options();
   format_.chat_date = config.chat_date;
+  format_.is_for_training = is_training || held_out_.has_value();
   format_.keeps_empty_answers = config.keeps_empty_answers;
   format_.is_first_encoding = config.is_first_encoding();
   format_.ignored_fields = config.ignored_fields;

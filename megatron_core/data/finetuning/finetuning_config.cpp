@@ -46,7 +46,8 @@ std::string template_text(const std::string& given) {
 
 }  // namespace
 
-void ExampleFilesConfig::declare(const config::Section& files, const config::Reason& why_no_template) {
+void ExampleFilesConfig::declare(const config::Section& files, const config::Reason& why_no_template,
+                                 const config::Reason& why_no_cuts) {
   files
       .key("file_names", file_names, "Files, folders or globs of examples: JSON, CSV, TSV, Parquet or Arrow.")
       .names_files();
@@ -75,11 +76,11 @@ void ExampleFilesConfig::declare(const config::Section& files, const config::Rea
   files
       .key("truncation_field", truncation_field,
            "The fields to cut if an example is too long, separated by commas. Default: all but the answer.")
-      .unused_when(why_no_template);
+      .unused_when(why_no_cuts);
   files
       .choice("truncation_method", truncation_side, {{"right", Side::Right}, {"left", Side::Left}},
               "Which end of a truncation_field is cut. Default: right.")
-      .unused_when(why_no_template);
+      .unused_when(why_no_cuts);
   files.key("add_bos", add_bos, "Begin a templated example with BOS. Default: as the tokenizer does.");
   files.key("add_eos", add_eos, "End a templated example with EOS. Default: true.");
 }
@@ -107,12 +108,12 @@ void FinetuningDataConfig::declare(const config::Section& keys, const config::Co
       keys.on_resume(OnResume::SameSamples)
           .unused_if([this] { return !is_used(); }, "the data is text, not examples");
   const config::Reason why_no_chat = config::reason_if(has_tasks, "each task has its own template");
-  const config::Reason why_no_template = [this, why_no_chat] {
+  const config::Reason why_no_examples = [this, why_no_chat] {
     return reads_pairs ? "the records are pairs" : why_no_chat();
   };
   const config::Section data = model.section("data");
   const config::Section train = data.section("train_ds");
-  training.declare(train, why_no_template);
+  training.declare(train, why_no_chat, why_no_examples);
   train
       .key("concat_sampling_probabilities", weights,
            "A weight for each of file_names. Default: one dataset of them all.")
@@ -122,7 +123,7 @@ void FinetuningDataConfig::declare(const config::Section& keys, const config::Co
       "packed_sequence", packed,
       "Pack examples into samples of max_seq_length, or else 1024. Batch sizes then count packed samples.");
   const config::Section held_out = data.section("validation_ds");
-  validation.declare(held_out, why_no_template);
+  validation.declare(held_out, why_no_chat, why_no_examples);
   held_out.section("metric")
       .choice("name", metric, {{"loss", Metric::Loss}, {"exact_string_match", Metric::ExactMatch}},
               "With exact_string_match, braid eval also generates and checks answers.")

@@ -22,7 +22,8 @@ struct ExampleFilesConfig {
   std::optional<int64_t> min_length, max_length;
   std::optional<bool> add_bos, add_eos;
 
-  void declare(const config::Section& files, const config::Reason& why_no_template);
+  void declare(const config::Section& files, const config::Reason& why_no_template,
+               const config::Reason& why_no_cuts);
   void inherit(const ExampleFilesConfig& other);
 };
 

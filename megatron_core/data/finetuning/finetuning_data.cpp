@@ -25,7 +25,7 @@ std::string describe_example(const ScoredTokens& tokens, const Tokenizer& tokeni
 // differently.
 Hash hash_of_settings(FinetuningDataConfig config, const VirtualPrompts& prompts,
                       const DataContext& context) {
-  constexpr int64_t kExampleCacheVersion = 3;
+  constexpr int64_t kExampleCacheVersion = 4;
   config.prompt_form = PromptForm::Unset;  // it follows from the examples
   // Which files are read together is hashed for each source, so that a change to one leaves the others
   // cached.

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::array kSides{"chosen", "rejected"};
 constexpr const char* kWherePromptsAre =
-    "Give it as 'prompt', 'messages', 'instruction', 'question' or 'input'";
+    "Give it as 'prompt', 'messages', 'instruction', 'question', 'input' or 'query'";
 
 // The messages that both conversations begin with. The last of each is its answer, even if they are equal.
 size_t shared_messages(const OrderedJson& chosen, const OrderedJson& rejected) {
@@ -32,6 +32,17 @@ PairForm FormReader::pair() {
                             prompt == "conversations";
   // The chosen side is read last, so that `has_empty_answer` is about it.
   PairForm pair;
+  if (!has_messages && pair_fills_template(prompt)) {
+    for (const size_t side : {1, 0}) {
+      pair.sides[side] = from_template(kSides[side], prompt);
+      if (auto* chat = std::get_if<Conversation>(&pair.sides[side])) {
+        pair.prompt_messages = chat->messages.size() - 1;
+        std::fill_n(chat->is_scored.begin(), pair.prompt_messages, false);
+      }
+    }
+    check_unused();
+    return pair;
+  }
   if (!has_messages && prompt.empty()) {
     pair = pair_of_texts();
   } else if (!has_messages) {
@@ -52,10 +63,32 @@ std::string FormReader::prompt_field() const {
     if (messages.is_array() && !messages.empty() && first_role(messages.back()) == "user") return chat;
   }
   if (chat != nullptr && !record_.has("prompt")) return chat;
-  for (const char* name : {"prompt", "instruction", "question", "input"}) {
+  for (const char* name : {"prompt", "instruction", "question", "input", "query"}) {
     if (record_.has(name)) return name;
   }
   return "";
+}
+
+// The record has the template's fields, or its prompt stands for the only one. A prompt that has the
+// template's own words is filled in already.
+bool FormReader::pair_fills_template(const std::string& prompt) const {
+  if (!format_.is_template_set || format_.is_first_encoding) return false;
+  if (prompt.empty()) return fills_template(Answers::Optional);
+  if (!record_.peek(prompt).is_string()) return false;
+  int64_t missing = 0, words = 0, found = 0;
+  for (const auto& [text, field] : std::span(format_.fragments).first(format_.fragments.size() - 1)) {
+    missing += field.empty() || record_.has(field) ? 0 : 1;
+    if (trim(text).empty()) continue;
+    ++words;
+    found += record_.peek(prompt).get_ref<const std::string&>().find(trim(text)) != std::string::npos ? 1 : 0;
+  }
+  if (words > 0 && found == words) return false;
+  if (missing > 1)
+    refuse(
+        "the template has {} fields that the pair lacks; give them, or fill the template in as the pair's "
+        "prompt",
+        missing);
+  return true;
 }
 
 PairForm FormReader::pair_of_texts() {

@@ -10,7 +10,8 @@ namespace braid {
 namespace {
 
 constexpr std::string_view kOtherForms =
-    "Name its fields in prompt_template, or give 'messages', 'prompt' and 'completion', 'instruction' and "
+    "Name its fields in prompt_template, as in '{question} {answer}', or give 'messages', 'prompt' and "
+    "'completion', 'instruction' and "
     "'output', 'text', or 'input_ids' and 'labels'";
 constexpr std::string_view kOtherQuestions =
     "Give the fields of the template that the model was tuned with, or 'prompt', 'messages', 'instruction', "
@@ -19,7 +20,8 @@ constexpr std::string_view kOtherQuestions =
 [[noreturn]] void refuse_pair() {
   refuse(
       "'chosen' and 'rejected' make a preference pair, which model.objective=dpo trains on; to train on the "
-      "chosen answers alone, name their field in prompt_template");
+      "chosen answers alone, name their field in prompt_template, or for messages rename it to 'messages' or "
+      "'completion'");
 }
 
 // The texts that are not empty, each on a line.
@@ -118,21 +120,25 @@ RecordForm FormReader::from_task(const std::string& name) {
   return form;
 }
 
-RecordForm FormReader::from_template() {
+RecordForm FormReader::from_template(const std::string& answer, const std::string& prompt) {
   used_ = format_.is_template_set ? UsedFields::Named : UsedFields::Question;
   const std::vector<std::string>& shrinking = format_.truncation_fields;
   TemplatedForm form;
   std::string question;
   for (const auto& [text, field] : std::span(format_.fragments).first(format_.fragments.size() - 1)) {
+    const std::string& source = prompt.empty() || record_.has(field) ? field : prompt;
     const std::string value =
-        field.empty() ? "" : record_.text(field, answers_ == Answers::Needed ? kOtherForms : kOtherQuestions);
+        field.empty() ? ""
+                      : record_.text(source, answers_ == Answers::Needed ? kOtherForms : kOtherQuestions);
     form.question.push_back(
         {text + value, shrinking.empty() ? !field.empty() : std::ranges::count(shrinking, field) > 0});
     question += form.question.back().text;
   }
   const auto& [lead, field] = format_.fragments.back();
   form.lead = {lead, std::ranges::count(shrinking, field) > 0};
-  form.answer = answer_in(field, kOtherForms);
+  form.answer = answer_in(answer.empty() ? field : answer, kOtherForms);
+  // A pair's answers often begin with the space that would join them to a bare prompt.
+  if (!answer.empty() && form.answer && form.answer->starts_with(lead)) form.answer->erase(0, lead.size());
   if (goes_through_chat(false, question, form.answer)) {
     Conversation conversation = chat_about(question);
     if (form.answer) conversation.add("assistant", *form.answer);

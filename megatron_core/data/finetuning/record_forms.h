@@ -76,7 +76,9 @@ class FormReader {
   void check_unused() const;
 
   RecordForm from_task(const std::string& name);
-  RecordForm from_template();
+  // For a pair, `answer` is one of its sides, and `prompt` stands in for a question's field that the record
+  // lacks.
+  RecordForm from_template(const std::string& answer = "", const std::string& prompt = "");
   RecordForm from_text();
   Conversation from_messages(const std::string& name);
   // A question and an answer, each of which is a text or messages.
@@ -94,6 +96,7 @@ class FormReader {
 
   // In pair_form.cpp.
   std::string prompt_field() const;
+  bool pair_fills_template(const std::string& prompt) const;
   PairForm pair_of_texts();
   PairForm pair_of_chats(const std::string& prompt);
   bool is_whole_conversation(const std::string& side, const std::string& prompt);

@@ -33,7 +33,8 @@ std::optional<std::string> stored_format(const FinetuningDataConfig& config,
   const auto put = [&](const char* key, const auto& value) {
     if (value) settings[key] = *value;
   };
-  if (!config.reads_pairs) for_template_keys(config.training, put);
+  if (!config.reads_pairs || !are_chats || config.applies_chat_template == true)
+    for_template_keys(config.training, put);
   put("add_bos", config.training.add_bos);
   put("apply_chat_template", config.applies_chat_template);
   put("chat_template_date", config.chat_date);
@@ -43,6 +44,17 @@ std::optional<std::string> stored_format(const FinetuningDataConfig& config,
   if (const Json options = Json::parse(config.chat_options()); !options.empty())
     settings["chat_template_kwargs"] = options;
   return settings.empty() ? std::nullopt : std::optional(settings.dump());
+}
+
+void inherit_format(FinetuningDataConfig& config, const std::optional<std::string>& stored) {
+  const ExampleFormat format = restored_format(stored);
+  const bool is_chat = format.prompt_form == PromptForm::Chat || format.prompt_form == PromptForm::Reasoning;
+  if (config.training.prompt_template || config.applies_chat_template.has_value()) return;
+  config.applies_chat_template = is_chat ? true : format.applies_chat_template;
+  for_template_keys(config.training, [settings = Json::parse(stored.value_or("{}"))]<class T>(
+                                         const char* key, std::optional<T>& value) {
+    if (!value) value = get_optional<T>(settings, key);
+  });
 }
 
 ExampleFormat restored_format(const std::optional<std::string>& stored) {

@@ -5,10 +5,11 @@
 
 namespace braid {
 
-// JSON, or nothing if there is nothing to keep. Pairs have no template, so a run on them keeps the `earlier`
-// one.
+// JSON, or nothing if there is nothing to keep. A run on pairs keeps what the `earlier` one had besides.
 std::optional<std::string> stored_format(const FinetuningDataConfig& config,
                                          const std::optional<std::string>& earlier);
+// Makes a run ask its prompts as the `stored` format does, unless the config says how.
+void inherit_format(FinetuningDataConfig& config, const std::optional<std::string>& stored);
 ExampleFormat restored_format(const std::optional<std::string>& stored);
 
 }  // namespace braid

@@ -254,7 +254,10 @@ class CsvReader final : public RecordReader {
   // Null for a record.
   const char* kind_of_other_row(const Cells& cells) {
     if (names_.size() < 2) return nullptr;
-    const auto is_name = [](const std::string& cell, const std::string& name) { return trim(cell) == name; };
+    const auto is_name = [](const std::string& cell, const std::string& name) {
+      // Files that were joined have a byte order mark before each header.
+      return trim(replace_all(cell, "\xEF\xBB\xBF", "")) == name;
+    };
     const bool is_first = std::exchange(is_first_row_, false);
     if (!is_first && std::ranges::equal(cells, names_, is_name)) return "with the header again";
     if (is_first && is_row_of_units(cells, cells_in(Unpadder(delimiter_, padding_)(lines_.peek(0)))))

@@ -94,7 +94,14 @@ const OrderedJson& Fields::peek(const std::string& name) const {
 }
 
 const OrderedJson& Fields::take(const std::string& name, std::string_view advice) {
-  if (null_.contains(name)) refuse("the field '{}' is null", name);
+  if (null_.contains(name))
+    refuse("the field '{}' is null; model.data.bad_records=skip leaves such records out", name);
+  for (const auto& item : values_.items()) {
+    if (has(name)) break;
+    if (item.value().is_array() && item.value().size() > 1 && item.value().front().contains(name))
+      refuse("the records are wrapped in '{}'; save that array alone, or one record on each line",
+             item.key());
+  }
   if (!has(name))
     refuse("there is no field '{}'; the record has {}{}{}", name, names(), advice.empty() ? "" : ". ",
            advice);
@@ -106,6 +113,8 @@ std::string Fields::text(const std::string& name, std::string_view advice) {
   if (field.is_string()) return field;
   if (field.is_number()) return as_written(name);
   if (field.is_boolean()) return field.dump();
+  if (field.contains("0") && field.contains("1"))
+    refuse("the field '{}' holds a whole column; in pandas, save the table with orient='records'", name);
   refuse("the field '{}' must be text or a number, and is a JSON {}", name, field.type_name());
 }
 
@@ -143,6 +152,15 @@ bool Fields::repeats_used(const std::string& name) const {
   for (const std::string& other : used_) collect_texts(peek(other), used);
   const std::string all = join(used, "\n");
   return std::ranges::all_of(own, [&](const std::string& text) { return has_words(all, trim(text)); });
+}
+
+bool Fields::quotes_used(const std::string& name) const {
+  std::vector<std::string> own, used;
+  collect_texts(peek(name), own);
+  for (const std::string& other : used_) collect_texts(peek(other), used);
+  // A short answer may well be a word of the material, so the longest text decides.
+  return !used.empty() &&
+         has_words(join(own, "\n"), trim(*std::ranges::max_element(used, {}, &std::string::size)));
 }
 
 void Fields::note_unused(std::set<std::string>& notes) const {

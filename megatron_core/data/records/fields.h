@@ -40,6 +40,9 @@ class Fields {
   // Whether all the text of a field is also in the fields that were used.
   bool repeats_used(const std::string& name) const;
 
+  // Whether a field has all the text of one that was used.
+  bool quotes_used(const std::string& name) const;
+
   // "a, b, c", for a message.
   std::string names() const;
   // Adds a note for each field that was not used, is not empty, and is not an id or the like.
