@@ -41,8 +41,8 @@ TEST_F(Defaults, TheRateFollowsTheJobAndIsPrinted) {
                                                                    {" model.peft.peft_scheme=qlora", 5e-4},
                                                                    {" model.peft.peft_scheme=ia3", 1e-2},
                                                                    {" model.peft.peft_scheme=prompt", 3e-2},
-                                                                   {kPairs, 3e-6},
-                                                                   {kPairs + lora, 5e-5}}) {
+                                                                   {kPairs, 6e-6},
+                                                                   {kPairs + lora, 1e-4}}) {
     const std::string name = fmt::format("job{}", number++);
     const std::string said = braid("train short.yaml name=" + name + job).out;
     EXPECT_TRUE(mentions(said, {"chosen  model.optim.lr=" + resolved(name, "model.optim.lr")}));

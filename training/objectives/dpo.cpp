@@ -77,7 +77,7 @@ class Dpo final : public Objective {
  public:
   // The loss sums over an answer's tokens, and the model must stay near its reference: hence the low rate.
   Dpo()
-      : Objective({.name = "dpo", .records = RecordKind::Pair, .has_reference = true, .rate_factor = 0.1}) {}
+      : Objective({.name = "dpo", .records = RecordKind::Pair, .has_reference = true, .rate_factor = 0.2}) {}
 
   std::unique_ptr<Objective> copy() const override { return std::make_unique<Dpo>(*this); }
 
