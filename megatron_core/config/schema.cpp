@@ -89,6 +89,13 @@ Key& Key::names_files() {
   return *this;
 }
 
+std::string Key::why_idle() const {
+  for (const Reason& why : why_unused) {
+    if (std::string reason = why(); !reason.empty()) return reason;
+  }
+  return "";
+}
+
 Key& Schema::add(Key key) {
   require(find(key.path) == nullptr, "the key {} is declared twice", key.path);
   return keys_.emplace_back(std::move(key));
@@ -193,9 +200,8 @@ Value Schema::write() const {
 }
 
 bool Schema::is_changed(const std::string& path) const {
-  const Key* key = find(path);
-  require(key != nullptr, "there is no key {}", path);
-  return is_set(path) && key->write().describe() != key->default_value.describe();
+  const Key& key = at(path);
+  return is_set(path) && key.write().describe() != key.default_value.describe();
 }
 
 std::vector<std::string> Schema::unused_notes() const {
@@ -205,12 +211,8 @@ std::vector<std::string> Schema::unused_notes() const {
       keys_, [&](const Key& key) { return is_set(key.path) || key.write().kind == Value::Kind::Null; });
   for (const Key& key : keys_) {
     if (!(key.is_noted_at_default && !sets_every_key ? is_set(key.path) : is_changed(key.path))) continue;
-    for (const Reason& why : key.why_unused) {
-      const std::string reason = why();
-      if (reason.empty()) continue;
+    if (const std::string reason = key.why_idle(); !reason.empty())
       notes.push_back(fmt::format("{} has no effect: {}", key.path, reason));
-      break;
-    }
   }
   return notes;
 }
@@ -224,12 +226,16 @@ void Schema::require_resume_rules() const {
 std::string Schema::explain(const Conflict& conflict) const {
   std::string message = conflict.what();
   for (const std::string& path : conflict.paths) {
-    const Key* key = find(path);
-    require(key != nullptr, "there is no key {}", path);
-    message += fmt::format("\n  {} = {} ({})", path, key->write().describe(),
+    message += fmt::format("\n  {} = {} ({})", path, at(path).write().describe(),
                            is_set(path) ? given_.at(path) : "not set");
   }
   return message;
+}
+
+const Key& Schema::at(const std::string& path) const {
+  const Key* key = find(path);
+  require(key != nullptr, "there is no key {}", path);
+  return *key;
 }
 
 const Key* Schema::find(const std::string& path) const {

@@ -66,6 +66,9 @@ struct Key {
   Key& derived();
   // For a path, or a list with paths in it: a leading "~/" expands to the home folder.
   Key& names_files();
+
+  // Empty if the key has an effect.
+  std::string why_idle() const;
 };
 
 // Settings that are each valid, but not together. Schema::explain adds where they were written.
@@ -92,6 +95,8 @@ class Schema {
   Key& add(Key key);
   void add_alias(std::string alias, const std::string& path);
   const std::deque<Key>& keys() const { return keys_; }
+  // The key with this path or alias, which must be declared.
+  const Key& at(const std::string& path) const;
 
   // Sets the fields from a tree, or from the part of one that lies at `path`. A null leaves the default.
   // Refuses with a line for each key that it cannot take.

@@ -48,6 +48,11 @@ std::string Value::describe() const {
   return kind == Kind::Map ? "{" + join(parts, ", ") + "}" : "[" + join(parts, ", ") + "]";
 }
 
+std::string Value::describe_at(std::string_view path) const {
+  const Value* value = find(path);
+  return value != nullptr ? value->describe() : "";
+}
+
 std::string join_path(std::string_view parent, std::string_view name) {
   return parent.empty() ? std::string(name) : std::string(parent) + "." + std::string(name);
 }

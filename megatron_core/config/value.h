@@ -39,6 +39,8 @@ struct Value {
 
   // The value on one line, in YAML's flow style.
   std::string describe() const;
+  // The same of the value at a dotted path; empty if there is none.
+  std::string describe_at(std::string_view path) const;
 };
 
 // Joins "a" and "b" into "a.b". With an empty parent, the result is "b".

@@ -41,21 +41,12 @@ std::vector<ChosenKey> chosen_keys(const std::string& positions) {
   };
 }
 
-std::string text_at(const Value& root, const std::string& path) {
-  const Value* value = root.find(path);
-  return value != nullptr ? value->describe() : "";
-}
-
-const config::Key& key_at(const config::Schema& schema, const std::string& path) {
-  return *std::ranges::find(schema.keys(), path, &config::Key::path);
-}
-
 bool was_chosen(const ChosenKey& key, const Value& earlier) {
   if (const Value* list = earlier.child(KeptDefaults::kListName);
       list != nullptr && earlier.find(key.path) != nullptr)
     return std::ranges::count(list->items, key.path, &Value::text) > 0;
   if (earlier.find(key.path) == nullptr) return key.before_the_key.has_value();
-  return key.released.empty() || std::ranges::count(key.released, text_at(earlier, key.path)) > 0;
+  return key.released.empty() || std::ranges::count(key.released, earlier.describe_at(key.path)) > 0;
 }
 
 }  // namespace
@@ -79,10 +70,10 @@ std::optional<Value> continued_config(const RunConfig& config) {
 
 KeptDefaults::KeptDefaults(const config::Schema& schema, const Value& earlier, RunConfig& config) {
   const auto is_as_before = [&](const std::string& path) {
-    const Value now = key_at(schema, path).write();
-    return now.kind == Value::Kind::Null || now.describe() == text_at(earlier, path);
+    const Value now = schema.at(path).write();
+    return now.kind == Value::Kind::Null || now.describe() == earlier.describe_at(path);
   };
-  for (const ChosenKey& key : chosen_keys(text_at(earlier, "model.max_position_embeddings"))) {
+  for (const ChosenKey& key : chosen_keys(earlier.describe_at("model.max_position_embeddings"))) {
     // The products' default follows from the precision as it is written, and auto is stored as what it
     // became.
     const bool is_open = key.path != "trainer.matmul_precision" || !schema.is_set("trainer.precision") ||
@@ -100,7 +91,7 @@ KeptDefaults::KeptDefaults(const config::Schema& schema, const Value& earlier, R
     const Value value =
         stored != nullptr ? *stored
                           : config::parse_yaml("value: " + key.before_the_key.value_or(""), "").items.front();
-    if (value.kind == Value::Kind::Null || key_at(schema, key.path).read(value)) kept_.insert(key.path);
+    if (value.kind == Value::Kind::Null || schema.at(key.path).read(value)) kept_.insert(key.path);
   }
   // A launcher may still change the number of ranks, which the micro-batch has to suit.
   TrainerConfig& trainer = config.trainer;
@@ -118,10 +109,9 @@ Value KeptDefaults::written(const config::Schema& schema) const {
 std::vector<std::string> KeptDefaults::described(const config::Schema& schema) const {
   std::vector<std::string> settings;
   for (const std::string& path : chosen_) {
-    const config::Key& key = key_at(schema, path);
+    const config::Key& key = schema.at(path);
     const Value value = key.write();
-    const bool has_effect =
-        std::ranges::all_of(key.why_unused, [](const config::Reason& why) { return why().empty(); });
+    const bool has_effect = key.why_idle().empty();
     const bool is_usual = value.describe() == "[]" || value.describe() == key.default_value.describe();
     if (has_effect && !is_usual && value.kind != Value::Kind::Null && !value.is_auto())
       settings.push_back(path + "=" + value.describe());

@@ -58,11 +58,8 @@ void flatten_data_prefix(config::Value& root, std::vector<std::string>& notes) {
 // The keys that decide a run's folder, as text.
 std::string folder_keys(const config::Value& root) {
   std::string text;
-  for (const char* key :
-       {"name", "exp_manager.name", "exp_manager.exp_dir", "exp_manager.explicit_log_dir"}) {
-    const config::Value* value = root.find(key);
-    text += (value != nullptr ? value->describe() : "") + "\n";
-  }
+  for (const char* key : {"name", "exp_manager.name", "exp_manager.exp_dir", "exp_manager.explicit_log_dir"})
+    text += root.describe_at(key) + "\n";
   return text;
 }
 
@@ -147,9 +144,7 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
 }
 
 std::string Settings::origin_of(const std::string& path) const {
-  const auto key = std::ranges::find(schema.keys(), path, &config::Key::path);
-  require(key != schema.keys().end(), "there is no key {}", path);
-  std::vector<std::string> names = key->aliases;
+  std::vector<std::string> names = schema.at(path).aliases;
   names.insert(names.begin(), path);
   for (const std::string& name : names) {
     const config::Value* value = given.find(name);

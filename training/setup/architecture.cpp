@@ -11,10 +11,6 @@
 namespace braid {
 namespace {
 
-const config::Key& model_key(const Settings& settings, const std::string& name) {
-  return *std::ranges::find(settings.schema.keys(), "model." + name, &config::Key::path);
-}
-
 // The architecture's keys that the config sets, by name.
 Json shape_keys_of(const config::Schema& schema) {
   Json keys = Json::object();
@@ -81,7 +77,7 @@ void take_training_settings(const hf::StoredModel& base, const Settings& setting
                                                                : hf::settings_for_stored_weights(base);
   std::vector<std::string> taken;
   for (const auto& [name, value] : defaults.items()) {
-    const config::Key& key = model_key(settings, name);
+    const config::Key& key = settings.schema.at("model." + name);
     if (settings.schema.is_set(key.path)) continue;
     const config::Value* began_with = settings.earlier_value(key.path);
     if (began_with == nullptr && value.is_null())

@@ -68,13 +68,6 @@ bool is_stated_beside(const std::string& switch_path, const std::string& path, c
                                            : !settings.origin_of(switch_path).empty();
 }
 
-std::string why_idle(const config::Key& key) {
-  for (const config::Reason& why : key.why_unused) {
-    if (std::string reason = why(); !reason.empty()) return reason;
-  }
-  return "";
-}
-
 }  // namespace
 
 void refuse_idle_keys(const Settings& settings, Console& console) {
@@ -84,7 +77,7 @@ void refuse_idle_keys(const Settings& settings, Console& console) {
   for (const config::Key& key : schema.keys()) {
     const std::string& path = key.path;
     if (!(is_among(path, kAskingAtDefault) ? schema.is_set(path) : schema.is_changed(path))) continue;
-    const std::string reason = why_idle(key);
+    const std::string reason = key.why_idle();
     const config::Value* began_with = settings.earlier_value(path);
     if (reason.empty() || is_among(path, kHarmless) ||
         (began_with != nullptr && began_with->describe() == key.write().describe()))
