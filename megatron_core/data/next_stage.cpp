@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "megatron_core/support/error.h"
+#include "megatron_core/support/lists.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
@@ -38,13 +39,9 @@ class FilePool {
   }
 
   SourceFiles rest() const {
-    std::vector<size_t> numbers;
-    numbers.reserve(left_.size());
-    for (const auto& [hash, number] : left_) numbers.push_back(number);
+    std::vector<size_t> numbers = transformed(left_, [](const auto& entry) { return entry.second; });
     std::ranges::sort(numbers);
-    SourceFiles files;
-    for (const size_t number : numbers) files.push_back(files_[number]);
-    return files;
+    return transformed(numbers, [&](size_t number) { return files_[number]; });
   }
 
  private:

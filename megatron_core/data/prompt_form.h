@@ -11,4 +11,8 @@ enum class PromptForm {
   Text
 };
 
+inline bool is_conversation(PromptForm form) {
+  return form == PromptForm::Chat || form == PromptForm::Reasoning;
+}
+
 }  // namespace braid

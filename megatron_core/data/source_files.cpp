@@ -5,6 +5,7 @@
 
 #include "megatron_core/io/file_contents.h"
 #include "megatron_core/support/error.h"
+#include "megatron_core/support/lists.h"
 
 namespace braid {
 
@@ -26,15 +27,10 @@ SourceFiles source_files(const std::vector<std::string>& entries, DataSplit spli
   return files;
 }
 
-std::vector<std::string> paths_of(const SourceFiles& files) {
-  std::vector<std::string> paths(files.size());
-  std::ranges::transform(files, paths.begin(), &SourceFile::path);
-  return paths;
-}
+std::vector<std::string> paths_of(const SourceFiles& files) { return transformed(files, &SourceFile::path); }
 
 std::vector<uint64_t> contents_of(const SourceFiles& files) {
-  std::vector<uint64_t> hashes(files.size());
-  std::ranges::transform(files, hashes.begin(), &SourceFile::contents);
+  std::vector<uint64_t> hashes = transformed(files, &SourceFile::contents);
   if (std::ranges::count(hashes, uint64_t{0}) > 0) hashes.clear();
   return hashes;
 }

@@ -1,5 +1,6 @@
 #include "megatron_core/hub/blob_check.h"
 
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 
 #include <array>
@@ -23,9 +24,7 @@ std::string digest_of(const EVP_MD* kind, std::string start, File& file) {
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned size = 0;
   EVP_DigestFinal_ex(state.get(), digest.data(), &size);
-  std::string digits;
-  for (const unsigned char byte : std::span(digest).first(size)) digits += fmt::format("{:02x}", byte);
-  return digits;
+  return fmt::format("{:02x}", fmt::join(std::span(digest).first(size), ""));
 }
 
 }  // namespace

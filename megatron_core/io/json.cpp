@@ -1,11 +1,9 @@
 #include "megatron_core/io/json.h"
 
-#include <algorithm>
 #include <unordered_map>
 
 #include "megatron_core/io/text_reader.h"
 #include "megatron_core/support/error.h"
-#include "megatron_core/support/text.h"
 
 namespace braid {
 namespace {
@@ -184,11 +182,5 @@ void reading(std::string_view place, const std::function<void()>& body) {
 }
 
 double as_written(float value) { return std::stod(fmt::format("{}", value)); }
-
-std::string list_keys(const Json& object) {
-  std::vector<std::string> keys;
-  for (const auto& item : object.items()) keys.push_back(item.key());
-  return keys.empty() ? "no fields" : join(keys, ", ");
-}
 
 }  // namespace braid

@@ -51,7 +51,4 @@ inline bool is_empty_text(const OrderedJson& value) {
 // Widens a float by way of its shortest decimal form: 1e-5F becomes the double 1e-5, not 9.99999974e-6.
 double as_written(float value);
 
-// "a, b, c": an object's keys, for a message about a missing key.
-std::string list_keys(const Json& object);
-
 }  // namespace braid

@@ -1,5 +1,6 @@
 #include "megatron_core/io/safetensors.h"
 
+#include <fmt/ranges.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -131,9 +132,7 @@ StoredTensor StoredTensor::of(StoredType type, std::vector<int64_t> shape) {
 }
 
 std::string describe_shape(const std::vector<int64_t>& shape) {
-  std::string text;
-  for (const int64_t extent : shape) text += fmt::format("{}{}", text.empty() ? "" : ", ", extent);
-  return "[" + text + "]";
+  return fmt::format("[{}]", fmt::join(shape, ", "));
 }
 
 SafetensorsReader::SafetensorsReader(std::string path) : path_(std::move(path)), file_(path_) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "megatron_core/support/error.h"
+#include "megatron_core/support/lists.h"
 
 namespace braid {
 namespace {
@@ -12,11 +13,9 @@ constexpr int64_t kBandElements = 1 << 22;
 }  // namespace
 
 std::vector<LogicalTensor> logical_tensors(const ParameterSpec& spec) {
-  std::vector<LogicalTensor> tensors;
-  tensors.reserve(spec.segments.size());
-  for (const Segment& segment : spec.segments)
-    tensors.push_back({segment.name, segment.rows, spec.columns, spec.is_vector, spec.is_linear_map});
-  return tensors;
+  return transformed(spec.segments, [&](const Segment& segment) {
+    return LogicalTensor{segment.name, segment.rows, spec.columns, spec.is_vector, spec.is_linear_map};
+  });
 }
 
 std::vector<LogicalTensor> logical_tensors(const Parameters& parameters) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace braid {
@@ -14,5 +15,9 @@ struct Hash {
   Hash then(std::string_view bytes) const;
   Hash then(int64_t number) const;
 };
+
+// Files hold a hash as 16 hexadecimal digits, because many JSON readers would round a 64-bit number.
+std::string as_hex(uint64_t hash);
+uint64_t from_hex(const std::string& digits);
 
 }  // namespace braid

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "megatron_core/support/lists.h"
+
 namespace braid {
 
 // Items are gathered into batches, and at most `workers` batches are under way, so memory is bounded. `take`
@@ -36,10 +38,7 @@ class OrderedWorkers {
     if (std::ssize(running_) >= workers_) take_oldest();
     batch_bytes_ = 0;
     running_.push_back(std::async(std::launch::async, [this, batch = std::exchange(batch_, {})] {
-      std::vector<Result> results;
-      results.reserve(batch.size());
-      for (const Item& item : batch) results.push_back(work_(item));
-      return results;
+      return transformed(batch, std::cref(work_));
     }));
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "megatron_core/io/json.h"
+#include "megatron_core/support/lists.h"
 #include "megatron_core/text/chat/chat_template.h"
 
 namespace braid::hf {
@@ -44,9 +45,7 @@ void add_stop_tokens(StoredModel& model, const Tokenizer& tokenizer) {
                              {"eos_token_id", original.value("eos_token_id", id(tokenizer.parts().eos))}};
   const Json given = settings.value("eos_token_id", Json());
   std::vector<int32_t> tokens(given.begin(), given.end());  // one id, or a list
-  for (const int32_t token : wanted) {
-    if (std::ranges::count(tokens, token) == 0) tokens.push_back(token);
-  }
+  append_new(tokens, wanted);
   if (tokens.size() == given.size()) return;
   settings["eos_token_id"] = tokens;
   model.generation_config = settings.dump();

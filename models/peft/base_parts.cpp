@@ -247,7 +247,7 @@ class WithParts final : public Mergeable {
 
 MethodPointer with_parts(MethodPointer method, BaseParts parts, StoredAdapter* stored, HostTensors* own) {
   if (parts.empty()) return method;
-  if (const VirtualPrompts prompts = method->prompts(); prompts.leading > 0 || !prompts.tasks.empty())
+  if (method->prompts().is_used())
     refuse(
         "a prompt leaves all of its base frozen, so it takes no added tokens and no modules_to_save; use "
         "LoRA");

@@ -9,6 +9,7 @@
 #include "megatron_core/hub/model_files.h"
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/text_reader.h"
+#include "megatron_core/support/hash.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
 #include "models/hf/stored_model.h"
 #include "models/peft/base_parts.h"
@@ -40,7 +41,7 @@ Block whole(const std::vector<int64_t>& shape) {
 
 Json as_json(const BaseRecord& record) {
   return {{"name", record.name},
-          {"weights_xxh64", fmt::format("{:016x}", record.weights)},
+          {"weights_xxh64", as_hex(record.weights)},
           {"config", Json::parse(record.config.value_or("null"))}};
 }
 

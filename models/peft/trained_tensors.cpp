@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "megatron_core/support/lists.h"
 #include "models/outline.h"
 
 namespace braid::peft {
@@ -43,10 +44,8 @@ class UnfusedLayer final : public Wrapper {
   }
 
   Variable forward(Pass& pass, const Variable& input) override {
-    std::vector<Variable> parts;
-    parts.reserve(outputs_.size());
-    for (const ops::LinearWeights& output : outputs_) parts.push_back(ops::linear(pass, input, output));
-    return ops::join_columns(pass, parts);
+    const auto part = [&](const ops::LinearWeights& output) { return ops::linear(pass, input, output); };
+    return ops::join_columns(pass, transformed(outputs_, part));
   }
 
  private:

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "megatron_core/support/lists.h"
+
 namespace braid {
 
 using config::OnResume;
@@ -72,9 +74,7 @@ void TuningConfig::declare(const config::Section& model, const peft::MethodPoint
 peft::BaseParts TuningConfig::parts_in_effect() const {
   peft::BaseParts chosen = parts;
   if (method_name() != "lora") chosen.biases = peft::BaseParts::Biases::None;
-  for (const int64_t token : added_tokens) {
-    if (std::ranges::count(chosen.input_tokens, token) == 0) chosen.input_tokens.push_back(token);
-  }
+  append_new(chosen.input_tokens, added_tokens);
   chosen.output_tokens = added_tokens;
   return chosen;
 }

@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "megatron_core/support/error.h"
+#include "megatron_core/support/lists.h"
 #include "megatron_core/support/text.h"
 
 namespace braid {
@@ -77,11 +78,7 @@ std::string Action::describe() const {
          (chunk > 0 ? "." + std::to_string(chunk) : "");
 }
 
-std::string describe(const Actions& actions) {
-  std::vector<std::string> names(actions.size());
-  std::ranges::transform(actions, names.begin(), &Action::describe);
-  return join(names, " ");
-}
+std::string describe(const Actions& actions) { return join(transformed(actions, &Action::describe), " "); }
 
 Schedule one_forward_one_backward(const Pipeline& pipeline) { return for_all_stages(pipeline, false); }
 

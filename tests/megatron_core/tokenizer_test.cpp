@@ -16,6 +16,15 @@ Texts pieces(const Tokenizer& tokenizer, std::string_view text) {
   return found;
 }
 
+// The text's ids after the tokenizer's prefix, unless the text begins with that already.
+std::vector<int32_t> with_prefix(const Tokenizer& tokenizer, std::string_view text) {
+  const std::vector<int32_t>& prefix = tokenizer.parts().prefix;
+  std::vector<int32_t> ids = tokenizer.encode(text);
+  if (std::ranges::mismatch(prefix, ids).in1 != prefix.end())
+    ids.insert(ids.begin(), prefix.begin(), prefix.end());
+  return ids;
+}
+
 TEST(Tokenizer, ByteLevelBpeMergesByRankWithinWords) {
   const auto tokenizer = load_tokenizer(byte_level_example());
   EXPECT_EQ(pieces(*tokenizer, "aaa ab  b"), (Texts{"aa", "a", " ", "ab", " ", " b"}));
@@ -29,11 +38,8 @@ TEST(Tokenizer, ByteFallbackBpeSuppliesASpaceAndABos) {
   const auto tokenizer = load_tokenizer(byte_fallback_example());
   EXPECT_EQ(pieces(*tokenizer, "ab aé"), (Texts{" ab", " a", "\xc3", "\xa9"}));
   EXPECT_EQ(tokenizer->encode_following(" ab"), tokenizer->encode("ab"));
-  for (const char* text : {"ab", "<s>ab"}) {
-    std::vector<int32_t> ids = tokenizer->encode(text);
-    tokenizer->add_prefix(ids);
-    EXPECT_EQ(ids, tokenizer->encode("<s>ab"));
-  }
+  for (const char* text : {"ab", "<s>ab"})
+    EXPECT_EQ(with_prefix(*tokenizer, text), tokenizer->encode("<s>ab"));
 }
 
 TEST(Tokenizer, AFoldersOtherFilesAddTokensAndNameTheSpecialOnes) {
@@ -77,8 +83,7 @@ TEST(Tokenizer, ALongFileGivesTheIdsOfItsWholeTextOnAnyNumberOfWorkers) {
   for (const Json& file : {byte_level_example(), byte_fallback_example()}) {
     const auto tokenizer = load_tokenizer(file);
     EXPECT_GT(tokenizer->late_cut(text), text.size() - 2000);
-    std::vector<int32_t> expected = tokenizer->encode(text);
-    tokenizer->add_prefix(expected);
+    std::vector<int32_t> expected = with_prefix(*tokenizer, text);
     for (const int workers : {1, 3}) {
       const PreprocessJob job{.files = {folder.write("long.txt", text)},
                               .append_eod = false,

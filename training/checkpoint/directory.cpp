@@ -6,6 +6,7 @@
 
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/read_error.h"
+#include "megatron_core/support/lists.h"
 #include "megatron_core/support/text.h"
 
 namespace braid::checkpoint {
@@ -73,9 +74,7 @@ std::vector<int64_t> CheckpointDirectory::steps_by_merit() const {
   std::ranges::stable_sort(all, {}, [](const Progress& progress) {
     return std::pair(-progress.exact_match.value_or(-1), progress.val_loss.value_or(INFINITY));
   });
-  std::vector<int64_t> steps(all.size());
-  std::ranges::transform(all, steps.begin(), &Progress::step);
-  return steps;
+  return transformed(all, &Progress::step);
 }
 
 CheckpointPointer CheckpointDirectory::open_first(const std::vector<int64_t>& steps, Damaged damaged) const {

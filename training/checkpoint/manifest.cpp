@@ -1,10 +1,10 @@
 #include "training/checkpoint/manifest.h"
 
 #include <algorithm>
-#include <array>
 
 #include "megatron_core/io/file.h"
 #include "megatron_core/io/json.h"
+#include "megatron_core/support/hash.h"
 #include "megatron_core/support/text.h"
 
 namespace braid::checkpoint {
@@ -54,10 +54,7 @@ Progress parse_progress(const Json& json) {
           .stale_validations = count_in(json, "stale_validations", kLargestCount)};
 }
 
-// Hashes are written as text, because many JSON readers would round 64-bit numbers.
-std::string as_hex(uint64_t value) { return fmt::format("{:016x}", value); }
-uint64_t from_hex(const Json& text) { return std::strtoull(text.get<std::string>().c_str(), nullptr, 16); }
-uint64_t hash_in(const Json& object, const char* key) { return from_hex(object.at(key)); }
+uint64_t hash_in(const Json& object, const char* key) { return from_hex(object.at(key).get<std::string>()); }
 
 Json stage_as_json(const DataStage& stage) {
   Json json{{"number", stage.number},
@@ -97,7 +94,8 @@ DataStage parse_stage(const Json& json) {
                   .is_part = source.contains("pending"),
                   .pending = source.contains("pending") ? count(source, "pending") : 0,
                   .is_sampled = get_or(source, "method", 2) < 3};
-    for (const Json& file : source.value("files", Json::array())) use.files.push_back(from_hex(file));
+    for (const Json& file : source.value("files", Json::array()))
+      use.files.push_back(from_hex(file.get<std::string>()));
     const SourceUse* before = stage.sources.empty() ? nullptr : &stage.sources.back();
     const bool is_further_part =
         before != nullptr && before->is_part && use.is_part && before->source == use.source;

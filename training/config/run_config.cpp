@@ -152,7 +152,7 @@ void RunConfig::check_room_for_prompt() const {
 void RunConfig::check_data() const {
   objective.check();
   if (examples.reads_pairs) check_data_for_pairs(*this);
-  if (!examples.is_used() && (prompts().leading > 0 || !prompts().tasks.empty())) {
+  if (!examples.is_used() && prompts().is_used()) {
     config::conflict({"model.data.data_prefix", "model.data.train_ds.file_names"},
                      "a prompt is tuned on examples, not on running text; give train_ds");
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "megatron_core/data/finetuning/stored_format.h"
+#include "megatron_core/support/lists.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
 #include "models/hf/pretrained.h"
@@ -11,24 +12,19 @@
 namespace braid {
 namespace {
 
-bool was_tuned_on_chats(const ExampleFormat& format) {
-  return format.prompt_form == PromptForm::Chat || format.prompt_form == PromptForm::Reasoning;
-}
-
 // Whether a prompt goes into the model's prompt_template. In a chat it does only if training's did.
 bool fills_saved_template(const GenerateOptions& options, const SavedModel& model) {
   const ExampleFormat saved = restored_format(model.stored_as.example_format);
   const bool has_template = saved.is_template_set || saved.fragments.size() > 2;
   return has_template && !options.is_raw &&
-         (saved.applies_chat_template == true || !(options.chat || was_tuned_on_chats(saved)));
+         (saved.applies_chat_template == true || !(options.chat || is_conversation(saved.prompt_form)));
 }
 
 const Task& chosen_task(const GenerateOptions& options, const VirtualPrompts& prompts) {
   if (options.task) return prompts.task(*options.task);
   if (prompts.tasks.size() == 1) return prompts.tasks.front();
-  std::vector<std::string> names(prompts.tasks.size());
-  std::ranges::transform(prompts.tasks, names.begin(), &Task::name);
-  refuse("choose one of the adapter's tasks with --task: {}", join(names, ", "));
+  refuse("choose one of the adapter's tasks with --task: {}",
+         join(transformed(prompts.tasks, &Task::name), ", "));
 }
 
 // --prompt fills the one field that no --field does.
@@ -107,7 +103,7 @@ QuestionEncoder encoder_for(const GenerateOptions& options, const SavedModel& mo
     format.applies_chat_template = false;
     format.prompt_form = PromptForm::Unset;
   }
-  if (options.chat || (was_tuned_on_chats(format) && !format.applies_chat_template.has_value()))
+  if (options.chat || (is_conversation(format.prompt_form) && !format.applies_chat_template.has_value()))
     format.applies_chat_template = true;
   if ((options.chat || options.is_raw) && !format.prompts.tasks.empty())
     refuse("{} cannot be used with a task, which has its own template", options.chat ? "--chat" : "--raw");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "megatron_core/support/lists.h"
 #include "megatron_core/text/chat/chat_template.h"
 #include "megatron_core/text/regex.h"
 
@@ -94,9 +95,7 @@ std::vector<std::string> untrained_markers(const Tokenizer& tokenizer, const hf:
       for (const int32_t id : sample.*part) seen.insert(unseen.extract(id));
     }
   }
-  std::vector<std::string> markers;
-  for (const int32_t id : seen) markers.push_back(tokenizer.bytes_of(id));
-  return markers;
+  return transformed(seen, [&](int32_t id) { return tokenizer.bytes_of(id); });
 }
 
 }  // namespace braid

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "megatron_core/support/lists.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/text/chat/chat_template.h"
 #include "megatron_core/text/tokenizer/new_tokens.h"
@@ -80,12 +81,6 @@ std::vector<int64_t> extend_tokenizer(TokenizerPointer& tokenizer, const std::ve
   }
 }
 
-void add_rows_for(const std::vector<int64_t>& ids, TuningConfig& tuning) {
-  for (const int64_t id : ids) {
-    if (std::ranges::count(tuning.added_tokens, id) == 0) tuning.added_tokens.push_back(id);
-  }
-}
-
 }  // namespace
 
 TokenizerPointer choose_tokenizer(const Settings& settings, ResolvedFiles& files, Console& console) {
@@ -114,10 +109,12 @@ void add_tokens(RunConfig& config, ResolvedFiles& files) {
   Range added;
   if (files.tokenizer) {
     added.begin = files.tokenizer->vocabulary_size();
-    add_rows_for(extend_tokenizer(files.tokenizer, texts, "model.tokenizer.added_tokens"), config.tuning);
+    append_new(config.tuning.added_tokens,
+               extend_tokenizer(files.tokenizer, texts, "model.tokenizer.added_tokens"));
     if (derives_missing_markers(config))
       markers = files.new_markers = missing_markers(config.examples.chat_template_text(), *files.tokenizer);
-    add_rows_for(extend_tokenizer(files.tokenizer, markers, "model.tokenizer.chat_markers"), config.tuning);
+    append_new(config.tuning.added_tokens,
+               extend_tokenizer(files.tokenizer, markers, "model.tokenizer.chat_markers"));
     added.end = files.tokenizer->vocabulary_size();
   } else if (files.stored) {
     added = Range{0, std::ssize(texts) + std::ssize(markers)}.shifted(
@@ -139,7 +136,7 @@ bool settle_chat_markers(RunConfig& config, const ResolvedFiles& files, const hf
   if (config.tokenizer.chat_markers) return false;
   std::vector<std::string>& markers = config.tokenizer.chat_markers.emplace(files.new_markers);
   if (!files.adapter || files.adapter->has_stored_rows() || !config.examples.is_used()) return false;
-  const bool is_prompt = config.prompts().leading > 0 || !config.prompts().tasks.empty();
+  const bool is_prompt = config.prompts().is_used();
   std::vector<std::string> untrained =
       untrained_markers(*files.tokenizer, *base, data, is_prompt ? &Sample::labels : &Sample::ids);
   std::erase_if(untrained, [&](const std::string& text) {
@@ -154,7 +151,7 @@ bool settle_chat_markers(RunConfig& config, const ResolvedFiles& files, const hf
         join_with_and(untrained));
   }
   markers.insert(markers.end(), untrained.begin(), untrained.end());
-  add_rows_for(add_special_tokens(*files.tokenizer, untrained).ids, config.tuning);
+  append_new(config.tuning.added_tokens, add_special_tokens(*files.tokenizer, untrained).ids);
   allow_whole_tables(config);
   return true;
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "megatron_core/data/file_progress.h"
+#include "megatron_core/support/lists.h"
 #include "megatron_core/support/ordered_workers.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
@@ -80,11 +81,10 @@ bool ExampleReader::is_in_split(int64_t index) const {
 
 ExampleCounts ExampleReader::read(const std::vector<std::string>& sources,
                                   const std::function<void(const Example&)>& take) const {
-  std::vector<std::vector<std::string>> files_by_source;
-  files_by_source.reserve(sources.size());
-  for (const std::string& source : sources)
-    files_by_source.push_back(find_files(source, context_.console, split_of_files()));
-  return read_files(sources, files_by_source, take);
+  const auto files_of = [&](const std::string& source) {
+    return find_files(source, context_.console, split_of_files());
+  };
+  return read_files(sources, transformed(sources, files_of), take);
 }
 
 ExampleCounts ExampleReader::read_files(const std::vector<std::string>& sources,

@@ -7,6 +7,7 @@
 #include "megatron_core/data/finetuning/example_reader.h"
 #include "megatron_core/io/file.h"
 #include "megatron_core/io/file_contents.h"
+#include "megatron_core/support/lists.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
 
@@ -35,9 +36,7 @@ Hash hash_of_settings(FinetuningDataConfig config, const VirtualPrompts& prompts
   config.validation.file_names.clear();
   config::Schema schema;
   config.declare(config::Section(schema), [] { return false; });
-  std::vector<TaskTemplate> tasks;
-  tasks.reserve(prompts.tasks.size());
-  for (const Task& task : prompts.tasks) tasks.push_back(task.settings());
+  std::vector<TaskTemplate> tasks = transformed(prompts.tasks, &Task::settings);
   config::Section(schema).records("tasks", tasks, "");
   Hash hash = Hash{context.tokenizer.fingerprint()}
                   .then(kExampleCacheVersion)

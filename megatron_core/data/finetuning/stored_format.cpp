@@ -27,8 +27,7 @@ std::optional<std::string> stored_format(const FinetuningDataConfig& config,
                                          const std::optional<std::string>& earlier) {
   Json settings = Json::parse(config.reads_pairs ? earlier.value_or("{}") : "{}");
   // A template for plain text has no part in the prompts of pairs that are chats.
-  const bool are_chats =
-      config.prompt_form == PromptForm::Chat || config.prompt_form == PromptForm::Reasoning;
+  const bool are_chats = is_conversation(config.prompt_form);
   if (are_chats && settings.value("apply_chat_template", Json()) != true) settings = Json::object();
   const auto put = [&](const char* key, const auto& value) {
     if (value) settings[key] = *value;

@@ -71,6 +71,7 @@ struct VirtualPrompts {
   int64_t leading = 0;  // tokens before every example, in the slots from 0
   std::vector<Task> tasks;
 
+  bool is_used() const { return leading > 0 || !tasks.empty(); }
   // Finds a task by its name. Refuses an unknown name, and lists the known tasks.
   const Task& task(const std::string& name) const;
   std::vector<int32_t> with_leading(const std::vector<int32_t>& ids) const;

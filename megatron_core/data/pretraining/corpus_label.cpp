@@ -12,7 +12,7 @@ std::string hash_of_vocabulary(const Tokenizer& tokenizer, int64_t size) {
       "The quick brown fox didn't jump over 1234567 LAZY dogs.\nUnbelievably, it's internationalization!";
   Hash hash = Hash{}.then(bytes_of<int32_t>(tokenizer.encode(kText)));
   for (int32_t id = 0; id < size; ++id) hash = hash.then(tokenizer.bytes_of(id));
-  return fmt::format("{:016x}", hash.bits);
+  return as_hex(hash.bits);
 }
 
 }  // namespace
@@ -36,8 +36,7 @@ std::optional<CorpusLabel> CorpusLabel::read(const std::string& prefix) {
     label = {.survey = parse_survey(json.at("tokens")), .append_eod = json.at("append_eod")};
     if (const auto mark = json.find("tokenizer"); mark != json.end())
       label.tokenizer = TokenizerMark{mark->at("name"), mark->at("vocabulary_size"), mark->at("hash")};
-    if (const auto digits = get_optional<std::string>(json, "stamp"))
-      label.stamp = std::strtoull(digits->c_str(), nullptr, 16);
+    if (const auto digits = get_optional<std::string>(json, "stamp")) label.stamp = from_hex(*digits);
   });
   return label;
 }
@@ -49,7 +48,7 @@ std::string CorpusLabel::text() const {
                          {"vocabulary_size", tokenizer->vocabulary_size},
                          {"hash", tokenizer->hash}};
   }
-  if (stamp) json["stamp"] = fmt::format("{:016x}", *stamp);
+  if (stamp) json["stamp"] = as_hex(*stamp);
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -24,15 +24,15 @@ int32_t largest_of(std::span<const int32_t> ids) {
 }  // namespace
 
 Json survey_as_json(const TokenSurvey& survey) {
-  return {{"hash", fmt::format("{:016x}", survey.hash)},
+  return {{"hash", as_hex(survey.hash)},
           {"largest_id", survey.largest_id},
           {"largest_at", survey.largest_at},
           {"usual_last_id", survey.usual_last_id}};
 }
 
 TokenSurvey parse_survey(const Json& json) {
-  return {std::strtoull(json.at("hash").get<std::string>().c_str(), nullptr, 16), json.at("largest_id"),
-          json.at("largest_at"), json.at("usual_last_id")};
+  return {from_hex(json.at("hash").get<std::string>()), json.at("largest_id"), json.at("largest_at"),
+          json.at("usual_last_id")};
 }
 
 TokenSurveyor::TokenSurveyor() : document_hash_(XXH3_createState(), XXH3_freeState) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "megatron_core/autograd/micro_batch.h"
+#include "megatron_core/support/lists.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/text/chat/date.h"
 #include "megatron_core/text/chat/losses.h"
@@ -47,9 +48,7 @@ const chat::Renderer& ChatTemplate::renderer(bool has_tools) const {
 
 std::vector<int32_t> ChatTemplate::stop_tokens() const {
   std::vector<int32_t> tokens = renderer(false).stop_tokens();
-  for (const int32_t id : renderer(true).stop_tokens()) {
-    if (std::ranges::count(tokens, id) == 0) tokens.push_back(id);
-  }
+  append_new(tokens, renderer(true).stop_tokens());
   return tokens;
 }
 

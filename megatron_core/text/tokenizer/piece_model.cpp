@@ -1,5 +1,7 @@
 #include "megatron_core/text/tokenizer/piece_model.h"
 
+#include <openssl/evp.h>
+
 #include <algorithm>
 #include <bit>
 #include <unordered_set>
@@ -67,16 +69,10 @@ PieceModel::Entry read_piece_entry(std::string_view message) {
 }
 
 std::string base64_of(std::string_view bytes) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 3) {
-    const std::string_view group = bytes.substr(at, 3);
-    uint32_t bits = 0;
-    for (size_t i = 0; i < 3; ++i)
-      bits = bits << 8 | (i < group.size() ? static_cast<uint8_t>(group[i]) : 0U);
-    for (size_t i = 0; i < 4; ++i) text += i <= group.size() ? kDigits[bits >> (18 - 6 * i) & 63] : '=';
-  }
-  return text;
+  std::vector<unsigned char> text((bytes.size() + 2) / 3 * 4 + 1);  // with a closing zero
+  const int size = EVP_EncodeBlock(text.data(), reinterpret_cast<const unsigned char*>(bytes.data()),
+                                   static_cast<int>(bytes.size()));
+  return {text.begin(), text.begin() + size};
 }
 
 std::string as_pattern(std::string_view text) {

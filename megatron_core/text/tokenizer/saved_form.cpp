@@ -16,7 +16,7 @@ constexpr const char* kConversionKey = "tokenizer_json_from_sentencepiece";
 
 using AddedById = std::map<int32_t, AddedToken>;
 
-std::string hash_text(std::string_view text) { return fmt::format("{:016x}", Hash{}.then(text).bits); }
+std::string hash_text(std::string_view text) { return as_hex(Hash{}.then(text).bits); }
 
 std::string placeholder_for(int64_t id) { return fmt::format("<|unused_id_{}|>", id); }
 

@@ -123,11 +123,6 @@ std::vector<int32_t> Tokenizer::encode_following(std::string_view text) const {
   return encode(text.substr(supplies_space_ && text.starts_with(' ') ? 1 : 0));
 }
 
-void Tokenizer::add_prefix(std::vector<int32_t>& ids) const {
-  if (std::ranges::mismatch(parts_.prefix, ids).in1 == parts_.prefix.end()) return;
-  ids.insert(ids.begin(), parts_.prefix.begin(), parts_.prefix.end());
-}
-
 // A single space or line end between two words is a boundary for every known tokenizer. Split patterns are
 // arbitrary, though, so each candidate is tried on the text around it.
 size_t Tokenizer::late_cut(std::string_view text) const {

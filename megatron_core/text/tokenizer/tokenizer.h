@@ -47,8 +47,6 @@ class Tokenizer {
   // space of its own.
   std::vector<int32_t> encode_following(std::string_view text) const;
   bool supplies_space() const { return supplies_space_; }
-  // Puts the prefix in front, unless the text began with it already.
-  void add_prefix(std::vector<int32_t>& ids) const;
   // A place near the end of `text` where `encode` of the part before and `encode_following` of the rest give
   // the ids of the whole, whatever comes after; 0 if none is found.
   size_t late_cut(std::string_view text) const;
