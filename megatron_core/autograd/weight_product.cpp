@@ -1,7 +1,5 @@
 #include "megatron_core/autograd/weight_product.h"
 
-#include <algorithm>
-
 namespace braid {
 
 Tensor expand_weight(Device& device, const Parameter& weight, const Tensor& words, Range rows, Range columns,

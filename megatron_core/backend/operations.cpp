@@ -1,6 +1,5 @@
 #include "megatron_core/backend/operations.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace braid::kernel {

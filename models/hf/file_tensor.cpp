@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cmath>
-#include <cstring>
 
 #include "megatron_core/io/json.h"
 #include "megatron_core/support/error.h"

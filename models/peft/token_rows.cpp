@@ -1,6 +1,5 @@
 #include "models/peft/token_rows.h"
 
-#include <algorithm>
 #include <unordered_map>
 
 #include "megatron_core/autograd/exact.h"

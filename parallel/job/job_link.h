@@ -1,8 +1,6 @@
 // The connection behind a Job: one process's side of a star, with the leader at its centre.
 #pragma once
 
-#include <string_view>
-
 #include "parallel/comm/communicator.h"
 
 namespace braid {

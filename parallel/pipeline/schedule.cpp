@@ -1,6 +1,5 @@
 #include "parallel/pipeline/schedule.h"
 
-#include <algorithm>
 #include <array>
 #include <deque>
 

@@ -3,8 +3,6 @@
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
 
-#include <array>
-
 #include "megatron_core/backend/cases/cases.h"
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/backend/device.h"

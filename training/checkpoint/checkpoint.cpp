@@ -1,7 +1,5 @@
 #include "training/checkpoint/checkpoint.h"
 
-#include <algorithm>
-
 #include "megatron_core/io/checksums.h"
 
 namespace braid::checkpoint {

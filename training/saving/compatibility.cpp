@@ -6,7 +6,6 @@
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/io/file.h"
 #include "megatron_core/support/hash.h"
-#include "models/hf/stored_weights.h"
 
 namespace braid::checkpoint {
 namespace {

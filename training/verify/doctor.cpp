@@ -1,7 +1,5 @@
 #include "training/verify/doctor.h"
 
-#include <algorithm>
-
 #include "megatron_core/backend/cases/compare.h"
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/support/memory.h"

@@ -4,7 +4,6 @@
 
 #include "megatron_core/data/finetuning/chat_forms.h"
 #include "megatron_core/data/finetuning/record_forms.h"
-#include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
 
 namespace braid {

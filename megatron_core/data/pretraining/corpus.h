@@ -1,8 +1,6 @@
 // A source of pretraining data as tokens, whether it came tokenized or as raw text.
 #pragma once
 
-#include <optional>
-
 #include "megatron_core/data/pretraining/indexed_dataset.h"
 #include "megatron_core/data/run_data.h"
 #include "megatron_core/data/source_files.h"

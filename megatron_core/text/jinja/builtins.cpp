@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "megatron_core/support/error.h"
-#include "megatron_core/support/text.h"
 #include "megatron_core/text/jinja/operators.h"
 #include "megatron_core/text/jinja/printing.h"
 

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <thread>
 
-#include "megatron_core/support/error.h"
 #include "parallel/comm/threads/thread_group.h"
 
 namespace braid {
