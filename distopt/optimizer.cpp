@@ -66,8 +66,11 @@ void Optimizer::measure_gradients(const Tensor& squared_norm, const Tensor& out_
           bucket.layout.traits().sign_step)
         continue;
       const Tensor part = bucket.owned_gradients.slice_rows(bucket.part.shifted(-bucket.owned.begin));
-      is_exact ? device.run(ExactSquares{part, sum, exact::kWeightGradientGrid.limit(), out_of_range})
-               : device.run(kernel::SumOfSquares{.in = part, .sum = sum});
+      if (is_exact) {
+        device.run(ExactSquares{part, sum, exact::kWeightGradientGrid.limit(), out_of_range});
+      } else {
+        device.run(kernel::SumOfSquares{.in = part, .sum = sum});
+      }
     }
   };
   device.run(kernel::Fill{.out = sum});

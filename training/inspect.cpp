@@ -125,7 +125,8 @@ void inspect(Settings& settings, const InspectOptions& options, Console& output,
     for (const std::string& note : settings.notes()) console.line("note: " + note);
     const DataContext context = settings.config.data_context(*files.tokenizer, console);
     Inspector inspector(settings.config, context, options, output);
-    settings.config.examples.is_used() ? inspector.show_examples() : inspector.show_windows();
+    if (settings.config.examples.is_used()) return inspector.show_examples();
+    inspector.show_windows();
   });
 }
 

@@ -45,7 +45,11 @@ std::vector<Variable> split_along(Pass& pass, const Variable& input, const std::
     const Tensor whole = pass.empty(rows, columns);
     for (const auto& [place, gradient] : gradients) {
       const Tensor part = gradient.take(), to = part_of(whole, axis, place);
-      part ? pass.run(kernel::Copy{.in = part, .out = to}) : pass.run(kernel::Fill{.out = to});
+      if (part) {
+        pass.run(kernel::Copy{.in = part, .out = to});
+      } else {
+        pass.run(kernel::Fill{.out = to});
+      }
     }
     in_gradient.add(pass.device(), whole);
   });

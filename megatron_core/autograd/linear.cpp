@@ -11,8 +11,9 @@ void run_product(Pass& pass, const kernel::Gemm& product, const Parameter& weigh
 
 // Runs a product over the columns of these rows of `weight`.
 void run_forward(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows) {
-  exact::finishes_sum(pass, weight, Split::Columns) ? exact::sum_over_inputs(pass, product, weight, rows)
-                                                    : run_product(pass, product, weight, rows);
+  if (exact::finishes_sum(pass, weight, Split::Columns))
+    return exact::sum_over_inputs(pass, product, weight, rows);
+  run_product(pass, product, weight, rows);
 }
 
 // The backward pass of factor * input * transpose(weight[rows]).
@@ -38,9 +39,9 @@ Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& we
                                  .accumulate = true,
                                  .scale = factor,
                                  .precision = pass.options().matmul_precision};
-      pass.is_exact()
-          ? exact::sum_over_tokens(pass, product, weight, others ? others->on_host : pass.host_batch())
-          : pass.run(product);
+      if (pass.is_exact())
+        return exact::sum_over_tokens(pass, product, weight, others ? others->on_host : pass.host_batch());
+      pass.run(product);
     });
     if (!in_gradient || !finishes_sum) return;
     for_input.out = pass.empty(gradient.rows(), weight.columns());

@@ -102,12 +102,15 @@ Variable norm_heads(Pass& pass, const Variable& packed, HeadLayout heads, const 
     const Tensor in_gradient = pass.device().empty_like(gradient);
     for (const auto& [columns, weights, statistics] : parts) {
       const Tensor from = gradient.slice_columns(columns), to = in_gradient.slice_columns(columns);
-      weights ? run_backward(pass, *weights,
-                             {.in = packed.value.slice_columns(columns),
-                              .statistics = statistics,
-                              .out_gradient = from,
-                              .in_gradient = to})
-              : pass.run(kernel::Copy{.in = from, .out = to});
+      if (weights) {
+        run_backward(pass, *weights,
+                     {.in = packed.value.slice_columns(columns),
+                      .statistics = statistics,
+                      .out_gradient = from,
+                      .in_gradient = to});
+      } else {
+        pass.run(kernel::Copy{.in = from, .out = to});
+      }
     }
     packed.gradient.add(pass.device(), in_gradient);
   });

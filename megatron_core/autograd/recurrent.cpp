@@ -143,7 +143,8 @@ Variable delta_rule(Pass& pass, const DeltaInputs& on_own_rows) {
   const Tensor out = pass.device().empty_like(rule.value);
   with_gate_weights(pass, inputs, rule, [&](kernel::DeltaRule& whole) {
     whole.out = out;
-    pass.options().is_generating() ? run_delta_with_states(pass, whole) : pass.run(whole);
+    if (pass.options().is_generating()) return run_delta_with_states(pass, whole);
+    pass.run(whole);
   });
   const Variable read =
       pass.result(out,

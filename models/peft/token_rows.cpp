@@ -121,7 +121,8 @@ class OutputLayerWithRows final : public WithTokenRows {
         kernel::GatherBlocks{.in = gradient, .sources = pass.device().upload(columns), .out = of_tokens});
     const kernel::Gemm product{
         .a = of_tokens, .b = input, .out = sums, .transpose_a = true, .accumulate = true};
-    pass.is_exact() ? exact::sum_over_tokens(pass, product, *rows_, pass.host_batch()) : pass.run(product);
+    if (pass.is_exact()) return exact::sum_over_tokens(pass, product, *rows_, pass.host_batch());
+    pass.run(product);
   }
 };
 

@@ -61,7 +61,11 @@ Tensor SharedHeads::sum_copies(Pass& pass, const Tensor& gradient) const {
   if (!is_local_ || is_whole_) groups_.tensor().all_reduce(sums).wait();
   if (!is_local_) sums = sums.slice_columns(own_);
   Tensor own = pass.empty(sums.rows(), sums.columns());
-  grid ? exact::round(pass, sums, grid, own) : pass.run(kernel::Copy{.in = sums, .out = own});
+  if (grid) {
+    exact::round(pass, sums, grid, own);
+  } else {
+    pass.run(kernel::Copy{.in = sums, .out = own});
+  }
   return own;
 }
 

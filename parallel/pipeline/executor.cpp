@@ -35,7 +35,11 @@ class Executor {
   void run(std::span<const Action> actions) {
     for (; !actions.empty(); actions = actions.subspan(1)) {
       const auto run = [&] { take(actions); };
-      work_.wrapper ? work_.wrapper(actions.front(), run) : run();
+      if (work_.wrapper) {
+        work_.wrapper(actions.front(), run);
+      } else {
+        run();
+      }
     }
     for (std::deque<Transfer>& sends : sends_) {
       for (Transfer& transfer : sends) transfer.wait();

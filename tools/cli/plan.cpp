@@ -39,12 +39,13 @@ class Plan final : public ConfigCommand {
     if (search_) {
       if (cluster_.devices == 0) cluster_.devices = config.layout.ranks();
       const std::vector<plan::Candidate> found = plan::search(config, cluster_, notes);
-      return json_ ? console.line(plan::candidates_as_json(found))
-                   : print_candidates(found, cluster_, console);
+      if (json_) return console.line(plan::candidates_as_json(found));
+      return print_candidates(found, cluster_, console);
     }
-    if (const auto planned = plan::dry_run(config))
-      json_ ? console.line(plan_as_json(*planned, config, cluster_))
-            : print_plan(*planned, config, cluster_, console);
+    const auto planned = plan::dry_run(config);
+    if (!planned) return;
+    if (json_) return console.line(plan_as_json(*planned, config, cluster_));
+    print_plan(*planned, config, cluster_, console);
   }
 
  private:

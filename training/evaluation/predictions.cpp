@@ -126,7 +126,11 @@ void predict(const GenerateOptions& options, const PredictionOptions& files,
       cut += static_cast<int64_t>(end != Decoding::End::Stop);
       for (; written < all.size() && all[written].is_answered; ++written) {
         std::string line = with_prediction(all[written].record, answers[written].take(true));
-        output ? lines.push_back(std::move(line)) : emit(line + "\n");
+        if (output) {
+          lines.push_back(std::move(line));
+        } else {
+          emit(line + "\n");
+        }
       }
       console.progress_bar("answering", static_cast<double>(++answered) / static_cast<double>(all.size()));
     };

@@ -111,7 +111,11 @@ void describe_run(const Run& run, Console& console) {
   describe_model(config, console);
   if (const auto& path = config.tuning.restore_from_path)
     console.line(fmt::format("        from {}, with its sizes and targets, whatever the config has", *path));
-  trainer.gpus != nullptr ? describe_gpu_ranks(run, console) : describe_cpu_ranks(run, console);
+  if (trainer.gpus != nullptr) {
+    describe_gpu_ranks(run, console);
+  } else {
+    describe_cpu_ranks(run, console);
+  }
   console.line("layout  " + describe_layout(config));
   describe_exactness(config, console);
   console.line(fmt::format("steps   {} of {} x {}{} tokens, in micro-batches of {}", run.length.steps(),

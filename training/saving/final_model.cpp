@@ -21,7 +21,8 @@ FinalModel::FinalModel(const Run& run, std::string folder) : run_(run), folder_(
 void FinalModel::write(const Piece& piece, std::span<const float> values) {
   hash_.add(piece, values);
   unwritten_ -= std::ssize(values);
-  model_ ? model_->write(piece, values) : adapter_.write(piece, values);
+  if (model_) return model_->write(piece, values);
+  adapter_.write(piece, values);
 }
 
 void FinalModel::copy_from(const WeightSource& weights) {

@@ -88,8 +88,11 @@ std::string SavedModel::open_base(const std::string& name, Console& console) {
 
 SavedModel::Weights SavedModel::open_weights() {
   if (trained_on_ && trained_on_->record()) {
-    is_base_named_ ? trained_on_->note_difference(identify_base_(), families_)
-                   : trained_on_->require(identify_base_(), families_);
+    if (is_base_named_) {
+      trained_on_->note_difference(identify_base_(), families_);
+    } else {
+      trained_on_->require(identify_base_(), families_);
+    }
   }
   Weights weights = open_base_(stored_as.model);
   if (adapter) weights.source = adapter->on_top_of(weights.source);

@@ -88,7 +88,8 @@ void AdaptersBase::check(const Run& run) const {
   const peft::BaseRecord found = base_record_of(run);
   const bool has_same_name =
       found.name == own_name || pinned(peft::lasting_name(found.name)) == adapter_.base_name();
-  has_same_name ? require(found, run.families) : note_difference(found, run.families);
+  if (has_same_name) return require(found, run.families);
+  note_difference(found, run.families);
 }
 
 }  // namespace braid

@@ -136,7 +136,11 @@ PairForm FormReader::pair_of_chats(const std::string& prompt) {
     if (record_.has(prompt) && record_.repeats_used(prompt)) record_.take(prompt);
   } else {
     Conversation answer;
-    holds_messages(record_.peek("chosen")) ? add_messages_of("chosen", answer) : answer.add("assistant", "");
+    if (holds_messages(record_.peek("chosen"))) {
+      add_messages_of("chosen", answer);
+    } else {
+      answer.add("assistant", "");
+    }
     prompt_messages = std::min(prompt_messages, sides[0].messages.size() - answer.messages.size());
   }
   for (Conversation& side : sides) std::fill_n(side.is_scored.begin(), prompt_messages, false);

@@ -135,7 +135,11 @@ class TableReader final : public RecordReader {
       : path_(std::move(path)),
         file_(checked(arrow::io::ReadableFile::Open(path_, pool_))),
         bytes_(checked(file_->GetSize())) {
-    is_parquet ? open_parquet() : open_arrow();
+    if (is_parquet) {
+      open_parquet();
+    } else {
+      open_arrow();
+    }
   }
 
   std::optional<Record> next() override {

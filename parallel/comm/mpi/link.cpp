@@ -107,7 +107,11 @@ void advance(Link::Running& running) {
 
 void pause(std::unique_lock<std::mutex>& lock, Clock::duration time) {
   lock.unlock();
-  time > 0s ? std::this_thread::sleep_for(time) : std::this_thread::yield();
+  if (time > 0s) {
+    std::this_thread::sleep_for(time);
+  } else {
+    std::this_thread::yield();
+  }
   lock.lock();
 }
 

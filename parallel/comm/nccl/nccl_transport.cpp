@@ -143,7 +143,11 @@ class NcclCommunicator final : public Communicator {
       lane->queue.record(*end);
       traffic_.watchdog.add(end, description_of(call));
     };
-    call.in ? launch() : traffic_.held_back.push_back(launch);
+    if (call.in) {
+      launch();
+    } else {
+      traffic_.held_back.push_back(launch);
+    }
     const int64_t receives = call.in ? 0 : traffic_.launched + std::ssize(traffic_.held_back);
     return Transfer(std::make_unique<NcclTransfer>(traffic_, receives, end, call));
   }
