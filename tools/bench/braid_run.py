@@ -1,5 +1,6 @@
 """A workload as a braid run in a scratch folder, and what such a run measures."""
 
+import argparse
 import json
 import os
 import random
@@ -8,11 +9,14 @@ import string
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from workloads import Workload
+
+HAS_BF16 = "bf16" in Path("/proc/cpuinfo").read_text()
 
 
 @dataclass
@@ -45,6 +49,31 @@ class Timings:
         print(f"{label}: {self.turns[-1]:.4g} s", file=sys.stderr)
 
 
+def parser_for(benchmark: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"tools/bench/run {benchmark}", description=description)
+    parser.add_argument("program", help=argparse.SUPPRESS)
+    return parser
+
+
+def write_lines(path: Path, records: Iterable[Any]) -> str:
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return str(path)
+
+
+def read_metrics(run: Path) -> list[Any]:
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def write_config(path: Path, run: Path, model: dict[str, Any], precision: str, steps: int) -> str:
+    config = {
+        "trainer": {"accelerator": "cpu", "precision": precision, "max_steps": steps},
+        "exp_manager": {"explicit_log_dir": str(run), "create_checkpoint_callback": False},
+        "model": model,
+    }
+    path.write_text(json.dumps(config))
+    return str(path)
+
+
 def training_command(
     program: str, workload: Workload, folder: Path, precision: str, steps: int, corpus_tokens: int = 0
 ) -> list[str]:
@@ -57,17 +86,11 @@ def training_command(
     if workload.family is not None:
         (folder / "config.json").write_text(json.dumps(workload.transformers_config()))
         model["architecture_from_path"] = str(folder / "config.json")
-    config = {
-        "trainer": {"accelerator": "cpu", "precision": precision, "max_steps": steps},
-        "exp_manager": {"explicit_log_dir": str(folder / "run"), "create_checkpoint_callback": False},
-        "model": model,
-    }
-    (folder / "bench.yaml").write_text(json.dumps(config))
-    return [program, "train", str(folder / "bench.yaml")]
+    return [program, "train", write_config(folder / "bench.yaml", folder / "run", model, precision, steps)]
 
 
 def step_seconds(folder: Path) -> list[float]:
-    return [json.loads(line)["step_s"] for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
+    return [line["step_s"] for line in read_metrics(folder / "run")]
 
 
 def start_up_seconds(command: list[str], folder: Path) -> float:

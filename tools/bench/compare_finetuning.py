@@ -12,14 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from braid_run import Timings
+from braid_run import HAS_BF16, Timings, parser_for, read_metrics, write_config, write_lines
 from compare_training import PEER_ALLOCATOR
 from finetuning_runs import BASE, BATCH, NEW_TOKENS, RATES, STEPS, prompts, splits
-
-
-def write_lines(path: Path, records: list[Any]) -> str:
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return str(path)
 
 
 def peer(run: str, precision: str, options: argparse.Namespace, work: Path) -> Any:
@@ -30,16 +25,10 @@ def peer(run: str, precision: str, options: argparse.Namespace, work: Path) -> A
 
 def train(options: argparse.Namespace, folder: Path, model: dict[str, Any], steps: int) -> Any:
     """Returns the last line of the metrics, with the whole command's seconds and peak memory."""
-    config = {
-        "trainer": {"accelerator": "cpu", "precision": options.precision, "max_steps": steps},
-        "exp_manager": {"explicit_log_dir": str(folder), "create_checkpoint_callback": False},
-        "model": model,
-    }
-    path = folder.with_suffix(".yaml")
-    path.write_text(json.dumps(config))
+    config = write_config(folder.with_suffix(".yaml"), folder, model, options.precision, steps)
     timings, start = Timings(), time.perf_counter()
-    print(timings.run([options.program, "train", str(path)]), file=sys.stderr)
-    lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    print(timings.run([options.program, "train", config]), file=sys.stderr)
+    lines = read_metrics(folder)
     steps_seconds = sum(line.get("step_s", 0) for line in lines)
     return lines[-1] | {
         "all": time.perf_counter() - start,
@@ -175,12 +164,10 @@ def main() -> None:
         "predictions": predictions,
         "8b": llama_8b,
     }
-    parser = argparse.ArgumentParser(prog="tools/bench/run finetune", description=__doc__)
-    parser.add_argument("program", help=argparse.SUPPRESS)
+    parser = parser_for("finetune", __doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--part", nargs="+", choices=parts, default=list(parts), help="8b writes 16 GB")
-    has_bf16 = "bf16" in Path("/proc/cpuinfo").read_text()
-    parser.add_argument("--precision", choices=["bf16", "32"], default="bf16" if has_bf16 else "32")
+    parser.add_argument("--precision", choices=["bf16", "32"], default="bf16" if HAS_BF16 else "32")
     options = parser.parse_args()
     for name in options.part:
         with tempfile.TemporaryDirectory() as work:

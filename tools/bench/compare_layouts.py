@@ -9,7 +9,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from braid_run import Timings, gemm_rate, planned, start_up_seconds, step_seconds, training_command
+from braid_run import (
+    HAS_BF16,
+    Timings,
+    gemm_rate,
+    parser_for,
+    planned,
+    start_up_seconds,
+    step_seconds,
+    training_command,
+)
 from workloads import WORKLOADS, Workload
 
 GPT2 = WORKLOADS["gpt2-124m"]
@@ -133,14 +142,9 @@ def main() -> None:
         "corpus": large_corpus,
         "start": start_up,
     }
-    parser = argparse.ArgumentParser(prog="tools/bench/run scale", description=__doc__)
-    parser.add_argument("program", help=argparse.SUPPRESS)
+    parser = parser_for("scale", __doc__)
     parser.add_argument("--part", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument(
-        "--precision",
-        choices=["bf16", "32"],
-        default="bf16" if "bf16" in Path("/proc/cpuinfo").read_text() else "32",
-    )
+    parser.add_argument("--precision", choices=["bf16", "32"], default="bf16" if HAS_BF16 else "32")
     parser.add_argument("--length", type=int, default=512, help="of each of the two ranks' 8 micro-batches")
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()

@@ -3,14 +3,13 @@
 braid's time is the whole command's. The library's is encode_batch_fast alone, on texts in memory.
 """
 
-import argparse
-import json
 import statistics
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
+from braid_run import parser_for, write_lines
 from tokenizers import Tokenizer
 
 LINES_PER_DOCUMENT = 100
@@ -18,8 +17,7 @@ DOCUMENTS_PER_BATCH = 1000
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/bench/run preprocess", description=__doc__)
-    parser.add_argument("program", help=argparse.SUPPRESS)
+    parser = parser_for("preprocess", __doc__)
     parser.add_argument("text", type=Path, help="a text file, which is cut into documents and repeated")
     parser.add_argument("--tokenizer", default="openai-community/gpt2", help="a hub name")
     parser.add_argument("--megabytes", type=int, default=20)
@@ -37,7 +35,7 @@ def main() -> None:
     ours: list[float] = []
     theirs: list[float] = []
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "in.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+        write_lines(Path(folder, "in.jsonl"), ({"text": text} for text in texts))
         command = [options.program, "preprocess", "--input", "in.jsonl", "--tokenizer", options.tokenizer]
         for _ in range(options.rounds):
             start = time.perf_counter()

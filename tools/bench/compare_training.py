@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from braid_run import Timings, gemm_rate, planned, step_seconds, training_command
+from braid_run import HAS_BF16, Timings, gemm_rate, parser_for, planned, step_seconds, training_command
 from workloads import WORKLOADS
 
 # Fresh pages are costly. With these PyTorch's allocator keeps its memory, and gets it in huge pages.
@@ -138,8 +138,7 @@ def compare(name: str, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/bench/run train", description=__doc__)
-    parser.add_argument("program", help=argparse.SUPPRESS)
+    parser = parser_for("train", __doc__)
     parser.add_argument("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument(
         "--precision", nargs="+", choices=["auto", "bf16", "32"], default=["auto"], help="braid's"
@@ -162,7 +161,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.avx2:
         os.environ.update(AVX2_ALONE)
-    has_bf16 = "bf16" in Path("/proc/cpuinfo").read_text() and not options.avx2
+    has_bf16 = HAS_BF16 and not options.avx2
     options.peer_precision = options.peer_precision or ("bf16" if has_bf16 else "32")
 
     print(f"{len(os.sched_getaffinity(0))} cores {'with' if has_bf16 else 'without'} bf16\n")

@@ -4,7 +4,6 @@ DATA holds e2e-dev, e2e-test, sst2-train, sst2-dev, trec-train and trec-test as 
 docs/performance.md describes them.
 """
 
-import argparse
 import collections
 import json
 import subprocess
@@ -13,7 +12,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tuning_runs import BASE, BATCH, BETAS, RUNS, WEIGHT_DECAY, Example, shuffled
+from braid_run import parser_for, write_lines
+from tuning_runs import BASE, BATCH, BETAS, RUNS, WEIGHT_DECAY, shuffled
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 TASK_FILES = {"sst2": ("sst2-train.jsonl", "sst2-dev.jsonl"), "trec": ("trec-train.jsonl", "trec-test.jsonl")}
@@ -24,11 +24,6 @@ def train_and_evaluate(program: str, config: str, folder: Path, overrides: list[
     subprocess.run([program, "train", *arguments], stdout=sys.stderr, check=True)
     report = subprocess.run([program, "eval", *arguments], stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(report.stdout.splitlines()[-1])
-
-
-def write_lines(path: Path, examples: list[Example]) -> str:
-    path.write_text("".join(json.dumps(example) + "\n" for example in examples))
-    return str(path)
 
 
 def beside_peft(program: str, name: str, products: str, data: Path, work: Path) -> list[str]:
@@ -80,8 +75,7 @@ def both_tasks(program: str, data: Path, work: Path) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/bench/run tune", description=__doc__)
-    parser.add_argument("program", help=argparse.SUPPRESS)
+    parser = parser_for("tune", __doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--runs", nargs="+", choices=[*RUNS, "tasks"], default=[*RUNS, "tasks"])
     parser.add_argument(

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import xxhash
-from braid_run import Timings, step_seconds, training_command
+from braid_run import HAS_BF16, Timings, parser_for, read_metrics, step_seconds, training_command, write_lines
 from workloads import WORKLOADS
 
 TINY = {"num_layers": 1, "hidden_size": 16, "num_attention_heads": 2, "encoder_seq_length": 64}
@@ -69,23 +69,12 @@ def examples(options: argparse.Namespace, folder: Path) -> None:
         work = folder / str(count)
         work.mkdir()
         records = ({"input": f"What is {n} doubled?", "output": f"It is {2 * n}."} for n in range(count))
-        (work / "examples.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-        command = tiny_command(
-            options.program, work, {"train_ds": {"file_names": [str(work / "examples.jsonl")]}}
-        )
+        files = [write_lines(work / "examples.jsonl", records)]
+        command = tiny_command(options.program, work, {"train_ds": {"file_names": files}})
         first, second = launch_seconds(command), launch_seconds(command)
         mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", "4"]
-        mpirun += [
-            "--mca",
-            "btl",
-            "self,vader",
-            "--mca",
-            "oob_tcp_if_include",
-            "lo",
-            "--mca",
-            "mpi_yield_when_idle",
-            "1",
-        ]
+        mpirun += ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
+        mpirun += ["--mca", "mpi_yield_when_idle", "1"]
         ranks = launch_seconds([*mpirun, *command, f"model.data.index_mapping_dir={work}/empty"])
         print(f"{count} examples: {first:.2f} s, then {second:.2f} s; 4 MPI ranks, uncached, {ranks:.2f} s")
 
@@ -99,13 +88,13 @@ def recipe(options: argparse.Namespace, work: Path) -> None:
             settings = [f"model.optim={json.dumps(optim)}", f"trainer.max_steps={steps}"]
             settings += [f"model.data.data_prefix={options.text}", f"exp_manager.explicit_log_dir={run}"]
             Timings().run([options.program, "train", str(RECIPE), *settings])
-            loss = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["val_loss"]
+            loss = read_metrics(run)[-1]["val_loss"]
             print(f"{rule}, {steps} steps at a rate of {rate}: {loss:.4f}", flush=True)
 
 
 def update(options: argparse.Namespace, work: Path) -> None:
     """Muon's time is the difference between two steps of one short sample, which differ in nothing else."""
-    for precision in ("bf16", "32") if "bf16" in Path("/proc/cpuinfo").read_text() else ("32",):
+    for precision in ("bf16", "32") if HAS_BF16 else ("32",):
         seconds = []
         for rule, samples, length in (("adamw", 1, 16), ("muon", 1, 16), ("muon", 32, 512)):
             folder = Path(tempfile.mkdtemp(dir=work))
@@ -125,8 +114,7 @@ def main() -> None:
     parts: dict[str, Callable[[argparse.Namespace, Path], None]] = {
         part.__name__: part for part in (resume, examples, recipe, update)
     }
-    parser = argparse.ArgumentParser(prog="tools/bench/run long", description=__doc__)
-    parser.add_argument("program", help=argparse.SUPPRESS)
+    parser = parser_for("long", __doc__)
     parser.add_argument("text", type=Path, metavar="TEXT", help="the small recipe's corpus")
     parser.add_argument("--part", nargs="+", choices=parts, default=list(parts))
     options = parser.parse_args()

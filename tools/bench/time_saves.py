@@ -1,21 +1,19 @@
 """Measures what a save in the background costs training: the wait, and how much slower the next step runs."""
 
-import argparse
 import re
 import statistics
 import subprocess
 import tempfile
 from pathlib import Path
 
-from braid_run import step_seconds, training_command
+from braid_run import parser_for, step_seconds, training_command
 from workloads import WORKLOADS
 
 INTERVAL = 3
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/bench/run save", description=__doc__)
-    parser.add_argument("program", help=argparse.SUPPRESS)
+    parser = parser_for("save", __doc__)
     whole_models = [name for name, shape in WORKLOADS.items() if not shape.lora_rank]
     parser.add_argument("--workload", choices=whole_models, default="gpt2-124m")
     parser.add_argument("--saves", type=int, default=2, help="those that are timed")

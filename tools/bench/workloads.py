@@ -1,6 +1,6 @@
 """The shapes that the training benchmark runs, as braid and transformers each spell them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -74,12 +74,11 @@ class Workload:
         return {**common, **sizes, **(self.family or {"model_type": "llama"})}
 
 
+LLAMA_135M = Workload(layers=30, width=576, heads=9, vocabulary=49152, llama=(3, 1536))
 WORKLOADS = {
     "gpt2-124m": Workload(layers=12, width=768, heads=12, vocabulary=50257),
-    "llama-135m": Workload(layers=30, width=576, heads=9, vocabulary=49152, llama=(3, 1536)),
-    "llama-135m-lora": Workload(
-        layers=30, width=576, heads=9, vocabulary=49152, llama=(3, 1536), lora_rank=16
-    ),
+    "llama-135m": LLAMA_135M,
+    "llama-135m-lora": replace(LLAMA_135M, lora_rank=16),
     "gemma3-150m": Workload(
         layers=18,
         width=640,
@@ -103,12 +102,9 @@ WORKLOADS = {
             "linear_num_value_heads": 8,
         },
     ),
-    "mixture-300m": Workload(
+    "mixture-300m": replace(
+        LLAMA_135M,
         layers=12,
-        width=576,
-        heads=9,
-        vocabulary=49152,
-        llama=(3, 1536),
         family={
             "model_type": "qwen3_moe",
             "head_dim": 64,
