@@ -17,6 +17,10 @@ constexpr int kNodeLimit = 16385;
 }  // namespace
 
 void Layout::declare(const config::Section& root) {
+  const auto count = [](const config::Section& section, const char* name, auto& field,
+                        const char* help) -> config::Key& {
+    return section.key(name, field, help).on_resume(OnResume::Free).at_least(1).below(kRankLimit);
+  };
   const config::Section trainer = root.section("trainer");
   trainer
       .key("devices", devices,
@@ -30,32 +34,14 @@ void Layout::declare(const config::Section& root) {
       .at_least(1)
       .below(kNodeLimit);
   const config::Section model = root.section("model");
-  model.key("tensor_model_parallel_size", tensor_size, "Ranks that share each layer.")
-      .on_resume(OnResume::Free)
-      .at_least(1)
-      .below(kRankLimit);
-  model.key("context_parallel_size", context_size, "Ranks that share each sequence.")
-      .on_resume(OnResume::Free)
-      .at_least(1)
-      .below(kRankLimit);
-  model
-      .key("expert_model_parallel_size", expert_size,
-           "Ranks that divide each layer's experts. They are taken from the context and data ranks.")
-      .on_resume(OnResume::Free)
-      .at_least(1)
-      .below(kRankLimit);
-  model.key("pipeline_model_parallel_size", pipeline_size, "Stages that the layers are divided into.")
-      .on_resume(OnResume::Free)
-      .at_least(1)
-      .below(kRankLimit);
-  model
-      .key(
-          "virtual_pipeline_model_parallel_size", virtual_size,
-          "Interleaving: each stage holds this many runs of layers, which shortens the pipeline's idle time.")
-      .on_resume(OnResume::Free)
-      .unused_if([this] { return pipeline_size == 1; }, "there is one stage")
-      .at_least(1)
-      .below(kRankLimit);
+  count(model, "tensor_model_parallel_size", tensor_size, "Ranks that share each layer.");
+  count(model, "context_parallel_size", context_size, "Ranks that share each sequence.");
+  count(model, "expert_model_parallel_size", expert_size,
+        "Ranks that divide each layer's experts. They are taken from the context and data ranks.");
+  count(model, "pipeline_model_parallel_size", pipeline_size, "Stages that the layers are divided into.");
+  count(model, "virtual_pipeline_model_parallel_size", virtual_size,
+        "Interleaving: each stage holds this many runs of layers, which shortens the pipeline's idle time.")
+      .unused_if([this] { return pipeline_size == 1; }, "there is one stage");
   model
       .choice(
           "pipeline_schedule", schedule,

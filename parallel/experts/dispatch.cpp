@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "megatron_core/support/lists.h"
 #include "parallel/comm/host_messages.h"
 
 namespace braid {
@@ -115,10 +116,8 @@ std::vector<Variable> Dispatch::send(const Variable& tokens) const {
     copies = ops::copy_rows(
         pass_, exchange(pass_, group_, copies, sent_, received_, static_cast<bool>(tokens.gradient)),
         regrouped_);
-  std::vector<int64_t> heights(loads_.size());
-  std::ranges::transform(loads_, heights.begin(),
-                         [](const Load& load) { return load.rows->coordinates.rows(); });
-  return ops::split_rows(pass_, copies, heights);
+  const auto height = [](const Load& load) { return load.rows->coordinates.rows(); };
+  return ops::split_rows(pass_, copies, transformed(loads_, height));
 }
 
 Variable Dispatch::bring_back(const std::vector<Variable>& outputs, int64_t width, const Variable& weights,

@@ -21,7 +21,8 @@ void ExampleCollector::add(std::span<const int32_t> ids, std::span<const int32_t
   inputs_.insert(inputs_.end(), ids.begin(), ids.end() - 1);
   targets_.insert(targets_.end(), labels.begin() + 1, labels.end());
   segment_ends_.push_back(std::ssize(inputs_));
-  (starts_example ? example_ends_.emplace_back() : example_ends_.back()) = std::ssize(segment_ends_);
+  if (starts_example) example_ends_.emplace_back();
+  example_ends_.back() = std::ssize(segment_ends_);
 }
 
 TokenizedExamples ExampleCollector::finish() && {
