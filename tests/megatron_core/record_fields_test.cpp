@@ -43,7 +43,7 @@ TEST_F(RecordFields, ThoseThatDecideWhatIsLearnedAreRefusedUntilTheyAreIgnored) 
            {R"({"prompt": "q", "completion": "x", )", "input", R"("more")"},
            {R"({"text": "Is it?", )", "sentiment", R"("good")"},
            {plain, "label", R"("bad")"},
-           {plain, "label", "-1"},
+           {R"({"prompt": "q", "completion": "x", )", "label", "-1"},
            {plain, "article", R"("what the question is about")"},
            {plain, "split", R"("test")"},
            {chat, "functions", R"([{"name": "f"}])"},

@@ -35,7 +35,7 @@ AVX2_ALONE = {
 # What else can be timed beside each of braid's precisions, with its settings.
 VARIANTS = {
     "exact": ["trainer.exact=true"],
-    "no-recompute": ["model.activations_checkpoint_granularity=none"],
+    "selective": ["model.activations_checkpoint_granularity=selective"],
     "neighbour": [],
 }
 
@@ -84,7 +84,6 @@ def time_braid(side: Side, program: str, name: str) -> float:
                 f"model.restore_from_path={folder}/base/final",
                 f"model.peft={{peft_scheme: lora, lora_tuning: {lora}}}",
             ]
-        command.append("model.activations_checkpoint_granularity=selective")
         if side.variant:
             command += VARIANTS[side.variant]
         with busy_process() if side.variant == "neighbour" else nullcontext():
