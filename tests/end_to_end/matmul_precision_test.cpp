@@ -16,9 +16,10 @@ class FasterProducts : public ProgramTest {
     for (int line = 0; line < 200; ++line)
       text += fmt::format("Boat {} leaves pier {} at {}.\n", line, line % 7, line % 24);
     folder.write("text.txt", text);
+    // SGD, since AdamW makes a whole step of any rounding in a gradient that is nearly 0.
     folder.write("run.yaml", R"(trainer: {max_steps: 4, limit_val_batches: 0}
 model: {num_layers: 2, hidden_size: 64, num_attention_heads: 2, encoder_seq_length: 32, global_batch_size: 4,
-        data: {data_prefix: text.txt}, optim: {lr: 1e-2}}
+        data: {data_prefix: text.txt}, optim: {name: sgd, lr: 0.3}}
 )");
   }
 

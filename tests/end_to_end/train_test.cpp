@@ -197,7 +197,7 @@ TEST_F(Train, TheShippedConfigsVerifyWithoutWritingARun) {
 
 TEST_F(Train, TheShippedTuningConfigsVerifyOnASmallBase) {
   ASSERT_TRUE(succeeds("train tiny.yaml trainer.max_steps=1 model.max_position_embeddings=1024"));
-  const std::string fields = R"("input": "a", "output": "b", "text": "c", "label": "d")";
+  const std::string fields = R"("input": "a", "output": "b", "text": "a", "label": "d")";
   folder.write("lines.jsonl",
                fmt::format("{{{0}, \"taskname\": \"sst2\"}}\n{{{0}, \"taskname\": \"trec\"}}", fields));
   for (const std::string name : {"finetune", "chat_lora", "lora", "prompt", "prompt_tasks"}) {

@@ -77,6 +77,8 @@ TEST_F(RecordFields, MetadataAndRepeatedTextAreNoReasonToRefuse) {
         R"("context": "words", "text": "two words x", "images": [], "history": "[]")",
         R"("label": true, "context": " ", "split": "train")", R"("text": "### two words ### x")"})
     EXPECT_EQ(first(fmt::format(R"({{"input": "two words", "output": "x", {}}})", fields)), twin);
+  EXPECT_EQ(first(R"({"input": "q", "output": "a long answer", "text": "Asked: q"})"),
+            first(R"({"input": "q", "output": "a long answer"})"));
   EXPECT_EQ(first(R"({"text": "q: yes", "answer": "yes"})"), first(R"({"text": "q: yes"})"));
   config.training.prompt_template = "{text}";
   EXPECT_EQ(first(R"({"text": "xy", "label": 0, "context": "c"})"), "xy>y<|endoftext|>");

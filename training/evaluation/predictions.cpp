@@ -39,9 +39,8 @@ std::set<std::string> fields_of(const std::vector<Asked>& all) {
 }
 
 std::vector<Asked> read_questions(const std::vector<std::string>& paths, const QuestionEncoder& encoder,
-                                  const Model& model, Console& console) {
+                                  const Model& model, RecordReport& report, Console& console) {
   std::vector<Asked> all;
-  RecordReport report;
   FileProgress progress(paths, console);
   for (const std::string& path : paths) {
     progress.read_records(path, [&](Record record) {
@@ -58,7 +57,6 @@ std::vector<Asked> read_questions(const std::vector<std::string>& paths, const Q
     });
   }
   if (all.empty()) refuse("{} has no record", join(paths, ", "));
-  report.print(console);
   return all;
 }
 
@@ -79,12 +77,14 @@ void predict(const GenerateOptions& options, const PredictionOptions& files,
   SavedModel model(options.model, options.adapter, options.families, console);
   const Tokenizer& tokenizer = *model.tokenizer;
   const QuestionEncoder encoder = encoder_for(options, model);
-  std::vector<Asked> all = read_questions(paths, encoder, model.stored_as.model, console);
+  RecordReport report;
+  std::vector<Asked> all = read_questions(paths, encoder, model.stored_as.model, report, console);
   std::optional<PredictionFile> output;
   if (files.output)
     output = PredictionFile(
         *files.output,
         {{"prediction"}, fields_of(all), files.overwrites, "Name another file, or add --overwrite", paths});
+  report.print(console);
   const std::vector<int32_t>& first = all.front().question.ids;
   console.line(
       "the first prompt: " +

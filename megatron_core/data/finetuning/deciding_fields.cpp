@@ -1,6 +1,7 @@
 #include "megatron_core/data/finetuning/deciding_fields.h"
 
 #include <algorithm>
+#include <array>
 
 #include "megatron_core/data/finetuning/turn_switches.h"
 #include "megatron_core/data/splits.h"
@@ -32,11 +33,13 @@ bool is_context(const std::string& name, const OrderedJson& value, UsedFields us
          (name == "source" && !is_name_or_url(value));
 }
 
-// These often hold the material that an instruction is about. They may also hold the whole example, as `text`
-// does in Alpaca's own files.
+// These often hold the material that an instruction is about. One that quotes the question holds the example
+// itself instead, as `text` does in Alpaca's own files.
 bool is_unseen_material(const Fields& record, const std::string& spelled, const std::string& name) {
   return is_one_of(name, {"question", "query", "article", "text", "content", "schema", "table", "code"}) &&
-         !record.repeats_used(spelled) && !record.quotes_used(spelled);
+         !record.repeats_used(spelled) &&
+         std::ranges::none_of(std::array{"instruction", "input", "prompt", "question", "query"},
+                              [&](const char* question) { return record.quotes_used(spelled, question); });
 }
 
 // KTO's files mark the answers that are not to be imitated. Beside other answers, a `label` of 0 is a class.

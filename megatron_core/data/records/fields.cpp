@@ -154,13 +154,13 @@ bool Fields::repeats_used(const std::string& name) const {
   return std::ranges::all_of(own, [&](const std::string& text) { return has_words(all, trim(text)); });
 }
 
-bool Fields::quotes_used(const std::string& name) const {
-  std::vector<std::string> own, used;
+bool Fields::quotes_used(const std::string& name, const std::string& other) const {
+  if (!used_.contains(other) && !used_.contains(spelling_of(other))) return false;
+  std::vector<std::string> own, quoted;
   collect_texts(peek(name), own);
-  for (const std::string& other : used_) collect_texts(peek(other), used);
-  // A short answer may well be a word of the material, so the longest text decides.
-  return !used.empty() &&
-         has_words(join(own, "\n"), trim(*std::ranges::max_element(used, {}, &std::string::size)));
+  collect_texts(peek(other), quoted);
+  const std::string text = join(quoted, "\n");
+  return !trim(text).empty() && has_words(join(own, "\n"), trim(text));
 }
 
 void Fields::note_unused(std::set<std::string>& notes) const {

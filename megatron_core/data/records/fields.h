@@ -40,8 +40,8 @@ class Fields {
   // Whether all the text of a field is also in the fields that were used.
   bool repeats_used(const std::string& name) const;
 
-  // Whether a field has all the text of one that was used.
-  bool quotes_used(const std::string& name) const;
+  // Whether a field has all the text of `other`, which was used and is not empty.
+  bool quotes_used(const std::string& name, const std::string& other) const;
 
   // "a, b, c", for a message.
   std::string names() const;
