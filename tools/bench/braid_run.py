@@ -90,7 +90,7 @@ def training_command(
 
 
 def step_seconds(folder: Path) -> list[float]:
-    return [line["step_s"] for line in read_metrics(folder / "run")]
+    return [line["step_s"] for line in read_metrics(folder / "run") if "step_s" in line]
 
 
 def start_up_seconds(command: list[str], folder: Path) -> float:
