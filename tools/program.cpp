@@ -122,7 +122,7 @@ int braid::run_program(int argc, char** argv, const OwnModel* own_model) {
   using namespace cli;
   Job job;
   const auto report = [&](const char* message, ExitStatus status) {
-    job.fail(without_control_characters(message).c_str(), status);
+    job.fail(without_control_characters(message), status);
     return status;
   };
   try {

@@ -134,10 +134,10 @@ class StagePlanner {
   void add_in_parts(const DataSource& source, int64_t number) {
     FilePool pool(source.files);
     for (const bool has_all_files : {true, false}) {
-      for (auto stage = earlier_.rbegin(); stage != earlier_.rend(); ++stage) {
-        for (const SourceUse& use : stage->sources) {
+      for (const auto& stage : std::views::reverse(earlier_)) {
+        for (const SourceUse& use : stage.sources) {
           const SourceFiles files = has_all_files ? pool.take_all(use.files) : pool.take_any(use.files);
-          if (SourceUse* part = add_part(source, number, files)) go_on(*part, {&*stage, &use}, has_all_files);
+          if (SourceUse* part = add_part(source, number, files)) go_on(*part, {&stage, &use}, has_all_files);
         }
       }
     }

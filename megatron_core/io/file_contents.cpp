@@ -80,8 +80,8 @@ Json remembered(const std::string& folder, std::string_view kind, const std::vec
     StagedFile file(path, Readers::Owner);
     file.append(found.dump());
     file.publish();
-  } catch (
-      const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the next launch reads the files again
+  } catch (const std::runtime_error&) {
+    return found;  // the next launch reads the files again
   }
   return found;
 }

@@ -11,7 +11,7 @@ using MakeBlock = std::function<std::unique_ptr<Module>(const std::string& layer
 
 // A block of this type, under this name in its layer. Its constructor gets the options after the parts.
 template <class Block, class... Options>
-MakeBlock block(std::string name, Options... options) {
+MakeBlock block(const std::string& name, const Options&... options) {
   return [=](const std::string& layer, const BlockParts& parts) {
     return std::make_unique<Block>(name.empty() ? layer : layer + "." + name, parts, options...);
   };

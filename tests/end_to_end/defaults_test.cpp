@@ -44,7 +44,7 @@ TEST_F(Defaults, TheRateFollowsTheJobAndIsPrinted) {
                                                                    {kPairs, 6e-6},
                                                                    {kPairs + lora, 1e-4}}) {
     const std::string name = fmt::format("job{}", number++);
-    const std::string said = braid("train short.yaml name=" + name + job).out;
+    const std::string said = braid(fmt::format("train short.yaml name={}{}", name, job)).out;
     EXPECT_TRUE(mentions(said, {"chosen  model.optim.lr=" + resolved(name, "model.optim.lr")}));
     EXPECT_EQ(metric(name, "lr").front(), rate) << job;
   }

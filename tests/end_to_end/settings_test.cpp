@@ -59,8 +59,10 @@ TEST_F(SettingsInEffect, AKeyThatDescribesAnotherArchitectureIsRefused) {
         "max_position_embeddings=32", "position_embedding_type=learned_absolute", "no_rope_freq=2",
         "moe_layer_freq=[1,1,1]"}) {
     const std::string name = "model." + key.substr(0, key.find('='));
-    EXPECT_TRUE(is_refused("plan " + kRestoring + "model." + key, {name + " = ", "the model has"})) << key;
-    EXPECT_TRUE(is_refused(kFromConfig + "model." + key, {name + " = ", "edit a copy"})) << key;
+    EXPECT_TRUE(is_refused(fmt::format("plan {}model.{}", kRestoring, key), {name + " = ", "the model has"}))
+        << key;
+    EXPECT_TRUE(is_refused(fmt::format("{}model.{}", kFromConfig, key), {name + " = ", "edit a copy"}))
+        << key;
   }
 }
 
@@ -81,8 +83,8 @@ TEST_F(SettingsInEffect, AMethodsSectionNeedsItsScheme) {
   for (const std::string key :
        {"lora_tuning.adapter_dim=32", "adapter_tuning.adapter_dim=4", "ia3_tuning.layer_selection=[1]",
         "prompt_tuning.virtual_tokens=3", "modules_to_save=[norm]"})
-    EXPECT_TRUE(
-        is_refused("plan " + kRestoring + "model.peft." + key, {"no effect", "Set model.peft.peft_scheme"}))
+    EXPECT_TRUE(is_refused(fmt::format("plan {}model.peft.{}", kRestoring, key),
+                           {"no effect", "Set model.peft.peft_scheme"}))
         << key;
 
   folder.write("sections.yaml", R"(model:
@@ -105,7 +107,9 @@ TEST_F(SettingsInEffect, ARestoredAdapterTakesOnlyItsOwnSettings) {
   const std::string again = "plan " + kRestoring + lora + "model.peft.restore_from_path=runs/lora/final ";
   EXPECT_TRUE(succeeds(again));
   for (const std::string key : {"adapter_dim=8", "alpha=16", "use_dora=true", "target_modules=[attention]"})
-    EXPECT_TRUE(is_refused(again + "model.peft.lora_tuning." + key, {"the restored adapter has"})) << key;
+    EXPECT_TRUE(
+        is_refused(fmt::format("{}model.peft.lora_tuning.{}", again, key), {"the restored adapter has"}))
+        << key;
 }
 
 TEST_F(SettingsInEffect, ASettingOfAFeatureThatIsOffIsRefused) {

@@ -160,7 +160,8 @@ TEST_F(OneEncoder, TextsThatWereRenderedBeforehandGetNoSecondTemplateAndNoSecond
     config.reads_pairs = false;
     EXPECT_EQ(shown(prompt + R"("completion": "x<|end|>\n"})"), twin);
     config.reads_pairs = true;
-    EXPECT_EQ(shown(prompt + R"("chosen": "x<|end|>\n", "rejected": "x<|end|>\n"})"), twin + " / " + twin);
+    EXPECT_EQ(shown(prompt + R"("chosen": "x<|end|>\n", "rejected": "x<|end|>\n"})"),
+              fmt::format("{0} / {0}", twin));
     EXPECT_TRUE(
         shown(
             R"({"chosen": "user:q<|end|>\nassistant:x<|end|>\n", "rejected": "user:q<|end|>\nassistant:y<|end|>\n"})")

@@ -141,7 +141,7 @@ void predict(const GenerateOptions& options, const PredictionOptions& files,
     console.line(
         fmt::format("note: {} of {} were cut off by --max-new-tokens or at the model's last position", cut,
                     count_of(answered, "answer")));
-  if (!output) return;
+  if (!output || !files.output) return;
   output->write(lines);
   console.line("the predictions are in " + *files.output);
 }

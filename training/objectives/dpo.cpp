@@ -97,6 +97,7 @@ class Dpo final : public Objective {
     constexpr double kLongestUnsaved = 60;  // seconds
     const bool leads = policy.context().groups.world().rank() == 0;
     known_ = kept_references(outlook);
+    Console* const console = leads ? outlook.console : nullptr;
     PendingPairs pending;
     std::optional<Clock::time_point> last_save;  // set once a pair has been scored
     double all = 0, seen = 0;
@@ -110,8 +111,7 @@ class Dpo final : public Objective {
         if (!last_save) policy.load(outlook.initial_weights);
         last_save = last_save.value_or(Clock::now());
         score_references(policy, pending);
-        if (leads && outlook.console != nullptr)
-          outlook.console->progress_bar("scoring the pairs with the reference", seen / all);
+        if (console != nullptr) console->progress_bar("scoring the pairs with the reference", seen / all);
         const bool stops = outlook.stops && outlook.stops();
         if (leads && (stops || seconds_since(*last_save) > kLongestUnsaved)) {
           keep_references(outlook, known_);

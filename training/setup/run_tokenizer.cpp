@@ -88,7 +88,7 @@ TokenizerPointer choose_tokenizer(const Settings& settings, ResolvedFiles& files
   const std::optional<std::string>& adapter = settings.config.tuning.restore_from_path;
   if (!files.base || !adapter) return base;
   ModelFiles folder(peft::adapter_named_by(*adapter), console);
-  const TokenizerPointer own = model_tokenizer(folder, settings.config.tokenizer.special_tokens);
+  TokenizerPointer own = model_tokenizer(folder, settings.config.tokenizer.special_tokens);
   if (!is_adapters_own(*own, *base, settings.config.tokenizer.special_tokens)) return base;
   const std::optional<std::string>& inherited = base->parts().chat_template;
   if (own->parts().chat_template || !inherited) return own;

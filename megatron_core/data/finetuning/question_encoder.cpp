@@ -64,8 +64,8 @@ EncodedQuestion QuestionEncoder::encode(RecordForm form) const {
   }
   const Tokenizer& tokenizer = forms_.tokenizer();
   question.ids = format().prompts.with_leading(question.ids);
-  if (question.ids.empty())
-    question.ids = {tokenizer.parts().bos ? *tokenizer.parts().bos : tokenizer.end_of_document()};
+  const std::optional<int32_t>& bos = tokenizer.parts().bos;
+  if (question.ids.empty()) question.ids = {bos ? *bos : tokenizer.end_of_document()};
   return question;
 }
 

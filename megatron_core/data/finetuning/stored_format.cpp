@@ -7,7 +7,7 @@ namespace {
 
 // Calls visit(key, field) for each setting of the template, under the config's name for it.
 template <class Files, class Visit>
-void for_template_keys(Files& files, Visit visit) {
+void for_template_keys(Files& files, const Visit& visit) {
   visit("prompt_template", files.prompt_template);
   visit("context_key", files.context_key);
   visit("label_key", files.label_key);

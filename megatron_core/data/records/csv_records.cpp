@@ -203,6 +203,7 @@ class CsvReader final : public RecordReader {
 
   std::vector<std::string> notes() const override {
     std::vector<std::string> all;
+    all.reserve(passed_over_.size());
     for (const auto& [kind, rows] : passed_over_)
       all.push_back(fmt::format("passing over {} {} ({}at {})", count_of(rows.count, "row"), kind,
                                 rows.count > 1 ? "the first " : "", rows.first_place));

@@ -182,22 +182,30 @@ Json piece_vocabulary(const PieceModel& model) {
   return file;
 }
 
+void read_trainer(std::string_view bytes, PieceModel& model) {
+  for (const ProtoField& field : proto_fields(bytes)) {
+    if (field.number == 3) model.algorithm = static_cast<PieceModel::Algorithm>(field.value);
+    if (field.number == 24 && field.value != 0) refuse_piece_option("treat_whitespace_as_suffix");
+    if (field.number == 35) model.has_byte_fallback = field.value != 0;
+  }
+}
+
+void read_normalizer(std::string_view bytes, PieceModel& model) {
+  for (const ProtoField& field : proto_fields(bytes)) {
+    if (field.number == 2) model.character_map = field.bytes;
+    if (field.number == 3) model.adds_space = field.value != 0;
+    if (field.number == 4) model.removes_extra_spaces = field.value != 0;
+  }
+}
+
 }  // namespace
 
 PieceModel::PieceModel(std::string_view bytes) {
   enum Part { kPiece = 1, kTrainer = 2, kNormalizer = 3 };
   for (const ProtoField& part : proto_fields(bytes)) {
     if (part.number == kPiece) pieces.push_back(read_piece_entry(part.bytes));
-    for (const ProtoField& field : proto_fields(part.number == kTrainer ? part.bytes : "")) {
-      if (field.number == 3) algorithm = static_cast<Algorithm>(field.value);
-      if (field.number == 24 && field.value != 0) refuse_piece_option("treat_whitespace_as_suffix");
-      if (field.number == 35) has_byte_fallback = field.value != 0;
-    }
-    for (const ProtoField& field : proto_fields(part.number == kNormalizer ? part.bytes : "")) {
-      if (field.number == 2) character_map = field.bytes;
-      if (field.number == 3) adds_space = field.value != 0;
-      if (field.number == 4) removes_extra_spaces = field.value != 0;
-    }
+    if (part.number == kTrainer) read_trainer(part.bytes, *this);
+    if (part.number == kNormalizer) read_normalizer(part.bytes, *this);
   }
   if (algorithm == Algorithm::Word) refuse_piece_option("model_type=word");
 }
