@@ -104,9 +104,7 @@ class Dpo final : public Objective {
     for (const auto& [dataset, samples] : outlook.samples) all += static_cast<double>(samples.size());
     for (const auto& [dataset, samples] : outlook.samples) {
       for (int64_t index = samples.begin; index < samples.end; ++index, seen += 1) {
-        Sample pair = dataset->sample(index);
-        if (const Reference own = unscored_reference(pair); known_.emplace(own.pair, own).second)
-          pending.pairs.push_back(std::move(pair));
+        add_if_new(dataset->sample(index), pending);
         if (pending.size() < (index + 1 == samples.end ? 1 : outlook.batch_size)) continue;
         if (!last_save) policy.load(outlook.initial_weights);
         last_save = last_save.value_or(Clock::now());
@@ -204,6 +202,11 @@ class Dpo final : public Objective {
     if (context.groups.tensor().rank() != 0 || context.groups.context().rank() != 0)
       std::ranges::fill(found_, ChosenAndRejected());
     sum_numbers(context.groups.world(), context.device, found_.data(), 2 * std::ssize(found_));
+  }
+
+  void add_if_new(Sample pair, PendingPairs& pending) {
+    if (const Reference own = unscored_reference(pair); known_.emplace(own.pair, own).second)
+      pending.pairs.push_back(std::move(pair));
   }
 
   void score_references(Policy& policy, PendingPairs& pending) {
