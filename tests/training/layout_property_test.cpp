@@ -10,12 +10,21 @@
 namespace braid::test {
 namespace {
 
+// A rare drawn model magnifies its gradients past the range in which exact mode promises equal bits. It must
+// then agree as an ordinary run does.
 bool verifies_drawn_configs(int quarter, const RankHooks& hooks, bool exact = false) {
   const int64_t cases = even_part(number_in_environment("BRAID_CASES", 200), 4, quarter).size();
+  int64_t past_range = 0;
   return holds_for_drawn(
       cases, quarter, [&] { return draw_config(exact); },
-      [&](const std::vector<std::string>& overrides) {
-        verify(tiny_run(overrides), {.steps = 2, .hooks = hooks}, silent_console());
+      [&](std::vector<std::string> overrides) {
+        try {
+          verify(tiny_run(overrides), {.steps = 2, .hooks = hooks}, silent_console());
+        } catch (const std::exception& error) {
+          if (!mentions(error.what(), {"too large to be exact"}) || ++past_range > 1 + cases / 16) throw;
+          overrides.emplace_back("trainer.exact=false");
+          verify(tiny_run(overrides), {.steps = 2, .hooks = hooks}, silent_console());
+        }
       });
 }
 
