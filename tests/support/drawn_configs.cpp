@@ -26,7 +26,8 @@ std::string draw_encoder() {
 
 // In a third of the cases, every weight trains.
 // IA3 and bottlenecks need an MLP that is no routed expert, and DoRA cannot be stored for one.
-std::vector<std::string> draw_method(int layers, bool has_experts, const std::string& family) {
+std::vector<std::string> draw_method(int layers, bool has_experts, bool has_input_norm,
+                                     const std::string& family) {
   const bool has_mlp = family != "gpt_oss", has_gate = has_mlp && !family.empty() && family != "gpt_neox";
   const std::string scheme = pick({"none", "none", "none", "none", "lora", "lora", "adapter", "ia3",
                                    "selective", "prompt", "ptuning", "tasks"});
@@ -57,7 +58,8 @@ std::vector<std::string> draw_method(int layers, bool has_experts, const std::st
   if (!adapts_table && (scheme == "lora" || scheme == "adapter" || scheme == "selective")) {
     set("peft.trainable_token_indices", pick({"[]", "[4, 0, 1]"}));
     if (scheme != "selective")
-      set("peft.modules_to_save", pick({"[]", "[]", "[lm_head]", "[input_layernorm]"}));
+      set("peft.modules_to_save",
+          pick({"[]", "[]", "[lm_head]", has_input_norm ? "[input_layernorm]" : "[]"}));
     set("peft.ensure_weight_tying", pick({"false", "true"}));
   }
   set("peft.lora_tuning.variant", pick({"nemo", "canonical"}));
@@ -239,7 +241,8 @@ std::vector<std::string> draw_config(bool exact, bool for_gpu) {
   const std::string family = has_experts
                                  ? pick({"", "", "", "gemma4_text", "qwen2_moe", "deepseek_v3", "gpt_oss"})
                                  : pick({"", "", "", "", "", "", "gemma4_text", "gemma4_text", "gpt_neox"});
-  std::ranges::move(draw_method(layers, has_experts, family), std::back_inserter(overrides));
+  const bool has_input_norm = std::ranges::count(overrides, "model={norm_placement: after}") == 0;
+  std::ranges::move(draw_method(layers, has_experts, has_input_norm, family), std::back_inserter(overrides));
   if (has_experts)
     overrides.emplace_back(
         "model={moe_aux_loss_coeff: 0.3, moe_z_loss_coeff: 0.1, moe_router_bias_update_rate: 0.05}");
