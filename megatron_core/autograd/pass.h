@@ -24,8 +24,8 @@ struct PassOptions {
   RandomKey dropout_key;  // this step's key, from which each dropout site derives its own
   float loss_seed = 1;    // the gradient of each scored token's loss
   int chunk = 0;          // which of an interleaved stage's chunks (runs of layers) to run
-  // The cache is set only when generating, with `training` false. ops::attention and OutputLoss check for the
-  // cache, so a model need not.
+  // The cache is set only when generating, with `training` false. The operations that look along a
+  // sequence check for the cache, so a model need not.
   KeyValueCache* cache = nullptr;
   const ExactSums* exact = nullptr;  // set in exact mode, which only operations and parallel layers look at
   const ContextRanks* context = nullptr;  // set if the micro-batch is one context rank's part

@@ -13,9 +13,10 @@ struct BackendTraits {
   int64_t least_loss_rows = 1;    // each block of the loss reads the whole vocabulary table
   int64_t logit_stride_unit = 2;  // rows of logits are padded to a multiple of this many elements
   bool is_dry = false;            // tensors have no values, so the host need not compute any for them
+  bool reads_stored_weights = true;  // see kernel::Gemm
 };
 
-inline constexpr BackendTraits kGpuTraits{.least_loss_rows = 2048, .logit_stride_unit = 64};
+inline constexpr BackendTraits kGpuTraits{.least_loss_rows = 2048, .logit_stride_unit = 64, .reads_stored_weights = false};
 
 // Operations take effect in submission order, perhaps after the call returns. An operation takes no memory
 // from the rank's pool.
@@ -42,6 +43,8 @@ class Backend : public SystemMemory {
   }
 
   virtual BackendTraits traits() const { return {}; }
+  // The bytes that `reserve` could still give, which other ranks on the same device or host may want too.
+  virtual int64_t free_bytes() const { return int64_t{1} << 40; }
   // How long all matrix products so far would take at the device's peak rate in 16 bits. Zero if that rate is
   // unknown.
   virtual double seconds_at_peak() const { return 0; }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "megatron_core/backend/nf4_part.h"
+#include "megatron_core/backend/sampling_operations.h"
 #include "megatron_core/tensor/kept_forms.h"
 #include "megatron_core/tensor/random.h"
 #include "megatron_core/tensor/tensor.h"
@@ -114,19 +115,28 @@ struct InverseRoot {
   Work work() const;
 };
 
-// out = the elements of a part of an NF4 matrix, from one of the part's rows and one of its columns on.
-struct ExpandNf4 {
-  static constexpr const char* kName = "expand nf4";
+// A rank's part of a matrix in a compact format, from one of the part's rows on.
+struct EncodedRows {
   Tensor words;  // int32, contiguous
   Nf4Part part;
+  int64_t first_row = 0;
+};
+
+// out = the elements of the rows, from one of their columns on.
+struct ExpandRows {
+  static constexpr const char* kName = "expand rows";
+  EncodedRows in;
   Tensor out;
-  int64_t first_row = 0, first_column = 0;
+  int64_t first_column = 0;
 
   Work work() const;
 };
 
 // out (+)= scale * a b + bias, where `a` is [m, k] and `b` is [k, n] after their transposes. `out` is fp32 or
-// has the type of `a` and `b`. A product with a bias must have a scale of 1.
+// has the type of `a`. A product with a bias must have a scale of 1.
+//
+// `b` has the type of `a` too, unless BackendTraits::reads_stored_weights is set. Then a `b` of 16 bits may meet
+// an fp32 `a`, and `encoded_b` may stand for a transposed `b`. Both give the bits of a `b` converted first.
 struct Gemm {
   static constexpr const char* kName = "gemm";
   Tensor a, b, out;
@@ -140,6 +150,7 @@ struct Gemm {
   // gradient sums to zero, which cancels whatever the rows of `b` have in common. `a` must not be transposed.
   bool keep_row_sums = false;
   std::shared_ptr<KeptForms> forms_of_b;  // optional, if `b` is part of a constant matrix
+  std::optional<EncodedRows> encoded_b;
 
   Work work() const;
 };
@@ -341,8 +352,7 @@ struct ScoreRules {
   auto operator<=>(const ScoreRules&) const = default;
 };
 
-// Causal attention within each segment of rows. Consecutive query heads share a key and value head. For a
-// single segment, forward only, `key` and `value` may begin with more rows: the past, which every query sees.
+// Causal attention within each segment of rows. Consecutive query heads share a key and value head.
 struct Attention {
   static constexpr const char* kName = "attention";
   Tensor query, key, value;  // [rows, heads * head_size]
@@ -373,11 +383,37 @@ struct AttentionBackward {
   Work work() const;
 };
 
+// Where the sequences of one pass keep their keys and values. Segment i of the pass continues sequence i.
+struct PageTable {
+  static constexpr int64_t kPageTokens = 32;
+
+  std::vector<int32_t> pasts;  // on the host: how many tokens of each sequence come before its segment
+  Tensor pages;                // int32 [sequences, any]: each sequence's pages in order, and then zeros
+  Tensor places;               // int32 [rows, 2]: each row's sequence, and its place in that sequence
+};
+
+// Attention while generating. It first stores all rows' keys and values in their pages, so a sequence may
+// have in its past a page that another fills in the same call. Each query then sees its sequence up to itself.
+// The places of a page that hold no token yet may hold anything, NaN included. A query's result does not
+// depend on the other rows, and in exact mode has the bits that Attention gives it within the whole sequence.
+struct PagedAttention {
+  static constexpr const char* kName = "paged attention";
+  Attention fresh;  // the new tokens; it has no dropout and no `log_sum_exp`
+  // One row for each page, in the type of the keys: [keys or values, key heads, kPageTokens, head size].
+  Tensor pages;
+  std::shared_ptr<const PageTable> table;
+
+  Work work() const;
+};
+
 // The gated delta rule. Each head has a state S, [key size, value size], which is zero at a segment's start.
 // For each token, with beta = sigmoid(write logit) and g = -exp(log rate) * softplus(decay logit + bias):
 //   S = exp(g) S;   S += beta k (v - S'k)';   out = S'q.
 struct DeltaRule {
   static constexpr const char* kName = "delta rule";
+  // Tokens are taken this many at a time, from a segment's start. A token's bits depend on its place in its
+  // chunk, and not on the tokens after it.
+  static constexpr int kChunk = 48;
   Tensor query, key, value;           // [rows, heads * size]
   Tensor write_logits, decay_logits;  // [rows, heads]
   Tensor log_rates, decay_bias;       // [1, heads]
@@ -434,6 +470,16 @@ struct CrossEntropy {
   // plus z_factor times that square.
   Tensor z_loss;
   float z_factor = 0;
+
+  Work work() const;
+};
+
+// Each row's log-probability of its label, computed in fp64 and rounded to the grid.
+struct LogProbabilities {
+  static constexpr const char* kName = "log probabilities";
+  Tensor statistics;  // as in CrossEntropy
+  Tensor out;         // fp64 [rows]
+  Grid grid;
 
   Work work() const;
 };
@@ -508,7 +554,7 @@ struct Sgd {
   EACH(ScaleRows) \
   EACH(SoftCap) \
   EACH(InverseRoot) \
-  EACH(ExpandNf4) \
+  EACH(ExpandRows) \
   EACH(Gemm) \
   EACH(LeafGemm) \
   EACH(RoundSums) \
@@ -527,10 +573,15 @@ struct Sgd {
   EACH(Dropout) \
   EACH(Attention) \
   EACH(AttentionBackward) \
+  EACH(PagedAttention) \
   EACH(DeltaRule) \
   EACH(DeltaRuleBackward) \
   EACH(LogitStatistics) \
   EACH(CrossEntropy) \
+  EACH(LogProbabilities) \
+  EACH(AdjustLogits) \
+  EACH(SampleTokens) \
+  EACH(TopTokens) \
   EACH(SumOfSquares) \
   EACH(ExactSquares) \
   EACH(AdamW) \

@@ -11,7 +11,9 @@
 
 namespace braid {
 
-class Device;
+namespace kernel {
+struct EncodedRows;
+}
 
 // A rank's rectangle of a whole matrix.
 struct MatrixPart {
@@ -38,10 +40,8 @@ class WeightFormat {
   virtual ~WeightFormat() = default;
   virtual EncodedPointer encode(int64_t rows, int64_t columns, const RowReader& read) const = 0;
   virtual int64_t words(const MatrixPart& part) const = 0;
-  // Decodes the block of a packed part that begins at this row and column of the part, and has the shape of
-  // `out`.
-  virtual void decode(Device& device, const Tensor& words, const MatrixPart& part, int64_t row,
-                      int64_t column, const Tensor& out) const = 0;
+  // A packed part from one of its rows on, as the backends' operations take it.
+  virtual kernel::EncodedRows operand(const Tensor& words, const MatrixPart& part, int64_t row) const = 0;
 };
 
 }  // namespace braid

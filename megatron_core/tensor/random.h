@@ -27,6 +27,8 @@ struct RandomPosition {
 
 void fill_normal(RandomKey key, RandomPosition start, float deviation, std::span<float> out);
 
+void fill_random_words(RandomKey key, RandomPosition start, std::span<uint32_t> out);
+
 // Writes 0 with the given probability, and 1 / (1 - probability) otherwise.
 void fill_dropout_mask(RandomKey key, RandomPosition start, float probability, std::span<float> out);
 
