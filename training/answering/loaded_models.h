@@ -1,0 +1,48 @@
+// The models that `braid generate` and `braid serve` answer with, and the ranks that hold them.
+#pragma once
+
+#include "generation/service.h"
+#include "training/saving/saved_model.h"
+
+namespace braid {
+
+struct ModelSources {
+  std::string model;                   // see SavedModel
+  std::optional<std::string> adapter;  // is put on `model`, and the two are one model
+  // Each name and folder is a further model: that adapter on `model`, which must have none of its own.
+  std::vector<std::pair<std::string, std::string>> named_adapters;
+  std::vector<std::string> keys;  // key=value, for the layout and the precision; any other key is refused
+  Families families = built_in_families();
+};
+
+// Every process of the job makes a LoadedModels, and calls `run`.
+class LoadedModels : Pinned {
+ public:
+  // Reads the keys and the models' settings, and no weights of the base. `job` is the job that the process was
+  // launched in, or else a lone one, which is replaced if the ranks need a process for each GPU. `job` and
+  // `console` must outlive this object, and only the leading process's console should print.
+  LoadedModels(const ModelSources& sources, Job& job, Console& console);
+  ~LoadedModels();
+
+  // ModelSources::model comes first, and then the named adapters in their order.
+  size_t size() const { return models_.size(); }
+  const SavedModel& at(size_t index) const { return *models_.at(index); }
+  // The Request::model for a sequence that may grow to this many tokens, its prompt included. LongRoPE gives a
+  // model one number for short sequences, and another for long ones. Any thread may call this.
+  int number_for(size_t index, int64_t sequence_length) const;
+  // Where and how the models compute, such as "the CPU in fp32" or "2 GPUs in bf16".
+  std::string place() const;
+
+  // Starts this process's ranks, and loads the weights. The leading process then runs `front`, as run_service
+  // does, and the others generate until it returns. The ranks on one host or GPU divide
+  // `limits.memory_share` between them.
+  void run(const GeneratorLimits& limits, const std::function<void(Service&)>& front);
+
+ private:
+  const Job& job_;
+  Console& console_;
+  std::vector<std::unique_ptr<SavedModel>> models_;
+  RunConfig config_;
+};
+
+}  // namespace braid
