@@ -46,6 +46,14 @@ class GpuModule : Pinned {
   virtual std::string prepare_attention(Backend& backend, const AttentionLoad& load) const = 0;
   // Why fused attention fails a trial with common heads, on batches of that kind; empty if it passes.
   virtual std::string try_fused_attention(Backend& backend, bool is_ragged) const = 0;
+
+  // Like `prepare_attention`, for generating. A pass has at most these sequences and tokens, and the load's
+  // `longest` is that of a whole sequence.
+  virtual std::string prepare_paged_attention(Backend& backend, const AttentionLoad& load, int64_t sequences,
+                                              int64_t tokens) const = 0;
+  // Tries whether a row of a product has the same bits among any number of rows, as Backend::keep_rows_apart
+  // asks. Returns what the trial found wrong, or nothing.
+  virtual std::string try_rows_apart(Backend& backend, const ProductTrial& trial) const = 0;
 };
 
 struct GpuSearch {
