@@ -35,14 +35,11 @@ std::vector<int32_t> question_among(const TokenizedForm& form) {
 
 }  // namespace
 
-QuestionEncoder::QuestionEncoder(ExampleFormat format, const Tokenizer& tokenizer,
-                                 std::optional<std::string> task, std::optional<std::string> system)
-    : forms_(for_questions(std::move(format)), tokenizer),
-      task_(std::move(task)),
-      system_(std::move(system)) {}
+QuestionEncoder::QuestionEncoder(ExampleFormat format, const Tokenizer& tokenizer, QuestionDefaults defaults)
+    : forms_(for_questions(std::move(format)), tokenizer), defaults_(std::move(defaults)) {}
 
 EncodedQuestion QuestionEncoder::encode(Fields& record) const {
-  return encode(FormReader(record, format(), chat()).question(task_));
+  return encode(FormReader(record, format(), chat()).question(defaults_.task));
 }
 
 EncodedQuestion QuestionEncoder::encode(RecordForm form) const {
@@ -85,8 +82,9 @@ EncodedQuestion QuestionEncoder::before_answer(const RecordForm& answered,
 // A template may prompt for an answer otherwise than it writes one, as when it opens a block for reasoning.
 EncodedQuestion QuestionEncoder::from_conversation(Conversation conversation) const {
   OrderedJson& messages = conversation.messages;
-  if (system_ && messages.front()["role"] != "system")
-    messages.insert(messages.begin(), OrderedJson{{"role", "system"}, {"content", *system_}});
+  if (defaults_.system && messages.front()["role"] != "system")
+    messages.insert(messages.begin(), OrderedJson{{"role", "system"}, {"content", *defaults_.system}});
+  if (conversation.tools.is_null()) conversation.tools = defaults_.tools;
   OrderedJson answer;
   if (messages.back()["role"] == "assistant") {
     if (!says_nothing(messages.back())) answer = std::move(messages.back());

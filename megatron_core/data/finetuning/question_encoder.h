@@ -13,11 +13,15 @@ struct EncodedQuestion {
   std::string rest, lead;
 };
 
+// What a question gets that has none of its own. Only a conversation gets the system message and the tools.
+struct QuestionDefaults {
+  std::optional<std::string> task, system;
+  OrderedJson tools;
+};
+
 class QuestionEncoder {
  public:
-  // `task` is for records that name none, and `system` for conversations that have none.
-  QuestionEncoder(ExampleFormat format, const Tokenizer& tokenizer, std::optional<std::string> task = {},
-                  std::optional<std::string> system = {});
+  QuestionEncoder(ExampleFormat format, const Tokenizer& tokenizer, QuestionDefaults defaults = {});
 
   // A record may have its answer too, which is left out.
   EncodedQuestion encode(Fields& record) const;
@@ -34,7 +38,7 @@ class QuestionEncoder {
   EncodedQuestion before_answer(const RecordForm& answered, const std::vector<int32_t>& alone) const;
 
   FormTokenizer forms_;
-  std::optional<std::string> task_, system_;
+  QuestionDefaults defaults_;
 };
 
 }  // namespace braid
