@@ -24,8 +24,8 @@ struct GeneratorLimits {
 class Generator : Pinned {
  public:
   // `stages` has this rank's stage for each Request::model, with its weights in place. All are made from
-  // `recipe`, but for their adapters and their RoPE. Several models may share a stage, and then also a pass, in
-  // which each row's sample number (MicroBatch::coordinates) is its request's model. `options` gives the
+  // `recipe`, but for their adapters and their RoPE. Several models may share a stage, and then also a pass,
+  // in which each row's sample number (MicroBatch::coordinates) is its request's model. `options` gives the
   // passes' type, their precision and any exact sums.
   Generator(const StageRecipe& recipe, std::vector<Module*> stages, const PassOptions& options,
             const GeneratorLimits& limits, const RankContext& context);

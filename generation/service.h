@@ -11,8 +11,8 @@ namespace braid {
 // Any thread may make any call, but a listener must make none.
 class Service : Pinned {
  public:
-  // Gets each of a request's tokens, on the generator's thread, so it must be quick. False cancels the request.
-  // An exception ends the service.
+  // Gets each of a request's tokens, on the generator's thread, so it must be quick. False cancels the
+  // request. An exception ends the service.
   using Listener = std::function<bool(const Token&)>;
 
   virtual ~Service() = default;
@@ -34,6 +34,7 @@ class Service : Pinned {
 // Every rank calls this. Rank 0 runs `front` on a thread of its own, and all ranks generate until it returns.
 // `front` must await or cancel its requests before it destroys what their listeners use. Rethrows the
 // generator's exception, or else the front's.
-void run_service(Generator& generator, const RankContext& context, const std::function<void(Service&)>& front);
+void run_service(Generator& generator, const RankContext& context,
+                 const std::function<void(Service&)>& front);
 
 }  // namespace braid

@@ -14,8 +14,8 @@ class AnswerText {
   enum class End { None, Stop, Length, Failed };
 
   // The answer ends before the first of `stops` that it completes. `tokenizer` must outlive it.
-  AnswerText(const EncodedQuestion& question, const Tokenizer& tokenizer, const std::vector<std::string>& stops,
-             bool keeps_special_tokens);
+  AnswerText(const EncodedQuestion& question, const Tokenizer& tokenizer,
+             const std::vector<std::string>& stops, bool keeps_special_tokens);
 
   // Takes the request's next token, and returns the text that has become certain: whole characters, none of
   // which can be part of a stop string. The stop token, the prompt's tokens and any token after the end add
@@ -34,7 +34,8 @@ class AnswerText {
 
   const Tokenizer* tokenizer_;
   bool keeps_special_tokens_;
-  std::vector<std::string> unwanted_;  // the question's `rest` and `lead`, while the answer may begin with them
+  std::vector<std::string>
+      unwanted_;  // the question's `rest` and `lead`, while the answer may begin with them
   StopFinder stops_;
   std::string bytes_;  // that are not yet in `text_`
   std::string text_;

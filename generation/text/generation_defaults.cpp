@@ -99,10 +99,11 @@ GenerationDefaults::GenerationDefaults(const std::optional<std::string>& file, i
 }
 
 Sampling GenerationDefaults::sampling(const GenerationChoices& choices, int64_t prompt_tokens) const {
-  Sampling result{.repetition_penalty = chosen_or(choices.repetition_penalty, repetition_penalty_,
-                                                  "repetition_penalty", repetition_penalty_ > 0),
-                  .biases = biases_,
-                  .least_tokens = std::max<int64_t>(0, least_tokens_.value_or(least_length_ - prompt_tokens))};
+  Sampling result{
+      .repetition_penalty = chosen_or(choices.repetition_penalty, repetition_penalty_, "repetition_penalty",
+                                      repetition_penalty_ > 0),
+      .biases = biases_,
+      .least_tokens = std::max<int64_t>(0, least_tokens_.value_or(least_length_ - prompt_tokens))};
   if (!choices.temperature && !samples_ && !choices.cuts_tokens()) return result;
   result.temperature = chosen_or(choices.temperature, temperature_, "temperature", temperature_ >= 0);
   if (result.temperature == 0) return result;

@@ -27,7 +27,9 @@ class GenerationDefaults {
   // `do_sample`, or if the choices cut tokens. Refuses a value of the file that is used and out of range.
   Sampling sampling(const GenerationChoices& choices, int64_t prompt_tokens) const;
   int64_t most_tokens(const GenerationChoices& choices, int64_t prompt_tokens) const;
-  std::vector<std::string> stops(const GenerationChoices& choices) const { return choices.stops.value_or(stops_); }
+  std::vector<std::string> stops(const GenerationChoices& choices) const {
+    return choices.stops.value_or(stops_);
+  }
   // The file's settings that would change transformers' text, and that braid lacks.
   const std::vector<std::string>& left_out() const { return left_out_; }
 

@@ -41,7 +41,9 @@ TaskFields fields_in_text(const std::string& text, const Task& task) {
   const std::vector<std::string> wanted = task.question_fields();
   if (wanted.size() == 1) return {{wanted.front(), text}};
   const Json given = Json::parse(text, nullptr, false);
-  const auto is_given = [&](const std::string& name) { return given.contains(name) && given[name].is_string(); };
+  const auto is_given = [&](const std::string& name) {
+    return given.contains(name) && given[name].is_string();
+  };
   if (!given.is_object() || given.size() != wanted.size() || !std::ranges::all_of(wanted, is_given))
     refuse("the prompt of the task '{}' must be a JSON object with a text for exactly these fields: {}",
            task.name(), join(wanted, ", "));
@@ -82,7 +84,8 @@ EncodedQuestion TextModel::encode_text(const std::string& text) const {
 }
 
 EncodedQuestion TextModel::encode_ids(const std::vector<int32_t>& ids) const {
-  if (has_tasks()) refuse("{} puts its prompt into a task's template, so it takes text, not token ids", name());
+  if (has_tasks())
+    refuse("{} puts its prompt into a task's template, so it takes text, not token ids", name());
   if (ids.empty()) refuse("the prompt has no token");
   if (const int32_t least = std::ranges::min(ids); least < 0)
     refuse("the prompt has the token id {}, which is negative", least);
@@ -94,7 +97,8 @@ EncodedQuestion TextModel::encode_chat(Conversation conversation) const {
   if (messages.empty()) refuse("there is no message to answer");
   if (has_tasks()) {
     if (messages.size() > 1 || messages.front()["role"] != "user" || !conversation.tools.is_null())
-      refuse("{} puts its prompt into a task's template, so it takes one user's message, and no tools", name());
+      refuse("{} puts its prompt into a task's template, so it takes one user's message, and no tools",
+             name());
     return encode_text(messages.front()["content"]);
   }
   // The encoder takes a last turn of the assistant for the answer, and leaves it out.
@@ -108,8 +112,8 @@ EncodedQuestion TextModel::encode_prompt(const TypedPrompt& prompt) const {
     if (task == nullptr)
       refuse("choose one of the adapter's tasks with --task: {}",
              join(transformed(format().prompts.tasks, &Task::name), ", "));
-    return ask_task(*task,
-                    fields_for(task->question_fields(), prompt, fmt::format("the task '{}'", task->name()), ""));
+    return ask_task(
+        *task, fields_for(task->question_fields(), prompt, fmt::format("the task '{}'", task->name()), ""));
   }
   if (!prompt.text && prompt.fields.empty()) refuse("--prompt, --input or --chat is required");
   if (fills_template_) {
@@ -183,7 +187,8 @@ RecordForm TextModel::filled_template(const TypedPrompt& prompt) const {
 
 EncodedQuestion TextModel::checked(EncodedQuestion question) const {
   if (const int32_t largest = std::ranges::max(question.ids); largest >= vocabulary_size())
-    refuse("the prompt has the token id {}, outside the model's vocabulary of {}", largest, vocabulary_size());
+    refuse("the prompt has the token id {}, outside the model's vocabulary of {}", largest,
+           vocabulary_size());
   if (const int64_t longest = parts_.stored.model.longest_sequence(); std::ssize(question.ids) > longest)
     refuse("the prompt has {} tokens, and braid can give this model {}", question.ids.size(), longest);
   return question;

@@ -17,8 +17,8 @@ std::vector<std::string> question_fields(const std::vector<TemplateFragment>& fr
   return names;
 }
 
-TaskFields fields_for(const std::vector<std::string>& wanted, const TypedPrompt& prompt, std::string_view owner,
-                      std::string_view advice) {
+TaskFields fields_for(const std::vector<std::string>& wanted, const TypedPrompt& prompt,
+                      std::string_view owner, std::string_view advice) {
   TaskFields fields = prompt.fields;
   const auto missing =
       std::ranges::find_if(wanted, [&](const std::string& name) { return !fields.contains(name); });

@@ -10,13 +10,14 @@ namespace braid {
 
 // How to shape work so that it runs fast on a backend. The defaults suit the CPU.
 struct BackendTraits {
-  int64_t least_loss_rows = 1;    // each block of the loss reads the whole vocabulary table
-  int64_t logit_stride_unit = 2;  // rows of logits are padded to a multiple of this many elements
-  bool is_dry = false;            // tensors have no values, so the host need not compute any for them
+  int64_t least_loss_rows = 1;       // each block of the loss reads the whole vocabulary table
+  int64_t logit_stride_unit = 2;     // rows of logits are padded to a multiple of this many elements
+  bool is_dry = false;               // tensors have no values, so the host need not compute any for them
   bool reads_stored_weights = true;  // see kernel::Gemm
 };
 
-inline constexpr BackendTraits kGpuTraits{.least_loss_rows = 2048, .logit_stride_unit = 64, .reads_stored_weights = false};
+inline constexpr BackendTraits kGpuTraits{
+    .least_loss_rows = 2048, .logit_stride_unit = 64, .reads_stored_weights = false};
 
 // Operations take effect in submission order, perhaps after the call returns. An operation takes no memory
 // from the rank's pool.

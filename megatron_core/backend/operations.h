@@ -135,8 +135,9 @@ struct ExpandRows {
 // out (+)= scale * a b + bias, where `a` is [m, k] and `b` is [k, n] after their transposes. `out` is fp32 or
 // has the type of `a`. A product with a bias must have a scale of 1.
 //
-// `b` has the type of `a` too, unless BackendTraits::reads_stored_weights is set. Then a `b` of 16 bits may meet
-// an fp32 `a`, and `encoded_b` may stand for a transposed `b`. Both give the bits of a `b` converted first.
+// `b` has the type of `a` too, unless BackendTraits::reads_stored_weights is set. Then a `b` of 16 bits may
+// meet an fp32 `a`, and `encoded_b` may stand for a transposed `b`. Both give the bits of a `b` converted
+// first.
 struct Gemm {
   static constexpr const char* kName = "gemm";
   Tensor a, b, out;
@@ -393,9 +394,10 @@ struct PageTable {
 };
 
 // Attention while generating. It first stores all rows' keys and values in their pages, so a sequence may
-// have in its past a page that another fills in the same call. Each query then sees its sequence up to itself.
-// The places of a page that hold no token yet may hold anything, NaN included. A query's result does not
-// depend on the other rows, and in exact mode has the bits that Attention gives it within the whole sequence.
+// have in its past a page that another fills in the same call. Each query then sees its sequence up to
+// itself. The places of a page that hold no token yet may hold anything, NaN included. A query's result does
+// not depend on the other rows, and in exact mode has the bits that Attention gives it within the whole
+// sequence.
 struct PagedAttention {
   static constexpr const char* kName = "paged attention";
   Attention fresh;  // the new tokens; it has no dropout and no `log_sum_exp`

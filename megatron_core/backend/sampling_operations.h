@@ -44,7 +44,8 @@ struct SampleTokens {
   Work work() const;
 };
 
-// Each row's largest logits, in falling order, and their tokens. Of equal logits, the lower token comes first.
+// Each row's largest logits, in falling order, and their tokens. Of equal logits, the lower token comes
+// first.
 struct TopTokens {
   static constexpr const char* kName = "top tokens";
   Tensor logits;

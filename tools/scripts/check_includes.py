@@ -23,6 +23,7 @@ TRAINING = [
     "setup",
     "saving",
     "evaluation",
+    "answering",
     "report",
     "plan",
     "verify",

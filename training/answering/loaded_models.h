@@ -18,17 +18,17 @@ struct ModelSources {
 // Every process of the job makes a LoadedModels, and calls `run`.
 class LoadedModels : Pinned {
  public:
-  // Reads the keys and the models' settings, and no weights of the base. `job` is the job that the process was
-  // launched in, or else a lone one, which is replaced if the ranks need a process for each GPU. `job` and
-  // `console` must outlive this object, and only the leading process's console should print.
+  // Reads the keys and the models' settings, and no weights of the base. `job` is the job that the process
+  // was launched in, or else a lone one, which is replaced if the ranks need a process for each GPU. `job`
+  // and `console` must outlive this object, and only the leading process's console should print.
   LoadedModels(const ModelSources& sources, Job& job, Console& console);
   ~LoadedModels();
 
   // ModelSources::model comes first, and then the named adapters in their order.
   size_t size() const { return models_.size(); }
   const SavedModel& at(size_t index) const { return *models_.at(index); }
-  // The Request::model for a sequence that may grow to this many tokens, its prompt included. LongRoPE gives a
-  // model one number for short sequences, and another for long ones. Any thread may call this.
+  // The Request::model for a sequence that may grow to this many tokens, its prompt included. LongRoPE gives
+  // a model one number for short sequences, and another for long ones. Any thread may call this.
   int number_for(size_t index, int64_t sequence_length) const;
   // Where and how the models compute, such as "the CPU in fp32" or "2 GPUs in bf16".
   std::string place() const;
