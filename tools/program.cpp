@@ -18,6 +18,17 @@ namespace {
 
 enum ExitStatus { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedEarly = 143 };
 
+bool is_list(const Argument& argument) {
+  return std::holds_alternative<std::vector<std::string>*>(argument.target);
+}
+
+// A command that ends with a list of words, such as key=value, leaves each option a single value.
+void add_repeated_option(CLI::App& parser, const Argument& argument) {
+  auto* values = std::get<std::vector<std::string>*>(argument.target);
+  const auto append = [values](const std::string& value) { values->push_back(value); };
+  parser.add_option_function<std::string>(argument.name, append, argument.help)->trigger_on_parse();
+}
+
 void add_argument(CLI::App& parser, const Argument& argument) {
   const auto add = [&]<class T>(T* target) {
     if constexpr (std::is_same_v<T, bool>) {
@@ -50,7 +61,13 @@ Commands all_commands() {
 
 void add_command(CLI::App& parser, Command& command) {
   CLI::App* subcommand = parser.add_subcommand(command.name, command.summary);
-  for (const Argument& argument : command.arguments) add_argument(*subcommand, argument);
+  const auto is_option = [](const Argument& argument) { return argument.name.starts_with('-'); };
+  const bool ends_with_list = std::ranges::any_of(
+      command.arguments, [&](const Argument& argument) { return is_list(argument) && !is_option(argument); });
+  for (const Argument& argument : command.arguments) {
+    const bool is_repeated = ends_with_list && is_list(argument) && is_option(argument);
+    (is_repeated ? add_repeated_option : add_argument)(*subcommand, argument);
+  }
   subcommand->footer([&command, program = parser.get_name()] {
     std::string keys =
         command.takes_config ? fmt::format("'{} keys' lists the config's keys.\n\n", program) : "";

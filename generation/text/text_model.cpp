@@ -189,8 +189,9 @@ EncodedQuestion TextModel::checked(EncodedQuestion question) const {
   if (const int32_t largest = std::ranges::max(question.ids); largest >= vocabulary_size())
     refuse("the prompt has the token id {}, outside the model's vocabulary of {}", largest,
            vocabulary_size());
-  if (const int64_t longest = parts_.stored.model.longest_sequence(); std::ssize(question.ids) > longest)
-    refuse("the prompt has {} tokens, and braid can give this model {}", question.ids.size(), longest);
+  if (std::ssize(question.ids) > longest_sequence())
+    refuse("the prompt has {} tokens, and braid can give this model {}", question.ids.size(),
+           longest_sequence());
   return question;
 }
 

@@ -38,6 +38,7 @@ class TextModel : Pinned {
   const ExampleFormat& format() const { return encoder_.format(); }
   const GenerationDefaults& defaults() const { return defaults_; }
   int64_t vocabulary_size() const { return format().vocabulary_size; }
+  int64_t longest_sequence() const { return parts_.stored.model.longest_sequence(); }
   // Lines for the user, on the defaults that braid does not apply.
   std::vector<std::string> notes() const;
 

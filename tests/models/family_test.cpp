@@ -8,7 +8,7 @@
 #include "models/hf/model_writer.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tiny_run.h"
-#include "training/evaluation/generate.h"
+#include "training/answering/generate.h"
 #include "training/saving/export.h"
 #include "training/trainer.h"
 
@@ -74,9 +74,12 @@ class NewFamily : public testing::Test {
 
   std::string generated(const std::string& model) const {
     std::string text;
+    Job job;
     generate(
-        {.model = folder / model, .prompt = "one", .max_new_tokens = 12, .families = known},
-        [&](std::string_view more) { text += more; }, silent_console());
+        {.sources = {.model = folder / model, .families = known},
+         .choices = {.most_tokens = 12},
+         .prompt = {"one"}},
+        job, [&](std::string_view more) { text += more; }, silent_console());
     return text;
   }
 

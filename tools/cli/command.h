@@ -22,7 +22,7 @@ namespace braid::cli {
 struct Argument {
   std::string name;  // "CONFIG" is positional, and "--steps" is not
   std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*, std::optional<double>*,
-               std::optional<std::string>*>
+               std::optional<std::int64_t>*, std::optional<std::string>*>
       target;
   std::string help;
   bool required = false;

@@ -86,7 +86,14 @@ PredictionFile::PredictionFile(std::string path, Options options)
   const StagedFile trial(target_of(path_), Readers::Owner);
 }
 
+std::vector<std::string> PredictionFile::last_fields() const {
+  std::vector<std::string> names = options_.fields;
+  if (!options_.closing_field.empty()) names.push_back(options_.closing_field);
+  return names;
+}
+
 bool PredictionFile::holds_predictions() const {
+  const std::vector<std::string> own = last_fields();
   const bool is_table = extension_of(path_) == ".csv" || extension_of(path_) == ".tsv";
   try {
     const auto records = open_records(path_);
@@ -99,18 +106,18 @@ bool PredictionFile::holds_predictions() const {
           }))
         return false;
       for (const auto& item : fields.items()) {
-        if (!options_.other_fields.contains(item.key()) &&
-            std::ranges::count(options_.fields, item.key()) == 0)
+        if (!options_.other_fields.contains(item.key()) && std::ranges::count(own, item.key()) == 0)
           return false;
       }
       // A field after the last is someone's addition. The reader of a table does not keep the order of its
       // columns.
-      if (!is_table && std::prev(fields.end()).key() != options_.fields.back()) return false;
+      if (!is_table && std::ranges::count(own, std::prev(fields.end()).key()) == 0) return false;
       has_any = true;
     }
     std::string header;
-    return has_any && (!is_table || (std::getline(std::ifstream(path_), header) &&
-                                     header.ends_with(options_.fields.back())));
+    return has_any &&
+           (!is_table || (std::getline(std::ifstream(path_), header) &&
+                          (header.ends_with(options_.fields.back()) || header.ends_with(own.back()))));
   } catch (const InputError&) {
     return false;
   }
@@ -129,8 +136,8 @@ void PredictionFile::write(std::span<const std::string> records) const {
   const auto joined = [&](std::string_view separator) {
     return join({records.begin(), records.end()}, separator);
   };
-  const std::string text = extension == ".csv"    ? as_table(records, options_.fields, ',')
-                           : extension == ".tsv"  ? as_table(records, options_.fields, '\t')
+  const std::string text = extension == ".csv"    ? as_table(records, last_fields(), ',')
+                           : extension == ".tsv"  ? as_table(records, last_fields(), '\t')
                            : extension == ".json" ? "[\n" + joined(",\n") + "\n]\n"
                                                   : joined("\n") + "\n";
   if (is_stream(path_)) {

@@ -13,7 +13,8 @@ class PredictionFile {
  public:
   struct Options {
     std::vector<std::string> fields;     // every record of an earlier file ends with these
-    std::set<std::string> other_fields;  // and has no others than these
+    std::string closing_field;           // if not empty, it follows them, though an earlier file may lack it
+    std::set<std::string> other_fields;  // an earlier file has no others than these
     bool overwrites = false;             // any other file may be replaced too
     std::string way_forward;             // for the refusal of another file
     std::vector<std::string> made_from;  // the file is private if one of these files is
@@ -26,6 +27,7 @@ class PredictionFile {
   void write(std::span<const std::string> records) const;
 
  private:
+  std::vector<std::string> last_fields() const;
   bool holds_predictions() const;
   void refuse_other_file() const;
 

@@ -129,6 +129,13 @@ OrderedJson Fields::structure(const std::string& name, Numbers numbers) {
   return field.is_string() || numbers == Numbers::Parsed ? unwrapped(field, name, numbers) : as_written(name);
 }
 
+std::vector<std::string> Fields::written_names() const {
+  std::vector<std::string> all(null_.begin(), null_.end());
+  all.reserve(all.size() + values_.size());
+  for (const auto& item : values_.items()) all.push_back(item.key());
+  return all;
+}
+
 std::string Fields::names() const {
   std::vector<std::string> names;
   for (const auto& item : values_.items()) names.push_back(shortened(item.key(), 60));

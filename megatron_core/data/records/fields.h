@@ -43,6 +43,8 @@ class Fields {
   // Whether a field has all the text of `other`, which was used and is not empty.
   bool quotes_used(const std::string& name, const std::string& other) const;
 
+  // The name of every field, also of those that are null or ignored.
+  std::vector<std::string> written_names() const;
   // "a, b, c", for a message.
   std::string names() const;
   // Adds a note for each field that was not used, is not empty, and is not an id or the like.
