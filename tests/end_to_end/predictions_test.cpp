@@ -36,10 +36,10 @@ TEST_F(Predictions, InABatchEqualSingleOnes) {
     const std::string command = "generate runs/base --max-new-tokens 9";
     const std::vector<Json> lines = json_lines(braid(command + " --input asked.jsonl --batch-size 3").out);
     ASSERT_EQ(lines.size(), prompts.size()) << layers;
-    for (size_t i = 0; i < lines.size(); ++i)
-      EXPECT_EQ(lines[i], (Json{{"prompt", prompts[i]},
-                                {"prediction", braid(command + " --prompt '" + prompts[i] + "'").out}}))
-          << layers;
+    for (size_t i = 0; i < lines.size(); ++i) {
+      EXPECT_EQ(lines[i]["prompt"], prompts[i]) << layers;
+      EXPECT_EQ(lines[i]["prediction"], braid(command + " --prompt '" + prompts[i] + "'").out) << layers;
+    }
     const std::string sampled = command + " --top-k 20 --seed 5 --input asked.jsonl --batch-size ";
     EXPECT_EQ(braid(sampled + "3").out, braid(sampled + "1").out) << layers;
   }
@@ -71,12 +71,13 @@ TEST_F(Predictions, UseTheTunedTemplateAndKeepEachRecordAsItIs) {
   folder.write("asked.csv", "id,input\n007,sun\n");
   for (const std::string model : {"runs/tune", "merged"}) {
     ASSERT_TRUE(succeeds("generate " + model + " --input asked.json --output out.jsonl"));
-    EXPECT_EQ(read_bytes(folder / "out.jsonl"),
-              "{\"input\": \"moon\", \"price\": 1.10, \"prediction\": \"lu\"}\n"
-              "{\"input\": \"sun\", \"output\": \"x\", \"prediction\": \"so\"}\n");
+    EXPECT_EQ(
+        read_bytes(folder / "out.jsonl"),
+        "{\"input\": \"moon\", \"price\": 1.10, \"prediction\": \"lu\", \"finish_reason\": \"stop\"}\n"
+        "{\"input\": \"sun\", \"output\": \"x\", \"prediction\": \"so\", \"finish_reason\": \"stop\"}\n");
   }
   EXPECT_EQ(Json::parse(braid("generate runs/tune --input asked.csv").out),
-            (Json{{"id", "007"}, {"input", "sun"}, {"prediction", "so"}}));
+            (Json{{"id", "007"}, {"input", "sun"}, {"prediction", "so"}, {"finish_reason", "stop"}}));
 
   folder.write("bad.jsonl", "{\"input\": \"sun\"}\n{\"question\": \"moon\"}\n");
   EXPECT_TRUE(is_refused("generate runs/tune --input bad.jsonl --output none.jsonl",
@@ -114,7 +115,8 @@ TEST_F(Predictions, ReplaceOnlyEarlierPredictionsInTheFormThatTheNameSays) {
       ASSERT_TRUE(succeeds(command + name));
   }
   EXPECT_EQ(read_bytes(folder / "new/p.csv"),
-            "prompt,price,tags,prediction\n\"a, \"\"b\"\"\",1.10,,\n\"c\nd\",,\"[1,\"\"x\"\"]\",\n");
+            "prompt,price,tags,prediction,finish_reason\n"
+            "\"a, \"\"b\"\"\",1.10,,,length\n\"c\nd\",,\"[1,\"\"x\"\"]\",,length\n");
   EXPECT_EQ(load_json(folder / "p.json"), Json(json_lines(read_bytes(folder / "p.jsonl"))));
   EXPECT_EQ(braid(command + "/dev/stdout").out, read_bytes(folder / "p.jsonl"));
   EXPECT_TRUE(is_refused(command + "p.parquet", {"no .parquet", ".csv"}));

@@ -101,7 +101,9 @@ def test_reads_and_writes_version_4_configs_and_their_extra_tensors(braid, famil
 def test_real_models_give_the_same_greedy_text(braid, name, chat):
     prompt = "Name the largest planet." if chat else "In 1969, the first people to walk on the"
     options = ["--chat", "--system", "Be brief."] if chat else []
-    ours = braid("generate", name, "--prompt", prompt, "--max-new-tokens", 24, *options).stdout
+    ours = braid(
+        "generate", name, "--prompt", prompt, "--max-new-tokens", 24, *options, "trainer.precision=32"
+    ).stdout
 
     tokenizer = AutoTokenizer.from_pretrained(name)
     if chat:

@@ -95,6 +95,7 @@ def predictions(options: argparse.Namespace, work: Path) -> None:
     start = time.perf_counter()
     lines = Timings().run(
         [options.program, "generate", BASE, "--cpu", "--input", asked, f"--max-new-tokens={NEW_TOKENS}"]
+        + ["--temperature=0", "trainer.precision=32"]
     )
     seconds = time.perf_counter() - start
     ours = [json.loads(line)["prediction"] for line in lines.splitlines()]
