@@ -1,5 +1,5 @@
-"""`braid generate` against transformers: greedy text in drawn layouts, sampled frequencies, and the settings of
-generation_config.json. BRAID_SEED draws other layouts."""
+"""`braid generate` against transformers: greedy text in drawn layouts, sampled frequencies, and the settings
+of generation_config.json. BRAID_SEED draws other layouts."""
 
 import collections
 import json
@@ -88,7 +88,7 @@ def test_greedy_text_is_the_same_in_drawn_layouts(braid, family):
     kinds = FAMILIES[family].get("layer_types")
     layers = {"layer_types": (kinds * 2)[:6]} if kinds else {}
     model = saved_model(braid, family, num_hidden_layers=6, **layers)
-    # A page of the cache has 32 tokens, a window 7, and a delta net's chunk 48. The last two prompts share pages.
+    # A page of the cache has 32 tokens, a window 7, and a delta net's chunk 48. The last prompts share pages.
     prompts = drawn_prompts([1, 6, 31, 32, 33, 64, 110])
     prompts += [prompts[-1][:70] + prompts[1], prompts[-1]]
     alone = answer_ids(braid, prompts, "--max-new-tokens", 36)

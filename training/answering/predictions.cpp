@@ -123,6 +123,8 @@ void answer_all(const Asker& asker, const std::vector<Asked>& all,
   const auto length_of = [&](const Asked& asked) { return asker.longest_sequence(asked.question); };
   asker.models.run(asker.limits_for(transformed(all, length_of)), [&](Service& service) {
     check_longest(asker, all, service.generator());
+    asker.console.line(
+        fmt::format("answering {} on {}", count_of(std::ssize(all), "record"), asker.models.place()));
     answer_in_order(asker, all, service, write);
   });
 }
@@ -151,8 +153,6 @@ void predict(const Asker& asker, const std::string& input) {
   const std::string shown =
       marked_text({first, std::vector(first.size(), kUnscored)}, asker.model.tokenizer());
   console.line("the first prompt: " + replace_all(shortened(shown, 1200), "\n", "\\n"));
-  console.line(
-      fmt::format("answering {} on {}", count_of(std::ssize(files.all), "record"), asker.models.place()));
   if (!output || !options.output) return emit_all(asker, files.all);
 
   std::vector<std::string> lines;
