@@ -50,11 +50,6 @@ class Generator : Pinned {
   void weights_changed();
 
  private:
-  struct Unfinished {
-    int share = 0;  // of the ranks that have requests of their own
-    int model = 0;
-  };
-
   int share_for(const Request& request) const;
   void measure_cache(const GeneratorLimits& limits);
   std::vector<Token> run_pass(Module& stage);
@@ -67,8 +62,11 @@ class Generator : Pinned {
   std::vector<std::pair<int64_t, int64_t>> carried_widths_;
   std::unique_ptr<KeyValueCache> cache_;
   std::unique_ptr<Batcher> batcher_;
-  std::map<RequestId, Unfinished> unfinished_;
+  // A share is a group of ranks that has requests of its own.
+  std::map<RequestId, int> unfinished_;  // each with its share
+  std::vector<int64_t> loads_;           // each share's unfinished requests
   std::vector<int32_t> last_prompt_;
+  int last_share_ = 0;
   RequestId next_request_ = 0;
 };
 

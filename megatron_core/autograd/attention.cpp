@@ -17,42 +17,22 @@ kernel::Attention with_sinks(Pass& pass, kernel::Attention op, const Parameter* 
   return op;
 }
 
-// The kernel takes a past for one sequence at a time.
-void attend_with_past(Pass& pass, const kernel::Attention& all, const Tensor& keys_and_values) {
-  const int64_t width = all.key.columns(),
-                most_past = all.rules.window > 0 ? all.rules.window - 1 : INT64_MAX;
-  kernel::Attention one = all;
-  for (const KeyValueCache::Sequence& sequence : pass.options().cache->sequences) {
-    const Tensor with_past =
-        sequence.cache->extend(pass, keys_and_values.slice_rows(sequence.rows), most_past);
-    one.key = with_past.slice_columns({0, width});
-    one.value = with_past.slice_columns({width, 2 * width});
-    one.segment_offsets = sequence.as_offsets();
-    for (const auto field :
-         {&kernel::Attention::query, &kernel::Attention::out, &kernel::Attention::log_sum_exp})
-      one.*field = (all.*field).slice_rows(sequence.rows);
-    pass.run(one);
-  }
-}
-
 // Attention over all rows of the context ranks. `forward` has only its dropout and its rules.
 Variable attend(Pass& pass, const Variable& packed, HeadLayout heads, kernel::Attention forward,
                 Parameter* sinks) {
   const int64_t rows = packed.value.rows();
-  const int64_t key_width = heads.keys().size();
-  const Tensor keys_and_values = packed.value.slice_columns({heads.keys().begin, heads.values().end});
   forward.query = packed.value.slice_columns(heads.queries());
-  forward.key = keys_and_values.slice_columns({0, key_width});
-  forward.value = keys_and_values.slice_columns({key_width, 2 * key_width});
+  forward.key = packed.value.slice_columns(heads.keys());
+  forward.value = packed.value.slice_columns(heads.values());
   forward.segment_offsets = context::whole_batch(pass).segment_offsets;
   forward.head_size = heads.head_size;
   forward.precision = pass.options().matmul_precision;
   forward.out = pass.empty(rows, heads.queries().size());
-  forward.log_sum_exp = pass.device().empty(DType::Float32, rows, heads.query_heads);
   if (pass.options().is_generating()) {
-    attend_with_past(pass, with_sinks(pass, forward, sinks), keys_and_values);
+    pass.options().cache->attend(pass, with_sinks(pass, forward, sinks));
     return {forward.out};
   }
+  forward.log_sum_exp = pass.device().empty(DType::Float32, rows, heads.query_heads);
   pass.run(with_sinks(pass, forward, sinks));
   const auto backward = [&pass, packed, heads, forward, sinks](const Tensor& gradient) {
     const Tensor in_gradient = pass.device().empty_like(packed.value);

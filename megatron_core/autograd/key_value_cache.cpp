@@ -3,34 +3,150 @@
 #include <algorithm>
 
 namespace braid {
+namespace {
 
-SequenceCache::Entry& SequenceCache::next_entry() {
-  if (next_ == layers_.size()) layers_.emplace_back();
-  return layers_[next_++];
+using Rule = kernel::DeltaRule;
+constexpr std::array kRuleInputs{&Rule::query, &Rule::key, &Rule::value, &Rule::write_logits,
+                                 &Rule::decay_logits};
+
+// `earlier` may be absent.
+Tensor stacked(Pass& pass, const Tensor& earlier, const Tensor& later) {
+  Tensor both = pass.device().empty(later.dtype(), earlier.rows() + later.rows(), later.columns());
+  if (earlier) pass.run(kernel::Copy{earlier, both.slice_rows({0, earlier.rows()})});
+  pass.run(kernel::Copy{later, both.slice_rows({earlier.rows(), both.rows()})});
+  return both;
 }
 
-// When the memory is full, the rows that are still needed move to a new one with room for as many again.
-Tensor SequenceCache::extend(Pass& pass, const Tensor& fresh, int64_t most_past) {
-  Entry& entry = next_entry();
-  const int64_t past = std::min(entry.used_rows, most_past);
-  if (entry.used_rows + fresh.rows() > entry.memory.rows()) {
-    const Tensor next = pass.empty(2 * (past + fresh.rows()), fresh.columns());
-    if (past > 0)
-      pass.run(kernel::Copy{.in = entry.memory.slice_rows({entry.used_rows - past, entry.used_rows}),
-                            .out = next.slice_rows({0, past})});
-    entry.memory = next;
-    entry.used_rows = past;
+Tensor copy_of_last_rows(Pass& pass, const Tensor& rows, int64_t count) {
+  return count > 0 ? stacked(pass, {}, rows.slice_rows({rows.rows() - count, rows.rows()})) : Tensor();
+}
+
+// `all` has a sequence's tokens from `places.begin`, where a chunk begins, and the state before them. A
+// token's bits depend on its chunk, so the state only moves past whole chunks. From `first_alone` on, each
+// token is a chunk. Returns how many tokens are left in an open chunk.
+int64_t run_chunks(Pass& pass, const Rule& all, Range places, int64_t first_alone) {
+  const auto run = [&](Range some, const Tensor& state) {
+    Rule part = all;
+    const Range rows = some.shifted(-places.begin);
+    for (const auto input : kRuleInputs) part.*input = (all.*input).slice_rows(rows);
+    part.out = all.out.slice_rows(rows);
+    part.segment_offsets = {0, static_cast<int32_t>(rows.size())};
+    part.state = state;
+    pass.run(part);
+  };
+  const int64_t closed = std::max(
+      places.begin, places.end >= first_alone ? first_alone : places.end / Rule::kChunk * Rule::kChunk);
+  if (closed > places.begin) run({places.begin, closed}, all.state);
+  if (places.end >= first_alone) {
+    for (int64_t place = closed; place < places.end; ++place) run({place, place + 1}, all.state);
+    return 0;
   }
-  const Range rows = Range{0, fresh.rows()}.shifted(entry.used_rows);
-  pass.run(kernel::Copy{.in = fresh, .out = entry.memory.slice_rows(rows)});
-  entry.used_rows = rows.end;
-  return entry.memory.slice_rows({rows.begin - past, rows.end});
+  if (closed < places.end) run({closed, places.end}, stacked(pass, {}, all.state));
+  return places.end - closed;
 }
 
-Tensor SequenceCache::state(Pass& pass, int64_t rows, int64_t columns) {
-  Entry& entry = next_entry();
-  if (!entry.memory) entry.memory = pass.device().zeros(DType::Float32, rows, columns);
-  return entry.memory;
+}  // namespace
+
+void KeyValueCache::begin_pass(Device& device, std::vector<Sequence> sequences) {
+  sequences_ = std::move(sequences);
+  next_layer_ = next_state_ = 0;
+  table_.reset();
+  if (sequences_.empty()) return;
+  size_t width = 0;
+  for (const Sequence& sequence : sequences_) width = std::max(width, sequence.pages.size());
+  std::vector<int32_t> pasts, pages(sequences_.size() * width), places;
+  for (const Sequence& sequence : sequences_) {
+    std::ranges::copy(sequence.pages, &pages[pasts.size() * width]);
+    for (int64_t place = sequence.past; place < sequence.past + sequence.rows.size(); ++place)
+      places.insert(places.end(), {static_cast<int32_t>(pasts.size()), static_cast<int32_t>(place)});
+    pasts.push_back(static_cast<int32_t>(sequence.past));
+  }
+  table_ = std::make_shared<const kernel::PageTable>(
+      kernel::PageTable{pasts, device.upload(pages, static_cast<int64_t>(width)), device.upload(places, 2)});
+}
+
+Tensor KeyValueCache::without_padding(Pass& pass, const Tensor& out) const {
+  const int64_t tokens = sequences_.empty() ? 0 : sequences_.back().rows.end;
+  if (tokens < out.rows()) pass.run(kernel::Fill{.out = out.slice_rows({tokens, out.rows()})});
+  return out.slice_rows({0, tokens});
+}
+
+void KeyValueCache::attend(Pass& pass, kernel::Attention fresh) {
+  if (next_layer_ == layers_.size())
+    layers_.push_back(pass.empty(pages_, 2 * kernel::PageTable::kPageTokens * fresh.key.columns()));
+  const Tensor& pages = layers_[next_layer_++];
+  fresh.out = without_padding(pass, fresh.out);
+  if (sequences_.empty()) return;
+  for (Tensor* input : {&fresh.query, &fresh.key, &fresh.value})
+    *input = input->slice_rows({0, fresh.out.rows()});
+  fresh.segment_offsets.resize(sequences_.size() + 1);
+  pass.run(kernel::PagedAttention{std::move(fresh), pages, table_});
+}
+
+size_t KeyValueCache::next_states(size_t count) {
+  has_states_ = true;
+  next_state_ += count;
+  for (const Sequence& sequence : sequences_)
+    sequence.states->resize(std::max(sequence.states->size(), next_state_));
+  return next_state_ - count;
+}
+
+Tensor KeyValueCache::with_earlier_rows(Pass& pass, const Tensor& in, int64_t most_earlier,
+                                        const AlongSegments& along) {
+  const size_t place = next_states(1);
+  std::vector<int32_t> offsets{0}, new_rows;
+  for (const Sequence& sequence : sequences_) {
+    const int64_t first = offsets.back() + (*sequence.states)[place].rows(),
+                  end = first + sequence.rows.size();
+    for (int64_t row = first; row < end; ++row) new_rows.push_back(static_cast<int32_t>(row));
+    offsets.push_back(static_cast<int32_t>(end));
+  }
+  if (sequences_.empty()) return pass.device().zeros(in.dtype(), in.rows(), in.columns());
+  const Tensor all = pass.device().empty(in.dtype(), offsets.back(), in.columns());
+  for (size_t i = 0; i < sequences_.size(); ++i) {
+    Tensor& earlier = (*sequences_[i].states)[place];
+    const Tensor own = all.slice_rows({offsets[i], offsets[i + 1]});
+    if (earlier) pass.run(kernel::Copy{earlier, own.slice_rows({0, earlier.rows()})});
+    pass.run(kernel::Copy{in.slice_rows(sequences_[i].rows), own.slice_rows({earlier.rows(), own.rows()})});
+    earlier = copy_of_last_rows(pass, own, std::min(most_earlier, own.rows()));
+  }
+  new_rows.resize(in.rows(), -1);
+  Tensor out = pass.device().empty_like(in);
+  pass.run(kernel::GatherRows{along(all, offsets), pass.device().upload(new_rows), out});
+  return out;
+}
+
+// The inputs of an open chunk are kept, and run again with the tokens that follow them. Exact mode does so
+// for generated tokens too, which then have the bits that training gives them.
+void KeyValueCache::continue_rule(Pass& pass, const Rule& fresh) {
+  const size_t place = next_states(kRuleInputs.size() + 1);
+  without_padding(pass, fresh.out);
+  for (const Sequence& sequence : sequences_) {
+    const auto kept = [&](size_t number) -> Tensor& { return (*sequence.states)[place + number]; };
+    Tensor& state = kept(kRuleInputs.size());
+    if (!state)
+      state = pass.device().zeros(DType::Float32, fresh.key.columns(), fresh.value.columns() / fresh.heads());
+    const int64_t earlier = kept(0).rows();
+    const Tensor out = fresh.out.slice_rows(sequence.rows);
+    Rule all = fresh;
+    for (size_t i = 0; i < kRuleInputs.size(); ++i) {
+      const Tensor own = (fresh.*kRuleInputs[i]).slice_rows(sequence.rows);
+      all.*kRuleInputs[i] = earlier > 0 ? stacked(pass, kept(i), own) : own;
+    }
+    all.out = earlier > 0 ? pass.empty(earlier + out.rows(), out.columns()) : out;
+    all.state = state;
+    const int64_t open = run_chunks(pass, all, {sequence.past - earlier, sequence.past + out.rows()},
+                                    pass.is_exact() ? INT64_MAX : sequence.prompt_tokens);
+    if (earlier > 0) pass.run(kernel::Copy{all.out.slice_rows({earlier, all.out.rows()}), out});
+    for (size_t i = 0; i < kRuleInputs.size(); ++i)
+      kept(i) = copy_of_last_rows(pass, all.*kRuleInputs[i], open);
+  }
+}
+
+int64_t KeyValueCache::page_bytes() const {
+  int64_t bytes = 0;
+  for (const Tensor& layer : layers_) bytes += layer.bytes() / pages_;
+  return bytes;
 }
 
 }  // namespace braid

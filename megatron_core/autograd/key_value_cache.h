@@ -1,46 +1,59 @@
 // What the layers remember of growing sequences, so that generating a token costs one token's work.
 #pragma once
 
-#include <vector>
+#include <deque>
 
 #include "megatron_core/autograd/pass.h"
 
 namespace braid {
 
-// One sequence's memory. Layers are told apart by the order of their calls, which must be the same in every
-// pass.
-class SequenceCache {
- public:
-  void begin_pass() { next_ = 0; }
-  // Appends a layer's rows for the new tokens, such as [keys | values]. Returns those rows, after the rows of
-  // up to `most_past` earlier tokens.
-  Tensor extend(Pass& pass, const Tensor& fresh, int64_t most_past);
-  // A recurrent layer's fp32 state, which starts as zeros. The layer updates it in place.
-  Tensor state(Pass& pass, int64_t rows, int64_t columns);
-
- private:
-  struct Entry {
-    Tensor memory;
-    int64_t used_rows = 0;
-  };
-
-  Entry& next_entry();
-
-  std::vector<Entry> layers_;
-  size_t next_ = 0;
-};
-
-// The sequences of one pass. Each segment of the micro-batch has the new tokens of one of them.
+// Attention keeps keys and values in pages, which sequences may share. A page's number stands for one page of
+// every layer. Recurrent layers keep tensors for each sequence. Layers are told apart by the order of their
+// calls, which must be the same in every pass.
 class KeyValueCache {
  public:
+  using States = std::deque<Tensor>;
+
   struct Sequence {
-    Range rows;
-    SequenceCache* cache = nullptr;
-
-    std::vector<int32_t> as_offsets() const { return {0, static_cast<int32_t>(rows.size())}; }
+    Range rows;        // its new tokens, which are one segment of the micro-batch
+    int64_t past = 0;  // the tokens before them
+    int64_t prompt_tokens = 0;
+    std::span<const int32_t> pages;  // enough for all its tokens
+    States* states = nullptr;        // empty at its first pass
   };
+  using AlongSegments =
+      std::function<Tensor(const Tensor& rows, const std::vector<int32_t>& segment_offsets)>;
 
-  std::vector<Sequence> sequences;
+  // A layer's pages are allocated at its first call.
+  explicit KeyValueCache(int64_t pages) : pages_(pages) {}
+
+  // The sequences' rows lie end to end from row 0. Any later rows are padding, and get zeros from each call
+  // below.
+  void begin_pass(Device& device, std::vector<Sequence> sequences);
+
+  void attend(Pass& pass, kernel::Attention fresh);
+  // Runs `along` on each sequence's new rows of `in`, after up to `most_earlier` of its earlier ones. Returns
+  // the result's rows for the new ones.
+  Tensor with_earlier_rows(Pass& pass, const Tensor& in, int64_t most_earlier, const AlongSegments& along);
+  void continue_rule(Pass& pass, const kernel::DeltaRule& fresh);
+
+  // Both describe the layers that have run so far.
+  int64_t page_bytes() const;
+  bool has_states() const { return has_states_; }
+
+ private:
+  // The place in each sequence's states of `count` tensors for the layer that calls.
+  size_t next_states(size_t count);
+  // Zeroes the padding, and returns the other rows.
+  Tensor without_padding(Pass& pass, const Tensor& out) const;
+
+  int64_t pages_;
+  std::vector<Tensor> layers_;
+  bool has_states_ = false;
+  // These belong to the current pass.
+  std::vector<Sequence> sequences_;
+  std::shared_ptr<const kernel::PageTable> table_;
+  size_t next_layer_ = 0, next_state_ = 0;
 };
 
 }  // namespace braid

@@ -35,30 +35,6 @@ Tensor convolve(Pass& pass, const Tensor& in, const Parameter& weight, const std
   return out;
 }
 
-Tensor convolve_with_past(Pass& pass, const Tensor& in, const Parameter& weight) {
-  Tensor out = pass.device().empty_like(in);
-  for (const auto& [rows, cache] : pass.options().cache->sequences) {
-    const Tensor with_past = cache->extend(pass, in.slice_rows(rows), weight.columns() - 1);
-    const int64_t length = with_past.rows();
-    const Tensor all = convolve(pass, with_past, weight, {0, static_cast<int32_t>(length)}, -1);
-    pass.run(kernel::Copy{.in = all.slice_rows({length - rows.size(), length}), .out = out.slice_rows(rows)});
-  }
-  return out;
-}
-
-void run_delta_with_states(Pass& pass, const kernel::DeltaRule& all) {
-  using Rule = kernel::DeltaRule;
-  Rule one = all;
-  for (const KeyValueCache::Sequence& sequence : pass.options().cache->sequences) {
-    for (const auto field :
-         {&Rule::query, &Rule::key, &Rule::value, &Rule::write_logits, &Rule::decay_logits, &Rule::out})
-      one.*field = (all.*field).slice_rows(sequence.rows);
-    one.segment_offsets = sequence.as_offsets();
-    one.state = sequence.cache->state(pass, all.key.columns(), all.value.columns() / all.heads());
-    pass.run(one);
-  }
-}
-
 void add_tap_gradients(Pass& pass, const Tensor& in, const Parameter& weight, const Tensor& gradient) {
   const Lease all = gradient_of(&weight);
   const Tensor total = all->slice_rows(context::own_part(pass, weight.rows()));
@@ -115,7 +91,13 @@ void run_delta_backward(Pass& pass, const DeltaInputs& inputs, const kernel::Del
 }  // namespace
 
 Variable causal_convolution(Pass& pass, const Variable& input, Parameter& weight) {
-  if (pass.options().is_generating()) return {convolve_with_past(pass, input.value, weight)};
+  if (pass.options().is_generating()) {
+    return {
+        pass.options().cache->with_earlier_rows(pass, input.value, weight.columns() - 1,
+                                                [&](const Tensor& rows, const std::vector<int32_t>& offsets) {
+                                                  return convolve(pass, rows, weight, offsets, -1);
+                                                })};
+  }
   const std::vector<int32_t>& offsets = context::whole_batch(pass).segment_offsets;
   const Variable all = context::to_all_rows(pass, input);
   const auto backward = [&pass, &weight, &offsets, in_gradient = all.gradient,
@@ -143,7 +125,7 @@ Variable delta_rule(Pass& pass, const DeltaInputs& on_own_rows) {
   const Tensor out = pass.device().empty_like(rule.value);
   with_gate_weights(pass, inputs, rule, [&](kernel::DeltaRule& whole) {
     whole.out = out;
-    if (pass.options().is_generating()) return run_delta_with_states(pass, whole);
+    if (pass.options().is_generating()) return pass.options().cache->continue_rule(pass, whole);
     pass.run(whole);
   });
   const Variable read =

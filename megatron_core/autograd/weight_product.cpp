@@ -2,19 +2,31 @@
 
 namespace braid {
 
-Tensor expand_weight(Device& device, const Parameter& weight, const Tensor& words, Range rows, Range columns,
-                     DType dtype) {
-  Tensor out = device.empty(dtype, rows.size(), columns.size());
+namespace {
+
+// Calls `visit` for each of the parameter's parts that has some of `rows`, with those, counted from the
+// first.
+void for_encoded_rows(const Parameter& weight, const Tensor& words, Range rows,
+                      const std::function<void(const kernel::EncodedRows&, Range)>& visit) {
   Range of_part, part_words;
   const WeightFormat& format = *weight.format();
   for (const MatrixPart& part : weight.parts()) {
     of_part = {of_part.end, of_part.end + part.rows};
     part_words = {part_words.end, part_words.end + format.words(part)};
-    const Range wanted = overlap(rows, of_part);
-    if (wanted.size() <= 0) continue;
-    format.decode(device, words.slice_rows(part_words), part, wanted.begin - of_part.begin, columns.begin,
-                  out.slice_rows(wanted.shifted(-rows.begin)));
+    if (const Range wanted = overlap(rows, of_part); wanted.size() > 0)
+      visit(format.operand(words.slice_rows(part_words), part, wanted.begin - of_part.begin),
+            wanted.shifted(-rows.begin));
   }
+}
+
+}  // namespace
+
+Tensor expand_weight(Device& device, const Parameter& weight, const Tensor& words, Range rows, Range columns,
+                     DType dtype) {
+  Tensor out = device.empty(dtype, rows.size(), columns.size());
+  for_encoded_rows(weight, words, rows, [&](const kernel::EncodedRows& encoded, Range own) {
+    device.run(kernel::ExpandRows{encoded, out.slice_rows(own), columns.begin});
+  });
   return out;
 }
 
@@ -23,8 +35,10 @@ void with_weight(Pass& pass, kernel::Gemm product, const Parameter& weight, Rang
   constexpr int64_t kBandElements = 1 << 24;  // in 16 bits, a band fits in an H100's L2 cache
   constexpr int64_t kBandMultiple = 64;  // columns, so that a band seldom begins inside a block of the format
   product.precision = pass.options().matmul_precision;
+  const bool reads_stored = pass.device().backend().traits().reads_stored_weights;
   if (weight.format() == nullptr) {
-    const WeightLease values = pass.weight(&weight);
+    const bool is_widened = reads_stored && pass.options().dtype == DType::Float32;
+    const WeightLease values(weight, pass.device(), is_widened ? weight.dtype() : pass.options().dtype);
     product.b = values->slice_rows(rows);
     if (pass.options().keeps_packed_weights && weight.dtype() == values->dtype())
       product.forms_of_b = weight.kept_forms();
@@ -32,6 +46,17 @@ void with_weight(Pass& pass, kernel::Gemm product, const Parameter& weight, Rang
   }
   const Lease words(weight, ParameterStore::Part::Weight);
   const Tensor out = product.out, bias = product.bias;
+  const auto run_for = [&](Range columns) {
+    product.out = out.slice_columns(columns);
+    if (bias) product.bias = bias.slice_rows(columns);
+    run(product);
+  };
+  if (reads_stored && product.transpose_b) {
+    return for_encoded_rows(weight, *words, rows, [&](const kernel::EncodedRows& encoded, Range own) {
+      product.encoded_b = encoded;
+      run_for(own);
+    });
+  }
   const int64_t bands = ceil_div(rows.size() * weight.columns(), kBandElements);
   const int64_t width = round_up(ceil_div(out.columns(), bands), kBandMultiple);
   for (int64_t first = 0; first < out.columns(); first += width) {
@@ -40,9 +65,7 @@ void with_weight(Pass& pass, kernel::Gemm product, const Parameter& weight, Rang
     product.b =
         expand_weight(pass.device(), weight, *words, product.transpose_b ? band.shifted(rows.begin) : rows,
                       product.transpose_b ? Range{0, weight.columns()} : band, pass.options().dtype);
-    product.out = out.slice_columns(band);
-    if (bias) product.bias = bias.slice_rows(band);
-    run(product);
+    run_for(band);
   }
 }
 

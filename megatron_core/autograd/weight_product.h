@@ -10,8 +10,9 @@ Tensor expand_weight(Device& device, const Parameter& weight, const Tensor& word
                      DType dtype);
 
 // Calls `run` with the product, after setting its precision to the pass's, and its `b` to these rows of the
-// weight. A quantized weight is expanded a band at a time, and `run` gets the product for each band of the
-// result's columns. No sum is cut, so exact mode's bits do not depend on the bands.
+// weight. A quantized weight goes a band at a time, expanded unless the backend reads it as it is, and `run`
+// gets the product for each band of the result's columns. No sum is cut, so exact mode's bits do not depend
+// on the bands.
 void with_weight(Pass& pass, kernel::Gemm product, const Parameter& weight, Range rows,
                  const std::function<void(const kernel::Gemm&)>& run);
 

@@ -43,6 +43,9 @@ class Backend : public SystemMemory {
     return {};
   }
 
+  // While set, a row's bits must not depend on the other rows of its operation. That costs a GPU some speed.
+  virtual void keep_rows_apart(bool /*apart*/) {}
+
   virtual BackendTraits traits() const { return {}; }
   // The bytes that `reserve` could still give, which other ranks on the same device or host may want too.
   virtual int64_t free_bytes() const { return int64_t{1} << 40; }

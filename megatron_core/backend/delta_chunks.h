@@ -20,7 +20,7 @@
 
 namespace braid::delta {
 
-inline constexpr int kChunk = 48;
+inline constexpr int kChunk = kernel::DeltaRule::kChunk;
 
 // An fp32 matrix in scratch memory.
 struct Matrix {

@@ -17,16 +17,16 @@ Work matrix_work(double flops, std::initializer_list<Tensor> operands) {
 }
 
 // The FLOPs of one matrix product over every pair of a query and a key that the query sees.
-double causal_product_flops(const Attention& op) {
+double causal_product_flops(const Attention& op, std::span<const int32_t> pasts = {}) {
   // The pairs among the first `keys` tokens of a segment.
   const auto pairs = [&](int64_t keys) {
     const auto full = static_cast<double>(keys - op.rules.first_key(keys - 1));
     return full * (full + 1) / 2 + (static_cast<double>(keys) - full) * full;
   };
-  const int64_t past = op.key.rows() - op.query.rows();
   double flops = 0;
   for (size_t i = 1; i < op.segment_offsets.size(); ++i) {
-    const int64_t length = op.segment_offsets[i] - op.segment_offsets[i - 1];
+    const int64_t length = op.segment_offsets[i] - op.segment_offsets[i - 1],
+                  past = pasts.empty() ? 0 : pasts[i - 1];
     flops += 2 * (pairs(past + length) - pairs(past)) * static_cast<double>(op.query.columns());
   }
   return flops;
@@ -39,7 +39,7 @@ Work Copy::work() const { return vector_work(out, 1, {in, out}); }
 Work Add::work() const { return vector_work(out, 2, {a, b, out}); }
 Work Multiply::work() const { return vector_work(out, 1, {a, b, out}); }
 Work InverseRoot::work() const { return vector_work(values, 2, {values, values}); }
-Work ExpandNf4::work() const {
+Work ExpandRows::work() const {
   Work work = vector_work(out, 1, {out});
   work.bytes += static_cast<double>(out.size()) / 2;
   return work;
@@ -64,6 +64,10 @@ Work ActivationBackward::work() const {
 Work Rotate::work() const { return vector_work(in, 3, {in, out}); }
 Work Dropout::work() const { return vector_work(in, 1, {in, out}); }
 Work LogitStatistics::work() const { return vector_work(shard.logits, 4, {shard.logits}); }
+Work LogProbabilities::work() const { return vector_work(statistics, 1, {statistics, out}); }
+Work AdjustLogits::work() const { return vector_work(terms, 1, {places, terms, terms}); }
+Work SampleTokens::work() const { return vector_work(logits, 6, {logits}); }
+Work TopTokens::work() const { return vector_work(logits, 1, {logits}); }
 Work SumOfSquares::work() const { return vector_work(in, 2, {in}); }
 Work ExactSquares::work() const { return vector_work(in, 1 + 4 * kLevels, {in}); }
 Work RoundSums::work() const { return vector_work(out, 1, {sums, addend, out}); }
@@ -81,6 +85,16 @@ Work Gemm::work() const {
 // Two products: the scores, and the weighted sum of the values.
 Work Attention::work() const {
   return matrix_work(2 * causal_product_flops(*this), {query, key, value, out});
+}
+
+Work PagedAttention::work() const {
+  Work work = matrix_work(2 * causal_product_flops(fresh, table->pasts),
+                          {fresh.query, fresh.key, fresh.value, fresh.out});
+  for (const int64_t past : table->pasts) {
+    const int64_t seen = past - fresh.rules.first_key(past);
+    work.bytes += static_cast<double>(2 * seen * fresh.key.columns() * size_of(pages.dtype()));
+  }
+  return work;
 }
 
 // Five products: the scores again, and the gradients of the probabilities, values, queries and keys.

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "megatron_core/backend/device.h"
+#include "megatron_core/backend/operations.h"
 #include "megatron_core/support/error.h"
 
 namespace braid {
@@ -124,9 +124,8 @@ class Nf4Format final : public WeightFormat {
     return std::make_shared<Nf4Matrix>(quantize_nf4(rows, columns, read));
   }
   int64_t words(const MatrixPart& part) const override { return Nf4Part{part, nests_scales_}.words(); }
-  void decode(Device& device, const Tensor& words, const MatrixPart& part, int64_t row, int64_t column,
-              const Tensor& out) const override {
-    device.run(kernel::ExpandNf4{words, {part, nests_scales_}, out, row, column});
+  kernel::EncodedRows operand(const Tensor& words, const MatrixPart& part, int64_t row) const override {
+    return {words, {part, nests_scales_}, row};
   }
 
  private:

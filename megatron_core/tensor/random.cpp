@@ -23,11 +23,11 @@ uint32_t low_word(uint64_t value) { return static_cast<uint32_t>(value); }
 }
 
 // One Philox call serves four neighbouring columns. `convert` turns the call's four words into their values.
-template <class Convert>
-void fill(RandomKey key, RandomPosition start, std::span<float> out, Convert convert) {
+template <class T, class Convert>
+void fill(RandomKey key, RandomPosition start, std::span<T> out, Convert convert) {
   const int64_t end = start.column + std::ssize(out);
   for (int64_t first = start.column / kWords * kWords; first < end; first += kWords) {
-    const std::array<float, kWords> values = convert(philox(
+    const std::array<T, kWords> values = convert(philox(
         key,
         {{low_word(first / kWords), low_word(start.row), low_word(start.head), low_word(start.sample)}}));
     if (first >= start.column && first + kWords <= end) {
@@ -61,6 +61,10 @@ void fill_normal(RandomKey key, RandomPosition start, float deviation, std::span
     }
     return values;
   });
+}
+
+void fill_random_words(RandomKey key, RandomPosition start, std::span<uint32_t> out) {
+  fill(key, start, out, [](Words words) { return std::to_array(words.v); });
 }
 
 void fill_dropout_mask(RandomKey key, RandomPosition start, float probability, std::span<float> out) {

@@ -23,6 +23,17 @@ std::vector<uint64_t> gather_numbers(Communicator& group, Device& device, const 
   return numbers;
 }
 
+std::vector<std::string> gather_bytes(Communicator& group, Device& device, std::string_view own) {
+  const std::vector<uint64_t> sizes = gather_numbers(group, device, {own.size()});
+  std::vector<uint64_t> words(ceil_div(static_cast<int64_t>(std::ranges::max(sizes)), sizeof(uint64_t)));
+  std::ranges::copy(own, reinterpret_cast<char*>(words.data()));
+  const std::vector<uint64_t> all = gather_numbers(group, device, words);
+  std::vector<std::string> texts(sizes.size());
+  for (size_t rank = 0; rank < sizes.size() && !all.empty(); ++rank)
+    texts[rank].assign(reinterpret_cast<const char*>(&all[rank * words.size()]), sizes[rank]);
+  return texts;
+}
+
 void sum_numbers(Communicator& group, Device& device, void* doubles, int64_t count) {
   const Tensor sums = device.empty(DType::Float64, count);
   device.backend().write(doubles, sums);

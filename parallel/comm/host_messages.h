@@ -10,6 +10,8 @@ namespace braid {
 
 // Every member's numbers, in rank order. All members must give the same count of numbers.
 std::vector<uint64_t> gather_numbers(Communicator& group, Device& device, const std::vector<uint64_t>& own);
+// Every member's bytes, in rank order.
+std::vector<std::string> gather_bytes(Communicator& group, Device& device, std::string_view own);
 // Replaces each of `count` doubles with its sum over the members.
 void sum_numbers(Communicator& group, Device& device, void* doubles, int64_t count);
 // For each flag, whether any member has set it.

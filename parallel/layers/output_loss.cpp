@@ -24,7 +24,6 @@ OutputLoss::OutputLoss(const std::string& name, Parameter& weight, const RankGro
                                          groups.is_exact())) {}
 
 Variable OutputLoss::forward(Pass& pass, const Variable& input) {
-  if (pass.options().is_generating()) return logits(pass, input);
   const std::vector<int32_t>& labels = pass.host_batch().labels;
   require(std::ranges::all_of(labels, [&](int32_t label) { return 0 <= label && label < vocabulary_size_; }),
           "a label lies outside the vocabulary of {}", vocabulary_size_);
@@ -45,11 +44,6 @@ Variable OutputLoss::project(Pass& pass, const Variable& hidden) const {
   Variable logits = projection_(pass, hidden);
   if (cap_ > 0) pass.run(kernel::SoftCap{logits.value, cap_});
   return logits;
-}
-
-Variable OutputLoss::logits(Pass& pass, const Variable& input) {
-  return project(pass,
-                 {gather_rows(pass, enter_region(pass, input, groups_).value, pass.batch().scored_rows)});
 }
 
 }  // namespace braid

@@ -21,10 +21,7 @@ class OutputLoss final : public Module {
   // Returns the sum of the scored rows' losses, a scalar of the groups' sum type, which is the same on every
   // tensor rank. Logits exist for a block of rows at a time. The backward seed is known beforehand
   // (PassOptions::loss_seed), so each block's backward pass runs at once, and no weight gradient is deferred.
-  // During generation, `forward` returns what `logits` does instead.
   Variable forward(Pass& pass, const Variable& input) override;
-  // The scored rows' fp32 logits over this rank's share of the vocabulary, with no backward pass.
-  Variable logits(Pass& pass, const Variable& input);
 
  private:
   Variable project(Pass& pass, const Variable& hidden) const;

@@ -35,13 +35,13 @@ std::vector<Range> blocks_of_scored_rows(const Pass& pass, int64_t most) {
   return blocks;
 }
 
-}  // namespace
-
 Tensor gather_rows(Pass& pass, const Tensor& hidden, const Tensor& rows) {
   Tensor gathered = pass.empty(rows.size(), hidden.columns());
   pass.run(kernel::GatherRows{.table = hidden, .indices = rows, .out = gathered});
   return gathered;
 }
+
+}  // namespace
 
 // The tensor ranks exchange only three numbers for each row, and for each leaf of the vocabulary.
 Tensor LogitBlock::statistics() const {
@@ -59,6 +59,34 @@ Tensor LogitBlock::statistics() const {
   }
   tensor.all_gather(own, all).wait();
   return all;
+}
+
+std::vector<double> LogitBlock::log_probabilities() const {
+  const Tensor out = pass.device().empty(DType::Float64, rows.size());
+  pass.run(kernel::LogProbabilities{statistics(), out, exact::kLossGrid});
+  std::vector<double> found(rows.size());
+  pass.device().backend().read(out, found.data());
+  return found;
+}
+
+// The shares may differ by a token, and a gather takes equal parts.
+Tensor LogitBlock::whole_vocabulary() const {
+  Communicator& tensor = source.groups.tensor();
+  if (tensor.size() == 1) return logits.value;
+  Device& device = pass.device();
+  const Tensor parts = device.zeros(DType::Float32, tensor.size() * rows.size(),
+                                    ceil_div(source.vocabulary_size, tensor.size()));
+  const auto part_of = [&](int rank) {
+    return parts.slice_rows(even_part(parts.rows(), tensor.size(), rank));
+  };
+  pass.run(kernel::Copy{logits.value, part_of(tensor.rank()).slice_columns({0, logits.value.columns()})});
+  tensor.all_gather(part_of(tensor.rank()), parts).wait();
+  Tensor whole = device.empty_logits(DType::Float32, rows.size(), source.vocabulary_size);
+  for (int rank = 0; rank < tensor.size(); ++rank) {
+    const Range tokens = even_part(source.vocabulary_size, tensor.size(), rank);
+    pass.run(kernel::Copy{part_of(rank).slice_columns({0, tokens.size()}), whole.slice_columns(tokens)});
+  }
+  return whole;
 }
 
 void LogitBlock::add_cross_entropy(const CrossEntropyTerms& terms) const {
@@ -115,27 +143,14 @@ void ScoredLogits::for_each_block(const std::function<void(const LogitBlock&)>& 
 }
 
 std::vector<double> ScoredLogits::log_probabilities() const {
-  using Statistics = kernel::LogitStatistics;
   std::vector<double> found;
   for (const Range scored : blocks_) {
     const MicroBatch batch = scored_part(pass_.host_batch(), scored);
     Pass block(pass_.device(), batch, pass_.options());
     const Variable inputs{gather_rows(pass_, hidden_.value, pass_.batch().scored_rows.slice_rows(scored))};
     const Variable logits = block.without_gradients([&] { return source_.project(block, inputs); });
-    const std::vector<float> all =
-        pass_.device().download(LogitBlock{source_, block, scored, logits}.statistics());
-    const int64_t step = scored.size() * Statistics::kColumns;
-    for (int64_t first = 0; first < step; first += Statistics::kColumns) {
-      double maximum = -HUGE_VAL, sum = 0, label_logit = 0;
-      for (int64_t at = first; at < std::ssize(all); at += step)
-        maximum = std::max<double>(maximum, all[at + Statistics::kMaximum]);
-      for (int64_t at = first; at < std::ssize(all); at += step) {
-        sum += all[at + Statistics::kSum] * std::exp(all[at + Statistics::kMaximum] - maximum);
-        label_logit += all[at + Statistics::kLabelLogit];
-      }
-      found.push_back(-std::round((maximum - label_logit + std::log(sum)) / exact::kLossGrid.step) *
-                      exact::kLossGrid.step);
-    }
+    std::ranges::copy(LogitBlock{source_, block, scored, logits}.log_probabilities(),
+                      std::back_inserter(found));
   }
   return found;
 }

@@ -42,6 +42,10 @@ struct LogitBlock {
 
   // What kernel::LogitStatistics gives for the whole vocabulary.
   Tensor statistics() const;
+  // Of the labels that the pass has on the device. It waits for the device.
+  std::vector<double> log_probabilities() const;
+  // The logits of all tensor ranks, on each of them. On a lone rank, these are `logits` themselves.
+  Tensor whole_vocabulary() const;
   // Also gives the logits their gradient, if anything needs it.
   void add_cross_entropy(const CrossEntropyTerms& terms) const;
 };
@@ -78,8 +82,5 @@ class ScoredLogits : Pinned {
   Tensor loss_;
   std::vector<Range> blocks_;
 };
-
-// These rows of `hidden`.
-Tensor gather_rows(Pass& pass, const Tensor& hidden, const Tensor& rows);
 
 }  // namespace braid

@@ -102,7 +102,7 @@ class Executor {
     flight.input.value = {};
     if (has(Kind::SendActivation, action)) {
       flight.output = {output.value, output.gradient};
-    } else {
+    } else if (work_.loss) {
       device_.run(kernel::Add{.a = work_.loss, .b = output.value, .out = work_.loss});
     }
     if (!has(Kind::InputBackward, action)) flight.pass.reset();

@@ -16,7 +16,7 @@ struct StageWork {
   std::span<const MicroBatch> micro_batches;
   PassOptions options;
   int64_t boundary_width = 0;  // features of an activation that passes between stages
-  Tensor loss;                 // a scalar of the groups' sum type, to which the last stage adds each loss
+  Tensor loss;  // optional: a scalar of the groups' sum type, to which the last stage adds each loss
   ActionWrapper wrapper;
   // If layers carry more than that activation: the further features at each chunk's start, and at its end.
   std::vector<std::pair<int64_t, int64_t>> carried_widths;

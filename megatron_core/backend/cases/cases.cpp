@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "megatron_core/backend/cases/generation_cases.h"
 #include "megatron_core/formats/nf4.h"
 
 namespace braid {
@@ -70,7 +71,7 @@ void four_bits(Operands& with) {
   });
   for (const bool is_nested : {true, false}) {
     const Nf4Part part{{rows + 1, width + margin, 2 * stride + margin, stride}, is_nested};
-    with.run(kernel::ExpandNf4{with.words(matrix.pack(part)), part, with.matrix(), 1, margin});
+    with.run(kernel::ExpandRows{{with.given(matrix.pack(part)), part, 1}, with.matrix(), margin});
     matrix.scales.assign(matrix.scale_codes.begin(), matrix.scale_codes.end());
     matrix.scale_codes.clear();
   }
@@ -178,10 +179,10 @@ void dropout(Operands& with) {
 
 // Two query heads share each key and value head.
 void attend(Operands& with, const std::vector<int32_t>& offsets, int64_t head_size, float dropout,
-            int64_t past, kernel::ScoreRules rules = {}) {
+            kernel::ScoreRules rules = {}) {
   const int64_t rows = offsets.back();
   const auto queries = [&] { return with.matrix(rows, with.size.width); };
-  const auto keys = [&] { return with.matrix(past + rows, with.size.width / 2); };
+  const auto keys = [&] { return with.matrix(rows, with.size.width / 2); };
   const kernel::Attention forward{
       queries(), keys(),
       keys(),    offsets,
@@ -190,23 +191,20 @@ void attend(Operands& with, const std::vector<int32_t>& offsets, int64_t head_si
       rules,     rules.cap > 0 ? with.floats(with.size.width / head_size) : Tensor()};
   with.run(forward);
   const Tensor sink_terms = forward.sinks ? with.packed(rows, forward.sinks.size(), kFloat) : Tensor();
-  if (past == 0)
-    with.run(kernel::AttentionBackward{forward, queries(), queries(), keys(), keys(), sink_terms});
+  with.run(kernel::AttentionBackward{forward, queries(), queries(), keys(), keys(), sink_terms});
 }
 
 // The aligned case has segments of `depth` tokens, in a form that a fused kernel takes.
 void attention(Operands& with) {
   if (with.is_strided()) {
-    attend(with, {0, 1, 270, 279}, 5, 0.2F, 0);
-    attend(with, {0, 1, 270, 279}, 5, 0.2F, 0, {.window = 37, .scale = 0.7F, .cap = 2});
-    attend(with, {0, 3}, 5, 0, 9, {.window = 5});
-    return attend(with, {0, 3}, 5, 0, 9);
+    attend(with, {0, 1, 270, 279}, 5, 0.2F);
+    return attend(with, {0, 1, 270, 279}, 5, 0.2F, {.window = 37, .scale = 0.7F, .cap = 2});
   }
   std::vector<int32_t> offsets;
   for (int64_t offset = 0; offset <= with.size.rows; offset += with.size.depth)
     offsets.push_back(static_cast<int32_t>(offset));
-  attend(with, offsets, 64, 0, 0);
-  attend(with, offsets, 64, 0, 0, {.window = with.size.depth / 4, .scale = 0.1F});
+  attend(with, offsets, 64, 0);
+  attend(with, offsets, 64, 0, {.window = with.size.depth / 4, .scale = 0.1F});
 }
 
 // Heads are `depth` wide. Keys are scaled to about unit length, as the rule needs to be stable.
@@ -240,6 +238,7 @@ void cross_entropy(Operands& with) {
   const kernel::LogitShard second{with.matrix(rows, tokens, kFloat), labels, tokens};
   with.run(kernel::LogitStatistics{first, statistics.slice_rows({0, rows})});
   with.run(kernel::LogitStatistics{second, statistics.slice_rows({rows, 2 * rows})});
+  with.run(kernel::LogProbabilities{statistics, with.packed(rows, 1, DType::Float64), {0x1p-22}});
   with.run(kernel::CrossEntropy{first, statistics, with.floats(1), with.matrix(rows, tokens), 3});
   with.run(kernel::CrossEntropy{
       second, statistics, with.floats(1), second.logits, 3, {}, 6, with.floats(1), 0.1F});
@@ -353,6 +352,12 @@ const std::vector<OperationCase>& operation_cases() {
        {128, 256, 64},
        {.width = 20},
        {{2048, 768, 64}, {2048, 768, 512}, {5120, 768, 5120}}},
+      {"paged attention",
+       cases::paged_attention,
+       {3, 256, 70},
+       {3, 20, 45},
+       {{1, 768, 3000}, {32, 768, 200}}},
+      {"sampling", cases::sampling, {9, 2592}, {9, 2349}, {{32, 49152}}},
       {"delta rule", cases::delta_rule, {70, 32, 16}, {113, 10, 5}, {{2048, 1024, 128}}},
       {"cross-entropy", cases::cross_entropy, {5, 2592}, {5, 2349}, {{512, 25129}}},
       {"exact sums", cases::exact_sums, kAligned, {70, 43, 19}, {{2048, 768, 768}}},

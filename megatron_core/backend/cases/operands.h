@@ -44,7 +44,10 @@ class Operands : Pinned {
   Tensor positive_floats(int64_t count);
   // Random integers in [0, limit).
   Tensor integers(int64_t rows, int64_t columns, int32_t limit);
-  Tensor words(std::span<const int32_t> values) { return kept_.emplace_back(device_.upload(values)); }
+  template <class T>
+  Tensor given(const std::vector<T>& values, int64_t columns = 1) {
+    return kept_.emplace_back(device_.upload(values, columns));
+  }
   // A tensor for values that each backend may keep in its own way. `error_beside` does not compare it.
   Tensor private_floats(int64_t rows, int64_t columns, float value = 0);
   // Likewise, and without values.

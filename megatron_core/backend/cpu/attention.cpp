@@ -1,6 +1,8 @@
 // Blocked causal attention. A thread takes one key head of one segment, and walks the queries a block
 // at a time. The thread holds one strip of scores, [block, keys from the window's start to the block's end],
 // and never visits the other keys.
+#include "megatron_core/backend/cpu/attention.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -11,10 +13,6 @@ namespace braid::cpu {
 namespace {
 
 constexpr int64_t kQueryBlock = 8 * PanelProduct::kTileRows;
-// The panels of this many keys stay in L2 for all of a block's queries.
-constexpr int64_t kKeyBlock = 512;
-// Rows of scores are padded with masked values to a multiple of kRowPadding, to keep the SIMD vectors whole.
-constexpr int64_t kRowPadding = 16;
 
 enum Buffer {
   kKeysAcross,  // panels of keys by column
@@ -32,60 +30,67 @@ enum Buffer {
   kBackwardBuffers,
 };
 
-int64_t past_rows(const kernel::Attention& op) { return op.key.rows() - op.query.rows(); }
-
 float sink_of(const kernel::Attention& op, int64_t head) {
   return op.sinks ? *op.sinks.row<float>(head) : -INFINITY;
 }
 
-int64_t longest_segment(const kernel::Attention& op) {
-  const std::vector<int32_t>& offsets = op.segment_offsets;
-  int64_t longest = 0;
-  for (size_t i = 1; i < offsets.size(); ++i) {
-    longest = std::max<int64_t>(longest, offsets[i] - offsets[i - 1]);
-  }
-  return longest;
-}
-
 // How many iterations share a key head: one, or if that leaves few iterations, one for each query head. The
 // choice changes the order of a sum, so it must not depend on the number of threads.
-int64_t shares_of_key_head(const kernel::Attention& op) {
+int64_t shares_of_key_head(const kernel::Attention& op, int64_t segments) {
   constexpr int64_t kEnoughIterations = 12;
-  const int64_t iterations = (std::ssize(op.segment_offsets) - 1) * (op.key.columns() / op.head_size);
-  return iterations < kEnoughIterations && past_rows(op) == 0 ? op.query.columns() / op.key.columns() : 1;
+  const int64_t iterations = segments * (op.key.columns() / op.head_size);
+  return iterations < kEnoughIterations ? op.query.columns() / op.key.columns() : 1;
 }
 
-// A buffer holds a head's keys, or a strip of scores.
-Loop key_head_loop(const kernel::Attention& op, int buffers) {
-  const int64_t length = round_up(past_rows(op) + longest_segment(op), kWidestPanel) + kRowPadding;
-  return {.count = (std::ssize(op.segment_offsets) - 1) * (op.key.columns() / op.head_size) *
-                   shares_of_key_head(op),
-          .cost = length * length,
-          .buffers = buffers,
-          .buffer_size = length * std::max(round_up(op.head_size, kWidestPanel), kQueryBlock)};
-}
+// The segments that a loop attends for.
+struct Segments {
+  struct Segment {
+    Range rows;
+    int64_t past = 0;  // keys that come before the rows' own
+  };
+
+  static Segments all_of(const kernel::Attention& op) {
+    std::vector<Segment> all;
+    for (size_t i = 1; i < op.segment_offsets.size(); ++i)
+      all.push_back({{op.segment_offsets[i - 1], op.segment_offsets[i]}});
+    return {op, all};
+  }
+
+  // A buffer holds a head's keys, or a strip of scores.
+  Loop loop(int buffers) const {
+    int64_t longest = 0;
+    for (const auto& [rows, past] : list) longest = std::max(longest, past + rows.size());
+    const int64_t length = round_up(longest, kWidestPanel) + kRowPadding;
+    return {.count = std::ssize(list) * key_heads * shares,
+            .cost = length * length,
+            .buffers = buffers,
+            .buffer_size = length * std::max(round_up(op.head_size, kWidestPanel), kQueryBlock)};
+  }
+
+  const kernel::Attention& op;
+  std::vector<Segment> list;
+  int64_t key_heads = op.key.columns() / op.head_size;
+  int64_t shares = shares_of_key_head(op, std::ssize(list));
+};
 
 // One iteration's keys, and the three kinds of product between them and the current block of queries.
 class KeyHead {
  public:
-  KeyHead(const kernel::Attention& op, const Worker& worker, int64_t iteration)
-      : op_(op),
+  KeyHead(const Segments& segments, const Worker& worker, int64_t iteration)
+      : segment(iteration / segments.shares / segments.key_heads),
+        key_head(iteration / segments.shares % segments.key_heads),
+        share(iteration % segments.shares),
+        op_(segments.op),
         worker_(worker),
         width_(worker.kernels.panel_width),
-        features_(cut_depth(terms_for(worker.kernels, op.query.dtype(), op.precision), {&op.head_size, 1},
-                            2 * op.head_size + 1)
+        features_(cut_depth(terms_for(worker.kernels, op_.query.dtype(), op_.precision), {&op_.head_size, 1},
+                            2 * op_.head_size + 1)
                       .front()) {
-    const int64_t key_heads = op.key.columns() / op.head_size;
-    const int64_t group = op.query.columns() / op.key.columns();
-    const int64_t shares = shares_of_key_head(op);
-    const auto* offsets = &op.segment_offsets[iteration / shares / key_heads];
-    const int64_t head = iteration / shares % key_heads;
-    rows = {offsets[0], offsets[1]};
-    columns = columns_of(head);
-    share = iteration % shares;
-    query_heads_ = even_part(group, shares, share).shifted(head * group);
-    keys_ = {rows.begin, rows.end + past_rows(op)};
-    pack_across(op.key, kKeysAcross);
+    const int64_t group = op_.query.columns() / op_.key.columns();
+    rows = segments.list[segment].rows;
+    columns = columns_of(key_head);
+    query_heads_ = even_part(group, segments.shares, share).shifted(key_head * group);
+    keys_ = {0, segments.list[segment].past + rows.size()};
   }
 
   Range columns_of(int64_t head) const { return {head * op_.head_size, (head + 1) * op_.head_size}; }
@@ -94,12 +99,22 @@ class KeyHead {
     return worker_.buffer(strip) + (row - block.begin) * stride_;
   }
 
-  // Both pack the keys or values into panels: `pack_across` for `against_keys`, `pack_along` for `over_keys`.
-  void pack_across(const Tensor& tensor, Buffer panels) const {
-    pack_panels(worker_, {Strided(tensor).from(keys_.begin, columns.begin), false}, keys_.size(), features_,
-                {worker_.buffer(panels), features_.steps() * width_});
+  // Both pack some keys or values into panels: `pack_across` for `against_keys`, `pack_along` for
+  // `over_keys`. The keys begin a page.
+  void pack_across(Strided vectors, Range keys, Buffer panels) const {
+    pack_panels(worker_, {vectors, false}, keys.size(), features_,
+                {worker_.buffer(panels) + keys.begin * features_.steps(), features_.steps() * width_});
   }
-  void pack_along(const Tensor& tensor, Buffer panels) const { pack_columns(tensor, keys_, columns, panels); }
+  void pack_along(Strided vectors, Range keys, Buffer panels) const {
+    worker_.kernels.pack_columns(
+        weight_terms(), vectors, op_.head_size, keys.size(),
+        {worker_.buffer(panels) + keys.begin / in_word_ * width_, words_of(keys_) * width_});
+  }
+  // The same for a segment that has no past.
+  void pack_across(const Tensor& all, Buffer panels) const { pack_across(own_part(all), keys_, panels); }
+  void pack_along(const Tensor& all, Buffer panels) const { pack_along(own_part(all), keys_, panels); }
+  // The keys from the first page that any of the rows sees.
+  Range seen_keys() const { return {origin_of(op_.rules, visible_to(rows.begin) - 1), keys_.end}; }
 
   // strip[query, key] = factor * tensor[query, head] . panels[key], for the keys that the query sees and a
   // few keys beyond them.
@@ -181,7 +196,7 @@ class KeyHead {
     for (int64_t head = query_heads_.begin; head < query_heads_.end; ++head) {
       for (int64_t first = rows.begin; first < rows.end; first += kQueryBlock) {
         block = block_at(first, kQueryBlock, rows.end);
-        origin_ = first_visible(block.begin) / kWidestPanel * kWidestPanel;
+        origin_ = origin_of(op_.rules, visible_to(block.begin) - 1);
         // The stride is an odd number of cache lines, to spread the rows over L1's sets.
         stride_ = padded_length(block.end - 1) | kRowPadding;
         against_keys(op_.query, head, kKeysAcross, kScores, op_.scale());
@@ -203,7 +218,7 @@ class KeyHead {
     std::fill(values + padded_length(row), values + stride_, 0.F);
   }
 
-  int64_t visible_to(int64_t row) const { return past_rows(op_) + row - rows.begin + 1; }
+  int64_t visible_to(int64_t row) const { return keys_.end - (rows.end - 1 - row); }
   int64_t first_visible(int64_t row) const { return op_.rules.first_key(visible_to(row) - 1); }
   // How many of a row's scores go through the softmax. The later scores are zero already.
   int64_t padded_length(int64_t row) const { return round_up(visible_to(row) - origin_, kRowPadding); }
@@ -222,11 +237,13 @@ class KeyHead {
   }
 
   Range rows, columns, block;
-  int64_t share = 0;  // which of the iterations that share the key head
+  const int64_t segment, key_head;
+  const int64_t share;  // which of the iterations that share the key head
 
  private:
   // The products with a strip never take integers: converting the strip would cost what they save.
   Terms weight_terms() const { return in_word_ == 2 ? Terms::Pairs : Terms::Floats; }
+  Strided own_part(const Tensor& all) const { return Strided(all).from(rows.begin, columns.begin); }
   int64_t words_of(Range values) const { return ceil_div(values.size(), in_word_); }
 
   Panels pack_columns(const Tensor& tensor, Range from_rows, Range from_columns, Buffer buffer) const {
@@ -240,10 +257,11 @@ class KeyHead {
   // tile's last row sees.
   template <class Body>
   void for_visible(Body body) const {
-    for (int64_t key = origin_; key < visible_to(block.end - 1); key += kKeyBlock) {
+    for (int64_t key = origin_, end = 0; key < visible_to(block.end - 1); key = end) {
+      end = round_up(key + 1, kKeyBlock);
       for (int64_t row = block.begin; row < block.end; row += PanelProduct::kTileRows) {
         const Range tile = block_at(row, PanelProduct::kTileRows, block.end);
-        if (key < visible_to(tile.end - 1)) body(tile, block_at(key, kKeyBlock, visible_to(tile.end - 1)));
+        if (key < visible_to(tile.end - 1)) body(tile, Range{key, std::min(end, visible_to(tile.end - 1))});
       }
     }
   }
@@ -284,42 +302,75 @@ void backward_through_softmax(const kernel::AttentionBackward& op, const Worker&
   }
 }
 
+// The tile's keys and values must be packed.
+void attend_forward(const kernel::Attention& op, const Worker& worker, KeyHead& tile) {
+  const VectorKernels& kernels = worker.kernels;
+  tile.for_query_blocks([&](int64_t head) {
+    std::array<float, kQueryBlock> sums;
+    for (int64_t row = tile.block.begin; row < tile.block.end; ++row) {
+      float* scores = tile.row_of(kScores, row);
+      const int64_t length = tile.padded_length(row);
+      const auto [maximum, sum] = exponentiate_scores(kernels, op, head, scores, length);
+      sums[row - tile.block.begin] = sum;
+      if (const float* mask = tile.dropout_mask(head, row)) kernels.multiply(scores, mask, scores, length);
+      if (op.log_sum_exp) op.log_sum_exp.row<float>(row)[head] = maximum + std::log(sum);
+    }
+    tile.over_keys(tile.weights_of(kScores), kValues, kQueries, 1);
+    for (int64_t i = 0; i < tile.block.size(); ++i) {
+      float* out = worker.buffer(kQueries) + i * op.head_size;
+      kernels.scale(out, 1 / sums[i], out, op.head_size);
+    }
+    worker.store_block(worker.buffer(kQueries), op.out, tile.block, tile.columns_of(head));
+  });
+}
+
 }  // namespace
 
+SoftmaxTerms exponentiate_scores(const VectorKernels& kernels, const kernel::Attention& op, int64_t head,
+                                 float* scores, int64_t length) {
+  const float maximum = std::max(kernels.maximum(scores, length), sink_of(op, head));
+  return {maximum, kernels.exponentiate(scores, maximum, 1, scores, length) +
+                       (op.sinks ? std::exp(sink_of(op, head) - maximum) : 0)};
+}
+
+void attend_in_blocks(Team& team, const kernel::PagedAttention& op, std::span<const int64_t> segments) {
+  const std::vector<int32_t>& offsets = op.fresh.segment_offsets;
+  std::vector<Segments::Segment> list;
+  for (const int64_t i : segments) list.push_back({{offsets[i], offsets[i + 1]}, op.table->pasts[i]});
+  const Segments chosen{op.fresh, list};
+  team.share(chosen.loop(kForwardBuffers), [&](const Worker& worker, int64_t iteration) {
+    KeyHead tile(chosen, worker, iteration);
+    const Range seen = tile.seen_keys();
+    for (int64_t first = seen.begin; first < seen.end; first += kPageTokens) {
+      const auto page = [&](PageHalf half) {
+        return page_rows(op, segments[tile.segment], first / kPageTokens, half, tile.key_head);
+      };
+      tile.pack_across(page(PageHalf::Keys), block_at(first, kPageTokens, seen.end), kKeysAcross);
+      tile.pack_along(page(PageHalf::Values), block_at(first, kPageTokens, seen.end), kValues);
+    }
+    attend_forward(op.fresh, worker, tile);
+  });
+}
+
 void run(Team& team, const kernel::Attention& op) {
-  team.share(key_head_loop(op, kForwardBuffers), [&](const Worker& worker, int64_t iteration) {
-    const VectorKernels& kernels = worker.kernels;
-    KeyHead tile(op, worker, iteration);
+  const Segments segments = Segments::all_of(op);
+  team.share(segments.loop(kForwardBuffers), [&](const Worker& worker, int64_t iteration) {
+    KeyHead tile(segments, worker, iteration);
+    tile.pack_across(op.key, kKeysAcross);
     tile.pack_along(op.value, kValues);
-    tile.for_query_blocks([&](int64_t head) {
-      std::array<float, kQueryBlock> sums;
-      for (int64_t row = tile.block.begin; row < tile.block.end; ++row) {
-        float* scores = tile.row_of(kScores, row);
-        const int64_t length = tile.padded_length(row);
-        const float maximum = std::max(kernels.maximum(scores, length), sink_of(op, head));
-        const float sum = sums[row - tile.block.begin] =
-            kernels.exponentiate(scores, maximum, 1, scores, length) +
-            (op.sinks ? std::exp(sink_of(op, head) - maximum) : 0);
-        if (const float* mask = tile.dropout_mask(head, row)) kernels.multiply(scores, mask, scores, length);
-        op.log_sum_exp.row<float>(row)[head] = maximum + std::log(sum);
-      }
-      tile.over_keys(tile.weights_of(kScores), kValues, kQueries, 1);
-      for (int64_t i = 0; i < tile.block.size(); ++i) {
-        float* out = worker.buffer(kQueries) + i * op.head_size;
-        kernels.scale(out, 1 / sums[i], out, op.head_size);
-      }
-      worker.store_block(worker.buffer(kQueries), op.out, tile.block, tile.columns_of(head));
-    });
+    attend_forward(op, worker, tile);
   });
 }
 
 void run(Team& team, const kernel::AttentionBackward& op) {
   const kernel::Attention& forward = op.forward;
   // Iterations that share a key head leave their terms here: [rows, shares, keys | values].
-  const int64_t shares = shares_of_key_head(forward), width = forward.key.columns();
+  const Segments segments = Segments::all_of(forward);
+  const int64_t shares = segments.shares, width = forward.key.columns();
   float* terms = shares > 1 ? team.partial_sums<float>(forward.key.rows() * shares * 2 * width) : nullptr;
-  team.share(key_head_loop(forward, kBackwardBuffers), [&](const Worker& worker, int64_t iteration) {
-    KeyHead tile(forward, worker, iteration);
+  team.share(segments.loop(kBackwardBuffers), [&](const Worker& worker, int64_t iteration) {
+    KeyHead tile(segments, worker, iteration);
+    tile.pack_across(forward.key, kKeysAcross);
     tile.pack_across(forward.value, kValues);
     tile.pack_along(forward.key, kKeys);
     for (const Buffer sums : {kKeyGradient, kValueGradient})

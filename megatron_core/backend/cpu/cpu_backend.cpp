@@ -93,6 +93,9 @@ class CpuBackend final : public Backend {
   }
 
   void synchronize() override {}
+  // oneDNN would lose the products whose weights only braid's own kernel can read.
+  BackendTraits traits() const override { return {.reads_stored_weights = !gemm_.uses_library()}; }
+  int64_t free_bytes() const override { return available_host_memory(); }
 
   void submit(kernel::Operation operation) override {
     std::visit([this](const auto* op) { execute(*op); }, operation);

@@ -82,4 +82,20 @@ void run(Team& team, const kernel::CrossEntropy& op) {
   if (op.z_loss) add_up(z_losses, op.z_loss);
 }
 
+void run(Team& /*team*/, const kernel::LogProbabilities& op) {
+  const int64_t rows = op.out.rows();
+  for (int64_t row = 0; row < rows; ++row) {
+    double maximum = -HUGE_VAL, sum = 0, label_logit = 0;
+    for (int64_t at = row; at < op.statistics.rows(); at += rows)
+      maximum = std::max<double>(maximum, op.statistics.row<float>(at)[kMaximum]);
+    for (int64_t at = row; at < op.statistics.rows(); at += rows) {
+      const auto* shard = op.statistics.row<float>(at);
+      sum += shard[kSum] * std::exp(shard[kMaximum] - maximum);
+      label_logit += shard[kLabelLogit];
+    }
+    *op.out.row<double>(row) =
+        -std::round((maximum - label_logit + std::log(sum)) / op.grid.step) * op.grid.step;
+  }
+}
+
 }  // namespace braid::cpu

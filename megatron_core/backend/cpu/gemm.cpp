@@ -29,11 +29,15 @@ dnnl::memory::desc describe(const Tensor& tensor, bool transpose) {
 }
 
 void check_shapes(const kernel::Gemm& op, bool has_leaves) {
-  if (columns_after(op.a, op.transpose_a) == rows_after(op.b, op.transpose_b) &&
-      rows_after(op.a, op.transpose_a) == op.out.rows() &&
-      columns_after(op.b, op.transpose_b) == op.out.columns() && op.a.dtype() == op.b.dtype() &&
-      op.a.size() > 0 && op.b.size() > 0 && (op.scale == 1 || !op.bias) &&
-      !(op.keep_row_sums && op.transpose_a) && (op.out.dtype() == DType::Float64) == has_leaves) {
+  const int64_t depth = columns_after(op.a, op.transpose_a);
+  const bool has_b = op.encoded_b ? op.transpose_b && op.encoded_b->part.columns == depth &&
+                                        op.encoded_b->first_row + op.out.columns() <= op.encoded_b->part.rows
+                                  : rows_after(op.b, op.transpose_b) == depth &&
+                                        columns_after(op.b, op.transpose_b) == op.out.columns() &&
+                                        (op.a.dtype() == op.b.dtype() || op.a.dtype() == DType::Float32);
+  if (has_b && rows_after(op.a, op.transpose_a) == op.out.rows() && op.a.size() > 0 && op.out.size() > 0 &&
+      (op.scale == 1 || !op.bias) && !(op.keep_row_sums && op.transpose_a) &&
+      (op.out.dtype() == DType::Float64) == has_leaves) {
     return;
   }
   defect("gemm: {}{} times {}{} does not give {}", op.a.describe(), op.transpose_a ? " transposed" : "",
@@ -135,7 +139,8 @@ Gemm::~Gemm() = default;
 
 // Some versions of oneDNN misread 16-bit operands whose rows have gaps between them.
 bool Gemm::suits_library(const kernel::Gemm& op) const {
-  return std::ranges::count(library_types_, op.a.dtype()) > 0 && op.scale == 1 &&
+  return std::ranges::count(library_types_, op.a.dtype()) > 0 && op.scale == 1 && op.b &&
+         op.b.dtype() == op.a.dtype() &&
          (op.a.dtype() == DType::Float32 || (op.a.contiguous() && op.b.contiguous()));
 }
 

@@ -18,6 +18,7 @@ class Gemm {
 
   void run(const kernel::Gemm& op);
   void run(const kernel::LeafGemm& op);
+  bool uses_library() const { return !library_types_.empty(); }
   KeptPanels& kept_panels() { return kept_panels_; }
 
  private:

@@ -223,21 +223,30 @@ HWY_INLINE hn::Vec<Tag> load_quads(Tag tag, const float* in, int64_t step) {
   }
 }
 
+// Transposes the 4 x 4 words that four vectors have in each of their 128-bit blocks.
+HWY_INLINE void transpose_in_blocks(Floats* four) {
+  const FloatTag tag;
+  const hn::Repartition<uint64_t, FloatTag> wide;
+  const auto as_wide = [&](Floats words) HWY_ATTR { return hn::BitCast(wide, words); };
+  const auto a = as_wide(hn::InterleaveLower(tag, four[0], four[1])),
+             b = as_wide(hn::InterleaveLower(tag, four[2], four[3]));
+  const auto c = as_wide(hn::InterleaveUpper(tag, four[0], four[1])),
+             d = as_wide(hn::InterleaveUpper(tag, four[2], four[3]));
+  four[0] = hn::BitCast(tag, hn::InterleaveLower(wide, a, b));
+  four[1] = hn::BitCast(tag, hn::InterleaveUpper(wide, a, b));
+  four[2] = hn::BitCast(tag, hn::InterleaveLower(wide, c, d));
+  four[3] = hn::BitCast(tag, hn::InterleaveUpper(wide, c, d));
+}
+
 // Four columns of as many rows as there are lanes become four vectors. The loads do the moves between 128-bit
 // blocks, so only cheap shuffles within the blocks remain.
 HWY_INLINE void transpose_quads(const float* in, int64_t in_row, float* out, int64_t out_row) {
-  const FloatTag tag;
-  const hn::Repartition<uint64_t, FloatTag> wide;
-  const Floats a = load_quads(tag, in, 4 * in_row), b = load_quads(tag, in + in_row, 4 * in_row);
-  const Floats c = load_quads(tag, in + 2 * in_row, 4 * in_row),
-               d = load_quads(tag, in + 3 * in_row, 4 * in_row);
-  const auto put = [&](Floats first, Floats second, float* to) HWY_ATTR {
-    const auto low = hn::BitCast(wide, first), high = hn::BitCast(wide, second);
-    hn::StoreU(hn::BitCast(tag, hn::InterleaveLower(wide, low, high)), tag, to);
-    hn::StoreU(hn::BitCast(tag, hn::InterleaveUpper(wide, low, high)), tag, to + out_row);
-  };
-  put(hn::InterleaveLower(tag, a, b), hn::InterleaveLower(tag, c, d), out);
-  put(hn::InterleaveUpper(tag, a, b), hn::InterleaveUpper(tag, c, d), out + 2 * out_row);
+  Floats four[4];
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) four[i] = load_quads(FloatTag(), in + i * in_row, 4 * in_row);
+  transpose_in_blocks(four);
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) hn::StoreU(four[i], FloatTag(), out + i * out_row);
 }
 #endif
 

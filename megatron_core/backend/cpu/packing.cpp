@@ -70,6 +70,16 @@ std::vector<DepthBlock> cut_depth(Terms terms, std::span<const int64_t> leaf_end
   return blocks;
 }
 
+Lines lines_of_b(const Worker& worker, const kernel::Gemm& op, Range lines, Range depth) {
+  if (!op.encoded_b) return Lines{op.b, !op.transpose_b}.from(lines.begin);
+  const int64_t size = size_of(op.a.dtype()),
+                words = round_up(ceil_div(depth.size() * size, 4), kWordsInLine) | kWordsInLine;
+  Strided values{worker.scratch(Worker::kScratches - 1, lines.size() * words), words * 4 / size};
+  values.dtype = op.a.dtype();
+  worker.kernels.expand_rows(*op.encoded_b, lines, depth, values);
+  return Lines{values, false}.from(0, -depth.begin);
+}
+
 // Columns go through panels, and those are transposed.
 Strided pack_rows(const Worker& worker, Lines lines, int64_t count, const DepthBlock& depth, int scratch) {
   if (!lines.are_columns) return rows_as_words(worker, lines, count, depth, scratch);

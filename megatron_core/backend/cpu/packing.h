@@ -36,6 +36,10 @@ struct Lines {
   }
 };
 
+// Some of the lines of a product's `b`, whose values are valid within `depth`. An encoded `b` is expanded
+// into the worker's last scratch memory.
+Lines lines_of_b(const Worker& worker, const kernel::Gemm& op, Range lines, Range depth);
+
 // Returns `count` lines as rows of words: the operand's own memory, or else the worker's scratch memory of
 // that number. Both functions overwrite scratch memory 0.
 Strided pack_rows(const Worker& worker, Lines lines, int64_t count, const DepthBlock& depth, int scratch);

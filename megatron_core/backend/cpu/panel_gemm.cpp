@@ -4,6 +4,7 @@
 
 #include "megatron_core/backend/cpu/packing.h"
 #include "megatron_core/backend/cpu/rounding.h"
+#include "megatron_core/backend/cpu/thin_gemm.h"
 
 namespace braid::cpu {
 namespace {
@@ -86,7 +87,8 @@ class Round {
   }
 
   Panels pack_b(const Worker& worker, Range n, Panels panels) const {
-    pack_panels(worker, Lines{op_.b, !op_.transpose_b}.from(n.begin), n.size(), depth_, panels);
+    const Range depth{depth_.runs.front().begin, depth_.runs.back().end};
+    pack_panels(worker, lines_of_b(worker, op_, n, depth), n.size(), depth_, panels);
     return panels;
   }
 
@@ -156,6 +158,7 @@ void run_rounds(Team& team, KeptPanels& kept, const kernel::Gemm& op, std::span<
                 kernel::Grid grid, const kernel::RoundSums* rounding) {
   const std::vector<DepthBlock> blocks =
       cut_depth(terms_for(team.kernels(), op.a.dtype(), op.precision), leaf_ends, kDepthSteps);
+  if (is_thin(team.kernels(), op, blocks)) return run_thin_gemm(team, op, blocks, grid, rounding);
   const bool waits_in_fp32 = blocks.size() > 1 && size_of(op.out.dtype()) < size_of(DType::Float32);
   const int64_t most_columns = kRoundWords / (blocks.size() > 1 ? kDepthSteps : blocks.front().steps());
   for_parts({0, op.out.rows()}, waits_in_fp32 ? kRoundRows : op.out.rows(), kTileRows, [&](Range m) {

@@ -181,12 +181,12 @@ struct AddLeaf {
 };
 
 // Finishes a tile that ends in part of a vector, or that has an unusual pair of types.
-HWY_NOINLINE inline void finish_spilled(const PanelProduct& product, const Tile& tile, SpilledSums& sums,
-                                        bool is_first) {
+HWY_NOINLINE inline void finish_tile(const PanelProduct& product, const Tile& tile, Strided sums,
+                                     bool is_first) {
   const auto finish = [&](const auto& end) HWY_ATTR {
     for (int64_t row = 0; row < tile.rows; ++row) {
       for_steps(tile.columns, [&](auto step) HWY_ATTR {
-        const Floats values = step.load(sums.at(row));
+        const Floats values = step.load(sums.row<float>(row));
         step.at += tile.column;
         end(values, step, tile.row + row);
       });
@@ -197,6 +197,10 @@ HWY_NOINLINE inline void finish_spilled(const PanelProduct& product, const Tile&
     with_type(product.addend.dtype, [&]<class Addend>(const Addend* /*type*/)
                                         HWY_ATTR { finish(StoreSums<Addend, Out>(product)); });
   });
+}
+
+inline void finish_sums(const PanelProduct& product, Strided sums, bool is_first) {
+  finish_tile(product, {0, 0, product.m, product.n}, sums, is_first);
 }
 
 // Multiplies the tiles of one band of rows, whose part of `a` stays in L1 while the panels stream past from
@@ -227,7 +231,7 @@ HWY_NOINLINE void multiply_band(const PanelProduct& product, Range rows, Range c
       } else {
         sums.for_each([&](Floats sum, int row, int v)
                           HWY_ATTR { hn::Store(sum, FloatTag(), spilled.at(row, v)); });
-        if (is_finished) finish_spilled(product, tile, spilled, is_first);
+        if (is_finished) finish_tile(product, tile, {spilled.at(0), kWidestTile * lanes()}, is_first);
       }
     }
   }

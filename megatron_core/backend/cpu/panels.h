@@ -77,4 +77,31 @@ struct PanelProduct {
   double grid_step = 0;  // if set, each run is a leaf, and `out` and `addend` are the same exact sums
 };
 
+// sums[i, j] = row i of `a` . line j, for kLines lines that are plain rows of fp32 or bf16 values.
+struct LineProduct {
+  static constexpr int64_t kLines = 32, kLengthUnit = 8;
+
+  Strided a;  // words
+  Strided lines;
+  const std::byte* next;  // the lines that the caller will take next, with the same stride; only prefetched
+  Strided sums;
+  int64_t m;
+  int64_t length;  // values in a line: a multiple of kLengthUnit
+  Terms terms;     // not integers
+};
+
+// sums[i] = the sum over j of weights[i, j] * line j. The lines are fp32 or bf16, and lie in groups of
+// LineProduct::kLines, without gaps within a group.
+struct LineMix {
+  static constexpr int64_t kWidthUnit = 16;
+
+  Strided weights;                 // words
+  const std::byte* const* groups;  // and one more, which is only prefetched
+  DType dtype;
+  Strided sums;
+  int64_t m, count;
+  int64_t width;  // values in a line: a multiple of kWidthUnit
+  Terms terms;    // not integers
+};
+
 }  // namespace braid::cpu

@@ -117,4 +117,11 @@ void run(Team& team, const kernel::ScatterRows& op) {
   });
 }
 
+void run(Team& team, const kernel::ExpandRows& op) {
+  team.split(rows_of(op.out, 0), [&](const Worker& worker, Range rows) {
+    worker.kernels.expand_rows(op.in, rows, Range{0, op.out.columns()}.shifted(op.first_column),
+                               Strided(op.out).from(rows.begin, 0));
+  });
+}
+
 }  // namespace braid::cpu

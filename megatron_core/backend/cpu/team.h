@@ -26,7 +26,8 @@ class Scratch {
 // One thread's tools during a loop. Most kernels take fp32; a 16-bit run passes through a buffer in L1.
 class Worker {
  public:
-  using Scratches = std::array<Scratch, 5>;
+  static constexpr int kScratches = 6;
+  using Scratches = std::array<Scratch, kScratches>;
 
   Worker(const VectorKernels& vector_kernels, int thread, float* buffers, int64_t buffer_size,
          Scratches& scratches)

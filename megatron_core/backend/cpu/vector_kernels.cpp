@@ -12,6 +12,8 @@
 #include <hwy/highway.h>
 #include "megatron_core/backend/cpu/activation-inl.h"
 #include "megatron_core/backend/cpu/exact_sums-inl.h"
+#include "megatron_core/backend/cpu/line_product-inl.h"
+#include "megatron_core/backend/cpu/nf4-inl.h"
 #include "megatron_core/backend/cpu/packing-inl.h"
 #include "megatron_core/backend/cpu/panel_product-inl.h"
 #include "megatron_core/backend/cpu/vector_math-inl.h"
@@ -34,24 +36,6 @@ void narrow(const float* in, DType dtype, std::byte* out, int64_t n) {
   with_type(dtype, [&]<class T>(const T* /*type*/) HWY_ATTR {
     for_steps(n, [=](auto step) HWY_ATTR { store_floats(step, step.load(in), reinterpret_cast<T*>(out)); });
   });
-}
-
-void look_up_codes(const uint32_t* words, const float* values, float* out, int64_t n) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  const hn::FixedTag<float, 8> floats;
-  const hn::FixedTag<int32_t, 8> integers;
-  const auto low = hn::LoadU(floats, values), high = hn::LoadU(floats, values + 8);
-  const auto shifts = hn::ShiftLeft<2>(hn::Iota(integers, 0));
-  for (int64_t i = 0; i < n; ++i) {
-    const auto codes = hn::Shr(hn::Set(integers, static_cast<int32_t>(words[i])), shifts);
-    const auto lanes = hn::IndicesFromVec(floats, hn::And(codes, hn::Set(integers, 7)));
-    const auto is_high = hn::RebindMask(floats, hn::TestBit(codes, hn::Set(integers, 8)));
-    hn::StoreU(hn::IfThenElse(is_high, hn::TableLookupLanes(high, lanes), hn::TableLookupLanes(low, lanes)),
-               floats, out + 8 * i);
-  }
-#else
-  for (int64_t i = 0; i < 8 * n; ++i) out[i] = values[words[i >> 3] >> (i & 7) * 4 & 15];
-#endif
 }
 
 void scale(const float* in, float factor, float* out, int64_t n) {
@@ -184,13 +168,16 @@ void add_builds(std::vector<VectorKernels>& all) {
   VectorKernels kernels{.instruction_set = hwy::TargetName(HWY_TARGET),
                         .panel_width = panel_width(),
                         .multiply_panels = multiply_panels<>,
+                        .finish_sums = finish_sums,
+                        .dot_lines = dot_lines<>,
+                        .mix_lines = mix_lines<>,
                         .pack_rows = pack_rows,
                         .pack_columns = pack_columns,
                         .restore_sums = restore_sums,
                         .transpose = transpose,
                         .widen = widen,
                         .narrow = narrow,
-                        .look_up_codes = look_up_codes,
+                        .expand_rows = expand_rows,
                         .scale = scale,
                         .add_scaled = add_scaled,
                         .multiply = multiply,
@@ -217,6 +204,8 @@ void add_builds(std::vector<VectorKernels>& all) {
     extended.has_pairs = __builtin_cpu_supports("avx512bf16") != 0;
     extended.instruction_set += extended.has_pairs ? "_BF16" : "_VNNI";
     extended.multiply_panels = multiply_panels<PairTerms, VnniTerms>;
+    extended.dot_lines = dot_lines<PairTerms>;
+    extended.mix_lines = mix_lines<PairTerms>;
   }
 #elif HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
   kernels.has_integers = true;

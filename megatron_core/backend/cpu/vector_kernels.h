@@ -44,6 +44,11 @@ struct VectorKernels {
   bool has_pairs = false, has_integers = false;
 
   void (*multiply_panels)(const PanelProduct& product);
+  // Does what `multiply_panels` does with one run's finished sums. `is_first` matters only for leaves.
+  void (*finish_sums)(const PanelProduct& product, Strided sums, bool is_first);
+  // Both are null on the older instruction sets.
+  void (*dot_lines)(const LineProduct& product);
+  void (*mix_lines)(const LineMix& mix);
   // Both convert one run of `length` values to words, in each of `count` rows or columns of `in`.
   void (*pack_rows)(Terms terms, Strided in, int64_t count, int64_t length, Strided words);
   void (*pack_columns)(Terms terms, Strided in, int64_t count, int64_t length, Panels panels);
@@ -56,8 +61,7 @@ struct VectorKernels {
   void (*widen)(DType dtype, const std::byte* in, float* out, int64_t n);
   void (*narrow)(const float* in, DType dtype, std::byte* out, int64_t n);
 
-  // Each of the `n` words has eight 4-bit codes, the lowest first, and gives eight of the 16 `values`.
-  void (*look_up_codes)(const uint32_t* words, const float* values, float* out, int64_t n);
+  void (*expand_rows)(const kernel::EncodedRows& in, Range rows, Range columns, Strided out);
 
   void (*scale)(const float* in, float factor, float* out, int64_t n);
   void (*add_scaled)(const float* a, const float* b, float b_factor, float* out, int64_t n);

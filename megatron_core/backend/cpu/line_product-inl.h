@@ -1,0 +1,183 @@
+// The innermost loops of products with few rows, for vector_kernels.cpp. They read their large operand once,
+// where it lies, and make each sum by the same chain of multiply-adds as panel_product-inl.h does. Highway
+// includes this file once for each instruction set, so its guard toggles.
+#if defined(BRAID_LINE_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BRAID_LINE_PRODUCT_INL_H
+#undef BRAID_LINE_PRODUCT_INL_H
+#else
+#define BRAID_LINE_PRODUCT_INL_H
+#endif
+
+#include "megatron_core/backend/cpu/packing-inl.h"
+#include "megatron_core/backend/cpu/panel_product-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::cpu::HWY_NAMESPACE {
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 || HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+inline constexpr int kLanes = hn::MaxLanes(FloatTag());
+inline constexpr int64_t kLineBytes = 64;
+
+// Into L2, since L1 is too small for what lies between the fetch and the use.
+HWY_INLINE void fetch_ahead(const std::byte* address) { __builtin_prefetch(address, 0, 2); }
+
+// Calls body(rows, first) for each run of up to four rows, with `rows` as a compile-time constant.
+template <class Body>
+HWY_INLINE void for_few_rows(int64_t count, Body body) {
+  for (int64_t first = 0; first < count; first += 4) {
+    if (count - first == 1) {
+      body(std::integral_constant<int, 1>(), first);
+    } else if (count - first < 4) {
+      body(std::integral_constant<int, 3>(), first);
+    } else {
+      body(std::integral_constant<int, 4>(), first);
+    }
+  }
+}
+
+// Adds 4 * Quads words of kLanes lines to each row's sums. The lines are transposed in registers, so that a
+// lane is a line. If `Widens`, a line's word is two bf16 values, each of which meets a float of `a`.
+template <class Terms, bool Widens, int Rows, int Quads>
+HWY_INLINE void add_line_words(const float* const* a, int64_t word_at, const float* lines, int64_t stride,
+                               Floats* sums) {
+  Floats words[Quads][4];
+  // A cache line's loads stay together, since lines that are a multiple of 4 KB apart evict each other.
+#pragma GCC unroll 16
+  for (int i = 0; i < 4 * Quads; ++i)
+    words[i % Quads][i / Quads] =
+        load_quads(FloatTag(), lines + i / Quads * stride + word_at + i % Quads * 4, 4 * stride);
+#pragma GCC unroll 4
+  for (int quad = 0; quad < Quads; ++quad) {
+    transpose_in_blocks(words[quad]);
+#pragma GCC unroll 16
+    for (int i = 0; i < 4 * Rows; ++i) {
+      const Floats b = words[quad][i / Rows];
+      const int64_t at = word_at + int64_t{4} * quad + i / Rows;
+      const float* row = a[i % Rows];
+      Floats& sum = sums[i % Rows];
+      if constexpr (Widens) {
+        sum = Terms::add(splat(row[2 * at]), from_bf16(bits_of(b)), sum);
+        sum = Terms::add(splat(row[2 * at + 1]), float_of(hn::And(bits_of(b), word(0xffff0000))), sum);
+      } else {
+        sum = Terms::add(splat(row[at]), b, sum);
+      }
+    }
+  }
+}
+
+// Two vectors of lines at a time, so that two chains hide each other's latency.
+template <class Terms, bool Widens, int Rows>
+HWY_NOINLINE void dot_some_lines(const LineProduct& product, int64_t first_row, int64_t first_line) {
+  const int64_t size = size_of(product.lines.dtype), stride = product.lines.stride * size / 4;
+  const int64_t words = product.length * size / 4;
+  const float* lines = product.lines.row<float>(0) + first_line * stride;
+  const std::byte* ahead = (first_row == 0 ? product.next : product.lines.first) + first_line * stride * 4;
+  const float* a[Rows];
+  Floats sums[2][Rows];
+#pragma GCC unroll 4
+  for (int row = 0; row < Rows; ++row) {
+    a[row] = product.a.row<float>(std::min(first_row + row, product.m - 1));
+    sums[0][row] = sums[1][row] = splat(0);
+  }
+  // The next lines are fetched in the order in which they lie, as fast as these are used.
+  const int64_t fetches = ceil_div(words * 4, kLineBytes);
+  int64_t at = 0, fetched = 0;
+  const auto add = [&]<int Quads>(std::integral_constant<int, Quads> /*count*/) HWY_ATTR {
+    for (; at + int64_t{4} * Quads <= words; at += int64_t{4} * Quads) {
+#pragma GCC unroll 2
+      for (int half = 0; half < 2; ++half) {
+        for (int i = 0; i < Quads * kLanes / 4; ++i) {
+          fetch_ahead(ahead + fetched * kLineBytes);
+          if (++fetched == fetches) fetched = 0, ahead += stride * 4;
+        }
+        add_line_words<Terms, Widens, Rows, Quads>(a, at, lines + half * lanes() * stride, stride,
+                                                   sums[half]);
+      }
+    }
+  };
+  add(std::integral_constant<int, kLanes / 4>());
+  add(std::integral_constant<int, 1>());
+#pragma GCC unroll 8
+  for (int i = 0; i < 2 * Rows; ++i) {
+    if (first_row + i / 2 < product.m)
+      hn::StoreU(sums[i % 2][i / 2], FloatTag(),
+                 product.sums.row<float>(first_row + i / 2) + first_line + i % 2 * lanes());
+  }
+}
+
+template <class ForPairs = FloatTerms>
+void dot_lines(const LineProduct& product) {
+  for (int64_t line = 0; line < LineProduct::kLines; line += panel_width()) {
+    for_few_rows(product.m, [&](auto rows, int64_t first) HWY_ATTR {
+      if (product.terms == Terms::Pairs) return dot_some_lines<ForPairs, false, rows>(product, first, line);
+      if (product.lines.dtype == DType::BFloat16)
+        return dot_some_lines<FloatTerms, true, rows>(product, first, line);
+      dot_some_lines<FloatTerms, false, rows>(product, first, line);
+    });
+  }
+}
+
+// The sums of kWidestTile vectors of features. At the right edge the tile repeats its last vector.
+template <class Terms, class T, int Rows>
+HWY_NOINLINE void mix_some_features(const LineMix& mix, int64_t first_row, int64_t first_feature) {
+  constexpr int64_t kInWord = Terms::kAreBf16 ? 2 : 1, kLines = LineProduct::kLines;
+  const int64_t width = mix.width;
+  const float* weights[Rows];
+  WholeStep steps[kWidestTile];
+  Floats sums[Rows][kWidestTile];
+#pragma GCC unroll 16
+  for (int i = 0; i < Rows * kWidestTile; ++i) {
+    weights[i % Rows] = mix.weights.row<float>(std::min(first_row + i % Rows, mix.m - 1));
+    steps[i / Rows] = {std::min(first_feature + i / Rows * lanes(), width - lanes())};
+    sums[i % Rows][i / Rows] = splat(0);
+  }
+  const int64_t step_bytes = first_row + first_feature == 0 ? kInWord * width * int64_t{sizeof(T)} : 0;
+  for (int64_t first = 0, group = 0; first < mix.count; first += kLines, ++group) {
+    const T* line = reinterpret_cast<const T*>(mix.groups[group]);
+    const std::byte* ahead = mix.groups[group + 1];
+    const int64_t end = std::min(first + kLines, mix.count);
+    for (int64_t at = first; at < end; at += kInWord, line += kInWord * width, ahead += step_bytes) {
+      for (int64_t byte = 0; byte < step_bytes; byte += kLineBytes) fetch_ahead(ahead + byte);
+#pragma GCC unroll 4
+      for (int v = 0; v < kWidestTile; ++v) {
+        Floats b = load_floats(steps[v], line);
+        if constexpr (Terms::kAreBf16) {
+          const Words high = at + 1 < end ? hn::ShiftLeft<16>(load_halves(steps[v], line + width)) : word(0);
+          b = float_of(hn::Or(load_halves(steps[v], line), high));
+        }
+#pragma GCC unroll 4
+        for (int row = 0; row < Rows; ++row)
+          sums[row][v] = Terms::add(splat(weights[row][at / kInWord]), b, sums[row][v]);
+      }
+    }
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < Rows * kWidestTile; ++i) {
+    if (first_row + i % Rows < mix.m)
+      steps[i / Rows].store(sums[i % Rows][i / Rows], mix.sums.row<float>(first_row + i % Rows));
+  }
+}
+
+template <class ForPairs = FloatTerms>
+void mix_lines(const LineMix& mix) {
+  for (int64_t feature = 0; feature < mix.width; feature += kWidestTile * lanes()) {
+    for_few_rows(mix.m, [&](auto rows, int64_t first) HWY_ATTR {
+      if (mix.terms == Terms::Pairs) return mix_some_features<ForPairs, BFloat16, rows>(mix, first, feature);
+      if (mix.dtype == DType::BFloat16)
+        return mix_some_features<FloatTerms, BFloat16, rows>(mix, first, feature);
+      mix_some_features<FloatTerms, float, rows>(mix, first, feature);
+    });
+  }
+}
+#else
+// The older instruction sets are spared the time to compile them.
+template <class ForPairs = FloatTerms>
+inline constexpr void (*dot_lines)(const LineProduct&) = nullptr;
+template <class ForPairs = FloatTerms>
+inline constexpr void (*mix_lines)(const LineMix&) = nullptr;
+#endif
+
+}  // namespace braid::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
