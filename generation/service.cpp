@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <future>
+#include <thread>
 
 #include "generation/messages.h"
 

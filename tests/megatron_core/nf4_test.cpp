@@ -46,7 +46,8 @@ TEST(FourBits, AnyPartExpandsToTheBitsOfTheWholeOnEveryInstructionSet) {
   for (const std::string& instruction_set : cpu_instruction_sets()) {
     Device device(make_cpu_backend({.instruction_set = instruction_set}));
     const Tensor out = device.empty(DType::Float32, 160, 90);
-    device.run(kernel::ExpandRows{{device.upload(matrix.pack(part)), part, 7}, out, 5});
+    const kernel::EncodedRows encoded{device.upload(matrix.pack(part)), part, 7};
+    device.run(kernel::ExpandRows{encoded, out, 5});
     EXPECT_EQ(device.download(out), expected) << instruction_set;
   }
 }

@@ -71,7 +71,8 @@ void four_bits(Operands& with) {
   });
   for (const bool is_nested : {true, false}) {
     const Nf4Part part{{rows + 1, width + margin, 2 * stride + margin, stride}, is_nested};
-    with.run(kernel::ExpandRows{{with.given(matrix.pack(part)), part, 1}, with.matrix(), margin});
+    const kernel::EncodedRows encoded{with.given(matrix.pack(part)), part, 1};
+    with.run(kernel::ExpandRows{encoded, with.matrix(), margin});
     matrix.scales.assign(matrix.scale_codes.begin(), matrix.scale_codes.end());
     matrix.scale_codes.clear();
   }
