@@ -6,6 +6,11 @@ DistributedOptimizer::DistributedOptimizer(const OptimizerSetup& setup) : Optimi
   if (config_.fsdp) units_.emplace(setup.model, buffers_, reducer_, context_);
 }
 
+void DistributedOptimizer::with_weights_at_hand(int64_t spare_bytes, const std::function<void()>& body) {
+  await_weights();
+  units_ ? units_->with_all_gathered(spare_bytes, body) : body();
+}
+
 // A bucket that shards its weights is never marked stale, since it is gathered anew for each use anyway.
 void DistributedOptimizer::weights_changed() {
   for (Bucket& bucket : buffers_.buckets())

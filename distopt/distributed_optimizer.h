@@ -14,6 +14,8 @@ class DistributedOptimizer final : public Optimizer {
  public:
   explicit DistributedOptimizer(const OptimizerSetup& setup);
 
+  void with_weights_at_hand(int64_t spare_bytes, const std::function<void()>& body) override;
+
  private:
   void weights_changed() override;
   void start_gathering() override;

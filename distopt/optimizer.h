@@ -53,6 +53,12 @@ class Optimizer : Pinned {
   // Gathers the updated weights, and waits for them. Call before any use of the weights outside
   // a training step.
   void await_weights();
+  // Calls `body`, which may run many forward passes. FSDP gathers the weights once for all of them, if they
+  // fit in `spare_bytes` on every rank.
+  virtual void with_weights_at_hand(int64_t /*spare_bytes*/, const std::function<void()>& body) {
+    await_weights();
+    body();
+  }
   // Completes the plan's entries that the optimizer owns. Afterwards the part of each gradient that this rank
   // owns is final.
   void reduce_gradients(float loss_scale = 1);

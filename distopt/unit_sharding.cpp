@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "parallel/comm/host_messages.h"
+
 namespace braid {
 
 UnitSharding::UnitSharding(Module& model, ParameterBuffers& buffers, GradientReducer& reducer,
                            const RankContext& context)
-    : reducer_(reducer), context_(context) {
+    : all_(buffers.buckets()), reducer_(reducer), context_(context) {
   for (const auto& [slot, unit] : model.slots_of<Unit>()) {
     unit->attach(*this);
     Buckets& buckets = buckets_[unit];
@@ -29,15 +31,37 @@ void UnitSharding::begin(const Unit& unit, Unit::Direction direction) {
 
 void UnitSharding::fetch(const Unit& unit, Unit::Direction direction) {
   for (Bucket* bucket : buckets_.at(&unit).gathered) {
-    const BucketLayout& layout = bucket->layout;
-    if (bucket->weights || (direction == Unit::Direction::Backward && !layout.traits().read_in_backward))
-      continue;
-    bucket->weights = context_.device.empty(layout.dtype(), layout.size, 1, Purpose::InUse);
-    bucket->gathering = layout.shard_group->all_gather(bucket->owned_weights, bucket->weights);
+    if (direction == Unit::Direction::Forward || bucket->layout.traits().read_in_backward) gather(*bucket);
   }
 }
 
+void UnitSharding::gather(Bucket& bucket) {
+  if (bucket.weights) return;
+  const BucketLayout& layout = bucket.layout;
+  bucket.weights = context_.device.empty(layout.dtype(), layout.size, 1, Purpose::InUse);
+  bucket.gathering = layout.shard_group->all_gather(bucket.owned_weights, bucket.weights);
+}
+
+void UnitSharding::with_all_gathered(int64_t spare_bytes, const std::function<void()>& body) {
+  std::vector<Bucket*> sharded;
+  for (Bucket& bucket : all_) {
+    if (!bucket.shards(Sharding::Weights)) continue;
+    sharded.push_back(&bucket);
+    spare_bytes -= bucket.layout.size * size_of(bucket.layout.dtype());
+  }
+  if (any_rank(context_.groups.world(), context_.device, {spare_bytes < 0})[0]) return body();
+  for (Bucket* bucket : sharded) {
+    gather(*bucket);
+    bucket->gathering.wait();
+  }
+  keeps_gathered_ = true;
+  body();
+  keeps_gathered_ = false;
+  for (Bucket* bucket : sharded) bucket->weights = {};
+}
+
 void UnitSharding::end(const Unit& unit) {
+  if (keeps_gathered_) return;
   for (Bucket* bucket : buckets_.at(&unit).gathered) {
     bucket->gathering.wait();
     bucket->weights = {};

@@ -191,7 +191,7 @@ class RankLoop {
     const StoppingConfig& stopping = run_.config.stopping;
     std::optional<double> matches;
     if (run_.config.examples.picks_by_exact_match)
-      matches = evaluate_exact_match(engine_, run_, context_, state_.console);
+      matches = exact_match(answer_questions(engine_, run_, state_.console));
     progress_.record_validation(loss, matches, run_.length.validation_samples(), stopping);
     if (!leads_) return;
     state_.reporter->validation(progress_.step, evaluation, matches);

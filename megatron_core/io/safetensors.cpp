@@ -69,11 +69,13 @@ void widen(const char* bytes, std::span<float> values) {
 }
 
 // Weights are read once. Left mapped, their pages would count towards the process's memory for the whole run.
+// Touching a page maps its neighbours too, so they go as well; a thread that still needs one maps it again.
 void release_pages(std::string_view file, Range bytes) {
-  constexpr int64_t kLargestPage = 1 << 16;
-  const int64_t begin = round_up(bytes.begin, kLargestPage);
-  const int64_t end = bytes.end / kLargestPage * kLargestPage;
-  if (begin < end) madvise(const_cast<char*>(file.data()) + begin, end - begin, MADV_DONTNEED);
+  constexpr int64_t kNeighbours = 1 << 16;
+  if (bytes.size() < kNeighbours / 16) return;  // such as one row of many, whose neighbours are read next
+  const int64_t begin = std::max<int64_t>(bytes.begin / kNeighbours - 1, 0) * kNeighbours;
+  const int64_t end = std::min<int64_t>(bytes.end + kNeighbours, std::ssize(file));
+  madvise(const_cast<char*>(file.data()) + begin, end - begin, MADV_DONTNEED);
 }
 
 StoredTensor parse_entry(const Json& entry, Range data, const std::string& place) {
@@ -168,6 +170,20 @@ StoredType SafetensorsReader::type_of(const std::string& name) const {
 std::string_view SafetensorsReader::bytes_of(const std::string& name) const {
   const Range bytes = tensors_.at(name).bytes;
   return file_.bytes().substr(bytes.begin, bytes.size());
+}
+
+void SafetensorsReader::release(const std::string& name) const {
+  release_pages(file_.bytes(), tensors_.at(name).bytes);
+}
+
+void SafetensorsReader::copy(const std::string& name, Block block, std::byte* bytes) const {
+  const int64_t size = type_name(type_of(name)).bytes;
+  Range touched;
+  for_runs(tensors_.at(name), size, block, [&](int64_t offset, int64_t first, int64_t count) {
+    file_.copy(offset, count * size, bytes + first * size);
+    touched = {first == 0 ? offset : touched.begin, offset + count * size};
+  });
+  release_pages(file_.bytes(), touched);
 }
 
 void SafetensorsReader::read(const std::string& name, Block block, std::span<float> values) const {

@@ -35,7 +35,11 @@ class SafetensorsReader {
   StoredType type_of(const std::string& name) const;
   // Reads one block of a tensor as floats, and touches no other part of the file.
   void read(const std::string& name, Block block, std::span<float> values) const;
+  // The same block as it is stored. `bytes` must have room for it.
+  void copy(const std::string& name, Block block, std::byte* bytes) const;
+  // The pages that are read through the result count as the process's memory until `release`.
   std::string_view bytes_of(const std::string& name) const;
+  void release(const std::string& name) const;
 
  private:
   std::string path_;

@@ -10,6 +10,7 @@ template <class T>
 std::vector<T> elements_of(const FileEntry& entry) {
   std::vector<T> elements(entry.bytes().size() / sizeof(T));
   entry.bytes().copy(reinterpret_cast<char*>(elements.data()), elements.size() * sizeof(T));
+  entry.file->release(entry.name);
   return elements;
 }
 

@@ -107,8 +107,9 @@ StoredType FileTensor::type() const {
 }
 
 void FileTensor::read(Block block, std::span<float> values) const {
-  if (widen) return widen(block, values);
-  entries.front().file->read(entries.front().name, block, values);
+  if (!widen) return entries.front().file->read(entries.front().name, block, values);
+  widen(block, values);
+  for (const FileEntry& entry : entries) entry.file->release(entry.name);
 }
 
 std::optional<Quantization> read_quantization(const Json& quantization) {
@@ -148,6 +149,7 @@ std::map<std::string, FileTensor> file_tensors(const std::deque<SafetensorsReade
     } else if (constexpr std::string_view kEnding = "_blocks"; method == "mxfp4" && name.ends_with(kEnding)) {
       name.resize(name.size() - kEnding.size());
       tensor = mxfp4(entry, name, entries);
+      tensor.fits_bf16 = true;
     } else if (in_four_bits) {
       tensor = take_bitsandbytes_tensor(entry, *in_four_bits->format, entries).value_or(tensor);
     }

@@ -31,11 +31,14 @@ struct FileTensor {
   std::vector<int64_t> shape;
   std::function<void(Block, std::span<float>)> widen;  // set for a quantized tensor
   std::function<EncodedPointer()>
-      encoded;  // set for one that a run keeps in its format; it is never transposed
+      encoded;             // set for one that a run keeps in its format; it is never transposed
+  bool fits_bf16 = false;  // a quantized tensor's values need no rounding in bf16
 
   const std::string& path() const { return entries.front().file->path(); }
   // A quantized tensor counts as bf16. Refuses a type that braid cannot read.
   StoredType type() const;
+  // The narrowest type that is known to hold the values as they are.
+  StoredType lossless_type() const { return widen && !fits_bf16 ? StoredType::Float32 : type(); }
   void read(Block block, std::span<float> values) const;
 };
 

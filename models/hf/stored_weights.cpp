@@ -54,6 +54,7 @@ StoredWeights::StoredWeights(ModelFiles& files, const Model& model)
     : files_(open_files(files)), map_(model, has_stacked_experts(files_)) {
   const ModelOutline& outline = map_.outline;
   if (outline.has_tied_output()) tied_copy_ = map_.names.renamed(outline.output_layer()->name + ".weight");
+  for (const LogicalTensor& tensor : outline.tensors) rows_[tensor.name] = tensor.rows;
   const Json config = load_json(files.require("config.json"));
   const int64_t carried =
       map_.names.carries_later_layers ? get_or<int32_t>(config, "num_nextn_predict_layers", 0) : 0;
@@ -180,6 +181,20 @@ uint64_t StoredWeights::fingerprint() const {
     fingerprint_ = hash.bits;
   });
   return fingerprint_;
+}
+
+std::optional<StoredType> StoredWeights::lossless_type(const LogicalTensor& tensor) const {
+  const auto found = rows_.find(tensor.name);
+  if (found == rows_.end() || found->second != tensor.rows) return std::nullopt;
+  return tensors_.at(map_.places.at(tensor.name).name).lossless_type();
+}
+
+bool StoredWeights::copy(const Piece& piece, StoredType type, std::byte* bytes) const {
+  const StoredPlace& place = map_.places.at(piece.name);
+  const FileTensor& tensor = tensors_.at(place.name);
+  if (place.transposed || tensor.widen || tensor.type() != type) return false;
+  tensor.entries.front().file->copy(tensor.entries.front().name, place.block_of(piece), bytes);
+  return true;
 }
 
 void StoredWeights::read(const ParameterSpec& /*spec*/, const Piece& piece, std::span<float> values) const {

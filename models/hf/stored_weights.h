@@ -29,6 +29,11 @@ class StoredWeights final : public WeightSource {
   // reads all the weights.
   uint64_t fingerprint() const;
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
+  // The narrowest type that holds a logical tensor's values as they are. Absent if the files do not have a
+  // tensor of this name and size.
+  std::optional<StoredType> lossless_type(const LogicalTensor& tensor) const;
+  // Copies a piece's bytes, if the files have them in this type and in the piece's own order.
+  bool copy(const Piece& piece, StoredType type, std::byte* bytes) const;
   EncodedPointer encoded(const std::string& name) const override;
   const ModelOutline& outline() const { return map_.outline; }
 
@@ -42,6 +47,7 @@ class StoredWeights final : public WeightSource {
   TensorMap map_;
   std::string tied_copy_;  // the name under which a tied output layer may be stored; empty if it is not tied
   std::map<std::string, FileTensor> tensors_, carried_;
+  std::map<std::string, int64_t> rows_;  // of each logical tensor
   StoredType main_type_ = StoredType::Float32;
   std::vector<std::string> processor_files_;
   mutable std::once_flag is_hashed_;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "generation/service.h"
+#include "training/answering/model_stages.h"
+#include "training/engine/run_ranks.h"
 #include "training/saving/saved_model.h"
 
 namespace braid {
@@ -22,7 +24,6 @@ class LoadedModels : Pinned {
   // was launched in, or else a lone one, which is replaced if the ranks need a process for each GPU. `job`
   // and `console` must outlive this object, and only the leading process's console should print.
   LoadedModels(const ModelSources& sources, Job& job, Console& console);
-  ~LoadedModels();
 
   // ModelSources::model comes first, and then the named adapters in their order.
   size_t size() const { return models_.size(); }
@@ -30,19 +31,28 @@ class LoadedModels : Pinned {
   // The Request::model for a sequence that may grow to this many tokens, its prompt included. LongRoPE gives
   // a model one number for short sequences, and another for long ones. Any thread may call this.
   int number_for(size_t index, int64_t sequence_length) const;
-  // Where and how the models compute, such as "the CPU in fp32" or "2 GPUs in bf16".
+  // How many ranks have requests of their own. A generator's limits hold for each.
+  int shares() const { return config_.layout.data_size() * config_.layout.context_size; }
+  // Where and how the models compute, such as "the CPU in fp32" or "2 GPU ranks in bf16". The weights' files
+  // decide the type, so only `front` may call this.
   std::string place() const;
 
   // Starts this process's ranks, and loads the weights. The leading process then runs `front`, as run_service
-  // does, and the others generate until it returns. The ranks on one host or GPU divide
-  // `limits.memory_share` between them.
-  void run(const GeneratorLimits& limits, const std::function<void(Service&)>& front);
+  // does, and the others generate until it returns. All take the leader's `limits`. The ranks on one host or
+  // GPU divide `limits.memory_share` between them.
+  void run(const GeneratorLimits& limits, const std::function<void(Service&)>& front, RankHooks hooks = {});
 
  private:
-  const Job& job_;
+  void read_keys(const std::vector<std::string>& keys);
+  void open_models(const ModelSources& sources);
+  std::vector<OpenModel> open_weights();
+  void choose_precision(const std::vector<OpenModel>& models);
+
+  Job& job_;
   Console& console_;
+  std::unique_ptr<Settings> settings_;
+  RunConfig& config_;  // of `settings_`
   std::vector<std::unique_ptr<SavedModel>> models_;
-  RunConfig config_;
 };
 
 }  // namespace braid

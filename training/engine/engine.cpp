@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "generation/generator.h"
 #include "models/finalize_gradients.h"
 #include "parallel/comm/host_messages.h"
 #include "parallel/pipeline/checker.h"
@@ -162,6 +163,19 @@ Tally Engine::evaluate(const GlobalBatch& batch) {
   optimizer_->await_weights();
   run_pipeline(batch, pass_options_, terms);
   return tally_of(batch, terms, sums_.read());
+}
+
+void Engine::generate(const GeneratorLimits& limits, const std::function<void(Generator&)>& body) {
+  PassOptions options = pass_options_;
+  options.context = nullptr;
+  options.loss = nullptr;
+  const Pool::Usage& pool = context_.device.pool().usage();
+  const auto free = static_cast<double>(context_.device.backend().free_bytes() + pool.reserved - pool.in_use);
+  optimizer_->with_weights_at_hand(static_cast<int64_t>(limits.memory_share * free), [&] {
+    Generator generator(config_.stage_recipe(context_.groups.pipeline().rank()), {model_.get()}, options,
+                        limits, context_);
+    body(generator);
+  });
 }
 
 void Engine::forward(const Dataset& dataset, Range samples, RowLoss& loss) {

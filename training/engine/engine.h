@@ -11,6 +11,9 @@
 
 namespace braid {
 
+class Generator;
+struct GeneratorLimits;
+
 // This rank's stage of the config's model.
 std::unique_ptr<Module> make_model(const RunConfig& config, const RankGroups& groups);
 // Freezes a model that is only evaluated, so that it has no gradients and no optimizer state.
@@ -70,6 +73,9 @@ class Engine final : public Policy {
                         const std::function<StopFlags()>& own_flags = {});
   // Without dropout.
   Tally evaluate(const GlobalBatch& batch);
+  // Calls `body` with a generator for the weights as they are now. Under FSDP they are gathered once for the
+  // whole call, if they fit in `limits.memory_share` of every rank's free memory.
+  void generate(const GeneratorLimits& limits, const std::function<void(Generator&)>& body);
 
  private:
   void run_pipeline(const GlobalBatch& batch, const PassOptions& options, const Objective::Terms& terms = {});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "generation/generator.h"
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/support/memory.h"
 #include "parallel/comm/staged_transport.h"
@@ -39,16 +40,19 @@ void reserve_planned_peak(const RunConfig& config, int stage, Pool& pool) {
 
 // The trial multiplies at the model's own sizes, since a library is likeliest to change its order of
 // summation between a large product and a small part of it.
-void prepare_exact_mode(const RunConfig& config, Backend& backend) {
+ProductTrial product_trial(const RunConfig& config, int64_t rows) {
   constexpr int64_t kLargestTrial = 4096;
   const ModelShape& model = config.model.shape();
-  const ProductTrial trial{
-      .dtype = config.trainer.compute_type(),
-      .m = std::min(config.trainer.micro_batch_size * config.longest_sequence(), kLargestTrial),
-      .n = std::min(model.hidden_size, kLargestTrial),
-      .k = std::min(model.ffn_size, kLargestTrial),
-      .precision = config.trainer.products()};
-  const std::string fault = config.trainer.gpus->make_invariant(backend, trial);
+  return {.dtype = config.trainer.compute_type(),
+          .m = std::min(rows, kLargestTrial),
+          .n = std::min(model.hidden_size, kLargestTrial),
+          .k = std::min(model.ffn_size, kLargestTrial),
+          .precision = config.trainer.products()};
+}
+
+void prepare_exact_mode(const RunConfig& config, Backend& backend) {
+  const std::string fault = config.trainer.gpus->make_invariant(
+      backend, product_trial(config, config.trainer.micro_batch_size * config.longest_sequence()));
   if (!fault.empty())
     refuse("trainer.exact cannot be kept on this GPU: {}. Run without it, or with trainer.accelerator=cpu",
            fault);
@@ -68,6 +72,33 @@ void prepare_attention(const RunConfig& config, Backend& backend, Console* conso
   }
 }
 
+// Context ranks generate as data ranks do, each with all of its heads. `console` is null on later ranks.
+void prepare_generation(RunConfig config, const GeneratorLimits& limits, Backend& backend, Console* console) {
+  const GpuModule& gpus = *config.trainer.gpus;
+  const auto say = [&](const std::string& line) {
+    if (console != nullptr) console->line(line);
+  };
+  config.layout.context_size = 1;
+  const auto loads =
+      config.model.shape().key_heads > 0 ? attention_loads(config) : std::vector<AttentionLoad>();
+  for (AttentionLoad load : loads) {
+    load.longest = std::min(config.model.longest_sequence(), limits.cache_tokens);
+    say(fmt::format("{}attention is {}",
+                    loads.size() == 1       ? ""
+                    : load.rules.window > 0 ? "windowed "
+                                            : "full ",
+                    gpus.prepare_paged_attention(backend, load, limits.most_sequences, limits.pass_tokens)));
+  }
+  if (const std::string fault = gpus.try_rows_apart(backend, product_trial(config, limits.pass_tokens));
+      !fault.empty())
+    say("note: on this GPU an answer may depend on its neighbours through rounding, since " + fault);
+}
+
+void prepare_gpu(const RunConfig& config, const RankHooks& hooks, Backend& backend, bool is_first_rank) {
+  if (hooks.generates == nullptr) return prepare_attention(config, backend, hooks.console, is_first_rank);
+  prepare_generation(config, *hooks.generates, backend, is_first_rank ? hooks.console : nullptr);
+}
+
 }  // namespace
 
 int threads_per_rank(const RunConfig& config, const Job& job) {
@@ -83,11 +114,19 @@ bool each_rank_has_a_gpu(const RunConfig& config, const Job& job) {
   return job.decide([&] { return std::set(used.begin(), used.end()).size() == used.size(); });
 }
 
+int ranks_sharing_memory(const RunConfig& config, const Job& job) {
+  const GpuModule* module = config.trainer.gpus;
+  if (module == nullptr) return config.layout.devices;
+  if (each_rank_has_a_gpu(config, job)) return 1;
+  return static_cast<int>(ceil_div(config.layout.devices, std::ssize(module->gpus())));
+}
+
 void run_ranks(const RunConfig& config, const std::function<void(const RankContext&)>& body,
                const RankHooks& hooks, const Job& job) {
   const int threads = threads_per_rank(config, job);
+  const bool trains = hooks.generates == nullptr;
   const CpuOptions cpu{.threads = threads,
-                       .gemm = config.trainer.exact ? GemmChoice::Own : GemmChoice::Faster};
+                       .gemm = config.trainer.exact || !trains ? GemmChoice::Own : GemmChoice::Faster};
   const GpuModule* gpus = config.trainer.gpus;
   const bool uses_nccl = gpus != nullptr && each_rank_has_a_gpu(config, job);
   const GpuPeers peers{job.rank(), job.size(), config.trainer.timeout_s,
@@ -99,10 +138,8 @@ void run_ranks(const RunConfig& config, const std::function<void(const RankConte
     Backend& unwrapped = *backend;
     if (gpus != nullptr && config.trainer.exact) prepare_exact_mode(config, unwrapped);
     Device device(hooks.wrap_backend ? hooks.wrap_backend(std::move(backend)) : std::move(backend));
-    if (gpus != nullptr) {
-      const bool is_first = job.is_alone() ? on_host->rank() == 0 : job.leads();
-      prepare_attention(config, unwrapped, hooks.console, is_first);
-    }
+    if (gpus != nullptr)
+      prepare_gpu(config, hooks, unwrapped, job.is_alone() ? on_host->rank() == 0 : job.leads());
     require(uses_nccl || on_host != nullptr, "the processes that braid has started share a GPU");
     std::unique_ptr<Transport> on_gpu;
     if (gpus != nullptr)
@@ -111,7 +148,7 @@ void run_ranks(const RunConfig& config, const std::function<void(const RankConte
     Transport& transport = on_gpu ? *on_gpu : *on_host;
     const auto wrapped = hooks.wrap_transport ? hooks.wrap_transport(transport, device) : nullptr;
     const RankGroups groups(wrapped ? *wrapped : transport, config.layout, config.exact_split());
-    if (uses_nccl && config.layout.pipeline_size > 1)
+    if (trains && uses_nccl && config.layout.pipeline_size > 1)
       reserve_planned_peak(config, groups.pipeline().rank(), device.pool());
     body({device, groups});
     device.backend().synchronize();

@@ -8,6 +8,8 @@
 
 namespace braid {
 
+struct GeneratorLimits;
+
 // Hooks that wrap a rank's backend or transport, for tests and tools. Each hook runs on that rank's thread.
 struct RankHooks {
   std::function<std::unique_ptr<Backend>(std::unique_ptr<Backend>)> wrap_backend;
@@ -16,12 +18,16 @@ struct RankHooks {
   Console* console = nullptr;
   // One rank sends nothing, so it starts NCCL only if this is set.
   bool always_starts_nccl = false;
+  // Set if the ranks only generate. Their devices are then prepared for that, and not for training.
+  const GeneratorLimits* generates = nullptr;
 };
 
 int threads_per_rank(const RunConfig& config, const Job& job);
 // Only for a run on GPUs. Ranks that each have a GPU talk through NCCL; otherwise they talk through the host.
 // Every process must call this.
 bool each_rank_has_a_gpu(const RunConfig& config, const Job& job);
+// How many ranks take their memory from the same host or GPU. Every process must call this.
+int ranks_sharing_memory(const RunConfig& config, const Job& job);
 
 // Runs `body` on this process's ranks: a single rank in a launcher's job, or else all ranks, as threads. If a
 // rank fails, all ranks stop, and its exception is rethrown.

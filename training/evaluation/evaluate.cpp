@@ -1,10 +1,7 @@
 #include "training/evaluation/evaluate.h"
 
 #include <algorithm>
-#include <bit>
-#include <future>
 
-#include "megatron_core/module/host_tensors.h"
 #include "parallel/comm/host_messages.h"
 
 namespace braid {
@@ -49,27 +46,6 @@ Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Co
   result.loss = all.mean(all.loss);
   result.measures = all.means();
   return result;
-}
-
-// The ranks meet every second, so that no wait runs into its deadline.
-double evaluate_exact_match(Engine& engine, const Run& run, const RankContext& context, Console& console) {
-  Communicator& world = context.groups.world();
-  const auto trained = std::make_shared<HostTensors>(world.rank() == 0 ? run.config.trainable_tensors()
-                                                                       : std::vector<LogicalTensor>());
-  engine.optimizer().await_weights();
-  engine.optimizer().write_trainable_weights(*trained);
-  std::future<double> share;
-  if (world.rank() == 0) {
-    share = std::async(std::launch::async, [&] {
-      return exact_match(answer_questions(run, OverlaidWeights(run.initial_weights, trained), console));
-    });
-  }
-  const auto is_busy = [&] {
-    return share.valid() && share.wait_for(std::chrono::seconds(1)) != std::future_status::ready;
-  };
-  while (any_rank(world, context.device, {is_busy()})[0]) continue;
-  const uint64_t own = share.valid() ? std::bit_cast<uint64_t>(share.get()) : 0;
-  return std::bit_cast<double>(gather_numbers(world, context.device, {own}).front());
 }
 
 }  // namespace braid

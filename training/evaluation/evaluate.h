@@ -22,8 +22,4 @@ void require_validation_tokens(const Run& run, const RankContext& context);
 // Each of the run's validation samples counts once, in any layout. Rank 0 shows progress on the console.
 Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console);
 
-// The share of validation examples that the engine's weights answer exactly. Rank 0 holds the whole model
-// meanwhile, and every rank gets the result.
-double evaluate_exact_match(Engine& engine, const Run& run, const RankContext& context, Console& console);
-
 }  // namespace braid

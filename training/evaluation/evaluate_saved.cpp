@@ -120,6 +120,13 @@ Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
     if (const std::string lines = checkpoint::validation_changes_since(path, run); !lines.empty())
       console.line(fmt::format("note: that is not what the run validated on, as {} has it:{}", path, lines));
   }
+  const bool answers = config.examples.is_used() && config.examples.wants_exact_match();
+  const std::string path =
+      fmt::format("{}_{}_inputs_preds_labels.jsonl",
+                  config.examples.answers_prefix.value_or(config.output.folder() + "/predictions"),
+                  is_test ? "test" : "validation");
+  const bool writes = answers && config.examples.writes_answers && run.job.leads();
+  const auto file = writes ? std::optional(answers_file(path)) : std::nullopt;
   run.job.barrier();
   Evaluation result;
   run_ranks(
@@ -129,19 +136,13 @@ Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
         Outlook outlook = run.outlook({}, run.length.validation_samples());
         outlook.console = &console;
         engine.start(*saved.weights, outlook);
-        const Evaluation own = evaluate(engine, run, context.groups, console);
+        Evaluation own = evaluate(engine, run, context.groups, console);
+        if (answers && std::isfinite(own.loss)) own.answers = answer_questions(engine, run, console);
         if (context.groups.world().rank() == 0) result = own;
       },
       {}, run.job);
   if (!run.job.leads()) return result;
   if (!std::isfinite(result.loss)) fail("the validation loss is {}", result.loss);
-  if (!config.examples.is_used() || !config.examples.wants_exact_match()) return result;
-  const std::string path =
-      fmt::format("{}_{}_inputs_preds_labels.jsonl",
-                  config.examples.answers_prefix.value_or(config.output.folder() + "/predictions"),
-                  is_test ? "test" : "validation");
-  const auto file = config.examples.writes_answers ? std::optional(answers_file(path)) : std::nullopt;
-  result.answers = answer_questions(run, *saved.weights, console);
   if (file) {
     write_answers(*file, result.answers);
     console.line("the answers are in " + path);

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "generation/generator.h"
 #include "megatron_core/data/finetuning/example_reader.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
-#include "training/evaluation/generate.h"
+#include "training/engine/run_ranks.h"
 
 namespace braid {
 namespace {
@@ -55,9 +56,40 @@ void score_labels(const std::vector<Answer>& answers, Json& report) {
   report["macro_f1"] = sum / static_cast<double>(labels.size());
 }
 
+// The cache's memory stays with the rank for the rest of the run, so it gets no more than these requests use.
+GeneratorLimits limits_for(const std::vector<Request>& requests, const Run& run) {
+  constexpr int64_t kUsualTokens = 32768, kPageAllowance = 64;
+  int64_t longest = 0;
+  for (const Request& request : requests)
+    longest = std::max(longest, std::ssize(request.prompt) + request.most_tokens + kPageAllowance);
+  GeneratorLimits limits;
+  limits.most_sequences = std::min(limits.most_sequences, std::ssize(requests));
+  limits.cache_tokens = std::max(longest, std::min(longest * limits.most_sequences, kUsualTokens));
+  limits.memory_share /= ranks_sharing_memory(run.config, run.job);
+  return limits;
+}
+
+// The bytes of each request's answer, without its stop token. `console` is null on later ranks.
+std::vector<std::string> answer_all(Generator& generator, const std::vector<Request>& requests,
+                                    const Tokenizer& tokenizer, Console* console) {
+  for (const Request& request : requests) generator.add(request);
+  std::vector<std::string> texts(requests.size());
+  int64_t answered = 0;
+  while (!generator.is_idle()) {
+    for (const Token& token : generator.step()) {
+      if (token.end == Token::End::Failed) fail("the logits of a validation example's answer are not finite");
+      if (token.end != Token::End::Stop && token.id != Token::kNone)
+        texts[token.request] += tokenizer.bytes_of(token.id);
+      if (token.end != Token::End::None && console != nullptr)
+        console->progress_bar("answering", share_of(++answered, std::ssize(requests)));
+    }
+  }
+  return texts;
+}
+
 }  // namespace
 
-std::vector<Answer> answer_questions(const Run& run, const WeightSource& weights, Console& console) {
+std::vector<Answer> answer_questions(Engine& engine, const Run& run, Console& console) {
   constexpr int64_t kSpareTokens = 32;
   const Tokenizer& tokenizer = *run.tokenizer;
   if (!tokenizer.parts().vocabulary) refuse("exact matches compare text, and the model has no tokenizer");
@@ -72,23 +104,22 @@ std::vector<Answer> answer_questions(const Run& run, const WeightSource& weights
   for (const auto& [prompt, wanted, task] : questions) {
     // A model that is never shown where an answer ends cannot be asked to stop.
     const int64_t spare = tokenizer.is_special(wanted.back()) ? kSpareTokens : 0;
-    requests.push_back(
-        {prompt, run.config.examples.tokens_to_generate.value_or(std::ssize(wanted) + spare), ends});
+    const int64_t most = run.config.examples.tokens_to_generate.value_or(std::ssize(wanted) + spare);
+    requests.push_back({prompt, std::min(most, run.config.model.longest_sequence()), ends});
     Answer& answer = answers.emplace_back(Answer{
         .question = marked_text({prompt, std::vector(prompt.size(), kUnscored)}, tokenizer), .task = task});
     for (const int32_t token : wanted)
       answer.wanted += std::ranges::count(ends, token) > 0 ? "" : tokenizer.bytes_of(token);
   }
-  int64_t answered = 0;
-  decode(run.config, weights, requests,
-         {.on_token = [&](size_t index,
-                          int32_t token) { answers[index].generated += tokenizer.bytes_of(token); },
-          .on_end =
-              [&](size_t index, Decoding::End /*end*/) {
-                for (std::string* text : {&answers[index].generated, &answers[index].wanted})
-                  *text = std::string(trim(take_characters(*text, true)));
-                console.progress_bar("answering", share_of(++answered, std::ssize(answers)));
-              }});
+  std::vector<std::string> texts;
+  engine.generate(limits_for(requests, run), [&](Generator& generator) {
+    texts = answer_all(generator, requests, tokenizer,
+                       engine.context().groups.world().rank() == 0 ? &console : nullptr);
+  });
+  for (size_t i = 0; i < answers.size(); ++i) {
+    answers[i].generated = trim(take_characters(texts[i], true));
+    answers[i].wanted = std::string(trim(take_characters(answers[i].wanted, true)));
+  }
   return answers;
 }
 

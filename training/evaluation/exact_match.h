@@ -1,6 +1,7 @@
 // Generated answers to the validation examples, and how many of them are right.
 #pragma once
 
+#include "training/engine/engine.h"
 #include "training/evaluation/prediction_file.h"
 #include "training/setup/run.h"
 
@@ -13,8 +14,9 @@ struct Answer {
   bool is_right() const { return generated == wanted; }
 };
 
-// Answers each validation example greedily, on one rank.
-std::vector<Answer> answer_questions(const Run& run, const WeightSource& weights, Console& console);
+// Answers each validation example greedily, with the engine's weights. Every rank makes the call, and gets
+// all the answers. Rank 0 shows progress on the console.
+std::vector<Answer> answer_questions(Engine& engine, const Run& run, Console& console);
 
 double exact_match(std::span<const Answer> answers);
 // The measures that `braid eval` reports: over all answers, for each task, and for each label if there are

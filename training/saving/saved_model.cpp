@@ -48,30 +48,47 @@ checkpoint::CheckpointPointer checkpoint_of(const std::string& source, Console& 
 }  // namespace
 
 SavedModel::SavedModel(const std::string& source, const std::optional<std::string>& adapter_name,
-                       Families families, Console& console)
-    : families_(std::move(families)) {
+                       Families families, Console& console, std::optional<bool> quantizes)
+    : families_(std::move(families)), quantizes_(quantizes) {
   const std::string final_model = RunPaths{source}.final_model();
   const std::string name = path_exists(final_model) ? final_model : source;
-  std::string base_name;
+  base_name_ = name;
   if (const auto saved = checkpoint_of(source, console)) {
     open_checkpoint(saved, console);
-    base_name = name;
   } else if (peft::is_adapter_folder(name)) {
     peft::StoredAdapter stored = peft::read_adapter(name, console);
-    const std::string base = stored.base_name();
-    if (base.empty()) refuse("{} does not name its base; give the base, with --adapter {}", name, name);
-    reading("the base of " + name, [&] { open_base(base, console); });
+    base_name_ = stored.base_name();
+    if (base_name_.empty()) refuse("{} does not name its base; give the base, with --adapter {}", name, name);
+    reading("the base of " + name, [&] { open_base(base_name_, console); });
     trained_on_.emplace(name, console);
     is_base_named_ = false;
-    put_on(std::move(stored), base, console);
+    put_on(std::move(stored), console);
   } else {
-    base_name = open_base(adapter_name ? AdaptersBase(*adapter_name, console).pinned(name) : name, console);
+    base_name_ = open_base(adapter_name ? AdaptersBase(*adapter_name, console).pinned(name) : name, console);
     peft::note_adapter_beside_weights(name, adapter_name.has_value(), "--adapter", console);
   }
-  if (!adapter_name) return;
-  if (adapter) refuse("{} holds an adapter, so it cannot be the base of another; merge it first", name);
-  if (identify_base_) trained_on_.emplace(*adapter_name, console);
-  put_on(peft::read_adapter(*adapter_name, console), base_name, console);
+  name_ = name;
+  settle_quantization();
+  if (adapter_name) put_on(*adapter_name, console);
+}
+
+SavedModel SavedModel::with_adapter(const std::string& adapter_name, Console& console) const {
+  SavedModel adapted = *this;
+  adapted.put_on(adapter_name, console);
+  return adapted;
+}
+
+void SavedModel::put_on(const std::string& adapter_name, Console& console) {
+  if (adapter) refuse("{} holds an adapter, so it cannot be the base of another; merge it first", name_);
+  if (identify_base_) trained_on_.emplace(adapter_name, console);
+  put_on(peft::read_adapter(adapter_name, console), console);
+}
+
+void SavedModel::settle_quantization() {
+  if (!quantizes_) return;
+  TuningConfig tuning;
+  tuning.quantizes_base = quantizes_;
+  tuning.prepare_base(stored_as.model);
 }
 
 std::string SavedModel::open_base(const std::string& name, Console& console) {
@@ -115,7 +132,10 @@ void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Con
   open_base_ = [masters, base = run.base_weights](const Model& /*model*/) {
     return Weights{masters, {StoredType::Float32, base}};
   };
-  if (!run.adapter) return;
+  if (!run.adapter) {
+    stored_as.model.quantization.reset();  // the run has widened a 4-bit base
+    return;
+  }
 
   open_base_ = [base = run.base_weights](const Model& model) {
     return Weights{hf::reshaped(base, model), {.origin = base}};
@@ -126,17 +146,21 @@ void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Con
     masters->read({}, tensor.whole(), own.add(tensor));
   own.complete_from(run.adapter->values());
   const peft::Method& method = *run.adapter->method();
-  adapter.emplace(method.store(own), method.base(), console);
+  settle_quantization();
+  peft::BaseModel base = method.base();
+  if (quantizes_) base.model.quantization = stored_as.model.quantization;
+  adapter.emplace(method.store(own), base, console);
 }
 
-void SavedModel::put_on(peft::StoredAdapter stored, const std::string& base_name, Console& console) {
+void SavedModel::put_on(peft::StoredAdapter stored, Console& console) {
   peft::fit_base_to_adapter(stored.path, stored_as.model, console);
+  settle_quantization();
   ModelFiles files(stored.path, console);
   if (TokenizerPointer own = model_tokenizer(files); own->parts().vocabulary) {
     const int64_t rows = stored_as.model.shape().vocabulary_size;
     if (own->vocabulary_size() > std::max(rows, tokenizer->vocabulary_size()))
       refuse("the tokenizer of {} has {} tokens, and {} has only {}", stored.path, own->vocabulary_size(),
-             base_name, rows);
+             base_name_, rows);
     if (!own->parts().chat_template) stored_as.chat_template = tokenizer->parts().chat_template;
     tokenizer = std::move(own);
   }
@@ -144,7 +168,7 @@ void SavedModel::put_on(peft::StoredAdapter stored, const std::string& base_name
   if (stored.example_format) stored_as.example_format = stored.example_format;
   hf::add_stop_tokens(stored_as, *tokenizer);
   adapter_type = stored.type;
-  adapter.emplace(std::move(stored), peft::BaseModel(base_name, stored_as.model), console);
+  adapter.emplace(std::move(stored), peft::BaseModel(base_name_, stored_as.model), console);
 }
 
 }  // namespace braid

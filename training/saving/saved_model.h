@@ -16,9 +16,11 @@ class SavedModel {
   };
 
   // `source` is a model's folder or hub name; an adapter's folder, which names its base; a checkpoint; or a
-  // run folder, for its final/ or else its newest checkpoint.
+  // run folder, for its final/ or else its newest checkpoint. `quantizes` is model.peft.quantize_base.
   SavedModel(const std::string& source, const std::optional<std::string>& adapter_name, Families families,
-             Console& console);
+             Console& console, std::optional<bool> quantizes = {});
+  // The same model with an adapter on it. The two share the base's files and tokenizer.
+  SavedModel with_adapter(const std::string& adapter_name, Console& console) const;
 
   // Opens the weights, with any adapter's on top. They may have to be downloaded, so they are opened only on
   // request. Refuses a base that only the adapter has named, and that has changed since.
@@ -36,9 +38,13 @@ class SavedModel {
   // Returns the exact name.
   std::string open_base(const std::string& name, Console& console);
   void open_checkpoint(const checkpoint::CheckpointPointer& saved, Console& console);
-  void put_on(peft::StoredAdapter stored, const std::string& base_name, Console& console);
+  void put_on(const std::string& adapter_name, Console& console);
+  void put_on(peft::StoredAdapter stored, Console& console);
+  void settle_quantization();
 
   Families families_;
+  std::optional<bool> quantizes_;
+  std::string name_, base_name_;
   std::function<Weights(const Model&)> open_base_;
   std::function<peft::BaseRecord()> identify_base_;
   std::optional<AdaptersBase> trained_on_;  // absent for a checkpoint, which has checked its base

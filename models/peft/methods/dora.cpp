@@ -30,7 +30,7 @@ Variable DoraLayer::forward(Pass& pass, const Variable& input) {
     const Variable dropped = term->forward(pass, input);
     for (const LowRank::Output& part : term->outputs()) {
       const int64_t first = part.columns.begin;
-      factors.push_back({magnitudes_.at(part.projection.name), first, inverse_norms(pass, *term, part)});
+      factors.push_back({magnitudes_.at(part.projection.name), first, kept_inverse_norms(pass, *term, part)});
       if (!term->drops(pass)) continue;
       unbiased.rows = part.columns;
       const Variable plain = ops::slice(pass, output, {0, output.value.rows()}, part.columns);
@@ -44,6 +44,15 @@ Variable DoraLayer::forward(Pass& pass, const Variable& input) {
   for (const auto& [first, difference] : differences)
     output = ops::add_to_columns(pass, output, first, difference, -1);
   return ops::add_bias(pass, output, layer_.weights());
+}
+
+Tensor DoraLayer::kept_inverse_norms(Pass& pass, const LowRank& term, const LowRank::Output& output) {
+  const std::array now{layer_.weights().weight->kept_forms(), term.a().kept_forms(), output.b->kept_forms()};
+  if (!pass.options().is_generating() || !now[0] || !now[1] || !now[2])
+    return inverse_norms(pass, term, output);
+  KeptNorms& kept = kept_[&output];
+  if (kept.of_matrices != now) kept = {now, inverse_norms(pass, term, output)};
+  return kept.norms;
 }
 
 // 1 / norm for each of this rank's rows of W + scale * B A. The backward pass treats the norms as constants.

@@ -1,0 +1,219 @@
+#include "training/answering/loaded_models.h"
+
+#include <algorithm>
+
+#include "megatron_core/autograd/exact.h"
+#include "megatron_core/backend/cpu/cpu_backend.h"
+#include "megatron_core/config/overrides.h"
+#include "megatron_core/support/lists.h"
+#include "megatron_core/support/text.h"
+#include "models/peft/quantized_base.h"
+#include "parallel/comm/host_messages.h"
+#include "training/engine/accelerator.h"
+#include "training/setup/job_checks.h"
+
+namespace braid {
+namespace {
+
+constexpr const char* kQuantizeKey = "model.peft.quantize_base";
+
+const std::vector<std::string>& generation_keys() {
+  static const std::vector<std::string> keys{"trainer.devices",
+                                             "trainer.num_nodes",
+                                             "model.tensor_model_parallel_size",
+                                             "model.pipeline_model_parallel_size",
+                                             "model.virtual_pipeline_model_parallel_size",
+                                             "model.context_parallel_size",
+                                             "model.expert_model_parallel_size",
+                                             "model.sequence_parallel",
+                                             "model.pipeline_schedule",
+                                             "model.fsdp",
+                                             "trainer.precision",
+                                             "trainer.matmul_precision",
+                                             "trainer.exact",
+                                             kQuantizeKey,
+                                             "trainer.accelerator",
+                                             "trainer.threads",
+                                             "trainer.timeout_s"};
+  return keys;
+}
+
+void refuse_other_keys(const config::Value& value, const std::string& path) {
+  if (value.kind == config::Value::Kind::Map && !value.items.empty()) {
+    for (const config::Value& item : value.items) refuse_other_keys(item, config::join_path(path, item.key));
+    return;
+  }
+  const std::vector<std::string>& keys = generation_keys();
+  if (path.empty() || path == "model.precision" || std::ranges::count(keys, path) > 0) return;
+  refuse("{} is no key of a layout or of precision; the nearest is {}. Generation takes {}", path,
+         nearest(path, keys), join_with_and(keys));
+}
+
+// The models of one generator share its cache, and its last position.
+void require_same_context(const Model& adapted, const Model& base, const std::string& name) {
+  if (adapted.longest_sequence() == base.longest_sequence() && rope_forms(adapted) == rope_forms(base) &&
+      adapted.context_overrides.find("\"window_") == std::string::npos)
+    return;
+  refuse(
+      "the adapter {} changes its base's context, with {}, so it cannot run beside the base; give it as "
+      "MODEL",
+      name, adapted.context_overrides);
+}
+
+// The leader goes first, so that one process downloads, and finds most mistakes.
+template <class Work>
+void leader_first(const Job& job, Work work) {
+  if (!job.leads()) job.barrier();
+  work();
+  if (job.leads()) job.barrier();
+}
+
+GeneratorLimits limits_of_leader(GeneratorLimits limits, const Job& job) {
+  const std::string bytes = job.lead([&] { return std::string(bytes_of<GeneratorLimits>({&limits, 1})); });
+  bytes.copy(reinterpret_cast<char*>(&limits), sizeof limits);
+  return limits;
+}
+
+const char* name_of_type(DType type) {
+  return type == DType::Float32 ? "fp32" : type == DType::BFloat16 ? "bf16" : "fp16";
+}
+
+}  // namespace
+
+LoadedModels::LoadedModels(const ModelSources& sources, Job& job, Console& console)
+    : job_(job),
+      console_(console),
+      settings_(std::make_unique<Settings>(sources.families)),
+      config_(settings_->config) {
+  read_keys(sources.keys);
+  if (job_.is_alone()) job_ = start_job_for_gpus(config_);
+  fit_to_job(*settings_, job_);
+  leader_first(job_, [&] {
+    settings_->schema.explaining([&] {
+      config_.layout.check();
+      choose_accelerator(config_.trainer);
+      open_models(sources);
+      config_.model.shape().check_layout(config_.layout);
+    });
+  });
+  const std::string own = fmt::format(
+      "the {} with the keys '{}'", config_.trainer.gpus != nullptr ? "GPU" : "CPU", join(sources.keys, " "));
+  if (const std::string leaders = job_.lead([&] { return std::string(own); }); leaders != own)
+    refuse("rank 0 would use {}, and this rank {}", leaders, own);
+}
+
+void LoadedModels::read_keys(const std::vector<std::string>& keys) {
+  config::Value root{.kind = config::Value::Kind::Map};
+  for (const std::string& key : keys) config::apply_override(root, key);
+  refuse_other_keys(root, "");
+  settings_->schema.read(root);
+  for (const std::string& key : generation_keys()) {
+    std::string reason = key == kQuantizeKey ? "" : settings_->schema.at(key).why_idle();
+    if (key == "model.pipeline_schedule") reason = "generation has no backward pass";
+    if (settings_->schema.is_changed(key) && !reason.empty())
+      console_.line(fmt::format("note: {} has no effect: {}", key, reason));
+  }
+}
+
+// The config's model has the largest vocabulary, since adapters may add tokens.
+void LoadedModels::open_models(const ModelSources& sources) {
+  models_.push_back(std::make_unique<SavedModel>(sources.model, sources.adapter, sources.families, console_,
+                                                 config_.tuning.quantizes_base));
+  const SavedModel& base = *models_.front();
+  config_.model = base.stored_as.model;
+  for (const auto& [name, folder] : sources.named_adapters) {
+    const Model& adapted =
+        models_.emplace_back(std::make_unique<SavedModel>(base.with_adapter(folder, console_)))
+            ->stored_as.model;
+    require_same_context(adapted, base.stored_as.model, name);
+    if (adapted.shape().vocabulary_size > config_.model.shape().vocabulary_size)
+      config_.model.resize_vocabulary(adapted.shape().vocabulary_size);
+  }
+  config_.model.resolve(1, 0);
+  config_.trainer.sequence_length = std::min(kUsualLength, config_.model.longest_sequence());
+  config_.trainer.micro_batch_size = 1;
+  if (base.adapter) config_.method = base.adapter->method();
+}
+
+int LoadedModels::number_for(size_t index, int64_t sequence_length) const {
+  const Model& model = at(index).stored_as.model;
+  return static_cast<int>(index) * rope_forms(model) + (model.takes_long_rope(sequence_length) ? 1 : 0);
+}
+
+std::string LoadedModels::place() const {
+  require(config_.trainer.precision != Precision::Auto, "the models have no type before they run");
+  const int ranks = config_.layout.ranks();
+  const char* kind = config_.trainer.gpus != nullptr ? "GPU" : "CPU";
+  const std::string where =
+      ranks == 1 ? fmt::format("the {}", kind) : fmt::format("{} {} ranks", ranks, kind);
+  return fmt::format("{} in {}", where, name_of_type(config_.trainer.compute_type()));
+}
+
+std::vector<OpenModel> LoadedModels::open_weights() {
+  return transformed(models_, [](const std::unique_ptr<SavedModel>& saved) {
+    const auto [source, files] = saved->open_weights();
+    OpenModel open{saved->stored_as.model, source, files.type ? nullptr : files.origin};
+    if (saved->adapter) {
+      open.adapter = &*saved->adapter;
+    } else if (open.model.quantization) {
+      open.weights = peft::as_quantized(source, peft::BaseModel("", open.model));
+    }
+    return open;
+  });
+}
+
+// By default no weight is rounded: 16 bits are taken only if the base and all adapters are stored in them.
+void LoadedModels::choose_precision(const std::vector<OpenModel>& models) {
+  TrainerConfig& trainer = config_.trainer;
+  if (!trainer.matmul_precision) trainer.matmul_precision = MatmulPrecision::Highest;
+  if (trainer.precision != Precision::Auto) return;
+  trainer.precision = Precision::Float32;
+  const StoredType type = models.front().files ? models.front().files->main_type() : StoredType::Float32;
+  const bool is_bf16 = type == StoredType::BFloat16;
+  if (type == StoredType::Float32 || !(trainer.gpus != nullptr || (is_bf16 && cpu_has_bf16()))) return;
+  if (std::ranges::any_of(models_,
+                          [&](const auto& saved) { return saved->adapter && saved->adapter_type != type; })) {
+    console_.line(
+        fmt::format("note: an adapter is not stored in {} as its base is, so braid computes in fp32; "
+                    "trainer.precision={} is faster",
+                    name_of_type(dtype_of(type)), is_bf16 ? "bf16" : "16"));
+    return;
+  }
+  trainer.precision = is_bf16 ? Precision::BFloat16 : Precision::Float16;
+}
+
+void LoadedModels::run(const GeneratorLimits& limits, const std::function<void(Service&)>& front,
+                       RankHooks hooks) {
+  GeneratorLimits agreed = limits_of_leader(limits, job_);
+  agreed.memory_share /= ranks_sharing_memory(config_, job_);
+  std::vector<OpenModel> models;
+  leader_first(job_, [&] { models = open_weights(); });
+  choose_precision(models);
+  // Hosts may differ in their processors.
+  Precision& precision = config_.trainer.precision;
+  precision =
+      static_cast<Precision>(job_.lead([&] { return std::string(1, static_cast<char>(precision)); })[0]);
+  job_.barrier();
+
+  hooks.console = &console_;
+  hooks.generates = &agreed;
+  const auto rank = [&](const RankContext& context) {
+    const ModelStages stages(models, config_, context);
+    const Tensor out_of_range = context.device.zeros(DType::Float32, 1);
+    const std::unique_ptr<ExactSums> exact = context.groups.exact_sums(out_of_range);
+    const PassOptions options{.dtype = config_.trainer.compute_type(),
+                              .training = false,
+                              .exact = exact.get(),
+                              .matmul_precision = config_.trainer.products()};
+    Generator generator(config_.stage_recipe(context.groups.pipeline().rank()), stages.by_number(), options,
+                        agreed, context);
+    run_service(generator, context, front);
+    Communicator& world = context.groups.world();
+    if (exact && any_rank(world, context.device, {context.device.download(out_of_range)[0] > 0})[0] &&
+        world.rank() == 0)
+      console_.line("note: a sum has left exact mode's range, so another layout may give other answers");
+  };
+  run_ranks(config_, rank, hooks, job_);
+}
+
+}  // namespace braid
