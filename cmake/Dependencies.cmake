@@ -10,6 +10,9 @@ find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(CURL 7.85 REQUIRED)
+# The layout of cpp-httplib's types depends on the options that it was built with, which pkg-config knows.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 
 # For libraries whose CMake package is absent, differs between distributions, or (oneDNN's) demands OpenCL.
 function(braid_find_library name header)

@@ -14,7 +14,7 @@ set(CPACK_DEBIAN_MAIN_PACKAGE_DEPENDS ca-certificates)
 # The launcher, and what a program that links to the libraries needs.
 string(JOIN ", " CPACK_DEBIAN_MAIN_PACKAGE_RECOMMENDS braid-arrow openmpi-bin libopenmpi-dev libdnnl-dev libhwy-dev libxxhash-dev
   libyaml-cpp-dev libfmt-dev nlohmann-json3-dev libpcre2-dev libsentencepiece-dev libutf8proc-dev zlib1g-dev libzstd-dev
-  libcsv-dev libssl-dev "libcurl4-openssl-dev | libcurl-dev")
+  libcsv-dev libssl-dev libcpp-httplib-dev pkgconf "libcurl4-openssl-dev | libcurl-dev")
 
 set(CPACK_DEBIAN_ARROW_PACKAGE_NAME braid-arrow)
 set(CPACK_DEBIAN_ARROW_DESCRIPTION "The module with which braid reads Parquet and Arrow files, and Apache Arrow's libraries.")

@@ -53,7 +53,7 @@ Commands all_commands() {
   Commands commands;
   for (const auto make :
        {train_command, verify_command, plan_command, inspect_command, eval_command, generate_command,
-        export_command, preprocess_command, doctor_command, keys_command}) {
+        serve_command, export_command, preprocess_command, doctor_command, keys_command}) {
     commands.push_back(make());
   }
   return commands;

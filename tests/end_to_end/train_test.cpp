@@ -218,8 +218,8 @@ TEST_F(Train, EachCommandsHelpHasAnExampleThatWorks) {
               "\n";
   folder.write("corpus.jsonl", corpus);
   const std::string start = "Example:\n  braid ";
-  for (const std::string command :
-       {"", "train", "verify", "plan", "eval", "generate", "export", "preprocess", "doctor", "keys"}) {
+  for (const std::string command : {"", "train", "verify", "plan", "eval", "generate", "serve", "export",
+                                    "preprocess", "doctor", "keys"}) {
     const std::string help = braid(command + " --help").out;
     ASSERT_TRUE(mentions(help, {start + command}));
     const std::string rest = help.substr(help.find(start) + start.size());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "generation/server/api_request.h"
 #include "megatron_core/config/interpolation.h"
 #include "megatron_core/config/overrides.h"
 #include "megatron_core/config/yaml.h"
@@ -12,11 +13,13 @@
 #include "megatron_core/io/safetensors.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
+#include "megatron_core/text/chat/chatml.h"
 #include "megatron_core/text/chat/conversation.h"
 #include "megatron_core/text/jinja/scope.h"
 #include "models/hf/stored_model.h"
 #include "models/peft/adapter.h"
 #include "models/peft/stored_adapter.h"
+#include "tests/support/answers.h"
 #include "tests/support/helpers.h"
 #include "training/checkpoint/manifest.h"
 #include "training/config/settings.h"
@@ -199,6 +202,34 @@ void manifest(std::string_view bytes) {
   for (const std::string& key : std::span(parts).subspan(1)) checkpoint::parse_block_key(key);
 }
 
+// The body of a request to the server. A chat goes on through a template.
+void api_request(std::string_view bytes) {
+  using server::Endpoint;
+  static const ChatTemplate chat(bytes_tokenizer(), std::string(chat::kChatMl));
+  const bool is_chat = bytes.find("\"messages\"") != std::string_view::npos;
+  const server::ApiRequest request = read_request(is_chat ? Endpoint::Chat : Endpoint::Completions, bytes);
+  require(request.choice_count() > 0, "the request has no choice");
+  if (is_chat) chat.prompt(request.chat.conversation);
+}
+
+// What a model writes. In every form, its parts must not depend on how it is cut, and each call must be
+// sound.
+void model_answer(std::string_view bytes) {
+  using server::AnswerForm;
+  if (!is_utf8(bytes)) return;
+  for (const AnswerForm form :
+       {AnswerForm::Plain, AnswerForm::Tagged, AnswerForm::Llama, AnswerForm::Harmony}) {
+    for (const char* prompt_end : {"", "<think>"}) {
+      const server::AnswerParts whole = parsed_answer(form, bytes, bytes.size(), prompt_end);
+      for (const size_t piece : {1, 7})
+        require(parsed_answer(form, bytes, piece, prompt_end) == whole, "the cuts have changed the answer");
+      for (const server::ToolCall& call : whole.calls)
+        require(offered_tools().contains(call.name) && Json::parse(call.arguments).is_object(),
+                "a call is unsound");
+    }
+  }
+}
+
 }  // namespace
 
 bool FuzzTarget::accepts(std::string_view bytes) const {
@@ -217,7 +248,8 @@ const std::vector<FuzzTarget>& fuzz_targets() {
       {"config", run_config},           {"overrides", overrides},     {"prompt_template", prompt_template},
       {"chat_template", chat_template}, {"records", records},         {"table", table},
       {"index", corpus_index},          {"safetensors", safetensors}, {"tokenizer", tokenizer},
-      {"model_config", model_config},   {"adapter", adapter},         {"manifest", manifest}};
+      {"model_config", model_config},   {"adapter", adapter},         {"manifest", manifest},
+      {"request", api_request},         {"answer", model_answer}};
   return targets;
 }
 

@@ -73,6 +73,7 @@ std::unique_ptr<Command> plan_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> eval_command();
 std::unique_ptr<Command> generate_command();
+std::unique_ptr<Command> serve_command();
 std::unique_ptr<Command> export_command();
 std::unique_ptr<Command> preprocess_command();
 std::unique_ptr<Command> doctor_command();

@@ -6,9 +6,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/braid
 
 build_packages=(
-  g++ cmake ninja-build ccache
+  g++ cmake ninja-build ccache pkgconf
   libdnnl-dev libhwy-dev librandom123-dev libxxhash-dev libfp16-dev
-  libyaml-cpp-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+  libyaml-cpp-dev libfmt-dev libcli11-dev nlohmann-json3-dev libcpp-httplib-dev
   libpcre2-dev libsentencepiece-dev libutf8proc-dev zlib1g-dev libzstd-dev libcsv-dev libssl-dev
   libopenmpi-dev openmpi-bin ca-certificates python3-pip
 )
