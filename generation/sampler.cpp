@@ -142,9 +142,9 @@ void Sampler::score(const LogitBlock& block, const Tensor& logits, std::span<con
   const kernel::TopTokens top{logits, device.empty(DType::Int32, logits.rows(), count),
                               device.empty(DType::Float32, logits.rows(), count)};
   device.run(top);
+  const kernel::LogitShard all{logits, block.pass.batch().labels};
   const kernel::LogitStatistics own{
-      {logits, block.pass.batch().labels},
-      device.empty(DType::Float32, logits.rows(), kernel::LogitStatistics::kColumns)};
+      all, device.empty(DType::Float32, logits.rows(), kernel::LogitStatistics::kColumns)};
   device.run(own);
   const std::vector<int32_t> ids = read_integers(device, top.tokens);
   const std::vector<float> values = device.download(top.values), statistics = device.download(own.statistics);
