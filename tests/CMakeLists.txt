@@ -78,7 +78,8 @@ set_target_properties(stand_in PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(stand_in BEFORE PRIVATE gpu/stand_in/include)
 target_link_libraries(stand_in PUBLIC cuda_headers Boost::context)
 
-braid_test_suite(cuda "stand_in;cuda_host;braid::parallel" gpu/attention_test.cpp gpu/kernels_test.cpp)
+braid_test_suite(cuda "stand_in;cuda_host;braid::parallel" gpu/attention_test.cpp gpu/kernels_test.cpp
+  gpu/paged_attention_test.cpp gpu/sampling_test.cpp)
 if(NOT TARGET braid_cuda)
   return()
 endif()
@@ -95,4 +96,4 @@ endif()
 
 include(gpu/stand_in_driver.cmake)
 braid_test_suite(cudnn "stand_in_driver;cudnn_attention;test_runs" gpu/cudnn_test.cpp
-  ${PROJECT_SOURCE_DIR}/megatron_core/backend/cuda/fused_slices.cpp)
+  ${PROJECT_SOURCE_DIR}/megatron_core/backend/cuda/fused_slices.cpp ${PROJECT_SOURCE_DIR}/megatron_core/backend/cuda/paged_shape.cpp)

@@ -65,6 +65,14 @@ class CudaModule final : public GpuModule {
     return dynamic_cast<cuda::CudaBackend&>(backend).attention().why_not_fused(
         {DType::BFloat16, 64, 2, is_ragged});
   }
+
+  std::string prepare_paged_attention(Backend& backend, const AttentionLoad& load, int64_t sequences, int64_t tokens) const override {
+    return dynamic_cast<cuda::CudaBackend&>(backend).paged_attention().prepare(load, sequences, tokens);
+  }
+
+  std::string try_rows_apart(Backend& backend, const ProductTrial& trial) const override {
+    return cuda::find_variation_of_rows(dynamic_cast<cuda::CudaBackend&>(backend), trial);
+  }
 };
 
 }  // namespace

@@ -126,5 +126,40 @@ TEST(RealCudnn, TakesTheTrialsButNoRaggedBatchOnAmpere) {
   EXPECT_TRUE(mentions(takes(kA100, trial, true, {0, 1, 150, 333}).message(), {"SM8X"}));
 }
 
+// Whether cuDNN takes a paged plan, with a workspace that is small beside the cache.
+testing::AssertionResult takes(const DescribedGpu& gpu, const cuda::PagedShape& shape) {
+  const cuda::FusedPlan plan = plan_for_described_gpu(shape, gpu.json(), gpu.sm_version);
+  if (plan.refusal.empty() && plan.workspace_bytes <= 64 << 20) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << fmt::format("{} x {} queries of {} keys on SM {}: {} MiB. {}", shape.batch,
+                                                    shape.queries, shape.keys, gpu.sm_version,
+                                                    plan.workspace_bytes >> 20, plan.refusal);
+}
+
+TEST(RealCudnn, TakesEveryPagedPlanOfLlama8BWithTheDefaultLimits) {
+  const cuda::PagedShape llama{DType::BFloat16, 32, 8, 128};
+  for (const DescribedGpu& gpu : {kH100, kA100}) {
+    for (const cuda::PagedShape& shape : llama.sizes_up_to(64, 512, 65536)) {
+      EXPECT_TRUE(takes(gpu, shape));
+      if (shape.queries == 64) {
+        EXPECT_TRUE(takes(gpu, shape.for_single_queries()));
+      }
+    }
+  }
+}
+
+// GPT-2, and the windowed layers of Gemma 3 and of gpt-oss.
+TEST(RealCudnn, TakesPagesWithWindowsAndSinksButNoSinksForSingleQueries) {
+  for (const cuda::PagedShape& kind : {cuda::PagedShape{DType::Float16, 12, 12, 64},
+                                       {DType::BFloat16, 4, 1, 256, {512, 0.0625F}},
+                                       {DType::BFloat16, 64, 8, 64, {128}, true}}) {
+    const cuda::PagedShape shape = kind.sized_for(1, 1, 1024);
+    for (const DescribedGpu& gpu : {kH100, kA100}) {
+      EXPECT_TRUE(takes(gpu, shape));
+      const testing::AssertionResult single = takes(gpu, shape.for_single_queries());
+      EXPECT_EQ(static_cast<bool>(single), !kind.has_sinks) << single.message();
+    }
+  }
+}
+
 }  // namespace
 }  // namespace braid::test

@@ -69,7 +69,7 @@ void Attention::run(const kernel::AttentionBackward& op) {
 // they must agree on the order of the statistics.
 bool Attention::run_if_fused(const kernel::Attention& op, const Tensors& tensors) {
   if (is_invariant_ || op.dropout.probability > 0 || op.rules.cap > 0 || op.sinks ||
-      op.key.rows() != op.query.rows() || op.query.dtype() == DType::Float32)
+      op.query.dtype() == DType::Float32)
     return false;
   FusedShape whole = shape_of(op, tensors);
   whole.is_ragged = op.segment_offsets != prepared_dense_ &&
@@ -98,7 +98,7 @@ Attention::Route Attention::plan_slices(const FusedShape& whole,
   Route route{cut_into_slices(whole, segment_offsets, workspace_bytes_)};
   if (route.slices.empty()) return {.refusal = too_large};
   const auto refusal_of = [&](const FusedShape& shape) {
-    const FusedPlan plan = fused_->plan(shape);
+    const FusedPlan plan = fused_.plan(shape);
     return plan.workspace_bytes > workspace_bytes_ ? too_large : plan.refusal;
   };
   route.refusal = refusal_of(route.slices.front().shape.forward());
@@ -121,7 +121,7 @@ void Attention::run_slices(const std::vector<FusedSlice>& slices, const Tensors&
           tensor.address() + (slice.first_row * tensor.stride() + in_rows) * size_of(tensor.dtype());
     }
     if (shape.is_ragged) upload_offsets(slice, call);
-    fused_->run(call);
+    fused_.run(call);
   }
 }
 
@@ -148,7 +148,7 @@ void Attention::upload_offsets(const FusedSlice& slice, FusedCall& call) {
 }
 
 Tensor Attention::workspace_for(const FusedShape& shape) {
-  return queue_.scratch(Queue::Scratch::Library, DType::Float32, fused_->plan(shape).workspace_bytes / 4 + 1);
+  return fused_.plan(shape).workspace(queue_);
 }
 
 const std::string& Attention::why_not_fused(const Kind& kind) {

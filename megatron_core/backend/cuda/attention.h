@@ -25,12 +25,12 @@ class Attention : Pinned {
   };
 
   // `backend` owns this object. It copies offsets to the GPU, and lends memory for the trials.
-  Attention(Backend& backend, Queue& queue, Matmul& matmul, std::unique_ptr<FusedAttention> fused,
+  Attention(Backend& backend, Queue& queue, Matmul& matmul, FusedAttention& fused,
             int64_t workspace_bytes)
       : backend_(backend),
         queue_(queue),
         matmul_(matmul),
-        fused_(std::move(fused)),
+        fused_(fused),
         workspace_bytes_(workspace_bytes) {}
 
   void run(const kernel::Attention& op);
@@ -71,7 +71,7 @@ class Attention : Pinned {
   Backend& backend_;
   Queue& queue_;
   Matmul& matmul_;
-  std::unique_ptr<FusedAttention> fused_;
+  FusedAttention& fused_;
   int64_t workspace_bytes_;
   bool is_invariant_ = false;
   std::map<Kind, std::string> verdicts_;

@@ -1,27 +1,11 @@
 // Attention::try_both: the fused path is used only after it has matched the blocked path on this GPU.
-#include <fmt/core.h>
-
 #include <cmath>
 
 #include "megatron_core/backend/cuda/attention.h"
 #include "megatron_core/backend/cuda/blocked_attention.h"
+#include "megatron_core/backend/cuda/trial_memory.h"
 
 namespace braid::cuda {
-namespace {
-
-constexpr double kTolerance = 2e-2;  // relative L2 error; both paths round their probabilities to 16 bits
-
-double relative_error(std::span<const float> expected, std::span<const float> actual) {
-  double error = 0;
-  double size = 0;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    error += std::pow(double{expected[i]} - actual[i], 2);
-    size += std::pow(expected[i], 2);
-  }
-  return std::sqrt(error / size);
-}
-
-}  // namespace
 
 std::string Attention::try_both(const Kind& kind) {
   // The ragged trial has unequal lengths, a single token and spare segments.
@@ -41,29 +25,10 @@ std::string Attention::try_both(const Kind& kind) {
   const Range keys{queries.end, queries.end + 2 * kind.head_size};
   const Range values = keys.shifted(keys.size());
 
-  Pool pool(backend_);
-  const auto empty = [&](DType dtype, int64_t columns) {
-    return Tensor(pool.allocate(rows * columns * size_of(dtype)), dtype, rows, columns);
-  };
-  const Tensor wide = empty(DType::Float32, values.end);
-  std::vector<float> host(wide.size());
-  const auto random = [&](uint64_t seed) {
-    fill_normal({seed}, {}, 1, host);
-    backend_.write(host.data(), wide);
-    Tensor tensor = empty(kind.dtype, values.end);
-    backend_.run(kernel::Copy{.in = wide, .out = tensor});
-    return tensor;
-  };
-  const auto download = [&](const Tensor& tensor) {
-    const Tensor packed = wide.flat().slice_rows({0, tensor.size()}).reshape(rows, tensor.columns());
-    std::vector<float> read(tensor.size());
-    backend_.run(kernel::Copy{.in = tensor, .out = packed});
-    backend_.read(packed, read.data());
-    return read;
-  };
-  const Tensor packed = random(1);
-  const Tensor out_gradient =
-      random(2).flat().slice_rows({0, rows * queries.size()}).reshape(rows, queries.size());
+  TrialMemory memory(backend_);
+  const auto empty = [&](DType dtype, int64_t columns) { return memory.empty(dtype, rows, columns); };
+  const Tensor packed = memory.random(kind.dtype, rows, values.end);
+  const Tensor out_gradient = memory.random(kind.dtype, rows, queries.size());
   const auto passes = [&] {
     const Tensor gradients = empty(kind.dtype, values.end);
     return kernel::AttentionBackward{{.query = packed.slice_columns(queries),
@@ -94,9 +59,8 @@ std::string Attention::try_both(const Kind& kind) {
         {"query gradient", blocked.query_gradient, fused.query_gradient},
         {"key gradient", blocked.key_gradient, fused.key_gradient},
         {"value gradient", blocked.value_gradient, fused.value_gradient}}) {
-    if (const double error = relative_error(download(expected), download(actual)); !(error <= kTolerance))
-      return fmt::format("in a trial, cuDNN's {} differs from the blocked path's by {:.3g} of its norm", name,
-                         error);
+    if (std::string difference = memory.difference(name, expected, actual); !difference.empty())
+      return difference;
   }
   return "";
 }

@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t kQueryBlock = 256;
 constexpr int64_t kStripAlignment = 8;
 
+int64_t past_of(const kernel::Attention& op) { return op.key.rows() - op.query.rows(); }
+
 // A block of a segment's queries, in one query head for each key head. Each matrix product is batched
 // over the key heads.
 class QueryBlock {
@@ -20,10 +22,10 @@ class QueryBlock {
         segment_(segment),
         rows_(rows),
         member_(member),
-        keys_{segment.begin, rows.end + op.key.rows() - op.query.rows()},
+        keys_{segment.begin, rows.end + past_of(op)},
         heads_(op.key.columns() / op.head_size),
         group_(op.query.columns() / op.key.columns()) {
-    keys_.begin += op.rules.first_key(keys_.size() - rows.size());
+    keys_.begin += op.rules.first_key((keys_.size() - rows.size()) / kQueryBlock * kQueryBlock);
   }
 
   // Computes the scores, and returns them with room for the softmax and, in a backward pass, its gradients.
@@ -73,7 +75,7 @@ class QueryBlock {
   }
   // by_query[query] = factor * the sum over keys of strip[query, key] by_key[key]
   void over_keys(const Tensor& strip, const Tensor& by_key, const Tensor& by_query, float factor) const {
-    matmul_.run({.a = first_of(strip), .b = keys_of(by_key), .out = queries_of(by_query), .scale = factor},
+    matmul_.run_with_zero_tail({.a = first_of(strip), .b = keys_of(by_key), .out = queries_of(by_query), .scale = factor},
                 {heads_, step_of(strip), op_.head_size, query_step()});
   }
   // sums[head, key] += factor * the sum over queries of strip[query, key] by_query[query]
@@ -106,15 +108,16 @@ class QueryBlock {
   int64_t heads_, group_;
 };
 
-// A segment's last block, which sees the most keys, comes first, so that the scratch memory grows at once.
+// Blocks begin at fixed places in the sequence, so a query meets the same strip of keys after any past. A
+// segment's last block, which sees the most keys, comes first, so that the scratch memory grows at once.
 template <class Body>
 void for_query_blocks(const kernel::Attention& op, Matmul& matmul, Body body) {
   for (size_t i = 1; i < op.segment_offsets.size(); ++i) {
     const Range segment{op.segment_offsets[i - 1], op.segment_offsets[i]};
-    for (int64_t block = ceil_div(segment.size(), kQueryBlock) - 1; block >= 0; --block) {
+    const int64_t start = segment.begin - past_of(op);
+    for (int64_t end = start + round_up(segment.end - start, kQueryBlock); end > segment.begin; end -= kQueryBlock) {
       for (int64_t member = 0; member < op.query.columns() / op.key.columns(); ++member)
-        body(QueryBlock(op, matmul, segment,
-                        block_at(segment.begin + block * kQueryBlock, kQueryBlock, segment.end), member));
+        body(QueryBlock(op, matmul, segment, overlap({end - kQueryBlock, end}, segment), member));
     }
   }
 }

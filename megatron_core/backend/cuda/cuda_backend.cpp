@@ -35,7 +35,7 @@ double peak_flops_of_gpu() {
 }  // namespace
 
 CudaBackend::CudaBackend(const FusedMaker& make_fused, int64_t attention_workspace)
-    : attention_(*this, queue_, matmul_, make_fused(queue_), attention_workspace),
+    : fused_(make_fused(queue_)), attention_(*this, queue_, matmul_, *fused_, attention_workspace),
       peak_flops_(peak_flops_of_gpu()) {
   void* staging = nullptr;
   check(cudaMallocHost(&staging, kStagingBytes), "cudaMallocHost");
@@ -54,6 +54,12 @@ std::function<double()> CudaBackend::submit_timed(kernel::Operation operation) {
   submit(operation);
   queue_.record(*end);
   return [start, end] { return end->seconds_after(*start); };
+}
+
+int64_t CudaBackend::free_bytes() const {
+  size_t free = 0, total = 0;
+  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return static_cast<int64_t>(free);
 }
 
 std::byte* CudaBackend::reserve(int64_t bytes) {

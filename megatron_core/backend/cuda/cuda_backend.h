@@ -4,6 +4,7 @@
 #include "megatron_core/backend/backend.h"
 #include "megatron_core/backend/cuda/attention.h"
 #include "megatron_core/backend/cuda/kernels.h"
+#include "megatron_core/backend/cuda/paged_attention.h"
 
 namespace braid::cuda {
 
@@ -18,6 +19,7 @@ class CudaBackend final : public Backend {
   Queue& queue() { return queue_; }
   Matmul& matmul() { return matmul_; }
   Attention& attention() { return attention_; }
+  PagedAttention& paged_attention() { return paged_attention_; }
 
   std::byte* reserve(int64_t bytes) override;
   void unreserve(std::byte* slab, int64_t bytes) noexcept override;
@@ -29,6 +31,8 @@ class CudaBackend final : public Backend {
   std::function<double()> submit_timed(kernel::Operation operation) override;
 
   BackendTraits traits() const override { return kGpuTraits; }
+  int64_t free_bytes() const override;
+  void keep_rows_apart(bool apart) override { matmul_.keep_rows_apart(apart); }
   double seconds_at_peak() const override { return peak_flops_ > 0 ? flops_ / peak_flops_ : 0; }
 
  private:
@@ -39,6 +43,7 @@ class CudaBackend final : public Backend {
   }
   void execute(const kernel::Attention& op) { attention_.run(op); }
   void execute(const kernel::AttentionBackward& op) { attention_.run(op); }
+  void execute(const kernel::PagedAttention& op) { paged_attention_.run(op); }
   void execute(const auto& op) { cuda::run(queue_, op); }
 
   std::byte* stage(int64_t bytes);
@@ -49,7 +54,9 @@ class CudaBackend final : public Backend {
   int64_t staged_ = 0;  // bytes that queued copies may still use
   Queue queue_{Queue::Priority::Computation};
   Matmul matmul_{queue_};
+  std::unique_ptr<FusedAttention> fused_;
   Attention attention_;
+  PagedAttention paged_attention_{*this, queue_, matmul_, *fused_};
   double peak_flops_;
   double flops_ = 0;
 };

@@ -76,6 +76,12 @@ struct Most {
   BRAID_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
+// A score of attention under a soft cap, of which 0 is none.
+BRAID_DEVICE float capped_score(float score, float cap, bool is_hidden) {
+  if (is_hidden) return -INFINITY;
+  return cap > 0 ? cap * tanhf(score / cap) : score;
+}
+
 // A tensor as a kernel sees it. The element type is a run-time branch that all threads take alike, which
 // costs less than the memory access does.
 class View {

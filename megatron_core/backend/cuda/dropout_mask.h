@@ -1,9 +1,7 @@
 // Dropout masks inside CUDA kernels, with the same bits that fill_dropout_mask gives on the host.
 #pragma once
 
-#include <Random123/philox.h>
-
-#include "megatron_core/backend/cuda/device_code.h"
+#include "megatron_core/backend/cuda/philox.h"
 
 namespace braid::cuda {
 
@@ -11,7 +9,7 @@ class MaskView {
  public:
   explicit MaskView(const kernel::DropoutMask& mask)
       : coordinates_(mask.coordinates),
-        key_(mask.key.bits),
+        key_(mask.key),
         threshold_(dropout_threshold(mask.probability)),
         factor_(1 / (1 - mask.probability)) {}
 
@@ -27,25 +25,17 @@ class MaskView {
     for (int i = 0; i < kPack; ++i) {
       const int64_t column = first_column + i;
       if (i == 0 || column % 4 == 0)
-        words = philox({low(column / 4), low(place_of(row)), low(head), low(coordinates_.at<int32_t>(row))});
-      const uint32_t word =
-          column % 4 < 2 ? (column % 2 == 0 ? words.x : words.y) : (column % 2 == 0 ? words.z : words.w);
+        words = random_words(key_, {low_word(column / 4), low_word(place_of(row)), low_word(head), low_word(coordinates_.at<int32_t>(row))});
+      const uint32_t word = word_of(words, column);
       pack.at[i] = word >= threshold_ ? factor_ : 0;
     }
     return pack;
   }
 
  private:
-  BRAID_DEVICE static uint32_t low(uint64_t value) { return static_cast<uint32_t>(value); }
-
-  BRAID_DEVICE uint4 philox(uint4 counter) const {
-    const r123::Philox4x32::ctr_type words =
-        r123::Philox4x32()({{counter.x, counter.y, counter.z, counter.w}}, {{low(key_), low(key_ >> 32)}});
-    return {words.v[0], words.v[1], words.v[2], words.v[3]};
-  }
-
   View coordinates_;
-  uint64_t key_, threshold_;
+  RandomKey key_;
+  uint64_t threshold_;
   float factor_;
 };
 

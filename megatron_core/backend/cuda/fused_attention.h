@@ -5,6 +5,7 @@
 #include <array>
 #include <string>
 
+#include "megatron_core/backend/cuda/paged_shape.h"
 #include "megatron_core/backend/cuda/queue.h"
 #include "megatron_core/backend/operations.h"
 
@@ -27,11 +28,6 @@ enum Role {
 // Everything that a plan depends on. A dense call has `batch` segments of `length` tokens each. A ragged call
 // has up to `batch` segments of up to `length` tokens.
 struct FusedShape {
-  // A tensor as the library sees it: [batch, head, position, feature], with strides in elements.
-  struct Layout {
-    std::array<int64_t, 4> dimensions, strides;
-  };
-
   DType dtype = DType::BFloat16;
   bool is_ragged = false;
   bool is_backward = false;
@@ -45,7 +41,7 @@ struct FusedShape {
 
   int roles() const { return is_backward ? kRoles : kOutGradient; }
   FusedShape forward() const;
-  Layout layout_of(Role role) const;
+  LibraryLayout layout_of(Role role) const;
   auto operator<=>(const FusedShape&) const = default;
 };
 
@@ -63,6 +59,10 @@ struct FusedCall {
 struct FusedPlan {
   std::string refusal;  // empty if the library takes the shape
   int64_t workspace_bytes = 0;
+
+  Tensor workspace(Queue& queue) const {
+    return queue.scratch(Queue::Scratch::Library, DType::Float32, workspace_bytes / 4 + 1);
+  }
 };
 
 class FusedAttention : Pinned {
@@ -71,8 +71,10 @@ class FusedAttention : Pinned {
 
   // The first call for a shape may take a second, and load code onto the GPU.
   virtual FusedPlan plan(const FusedShape& shape) = 0;
+  virtual FusedPlan plan(const PagedShape& shape) = 0;
   // Queues a call whose shape `plan` has accepted.
   virtual void run(const FusedCall& call) = 0;
+  virtual void run(const PagedCall& call) = 0;
 };
 
 std::unique_ptr<FusedAttention> make_fused_attention(Queue& queue);

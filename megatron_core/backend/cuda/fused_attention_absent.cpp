@@ -6,8 +6,13 @@ namespace {
 
 class Absent final : public FusedAttention {
  public:
-  FusedPlan plan(const FusedShape& /*shape*/) override { return {"this build has no cuDNN frontend"}; }
+  FusedPlan plan(const FusedShape& /*shape*/) override { return {kWhy}; }
+  FusedPlan plan(const PagedShape& /*shape*/) override { return {kWhy}; }
   void run(const FusedCall& /*call*/) override { defect("there is no plan to run"); }
+  void run(const PagedCall& /*call*/) override { defect("there is no plan to run"); }
+
+ private:
+  static constexpr const char* kWhy = "this build has no cuDNN frontend";
 };
 
 }  // namespace

@@ -17,6 +17,7 @@ using Node = std::shared_ptr<graph::Tensor_attributes>;
 int64_t tensor_id(int role) { return 1 + role; }
 int64_t offsets_id(int role) { return 1 + kRoles + role; }
 constexpr int64_t kLengthsId = 1 + 2 * kRoles;
+enum PagedId : int64_t { kKeyCountsId = kLengthsId + 1, kKeyTableId, kValueTableId, kSinksId };
 
 Node add_vector(graph::Graph& plan, int64_t id, int64_t size, DataType_t type) {
   return plan.tensor(graph::Tensor_attributes()
@@ -27,11 +28,15 @@ Node add_vector(graph::Graph& plan, int64_t id, int64_t size, DataType_t type) {
                          .set_data_type(type));
 }
 
+graph::Tensor_attributes& lay_out(graph::Tensor_attributes& node, int64_t id, const LibraryLayout& layout) {
+  const auto& [dimensions, strides] = layout;
+  node.set_uid(id).set_name(std::to_string(id));
+  return node.set_dim({dimensions.begin(), dimensions.end()}).set_stride({strides.begin(), strides.end()});
+}
+
 // cuDNN reads the packed projection in place, through braid's strides.
 void lay_out(graph::Graph& plan, graph::Tensor_attributes& node, Role role, const FusedShape& shape) {
-  const auto [dimensions, strides] = shape.layout_of(role);
-  node.set_uid(tensor_id(role)).set_name(std::to_string(tensor_id(role)));
-  node.set_dim({dimensions.begin(), dimensions.end()}).set_stride({strides.begin(), strides.end()});
+  lay_out(node, tensor_id(role), shape.layout_of(role));
   if (role == kStatistics) node.set_data_type(DataType_t::FLOAT);
   if (!shape.is_ragged) return;
   node.set_ragged_offset(add_vector(plan, offsets_id(role), shape.batch + 1, DataType_t::INT64));
@@ -39,9 +44,6 @@ void lay_out(graph::Graph& plan, graph::Tensor_attributes& node, Role role, cons
 }
 
 void describe(graph::Graph& plan, const FusedShape& shape) {
-  plan.set_io_data_type(shape.dtype == DType::BFloat16 ? DataType_t::BFLOAT16 : DataType_t::HALF)
-      .set_intermediate_data_type(DataType_t::FLOAT)
-      .set_compute_data_type(DataType_t::FLOAT);
   const auto input = [&](Role role) {
     graph::Tensor_attributes node;
     lay_out(plan, node, role, shape);
@@ -78,8 +80,52 @@ void describe(graph::Graph& plan, const FusedShape& shape) {
   output(value, kValueGradient);
 }
 
+// A sequence's queries are its last tokens, so the causal mask starts from the bottom right. A single query
+// with no window needs no such mask, and cuDNN then has a kernel for it.
+void describe(graph::Graph& plan, const PagedShape& shape) {
+  const auto input = [&](int64_t id, const LibraryLayout& layout) {
+    graph::Tensor_attributes node;
+    return plan.tensor(lay_out(node, id, layout));
+  };
+  const auto make_ragged = [&](const Node& node, Role role) {
+    node->set_ragged_offset(add_vector(plan, offsets_id(role), shape.batch + 1, DataType_t::INT64));
+  };
+  const auto table = [&](int64_t id) {
+    Node node = input(id, shape.table_layout());
+    node->set_data_type(DataType_t::INT32);
+    return node;
+  };
+  graph::SDPA_attributes attributes;
+  attributes.set_name("paged attention")
+      .set_generate_stats(false)
+      .set_attn_scale(shape.rules.scale_for(shape.head_size))
+      .set_causal_mask_bottom_right(shape.queries > 1 || shape.rules.window > 0)
+      .set_padding_mask(true)
+      .set_seq_len_q(add_vector(plan, kLengthsId, shape.batch, DataType_t::INT32))
+      .set_seq_len_kv(add_vector(plan, kKeyCountsId, shape.batch, DataType_t::INT32))
+      .set_paged_attention_k_table(table(kKeyTableId))
+      .set_paged_attention_v_table(table(kValueTableId))
+      .set_paged_attention_max_seq_len_kv(static_cast<int>(shape.keys));
+  if (shape.rules.window > 0) attributes.set_sliding_window_length(static_cast<int>(shape.rules.window));
+  if (shape.has_sinks) {
+    const Node sinks = input(kSinksId, {{1, shape.heads, 1, 1}, {shape.heads, 1, 1, 1}});
+    sinks->set_data_type(DataType_t::FLOAT).set_alignment(sizeof(float));
+    attributes.set_sink_token(sinks);
+  }
+  const Node query = input(tensor_id(kQuery), shape.query_layout());
+  make_ragged(query, kQuery);
+  const Node out = plan.sdpa(query, input(tensor_id(kKey), shape.page_layout()),
+                             input(tensor_id(kValue), shape.page_layout()), attributes)[0];
+  lay_out(out->set_output(true), tensor_id(kOut), shape.query_layout());
+  make_ragged(out, kOut);
+}
+
 // Without a handle, the graph must have a description of its GPU.
-FusedPlan build(graph::Graph& plan, const FusedShape& shape, cudnnHandle_t handle) {
+template <class Shape>
+FusedPlan build(graph::Graph& plan, const Shape& shape, cudnnHandle_t handle) {
+  plan.set_io_data_type(shape.dtype == DType::BFloat16 ? DataType_t::BFLOAT16 : DataType_t::HALF)
+      .set_intermediate_data_type(DataType_t::FLOAT)
+      .set_compute_data_type(DataType_t::FLOAT);
   try {
     describe(plan, shape);
     const std::vector modes{cudnn_frontend::HeurMode_t::A};
@@ -99,7 +145,40 @@ class Cudnn final : public FusedAttention {
     if (handle_ != nullptr) cudnnDestroy(handle_);
   }
 
-  FusedPlan plan(const FusedShape& shape) override {
+  FusedPlan plan(const FusedShape& shape) override { return plan_once(shape); }
+  FusedPlan plan(const PagedShape& shape) override { return plan_once(shape); }
+
+  void run(const FusedCall& call) override {
+    Addresses addresses;
+    for (int role = 0; role < call.shape.roles(); ++role) {
+      addresses[tensor_id(role)] = call.tensors[role];
+      if (call.shape.is_ragged) addresses[offsets_id(role)] = call.offsets[role];
+    }
+    if (call.shape.is_ragged) addresses[kLengthsId] = call.lengths;
+    execute(call.shape, addresses, call.workspace);
+  }
+
+  void run(const PagedCall& call) override {
+    const PagedCall::Sequences& sequences = call.sequences;
+    Addresses addresses{{tensor_id(kQuery), call.query},         {offsets_id(kQuery), sequences.offsets},
+                        {tensor_id(kOut), call.out},             {offsets_id(kOut), sequences.offsets},
+                        {tensor_id(kKey), call.keys},            {kKeyTableId, sequences.table},
+                        {tensor_id(kValue), call.values},        {kValueTableId, sequences.table},
+                        {kLengthsId, sequences.query_counts},    {kKeyCountsId, sequences.key_counts}};
+    if (call.shape.has_sinks) addresses[kSinksId] = call.sinks;
+    execute(call.shape, addresses, call.workspace);
+  }
+
+ private:
+  using Addresses = std::unordered_map<int64_t, void*>;
+  using AnyShape = std::variant<FusedShape, PagedShape>;
+  struct Built {
+    graph::Graph graph;
+    FusedPlan outcome;
+  };
+
+  template <class Shape>
+  FusedPlan plan_once(const Shape& shape) {
     if (handle_ == nullptr) {
       if (const cudnnStatus_t status = cudnnCreate(&handle_); status != CUDNN_STATUS_SUCCESS) {
         handle_ = nullptr;
@@ -113,40 +192,27 @@ class Cudnn final : public FusedAttention {
     return entry->second.outcome;
   }
 
-  void run(const FusedCall& call) override {
-    std::unordered_map<int64_t, void*> addresses;
-    for (int role = 0; role < call.shape.roles(); ++role) {
-      addresses[tensor_id(role)] = call.tensors[role];
-      if (call.shape.is_ragged) addresses[offsets_id(role)] = call.offsets[role];
-    }
-    if (call.shape.is_ragged) addresses[kLengthsId] = call.lengths;
-    if (auto status = plans_.at(call.shape).graph.execute(handle_, addresses, call.workspace);
-        status.is_bad())
+  void execute(const AnyShape& shape, Addresses& addresses, void* workspace) {
+    if (auto status = plans_.at(shape).graph.execute(handle_, addresses, workspace); status.is_bad())
       fail("cuDNN's attention reports: {}", status.get_message());
   }
 
- private:
-  struct Built {
-    graph::Graph graph;
-    FusedPlan outcome;
-  };
-
   Queue& queue_;
   cudnnHandle_t handle_ = nullptr;
-  std::map<FusedShape, Built> plans_;
+  std::map<AnyShape, Built> plans_;
 };
 
 }  // namespace
 
 std::unique_ptr<FusedAttention> make_fused_attention(Queue& queue) { return std::make_unique<Cudnn>(queue); }
 
-FusedPlan plan_for_described_gpu(const FusedShape& shape, const std::string& device_json, int sm_version) {
+FusedPlan plan_for_described_gpu(const std::variant<FusedShape, PagedShape>& shape, const std::string& device_json, int sm_version) {
   const auto device = std::make_shared<cudnn_frontend::DeviceProperties>();
   if (auto status = device->deserialize({device_json.begin(), device_json.end()}); status.is_bad())
     fail("cuDNN does not take the GPU's description: {}", status.get_message());
   graph::Graph plan;
   plan.set_device_properties(device).set_sm_version(sm_version);
-  return build(plan, shape, nullptr);
+  return std::visit([&](const auto& either) { return build(plan, either, nullptr); }, shape);
 }
 
 }  // namespace braid::cuda

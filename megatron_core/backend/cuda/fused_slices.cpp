@@ -48,7 +48,7 @@ FusedShape FusedShape::forward() const {
   return shape;
 }
 
-FusedShape::Layout FusedShape::layout_of(Role role) const {
+LibraryLayout FusedShape::layout_of(Role role) const {
   // Dense statistics are [batch, head, position], the one order that every version of cuDNN takes. Ragged
   // ones are [rows, head].
   if (role == kStatistics)

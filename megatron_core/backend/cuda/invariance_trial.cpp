@@ -3,86 +3,99 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
+
+#include "megatron_core/backend/cuda/trial_memory.h"
 
 namespace braid::cuda {
 namespace {
 
+// `count` neighbouring blocks of a product's columns.
+struct Part {
+  Range rows, columns;
+  int64_t count = 1;
+};
+
 class InvarianceTrial {
  public:
-  InvarianceTrial(CudaBackend& backend, const ProductTrial& trial, bool transpose_a, bool transpose_b)
-      : backend_(backend), pool_(backend) {
-    whole_ = {
-        .a = transpose_a ? random(trial.dtype, trial.k, trial.m) : random(trial.dtype, trial.m, trial.k),
-        .b = transpose_b ? random(trial.dtype, trial.n, trial.k) : random(trial.dtype, trial.k, trial.n),
-        .out = empty(DType::Float32, trial.m, trial.n),
-        .transpose_a = transpose_a,
-        .transpose_b = transpose_b,
-        .precision = trial.precision};
+  InvarianceTrial(CudaBackend& backend, const ProductTrial& trial, DType out, bool transpose_a, bool transpose_b)
+      : backend_(backend), memory_(backend) {
+    const auto random = [&](int64_t rows, int64_t columns, bool is_transposed) {
+      return memory_.random(trial.dtype, is_transposed ? columns : rows, is_transposed ? rows : columns);
+    };
+    whole_ = {.a = random(trial.m, trial.k, transpose_a),
+              .b = random(trial.k, trial.n, transpose_b),
+              .out = memory_.empty(out, trial.m, trial.n),
+              .transpose_a = transpose_a,
+              .transpose_b = transpose_b,
+              .precision = trial.precision};
     backend_.run(whole_);
   }
 
-  // Whether `count` neighbouring blocks of columns, as a batch, have the bits that they have in the whole.
-  bool repeats(Range rows, Range columns, int64_t count) {
+  // Describes the first part that has other bits alone, as a batch, than it has in the whole.
+  std::string first_variation(const std::vector<Part>& parts) {
+    for (const Part& part : parts) {
+      if (repeats(part)) continue;
+      return fmt::format("a {} x {} part of a {} x {} product in {} has other bits alone than within the whole",
+                         part.rows.size(), part.columns.size(), whole_.out.rows(), whole_.out.columns(),
+                         name_of(whole_.a.dtype()));
+    }
+    return {};
+  }
+
+ private:
+  bool repeats(const Part& asked) {
+    const auto [rows, columns, count] = asked;
     const Range all_columns{columns.begin, columns.begin + count * columns.size()};
-    const Tensor out = empty(DType::Float32, rows.size(), all_columns.size());
+    const Tensor out = memory_.empty(whole_.out.dtype(), rows.size(), all_columns.size());
     kernel::Gemm part = part_of(part_of(whole_, Dimension::M, rows), Dimension::N, columns);
     part.out = out.slice_columns({0, columns.size()});
     backend_.matmul().run(
         part, {count, 0, columns.size() * (part.transpose_b ? part.b.stride() : 1), columns.size()});
-    return bytes_of(out) == bytes_of(whole_.out.slice_rows(rows).slice_columns(all_columns));
-  }
-
- private:
-  Tensor empty(DType dtype, int64_t rows, int64_t columns) {
-    return {pool_.allocate(rows * columns * size_of(dtype)), dtype, rows, columns};
-  }
-
-  Tensor random(DType dtype, int64_t rows, int64_t columns) {
-    std::vector<float> values(rows * columns);
-    fill_normal(key_ = key_.derive(0), {}, 1, values);
-    const Tensor wide = empty(DType::Float32, rows, columns);
-    backend_.write(values.data(), wide);
-    Tensor tensor = empty(dtype, rows, columns);
-    backend_.run(kernel::Copy{.in = wide, .out = tensor});
-    return tensor;
-  }
-
-  std::string bytes_of(const Tensor& tensor) {
-    const Tensor packed = empty(tensor.dtype(), tensor.rows(), tensor.columns());
-    backend_.run(kernel::Copy{.in = tensor, .out = packed});
-    std::string bytes(packed.bytes(), '\0');
-    backend_.read(packed, bytes.data());
-    return bytes;
+    return memory_.download(out) == memory_.download(whole_.out.slice_rows(rows).slice_columns(all_columns));
   }
 
   CudaBackend& backend_;
-  Pool pool_;
-  RandomKey key_;
+  TrialMemory memory_;
   kernel::Gemm whole_;
 };
+
+ProductTrial large_enough(const ProductTrial& asked) {
+  constexpr int64_t kSmallest = 24;
+  return {asked.dtype, std::max(asked.m, kSmallest), std::max(asked.n, kSmallest), std::max(asked.k, kSmallest),
+          asked.precision};
+}
 
 }  // namespace
 
 std::string find_variation(CudaBackend& backend, const ProductTrial& asked) {
-  constexpr int64_t kSmallest = 24;
-  const ProductTrial trial{asked.dtype, std::max(asked.m, kSmallest), std::max(asked.n, kSmallest),
-                           std::max(asked.k, kSmallest), asked.precision};
+  const ProductTrial trial = large_enough(asked);
   const int64_t m = trial.m, n = trial.n;
-  struct Part {
-    Range rows, columns;
-    int64_t count = 1;
-  };
   for (const auto& [transpose_a, transpose_b] : {std::pair{false, true}, {false, false}, {true, false}}) {
-    InvarianceTrial product(backend, trial, transpose_a, transpose_b);
-    for (const Part& part : {Part{{m - 1, m}, {0, n}}, Part{{3, 20}, {5, 12}}, Part{{m / 2, m}, {0, n / 2}},
-                             Part{{0, m}, {n - 8, n}}, Part{{1, m / 3}, {0, n / 3}, 3}}) {
-      if (product.repeats(part.rows, part.columns, part.count)) continue;
-      return fmt::format(
-          "a {} x {} part of a {} x {} product in {} has other bits alone than within the whole",
-          part.rows.size(), part.columns.size(), m, n, name_of(trial.dtype));
-    }
+    std::string variation = InvarianceTrial(backend, trial, DType::Float32, transpose_a, transpose_b)
+                                .first_variation({{{m - 1, m}, {0, n}},
+                                                  {{3, 20}, {5, 12}},
+                                                  {{m / 2, m}, {0, n / 2}},
+                                                  {{0, m}, {n - 8, n}},
+                                                  {{1, m / 3}, {0, n / 3}, 3}});
+    if (!variation.empty()) return variation;
   }
   return {};
+}
+
+// A layer's result has the operands' type, and the logits are fp32.
+std::string find_variation_of_rows(CudaBackend& backend, const ProductTrial& asked) {
+  const ProductTrial trial = large_enough(asked);
+  const Range all{0, trial.n};
+  std::string variation;
+  backend.matmul().keep_rows_apart(true);
+  for (const DType out : std::set{trial.dtype, DType::Float32}) {
+    if (!variation.empty()) break;
+    variation = InvarianceTrial(backend, trial, out, false, true)
+                    .first_variation({{{trial.m - 1, trial.m}, all}, {{1, 3}, all}, {{3, 20}, all}, {{5, trial.m / 2}, all}});
+  }
+  backend.matmul().keep_rows_apart(false);
+  return variation;
 }
 
 }  // namespace braid::cuda

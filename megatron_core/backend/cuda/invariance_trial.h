@@ -1,4 +1,4 @@
-// The trial that exact mode must pass on a GPU.
+// The trials of whether a product's bits depend on its shape, for exact mode and for generation.
 #pragma once
 
 #include "megatron_core/backend/cuda/cuda_backend.h"
@@ -9,5 +9,7 @@ namespace braid::cuda {
 // Computes a product whole, and then parts of it alone and as a batch, with each of the transposes that a
 // pass uses. Describes the first part whose bits differ; empty if none does.
 std::string find_variation(CudaBackend& backend, const ProductTrial& trial);
+// The same for runs of whole rows, with the algorithms that Matmul::keep_rows_apart chooses.
+std::string find_variation_of_rows(CudaBackend& backend, const ProductTrial& trial);
 
 }  // namespace braid::cuda

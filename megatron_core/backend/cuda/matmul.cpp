@@ -18,19 +18,24 @@ bool is_aligned(const Tensor& tensor) { return alignment_of(tensor, tensor.strid
        op.out.describe());
 }
 
+struct Units {
+  int64_t rows = kUnit, columns = kUnit;
+};
+
 // Scratch memory for as many matrices, with both sides rounded up to whole units.
-Matrices padded_like(Queue& queue, Queue::Scratch kind, DType dtype, const Matrices& matrices, Tensor& all) {
-  const int64_t rows = round_up(matrices.first.rows(), kUnit);
-  all = queue.scratch(kind, dtype, matrices.count * rows, round_up(matrices.first.columns(), kUnit));
+Matrices padded_like(Queue& queue, Queue::Scratch kind, DType dtype, const Matrices& matrices, Units units, Tensor& all) {
+  const int64_t rows = round_up(matrices.first.rows(), units.rows);
+  all = queue.scratch(kind, dtype, matrices.count * rows, round_up(matrices.first.columns(), units.columns));
   return {all.slice_rows({0, rows}), matrices.count, rows * all.columns()};
 }
 
 // The matrices themselves if they are aligned and of whole units, and else a padded copy.
-Matrices aligned(Queue& queue, Queue::Scratch kind, const Matrices& matrices) {
+Matrices aligned(Queue& queue, Queue::Scratch kind, const Matrices& matrices, Units units) {
   const Tensor& first = matrices.first;
-  if (is_aligned(first) && (first.rows() | first.columns() | matrices.step) % kUnit == 0) return matrices;
+  if (is_aligned(first) && first.rows() % units.rows == 0 && first.columns() % units.columns == 0 && matrices.step % kUnit == 0)
+    return matrices;
   Tensor all;
-  Matrices copy = padded_like(queue, kind, first.dtype(), matrices, all);
+  Matrices copy = padded_like(queue, kind, first.dtype(), matrices, units, all);
   pad(queue, matrices, all);
   return copy;
 }
@@ -50,7 +55,7 @@ kernel::Gemm part_of(kernel::Gemm op, Dimension dimension, Range range) {
 // cuBLASLt's fast kernels need rows whose length is a multiple of 16 bytes, which an odd vocabulary's logits
 // lack. If the rows' strides are aligned, the product is split into an aligned part and a short tail.
 void Matmul::run(const kernel::Gemm& op, const Batch& batch) {
-  if (is_invariant_) return run_invariant(op, batch, {});
+  if (is_invariant_) return run_invariant(op, batch, {}, kUnit);
   constexpr int64_t kShortest = 64;
   const bool is_out_odd = op.out.columns() % kUnit != 0;
   const int64_t length = is_out_odd ? op.out.columns() : op.a.columns();
@@ -66,15 +71,22 @@ void Matmul::run(const kernel::Gemm& op, const Batch& batch) {
   run_whole(aligned, batch);
 }
 
+// Some algorithms take the part of k that fills no whole tile first, which regroups all the later terms.
+void Matmul::run_with_zero_tail(const kernel::Gemm& op, const Batch& batch) {
+  constexpr int64_t kDeepestTile = 64;
+  is_invariant_ ? run_invariant(op, batch, {}, kDeepestTile) : run(op, batch);
+}
+
 // cuBLASLt's epilogue adds a bias only if the bias has the result's type. On poorly aligned operands, the
 // heuristic may offer an algorithm that then faults. In both cases the bias is added afterwards.
 void Matmul::run_whole(const kernel::Gemm& op, const Batch& batch) {
   const bool fuses_bias = op.bias && op.bias.dtype() == op.out.dtype() && alignment_of(op.bias) >= 16 &&
                           is_aligned(op.a) && is_aligned(op.b) && is_aligned(op.out);
-  if (fuses_bias && fastest_.run(queue_, op, batch)) return;
+  Cublas& cublas = keeps_rows_apart_ && !op.transpose_a && batch.count == 1 ? for_all_rows_ : fastest_;
+  if (fuses_bias && cublas.run(queue_, op, batch)) return;
   kernel::Gemm plain = op;
   plain.bias = {};
-  if (!fastest_.run(queue_, plain, batch)) fail_without_algorithm(op);
+  if (!cublas.run(queue_, plain, batch)) fail_without_algorithm(op);
   if (op.bias) cuda::run(queue_, kernel::Add{.a = op.out, .b = as_row(op.bias), .out = op.out});
 }
 
@@ -86,26 +98,26 @@ void Matmul::run(const kernel::LeafGemm& op) {
     while (is_single && leaf + 1 < ends.size() && ends[leaf + 1] == ends[leaf] + 1) ++leaf;
     kernel::Gemm part = part_of(op.product, Dimension::K, {begin, ends[leaf]});
     part.accumulate |= begin > 0;
-    is_single ? multiply_single_leaves(queue_, part, op.grid) : run_invariant(part, {}, op.grid);
+    is_single ? multiply_single_leaves(queue_, part, op.grid) : run_invariant(part, {}, op.grid, kUnit);
   }
 }
 
 // The result is made in bands of rows, which bounds the scratch memory.
-void Matmul::run_invariant(const kernel::Gemm& op, const Batch& batch, kernel::Grid grid) {
+void Matmul::run_invariant(const kernel::Gemm& op, const Batch& batch, kernel::Grid grid, int64_t depth_unit) {
   constexpr int64_t kMostProducts = int64_t{1} << 26;
   const int64_t band = round_up(ceil_div(kMostProducts, batch.count * op.out.columns()), kUnit);
   for (int64_t first = 0; first < op.out.rows(); first += band)
-    run_padded(part_of(op, Dimension::M, block_at(first, band, op.out.rows())), batch, grid);
+    run_padded(part_of(op, Dimension::M, block_at(first, band, op.out.rows())), batch, grid, depth_unit);
 }
 
 // cuBLASLt sees only aligned operands, and gives only the fp32 product, so that one algorithm serves every
 // case.
-void Matmul::run_padded(const kernel::Gemm& op, const Batch& batch, kernel::Grid grid) {
-  const Matrices a = aligned(queue_, Queue::Scratch::PaddedA, {op.a, batch.count, batch.a});
-  const Matrices b = aligned(queue_, Queue::Scratch::PaddedB, {op.b, batch.count, batch.b});
+void Matmul::run_padded(const kernel::Gemm& op, const Batch& batch, kernel::Grid grid, int64_t depth_unit) {
+  const Matrices a = aligned(queue_, Queue::Scratch::PaddedA, {op.a, batch.count, batch.a}, {.columns = depth_unit});
+  const Matrices b = aligned(queue_, Queue::Scratch::PaddedB, {op.b, batch.count, batch.b}, {.rows = depth_unit});
   Tensor products;
   const Matrices out =
-      padded_like(queue_, Queue::Scratch::Products, DType::Float32, {op.out, batch.count}, products);
+      padded_like(queue_, Queue::Scratch::Products, DType::Float32, {op.out, batch.count}, {}, products);
   const kernel::Gemm product{.a = a.first,
                              .b = b.first,
                              .out = out.first,

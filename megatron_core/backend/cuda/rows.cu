@@ -38,11 +38,11 @@ void run(Queue& queue, const kernel::RowSquares& op) {
 }
 
 // A pack lies in at most two words and two blocks.
-void run(Queue& queue, const kernel::ExpandNf4& op) {
+void run(Queue& queue, const kernel::ExpandRows& op) {
   const View out(op.out);
-  const Nf4Part part = op.part;
-  const auto* words = op.words.row<uint32_t>(0);
-  const int64_t first_row = op.first_row, first_column = op.first_column, codes_at = part.codes_at(0);
+  const Nf4Part part = op.in.part;
+  const auto* words = op.in.words.row<uint32_t>(0);
+  const int64_t first_row = op.in.first_row, first_column = op.first_column, codes_at = part.codes_at(0);
   for_places(queue, op.out.rows(), op.out.columns(), [=] __device__(Place place) {
     const int64_t row = first_row + place.row, first = first_column + place.column;
     const int64_t last = first + place.count - 1;

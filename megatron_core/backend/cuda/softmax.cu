@@ -54,6 +54,13 @@ struct ShardStatistics {
     const RowStatistics whole = of(row);
     return whole.maximum - whole.label_logit + logf(whole.sum);
   }
+  BRAID_DEVICE double log_probability_of(int64_t row) const {
+    const RowStatistics whole = of(row);
+    double sum = 0;
+    for (int64_t at = row; at < all_rows; at += rows)
+      sum += statistics.at<float>(at, kSum) * exp(double{statistics.at<float>(at, kMaximum)} - whole.maximum);
+    return double{whole.label_logit} - whole.maximum - log(sum);
+  }
 };
 
 void run(Queue& queue, const kernel::LogitStatistics& op) {
@@ -111,9 +118,13 @@ void run(Queue& queue, const kernel::CrossEntropy& op) {
   });
 }
 
-BRAID_DEVICE float capped_score(float score, float cap, bool is_hidden) {
-  if (is_hidden) return -INFINITY;
-  return cap > 0 ? cap * tanhf(score / cap) : score;
+void run(Queue& queue, const kernel::LogProbabilities& op) {
+  const ShardStatistics shards{View(op.statistics), op.out.size(), op.statistics.rows()};
+  const View out(op.out.flat());
+  const double rounder = op.grid.rounder();
+  for_places(queue, shards.rows, 1, [=] __device__(Place place) {
+    out.at<double>(place.row) = (shards.log_probability_of(place.row) + rounder) - rounder;
+  });
 }
 
 // A warp takes each query of each head. The backward pass finds the softmax's statistics again.

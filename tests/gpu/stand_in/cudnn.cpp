@@ -4,6 +4,7 @@
 #include <set>
 
 #include "megatron_core/backend/cuda/fused_attention.h"
+#include "tests/gpu/stand_in/cudnn_paged.h"
 #include "tests/gpu/stand_in/stand_in.h"
 
 namespace braid::test::stand_in {
@@ -48,21 +49,12 @@ class HeadView {
 
   Values read() const {
     Values values(length_ * width());
-    for (int64_t i = 0; i < std::ssize(values); ++i) {
-      values[i] = dtype_ == DType::Float32    ? *reinterpret_cast<float*>(at(i))
-                  : dtype_ == DType::BFloat16 ? static_cast<float>(*reinterpret_cast<BFloat16*>(at(i)))
-                                              : static_cast<float>(*reinterpret_cast<Float16*>(at(i)));
-    }
+    for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = test::stand_in::read_element(dtype_, at(i));
     return values;
   }
 
   void write(const Values& values, double factor = 1) const {
-    for (int64_t i = 0; i < std::ssize(values); ++i) {
-      const auto value = static_cast<float>(factor * values[i]);
-      if (dtype_ == DType::Float32) *reinterpret_cast<float*>(at(i)) = value;
-      if (dtype_ == DType::BFloat16) *reinterpret_cast<BFloat16*>(at(i)) = BFloat16::from(value);
-      if (dtype_ == DType::Float16) *reinterpret_cast<Float16*>(at(i)) = Float16::from(value);
-    }
+    for (int64_t i = 0; i < std::ssize(values); ++i) test::stand_in::write_element(dtype_, at(i), factor * values[i]);
   }
 
  private:
@@ -73,7 +65,7 @@ class HeadView {
   }
 
   DType dtype_;
-  FusedShape::Layout layout_;
+  LibraryLayout layout_;
   int64_t length_;
   std::byte* data_;
 };
@@ -165,11 +157,21 @@ class ImitatedCudnn final : public FusedAttention {
     if (shape.head_size % 8 != 0) return {"the stand-in takes only head sizes that are multiples of 8"};
     if (shape.is_ragged && shape.is_backward && behaviour().refuses_ragged_attention)
       return {"the stand-in refuses ragged batches"};
-    if (planned_.insert(shape).second) {
-      ++attention_counts().plans;
-      test::stand_in::await_idle_gpu();
-    }
-    return {"", 256};
+    return accept(shape);
+  }
+
+  FusedPlan plan(const PagedShape& shape) override {
+    const std::string refusal = test::stand_in::refusal_of(shape);
+    return refusal.empty() ? accept(shape) : FusedPlan{refusal};
+  }
+
+  void run(const PagedCall& call) override {
+    demand(planned_.contains(call.shape), "paged attention runs only a shape that has a plan");
+    ++attention_counts().paged_calls;
+    test::stand_in::enqueue(queue_.stream(), [call] {
+      test::stand_in::attend(call);
+      return true;
+    });
   }
 
   void run(const FusedCall& call) override {
@@ -185,8 +187,18 @@ class ImitatedCudnn final : public FusedAttention {
   }
 
  private:
+  using AnyShape = std::variant<FusedShape, PagedShape>;
+
+  FusedPlan accept(const AnyShape& shape) {
+    if (planned_.insert(shape).second) {
+      ++attention_counts().plans;
+      test::stand_in::await_idle_gpu();
+    }
+    return {"", 256};
+  }
+
   Queue& queue_;
-  std::set<FusedShape> planned_;
+  std::set<AnyShape> planned_;
 };
 
 }  // namespace

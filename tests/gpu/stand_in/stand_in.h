@@ -20,6 +20,9 @@ struct Behaviour {
   bool traffic_skips_waits = false;
   bool refuses_ragged_attention = false;  // as cuDNN does on an A100
   float key_gradient_factor = 1;          // anything else makes fused attention wrong
+  float paged_output_factor = 1;          // and paged attention
+  // The plans for paged attention with up to this many queries split the keys, by the size of their batch.
+  int64_t most_queries_that_split = 0;
   bool only_logs = false;  // nothing runs and no address is checked, so a full-size step is quick
 };
 Behaviour& behaviour();
@@ -46,6 +49,7 @@ struct AttentionCounts {
   int64_t plans = 0;
   int64_t dense_calls = 0;
   int64_t ragged_calls = 0;
+  int64_t paged_calls = 0;
 
   bool operator==(const AttentionCounts&) const = default;
 };
