@@ -1,4 +1,4 @@
-"""The shapes and the data that braid and its peers train on a GPU. Both sides get the same tokens."""
+"""The shapes and the data that braid and its peers train and generate with on a GPU. Both sides get the same tokens."""
 
 import random
 from dataclasses import dataclass, replace
@@ -46,4 +46,35 @@ SHAPES = {
     "gpt2-odd-vocabulary": replace(GPT2, vocabulary=50257),
     "gpt2-dropout": replace(GPT2, dropout=0.1),
     "llama-long": replace(LLAMA_1B, batch=1, length=8192),  # attention is cut into slices
+}
+
+
+@dataclass(frozen=True)
+class Asking:
+    """Generation by LLAMA_1B, in rounds of `streams` answers at once. The first round is not timed."""
+
+    streams: int = 1
+    prompt_tokens: int = 16
+    new_tokens: int = 128
+    rounds: int = 4
+    top_p: float = 0  # 0: greedy
+    in_nf4: bool = False
+
+    @property
+    def timed_tokens(self) -> int:
+        """Of one answer. With a single new token, it is the prompt's reading that is timed."""
+        return self.prompt_tokens if self.new_tokens == 1 else self.new_tokens
+
+    def prompts(self) -> list[list[int]]:
+        """They have no beginning in common, so no cache shortens their reading."""
+        draw = random.Random(1)
+        return [draw.choices(range(32, 127), k=self.prompt_tokens) for _ in range(self.rounds * self.streams)]
+
+
+ASKINGS = {
+    "generate-one": Asking(),
+    "generate-32": Asking(streams=32),
+    "generate-prompt": Asking(prompt_tokens=2000, new_tokens=1, rounds=33),
+    "generate-top-p": Asking(top_p=0.9),
+    "generate-nf4": Asking(in_nf4=True),
 }

@@ -75,13 +75,26 @@ def train(command: list[str], run: str) -> list[dict[str, float]]:
     return [json.loads(line) for line in metrics.read_text().splitlines()[WARM_UP:STEPS]]
 
 
+def make_base(braid: list[str]) -> str:
+    """Returns the folder of a Llama 1B, which the first call trains for one step."""
+    folder = "runs/lora-base/final"
+    if not Path(folder).exists():
+        write_config("lora-base", SHAPES["llama"])
+        subprocess.run([*braid, "train", "lora-base.yaml", "name=lora-base", "trainer.max_steps=1"], check=True)
+    return folder
+
+
+def peer_rate(name: str) -> float:
+    peer = [sys.executable, str(Path(__file__).with_name("time_peer.py")), name]
+    return float(subprocess.run(peer, stdout=subprocess.PIPE, text=True, check=True).stdout)
+
+
 def main() -> None:
     profiles = sys.argv[1] == "--profile"
     name, *braid = sys.argv[1 + profiles :]
     shape = SHAPES[name]
-    if shape.lora_rank and not Path("runs/lora-base/final").exists():
-        write_config("lora-base", SHAPES["llama"])
-        subprocess.run([*braid, "train", "lora-base.yaml", "trainer.max_steps=1"], check=True)
+    if shape.lora_rank:
+        make_base(braid)
     write_config(name, shape)
     if profiles:
         train([*braid, "train", f"{name}.yaml", "trainer.profile=true"], f"profile-{name}")
@@ -92,10 +105,9 @@ def main() -> None:
     if shape.has_peer and shape.lora_rank and find_spec("peft") is None:
         print("speed: peft is not installed, so there is no ratio")
     elif shape.has_peer:
-        peer = [sys.executable, str(Path(__file__).with_name("time_peer.py")), name]
-        peer_rate = float(subprocess.run(peer, stdout=subprocess.PIPE, text=True, check=True).stdout)
+        other = peer_rate(name)
         label = "peft" if shape.lora_rank else "torch.compile"
-        print(f"speed: {rate / peer_rate:.2f} times {label}, which trains {peer_rate:.0f}", flush=True)
+        print(f"speed: {rate / other:.2f} times {label}, which trains {other:.0f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Trains one workload with PyTorch in bf16, and prints its tokens per second.
+"""Runs one workload with PyTorch in bf16, and prints its tokens per second.
 
 Usage: time_peer.py WORKLOAD
 
@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 
 import torch
-from gpu_workloads import SHAPES, STEPS, WARM_UP, Shape
+from gpu_workloads import ASKINGS, LLAMA_1B, SHAPES, STEPS, WARM_UP, Asking, Shape
 from torch import nn
 from torch.nn import functional
 
@@ -84,10 +84,8 @@ def compiled_model(shape: Shape) -> tuple[list[nn.Parameter], Step]:
     return [table, positions, *layers.parameters(), *final_norm.parameters()], step
 
 
-def peft_model(shape: Shape) -> tuple[list[nn.Parameter], Step]:
-    """LoRA on a bf16 base, with each batch padded to its longest example."""
-    from peft import LoraConfig, get_peft_model  # here, since a machine may have only PyTorch
-    from transformers import AutoModelForCausalLM, LlamaConfig
+def transformers_llama(shape: Shape) -> nn.Module:
+    from transformers import AutoModelForCausalLM, LlamaConfig  # here, since a machine may have only PyTorch
 
     config = LlamaConfig(
         num_hidden_layers=shape.layers,
@@ -99,7 +97,14 @@ def peft_model(shape: Shape) -> tuple[list[nn.Parameter], Step]:
         tie_word_embeddings=True,
         use_cache=False,
     )
-    base = AutoModelForCausalLM.from_config(config).to(torch.bfloat16)
+    return AutoModelForCausalLM.from_config(config).to(torch.bfloat16)
+
+
+def peft_model(shape: Shape) -> tuple[list[nn.Parameter], Step]:
+    """LoRA on a bf16 base, with each batch padded to its longest example."""
+    from peft import LoraConfig, get_peft_model
+
+    base = transformers_llama(shape)
     model = get_peft_model(base, LoraConfig(r=shape.lora_rank, target_modules="all-linear")).train()
     all_lengths = shape.example_lengths()
 
@@ -133,5 +138,21 @@ def tokens_per_second(shape: Shape, device: str = "cuda") -> float:
     return statistics.median(rates[WARM_UP:])
 
 
+def generated_per_second(asking: Asking, device: str = "cuda") -> float:
+    with torch.device(device):
+        model = transformers_llama(LLAMA_1B).eval()
+        rounds = torch.tensor(asking.prompts()).view(asking.rounds, asking.streams, -1)
+    sampling = {"do_sample": True, "top_p": asking.top_p, "top_k": 0} if asking.top_p else {}
+    lengths = {"min_new_tokens": asking.new_tokens, "max_new_tokens": asking.new_tokens}
+    rates = []
+    for ids in rounds:
+        start = time.perf_counter()
+        mask = torch.ones_like(ids)
+        model.generate(ids, attention_mask=mask, use_cache=True, pad_token_id=0, **lengths, **sampling).cpu()
+        rates.append(asking.streams * asking.timed_tokens / (time.perf_counter() - start))
+    return statistics.median(rates[1:])
+
+
 if __name__ == "__main__":
-    print(tokens_per_second(SHAPES[sys.argv[1]]))
+    name = sys.argv[1]
+    print(generated_per_second(ASKINGS[name]) if name in ASKINGS else tokens_per_second(SHAPES[name]))
