@@ -130,8 +130,8 @@ TEST(RealCudnn, TakesTheTrialsButNoRaggedBatchOnAmpere) {
 testing::AssertionResult takes(const DescribedGpu& gpu, const cuda::PagedShape& shape) {
   const cuda::FusedPlan plan = plan_for_described_gpu(shape, gpu.json(), gpu.sm_version);
   if (plan.refusal.empty() && plan.workspace_bytes <= 64 << 20) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << fmt::format("{} x {} queries of {} keys on SM {}: {} MiB. {}", shape.batch,
-                                                    shape.queries, shape.keys, gpu.sm_version,
+  return testing::AssertionFailure() << fmt::format("{} x {} queries of {} keys on SM {}: {} MiB. {}",
+                                                    shape.batch, shape.queries, shape.keys, gpu.sm_version,
                                                     plan.workspace_bytes >> 20, plan.refusal);
 }
 

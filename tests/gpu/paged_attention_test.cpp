@@ -91,13 +91,16 @@ class CudaPages : public testing::Test {
   int64_t launches_ = 0;  // of the last pass
 
  private:
-  Matrix text() const { return random_matrix(kLength, (load_.heads + 2 * load_.key_heads) * load_.head_size, 1); }
+  Matrix text() const {
+    return random_matrix(kLength, (load_.heads + 2 * load_.key_heads) * load_.head_size, 1);
+  }
 
   Matrix rows_at(const std::vector<int32_t>& positions) const {
     const Matrix all = text();
     Matrix rows(std::ssize(positions), all.columns);
     for (int64_t row = 0; row < rows.rows; ++row)
-      std::ranges::copy(all.block({positions[row], positions[row] + 1}, {0, all.columns}).values, &rows(row, 0));
+      std::ranges::copy(all.block({positions[row], positions[row] + 1}, {0, all.columns}).values,
+                        &rows(row, 0));
     return rows;
   }
 
@@ -106,13 +109,15 @@ class CudaPages : public testing::Test {
     for (int64_t row = 0; row < out.rows; ++row) {
       const std::vector<double> values = out.block({row, row + 1}, {0, out.columns}).values;
       double* known = &results(positions[row], 0);
-      EXPECT_TRUE(!is_known[positions[row]] || std::equal(values.begin(), values.end(), known)) << positions[row];
+      EXPECT_TRUE(!is_known[positions[row]] || std::equal(values.begin(), values.end(), known))
+          << positions[row];
       std::ranges::copy(values, known);
       is_known[positions[row]] = true;
     }
   }
 
-  kernel::Attention attention_of(Device& device, const Matrix& rows, const std::vector<int32_t>& offsets) const {
+  kernel::Attention attention_of(Device& device, const Matrix& rows,
+                                 const std::vector<int32_t>& offsets) const {
     const Tensor packed = to_tensor(device, rows, load_.dtype);
     const Range queries{0, load_.heads * load_.head_size};
     const Range keys{queries.end, queries.end + load_.key_heads * load_.head_size};
@@ -140,8 +145,8 @@ TEST_F(CudaPages, CudnnTakesEveryPassWithPlansThatWereBuiltBeforehand) {
   EXPECT_EQ(stand_in::attention_counts(), (stand_in::AttentionCounts{.paged_calls = 8}));
 }
 
-// Groups that divide a block's eight queries, that do not, and that exceed them; and heads of an odd size, and
-// wider than shared memory holds at once.
+// Groups that divide a block's eight queries, that do not, and that exceed them; and heads of an odd size,
+// and wider than shared memory holds at once.
 TEST_F(CudaPages, BraidsKernelTakesAnyHeadsAndRulesInEachWarpOrder) {
   using enum stand_in::WarpOrder;
   for (const auto& [order, load, why] :
@@ -158,9 +163,11 @@ TEST_F(CudaPages, BraidsKernelTakesAnyHeadsAndRulesInEachWarpOrder) {
 
 TEST_F(CudaPages, TheTrialTurnsAwayPlansThatAreWrongOrWhoseBitsDependOnTheBatch) {
   for (const auto& [behaviour, words] :
-       {std::pair{stand_in::Behaviour{.paged_output_factor = 1.1F}, "kernel, since in a trial, cuDNN's output differs"},
+       {std::pair{stand_in::Behaviour{.paged_output_factor = 1.1F},
+                  "kernel, since in a trial, cuDNN's output differs"},
         {{.most_queries_that_split = 512}, "kernel, since in a trial of cuDNN, a query has other bits"},
-        {{.most_queries_that_split = 1}, "for single tokens, since in a trial of cuDNN, a query has other bits"}}) {
+        {{.most_queries_that_split = 1},
+         "for single tokens, since in a trial of cuDNN, a query has other bits"}}) {
     stand_in::behaviour() = behaviour;
     EXPECT_TRUE(mentions(prepare(kPlain), {words}));
     expect_right_and_alike_in_any_pieces();
@@ -178,8 +185,9 @@ TEST_F(CudaPages, APassHasTwoLaunchesForAnyNumberOfSequences) {
 }
 
 TEST_F(CudaPages, ExactModeGivesEachQueryTheBitsOfTraining) {
-  for (const AttentionLoad& load : {AttentionLoad{DType::Float32, 2, 1, 6, kLength, 0, false, {45, 0, 4}, true},
-                                    {DType::BFloat16, 2, 2, 8, kLength}}) {
+  for (const AttentionLoad& load :
+       {AttentionLoad{DType::Float32, 2, 1, 6, kLength, 0, false, {45, 0, 4}, true},
+        {DType::BFloat16, 2, 2, 8, kLength}}) {
     EXPECT_TRUE(mentions(prepare(load, true), {"it has training's bits"}));
     EXPECT_TRUE(paged(kInPieces).values == whole_on(*gpu_).values);
   }
@@ -189,7 +197,8 @@ TEST_F(CudaPages, ExactModeGivesEachQueryTheBitsOfTraining) {
 TEST(CudaBackend, KeepsARowsBitsAmongAnyNumberOfRowsOnlyWhileAskedTo) {
   Device device(std::make_unique<cuda::CudaBackend>());
   for (const int64_t columns : {48, 77}) {
-    const Tensor a = to_tensor(device, random_matrix(40, 64, 1)), b = to_tensor(device, random_matrix(columns, 64, 2));
+    const Tensor a = to_tensor(device, random_matrix(40, 64, 1)),
+                 b = to_tensor(device, random_matrix(columns, 64, 2));
     device.scale(a, 1.2345F);
     const auto last_row_among = [&](int64_t rows) {
       const Tensor out = device.empty_logits(DType::Float32, rows, columns);

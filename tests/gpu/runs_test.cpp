@@ -1,16 +1,15 @@
 // The NCCL transport and whole runs, on the stand-in for a GPU.
 #include <rapidcheck.h>
 
-#include <future>
 #include <sstream>
 
 #include "megatron_core/backend/cuda/cuda_backend.h"
 #include "megatron_core/module/weights_hash.h"
 #include "megatron_core/support/text.h"
-#include "parallel/comm/nccl/nccl_transport.h"
 #include "parallel/comm/nccl/watchdog.h"
 #include "parallel/comm/staged_transport.h"
 #include "parallel/comm/threads/thread_transport.h"
+#include "tests/gpu/gpu_hooks.h"
 #include "tests/gpu/stand_in/stand_in.h"
 #include "tests/support/conformance.h"
 #include "tests/support/drawn_configs.h"
@@ -22,23 +21,6 @@ namespace braid::test {
 namespace {
 
 using Texts = std::vector<std::string>;
-
-// Ranks are threads, with a stand-in GPU each and NCCL between them. The hooks serve one launch.
-RankHooks gpu_hooks(double timeout_s = 60) {
-  set_environment_for_gpu_traffic();
-  const auto id = std::make_shared<std::promise<std::string>>();
-  return {
-      .wrap_backend = [](std::unique_ptr<Backend> /*cpu*/) { return std::make_unique<cuda::CudaBackend>(); },
-      .wrap_transport =
-          [id, timeout_s, told = id->get_future().share()](Transport& threads, Device& device) {
-            const auto lead = [&](const std::function<std::string()>& work) {
-              if (threads.rank() == 0) id->set_value(work());
-              return told.get();
-            };
-            return nccl::make_transport(dynamic_cast<cuda::CudaBackend&>(device.backend()).queue(),
-                                        {threads.rank(), threads.size(), timeout_s, lead});
-          }};
-}
 
 void run_with(int ranks, const GroupBody& body, const RankHooks& hooks) {
   run_on_threads({.ranks = ranks}, [&](Transport& threads) {
@@ -131,19 +113,12 @@ TEST_F(Gpu, TrainsExpertsAsTheCpuDoes) {
 }
 
 uint64_t gradients_hash_on_gpus(const Run& run) {
-  RankHooks hooks = gpu_hooks();
-  hooks.wrap_backend = [](std::unique_ptr<Backend> /*cpu*/) {
-    auto backend = std::make_unique<cuda::CudaBackend>();
-    backend->matmul().make_invariant();
-    backend->attention().make_invariant();
-    return backend;
-  };
   HostTensors gradients(run.config.trainable_tensors());
   const auto rank = [&](Engine& engine, const RankContext& context) {
     engine.start(*run.initial_weights, run.outlook(run.length.samples_of(1)));
     take_whole_step(engine, run, 1, context.groups, gradients);
   };
-  with_engines(run, rank, {.hooks = hooks});
+  with_engines(run, rank, {.hooks = exact_gpu_hooks()});
   WeightsHash hash;
   for (const LogicalTensor& tensor : gradients.tensors())
     hash.add(tensor.whole(), gradients.values(tensor.name));

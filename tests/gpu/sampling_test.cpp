@@ -26,7 +26,8 @@ int32_t sorted_choice(const std::vector<double>& logits, const Rules& rules, Ran
   const auto weight = [&, most = logits[kept.front()], divisor = temperature](int32_t token) {
     return std::exp((logits[token] - most) / divisor);
   };
-  double least = top_k > 0 ? weight(kept[std::min(static_cast<size_t>(top_k), kept.size()) - 1]) : 0, total = 0;
+  double least = top_k > 0 ? weight(kept[std::min(static_cast<size_t>(top_k), kept.size()) - 1]) : 0,
+         total = 0;
   for (const int32_t token : kept) total += weight(token) >= least ? weight(token) : 0;
   double above = 0;
   for (size_t rank = 0; rank < kept.size() && top_p < 1; ++rank) {
@@ -36,7 +37,8 @@ int32_t sorted_choice(const std::vector<double>& logits, const Rules& rules, Ran
   }
   std::vector<uint32_t> words(logits.size());
   fill_random_words(key, {}, words);
-  std::erase_if(kept, [&, floor = std::max<double>(least, min_p)](int32_t token) { return weight(token) < floor; });
+  std::erase_if(kept,
+                [&, floor = std::max<double>(least, min_p)](int32_t token) { return weight(token) < floor; });
   return std::ranges::max(kept, {}, [&](int32_t token) {
     return weight(token) / -std::log1p(-double{kernel::SampleTokens::unit_noise(words[token])});
   });
@@ -75,9 +77,17 @@ class CudaSampling : public testing::Test {
 TEST_F(CudaSampling, DrawsWhatSortingDraws) {
   for (const int64_t vocabulary : {11, 4099}) {
     const Matrix logits = random_matrix(16, vocabulary, 3);
-    for (const Rules& rules : {Rules{0, 0, 1, 0}, {1.3F, 0, 1, 0}, {9, 1, 1, 0}, {9, 3, 1, 0}, {4, 700, 1, 0},
-                               {2, 0, 0.31F, 0}, {5, 0, 0, 0}, {3, 7, 0.52F, 0}, {2, 0, 1, 0.6F},
-                               {1, 5000, 0.9F, 0.05F}, {0.01F, 9, 0.999F, 0}}) {
+    for (const Rules& rules : {Rules{0, 0, 1, 0},
+                               {1.3F, 0, 1, 0},
+                               {9, 1, 1, 0},
+                               {9, 3, 1, 0},
+                               {4, 700, 1, 0},
+                               {2, 0, 0.31F, 0},
+                               {5, 0, 0, 0},
+                               {3, 7, 0.52F, 0},
+                               {2, 0, 1, 0.6F},
+                               {1, 5000, 0.9F, 0.05F},
+                               {0.01F, 9, 0.999F, 0}}) {
       const std::vector<int32_t> tokens = sample(logits, rules);
       for (int64_t row = 0; row < logits.rows; ++row) {
         EXPECT_EQ(tokens[row], sorted_choice(logits.block({row, row + 1}, {0, vocabulary}).values, rules,

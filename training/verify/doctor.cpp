@@ -111,6 +111,14 @@ int examine_this_machine(const GpuSearch& found, Console& console) {
   } else {
     test("cuDNN's attention on ragged batches", [&] { try_attention(true); });
   }
+  test("a row's bits in products of any size", [&] {
+    const std::string fault =
+        module.try_rows_apart(*module.make_backend(0), {DType::BFloat16, 128, 256, 1024});
+    if (!fault.empty()) fail("{}", fault);
+  });
+  const AttentionLoad usual{DType::BFloat16, 4, 2, 64, 1024};
+  console.line("        when generating, attention is " +
+               module.prepare_paged_attention(*module.make_backend(0), usual, 1, 1));
   test("transfers between ranks that share a GPU",
        [&] { try_transfers(static_cast<int>(gpus.size()) + 1, &module, {}); });
   test("NCCL on one rank", [&] { try_transfers(1, &module, {}); });

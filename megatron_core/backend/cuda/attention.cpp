@@ -147,9 +147,7 @@ void Attention::upload_offsets(const FusedSlice& slice, FusedCall& call) {
   backend_.write(table.data(), on_gpu);
 }
 
-Tensor Attention::workspace_for(const FusedShape& shape) {
-  return fused_.plan(shape).workspace(queue_);
-}
+Tensor Attention::workspace_for(const FusedShape& shape) { return fused_.plan(shape).workspace(queue_); }
 
 const std::string& Attention::why_not_fused(const Kind& kind) {
   if (const auto found = verdicts_.find(kind); found != verdicts_.end()) return found->second;

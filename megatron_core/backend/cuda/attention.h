@@ -25,13 +25,8 @@ class Attention : Pinned {
   };
 
   // `backend` owns this object. It copies offsets to the GPU, and lends memory for the trials.
-  Attention(Backend& backend, Queue& queue, Matmul& matmul, FusedAttention& fused,
-            int64_t workspace_bytes)
-      : backend_(backend),
-        queue_(queue),
-        matmul_(matmul),
-        fused_(fused),
-        workspace_bytes_(workspace_bytes) {}
+  Attention(Backend& backend, Queue& queue, Matmul& matmul, FusedAttention& fused, int64_t workspace_bytes)
+      : backend_(backend), queue_(queue), matmul_(matmul), fused_(fused), workspace_bytes_(workspace_bytes) {}
 
   void run(const kernel::Attention& op);
   void run(const kernel::AttentionBackward& op);

@@ -75,8 +75,9 @@ class QueryBlock {
   }
   // by_query[query] = factor * the sum over keys of strip[query, key] by_key[key]
   void over_keys(const Tensor& strip, const Tensor& by_key, const Tensor& by_query, float factor) const {
-    matmul_.run_with_zero_tail({.a = first_of(strip), .b = keys_of(by_key), .out = queries_of(by_query), .scale = factor},
-                {heads_, step_of(strip), op_.head_size, query_step()});
+    matmul_.run_with_zero_tail(
+        {.a = first_of(strip), .b = keys_of(by_key), .out = queries_of(by_query), .scale = factor},
+        {heads_, step_of(strip), op_.head_size, query_step()});
   }
   // sums[head, key] += factor * the sum over queries of strip[query, key] by_query[query]
   void onto_keys(const Tensor& strip, const Tensor& by_query, const Tensor& sums, float factor) const {
@@ -115,7 +116,8 @@ void for_query_blocks(const kernel::Attention& op, Matmul& matmul, Body body) {
   for (size_t i = 1; i < op.segment_offsets.size(); ++i) {
     const Range segment{op.segment_offsets[i - 1], op.segment_offsets[i]};
     const int64_t start = segment.begin - past_of(op);
-    for (int64_t end = start + round_up(segment.end - start, kQueryBlock); end > segment.begin; end -= kQueryBlock) {
+    for (int64_t end = start + round_up(segment.end - start, kQueryBlock); end > segment.begin;
+         end -= kQueryBlock) {
       for (int64_t member = 0; member < op.query.columns() / op.key.columns(); ++member)
         body(QueryBlock(op, matmul, segment, overlap({end - kQueryBlock, end}, segment), member));
     }

@@ -105,7 +105,9 @@ class Cublas::Plans : Pinned {
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
     if (plans_.size() == kMostPlans) plans_.clear();
     Plan plan = describe(op, batch);
-    plan.algorithm = algorithms_ == Algorithms::Fastest ? fastest_for(plan, op, batch) : algorithms_ == Algorithms::OneForAllShapes ? pinned_for(plan, op) : for_all_rows(plan, op);
+    plan.algorithm = algorithms_ == Algorithms::Fastest           ? fastest_for(plan, op, batch)
+                     : algorithms_ == Algorithms::OneForAllShapes ? pinned_for(plan, op)
+                                                                  : for_all_rows(plan, op);
     return plans_.emplace(std::move(key), std::move(plan)).first->second;
   }
 
@@ -154,8 +156,8 @@ class Cublas::Plans : Pinned {
     return applies(pinned->second, plan) ? pinned->second : std::nullopt;
   }
 
-  // The algorithm is chosen for as many rows as a busy step of generation has, and relies on no more alignment than
-  // every row has. cuBLASLt may refuse it for other rows, which then get one of their own.
+  // The algorithm is chosen for as many rows as a busy step of generation has, and relies on no more
+  // alignment than every row has. cuBLASLt may refuse it for other rows, which then get one of their own.
   Algorithm for_all_rows(const Plan& plan, const kernel::Gemm& op) {
     constexpr int64_t kUsualRows = 64;
     const auto of_rows = [](const Tensor& tensor) {
@@ -163,12 +165,14 @@ class Cublas::Plans : Pinned {
     };
     const Offer offer{0, CUBLASLT_REDUCTION_SCHEME_NONE, of_rows(op.a), of_rows(op.b), of_rows(op.out)};
     const auto [kept, is_new] = by_weights_.try_emplace(
-        {compute_type_of(op), static_cast<int64_t>(op.a.dtype()), static_cast<int64_t>(op.out.dtype()), op.transpose_b,
-         op.b.rows(), op.b.columns(), op.bias ? alignment_of(op.bias) : 0, offer.a_alignment, offer.b_alignment, offer.out_alignment});
+        {compute_type_of(op), static_cast<int64_t>(op.a.dtype()), static_cast<int64_t>(op.out.dtype()),
+         op.transpose_b, op.b.rows(), op.b.columns(), op.bias ? alignment_of(op.bias) : 0, offer.a_alignment,
+         offer.b_alignment, offer.out_alignment});
     if (is_new) {
       kernel::Gemm usual = op;
       for (Tensor* tensor : {&usual.a, &usual.out})
-        *tensor = Tensor({}, tensor->dtype(), kUsualRows, tensor->stride()).slice_columns({0, tensor->columns()});
+        *tensor =
+            Tensor({}, tensor->dtype(), kUsualRows, tensor->stride()).slice_columns({0, tensor->columns()});
       kept->second = choose(describe(usual, {}), offer);
     }
     return applies(kept->second, plan) ? kept->second : choose(plan, offer);
@@ -176,8 +180,9 @@ class Cublas::Plans : Pinned {
 
   bool applies(const Algorithm& algorithm, const Plan& plan) const {
     cublasLtMatmulHeuristicResult_t result{};
-    return algorithm && cublasLtMatmulAlgoCheck(handle_, plan.description.get(), plan.b.get(), plan.a.get(), plan.out.get(), plan.out.get(),
-                                                &*algorithm, &result) == CUBLAS_STATUS_SUCCESS;
+    return algorithm && cublasLtMatmulAlgoCheck(handle_, plan.description.get(), plan.b.get(), plan.a.get(),
+                                                plan.out.get(), plan.out.get(), &*algorithm,
+                                                &result) == CUBLAS_STATUS_SUCCESS;
   }
 
   Algorithm choose(const Plan& plan, const Offer& offer) const {

@@ -21,7 +21,8 @@ class Cublas : Pinned {
  public:
   // `Fastest` asks cuBLASLt for an algorithm for each shape. `OneForAllShapes` keeps one for each combination
   // of types and transposes, which never splits a sum. It takes only operands that are aligned to 16 bytes.
-  // `OneForAllRows` keeps one for each shape of `b`, which splits no sum either. It takes no batch, and no transposed `a`.
+  // `OneForAllRows` keeps one for each shape of `b`, which splits no sum either. It takes no batch, and no
+  // transposed `a`.
   enum class Algorithms { Fastest, OneForAllShapes, OneForAllRows };
 
   explicit Cublas(Algorithms algorithms);

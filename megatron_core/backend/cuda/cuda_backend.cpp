@@ -35,7 +35,8 @@ double peak_flops_of_gpu() {
 }  // namespace
 
 CudaBackend::CudaBackend(const FusedMaker& make_fused, int64_t attention_workspace)
-    : fused_(make_fused(queue_)), attention_(*this, queue_, matmul_, *fused_, attention_workspace),
+    : fused_(make_fused(queue_)),
+      attention_(*this, queue_, matmul_, *fused_, attention_workspace),
       peak_flops_(peak_flops_of_gpu()) {
   void* staging = nullptr;
   check(cudaMallocHost(&staging, kStagingBytes), "cudaMallocHost");

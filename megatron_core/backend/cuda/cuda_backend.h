@@ -32,7 +32,7 @@ class CudaBackend final : public Backend {
 
   BackendTraits traits() const override { return kGpuTraits; }
   int64_t free_bytes() const override;
-  void keep_rows_apart(bool apart) override { matmul_.keep_rows_apart(apart); }
+  void keep_rows_apart(bool apart) override { queue_.keep_rows_apart(apart); }
   double seconds_at_peak() const override { return peak_flops_ > 0 ? flops_ / peak_flops_ : 0; }
 
  private:

@@ -25,7 +25,8 @@ class MaskView {
     for (int i = 0; i < kPack; ++i) {
       const int64_t column = first_column + i;
       if (i == 0 || column % 4 == 0)
-        words = random_words(key_, {low_word(column / 4), low_word(place_of(row)), low_word(head), low_word(coordinates_.at<int32_t>(row))});
+        words = random_words(key_, {low_word(column / 4), low_word(place_of(row)), low_word(head),
+                                    low_word(coordinates_.at<int32_t>(row))});
       const uint32_t word = word_of(words, column);
       pack.at[i] = word >= threshold_ ? factor_ : 0;
     }

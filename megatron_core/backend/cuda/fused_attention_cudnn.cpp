@@ -160,11 +160,11 @@ class Cudnn final : public FusedAttention {
 
   void run(const PagedCall& call) override {
     const PagedCall::Sequences& sequences = call.sequences;
-    Addresses addresses{{tensor_id(kQuery), call.query},         {offsets_id(kQuery), sequences.offsets},
-                        {tensor_id(kOut), call.out},             {offsets_id(kOut), sequences.offsets},
-                        {tensor_id(kKey), call.keys},            {kKeyTableId, sequences.table},
-                        {tensor_id(kValue), call.values},        {kValueTableId, sequences.table},
-                        {kLengthsId, sequences.query_counts},    {kKeyCountsId, sequences.key_counts}};
+    Addresses addresses{{tensor_id(kQuery), call.query},      {offsets_id(kQuery), sequences.offsets},
+                        {tensor_id(kOut), call.out},          {offsets_id(kOut), sequences.offsets},
+                        {tensor_id(kKey), call.keys},         {kKeyTableId, sequences.table},
+                        {tensor_id(kValue), call.values},     {kValueTableId, sequences.table},
+                        {kLengthsId, sequences.query_counts}, {kKeyCountsId, sequences.key_counts}};
     if (call.shape.has_sinks) addresses[kSinksId] = call.sinks;
     execute(call.shape, addresses, call.workspace);
   }
@@ -206,7 +206,8 @@ class Cudnn final : public FusedAttention {
 
 std::unique_ptr<FusedAttention> make_fused_attention(Queue& queue) { return std::make_unique<Cudnn>(queue); }
 
-FusedPlan plan_for_described_gpu(const std::variant<FusedShape, PagedShape>& shape, const std::string& device_json, int sm_version) {
+FusedPlan plan_for_described_gpu(const std::variant<FusedShape, PagedShape>& shape,
+                                 const std::string& device_json, int sm_version) {
   const auto device = std::make_shared<cudnn_frontend::DeviceProperties>();
   if (auto status = device->deserialize({device_json.begin(), device_json.end()}); status.is_bad())
     fail("cuDNN does not take the GPU's description: {}", status.get_message());

@@ -18,7 +18,8 @@ struct Part {
 
 class InvarianceTrial {
  public:
-  InvarianceTrial(CudaBackend& backend, const ProductTrial& trial, DType out, bool transpose_a, bool transpose_b)
+  InvarianceTrial(CudaBackend& backend, const ProductTrial& trial, DType out, bool transpose_a,
+                  bool transpose_b)
       : backend_(backend), memory_(backend) {
     const auto random = [&](int64_t rows, int64_t columns, bool is_transposed) {
       return memory_.random(trial.dtype, is_transposed ? columns : rows, is_transposed ? rows : columns);
@@ -36,9 +37,10 @@ class InvarianceTrial {
   std::string first_variation(const std::vector<Part>& parts) {
     for (const Part& part : parts) {
       if (repeats(part)) continue;
-      return fmt::format("a {} x {} part of a {} x {} product in {} has other bits alone than within the whole",
-                         part.rows.size(), part.columns.size(), whole_.out.rows(), whole_.out.columns(),
-                         name_of(whole_.a.dtype()));
+      return fmt::format(
+          "a {} x {} part of a {} x {} product in {} has other bits alone than within the whole",
+          part.rows.size(), part.columns.size(), whole_.out.rows(), whole_.out.columns(),
+          name_of(whole_.a.dtype()));
     }
     return {};
   }
@@ -62,8 +64,8 @@ class InvarianceTrial {
 
 ProductTrial large_enough(const ProductTrial& asked) {
   constexpr int64_t kSmallest = 24;
-  return {asked.dtype, std::max(asked.m, kSmallest), std::max(asked.n, kSmallest), std::max(asked.k, kSmallest),
-          asked.precision};
+  return {asked.dtype, std::max(asked.m, kSmallest), std::max(asked.n, kSmallest),
+          std::max(asked.k, kSmallest), asked.precision};
 }
 
 }  // namespace
@@ -88,13 +90,15 @@ std::string find_variation_of_rows(CudaBackend& backend, const ProductTrial& ask
   const ProductTrial trial = large_enough(asked);
   const Range all{0, trial.n};
   std::string variation;
-  backend.matmul().keep_rows_apart(true);
+  backend.keep_rows_apart(true);
   for (const DType out : std::set{trial.dtype, DType::Float32}) {
     if (!variation.empty()) break;
-    variation = InvarianceTrial(backend, trial, out, false, true)
-                    .first_variation({{{trial.m - 1, trial.m}, all}, {{1, 3}, all}, {{3, 20}, all}, {{5, trial.m / 2}, all}});
+    variation =
+        InvarianceTrial(backend, trial, out, false, true)
+            .first_variation(
+                {{{trial.m - 1, trial.m}, all}, {{1, 3}, all}, {{3, 20}, all}, {{5, trial.m / 2}, all}});
   }
-  backend.matmul().keep_rows_apart(false);
+  backend.keep_rows_apart(false);
   return variation;
 }
 

@@ -9,7 +9,7 @@ namespace braid::cuda {
 // Computes a product whole, and then parts of it alone and as a batch, with each of the transposes that a
 // pass uses. Describes the first part whose bits differ; empty if none does.
 std::string find_variation(CudaBackend& backend, const ProductTrial& trial);
-// The same for runs of whole rows, with the algorithms that Matmul::keep_rows_apart chooses.
+// The same for runs of whole rows, with the algorithms that Backend::keep_rows_apart chooses.
 std::string find_variation_of_rows(CudaBackend& backend, const ProductTrial& trial);
 
 }  // namespace braid::cuda

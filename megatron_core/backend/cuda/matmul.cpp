@@ -23,7 +23,8 @@ struct Units {
 };
 
 // Scratch memory for as many matrices, with both sides rounded up to whole units.
-Matrices padded_like(Queue& queue, Queue::Scratch kind, DType dtype, const Matrices& matrices, Units units, Tensor& all) {
+Matrices padded_like(Queue& queue, Queue::Scratch kind, DType dtype, const Matrices& matrices, Units units,
+                     Tensor& all) {
   const int64_t rows = round_up(matrices.first.rows(), units.rows);
   all = queue.scratch(kind, dtype, matrices.count * rows, round_up(matrices.first.columns(), units.columns));
   return {all.slice_rows({0, rows}), matrices.count, rows * all.columns()};
@@ -32,7 +33,8 @@ Matrices padded_like(Queue& queue, Queue::Scratch kind, DType dtype, const Matri
 // The matrices themselves if they are aligned and of whole units, and else a padded copy.
 Matrices aligned(Queue& queue, Queue::Scratch kind, const Matrices& matrices, Units units) {
   const Tensor& first = matrices.first;
-  if (is_aligned(first) && first.rows() % units.rows == 0 && first.columns() % units.columns == 0 && matrices.step % kUnit == 0)
+  if (is_aligned(first) && first.rows() % units.rows == 0 && first.columns() % units.columns == 0 &&
+      matrices.step % kUnit == 0)
     return matrices;
   Tensor all;
   Matrices copy = padded_like(queue, kind, first.dtype(), matrices, units, all);
@@ -82,7 +84,8 @@ void Matmul::run_with_zero_tail(const kernel::Gemm& op, const Batch& batch) {
 void Matmul::run_whole(const kernel::Gemm& op, const Batch& batch) {
   const bool fuses_bias = op.bias && op.bias.dtype() == op.out.dtype() && alignment_of(op.bias) >= 16 &&
                           is_aligned(op.a) && is_aligned(op.b) && is_aligned(op.out);
-  Cublas& cublas = keeps_rows_apart_ && !op.transpose_a && batch.count == 1 ? for_all_rows_ : fastest_;
+  Cublas& cublas =
+      queue_.keeps_rows_apart() && !op.transpose_a && batch.count == 1 ? for_all_rows_ : fastest_;
   if (fuses_bias && cublas.run(queue_, op, batch)) return;
   kernel::Gemm plain = op;
   plain.bias = {};
@@ -103,7 +106,8 @@ void Matmul::run(const kernel::LeafGemm& op) {
 }
 
 // The result is made in bands of rows, which bounds the scratch memory.
-void Matmul::run_invariant(const kernel::Gemm& op, const Batch& batch, kernel::Grid grid, int64_t depth_unit) {
+void Matmul::run_invariant(const kernel::Gemm& op, const Batch& batch, kernel::Grid grid,
+                           int64_t depth_unit) {
   constexpr int64_t kMostProducts = int64_t{1} << 26;
   const int64_t band = round_up(ceil_div(kMostProducts, batch.count * op.out.columns()), kUnit);
   for (int64_t first = 0; first < op.out.rows(); first += band)
@@ -113,8 +117,10 @@ void Matmul::run_invariant(const kernel::Gemm& op, const Batch& batch, kernel::G
 // cuBLASLt sees only aligned operands, and gives only the fp32 product, so that one algorithm serves every
 // case.
 void Matmul::run_padded(const kernel::Gemm& op, const Batch& batch, kernel::Grid grid, int64_t depth_unit) {
-  const Matrices a = aligned(queue_, Queue::Scratch::PaddedA, {op.a, batch.count, batch.a}, {.columns = depth_unit});
-  const Matrices b = aligned(queue_, Queue::Scratch::PaddedB, {op.b, batch.count, batch.b}, {.rows = depth_unit});
+  const Matrices a =
+      aligned(queue_, Queue::Scratch::PaddedA, {op.a, batch.count, batch.a}, {.columns = depth_unit});
+  const Matrices b =
+      aligned(queue_, Queue::Scratch::PaddedB, {op.b, batch.count, batch.b}, {.rows = depth_unit});
   Tensor products;
   const Matrices out =
       padded_like(queue_, Queue::Scratch::Products, DType::Float32, {op.out, batch.count}, {}, products);

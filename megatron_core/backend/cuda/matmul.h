@@ -11,15 +11,14 @@ class Matmul : Pinned {
  public:
   explicit Matmul(Queue& queue) : queue_(queue) {}
 
+  // While the queue keeps rows apart, a product's algorithm does not depend on the number of its rows, so a
+  // row's bits should not. See `find_variation_of_rows`.
   void run(const kernel::Gemm& op, const Batch& batch = {});
   void run(const kernel::LeafGemm& op);
-  // The same as `run`, for a product without transposes whose `a` may end in any number of columns of zeros. In
-  // exact mode, that number changes no bit.
+  // The same as `run`, for a product without transposes whose `a` may end in any number of columns of zeros.
+  // In exact mode, that number changes no bit.
   void run_with_zero_tail(const kernel::Gemm& op, const Batch& batch);
 
-  // While this is set, the algorithm for a product does not depend on the number of its rows, so a row's bits should
-  // not. See `find_variation_of_rows`.
-  void keep_rows_apart(bool apart) { keeps_rows_apart_ = apart; }
   // From now on, every product takes the path of a leaf, on which an element's bits should depend on neither
   // the product's shape nor its alignment. NVIDIA does not promise that: see `find_variation`.
   void make_invariant() { is_invariant_ = true; }
@@ -34,7 +33,6 @@ class Matmul : Pinned {
   Cublas fastest_{Cublas::Algorithms::Fastest};
   Cublas for_all_rows_{Cublas::Algorithms::OneForAllRows};
   std::optional<Cublas> pinned_;
-  bool keeps_rows_apart_ = false;
   bool is_invariant_ = false;
 };
 

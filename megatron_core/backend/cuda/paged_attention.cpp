@@ -13,8 +13,8 @@ namespace {
 constexpr const char* kOtherBits = "a query has other bits in another pass";
 
 PagedShape kind_of_op(const kernel::Attention& op) {
-  return {op.query.dtype(), op.query.columns() / op.head_size, op.key.columns() / op.head_size,
-          op.head_size,     op.rules,                          static_cast<bool>(op.sinks)};
+  return {op.query.dtype(), op.query.columns() / op.head_size, op.key.columns() / op.head_size, op.head_size,
+          op.rules,         static_cast<bool>(op.sinks)};
 }
 
 bool is_packed(const Tensor& tensor) { return tensor.contiguous() && alignment_of(tensor) >= 16; }
@@ -26,7 +26,8 @@ void PagedAttention::run(const kernel::PagedAttention& op) {
   if (matmul_.is_invariant()) return run_gathered(op);
   if (const std::optional<PagedShape> shape = choose_plan(op)) return run_fused(op, *shape);
   if (op.fresh.head_size > kLargestPagedHead)
-    refuse("generating on a GPU takes heads of up to {} features, and these have {}", kLargestPagedHead, op.fresh.head_size);
+    refuse("generating on a GPU takes heads of up to {} features, and these have {}", kLargestPagedHead,
+           op.fresh.head_size);
   store_in_pages(queue_, op);
   attend_to_pages(queue_, op);
 }
@@ -51,9 +52,11 @@ std::optional<PagedShape> PagedAttention::choose_plan(const kernel::PagedAttenti
   }
   const PagedShape shape = kind.sized_for(std::ssize(pasts), queries, keys);
   const bool fits = is_packed(op.pages) && op.pages.rows() <= shape.most_pages() && is_packed(op.fresh.out);
-  const std::string refusal = fits ? verdict_on(shape, record) : "cuDNN's plans do not fit the cache's memory";
+  const std::string refusal =
+      fits ? verdict_on(shape, record) : "cuDNN's plans do not fit the cache's memory";
   if (refusal.empty())
-    return queries == 1 && verdict_on(shape.for_single_queries(), record).empty() ? shape.for_single_queries() : shape;
+    return queries == 1 && verdict_on(shape.for_single_queries(), record).empty() ? shape.for_single_queries()
+                                                                                  : shape;
   if (record.least_keys > 0 && !std::exchange(record.has_told, true))
     fmt::print(stderr, "note: some attention takes braid's paged kernel, since {}\n", refusal);
   return std::nullopt;
@@ -89,8 +92,8 @@ std::string PagedAttention::try_plan(const PagedShape& shape, Record& record) {
 std::string PagedAttention::try_gathered(const PagedShape& kind) {
   PagedTrial trial(backend_, queue_, kind);
   PagedTrial::Results results;
-  for (const kernel::PagedAttention& op :
-       {trial.whole_sequences(), trial.pass(PagedTrial::kSequences, 1), trial.pass(PagedTrial::kSequences, 64)}) {
+  for (const kernel::PagedAttention& op : {trial.whole_sequences(), trial.pass(PagedTrial::kSequences, 1),
+                                           trial.pass(PagedTrial::kSequences, 64)}) {
     run_gathered(op);
     if (!trial.repeats(op, results)) return fmt::format("blocked, but in a trial {}", kOtherBits);
   }
@@ -127,14 +130,16 @@ std::string PagedAttention::prepare(const AttentionLoad& load, int64_t sequences
   Record& record = record_of(kind);
   record.least_keys = std::max(record.least_keys, load.longest);
   std::string of_singles;
-  for (const PagedShape& shape : kind.sizes_up_to(sequences, std::min(tokens, load.longest), record.least_keys)) {
+  for (const PagedShape& shape :
+       kind.sizes_up_to(sequences, std::min(tokens, load.longest), record.least_keys)) {
     if (record.refusal.empty()) record.refusal = verdict_on(shape, record);
     if (!record.refusal.empty()) return "braid's paged kernel, since " + record.refusal;
     if (const std::string& verdict = verdict_on(shape.for_single_queries(), record); !verdict.empty())
       of_singles = verdict;
   }
-  return of_singles.empty() ? "cuDNN's, on pages"
-                            : "cuDNN's, on pages, with no plan of its own for single tokens, since " + of_singles;
+  return of_singles.empty()
+             ? "cuDNN's, on pages"
+             : "cuDNN's, on pages, with no plan of its own for single tokens, since " + of_singles;
 }
 
 }  // namespace braid::cuda

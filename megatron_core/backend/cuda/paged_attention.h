@@ -1,6 +1,7 @@
-// Attention while generating. Which tokens share a pass, and where a prompt is cut, depend on the other requests.
-// So one path takes all the queries of a kind of attention, be they single or of a prompt: cuDNN's paged form,
-// if each of its plans passes a trial, and otherwise braid's own kernel. Exact mode takes the blocked path.
+// Attention while generating. Which tokens share a pass, and where a prompt is cut, depend on the other
+// requests. So one path takes all the queries of a kind of attention, be they single or of a prompt: cuDNN's
+// paged form, if each of its plans passes a trial, and otherwise braid's own kernel. Exact mode takes the
+// blocked path.
 #pragma once
 
 #include <map>
@@ -25,9 +26,9 @@ class PagedAttention : Pinned {
  private:
   // What is known of one kind of attention.
   struct Record {
-    std::string refusal;     // why the library takes none of it
-    int64_t least_keys = 0;  // that a plan is built for, so that one length serves a prepared run
-    PagedTrial::Results results;                 // which every accepted plan has given
+    std::string refusal;          // why the library takes none of it
+    int64_t least_keys = 0;       // that a plan is built for, so that one length serves a prepared run
+    PagedTrial::Results results;  // which every accepted plan has given
     std::map<PagedShape, std::string> verdicts;  // empty for an accepted plan
     bool has_told = false;
   };

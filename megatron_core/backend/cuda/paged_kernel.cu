@@ -1,6 +1,6 @@
 // braid's own attention to pages. A block takes a few queries that share their keys, and walks those keys in
-// tiles that begin at multiples of kBlock. A key that a query does not see changes none of its bits, so a query
-// has the same result alone, in a prompt's chunk, and in any batch.
+// tiles that begin at multiples of kBlock. A key that a query does not see changes none of its bits, so a
+// query has the same result alone, in a prompt's chunk, and in any batch.
 #include <cfloat>
 
 #include "megatron_core/backend/cuda/page_view.h"
@@ -8,7 +8,7 @@
 
 namespace braid::cuda {
 
-inline constexpr int kSlots = kBlock / kWarp;  // a block's queries; each has a warp for its softmax
+inline constexpr int kSlots = kBlock / kWarp;   // a block's queries; each has a warp for its softmax
 inline constexpr int kStretch = kWarp * kPack;  // the features of a query that shared memory holds at once
 
 // A block's queries: some heads of neighbouring rows of one sequence. Slots count the heads first.
@@ -68,7 +68,12 @@ struct PagedKernel {
   BRAID_DEVICE QueryTile tile_of(int item) const {
     const int row = item / head_tiles / view.key_heads, key_head = item / head_tiles % view.key_heads;
     const int member = item % head_tiles * kSlots;
-    QueryTile tile{view.sequence_of(row), key_head, row, view.position_of(row), 0, key_head * group + member,
+    QueryTile tile{view.sequence_of(row),
+                   key_head,
+                   row,
+                   view.position_of(row),
+                   0,
+                   key_head * group + member,
                    group - member < kSlots ? group - member : kSlots};
     const int late = tile.first_position % tile_rows;
     if (late > 0 && row > 0 && view.sequence_of(row - 1) == tile.sequence) return tile;
@@ -80,7 +85,8 @@ struct PagedKernel {
 
   BRAID_DEVICE void stage_queries(const QueryTile& tile, int first_feature, TileMemory& memory) const {
     __syncthreads();
-    if (const int feature = first_feature + lane() * kPack; warp() < tile.slots() && feature < view.head_size) {
+    if (const int feature = first_feature + lane() * kPack;
+        warp() < tile.slots() && feature < view.head_size) {
       const Pack pack = query.load(place_of(tile, warp(), feature));
 #pragma unroll
       for (int i = 0; i < kPack; ++i) memory.queries[warp()][lane() * kPack + i] = pack.at[i];
@@ -88,12 +94,14 @@ struct PagedKernel {
     __syncthreads();
   }
 
-  BRAID_DEVICE static void add_dots(Pack& dots, int slots, const Pack& key, const TileMemory& memory, int at) {
+  BRAID_DEVICE static void add_dots(Pack& dots, int slots, const Pack& key, const TileMemory& memory,
+                                    int at) {
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
       if (slot >= slots) break;
 #pragma unroll
-      for (int i = 0; i < kPack; ++i) dots.at[slot] = fmaf(memory.queries[slot][at + i], key.at[i], dots.at[slot]);
+      for (int i = 0; i < kPack; ++i)
+        dots.at[slot] = fmaf(memory.queries[slot][at + i], key.at[i], dots.at[slot]);
     }
   }
 
@@ -104,8 +112,8 @@ struct PagedKernel {
     for (int feature = 0; feature < view.head_size; feature += kPack) {
       if (feature % kStretch == 0) stage_queries(tile, feature, memory);
       if (!has_key(tile, key)) continue;
-      add_dots(dots, tile.slots(), view.pages.load(view.place_of(tile.sequence, key, tile.key_head, feature)), memory,
-               feature % kStretch);
+      add_dots(dots, tile.slots(), view.pages.load(view.place_of(tile.sequence, key, tile.key_head, feature)),
+               memory, feature % kStretch);
     }
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) memory.weights[slot][thread()] = scale * dots.at[slot];
@@ -126,18 +134,20 @@ struct PagedKernel {
     if (team >= teams()) return;
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      if (slot < tile.slots()) sums[slot] = each([&](float sum) { return sum * memory.factors[slot]; }, sums[slot]);
+      if (slot < tile.slots())
+        sums[slot] = each([&](float sum) { return sum * memory.factors[slot]; }, sums[slot]);
     }
 #pragma unroll 1
     for (int key = team; key < kBlock; key += teams()) {
       if (!has_key(tile, first_key + key)) continue;
-      const Pack values =
-          view.pages.load(view.place_of(tile.sequence, first_key + key, view.key_heads + tile.key_head, feature));
+      const Pack values = view.pages.load(
+          view.place_of(tile.sequence, first_key + key, view.key_heads + tile.key_head, feature));
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
         const float weight = slot < tile.slots() ? memory.weights[slot][key] : 0;
         if (weight != 0)
-          sums[slot] = each([&](float sum, float value) { return fmaf(weight, value, sum); }, sums[slot], values);
+          sums[slot] =
+              each([&](float sum, float value) { return fmaf(weight, value, sum); }, sums[slot], values);
       }
     }
   }
@@ -153,7 +163,8 @@ struct PagedKernel {
 #pragma unroll 1
     for (int team = 0; team < teams(); ++team) {
 #pragma unroll
-      for (int i = 0; i < kPack; ++i) total.at[i] += memory.weights[i][team * view.packs_in_head() + thread()];
+      for (int i = 0; i < kPack; ++i)
+        total.at[i] += memory.weights[i][team * view.packs_in_head() + thread()];
     }
     out.store(place_of(tile, slot, thread() * kPack),
               each([&](float sum) { return sum * memory.factors[slot]; }, total));
@@ -167,8 +178,8 @@ struct PagedKernel {
     RunningSoftmax softmax;
     if (sinks && has_query) softmax = {sinks.at<float>(tile.head_of(warp())), 1};
     Pack sums[kSlots]{};
-    for (int first = first_key_of(tile.first_position) / kBlock * kBlock; first < tile.first_position + tile.rows;
-         first += kBlock) {
+    for (int first = first_key_of(tile.first_position) / kBlock * kBlock;
+         first < tile.first_position + tile.rows; first += kBlock) {
       score(tile, first + thread(), memory);
       __syncthreads();
       const float factor = has_query ? softmax.take(memory.weights[warp()]) : 0;

@@ -22,7 +22,8 @@ PagedShape PagedShape::sized_for(int64_t sequences, int64_t most_queries, int64_
   return shape;
 }
 
-std::vector<PagedShape> PagedShape::sizes_up_to(int64_t sequences, int64_t most_queries, int64_t most_keys) const {
+std::vector<PagedShape> PagedShape::sizes_up_to(int64_t sequences, int64_t most_queries,
+                                                int64_t most_keys) const {
   const PagedShape largest = sized_for(sequences, most_queries, most_keys);
   std::vector<PagedShape> shapes;
   for (int64_t each_batch = kLeastBatch; each_batch <= largest.batch; each_batch *= kGrowth) {

@@ -25,15 +25,16 @@ struct PagedShape {
   int64_t queries = 0;
   int64_t keys = 0;
 
-  // The shape whose plan serves such a call. Sizes go up eightfold, since a plan takes about a second to build.
+  // The shape whose plan serves such a call. Sizes go up eightfold, since a plan takes about a second to
+  // build.
   PagedShape sized_for(int64_t sequences, int64_t most_queries, int64_t most_keys) const;
   // All that `sized_for` can give for these keys, and for no more sequences and queries than these.
   std::vector<PagedShape> sizes_up_to(int64_t sequences, int64_t most_queries, int64_t most_keys) const;
   PagedShape for_single_queries() const;
 
   int64_t page_size() const { return 2 * key_heads * kernel::PageTable::kPageTokens * head_size; }
-  // Every plan is for a cache of 2 GiB. The library reads only the pages that the table names, so the plan that a
-  // trial has checked on a few pages serves any cache up to that size.
+  // Every plan is for a cache of 2 GiB. The library reads only the pages that the table names, so the plan
+  // that a trial has checked on a few pages serves any cache up to that size.
   int64_t most_pages() const { return (int64_t{1} << 30) / page_size(); }
   int64_t table_width() const { return keys / kernel::PageTable::kPageTokens; }
 
@@ -47,7 +48,8 @@ struct PagedShape {
 struct PagedCall {
   // A spare sequence has no queries and no keys, and repeats the last offset.
   struct Sequences {
-    int64_t* offsets = nullptr;  // [batch + 1]: where each sequence begins in `query` and in `out`, in elements
+    int64_t* offsets =
+        nullptr;  // [batch + 1]: where each sequence begins in `query` and in `out`, in elements
     int32_t* query_counts = nullptr;
     int32_t* key_counts = nullptr;
     // The library reads whole tiles of keys, so a sequence's last page is repeated to the end of its row.

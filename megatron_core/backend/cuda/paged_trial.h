@@ -1,5 +1,5 @@
-// The input on which attention to pages is tried: a few sequences that are all beginnings of one text, so that
-// the query at one position must have one result, whichever sequence and pass it is in.
+// The input on which attention to pages is tried: a few sequences that are all beginnings of one text, so
+// that the query at one position must have one result, whichever sequence and pass it is in.
 #pragma once
 
 #include <map>

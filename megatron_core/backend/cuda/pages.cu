@@ -29,8 +29,9 @@ struct PageStore {
     };
     if (const int query_head = head - 2 * view.key_heads; query_head >= 0)
       return packed_query.store(in_head(query_head), query.load(in_head(query_head)));
-    view.pages.store(view.place_of(view.sequence_of(row), view.position_of(row), head, feature),
-                     head < view.key_heads ? key.load(in_head(head)) : value.load(in_head(head - view.key_heads)));
+    view.pages.store(
+        view.place_of(view.sequence_of(row), view.position_of(row), head, feature),
+        head < view.key_heads ? key.load(in_head(head)) : value.load(in_head(head - view.key_heads)));
   }
 };
 
@@ -68,9 +69,9 @@ struct SequenceLayout {
     }
     const int unused = (kPageTokens - length % kPageTokens) % kPageTokens, packs = view.packs_in_head();
     for (int pack = thread; pack < 2 * view.key_heads * unused * packs; pack += kBlock) {
-      view.pages.store(
-          view.place_of(sequence, length + pack / packs % unused, pack / packs / unused, pack % packs * kPack),
-          Pack{});
+      view.pages.store(view.place_of(sequence, length + pack / packs % unused, pack / packs / unused,
+                                     pack % packs * kPack),
+                       Pack{});
     }
   }
 };
@@ -84,7 +85,8 @@ PagedCall store_for_library(Queue& queue, const kernel::PagedAttention& op, cons
   const Tensor query =
       queue.scratch(Queue::Scratch::Strips, shape.dtype, op.fresh.query.rows(), op.fresh.query.columns());
   // The offsets take three rows, each kind of count takes one, and the table takes the rest.
-  const Tensor words = queue.scratch(Queue::Scratch::Partial, DType::Int32, 5 + shape.table_width(), shape.batch);
+  const Tensor words =
+      queue.scratch(Queue::Scratch::Partial, DType::Int32, 5 + shape.table_width(), shape.batch);
   const PagedCall call{.shape = shape,
                        .query = query.address(),
                        .keys = op.pages.address(),
@@ -94,7 +96,8 @@ PagedCall store_for_library(Queue& queue, const kernel::PagedAttention& op, cons
                        .sequences = {words.row<int64_t>(0), words.row<int32_t>(3), words.row<int32_t>(4),
                                      words.row<int32_t>(5)}};
   const PageStore store(op, query);
-  const SequenceLayout lay_out{store.view, call.sequences, static_cast<int>(shape.table_width()), query.columns()};
+  const SequenceLayout lay_out{store.view, call.sequences, static_cast<int>(shape.table_width()),
+                               query.columns()};
   const int64_t batch = shape.batch;
   launch(queue, batch * kBlock + store.packs(), [=] __device__() {
     blockIdx.x < batch ? lay_out(static_cast<int>(blockIdx.x)) : store(global_thread() - batch * kBlock);
@@ -104,12 +107,14 @@ PagedCall store_for_library(Queue& queue, const kernel::PagedAttention& op, cons
 
 Tensor gather_pages(Queue& queue, const kernel::PagedAttention& op, int64_t sequence, Range wanted) {
   const PageView view(op);
-  Tensor tokens = queue.scratch(Queue::Scratch::Sums, op.pages.dtype(), wanted.end, 2 * op.fresh.key.columns());
+  Tensor tokens =
+      queue.scratch(Queue::Scratch::Sums, op.pages.dtype(), wanted.end, 2 * op.fresh.key.columns());
   const int heads = 2 * view.key_heads;
   const View out(tokens.reshape(wanted.end * heads, view.head_size));
   for_places(queue, wanted.end * heads, view.head_size, [=] __device__(Place place) {
     const auto position = static_cast<int>(place.row / heads), head = static_cast<int>(place.row % heads);
-    const Place from = view.place_of(static_cast<int>(sequence), position, head, static_cast<int>(place.column));
+    const Place from =
+        view.place_of(static_cast<int>(sequence), position, head, static_cast<int>(place.column));
     out.store(place, position >= wanted.begin ? view.pages.load(from) : Pack{});
   });
   return tokens;

@@ -9,7 +9,8 @@ namespace braid::cuda {
 
 BRAID_DEVICE uint32_t low_word(uint64_t value) { return static_cast<uint32_t>(value); }
 
-// The words of four neighbouring columns. The counter is their number in fours, the row, the head and the sample.
+// The words of four neighbouring columns. The counter is their number in fours, the row, the head and the
+// sample.
 BRAID_DEVICE uint4 random_words(RandomKey key, uint4 counter) {
   const r123::Philox4x32::ctr_type words = r123::Philox4x32()(
       {{counter.x, counter.y, counter.z, counter.w}}, {{low_word(key.bits), low_word(key.bits >> 32)}});

@@ -52,6 +52,10 @@ class Queue : Pinned {
   void synchronize() const;
   void set_watcher(std::function<void(double)> watcher) { watcher_ = std::move(watcher); }
 
+  // Backend::keep_rows_apart, which the products and the transfers that follow this queue's work both heed.
+  void keep_rows_apart(bool apart) { keeps_rows_apart_ = apart; }
+  bool keeps_rows_apart() const { return keeps_rows_apart_; }
+
   // The tensor is valid for the work that is queued before the next request for the same kind of scratch.
   Tensor scratch(Scratch kind, DType dtype, int64_t rows, int64_t columns = 1);
 
@@ -64,6 +68,7 @@ class Queue : Pinned {
   cudaStream_t stream_ = nullptr;
   std::array<Room, 7> rooms_;
   std::function<void(double)> watcher_;
+  bool keeps_rows_apart_ = false;
 };
 
 }  // namespace braid::cuda

@@ -37,7 +37,8 @@ struct Winner {
   // Every thread gets the result. A float holds a token exactly, in a vocabulary of up to 2^24.
   BRAID_DEVICE Winner of_block() const {
     const float best = over_block(Most(), score);
-    const float first = -over_block(Most(), token >= 0 && score == best ? -static_cast<float>(token) : -INFINITY);
+    const float first =
+        -over_block(Most(), token >= 0 && score == best ? -static_cast<float>(token) : -INFINITY);
     return {best, static_cast<int32_t>(first)};
   }
 };
@@ -47,16 +48,17 @@ inline constexpr int kWeightBits = 30, kDigitBits = 5, kDigits = 1 << kDigitBits
 
 // Top-k or top-p: a weight is kept if the larger ones have less mass than a limit.
 struct Cut {
-  bool counts;     // top-k: each weight has a mass of 1, and `setting` is the limit
-  float setting;   // for top-p, the limit's share of the whole mass
+  bool counts;      // top-k: each weight has a mass of 1, and `setting` is the limit
+  float setting;    // for top-p, the limit's share of the whole mass
   float least = 0;  // for top-p, smaller weights are gone already
 
   BRAID_DEVICE float mass_of(float weight) const { return counts ? 1 : weight >= least ? weight : 0; }
 };
 
-// Returns the mass for each value of the digit at `shift`, over the weights whose higher bits are `prefix`. The
-// sums last until the next call. Each thread has bins of its own, so the order of the terms is fixed.
-BRAID_DEVICE const float* masses_by_digit(const TokenRow& weights, const Cut& cut, uint32_t prefix, int shift) {
+// Returns the mass for each value of the digit at `shift`, over the weights whose higher bits are `prefix`.
+// The sums last until the next call. Each thread has bins of its own, so the order of the terms is fixed.
+BRAID_DEVICE const float* masses_by_digit(const TokenRow& weights, const Cut& cut, uint32_t prefix,
+                                          int shift) {
   __shared__ float bins[kDigits][kBlock], sums[kDigits];
   for (auto& of_digit : bins) of_digit[threadIdx.x] = 0;
   weights.each_token([&](int32_t /*token*/, float weight) {
@@ -74,7 +76,8 @@ BRAID_DEVICE const float* masses_by_digit(const TokenRow& weights, const Cut& cu
   return sums;
 }
 
-// The least weight that a cut keeps, which is at most the largest. It is found a digit at a time, from the highest.
+// The least weight that a cut keeps, which is at most the largest. It is found a digit at a time, from the
+// highest.
 BRAID_DEVICE float least_kept(const TokenRow& weights, const Cut& cut) {
   uint32_t prefix = 0;
   float above = 0, limit = cut.setting;

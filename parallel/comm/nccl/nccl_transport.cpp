@@ -175,14 +175,16 @@ class NcclCommunicator final : public Communicator {
                                 : call.dtype() == DType::Float16 ? ncclFloat16
                                 : call.dtype() == DType::Float64 ? ncclFloat64
                                                                  : ncclFloat32;
-    const bool would_round_twice = size_of(call.dtype()) == 2 && size() > 2;
+    const bool needs_fixed_order = call.dtype() == DType::Float32 && group().sums_16_bit_values &&
+                                   traffic_.computation.keeps_rows_apart();
+    const bool sums_itself = size() > 2 && (size_of(call.dtype()) == 2 || needs_fixed_order);
     switch (call.exchange) {
       case Exchange::AllReduce:
-        if (would_round_twice) return sum_narrow(call, lane);
+        if (sums_itself) return sum_in_rank_order(call, lane);
         return check(ncclAllReduce(in, out, call.in.size(), type, ncclSum, lane.communicator, stream),
                      "ncclAllReduce");
       case Exchange::ReduceScatter:
-        if (would_round_twice) return sum_narrow(call, lane);
+        if (sums_itself) return sum_in_rank_order(call, lane);
         return check(ncclReduceScatter(in, out, call.out.size(), type, ncclSum, lane.communicator, stream),
                      "ncclReduceScatter");
       case Exchange::AllGather:
@@ -198,9 +200,10 @@ class NcclCommunicator final : public Communicator {
     }
   }
 
-  // NCCL would round a 16-bit sum at every hop. Here each rank receives all terms of its part, and rounds
-  // once. Both ways move the same number of bytes.
-  void sum_narrow(const Call& call, Lane& lane) const {
+  // NCCL would round a 16-bit sum at every hop, and its order for an element depends on where the element
+  // lies. Here each rank receives all terms of its part, and rounds once. Both ways move the same number of
+  // bytes.
+  void sum_in_rank_order(const Call& call, Lane& lane) const {
     const auto part = [&](int member) {
       return call.in.flat().slice_rows(even_part(call.in.size(), size(), member));
     };

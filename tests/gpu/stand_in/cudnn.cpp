@@ -54,7 +54,8 @@ class HeadView {
   }
 
   void write(const Values& values, double factor = 1) const {
-    for (int64_t i = 0; i < std::ssize(values); ++i) test::stand_in::write_element(dtype_, at(i), factor * values[i]);
+    for (int64_t i = 0; i < std::ssize(values); ++i)
+      test::stand_in::write_element(dtype_, at(i), factor * values[i]);
   }
 
  private:

@@ -46,13 +46,15 @@ class PagedHead {
  private:
   std::byte* checked(void* tensor, int64_t elements) const {
     std::byte* first = static_cast<std::byte*>(tensor) + 2 * elements;
-    demand(reinterpret_cast<uintptr_t>(first) % 16 == 0, "each head of paged attention is aligned to 16 bytes");
+    demand(reinterpret_cast<uintptr_t>(first) % 16 == 0,
+           "each head of paged attention is aligned to 16 bytes");
     demand_device_memory(first, 2 * shape_.head_size, "a head lies in the GPU's memory");
     return first;
   }
   std::byte* features_of(void* tensor, int64_t query, int64_t head) const {
     const LibraryLayout layout = shape_.query_layout();
-    return checked(tensor, call_.sequences.offsets[sequence_] + head * layout.strides[1] + query * layout.strides[2]);
+    return checked(tensor,
+                   call_.sequences.offsets[sequence_] + head * layout.strides[1] + query * layout.strides[2]);
   }
   std::vector<double> read_features(const std::byte* first) const {
     std::vector<double> features(shape_.head_size);
@@ -68,8 +70,8 @@ class PagedHead {
       const int64_t page =
           call_.sequences.table[sequence_ * table.strides[0] + key / pages.dimensions[2] * table.strides[2]];
       demand(0 <= page && page < pages.dimensions[0], "a table names only pages of its container");
-      tokens[key] = read_features(checked(
-          container, page * pages.strides[0] + head * pages.strides[1] + key % pages.dimensions[2] * pages.strides[2]));
+      tokens[key] = read_features(checked(container, page * pages.strides[0] + head * pages.strides[1] +
+                                                         key % pages.dimensions[2] * pages.strides[2]));
     }
     return tokens;
   }
@@ -88,7 +90,8 @@ void check_sequences(const cuda::PagedCall& call) {
                                      {key_counts, shape.batch},
                                      {table, shape.batch * shape.table_layout().strides[0]},
                                      {call.workspace, 64}}) {
-    demand(reinterpret_cast<uintptr_t>(array) % 16 == 0, "the arrays of paged attention are aligned to 16 bytes");
+    demand(reinterpret_cast<uintptr_t>(array) % 16 == 0,
+           "the arrays of paged attention are aligned to 16 bytes");
     demand_device_memory(array, 4 * words, "the arrays of paged attention lie in the GPU's memory");
   }
   if (shape.has_sinks) demand_device_memory(call.sinks, 4 * shape.heads, "the sinks lie in the GPU's memory");
@@ -121,8 +124,9 @@ std::string refusal_of(const cuda::PagedShape& shape) {
   demand(size_of(shape.dtype) == 2 && shape.rules.cap == 0, "paged attention has 16 bits, and no cap");
   demand(std::has_single_bit(static_cast<uint64_t>(pages.dimensions[2])) && pages.strides[3] == 1,
          "a page has a power of two of tokens, whose features are neighbours");
-  demand(shape.table_layout().dimensions[2] * pages.dimensions[2] == shape.keys && shape.queries <= shape.keys,
-         "a table's row covers the longest sequence");
+  demand(
+      shape.table_layout().dimensions[2] * pages.dimensions[2] == shape.keys && shape.queries <= shape.keys,
+      "a table's row covers the longest sequence");
   if (shape.head_size % 8 != 0) return "the stand-in takes only head sizes that are multiples of 8";
   return shape.queries == 1 && shape.has_sinks ? "the stand-in takes no sinks with single queries" : "";
 }

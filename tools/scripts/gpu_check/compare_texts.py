@@ -39,7 +39,15 @@ def write_questions() -> None:
 
 
 def answers(braid: list[str], options: list[str]) -> list[str]:
-    command = [*braid, "generate", "runs/talker/final", "--input", "questions.jsonl", "--max-new-tokens", "24"]
+    command = [
+        *braid,
+        "generate",
+        "runs/talker/final",
+        "--input",
+        "questions.jsonl",
+        "--max-new-tokens",
+        "24",
+    ]
     done = subprocess.run([*command, *options], stdout=subprocess.PIPE, check=True)
     return [json.loads(line)["prediction"] for line in done.stdout.splitlines()]
 
@@ -57,7 +65,9 @@ def main() -> None:
         for options in others:
             pairs = list(zip(expected, answers(braid, options + sampling), strict=True))
             wrong = [pair for pair in pairs if pair[0] != pair[1]]
-            print(f"{' '.join(options + sampling)}: {len(wrong)} of {len(pairs)} differ", *wrong[:1], flush=True)
+            print(
+                f"{' '.join(options + sampling)}: {len(wrong)} of {len(pairs)} differ", *wrong[:1], flush=True
+            )
             has_failed |= bool(wrong)
     sys.exit(has_failed)
 

@@ -80,7 +80,9 @@ def make_base(braid: list[str]) -> str:
     folder = "runs/lora-base/final"
     if not Path(folder).exists():
         write_config("lora-base", SHAPES["llama"])
-        subprocess.run([*braid, "train", "lora-base.yaml", "name=lora-base", "trainer.max_steps=1"], check=True)
+        subprocess.run(
+            [*braid, "train", "lora-base.yaml", "name=lora-base", "trainer.max_steps=1"], check=True
+        )
     return folder
 
 

@@ -28,7 +28,9 @@ def model_for(asking: Asking, braid: list[str]) -> str:
 
 def tokens_per_second(asking: Asking, command: list[str]) -> float:
     """Answers come out as they end, so the clock can start after the first round, which warms up."""
-    Path("prompts.jsonl").write_text("".join(json.dumps({"input_ids": ids}) + "\n" for ids in asking.prompts()))
+    Path("prompts.jsonl").write_text(
+        "".join(json.dumps({"input_ids": ids}) + "\n" for ids in asking.prompts())
+    )
     command += ["--input", "prompts.jsonl", "trainer.accelerator=gpu", "trainer.precision=bf16"]
     command += ["--batch-size", str(asking.streams), "--max-new-tokens", str(asking.new_tokens)]
     command += ["--top-p", str(asking.top_p), "--top-k", "0"] if asking.top_p else ["--temperature", "0"]
@@ -36,7 +38,9 @@ def tokens_per_second(asking: Asking, command: list[str]) -> float:
         ends = [(time.perf_counter(), json.loads(line)["finish_reason"]) for line in process.stdout or []]
     if process.returncode != 0:
         sys.exit(f"braid exited with status {process.returncode}")
-    whole = sum(reason == "length" for _, reason in ends[asking.streams :])  # an answer that stops is left out
+    whole = sum(
+        reason == "length" for _, reason in ends[asking.streams :]
+    )  # an answer that stops is left out
     return whole * asking.timed_tokens / (ends[-1][0] - ends[asking.streams - 1][0])
 
 
