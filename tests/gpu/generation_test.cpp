@@ -29,7 +29,8 @@ class GpuGeneration : public ProgramTest {
     stand_in::behaviour() = {};
   }
 
-  static braid::Run llama(Texts overrides) {
+  static braid::Run llama(const Texts& changes) {
+    Texts overrides = changes;
     overrides.insert(
         overrides.begin(),
         "model={num_layers: 2, normalization: rmsnorm, activation: swiglu, position_embedding_type: rope, "
@@ -74,11 +75,12 @@ class GpuGeneration : public ProgramTest {
     return answers;
   }
 
-  static void expect_text_of_cpu(const Texts& model, const Texts& ranks) {
-    const std::vector<Answer> expected = answers_of(llama(model), {});
+  static void expect_text_of_cpu(const Texts& model, const Texts& ranks,
+                                 braid::Run (*make)(const Texts&) = llama) {
+    const std::vector<Answer> expected = answers_of(make(model), {});
     for (Texts overrides : {Texts{}, ranks}) {
       overrides.insert(overrides.end(), model.begin(), model.end());
-      const std::vector<Answer> answers = answers_of(llama(overrides), gpu_hooks());
+      const std::vector<Answer> answers = answers_of(make(overrides), gpu_hooks());
       for (size_t i = 0; i < expected.size(); ++i) {
         EXPECT_EQ(answers[i].ids, expected[i].ids);
         EXPECT_NEAR(answers[i].log_probabilities.back(), expected[i].log_probabilities.back(), 1e-4);
@@ -89,13 +91,15 @@ class GpuGeneration : public ProgramTest {
 
 TEST_F(GpuGeneration, GivesTheCpusTextInFp32) {
   expect_text_of_cpu({"model={window_size: [5, 0], window_attn_skip_freq: 2, attn_logit_softcapping: 3}"},
-                     layout(2, 2, 2, {"model={global_batch_size: 4, micro_batch_size: 1}"}));
+                     layout(2, 2, 2));
 }
 
 TEST_F(GpuGeneration, GivesTheCpusTextForExpertsAndSinks) {
-  expect_text_of_cpu(
-      {"model={num_moe_experts: 4, moe_router_topk: 2, softmax_type: learnable}"},
-      layout(1, 2, 1, {"model={expert_model_parallel_size: 2, global_batch_size: 4, micro_batch_size: 1}"}));
+  const std::string config = folder.write("config.json", R"({"model_type": "gpt_oss", "num_hidden_layers": 2,
+      "hidden_size": 16, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "vocab_size": 29,
+      "num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 9, "sliding_window": 7})");
+  expect_text_of_cpu({"model.architecture_from_path=" + config},
+                     layout(2, 2, 1, {"model.expert_model_parallel_size=2"}), tiny_run);
 }
 
 TEST_F(GpuGeneration, GivesTheCpusTextForADeltaNet) {
@@ -143,7 +147,7 @@ class Rescored final : public Dataset, public RowLoss {
       : requests_(std::move(requests)), answers_(std::move(answers)) {}
 
   int64_t size() const override { return std::ssize(requests_); }
-  Sample at(int64_t index) const override {
+  Sample sample(int64_t index) const override {
     std::vector<int32_t> ids = requests_[index].prompt, labels(ids.size() - 1, kUnscored);
     const std::vector<int32_t>& answer = answers_[index].ids;
     ids.insert(ids.end(), answer.begin(), answer.end() - 1);

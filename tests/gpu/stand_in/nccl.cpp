@@ -185,22 +185,27 @@ void check_buffers(const void* whole, size_t whole_bytes, const void* part, size
          "a collective's buffers are apart, or in place");
 }
 
-// Like NCCL's ring, it rounds after each term.
+// Like NCCL's ring, it rounds after each term, and starts each part of the elements at another rank.
 template <class T>
 void reduce_as(const char* operation, const void* in, size_t step, void* out, size_t count, ncclComm_t comm,
                cudaStream_t stream) {
   const auto terms = std::make_shared<std::vector<T>>(count * comm->size);
   const auto outgoing = [&](int peer) { return static_cast<const T*>(in) + peer * step; };
+  const size_t ranks = comm->size;
   const auto add_up = [=] {
-    for (size_t at = count; at < terms->size(); ++at) {
-      T& sum = (*terms)[at % count];
-      if constexpr (std::is_floating_point_v<T>) {
-        sum += (*terms)[at];
-      } else {
-        sum = T::from(static_cast<float>(sum) + static_cast<float>((*terms)[at]));
+    for (size_t at = 0; at < count; ++at) {
+      const auto term = [&](size_t turn) {
+        return (*terms)[(at * ranks / count + turn) % ranks * count + at];
+      };
+      T& sum = static_cast<T*>(out)[at] = term(0);
+      for (size_t turn = 1; turn < ranks; ++turn) {
+        if constexpr (std::is_floating_point_v<T>) {
+          sum += term(turn);
+        } else {
+          sum = T::from(static_cast<float>(sum) + static_cast<float>(term(turn)));
+        }
       }
     }
-    std::copy_n(terms->data(), count, static_cast<T*>(out));
   };
   comm->connect_collectives();
   comm->queue(

@@ -16,7 +16,7 @@ MODEL = (
 GREEDY = ["--temperature", "0"]
 SAMPLED = ["--temperature", "1.5", "--top-k", "50", "--top-p", "0.9", "--repetition-penalty", "1.2"]
 LAYOUT = ["trainer.devices=4", "model.tensor_model_parallel_size=2", "model.pipeline_model_parallel_size=2"]
-# For each check: the options of the run that gives the expected text, and those of the runs that must repeat it.
+# For each check: the options that give the expected text, and those of the runs that must repeat it.
 CHECKS = {
     "cpu": (["trainer.precision=32", "--cpu"], [["trainer.precision=32"], ["trainer.precision=32", *LAYOUT]]),
     "batch": (

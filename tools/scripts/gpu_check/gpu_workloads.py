@@ -1,4 +1,4 @@
-"""The shapes and the data that braid and its peers train and generate with on a GPU. Both sides get the same tokens."""
+"""The shapes and the data that braid and its peers run on a GPU. Both sides get the same tokens."""
 
 import random
 from dataclasses import dataclass, replace
