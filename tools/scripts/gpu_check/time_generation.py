@@ -12,18 +12,8 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from gpu_workloads import ASKINGS, SHAPES, Asking
-from time_braid import make_base, peer_rate, write_config
-
-
-def model_for(asking: Asking, braid: list[str]) -> str:
-    base = make_base(braid)
-    if not asking.in_nf4:
-        return base
-    write_config("qlora", SHAPES["lora-ragged"])
-    settings = ["name=qlora", "model.peft.peft_scheme=qlora", "trainer.max_steps=1"]
-    subprocess.run([*braid, "train", "qlora.yaml", *settings], check=True)
-    return "runs/qlora/final"
+from gpu_workloads import ASKINGS, Asking
+from time_braid import make_base, peer_rate
 
 
 def tokens_per_second(asking: Asking, command: list[str]) -> float:
@@ -34,6 +24,7 @@ def tokens_per_second(asking: Asking, command: list[str]) -> float:
     command += ["--input", "prompts.jsonl", "trainer.accelerator=gpu", "trainer.precision=bf16"]
     command += ["--batch-size", str(asking.streams), "--max-new-tokens", str(asking.new_tokens)]
     command += ["--top-p", str(asking.top_p), "--top-k", "0"] if asking.top_p else ["--temperature", "0"]
+    command += ["model.peft.quantize_base=true"] if asking.in_nf4 else []
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         ends = [(time.perf_counter(), json.loads(line)["finish_reason"]) for line in process.stdout or []]
     if process.returncode != 0:
@@ -47,7 +38,7 @@ def tokens_per_second(asking: Asking, command: list[str]) -> float:
 def main() -> None:
     name, *braid = sys.argv[1:]
     asking = ASKINGS[name]
-    rate = tokens_per_second(asking, [*braid, "generate", model_for(asking, braid)])
+    rate = tokens_per_second(asking, [*braid, "generate", make_base(braid)])
     verb = "reads" if asking.new_tokens == 1 else "generates"
     print(f"speed: braid {verb} {rate:.0f} tokens/s", flush=True)
     if asking.in_nf4:
