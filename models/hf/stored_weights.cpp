@@ -149,10 +149,12 @@ void StoredWeights::settle_tied_output(const std::string& embedding) {
   const std::vector<int64_t>& shape = map_.shapes.at(embedding);
   if (was_missing || original->second.shape != shape) return;
   bool same = copy.shape == shape;
-  std::vector<float> first(shape[1]);
-  std::vector<float> second(shape[1]);
-  for (int64_t row = 0; same && row < shape[0]; ++row) {
-    const Block block{{row, row + 1}, {0, shape[1]}};
+  constexpr int64_t kComparedRows = 64;
+  std::vector<float> first, second;
+  for (int64_t row = 0; same && row < shape[0]; row += kComparedRows) {
+    const Block block{block_at(row, kComparedRows, shape[0]), {0, shape[1]}};
+    first.resize(block.rows.size() * shape[1]);
+    second.resize(first.size());
     original->second.read(block, first);
     copy.read(block, second);
     same = first == second;

@@ -1,5 +1,7 @@
 #include "training/answering/loaded_models.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "megatron_core/autograd/exact.h"
@@ -194,6 +196,7 @@ void LoadedModels::run(const GeneratorLimits& limits, const std::function<void(S
   precision =
       static_cast<Precision>(job_.lead([&] { return std::string(1, static_cast<char>(precision)); })[0]);
   job_.barrier();
+  malloc_trim(0);  // parsing a tokenizer leaves free pages, which matter beside a small model
 
   hooks.console = &console_;
   hooks.generates = &agreed;
