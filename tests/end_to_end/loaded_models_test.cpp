@@ -126,7 +126,7 @@ TEST_F(ManyModels, InOneBatchAnswerAsEachDoesAlone) {
   tune_table();
   tune("saved", "lora, modules_to_save: [lm_head]");
   tune("rows", "lora, trainable_token_indices: [102, 103, 111]");
-  tune("selective", "selective, selective_tuning: {tunable_base_param_names: [q_proj]}");
+  tune("selective", "selective, selective_tuning: {tunable_base_param_names: [bias]}");
   tune("qlora", "qlora");
   tune("qia3", "ia3, quantize_base: true");
   expect_same_in_any_company(
@@ -143,6 +143,7 @@ TEST_F(ManyModels, ShareExpertsAndBothFormsOfLongRope) {
   tune("all", "lora, lora_tuning: {adapter_dim: 3}");
   tune("routed", "lora, lora_tuning: {adapter_dim: 2, target_modules: [routed_experts]}");
   tune("prompt", "prompt, prompt_tuning: {virtual_tokens: 2}");
+  tune("part", "selective, selective_tuning: {tunable_base_param_names: [q_proj]}");
   expect_same_in_any_company(
       {"trainer.devices=2 model.expert_model_parallel_size=2",
        "trainer.devices=8 model.expert_model_parallel_size=2 model.tensor_model_parallel_size=2 "
@@ -206,7 +207,7 @@ TEST_F(ManyModels, RefuseWhatCannotRunByName) {
 
   ASSERT_TRUE(
       succeeds("train tune.yaml trainer.max_steps=1 name=near model.peft.peft_scheme=adapter "
-               "'model.window_size=[3, 0]'"));
+               "model.max_position_embeddings=64"));
   names = {"near"};
   EXPECT_TRUE(refuses([&] { serve(together({})); }, {"the adapter near changes its base's context"}));
   base = "runs/near";

@@ -38,6 +38,7 @@ TEST(ExactMatch, HasTheSameAnswersInDrawnLayouts) {
   EXPECT_TRUE(holds_for_drawn(
       number_in_environment("BRAID_CASES", 200) / 8, 28, [] { return draw_config(true); },
       [](std::vector<std::string> overrides) {
+        overrides.emplace_back("model.objective=next_token");
         const auto of_ranks = answers_of_ranks(overrides);
         overrides.insert(overrides.end(), {"model.context_parallel_size=1",
                                            "model.expert_model_parallel_size=1", "model.fsdp=false"});
@@ -102,7 +103,7 @@ TEST(ExactMatch, FsdpGathersOnceIfEveryRankHasTheRoom) {
   EXPECT_EQ(once.tokens.size(), 8);
   EXPECT_EQ(at_each_step.tokens, once.tokens);
   EXPECT_EQ(once.bytes_gathered / kHalfOfMlps, 1);
-  EXPECT_EQ(at_each_step.bytes_gathered / kHalfOfMlps, 8);
+  EXPECT_EQ(at_each_step.bytes_gathered / kHalfOfMlps, 9);  // one more pass has measured the cache
 }
 
 }  // namespace
