@@ -159,7 +159,7 @@ void run(Queue& queue, const kernel::SampleTokens& op) {
   });
 }
 
-// Each round finds the first token that ranks after the last round's. A NaN ranks with minus infinity.
+// Each round finds the first token that ranks after the last round's. A NaN counts as minus infinity.
 void run(Queue& queue, const kernel::TopTokens& op) {
   const View logits(op.logits), tokens(op.tokens), values(op.values);
   const int64_t vocabulary = op.logits.columns(), count = op.tokens.columns();
@@ -174,7 +174,7 @@ void run(Queue& queue, const kernel::TopTokens& op) {
       last = own.of_block();
       if (threadIdx.x != 0) continue;
       tokens.at<int32_t>(row, rank) = last.token;
-      values.at<float>(row, rank) = logits.at<float>(row, last.token);
+      values.at<float>(row, rank) = last.score;
     }
   });
 }
