@@ -97,7 +97,7 @@ TEST_F(GpuGeneration, GivesTheCpusTextInFp32) {
 TEST_F(GpuGeneration, GivesTheCpusTextForExpertsAndSinks) {
   const std::string config = folder.write("config.json", R"({"model_type": "gpt_oss", "num_hidden_layers": 2,
       "hidden_size": 16, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "vocab_size": 29,
-      "num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 9, "sliding_window": 7})");
+      "num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 10, "sliding_window": 7})");
   expect_text_of_cpu({"model.architecture_from_path=" + config},
                      layout(2, 2, 1, {"model.expert_model_parallel_size=2"}), tiny_run);
 }
@@ -110,6 +110,7 @@ TEST_F(GpuGeneration, GivesTheCpusTextForADeltaNet) {
 
 // The last limits cut the prompts elsewhere, and leave so few pages that requests give way and start again.
 TEST_F(GpuGeneration, GivesARequestTheSameBitsInAnyBatch) {
+  stand_in::behaviour().rotates_sums = true;
   for (const Texts& overrides : {Texts{"trainer.precision=bf16"}, layout(3, 1, 1)}) {
     const braid::Run run = llama(overrides);
     const std::vector<Answer> together = answers_of(run, gpu_hooks());

@@ -185,7 +185,7 @@ void check_buffers(const void* whole, size_t whole_bytes, const void* part, size
          "a collective's buffers are apart, or in place");
 }
 
-// Like NCCL's ring, it rounds after each term, and starts each part of the elements at another rank.
+// Like NCCL's ring, it rounds after each term.
 template <class T>
 void reduce_as(const char* operation, const void* in, size_t step, void* out, size_t count, ncclComm_t comm,
                cudaStream_t stream) {
@@ -194,9 +194,8 @@ void reduce_as(const char* operation, const void* in, size_t step, void* out, si
   const size_t ranks = comm->size;
   const auto add_up = [=] {
     for (size_t at = 0; at < count; ++at) {
-      const auto term = [&](size_t turn) {
-        return (*terms)[(at * ranks / count + turn) % ranks * count + at];
-      };
+      const size_t first = behaviour().rotates_sums ? at * ranks / count : 0;
+      const auto term = [&](size_t turn) { return (*terms)[(first + turn) % ranks * count + at]; };
       T& sum = static_cast<T*>(out)[at] = term(0);
       for (size_t turn = 1; turn < ranks; ++turn) {
         if constexpr (std::is_floating_point_v<T>) {

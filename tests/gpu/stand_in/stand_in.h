@@ -23,7 +23,8 @@ struct Behaviour {
   float paged_output_factor = 1;          // and paged attention
   // The plans for paged attention with up to this many queries split the keys, by the size of their batch.
   int64_t most_queries_that_split = 0;
-  bool only_logs = false;  // nothing runs and no address is checked, so a full-size step is quick
+  bool rotates_sums = false;  // NCCL starts the sum of each part of the elements at another rank
+  bool only_logs = false;     // nothing runs and no address is checked, so a full-size step is quick
 };
 Behaviour& behaviour();
 // How often the host has found a stream finished, on this thread.
