@@ -109,7 +109,10 @@ class Desk final : public Service {
 void follow_orders(Generator& generator, const RankContext& context, Desk* desk) {
   for (RequestId next = 0;;) {
     Orders orders = share_orders(context, desk != nullptr ? desk->take_orders() : Orders());
-    if (orders.is_last) return;
+    if (orders.is_last) {
+      while (!generator.is_idle()) generator.cancel(--next);
+      return;
+    }
     for (Request& request : orders.added)
       require(generator.add(std::move(request)) == next++, "a service needs a new generator");
     for (const RequestId request : orders.cancelled) generator.cancel(request);

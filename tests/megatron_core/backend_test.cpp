@@ -380,7 +380,9 @@ TEST(Operations, CountTheFlopsOfTheirProducts) {
   const kernel::Gemm gemm{.a = matrix(5, 3), .b = matrix(5, 7), .out = matrix(3, 7), .transpose_a = true};
   EXPECT_EQ(gemm.work().matrix_flops, 2 * 3 * 5 * 7);
   // Three queries see 5, 6 and 7 keys, in two products over 8 features.
-  const kernel::Attention attention{.query = matrix(3, 8), .key = matrix(7, 8), .segment_offsets = {0, 3}};
+  const kernel::Attention fresh{.query = matrix(3, 8), .key = matrix(3, 8), .segment_offsets = {0, 3}};
+  const kernel::PagedAttention attention{
+      fresh, {}, std::make_shared<kernel::PageTable>(kernel::PageTable{{4}})};
   EXPECT_EQ(attention.work().matrix_flops, 2 * 2 * (5 + 6 + 7) * 8);
 }
 

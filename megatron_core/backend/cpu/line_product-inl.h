@@ -18,8 +18,26 @@ namespace braid::cpu::HWY_NAMESPACE {
 inline constexpr int kLanes = hn::MaxLanes(FloatTag());
 inline constexpr int64_t kLineBytes = 64;
 
-// Into L2, since L1 is too small for what lies between the fetch and the use.
-HWY_INLINE void fetch_ahead(const std::byte* address) { __builtin_prefetch(address, 0, 2); }
+// Fetches the lines that come next in the order in which they lie, as fast as the present ones are used.
+class Fetcher {
+ public:
+  HWY_INLINE Fetcher(const std::byte* first, int64_t words, int64_t stride)
+      : next_(first), end_(first + 4 * words), bytes_(4 * words), gap_(4 * (stride - words)) {}
+
+  template <int CacheLines>
+  HWY_INLINE void fetch() {
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < CacheLines; ++i) __builtin_prefetch(next_ + i * kLineBytes);
+    next_ += CacheLines * kLineBytes;
+    if (next_ < end_ || gap_ == 0) return;
+    next_ = end_ + gap_;
+    end_ = next_ + bytes_;
+  }
+
+ private:
+  const std::byte *next_, *end_;
+  int64_t bytes_, gap_;
+};
 
 // Calls body(rows, first) for each run of up to four rows, with `rows` as a compile-time constant.
 template <class Body>
@@ -35,17 +53,38 @@ HWY_INLINE void for_few_rows(int64_t count, Body body) {
   }
 }
 
+// words[q][i] gets quad q of the lines i, i + 4 and so on. Whole loads and shuffles are faster than loads of
+// quads, where a vector has four of them.
+template <int Quads>
+HWY_INLINE void load_line_quads(const float* lines, int64_t stride, int i, Floats (&words)[Quads][4]) {
+  const float* first = lines + i * stride;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if constexpr (Quads == 4) {
+    const auto line = [&](int64_t number)
+                          HWY_ATTR { return hn::LoadU(FloatTag(), first + 4 * number * stride).raw; };
+    const __m512 a = line(0), b = line(1), c = line(2), d = line(3);
+    const __m512 low_ab = _mm512_shuffle_f32x4(a, b, 0x44), high_ab = _mm512_shuffle_f32x4(a, b, 0xee);
+    const __m512 low_cd = _mm512_shuffle_f32x4(c, d, 0x44), high_cd = _mm512_shuffle_f32x4(c, d, 0xee);
+    words[0][i].raw = _mm512_shuffle_f32x4(low_ab, low_cd, 0x88);
+    words[1][i].raw = _mm512_shuffle_f32x4(low_ab, low_cd, 0xdd);
+    words[2][i].raw = _mm512_shuffle_f32x4(high_ab, high_cd, 0x88);
+    words[3][i].raw = _mm512_shuffle_f32x4(high_ab, high_cd, 0xdd);
+    return;
+  }
+#endif
+#pragma GCC unroll 4
+  for (int64_t quad = 0; quad < Quads; ++quad)
+    words[quad][i] = load_quads(FloatTag(), first + 4 * quad, 4 * stride);
+}
+
 // Adds 4 * Quads words of kLanes lines to each row's sums. The lines are transposed in registers, so that a
 // lane is a line. If `Widens`, a line's word is two bf16 values, each of which meets a float of `a`.
 template <class Terms, bool Widens, int Rows, int Quads>
 HWY_INLINE void add_line_words(const float* const* a, int64_t word_at, const float* lines, int64_t stride,
                                Floats* sums) {
   Floats words[Quads][4];
-  // A cache line's loads stay together, since lines that are a multiple of 4 KB apart evict each other.
-#pragma GCC unroll 16
-  for (int i = 0; i < 4 * Quads; ++i)
-    words[i % Quads][i / Quads] =
-        load_quads(FloatTag(), lines + i / Quads * stride + word_at + i % Quads * 4, 4 * stride);
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) load_line_quads(lines + word_at, stride, i, words);
 #pragma GCC unroll 4
   for (int quad = 0; quad < Quads; ++quad) {
     transpose_in_blocks(words[quad]);
@@ -71,7 +110,8 @@ HWY_NOINLINE void dot_some_lines(const LineProduct& product, int64_t first_row, 
   const int64_t size = size_of(product.lines.dtype), stride = product.lines.stride * size / 4;
   const int64_t words = product.length * size / 4;
   const float* lines = product.lines.row<float>(0) + first_line * stride;
-  const std::byte* ahead = (first_row == 0 ? product.next : product.lines.first) + first_line * stride * 4;
+  Fetcher ahead((first_row == 0 ? product.next : product.lines.first) + first_line * stride * 4, words,
+                stride);
   const float* a[Rows];
   Floats sums[2][Rows];
 #pragma GCC unroll 4
@@ -79,17 +119,12 @@ HWY_NOINLINE void dot_some_lines(const LineProduct& product, int64_t first_row, 
     a[row] = product.a.row<float>(std::min(first_row + row, product.m - 1));
     sums[0][row] = sums[1][row] = splat(0);
   }
-  // The next lines are fetched in the order in which they lie, as fast as these are used.
-  const int64_t fetches = ceil_div(words * 4, kLineBytes);
-  int64_t at = 0, fetched = 0;
+  int64_t at = 0;
   const auto add = [&]<int Quads>(std::integral_constant<int, Quads> /*count*/) HWY_ATTR {
     for (; at + int64_t{4} * Quads <= words; at += int64_t{4} * Quads) {
 #pragma GCC unroll 2
       for (int half = 0; half < 2; ++half) {
-        for (int i = 0; i < Quads * kLanes / 4; ++i) {
-          fetch_ahead(ahead + fetched * kLineBytes);
-          if (++fetched == fetches) fetched = 0, ahead += stride * 4;
-        }
+        ahead.fetch<Quads * kLanes / 4>();
         add_line_words<Terms, Widens, Rows, Quads>(a, at, lines + half * lanes() * stride, stride,
                                                    sums[half]);
       }
@@ -117,6 +152,54 @@ void dot_lines(const LineProduct& product) {
   }
 }
 
+inline constexpr int kTileLines = kWidestTile == 4 ? 8 : 6;
+
+// The sums of one or two groups of kTileLines lines, with two vectors of rows or with one.
+template <class Terms, int Vectors>
+HWY_NOINLINE void multiply_some_lines(const SwappedProduct& product, int64_t first, const std::byte* next) {
+  constexpr int kGroups = 2 / Vectors, kSums = 2 * kTileLines, kStepsInFetch = 16;
+  const int64_t stride = product.lines.stride, words = product.words;
+  const float* lines = product.lines.row<float>(first);
+  const float* panel = product.panel;
+  Fetcher ahead(next, words, stride);
+  Floats sums[kSums];
+#pragma GCC unroll 16
+  for (Floats& sum : sums) sum = splat(0);
+  for (int64_t at = 0; at < words;) {
+    ahead.fetch<kGroups * kTileLines>();
+    for (const int64_t end = std::min(at + kStepsInFetch, words); at < end;
+         ++at, ++lines, panel += panel_width()) {
+      const Floats rows[]{hn::LoadU(FloatTag(), panel),
+                          hn::LoadU(FloatTag(), panel + (Vectors - 1) * lanes())};
+#pragma GCC unroll 16
+      for (int i = 0; i < kSums; ++i)
+        sums[i] = Terms::add(rows[i % Vectors], splat(lines[i / Vectors * stride]), sums[i]);
+    }
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kSums; ++i)
+    hn::StoreU(sums[i], FloatTag(), product.sums.row<float>(first + i / Vectors) + i % Vectors * lanes());
+}
+
+// The last tile overlaps the one before it.
+template <class Terms, int Vectors>
+void multiply_line_tiles(const SwappedProduct& product) {
+  constexpr int64_t kTile = 2 * kTileLines / Vectors;
+  for (int64_t line = 0; line < product.n; line += kTile) {
+    const std::byte* next =
+        line + kTile < product.n ? product.lines.from(line + kTile, 0).first : product.next;
+    multiply_some_lines<Terms, Vectors>(product, std::min(line, product.n - kTile), next);
+  }
+}
+
+template <class ForPairs = FloatTerms>
+void multiply_swapped(const SwappedProduct& product) {
+  if (product.terms == Terms::Pairs)
+    return (product.m > lanes() ? multiply_line_tiles<ForPairs, 2>
+                                : multiply_line_tiles<ForPairs, 1>)(product);
+  (product.m > lanes() ? multiply_line_tiles<FloatTerms, 2> : multiply_line_tiles<FloatTerms, 1>)(product);
+}
+
 // The sums of kWidestTile vectors of features. At the right edge the tile repeats its last vector.
 template <class Terms, class T, int Rows>
 HWY_NOINLINE void mix_some_features(const LineMix& mix, int64_t first_row, int64_t first_feature) {
@@ -137,7 +220,7 @@ HWY_NOINLINE void mix_some_features(const LineMix& mix, int64_t first_row, int64
     const std::byte* ahead = mix.groups[group + 1];
     const int64_t end = std::min(first + kLines, mix.count);
     for (int64_t at = first; at < end; at += kInWord, line += kInWord * width, ahead += step_bytes) {
-      for (int64_t byte = 0; byte < step_bytes; byte += kLineBytes) fetch_ahead(ahead + byte);
+      for (int64_t byte = 0; byte < step_bytes; byte += kLineBytes) __builtin_prefetch(ahead + byte);
 #pragma GCC unroll 4
       for (int v = 0; v < kWidestTile; ++v) {
         Floats b = load_floats(steps[v], line);
@@ -173,6 +256,8 @@ void mix_lines(const LineMix& mix) {
 // The older instruction sets are spared the time to compile them.
 template <class ForPairs = FloatTerms>
 inline constexpr void (*dot_lines)(const LineProduct&) = nullptr;
+template <class ForPairs = FloatTerms>
+inline constexpr void (*multiply_swapped)(const SwappedProduct&) = nullptr;
 template <class ForPairs = FloatTerms>
 inline constexpr void (*mix_lines)(const LineMix&) = nullptr;
 #endif

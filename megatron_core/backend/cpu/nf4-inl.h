@@ -14,6 +14,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::HWY_NAMESPACE {
 
+inline constexpr bool kLooksUpVectors = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+
 // Expands a run of one block's codes, which begins at a word, as far as whole vectors go. Returns how many
 // values that was. The 16 values are scaled and rounded first, so each code costs only a look-up.
 template <class T>
@@ -52,8 +54,33 @@ HWY_INLINE int64_t expand_vectors([[maybe_unused]] const uint32_t* codes,
   return at;
 }
 
+// For the usual part, whose rows are whole blocks.
+template <class T>
+HWY_INLINE bool expand_whole_blocks(const Nf4Part& part, const uint32_t* words, int64_t row, Range columns,
+                                    T* out) {
+  constexpr int64_t kBlock = Nf4Part::kBlock;
+  if (!kLooksUpVectors || (part.first | part.stride | columns.begin | columns.end) % kBlock != 0)
+    return false;
+  const uint32_t* codes = words + part.codes_at(row) + columns.begin / Nf4Part::kCodesInWord;
+  const int64_t first = part.block_of(row, columns.begin), index = part.scale_index(row, first);
+  const auto* floats = reinterpret_cast<const float*>(words);
+  const auto* bytes = reinterpret_cast<const uint8_t*>(words + part.scales_at()) + index;
+  const float* groups = floats + Nf4Part::kGroupsAt - part.first_group();
+  for (uint64_t i = 0, count = columns.size() / kBlock; i < count;
+       ++i, out += kBlock, codes += kBlock / Nf4Part::kCodesInWord) {
+    const float scale = part.is_nested ? std::fma(floats[Nf4Part::kScaleValuesAt + bytes[i]],
+                                                  groups[(first + i) / Nf4Part::kGroup], 0.F) +
+                                             floats[Nf4Part::kOffsetAt]
+                                       : floats[part.scales_at() + index + i];
+    __builtin_prefetch(codes + 2048, 0, 2);
+    expand_vectors(codes, floats, scale, kBlock, out);
+  }
+  return true;
+}
+
 template <class T>
 HWY_INLINE void expand_row(const Nf4Part& part, const uint32_t* words, int64_t row, Range columns, T* out) {
+  if (expand_whole_blocks(part, words, row, columns, out)) return;
   const auto* values = reinterpret_cast<const float*>(words);
   const uint32_t* codes = words + part.codes_at(row);
   int64_t block = part.block_of(row, columns.begin);

@@ -90,6 +90,18 @@ struct LineProduct {
   Terms terms;     // not integers
 };
 
+// sums[j, i] = line j . row i, for lines that are plain rows of words, and one panel of rows.
+struct SwappedProduct {
+  static constexpr int64_t kLeastLines = 16;
+
+  Strided lines;
+  const std::byte* next;  // as in LineProduct
+  const float* panel;
+  Strided sums;  // each row has room for the whole panel
+  int64_t m, n, words;
+  Terms terms;  // not integers
+};
+
 // sums[i] = the sum over j of weights[i, j] * line j. The lines are fp32 or bf16, and lie in groups of
 // LineProduct::kLines, without gaps within a group.
 struct LineMix {

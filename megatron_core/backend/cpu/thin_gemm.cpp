@@ -6,8 +6,8 @@ namespace braid::cpu {
 namespace {
 
 // A task is some columns of the result, over the whole depth. With very few rows, a vector's lanes are those
-// columns. With more, the operands change places: the lanes are the rows, which are packed as panels, and the
-// matrix's lines are read as the usual kernel reads `a`.
+// columns. With more, the operands change places: the lanes are the rows, which are packed as panels, and
+// each of the matrix's words meets a whole vector of them.
 class ThinProduct {
  public:
   ThinProduct(Team& team, const kernel::Gemm& op, std::span<const DepthBlock> blocks, kernel::Grid grid)
@@ -26,8 +26,9 @@ class ThinProduct {
     }
     for (size_t i = 0; i < all_.runs.size(); ++i)
       alone_.push_back({all_.terms, {all_.runs[i]}, {all_.step_ends[i] - first_step(i)}});
-    swaps_ = m_ > std::max<int64_t>(8, 3 * team.kernels().panel_width / 8) || n_ < LineProduct::kLines;
-    task_ = swaps_ ? 8 * PanelProduct::kTileRows : LineProduct::kLines;
+    swaps_ = m_ > 4 || n_ < LineProduct::kLines;
+    least_lines_ = swaps_ ? SwappedProduct::kLeastLines : LineProduct::kLines;
+    task_ = swaps_ ? 3 * SwappedProduct::kLeastLines : LineProduct::kLines;
   }
 
   void run(const kernel::RoundSums* rounding) {
@@ -82,54 +83,51 @@ class ThinProduct {
     }
   }
 
-  // Returns the run's sums for these columns, which lie in `room`.
+  // Returns the run's sums for these columns, which lie in `room`. The last task overlaps the one before, to
+  // have enough lines.
   Strided sum_run(const Worker& worker, Range columns, size_t run, Strided room) {
-    if (swaps_) return sum_swapped(worker, columns, run, room);
-    Strided& a = packed_[worker.index];
-    if (!a) a = pack_rows(worker, {op_.a, false}, m_, all_, kRows);
-    // The last task overlaps the one before, to have enough lines.
-    const Range taken{columns.end - task_, columns.end}, depth = all_.runs[run];
+    const Range taken{std::min(columns.begin, columns.end - least_lines_), columns.end},
+        depth = all_.runs[run];
     const Lines stored = lines_of_b(worker, op_, taken, depth);
-    const bool is_read_in_place = stored.values.dtype != DType::Float16;
-    const Strided lines = is_read_in_place ? stored.from(0, depth.begin).values
-                                           : pack_rows(worker, stored, task_, alone_[run], kLineWords);
-    const bool is_last = run + 1 == all_.runs.size();
-    const Lines next = is_last ? stored.from(task_) : stored.from(0, depth.end);
-    worker.kernels.dot_lines({.a = a.from(0, first_step(run)),
-                              .lines = lines,
-                              .next = is_read_in_place && !op_.encoded_b ? next.values.first : lines.first,
-                              .sums = room,
-                              .m = m_,
-                              .length = depth.size(),
-                              .terms = all_.terms});
+    const bool has_widening_kernel = !swaps_ && stored.values.dtype == DType::BFloat16;
+    const Strided in_place = stored.from(0, depth.begin).values;
+    const Strided lines =
+        has_widening_kernel ? in_place : pack_rows(worker, stored, taken.size(), alone_[run], kLineWords);
+    const Lines later = run + 1 < all_.runs.size() ? stored.from(0, depth.end) : stored.from(taken.size());
+    const std::byte* next =
+        lines.first == in_place.first && !op_.encoded_b ? later.values.first : lines.first;
+    if (swaps_) {
+      sum_swapped(worker, {.lines = lines, .next = next, .n = taken.size(), .terms = all_.terms}, run, room);
+    } else {
+      Strided& a = packed_[worker.index];
+      if (!a) a = pack_rows(worker, {op_.a, false}, m_, all_, kRows);
+      worker.kernels.dot_lines({a.from(0, first_step(run)), lines, next, room, m_, depth.size(), all_.terms});
+    }
     return room.from(0, columns.begin - taken.begin);
   }
 
-  Strided sum_swapped(const Worker& worker, Range columns, size_t run, Strided room) {
-    const int64_t width = worker.kernels.panel_width, panel_size = (all_.steps() + 1) * width;
+  void sum_swapped(const Worker& worker, SwappedProduct product, size_t run, Strided room) {
+    const int64_t width = worker.kernels.panel_width, panel_steps = all_.steps() + 1;
     Strided& panels = packed_[worker.index];
     if (!panels) {
-      panels = {worker.scratch(kRows, ceil_div(m_, width) * panel_size), width};
-      pack_panels(worker, {op_.a, false}, m_, all_, {panels.row<float>(0), panel_size});
+      panels = {worker.scratch(kRows, round_up(m_, width) * panel_steps), width};
+      pack_panels(worker, {op_.a, false}, m_, all_, {panels.row<float>(0), panel_steps * width});
     }
-    const Strided swapped{worker.buffer(kSwapped), round_up(m_, width)};
-    const Lines lines = lines_of_b(worker, op_, columns, all_.runs[run]);
-    worker.kernels.multiply_panels({.a = pack_rows(worker, lines, columns.size(), alone_[run], kLineWords),
-                                    .b = {panels.row<float>(first_step(run)), panel_size},
-                                    .out = swapped,
-                                    .m = columns.size(),
-                                    .n = swapped.stride,
-                                    .k = alone_[run].steps(),
-                                    .terms = all_.terms});
-    worker.kernels.transpose(swapped, columns.size(), m_, room);
-    return room;
+    product.sums = {worker.buffer(kSwapped), width};
+    product.words = alone_[run].steps();
+    for (int64_t row = 0; row < m_; row += width) {
+      product.panel = panels.row<float>(row / width * panel_steps + first_step(run));
+      product.m = std::min(width, m_ - row);
+      worker.kernels.multiply_swapped(product);
+      worker.kernels.transpose(product.sums, product.n, product.m, room.from(row, 0));
+    }
   }
 
   Team& team_;
   const kernel::Gemm& op_;
   std::span<const DepthBlock> blocks_;
   kernel::Grid grid_;
-  int64_t m_, n_, task_;
+  int64_t m_, n_, task_, least_lines_;
   bool swaps_;
   DepthBlock all_;                 // every run
   std::vector<DepthBlock> alone_;  // each run by itself
@@ -144,7 +142,8 @@ bool is_thin(const VectorKernels& kernels, const kernel::Gemm& op, std::span<con
     return std::ranges::all_of(block.runs,
                                [](Range run) { return run.size() % LineProduct::kLengthUnit == 0; });
   };
-  return kernels.dot_lines != nullptr && op.out.rows() <= kMostRows && op.transpose_b && !op.transpose_a &&
+  return kernels.dot_lines != nullptr && op.out.rows() <= kMostRows &&
+         op.out.columns() >= SwappedProduct::kLeastLines && op.transpose_b && !op.transpose_a &&
          op.b.stride() % 2 == 0 && blocks.front().terms != Terms::Integers &&
          std::ranges::all_of(blocks, has_whole_quads);
 }
