@@ -8,12 +8,14 @@ namespace braid::cpu {
 namespace {
 
 // Polling bridges the gap between two operations. After the usual gap it yields, in case the awaited thread
-// shares this core. A longer wait means that the other thread is not running, and sleeping lets the system move
-// it here.
+// shares this core. A longer wait means that the other thread is not running, and sleeping lets the system
+// move it here.
 int32_t await_change(const std::atomic<int32_t>& value, int32_t old) {
   constexpr std::chrono::microseconds kUsualGap{20}, kLongestSpin{150};
   const auto start = std::chrono::steady_clock::now();
-  const auto goes_on = [&](auto longest) { return value == old && std::chrono::steady_clock::now() - start < longest; };
+  const auto goes_on = [&](auto longest) {
+    return value == old && std::chrono::steady_clock::now() - start < longest;
+  };
   while (goes_on(kUsualGap)) hwy::Pause();
   while (goes_on(kLongestSpin)) std::this_thread::yield();
   value.wait(old);

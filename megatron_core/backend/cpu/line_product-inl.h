@@ -18,6 +18,9 @@ namespace braid::cpu::HWY_NAMESPACE {
 inline constexpr int kLanes = hn::MaxLanes(FloatTag());
 inline constexpr int64_t kLineBytes = 64;
 
+// Memory that is read once must not push all else out of the caches.
+HWY_INLINE void fetch_once(const std::byte* address) { __builtin_prefetch(address, 0, 0); }
+
 // Fetches the lines that come next in the order in which they lie, as fast as the present ones are used.
 class Fetcher {
  public:
@@ -27,7 +30,7 @@ class Fetcher {
   template <int CacheLines>
   HWY_INLINE void fetch() {
 #pragma GCC unroll 16
-    for (int64_t i = 0; i < CacheLines; ++i) __builtin_prefetch(next_ + i * kLineBytes);
+    for (int64_t i = 0; i < CacheLines; ++i) fetch_once(next_ + i * kLineBytes);
     next_ += CacheLines * kLineBytes;
     if (next_ < end_ || gap_ == 0) return;
     next_ = end_ + gap_;
@@ -58,6 +61,7 @@ HWY_INLINE void for_few_rows(int64_t count, Body body) {
 template <int Quads>
 HWY_INLINE void load_line_quads(const float* lines, int64_t stride, int i, Floats (&words)[Quads][4]) {
   const float* first = lines + i * stride;
+  asm("" : "+r"(first));  // or the compiler keeps an address for every line, and runs out of registers
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   if constexpr (Quads == 4) {
     const auto line = [&](int64_t number)
@@ -81,12 +85,13 @@ HWY_INLINE void load_line_quads(const float* lines, int64_t stride, int i, Float
 // lane is a line. If `Widens`, a line's word is two bf16 values, each of which meets a float of `a`.
 template <class Terms, bool Widens, int Rows, int Quads>
 HWY_INLINE void add_line_words(const float* const* a, int64_t word_at, const float* lines, int64_t stride,
-                               Floats* sums) {
+                               Floats* sums, Fetcher& ahead) {
   Floats words[Quads][4];
 #pragma GCC unroll 4
   for (int i = 0; i < 4; ++i) load_line_quads(lines + word_at, stride, i, words);
 #pragma GCC unroll 4
   for (int quad = 0; quad < Quads; ++quad) {
+    ahead.fetch<kLanes / 4>();
     transpose_in_blocks(words[quad]);
 #pragma GCC unroll 16
     for (int i = 0; i < 4 * Rows; ++i) {
@@ -124,9 +129,8 @@ HWY_NOINLINE void dot_some_lines(const LineProduct& product, int64_t first_row, 
     for (; at + int64_t{4} * Quads <= words; at += int64_t{4} * Quads) {
 #pragma GCC unroll 2
       for (int half = 0; half < 2; ++half) {
-        ahead.fetch<Quads * kLanes / 4>();
-        add_line_words<Terms, Widens, Rows, Quads>(a, at, lines + half * lanes() * stride, stride,
-                                                   sums[half]);
+        add_line_words<Terms, Widens, Rows, Quads>(a, at, lines + half * lanes() * stride, stride, sums[half],
+                                                   ahead);
       }
     }
   };
@@ -157,7 +161,7 @@ inline constexpr int kTileLines = kWidestTile == 4 ? 8 : 6;
 // The sums of one or two groups of kTileLines lines, with two vectors of rows or with one.
 template <class Terms, int Vectors>
 HWY_NOINLINE void multiply_some_lines(const SwappedProduct& product, int64_t first, const std::byte* next) {
-  constexpr int kGroups = 2 / Vectors, kSums = 2 * kTileLines, kStepsInFetch = 16;
+  constexpr int kGroups = 2 / Vectors, kSums = 2 * kTileLines, kStepsInFetch = 4;
   const int64_t stride = product.lines.stride, words = product.words;
   const float* lines = product.lines.row<float>(first);
   const float* panel = product.panel;
@@ -166,9 +170,9 @@ HWY_NOINLINE void multiply_some_lines(const SwappedProduct& product, int64_t fir
 #pragma GCC unroll 16
   for (Floats& sum : sums) sum = splat(0);
   for (int64_t at = 0; at < words;) {
-    ahead.fetch<kGroups * kTileLines>();
-    for (const int64_t end = std::min(at + kStepsInFetch, words); at < end;
-         ++at, ++lines, panel += panel_width()) {
+    ahead.fetch<(kGroups * kTileLines + 3) / 4>();
+#pragma GCC unroll 4
+    for (int step = 0; step < kStepsInFetch; ++step, ++at, ++lines, panel += panel_width()) {
       const Floats rows[]{hn::LoadU(FloatTag(), panel),
                           hn::LoadU(FloatTag(), panel + (Vectors - 1) * lanes())};
 #pragma GCC unroll 16
@@ -217,10 +221,10 @@ HWY_NOINLINE void mix_some_features(const LineMix& mix, int64_t first_row, int64
   const int64_t step_bytes = first_row + first_feature == 0 ? kInWord * width * int64_t{sizeof(T)} : 0;
   for (int64_t first = 0, group = 0; first < mix.count; first += kLines, ++group) {
     const T* line = reinterpret_cast<const T*>(mix.groups[group]);
-    const std::byte* ahead = mix.groups[group + 1];
+    const std::byte* ahead = mix.groups[group + LineMix::kGroupsAhead];
     const int64_t end = std::min(first + kLines, mix.count);
     for (int64_t at = first; at < end; at += kInWord, line += kInWord * width, ahead += step_bytes) {
-      for (int64_t byte = 0; byte < step_bytes; byte += kLineBytes) __builtin_prefetch(ahead + byte);
+      for (int64_t byte = 0; byte < step_bytes; byte += kLineBytes) fetch_once(ahead + byte);
 #pragma GCC unroll 4
       for (int v = 0; v < kWidestTile; ++v) {
         Floats b = load_floats(steps[v], line);

@@ -53,12 +53,10 @@ class LoneQuery {
     }
     const Range keys = keys_of(block);
     for (int64_t key = keys.begin; key < keys.end; key += kPageTokens) {
-      const int64_t next = key + kPageTokens;
       worker.kernels.dot_lines(
           {.a = words,
            .lines = page_at(key, PageHalf::Keys),
-           .next = (next < keys_.end ? page_at(next, PageHalf::Keys) : page_at(keys_.begin, PageHalf::Values))
-                       .first,
+           .next = page_in_turn((key - keys_.begin) / kPageTokens + LineMix::kGroupsAhead),
            .sums = {memory + key - keys_.begin, stride_},
            .m = group_,
            .length = size_,
@@ -85,9 +83,9 @@ class LoneQuery {
 
   void mix(const Worker& worker, int64_t block, float* memory) const {
     const Range keys = keys_of(block);
-    std::array<const std::byte*, kKeyBlock / kPageTokens + 1> pages{};
-    for (int64_t i = 0; i <= ceil_div(keys.size(), kPageTokens); ++i)
-      pages[i] = page_at(std::min(keys.begin + i * kPageTokens, keys_.end - 1), PageHalf::Values).first;
+    std::array<const std::byte*, kKeyBlock / kPageTokens + LineMix::kGroupsAhead> pages{};
+    for (int64_t i = 0; i < ceil_div(keys.size(), kPageTokens) + LineMix::kGroupsAhead; ++i)
+      pages[i] = page_in_turn((stride_ + keys.begin - keys_.begin) / kPageTokens + i);
     worker.kernels.mix_lines(
         {.weights = {memory + (keys.begin - keys_.begin) / (terms_ == Terms::Pairs ? 2 : 1), stride_},
          .groups = pages.data(),
@@ -109,12 +107,22 @@ class LoneQuery {
     worker.kernels.narrow(out, heads.dtype, heads.first, group_ * size_);
   }
 
+  const LoneQuery* next = nullptr;  // that the same thread is likely to take
+
  private:
   Strided query_heads(const Tensor& tensor) const {
     return Strided(tensor).from(op_.fresh.segment_offsets[sequence_], head_ * group_ * size_);
   }
   Strided page_at(int64_t key, PageHalf half) const {
     return page_rows(op_, sequence_, key / kPageTokens, half, head_);
+  }
+  // The pages in the order of their use, to fetch ahead: the keys, the values, and then the next query's.
+  const std::byte* page_in_turn(int64_t turn) const {
+    const int64_t pages = stride_ / kPageTokens;
+    if (turn >= 2 * pages)
+      return next != nullptr ? next->page_in_turn(turn - 2 * pages) : page_in_turn(2 * pages - 1);
+    return page_at(keys_.begin + turn % pages * kPageTokens, turn < pages ? PageHalf::Keys : PageHalf::Values)
+        .first;
   }
   Range keys_of(int64_t block) const {
     return overlap(keys_, Range{0, kKeyBlock}.shifted((keys_.begin / kKeyBlock + block) * kKeyBlock));
@@ -198,6 +206,7 @@ void run(Team& team, const kernel::PagedAttention& op) {
   }
   if (!in_blocks.empty()) attend_in_blocks(team, op, in_blocks);
   if (queries.empty()) return;
+  for (size_t i = 1; i < queries.size(); ++i) queries[i - 1].next = &queries[i];
   if (std::ssize(queries) < 4 * int64_t{team.threads()} && blocks > std::ssize(queries))
     return attend_stage_by_stage(team, queries, elements);
   attend_query_by_query(team, queries, elements);

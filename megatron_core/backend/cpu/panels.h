@@ -105,10 +105,10 @@ struct SwappedProduct {
 // sums[i] = the sum over j of weights[i, j] * line j. The lines are fp32 or bf16, and lie in groups of
 // LineProduct::kLines, without gaps within a group.
 struct LineMix {
-  static constexpr int64_t kWidthUnit = 16;
+  static constexpr int64_t kWidthUnit = 16, kGroupsAhead = 2;
 
   Strided weights;                 // words
-  const std::byte* const* groups;  // and one more, which is only prefetched
+  const std::byte* const* groups;  // and kGroupsAhead more, which are only prefetched
   DType dtype;
   Strided sums;
   int64_t m, count;
