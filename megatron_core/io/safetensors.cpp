@@ -71,7 +71,7 @@ void widen(const char* bytes, std::span<float> values) {
 // Weights are read once. Left mapped, their pages would count towards the process's memory for the whole run.
 // Touching a page maps its neighbours too, so they go as well; a thread that still needs one maps it again.
 void release_pages(std::string_view file, Range bytes) {
-  constexpr int64_t kNeighbours = 1 << 16;
+  constexpr int64_t kNeighbours = 1 << 21;  // the file cache may hold a huge page
   const int64_t begin = std::max<int64_t>(bytes.begin / kNeighbours - 1, 0) * kNeighbours;
   const int64_t end = std::min<int64_t>(bytes.end + kNeighbours, std::ssize(file));
   madvise(const_cast<char*>(file.data()) + begin, end - begin, MADV_DONTNEED);
