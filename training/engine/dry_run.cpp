@@ -18,7 +18,7 @@ class LongestSamples final : public Dataset {
   explicit LongestSamples(const RunConfig& config)
       : length_(config.longest_sequence()),
         vocabulary_(config.model.shape().vocabulary_size),
-        segments_(config.examples.reads_pairs ? 2 : 1) {
+        segments_(config.objective.chosen().sequences_per_sample()) {
     const VirtualPrompts prompts = config.prompts();
     slots_ = std::min(length_, prompts.tasks.empty() ? prompts.leading : prompts.tasks.back().slots().end);
   }

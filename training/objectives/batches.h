@@ -2,7 +2,6 @@
 #pragma once
 
 #include "megatron_core/data/dataset.h"
-#include "megatron_core/data/record_kind.h"
 #include "parallel/rank_context.h"
 
 namespace braid {

@@ -12,6 +12,12 @@
 
 namespace braid {
 
+// What an objective reads each of a user's records as.
+enum class RecordKind {
+  Example,  // one text or conversation, of which the answers are scored
+  Pair,     // a chosen and a rejected answer to one prompt: a sample of two segments
+};
+
 // Numbers by their names in metrics.jsonl.
 using Measures = std::map<std::string, double>;
 
@@ -75,6 +81,9 @@ class Objective : public RowLoss {
   virtual void check(const Objective& /*chosen*/) const {}
   // Words to follow the loss on the console.
   virtual std::string describe(const Measures& /*means*/) const { return ""; }
+
+  // How many sequences, each of up to the greatest length, one sample holds.
+  int64_t sequences_per_sample() const { return traits.records == RecordKind::Pair ? 2 : 1; }
 
   // Called before the launch loads its weights. False if the run was stopped meanwhile.
   virtual bool prepare(Policy& /*policy*/, const Outlook& /*outlook*/) { return true; }
