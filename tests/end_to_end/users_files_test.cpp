@@ -35,13 +35,19 @@ TEST_F(UsersFiles, AnotherToolsFolderIsRefused) {
   EXPECT_EQ(read_bytes(log), "queued");
 }
 
-TEST_F(UsersFiles, ACheckpointThatHoldsThemIsNotPruned) {
+TEST_F(UsersFiles, PruningACheckpointLeavesThemAndSaysSo) {
   const std::string train =
       "train tiny.yaml 'exp_manager.checkpoint_callback_params={every_n_train_steps: 1, save_top_k: 0}'";
   EXPECT_EQ(braid(train + " trainer.max_time=0").status, 143);
-  const std::string notes = folder.write("runs/tiny/checkpoints/step-00000001/NOTES.md", "mine");
-  ASSERT_TRUE(succeeds(train));
-  EXPECT_EQ(read_bytes(notes), "mine");
+  const std::string first = "runs/tiny/checkpoints/step-00000001", kept = folder / (first + ".pruned");
+  for (const char* name : {"/NOTES.md", "/part-mine.safetensors"}) folder.write(first + name, "mine");
+  const Outcome outcome = braid(train);
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_TRUE(mentions(outcome.out, {first + ".pruned: NOTES.md, part-mine.safetensors"}));
+  ASSERT_TRUE(succeeds(train));  // a later launch clears up, and must leave them too
+  EXPECT_EQ(read_bytes(kept + "/NOTES.md") + read_bytes(kept + "/part-mine.safetensors"), "minemine");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(kept), {}), 2);
+  EXPECT_FALSE(path_exists(folder / first));
   EXPECT_FALSE(path_exists(folder / "runs/tiny/checkpoints/step-00000002"));
 }
 

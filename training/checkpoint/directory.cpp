@@ -8,17 +8,20 @@
 #include "megatron_core/io/read_error.h"
 #include "megatron_core/support/lists.h"
 #include "megatron_core/support/text.h"
+#include <set>
 
 namespace braid::checkpoint {
 namespace {
 
-bool has_other_files(const std::string& checkpoint) {
-  return std::ranges::any_of(
-      std::filesystem::directory_iterator(checkpoint), [](const std::filesystem::path& path) {
-        const std::string name = path.filename();
-        return name != kManifestFile && name != kConfigFile && name != kChecksumsFile &&
-               !(name.starts_with("part-") && name.ends_with(".safetensors"));
-      });
+// The names of the files that braid wrote. Without a checkpoint's checksums, none is known.
+std::vector<std::string> own_files(const std::string& checkpoint) {
+  try {
+    auto names = transformed(read_checksums(checkpoint), &Checksums::value_type::first);
+    names.emplace_back(kChecksumsFile);
+    return names;
+  } catch (const InputError&) {
+    return {};
+  }
 }
 
 }  // namespace
@@ -104,11 +107,27 @@ void CheckpointDirectory::prune(int64_t keep_best) const {
   if (keep_best < 0) return;
   const std::vector<int64_t> ranked = steps_by_merit();
   for (int64_t place = keep_best; place < std::ssize(ranked); ++place) {
-    if (ranked[place] == std::ranges::max(ranked) || has_other_files(path_of(ranked[place]))) continue;
-    listed_.erase(ranked[place]);
-    const RemoveOnExit doomed(partial_path_of(ranked[place]));
-    publish(path_of(ranked[place]), doomed.path());
+    if (ranked[place] != std::ranges::max(ranked)) remove(ranked[place]);
   }
+}
+
+// The folder loses its name first, so that a kill leaves no half of a checkpoint. A later launch deletes a
+// partial folder whole, so one with other files takes another name.
+void CheckpointDirectory::remove(int64_t step) const {
+  namespace fs = std::filesystem;
+  listed_.erase(step);
+  const std::vector<std::string> own = own_files(path_of(step));
+  std::set<std::string> others;
+  for (const fs::path& file : fs::directory_iterator(path_of(step))) others.insert(file.filename());
+  for (const std::string& name : own) others.erase(name);
+  if (others.empty()) {
+    const RemoveOnExit doomed(partial_path_of(step));
+    return publish(path_of(step), doomed.path());
+  }
+  const fs::path kept = set_aside(path_of(step), path_of(step) + ".pruned");
+  for (const std::string& name : own) fs::remove(kept / name);
+  console_.line(fmt::format("note: {} is pruned; what its checksums do not list is kept in {}: {}",
+                            path_of(step), kept.string(), join({others.begin(), others.end()}, ", ")));
 }
 
 std::string set_aside(const std::string& path, const std::string& name) {

@@ -33,12 +33,13 @@ class CheckpointDirectory {
   CheckpointPointer open_best(Damaged damaged) const { return open_first(steps_by_merit(), damaged); }
 
   // Removes all checkpoints but the newest and the `keep_best` best. A negative `keep_best` keeps them all.
-  // One that someone has put other files into stays.
+  // Other files that someone has put into one stay, in NAME.pruned, and are named on the console.
   void prune(int64_t keep_best) const;
 
  private:
   std::vector<int64_t> steps() const;  // newest first
   std::vector<int64_t> steps_by_merit() const;
+  void remove(int64_t step) const;
   CheckpointPointer open_first(const std::vector<int64_t>& steps, Damaged damaged) const;
 
   std::function<std::string()> folder_;
