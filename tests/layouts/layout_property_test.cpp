@@ -20,8 +20,8 @@ bool verifies_drawn_configs(int quarter, const RankHooks& hooks, bool exact = fa
       [&](std::vector<std::string> overrides) {
         try {
           verify(tiny_run(overrides), {.steps = 2, .hooks = hooks}, silent_console());
-        } catch (const std::exception& error) {
-          if (!mentions(error.what(), {"too large to be exact"}) || ++past_range > 1 + cases / 16) throw;
+        } catch (const LeftExactRange&) {
+          if (++past_range > 1 + cases / 16) throw;
           overrides.emplace_back("trainer.exact=false");
           verify(tiny_run(overrides), {.steps = 2, .hooks = hooks}, silent_console());
         }

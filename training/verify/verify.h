@@ -14,6 +14,12 @@ struct VerifyOptions {
   RankHooks hooks;           // for the layout's ranks; the single rank runs without hooks
 };
 
+// A sum has left the range in which exact mode promises equal bits, so the layout cannot be judged.
+class LeftExactRange : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 // Trains a few steps in the layout, and repeats each on one rank from the same weights. Compares the initial
 // weights bit for bit, and then each step's loss, raw gradients, norm and update. In exact mode every bit
 // must agree. Throws at the first difference.
