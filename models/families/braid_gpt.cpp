@@ -49,9 +49,6 @@ class BraidGpt final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& braid_gpt() {
-  static const BraidGpt family;
-  return family;
-}
+const ModelFamily& braid_gpt() { return instance<BraidGpt>(); }
 
 }  // namespace braid::families

@@ -29,6 +29,13 @@ class DecoderFamily : public ModelFamily {
   std::vector<LayerRecipe> layers(const Model& model) const;
 };
 
+// The one object of a family's class, for the table of families.
+template <class Family>
+const ModelFamily& instance() {
+  static const Family family;
+  return family;
+}
+
 // The feed-forward block of a model that may have experts in this layer.
 MakeBlock mixture_or_mlp(const Model& model, int64_t index);
 

@@ -37,9 +37,6 @@ class Gemma2 final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& gemma2() {
-  static const Gemma2 family;
-  return family;
-}
+const ModelFamily& gemma2() { return instance<Gemma2>(); }
 
 }  // namespace braid::families

@@ -42,10 +42,7 @@ class Gemma3 final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& gemma3_text() {
-  static const Gemma3 family;
-  return family;
-}
+const ModelFamily& gemma3_text() { return instance<Gemma3>(); }
 
 const ModelFamily& gemma3() {
   static const Multimodal family(

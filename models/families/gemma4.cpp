@@ -283,10 +283,7 @@ class Gemma4 final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& gemma4_text() {
-  static const Gemma4 family;
-  return family;
-}
+const ModelFamily& gemma4_text() { return instance<Gemma4>(); }
 
 const ModelFamily& gemma4() {
   static const Multimodal family(

@@ -81,9 +81,6 @@ class Gpt2 final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& gpt2() {
-  static const Gpt2 family;
-  return family;
-}
+const ModelFamily& gpt2() { return instance<Gpt2>(); }
 
 }  // namespace braid::families

@@ -72,9 +72,6 @@ class GptNeoX final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& gpt_neox() {
-  static const GptNeoX family;
-  return family;
-}
+const ModelFamily& gpt_neox() { return instance<GptNeoX>(); }
 
 }  // namespace braid::families

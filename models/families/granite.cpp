@@ -39,9 +39,6 @@ class Granite final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& granite() {
-  static const Granite family;
-  return family;
-}
+const ModelFamily& granite() { return instance<Granite>(); }
 
 }  // namespace braid::families

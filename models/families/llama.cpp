@@ -34,9 +34,6 @@ class Llama final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& llama() {
-  static const Llama family;
-  return family;
-}
+const ModelFamily& llama() { return instance<Llama>(); }
 
 }  // namespace braid::families

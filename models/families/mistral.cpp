@@ -38,9 +38,6 @@ class Mistral final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& mistral() {
-  static const Mistral family;
-  return family;
-}
+const ModelFamily& mistral() { return instance<Mistral>(); }
 
 }  // namespace braid::families

@@ -79,9 +79,6 @@ class Phi3 final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& phi3() {
-  static const Phi3 family;
-  return family;
-}
+const ModelFamily& phi3() { return instance<Phi3>(); }
 
 }  // namespace braid::families

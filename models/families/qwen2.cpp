@@ -29,9 +29,6 @@ class Qwen2 final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& qwen2() {
-  static const Qwen2 family;
-  return family;
-}
+const ModelFamily& qwen2() { return instance<Qwen2>(); }
 
 }  // namespace braid::families

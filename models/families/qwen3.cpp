@@ -35,9 +35,6 @@ class Qwen3 final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& qwen3() {
-  static const Qwen3 family;
-  return family;
-}
+const ModelFamily& qwen3() { return instance<Qwen3>(); }
 
 }  // namespace braid::families

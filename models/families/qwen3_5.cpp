@@ -127,10 +127,7 @@ const ModelFamily& qwen3_5() {
   return family;
 }
 
-const ModelFamily& qwen3_5_moe_text() {
-  static const Qwen35Moe family;
-  return family;
-}
+const ModelFamily& qwen3_5_moe_text() { return instance<Qwen35Moe>(); }
 
 const ModelFamily& qwen3_5_moe() {
   static const Multimodal family("qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", qwen3_5_moe_text(),

@@ -52,9 +52,6 @@ class SmolLm3 final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& smollm3() {
-  static const SmolLm3 family;
-  return family;
-}
+const ModelFamily& smollm3() { return instance<SmolLm3>(); }
 
 }  // namespace braid::families

@@ -3,12 +3,8 @@
 // tokens, which follow the last one in the files, are carried along.
 #include <cmath>
 
-#include "megatron_core/io/json.h"
-#include "megatron_core/support/error.h"
 #include "models/blocks/decoder_model.h"
 #include "models/blocks/latent_attention.h"
-#include "models/families/config_file.h"
-#include "models/families/decoder_family.h"
 #include "models/families/llama_config.h"
 
 namespace braid::families {
@@ -186,14 +182,7 @@ class DeepseekV3 final : public SigmoidMixture {
 
 }  // namespace
 
-const ModelFamily& glm4_moe() {
-  static const Glm4Moe family;
-  return family;
-}
-
-const ModelFamily& deepseek_v3() {
-  static const DeepseekV3 family;
-  return family;
-}
+const ModelFamily& glm4_moe() { return instance<Glm4Moe>(); }
+const ModelFamily& deepseek_v3() { return instance<DeepseekV3>(); }
 
 }  // namespace braid::families

@@ -1,9 +1,6 @@
 // gpt-oss: attention with sinks, windowed in every other layer, and experts with biases and a clamped gate.
 #include <numeric>
 
-#include "megatron_core/io/json.h"
-#include "models/families/config_file.h"
-#include "models/families/decoder_family.h"
 #include "models/families/llama_config.h"
 
 namespace braid::families {
@@ -72,9 +69,6 @@ class GptOss final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& gpt_oss() {
-  static const GptOss family;
-  return family;
-}
+const ModelFamily& gpt_oss() { return instance<GptOss>(); }
 
 }  // namespace braid::families

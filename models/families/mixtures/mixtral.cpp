@@ -55,9 +55,6 @@ class Mixtral final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& mixtral() {
-  static const Mixtral family;
-  return family;
-}
+const ModelFamily& mixtral() { return instance<Mixtral>(); }
 
 }  // namespace braid::families

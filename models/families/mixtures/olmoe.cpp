@@ -46,9 +46,6 @@ class Olmoe final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& olmoe() {
-  static const Olmoe family;
-  return family;
-}
+const ModelFamily& olmoe() { return instance<Olmoe>(); }
 
 }  // namespace braid::families

@@ -127,14 +127,7 @@ class Qwen3Moe final : public DecoderFamily {
 
 }  // namespace
 
-const ModelFamily& qwen2_moe() {
-  static const Qwen2Moe family;
-  return family;
-}
-
-const ModelFamily& qwen3_moe() {
-  static const Qwen3Moe family;
-  return family;
-}
+const ModelFamily& qwen2_moe() { return instance<Qwen2Moe>(); }
+const ModelFamily& qwen3_moe() { return instance<Qwen3Moe>(); }
 
 }  // namespace braid::families
