@@ -43,9 +43,7 @@ void override_context(Model& model, const Json& keys) {
         .base = rotary.base, .percentage = rotary.percentage, .is_proportional = rotary.is_proportional};
   if (wants_yarn && !has_yarn) rotary.yarn.original_length = shape.max_positions;
 
-  config::Schema schema;
-  shape.declare(config::Section(schema));
-  schema.read(to_value(keys));
+  shape = settings_from_json(keys, shape);
   model.resolve(1, 0);
   Json all = Json::parse(model.context_overrides.empty() ? "{}" : model.context_overrides);
   all.update(keys);

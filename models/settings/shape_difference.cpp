@@ -42,12 +42,6 @@ Json spelled_out(const GptShape& given) {
   return settings_as_json(shape);
 }
 
-Json spelled_out(GptShape shape, const Json& keys) {
-  config::Schema schema;
-  shape.declare(config::Section(schema));
-  schema.read(to_value(keys));
-  return spelled_out(shape);
-}
 
 }  // namespace
 
@@ -61,7 +55,7 @@ bool is_shape_key(const std::string& name) {
 Json differing_keys(const GptShape& restored, Json keys) {
   // Where every layer is sparse and the experts' width is given, the MLP's width describes nothing.
   if (!restored.has_mlp() && keys.contains("moe_ffn_hidden_size")) keys.erase("ffn_hidden_size");
-  const Json own = spelled_out(restored), asked = spelled_out(restored, keys);
+  const Json own = spelled_out(restored), asked = spelled_out(settings_from_json(keys, restored));
   Json differing = Json::object();
   if (own == asked) return differing;
   for (const auto& item : keys.items()) {
@@ -69,7 +63,7 @@ Json differing_keys(const GptShape& restored, Json keys) {
   }
   if (!differing.empty()) return differing;
   for (const auto& item : keys.items()) {
-    if (spelled_out(restored, {{item.key(), item.value()}}) != own) differing[item.key()] = own[item.key()];
+    if (spelled_out(settings_from_json({{item.key(), item.value()}}, restored)) != own) differing[item.key()] = own[item.key()];
   }
   return differing;
 }

@@ -17,9 +17,9 @@ Json settings_as_json(Settings settings) {
   return to_json(schema.write());
 }
 
+// Keys that the JSON lacks keep the values that they have in `settings`.
 template <class Settings>
-Settings settings_from_json(const Json& json) {
-  Settings settings;
+Settings settings_from_json(const Json& json, Settings settings = {}) {
   config::Schema schema;
   settings.declare(config::Section(schema));
   schema.read(to_value(json));
