@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "megatron_core/support/lists.h"
 #include "megatron_core/support/text.h"
 
 namespace braid::config {
@@ -41,11 +42,9 @@ bool Value::is_auto() const { return lowercase(trim(text)) == "auto"; }
 std::string Value::describe() const {
   if (kind == Kind::Null) return "null";
   if (kind == Kind::Scalar) return text;
-  std::vector<std::string> parts;
-  parts.reserve(items.size());
-  for (const Value& item : items)
-    parts.push_back((kind == Kind::Map ? item.key + ": " : "") + item.describe());
-  return kind == Kind::Map ? "{" + join(parts, ", ") + "}" : "[" + join(parts, ", ") + "]";
+  if (kind == Kind::List) return "[" + join(transformed(items, &Value::describe), ", ") + "]";
+  const auto entry = [](const Value& item) { return item.key + ": " + item.describe(); };
+  return "{" + join(transformed(items, entry), ", ") + "}";
 }
 
 std::string Value::describe_at(std::string_view path) const {

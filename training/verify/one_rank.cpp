@@ -7,8 +7,8 @@
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/io/file.h"
+#include "megatron_core/support/lists.h"
 #include "parallel/comm/host_messages.h"
-#include "training/verify/tolerance.h"
 
 namespace braid {
 namespace {
@@ -28,58 +28,42 @@ Run on_one_rank(Run run, bool on_cpu) {
   return run;
 }
 
-class RoundedWeights final : public WeightSource {
+// Another source's weights, each replaced by `change` of it.
+class ChangedWeights final : public WeightSource {
  public:
-  RoundedWeights(const WeightSource& weights, DType type) : weights_(weights), type_(type) {}
+  using Change = std::function<float(const ParameterSpec& spec, float value)>;
 
-  // Vectors are left alone, since some are used in fp32.
+  // A quantized `base` never changes, and is not among the weights that are collected from the layout.
+  ChangedWeights(const WeightSource& weights, Change change, const WeightSource* base = nullptr)
+      : WeightSource(base), weights_(weights), change_(std::move(change)) {}
+
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
     weights_.read(spec, piece, values);
-    if (spec.is_vector) return;
-    for (float& value : values) value = rounded_to(type_, value);
+    if (!change_) return;
+    for (float& value : values) value = change_(spec, value);
   }
 
  private:
   const WeightSource& weights_;
-  DType type_;
+  Change change_;
 };
+
+// Vectors are left alone, since some are used in fp32.
+ChangedWeights::Change rounding_to(DType type) {
+  return [type](const ParameterSpec& spec, float value) {
+    return spec.is_vector ? value : rounded_to(type, value);
+  };
+}
 
 // Flips one bit of each weight whose bits under `mask` equal `match`. A weight's low bits are as good as
 // random, so the flip is a step up or down.
 struct Nudge {
   uint32_t bit, mask = 0, match = 0;
-};
 
-class NudgedWeights final : public WeightSource {
- public:
-  NudgedWeights(const WeightSource& weights, Nudge nudge) : weights_(weights), nudge_(nudge) {}
-
-  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
-    weights_.read(spec, piece, values);
-    for (float& value : values) {
-      const auto bits = std::bit_cast<uint32_t>(value);
-      if (std::isnormal(value) && (bits & nudge_.mask) == nudge_.match)
-        value = std::bit_cast<float>(bits ^ nudge_.bit);
-    }
+  float operator()(const ParameterSpec& /*spec*/, float value) const {
+    const auto bits = std::bit_cast<uint32_t>(value);
+    return std::isnormal(value) && (bits & mask) == match ? std::bit_cast<float>(bits ^ bit) : value;
   }
-
- private:
-  const WeightSource& weights_;
-  Nudge nudge_;
-};
-
-// A quantized base never changes, and is not among the weights that are collected from the layout.
-class OnQuantizedBase final : public WeightSource {
- public:
-  OnQuantizedBase(const WeightSource& weights, const WeightSource& base)
-      : WeightSource(&base), weights_(weights) {}
-
-  void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override {
-    weights_.read(spec, piece, values);
-  }
-
- private:
-  const WeightSource& weights_;
 };
 
 }  // namespace
@@ -147,17 +131,18 @@ Gradients OneRank::unrounded_gradients(int64_t step, const WeightSource& weights
   RunConfig config = run_.config;
   config.trainer.precision = Precision::Float32;
   config.trainer.matmul_precision = MatmulPrecision::Highest;
-  return gradients_in(config, step, RoundedWeights(weights, run_.config.trainer.compute_type()), {});
+  return gradients_in(config, step, ChangedWeights(weights, rounding_to(run_.config.trainer.compute_type())),
+                      {});
 }
 
 Gradients OneRank::nudged_gradients(int64_t step, const HostTensors& weights) const {
-  return gradients_in(run_.config, step, NudgedWeights(weights, {.bit = 1}), {});
+  return gradients_in(run_.config, step, ChangedWeights(weights, Nudge{.bit = 1}), {});
 }
 
 std::vector<TensorError> OneRank::rounding_nearby(int64_t step, const HostTensors& weights,
                                                   std::optional<double> loss_scale, uint32_t draw) const {
   // The last bit of bf16, where the two bits above it equal `draw`.
-  const NudgedWeights nearby(weights, {.bit = 1U << 16U, .mask = 3U << 17U, .match = draw << 17U});
+  const ChangedWeights nearby(weights, Nudge{.bit = 1U << 16U, .mask = 3U << 17U, .match = draw << 17U});
   return compare_tensors(*unrounded_gradients(step, nearby).values,
                          *gradients(step, nearby, loss_scale).values, Tolerance{});
 }
@@ -169,7 +154,8 @@ Gradients OneRank::gradients_in(const RunConfig& settings, int64_t step, const W
   Gradients found{.values = std::make_unique<HostTensors>(trainable_tensors())};
   run_ranks(config, [&](const RankContext& context) {
     Engine engine(config, options_.model(config, context.groups), context);
-    engine.start(OnQuantizedBase(weights, *run_.initial_weights), run_.outlook(run_.length.samples_of(step)));
+    engine.start(ChangedWeights(weights, {}, run_.initial_weights.get()),
+                 run_.outlook(run_.length.samples_of(step)));
     const bool is_narrow = !run_.config.trainer.is_true_fp32();
     engine.routing_control() = {.replay = &choices_,
                                 .nearness = is_narrow ? kNarrowNearness : kFloat32Nearness,
@@ -193,10 +179,8 @@ const std::map<std::string, HostTensors>& OneRank::update(int64_t step, const Ho
     for (const LogicalTensor& tensor : trainable_tensors()) {
       std::vector<std::string> names = optimizer.rule().state(tensor);
       names.emplace(names.begin(), kMasters);
-      std::vector<Tensor> state;
-      state.reserve(names.size());
-      for (const std::string& name : names)
-        state.push_back(device.upload(state_.at(name).values(tensor.name)));
+      std::vector<Tensor> state = transformed(
+          names, [&](const std::string& name) { return device.upload(state_.at(name).values(tensor.name)); });
       const kernel::Update update{.master = state.front(),
                                   .gradient = device.upload(gradients.values(tensor.name)),
                                   .squared_norm = squared_norm,

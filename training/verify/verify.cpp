@@ -124,7 +124,8 @@ class Verifier {
 
   // `collected_` has the layout's gradients. Returns the step's line.
   std::string check_gradients(const OneRank& one, int64_t step, const StepResult& actual) const {
-    if (actual.left_exact_range) throw LeftExactRange(fmt::format("step {}: a sum has grown too large to be exact", step));
+    if (actual.left_exact_range)
+      throw LeftExactRange(fmt::format("step {}: a sum has grown too large to be exact", step));
     const Gradients expected = one.gradients(step, *weights_, actual.loss_scale);
     const double loss = expected.result.loss;
     const bool is_narrow = !run_.config.trainer.is_true_fp32();
