@@ -35,7 +35,7 @@ const char* name_of(RecomputeMode mode) {
 }
 
 void TrainerConfig::declare(const config::Section& root) {
-  const config::Section trainer = root.section("trainer");
+  const config::Section trainer = root.section("trainer").on_resume(OnResume::Applies);
   trainer
       .choice("accelerator", accelerator,
               {{"auto", Accelerator::Auto}, {"cpu", Accelerator::Cpu}, {"gpu", Accelerator::Gpu}},
@@ -45,27 +45,24 @@ void TrainerConfig::declare(const config::Section& root) {
       .on_resume(OnResume::Free)
       .at_least(1)
       .below(4097);
-  trainer
-      .choice("precision", precision,
-              {{"auto", Precision::Auto},
-               {"32", Precision::Float32},
-               {"32-true", Precision::Float32},
-               {"32-mixed", Precision::Float32},
-               {"bf16", Precision::BFloat16},
-               {"bf16-mixed", Precision::BFloat16},
-               {"16", Precision::Float16},
-               {"16-mixed", Precision::Float16}},
-              "The type of activations and GEMM operands. auto: bf16 where the hardware has it, and else 32 "
-              "with the faster products of matmul_precision. 16 is fp16 "
-              "with loss scaling.")
-      .on_resume(OnResume::Applies);
-  trainer
-      .choice(
-          "matmul_precision", matmul_precision,
-          {{"auto", std::nullopt}, {"highest", MatmulPrecision::Highest}, {"high", MatmulPrecision::High}},
-          "highest multiplies operands as they are. high takes faster products that are more accurate than "
-          "bf16's: 16-bit integers on a CPU, and TF32 on a GPU. auto: highest if precision is set to 32.")
-      .on_resume(OnResume::Applies);
+  trainer.choice(
+      "precision", precision,
+      {{"auto", Precision::Auto},
+       {"32", Precision::Float32},
+       {"32-true", Precision::Float32},
+       {"32-mixed", Precision::Float32},
+       {"bf16", Precision::BFloat16},
+       {"bf16-mixed", Precision::BFloat16},
+       {"16", Precision::Float16},
+       {"16-mixed", Precision::Float16}},
+      "The type of activations and GEMM operands. auto: bf16 where the hardware has it, and else 32 "
+      "with the faster products of matmul_precision. 16 is fp16 "
+      "with loss scaling.");
+  trainer.choice(
+      "matmul_precision", matmul_precision,
+      {{"auto", std::nullopt}, {"highest", MatmulPrecision::Highest}, {"high", MatmulPrecision::High}},
+      "highest multiplies operands as they are. high takes faster products that are more accurate than "
+      "bf16's: 16-bit integers on a CPU, and TF32 on a GPU. auto: highest if precision is set to 32.");
   trainer
       .key("keep_packed_weights", keep_packed_weights,
            "On a CPU, keep frozen weights also in the form that products read, which speeds up "
@@ -81,15 +78,12 @@ void TrainerConfig::declare(const config::Section& root) {
       .key("max_steps", max_steps,
            "Training steps. -1 is unset. The first of max_steps, max_epochs and max_tokens to be reached "
            "ends the run; with none of them, a run is one epoch.")
-      .on_resume(OnResume::Applies)
       .at_least(-1)
       .below(1e11);
   trainer.key("max_epochs", max_epochs, "Passes over the training data. -1 is unset.")
-      .on_resume(OnResume::Applies)
       .at_least(-1)
       .below(1e6);
   trainer.key("max_tokens", max_tokens, "Training tokens, rounded up to a whole step. -1 is unset.")
-      .on_resume(OnResume::Applies)
       .at_least(-1)
       .below(1e17);
   trainer
@@ -103,20 +97,16 @@ void TrainerConfig::declare(const config::Section& root) {
       .key("profile", profile,
            "At the end, print the time that rank 0 spent on each operation, and in waiting.")
       .on_resume(OnResume::Free);
-  trainer
-      .key("val_check_interval", validation_interval,
-           "Steps between validations, or a fraction of an epoch. The last step is always validated.")
-      .on_resume(OnResume::Applies);
-  trainer
-      .key("limit_val_batches", validation_batches,
-           "Global batches to validate on, or a fraction of the validation data. 0: none.")
-      .on_resume(OnResume::Applies);
+  trainer.key("val_check_interval", validation_interval,
+              "Steps between validations, or a fraction of an epoch. The last step is always validated.");
+  trainer.key("limit_val_batches", validation_batches,
+              "Global batches to validate on, or a fraction of the validation data. 0: none.");
   trainer.key("timeout_s", timeout_s, "The longest wait for another rank, in seconds.")
       .on_resume(OnResume::Free)
       .at_least(0.001)
       .below(1e8);
 
-  const config::Section model = root.section("model");
+  const config::Section model = root.section("model").on_resume(OnResume::Applies);
   const auto count = [&](const char* name, int64_t& field, OnResume rule, const char* help) {
     model.key(name, field, help).on_resume(rule).at_least(1).below(kCountLimit).derived();
   };
@@ -132,28 +122,22 @@ void TrainerConfig::declare(const config::Section& root) {
       .key("rampup_batch_size", ramp,
            "[start, increment, samples]: the global batch grows from start in equal increments, over that "
            "many samples.")
-      .on_resume(OnResume::Applies)
       .at_least(1)
       .below(1e11);
   trainer
       .key("data_stage", data_stage,
            "Raise this by one to resume or branch with other data or another sequence length.")
-      .on_resume(OnResume::Applies)
       .at_least(1)
       .below(1e6);
   model
       .key("validation_global_batch_size", validation_batch_size,
            "The batch that limit_val_batches and validation_drop_last count in. Default: global_batch_size.")
-      .on_resume(OnResume::Applies)
       .at_least(1)
       .below(kCountLimit);
   model.alias("data.validation_ds.global_batch_size", "validation_global_batch_size");
-  model.key("drop_last", drops_last_batch, "End a run that is measured in epochs before a short last batch.")
-      .on_resume(OnResume::Applies);
-  model
-      .key("validation_drop_last", drops_last_validation_batch,
-           "Leave a short last batch out of each validation.")
-      .on_resume(OnResume::Applies);
+  model.key("drop_last", drops_last_batch, "End a run that is measured in epochs before a short last batch.");
+  model.key("validation_drop_last", drops_last_validation_batch,
+            "Leave a short last batch out of each validation.");
   model.alias("data.seq_length", "encoder_seq_length");
   for (const std::string name : {"global_batch_size", "micro_batch_size", "drop_last"})
     model.alias("data.train_ds." + name, name);
