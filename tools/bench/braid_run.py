@@ -8,8 +8,9 @@ import statistics
 import string
 import subprocess
 import sys
-import time
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,12 @@ from typing import Any
 from workloads import Workload
 
 HAS_BF16 = "bf16" in Path("/proc/cpuinfo").read_text()
+# Fresh pages are costly. With these PyTorch's allocator keeps its memory, and gets it in huge pages.
+PEER_ALLOCATOR = {
+    "THP_MEM_ALLOC_ENABLE": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 30),
+}
 
 
 @dataclass
@@ -42,6 +49,11 @@ class Timings:
             sys.exit(f"this failed: {' '.join(command)}")
         self.peak_bytes = max(self.peak_bytes, usage.ru_maxrss * 1024)
         return output
+
+    def run_peer(self, script: str, *arguments: object) -> Any:
+        """Returns the JSON on the script's last line."""
+        command = [sys.executable, Path(__file__).with_name(script), *arguments]
+        return json.loads(self.run(list(map(str, command)), PEER_ALLOCATOR).splitlines()[-1])
 
     def add(self, label: str, seconds: list[float], warm_up: int = 1) -> None:
         self.seconds += seconds[warm_up:]
@@ -74,35 +86,26 @@ def write_config(path: Path, run: Path, model: dict[str, Any], precision: str, s
     return str(path)
 
 
-def training_command(
-    program: str, workload: Workload, folder: Path, precision: str, steps: int, corpus_tokens: int = 0
-) -> list[str]:
-    text = folder / "text.txt"
-    text.write_text(
-        "".join(random.choices(string.ascii_letters, k=corpus_tokens or (steps + 1) * workload.tokens))
-    )
-    data = {"data_prefix": str(text), "index_mapping_dir": str(folder), "splits_string": "1,0,0"}
-    model = workload.braid_model() | {"data": data}
-    if workload.family is not None:
-        (folder / "config.json").write_text(json.dumps(workload.transformers_config()))
-        model["architecture_from_path"] = str(folder / "config.json")
-    return [program, "train", write_config(folder / "bench.yaml", folder / "run", model, precision, steps)]
+@contextmanager
+def scratch_run(
+    program: str, workload: Workload, precision: str, steps: int, corpus_tokens: int = 0
+) -> Iterator[tuple[list[str], Path]]:
+    """The command that trains the workload, and the temporary folder that it works in."""
+    with tempfile.TemporaryDirectory() as temporary:
+        folder, text = Path(temporary), Path(temporary, "text.txt")
+        tokens = corpus_tokens or (steps + 1) * workload.tokens
+        text.write_text("".join(random.choices(string.ascii_letters, k=tokens)))
+        data = {"data_prefix": str(text), "index_mapping_dir": str(folder), "splits_string": "1,0,0"}
+        model = workload.braid_model() | {"data": data}
+        if workload.family is not None:
+            (folder / "config.json").write_text(json.dumps(workload.transformers_config()))
+            model["architecture_from_path"] = str(folder / "config.json")
+        config = write_config(folder / "bench.yaml", folder / "run", model, precision, steps)
+        yield [program, "train", config], folder
 
 
 def step_seconds(folder: Path) -> list[float]:
     return [line["step_s"] for line in read_metrics(folder / "run") if "step_s" in line]
-
-
-def start_up_seconds(command: list[str], folder: Path) -> float:
-    """From the launch to the start of the first step."""
-    start = time.monotonic()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        metrics = folder / "run/metrics.jsonl"
-        while process.poll() is None and not (metrics.exists() and metrics.read_text().endswith("\n")):
-            time.sleep(0.01)
-        elapsed = time.monotonic() - start
-        process.kill()
-    return elapsed - step_seconds(folder)[0]
 
 
 def planned(command: list[str]) -> dict[str, Any]:

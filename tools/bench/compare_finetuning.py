@@ -8,19 +8,15 @@ import json
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from braid_run import HAS_BF16, Timings, parser_for, read_metrics, write_config, write_lines
-from compare_training import PEER_ALLOCATOR
 from finetuning_runs import BASE, BATCH, NEW_TOKENS, RATES, STEPS, prompts, splits
 
 
 def peer(run: str, precision: str, options: argparse.Namespace, work: Path) -> Any:
-    script = str(Path(__file__).with_name("finetuning_peer.py"))
-    command = [sys.executable, script, run, precision, str(options.data), str(work / "peer")]
-    return json.loads(Timings().run(command, PEER_ALLOCATOR).splitlines()[-1])
+    return Timings().run_peer("finetuning_peer.py", run, precision, options.data, work / "peer")
 
 
 def train(options: argparse.Namespace, folder: Path, model: dict[str, Any], steps: int) -> Any:
@@ -78,13 +74,9 @@ def dpo(options: argparse.Namespace, work: Path) -> None:
     model = tuning("dpo", "lora", work, options.data)
     validation = model["data"].pop("validation_ds")
     seconds = train(options, work / "run", model, STEPS["dpo"])["all"]
-    scoring = [
-        options.program,
-        "eval",
-        str(work / "run.yaml"),
-        f"model.data.validation_ds={json.dumps(validation)}",
-    ]
-    ours = json.loads(Timings().run(scoring).splitlines()[-1])
+    held_out = f"model.data.validation_ds={json.dumps(validation)}"
+    scores = Timings().run([options.program, "eval", str(work / "run.yaml"), held_out])
+    ours = json.loads(scores.splitlines()[-1])
     for measure in ("val_reward_accuracy", "val_loss"):
         print(f"DPO's {measure}: {ours[measure]:.4f}; TRL: {theirs[measure]:.4f}")
     print(f"its speed: {theirs['seconds'] / seconds:.2f} times TRL's")
@@ -158,12 +150,7 @@ def llama_8b(options: argparse.Namespace, work: Path) -> None:
 
 
 def main() -> None:
-    parts: dict[str, Callable[[argparse.Namespace, Path], None]] = {
-        "qlora": qlora,
-        "dpo": dpo,
-        "predictions": predictions,
-        "8b": llama_8b,
-    }
+    parts = {"qlora": qlora, "dpo": dpo, "predictions": predictions, "8b": llama_8b}
     parser = parser_for("finetune", __doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--part", nargs="+", choices=parts, default=list(parts), help="8b writes 16 GB")

@@ -3,22 +3,14 @@
 import argparse
 import os
 import statistics
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import subprocess
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
+from time import monotonic, sleep
 
-from braid_run import (
-    HAS_BF16,
-    Timings,
-    gemm_rate,
-    parser_for,
-    planned,
-    start_up_seconds,
-    step_seconds,
-    training_command,
-)
+from braid_run import HAS_BF16, Timings, gemm_rate, parser_for, planned, scratch_run, step_seconds
 from workloads import WORKLOADS, Workload
 
 GPT2 = WORKLOADS["gpt2-124m"]
@@ -35,18 +27,10 @@ EXPERT_LAYOUTS = {"expert": ["model.expert_model_parallel_size=2", "model.optim.
 MPIRUN = ["mpirun", "--allow-run-as-root", "-np", "2", "--bind-to", "core", "--mca", "btl", "self,vader"]
 
 
-@contextmanager
-def scratch_run(
+def one_turn(
     options: argparse.Namespace, workload: Workload, corpus_tokens: int = 0
-) -> Iterator[tuple[list[str], Path]]:
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        yield (
-            training_command(
-                options.program, workload, folder, options.precision, workload.steps + 1, corpus_tokens
-            ),
-            folder,
-        )
+) -> AbstractContextManager[tuple[list[str], Path]]:
+    return scratch_run(options.program, workload, options.precision, workload.steps + 1, corpus_tokens)
 
 
 def two_ranks(
@@ -58,7 +42,7 @@ def two_ranks(
 
     def time(launcher: list[str], settings: list[str]) -> float:
         timings = Timings()
-        with scratch_run(options, workload) as (command, folder):
+        with one_turn(options, workload) as (command, folder):
             timings.run([*launcher, *command, "model.micro_batch_size=1", *settings])
             timings.add(" ".join(launcher[:1] + settings), step_seconds(folder))
         return timings.step
@@ -86,7 +70,7 @@ def two_expert_ranks(options: argparse.Namespace) -> None:
 
 def context_memory(options: argparse.Namespace) -> None:
     """As the pool measures it in the step that `braid plan` runs."""
-    with scratch_run(options, replace(GPT2, batch=1, length=8192)) as (command, _):
+    with one_turn(options, replace(GPT2, batch=1, length=8192)) as (command, _):
         one, four = (
             planned([*command, f"trainer.devices={ranks}", f"model.context_parallel_size={ranks}"])
             for ranks in (1, 4)
@@ -101,7 +85,7 @@ def long_sequences(options: argparse.Namespace) -> None:
     for batch, length in ((10, 512), (1, 5120)):
         workload = replace(GPT2, batch=batch, length=length, steps=1)
         timings = Timings()
-        with scratch_run(options, workload) as (command, folder):
+        with one_turn(options, workload) as (command, folder):
             before = gemm_rate(options.program, options.precision)
             timings.run(command)
             timings.add(str(length), step_seconds(folder))
@@ -118,7 +102,7 @@ def large_corpus(options: argparse.Namespace) -> None:
     sizes = {1_000_000: Timings(), 10_000_000: Timings()}
     for _ in range(3 * options.rounds):
         for tokens, timings in sizes.items():
-            with scratch_run(options, WORKLOADS["small-recipe"], tokens) as (command, folder):
+            with one_turn(options, WORKLOADS["small-recipe"], tokens) as (command, folder):
                 timings.run(command)
                 timings.add(str(tokens), step_seconds(folder))
     for tokens, timings in sizes.items():
@@ -126,10 +110,18 @@ def large_corpus(options: argparse.Namespace) -> None:
 
 
 def start_up(options: argparse.Namespace) -> None:
+    """From the launch to the start of the first step."""
     seconds = []
     for _ in range(3):
-        with scratch_run(options, GPT2) as (command, folder):
-            seconds.append(start_up_seconds([*command, "model.encoder_seq_length=8"], folder))
+        with one_turn(options, GPT2) as (command, folder):
+            metrics, start = folder / "run/metrics.jsonl", monotonic()
+            command.append("model.encoder_seq_length=8")
+            with subprocess.Popen(command, stdout=subprocess.DEVNULL) as run:
+                while run.poll() is None and not (metrics.exists() and metrics.read_text().endswith("\n")):
+                    sleep(0.01)
+                elapsed = monotonic() - start
+                run.kill()
+            seconds.append(elapsed - step_seconds(folder)[0])
     print("start-up: " + ", ".join(f"{value:.2f} s" for value in seconds))
 
 

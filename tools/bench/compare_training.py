@@ -1,26 +1,17 @@
 """Trains the same shape with braid and with PyTorch, in turns, and prints speed and peak memory as ratios."""
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 
-from braid_run import HAS_BF16, Timings, gemm_rate, parser_for, planned, step_seconds, training_command
+from braid_run import HAS_BF16, Timings, gemm_rate, parser_for, planned, scratch_run, step_seconds
 from workloads import WORKLOADS
 
-# Fresh pages are costly. With these PyTorch's allocator keeps its memory, and gets it in huge pages.
-PEER_ALLOCATOR = {
-    "THP_MEM_ALLOC_ENABLE": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(32 << 30),
-}
 # PyTorch allocates AdamW's moments after its first step, so its second step still touches fresh pages.
 WARM_UP_STEPS = 2
 
@@ -69,9 +60,7 @@ def busy_process() -> Iterator[None]:
 def time_braid(side: Side, program: str, name: str) -> float:
     """Returns a step's FLOPs."""
     workload = WORKLOADS[name]
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        command = training_command(program, workload, folder, side.precision, workload.steps + WARM_UP_STEPS)
+    with scratch_run(program, workload, side.precision, workload.steps + WARM_UP_STEPS) as (command, folder):
         if workload.lora_rank:  # an adapter needs a base in files, which one short step leaves behind
             base = [
                 f"exp_manager.explicit_log_dir={folder}/base",
@@ -93,13 +82,9 @@ def time_braid(side: Side, program: str, name: str) -> float:
 
 
 def time_peer(side: Side, name: str) -> None:
-    script = str(Path(__file__).with_name("peer.py"))
-    steps = str(WORKLOADS[name].steps + WARM_UP_STEPS)
-    output = side.run(
-        [sys.executable, script, name, side.precision, str(side.mode), steps, *side.expert_path],
-        PEER_ALLOCATOR,
-    )
-    side.add(side.label, json.loads(output.splitlines()[-1]), WARM_UP_STEPS)
+    steps = WORKLOADS[name].steps + WARM_UP_STEPS
+    seconds = side.run_peer("peer.py", name, side.precision, side.mode, steps, *side.expert_path)
+    side.add(side.label, seconds, WARM_UP_STEPS)
 
 
 def compare(name: str, options: argparse.Namespace) -> None:

@@ -7,12 +7,11 @@ import string
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import xxhash
-from braid_run import HAS_BF16, Timings, parser_for, read_metrics, step_seconds, training_command, write_lines
+from braid_run import HAS_BF16, Timings, parser_for, read_metrics, scratch_run, step_seconds, write_lines
 from workloads import WORKLOADS
 
 TINY = {"num_layers": 1, "hidden_size": 16, "num_attention_heads": 2, "encoder_seq_length": 64}
@@ -94,26 +93,21 @@ def recipe(options: argparse.Namespace, work: Path) -> None:
 
 def update(options: argparse.Namespace, work: Path) -> None:
     """Muon's time is the difference between two steps of one short sample, which differ in nothing else."""
+    gpt2 = WORKLOADS["gpt2-124m"]
     for precision in ("bf16", "32") if HAS_BF16 else ("32",):
         seconds = []
         for rule, samples, length in (("adamw", 1, 16), ("muon", 1, 16), ("muon", 32, 512)):
-            folder = Path(tempfile.mkdtemp(dir=work))
-            command = training_command(options.program, WORKLOADS["gpt2-124m"], folder, precision, 2, 100_000)
-            batch = {
-                "global_batch_size": samples,
-                "micro_batch_size": min(samples, 4),
-                "encoder_seq_length": length,
-            }
-            Timings().run([*command, f"model={json.dumps(batch)}", f"model.optim.name={rule}"])
-            seconds.append(step_seconds(folder)[-1])
+            settings = [f"model.global_batch_size={samples}", f"model.micro_batch_size={min(samples, 4)}"]
+            settings += [f"model.encoder_seq_length={length}", f"model.optim.name={rule}"]
+            with scratch_run(options.program, gpt2, precision, 2, 100_000) as (command, folder):
+                Timings().run(command + settings)
+                seconds.append(step_seconds(folder)[-1])
         extra = seconds[1] - seconds[0]
         print(f"precision {precision}: Muon adds {extra:.2f} s, which is {extra / seconds[2]:.1%} of a step")
 
 
 def main() -> None:
-    parts: dict[str, Callable[[argparse.Namespace, Path], None]] = {
-        part.__name__: part for part in (resume, examples, recipe, update)
-    }
+    parts = {part.__name__: part for part in (resume, examples, recipe, update)}
     parser = parser_for("long", __doc__)
     parser.add_argument("text", type=Path, metavar="TEXT", help="the small recipe's corpus")
     parser.add_argument("--part", nargs="+", choices=parts, default=list(parts))

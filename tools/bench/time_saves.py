@@ -3,10 +3,8 @@
 import re
 import statistics
 import subprocess
-import tempfile
-from pathlib import Path
 
-from braid_run import parser_for, step_seconds, training_command
+from braid_run import parser_for, scratch_run, step_seconds
 from workloads import WORKLOADS
 
 INTERVAL = 3
@@ -19,17 +17,14 @@ def main() -> None:
     parser.add_argument("--saves", type=int, default=2, help="those that are timed")
     options = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as temporary:
-        steps = INTERVAL * options.saves + 1
-        command = training_command(
-            options.program, WORKLOADS[options.workload], Path(temporary), "bf16", steps
-        )
+    steps = INTERVAL * options.saves + 1
+    with scratch_run(options.program, WORKLOADS[options.workload], "bf16", steps) as (command, folder):
         settings = f"{{every_n_train_steps: {INTERVAL}, save_top_k: 0, async_save: true}}"
         command.append(
             f"exp_manager={{create_checkpoint_callback: true, checkpoint_callback_params: {settings}}}"
         )
         output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-        seconds = step_seconds(Path(temporary))
+        seconds = step_seconds(folder)
     wait = statistics.mean(map(float, re.findall(r"training waited (\S+) s", output)[: options.saves]))
     step = statistics.median(value for index, value in enumerate(seconds) if index % INTERVAL != 0)
     added = statistics.mean(seconds[INTERVAL::INTERVAL]) - step
