@@ -84,12 +84,16 @@ class Communicator : Pinned {
 // One rank's connection to the others.
 class Transport : Pinned {
  public:
+  Transport(int rank, int size) : rank_(rank), size_(size) {}
   virtual ~Transport() = default;
 
-  virtual int rank() const = 0;
-  virtual int size() const = 0;
+  int rank() const { return rank_; }
+  int size() const { return size_; }
   // Every member of the group calls `join` with the same spec, after the same number of earlier joins.
   virtual std::unique_ptr<Communicator> join(const GroupSpec& group) = 0;
+
+ private:
+  int rank_, size_;
 };
 
 }  // namespace braid

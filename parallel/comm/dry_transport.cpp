@@ -22,16 +22,11 @@ class DryCommunicator final : public Communicator {
 
 class DryTransport final : public Transport {
  public:
-  DryTransport(int rank, int size) : rank_(rank), size_(size) {}
+  using Transport::Transport;
 
-  int rank() const override { return rank_; }
-  int size() const override { return size_; }
   std::unique_ptr<Communicator> join(const GroupSpec& group) override {
-    return std::make_unique<DryCommunicator>(group, rank_);
+    return std::make_unique<DryCommunicator>(group, rank());
   }
-
- private:
-  int rank_, size_;
 };
 
 }  // namespace

@@ -45,10 +45,9 @@ class StagedCommunicator final : public Communicator {
 
 class StagedTransport final : public Transport {
  public:
-  StagedTransport(Transport& on_host, Backend& backend) : on_host_(on_host), backend_(backend) {}
+  StagedTransport(Transport& on_host, Backend& backend)
+      : Transport(on_host.rank(), on_host.size()), on_host_(on_host), backend_(backend) {}
 
-  int rank() const override { return on_host_.rank(); }
-  int size() const override { return on_host_.size(); }
   std::unique_ptr<Communicator> join(const GroupSpec& group) override {
     return std::make_unique<StagedCommunicator>(on_host_, group, host_, backend_);
   }

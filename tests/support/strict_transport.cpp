@@ -73,10 +73,8 @@ class StrictCommunicator final : public Communicator {
 class StrictTransport final : public Transport {
  public:
   StrictTransport(Transport& inner, Device& device, Observer observer)
-      : inner_(inner), rank_{device, std::move(observer)} {}
+      : Transport(inner.rank(), inner.size()), inner_(inner), rank_{device, std::move(observer)} {}
 
-  int rank() const override { return inner_.rank(); }
-  int size() const override { return inner_.size(); }
   std::unique_ptr<Communicator> join(const GroupSpec& group) override {
     return std::make_unique<StrictCommunicator>(inner_, group, rank_);
   }

@@ -192,10 +192,9 @@ class MpiCommunicator final : public Communicator {
 
 class MpiTransport final : public Transport {
  public:
-  MpiTransport(Link& link, int first_tag) : link_(link), next_tag_(first_tag) {}
+  MpiTransport(Link& link, int first_tag)
+      : Transport(link.rank(), link.size()), link_(link), next_tag_(first_tag) {}
 
-  int rank() const override { return link_.rank(); }
-  int size() const override { return link_.size(); }
   std::unique_ptr<Communicator> join(const GroupSpec& group) override {
     return std::make_unique<MpiCommunicator>(link_, group, std::exchange(next_tag_, next_tag_ + 2));
   }

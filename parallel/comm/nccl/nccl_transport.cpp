@@ -236,7 +236,9 @@ class NcclCommunicator final : public Communicator {
 class NcclTransport final : public Transport {
  public:
   NcclTransport(Queue& computation, const GpuPeers& peers)
-      : peers_(peers), traffic_{computation, {peers.rank, peers.timeout_s}} {
+      : Transport(peers.rank, peers.size),
+        peers_(peers),
+        traffic_{computation, {peers.rank, peers.timeout_s}} {
     if (peers.size == 1 && !peers.always_starts_nccl) return;
     ncclUniqueId id{};
     const std::string bytes = peers.lead([&] {
@@ -261,9 +263,6 @@ class NcclTransport final : public Transport {
     close(world_);
     if (is_failing) ncclGroupEnd();
   }
-
-  int rank() const override { return peers_.rank; }
-  int size() const override { return peers_.size; }
 
   // All ranks of the world take part in each split, even ranks that need no communicator from the split.
   std::unique_ptr<Communicator> join(const GroupSpec& group) override {

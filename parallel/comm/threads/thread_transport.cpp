@@ -113,18 +113,14 @@ class World {
 
 class ThreadTransport final : public Transport {
  public:
-  ThreadTransport(World& world, int rank) : world_(world), rank_(rank) {}
-
-  int rank() const override { return rank_; }
-  int size() const override { return world_.size(); }
+  ThreadTransport(World& world, int rank) : Transport(rank, world.size()), world_(world) {}
 
   std::unique_ptr<Communicator> join(const GroupSpec& group) override {
-    return std::make_unique<ThreadCommunicator>(world_.group(group.name, group.ranks), group, rank_);
+    return std::make_unique<ThreadCommunicator>(world_.group(group.name, group.ranks), group, rank());
   }
 
  private:
   World& world_;
-  int rank_;
 };
 
 }  // namespace
