@@ -22,16 +22,10 @@ void Layout::declare(const config::Section& root) {
     return section.key(name, field, help).on_resume(OnResume::Free).at_least(1).below(kRankLimit);
   };
   const config::Section trainer = root.section("trainer");
-  trainer
-      .key("devices", devices,
-           "Ranks on each node; under mpirun or srun, by default all that the launcher starts. The ranks "
-           "that tensor, context and pipeline parallelism leave over are data parallel.")
-      .on_resume(OnResume::Free)
-      .at_least(1)
-      .below(kRankLimit);
-  trainer.key("num_nodes", nodes, "The number of machines. More than one needs mpirun or srun.")
-      .on_resume(OnResume::Free)
-      .at_least(1)
+  count(trainer, "devices", devices,
+        "Ranks on each node; under mpirun or srun, by default all that the launcher starts. The ranks "
+        "that tensor, context and pipeline parallelism leave over are data parallel.");
+  count(trainer, "num_nodes", nodes, "The number of machines. More than one needs mpirun or srun.")
       .below(kNodeLimit);
   const config::Section model = root.section("model");
   count(model, "tensor_model_parallel_size", tensor_size, "Ranks that share each layer.");

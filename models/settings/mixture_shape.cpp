@@ -63,20 +63,17 @@ void MixtureShape::declare(const config::Section& fixed, ModelShape& sizes) {
       .derived();
   const config::Section keys =
       fixed.unused_if([&sizes] { return sizes.experts == 0; }, "the model has no experts");
+  const auto width = [&](const char* name, int64_t& field, const char* help) {
+    keys.key(name, field, help).at_least(1).below(ModelShape::kSizeLimit).derived();
+  };
   keys.key("moe_router_topk", chosen, "The experts that each token takes.").at_least(1);
-  keys.key("moe_ffn_hidden_size", sizes.expert_size, "Width of an expert. Default: ffn_hidden_size.")
-      .at_least(1)
-      .below(ModelShape::kSizeLimit)
-      .derived();
+  width("moe_ffn_hidden_size", sizes.expert_size, "Width of an expert. Default: ffn_hidden_size.");
   keys.key("moe_layer_freq", sparse_layers,
            "N: every Nth layer has experts, from the first. Or a list, with 1 for each such layer.")
       .at_least(0);
   declare_router(*this, keys);
-  keys.key("moe_shared_expert_intermediate_size", sizes.shared_expert_size,
-           "Width of an expert that every token takes. Default: none.")
-      .at_least(1)
-      .below(ModelShape::kSizeLimit)
-      .derived();
+  width("moe_shared_expert_intermediate_size", sizes.shared_expert_size,
+        "Width of an expert that every token takes. Default: none.");
   keys.unused_if([&sizes] { return sizes.shared_expert_size == 0; }, "there is no shared expert")
       .key("moe_shared_expert_gate", gates_shared,
            "A learned sigmoid gate scales the shared expert's output.");
