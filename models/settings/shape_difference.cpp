@@ -42,7 +42,6 @@ Json spelled_out(const GptShape& given) {
   return settings_as_json(shape);
 }
 
-
 }  // namespace
 
 bool is_shape_key(const std::string& name) {
@@ -63,7 +62,8 @@ Json differing_keys(const GptShape& restored, Json keys) {
   }
   if (!differing.empty()) return differing;
   for (const auto& item : keys.items()) {
-    if (spelled_out(settings_from_json({{item.key(), item.value()}}, restored)) != own) differing[item.key()] = own[item.key()];
+    if (spelled_out(settings_from_json({{item.key(), item.value()}}, restored)) != own)
+      differing[item.key()] = own[item.key()];
   }
   return differing;
 }

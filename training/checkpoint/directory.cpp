@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <set>
 
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/read_error.h"
 #include "megatron_core/support/lists.h"
 #include "megatron_core/support/text.h"
-#include <set>
 
 namespace braid::checkpoint {
 namespace {
