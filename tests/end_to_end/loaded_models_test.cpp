@@ -19,9 +19,10 @@ class ManyModels : public TuningTest {
     int64_t weight_bytes = 0;  // on all ranks
   };
 
-  void tune(const std::string& name, const std::string& method) {
-    ASSERT_TRUE(succeeds(fmt::format(
-        "train tune.yaml trainer.max_steps=2 name={} 'model.peft={{peft_scheme: {}}}'", name, method)));
+  void tune(const std::string& name, const std::string& method, const std::string& settings = "") {
+    ASSERT_TRUE(
+        succeeds(fmt::format("train tune.yaml trainer.max_steps=2 name={} 'model.peft={{peft_scheme: {}}}'{}",
+                             name, method, settings)));
     names.push_back(name);
   }
 
@@ -189,6 +190,25 @@ TEST_F(ManyModels, QuantizingOnLoadingGivesTheBaseOfQlora) {
   EXPECT_EQ(answers(base, {"model.peft.quantize_base=true"}), answers("runs/q", {}));
   EXPECT_EQ(answers(base, {}), answers("runs/q", {"model.peft.quantize_base=false"}));
   EXPECT_NE(answers(base, {}), answers("runs/q", {}));
+}
+
+TEST_F(ManyModels, ACheckpointAnswersAsTheResultOfItsRun) {
+  make_base();
+  const std::string settings = " model.restore_from_path=" + folder / "runs/base/final";
+  tune("lora", "lora", settings);
+  tune("qlora", "qlora", settings);
+  const auto answers = [&](const std::string& model, const Keys& keys) {
+    return serve({.model = folder / model, .keys = keys}).by_model;
+  };
+  for (const Keys& keys :
+       {Keys(), Keys{"model.peft.quantize_base=true"}, Keys{"model.peft.quantize_base=false"}}) {
+    EXPECT_EQ(answers("runs/base/checkpoints/step-00000001", keys), answers(base, keys));
+    for (const std::string run : {"runs/lora", "runs/qlora"})
+      EXPECT_EQ(answers(run + "/checkpoints/step-00000002", keys), answers(run, keys));
+  }
+  const Served on_result = serve(together({}));
+  base = "runs/base/checkpoints/step-00000001";
+  EXPECT_EQ(serve(together({})).by_model, on_result.by_model);
 }
 
 TEST_F(ManyModels, RefuseWhatCannotRunByName) {
