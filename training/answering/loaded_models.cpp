@@ -76,10 +76,6 @@ GeneratorLimits limits_of_leader(GeneratorLimits limits, const Job& job) {
   return limits;
 }
 
-const char* name_of_type(DType type) {
-  return type == DType::Float32 ? "fp32" : type == DType::BFloat16 ? "bf16" : "fp16";
-}
-
 }  // namespace
 
 LoadedModels::LoadedModels(const ModelSources& sources, Job& job, Console& console)
@@ -148,7 +144,7 @@ std::string LoadedModels::place() const {
   const char* kind = config_.trainer.gpus != nullptr ? "GPU" : "CPU";
   const std::string where =
       ranks == 1 ? fmt::format("the {}", kind) : fmt::format("{} {} ranks", ranks, kind);
-  return fmt::format("{} in {}", where, name_of_type(config_.trainer.compute_type()));
+  return fmt::format("{} in {}", where, name_of(config_.trainer.compute_type()));
 }
 
 std::vector<OpenModel> LoadedModels::open_weights() {
@@ -164,7 +160,7 @@ std::vector<OpenModel> LoadedModels::open_weights() {
   });
 }
 
-// By default no weight is rounded: 16 bits are taken only if the base and all adapters are stored in them.
+// The base alone decides, so that one adapter changes no other model's answers.
 void LoadedModels::choose_precision(const std::vector<OpenModel>& models) {
   TrainerConfig& trainer = config_.trainer;
   if (!trainer.matmul_precision) trainer.matmul_precision = MatmulPrecision::Highest;
@@ -173,14 +169,6 @@ void LoadedModels::choose_precision(const std::vector<OpenModel>& models) {
   const StoredType type = models.front().files ? models.front().files->main_type() : StoredType::Float32;
   const bool is_bf16 = type == StoredType::BFloat16;
   if (type == StoredType::Float32 || !(trainer.gpus != nullptr || (is_bf16 && cpu_has_bf16()))) return;
-  if (std::ranges::any_of(models_,
-                          [&](const auto& saved) { return saved->adapter && saved->adapter_type != type; })) {
-    console_.line(
-        fmt::format("note: an adapter is not stored in {} as its base is, so braid computes in fp32; "
-                    "trainer.precision={} is faster",
-                    name_of_type(dtype_of(type)), is_bf16 ? "bf16" : "16"));
-    return;
-  }
   trainer.precision = is_bf16 ? Precision::BFloat16 : Precision::Float16;
 }
 
