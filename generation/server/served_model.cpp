@@ -1,7 +1,9 @@
 #include "generation/server/served_model.h"
 
+#include "generation/server/answers/forms.h"
 #include "generation/server/api_error.h"
 #include "megatron_core/support/lists.h"
+#include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
 #include "megatron_core/text/jinja/scope.h"
 
@@ -133,13 +135,16 @@ std::vector<PreparedPrompt> ServedModel::prepare(const ApiRequest& request) cons
 
 Choice ServedModel::choice(int64_t index, const ApiRequest& request, const PreparedPrompt& prompt) const {
   std::optional<ChoiceParsing> parsing;
+  EncodedQuestion start{.rest = prompt.question.rest, .lead = prompt.question.lead};
   if (request.endpoint == Endpoint::Chat) {
+    // A tuned model may have learned to open its reasoning itself, and the parser must see that.
+    if (trim(start.rest).starts_with(kThinkOpen)) start.rest.clear();
     const std::span<const int32_t> ids = prompt.question.ids;
     const std::string prompt_end = text_of(ids.last(std::min(ids.size(), kTokensOfPromptEnd)));
     parsing = {make_parser(form_.form, request.chat.tools, prompt_end), &form_,
                model_.answer_for({}, request.choices, false), request.chat.allows_several_calls};
   }
-  return {index, model_.answer_for(prompt.question, request.choices, false), std::move(parsing),
+  return {index, model_.answer_for(start, request.choices, false), std::move(parsing),
           request.alternatives.has_value()};
 }
 

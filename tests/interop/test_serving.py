@@ -15,6 +15,8 @@ from serving import Server, save_tiny_model, tiny_tokenizer
 from tiny_models import tiny_model
 from tiny_tokenizers import WORDS
 
+# The client has deprecated its own method for /v1/completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 PROMPT = "The café was"
 HELLO = [{"role": "user", "content": "Who said so ?"}]
 
@@ -237,7 +239,7 @@ def test_each_task_is_a_model(braid):
 
 def test_lm_eval_gets_the_scores_that_it_gets_through_transformers(served, tmp_path, monkeypatch):
     import datasets
-    import lm_eval
+    import lm_eval.tasks
 
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
     draw = random.Random(0)
@@ -263,7 +265,7 @@ def test_lm_eval_gets_the_scores_that_it_gets_through_transformers(served, tmp_p
         )
     tasks = lm_eval.tasks.TaskManager(include_path=str(tmp_path), include_defaults=False)
 
-    def evaluate(model, **arguments):
+    def evaluate(model, /, **arguments):
         return lm_eval.simple_evaluate(
             model, arguments, list(kinds), task_manager=tasks, batch_size=4, device="cpu", bootstrap_iters=0
         )

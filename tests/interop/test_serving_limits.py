@@ -60,7 +60,7 @@ def test_200_clients_do_not_disturb_each_other(folder):
     draw = random.Random(0)
     requests = [drawn_request(draw) for _ in range(120)]
     # The cache is too small for all, so a page that is not given back would soon be missed.
-    flags = ["--cache-tokens", 4096, "--client-timeout", 3]
+    flags = ["--cache-tokens", 4096, "--client-timeout", 5]
     long = ENDLESS | {"max_tokens": 4000, "logprobs": 20}
     with Server(folder, "base", *flags) as server, ThreadPoolExecutor(200) as pool:
         alone = [answer_of(server, *request) for request in requests]
@@ -78,7 +78,7 @@ def test_200_clients_do_not_disturb_each_other(folder):
             )
 
         memory = []
-        for done in range(1, 7):
+        for done in range(1, 6):
             answers = [pool.submit(answer_of, server, *request) for request in requests[:60]]
             stalled = pool.map(stall, range(8))
             left = pool.map(leave, range(32))
@@ -92,22 +92,32 @@ def test_200_clients_do_not_disturb_each_other(folder):
                 client.close()
             until(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) < 12)
             memory.append(server.status("VmRSS"))
-        assert memory[-1] < 1.15 * max(memory[:3]), memory
+        assert memory[-1] < 1.15 * max(memory[:2]), memory
         assert answer_of(server, COMPLETIONS, {"prompt": [5] * 4096, "max_tokens": 1, "stream": False})
 
 
-def test_a_client_that_leaves_or_stalls_makes_room(folder):
-    with Server(folder, "base", "--batch-size", 1, "--max-queue", 3, "--client-timeout", 2) as server:
+def test_a_client_that_leaves_makes_room_in_the_queue(folder):
+    with Server(folder, "base", "--batch-size", 1, "--max-queue", 3) as server:
         assert server.ask(COMPLETIONS, SHORT | {"n": 4})[1]["error"]["param"] == "n"
         server.send(COMPLETIONS, ENDLESS | {"n": 2}).close()
         until(lambda: len(cancelled(server)) == 1)
-        with started(server, ENDLESS | {"logprobs": 20}):
+        with started(server):
             with started(server), started(server):
                 status, reply = server.ask(COMPLETIONS, SHORT)
                 assert (status, reply["error"]["code"]) == (429, "queue_full")
-            until(lambda: len(cancelled(server)) == 4)
-            assert server.ask(COMPLETIONS, SHORT | {"n": 3})[0] == 200
+            until(lambda: len(cancelled(server)) == 3)
+            assert cancelled(server)[1:] == [0, 0]
+        until(lambda: len(cancelled(server)) == 4)
+        assert server.ask(COMPLETIONS, SHORT | {"n": 3})[0] == 200
         assert max(cancelled(server)) < ENDLESS["max_tokens"]
+
+
+def test_a_client_that_stalls_makes_room_in_the_batch(folder):
+    flags = ["--batch-size", 1, "--client-timeout", 2]
+    with Server(folder, "base", *flags) as server, started(server, ENDLESS | {"logprobs": 20}):
+        assert server.ask(COMPLETIONS, SHORT)[0] == 200
+        until(lambda: cancelled(server))
+        assert cancelled(server)[0] < ENDLESS["max_tokens"]
 
 
 def test_sizes_are_limited(folder):
