@@ -21,6 +21,20 @@ utf8proc_category_t category_of(char32_t code) {
   return utf8proc_category(static_cast<utf8proc_int32_t>(code));
 }
 
+// The size of the character that the text begins, or 1 if none begins with its first two bytes. Python and
+// Rust mark broken characters by the same rule.
+size_t announced_size(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0xc2 || lead > 0xf4) return 1;
+  if (text.size() > 1) {
+    const auto second = static_cast<unsigned char>(text[1]);
+    if ((lead == 0xe0 && second < 0xa0) || (lead == 0xed && second > 0x9f) ||
+        (lead == 0xf0 && second < 0x90) || (lead == 0xf4 && second > 0x8f))
+      return 1;
+  }
+  return std::countl_one(lead);
+}
+
 }  // namespace
 
 Character first_character(std::string_view text) {
@@ -87,7 +101,7 @@ std::string take_characters(std::string& bytes, bool at_end) {
     if (size > 0) {
       text += rest.substr(0, size);
     } else {
-      const auto announced = static_cast<size_t>(std::countl_one(static_cast<unsigned char>(rest[0])));
+      const size_t announced = announced_size(rest);
       for (size = 1; size < std::min(announced, rest.size()) && continues_character(rest[size]);) ++size;
       if (size == rest.size() && size < announced && !at_end) break;
       text += "\uFFFD";

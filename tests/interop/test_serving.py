@@ -270,20 +270,23 @@ def test_lm_eval_gets_the_scores_that_it_gets_through_transformers(served, tmp_p
             model, arguments, list(kinds), task_manager=tasks, batch_size=4, device="cpu", bootstrap_iters=0
         )
 
-    def leaves(value):
-        return (
-            [leaf for item in value for leaf in leaves(item)] if isinstance(value, list | tuple) else [value]
-        )
+    def assert_same(first, second):
+        if isinstance(second, dict):
+            assert_same(sorted(first.items()), sorted(second.items()))
+        elif isinstance(second, list | tuple):
+            for pair in zip(first, second, strict=True):
+                assert_same(*pair)
+        else:
+            assert first == (pytest.approx(second, rel=1e-5) if isinstance(second, float) else second)
 
     base = str(served.folder / "base")
     expected = evaluate("hf", pretrained=base, dtype="float32")
     found = evaluate(
         "local-completions", model=base, base_url=served.server.url + "/v1/completions", max_length=256
     )
+    assert_same(found["results"], expected["results"])
     for kind in kinds:
-        assert found["results"][kind] == pytest.approx(expected["results"][kind], rel=1e-5)
-        answers = [leaves([sample["resps"] for sample in run["samples"][kind]]) for run in (found, expected)]
-        assert answers[0] == pytest.approx(answers[1], rel=1e-5)
+        assert_same(*([sample["resps"] for sample in run["samples"][kind]] for run in (found, expected)))
 
 
 def turns(call, opening, end):

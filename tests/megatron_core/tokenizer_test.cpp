@@ -103,6 +103,9 @@ TEST(Unicode, StreamsWholeCharacters) {
   bytes += "\x98\x80\xff\xe2\x82";
   EXPECT_EQ(take_characters(bytes, false), "😀\uFFFD");
   EXPECT_EQ(take_characters(bytes, true), "\uFFFD");
+  bytes =
+      "\xc0\x80\xe0\x80\xed\xa0\xf0\x80\xf4\x90\xf5\x80\xe2\x80!";  // only the last pair begins a character
+  EXPECT_EQ(take_characters(bytes, true), times(13, "\uFFFD") + "!");
 }
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace {
 using server::AnswerForm;
 using server::AnswerParts;
 
-std::string described(const AnswerParts& parts) {
+std::string parts_as_json(const AnswerParts& parts) {
   OrderedJson all{parts.reasoning, parts.content};
   for (const server::ToolCall& call : parts.calls) all.push_back(call.name + call.arguments);
   return all.dump();
@@ -20,8 +20,10 @@ std::string described(const AnswerParts& parts) {
 void expect_parts(AnswerForm form, const std::string& text, const AnswerParts& expected,
                   std::string_view prompt_end = "") {
   for (size_t size = 1; size <= text.size(); ++size) {
-    ASSERT_EQ(described(parsed_answer(form, text, size, prompt_end)), described(expected)) << text << size;
-    ASSERT_EQ(described(parsed_answer(form, text, text.size(), prompt_end, size)), described(expected))
+    ASSERT_EQ(parts_as_json(parsed_answer(form, text, size, prompt_end)), parts_as_json(expected))
+        << text << size;
+    ASSERT_EQ(parts_as_json(parsed_answer(form, text, text.size(), prompt_end, size)),
+              parts_as_json(expected))
         << text;
   }
 }
