@@ -135,7 +135,7 @@ TEST_F(GenerateFlags, ToolsGoToEachConversationThatHasNone) {
   store_chat_template();
   folder.write("tools.json", R"([{"type": "function", "function": {"name": "tide"}}])");
   const auto sent = [&](const std::string& record) {
-    folder.write("chat.jsonl", record);
+    folder.write("chat.jsonl", OrderedJson::parse(record).dump());
     return braid("generate runs/base --chat --tools tools.json --input chat.jsonl --max-new-tokens 0").err;
   };
   EXPECT_TRUE(mentions(sent(R"({"prompt": "when?"})"), {"prompt: [tide]user:when?"}));
