@@ -35,7 +35,7 @@ class AnswerPieces : public testing::Test {
 
 TEST_F(AnswerPieces, AreWholeCharacters) {
   EXPECT_EQ(pieces("aé€", {}), (Texts{"a", "", "é", "", "", "€"}));
-  EXPECT_EQ(pieces("\xff!\xe2\x82", {}), (Texts{"\uFFFD", "!", "", "\uFFFD"}));
+  EXPECT_EQ(pieces("\x80!\xe2\x82", {}), (Texts{"\uFFFD", "!", "", "\uFFFD"}));
   EXPECT_EQ(pieces("éèé", {"è"}), (Texts{"", "é", "", "", "", ""}));
 }
 
