@@ -4,7 +4,6 @@
 #include <pcre2.h>
 
 #include <array>
-#include <cctype>
 
 #include "megatron_core/support/error.h"
 
@@ -44,13 +43,13 @@ Regex::Regex(std::string_view pattern) {
   pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // without the JIT, matching is only slower
 }
 
-Regex Regex::literal(std::string_view text) {
+std::string Regex::escaped(std::string_view text) {
   std::string pattern;
-  for (const char byte : text) {
-    if (std::ispunct(static_cast<unsigned char>(byte)) != 0) pattern += '\\';
-    pattern += byte;
+  for (const char letter : text) {
+    if (std::string_view(R"(\^$.|?*+()[]{})").find(letter) != std::string_view::npos) pattern += '\\';
+    pattern += letter;
   }
-  return Regex(pattern);
+  return pattern;
 }
 
 bool Regex::is_found_in(std::string_view text) const {

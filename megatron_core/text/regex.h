@@ -13,7 +13,8 @@ namespace braid {
 class Regex {
  public:
   explicit Regex(std::string_view pattern);
-  static Regex literal(std::string_view text);
+  // The pattern that matches exactly this text.
+  static std::string escaped(std::string_view text);
 
   bool is_found_in(std::string_view text) const;
   // Calls `piece` with each match and each stretch between matches, in order, leaving out empty ones.

@@ -9,6 +9,7 @@
 #include "megatron_core/io/json.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/unicode.h"
+#include "megatron_core/text/regex.h"
 #include "megatron_core/text/tokenizer/vocabulary.h"
 
 namespace braid {
@@ -75,15 +76,6 @@ std::string base64_of(std::string_view bytes) {
   return {text.begin(), text.begin() + size};
 }
 
-std::string as_pattern(std::string_view text) {
-  std::string pattern;
-  for (const char letter : text) {
-    if (std::string_view(R"(\^$.|?*+()[]{})").find(letter) != std::string_view::npos) pattern += '\\';
-    pattern += letter;
-  }
-  return pattern;
-}
-
 Json replacing(const char* kind, std::string_view pattern, std::string_view content) {
   return {{"type", "Replace"}, {"pattern", {{kind, pattern}}}, {"content", content}};
 }
@@ -118,7 +110,7 @@ std::string cut_within(std::string_view text, const std::unordered_set<std::stri
   size_t cut = 1;
   while (cut < text.size() && !is_beside_known(cut)) ++cut;
   if (cut == text.size()) cut = first_character(text).size;
-  return fmt::format("{}(?={})", as_pattern(text.substr(0, cut)), as_pattern(text.substr(cut)));
+  return fmt::format("{}(?={})", Regex::escaped(text.substr(0, cut)), Regex::escaped(text.substr(cut)));
 }
 
 // SentencePiece takes a user-defined piece whole, and never reads a piece such as <s> or <0x41> from text.
@@ -140,7 +132,7 @@ Json piece_splitters(const PieceModel& model, bool is_legacy) {
       unread.push_back(cut_within(piece.text, known));
   }
   std::ranges::stable_sort(whole, std::greater(), &std::string::size);
-  std::ranges::transform(whole, whole.begin(), as_pattern);
+  std::ranges::transform(whole, whole.begin(), Regex::escaped);
   if (!whole.empty()) steps.push_back(splitting(join(whole, "|"), "Isolated"));
   steps.push_back(splitting(join(unread, "|"), "MergedWithPrevious"));
   return steps;

@@ -57,8 +57,8 @@ std::vector<Json> steps_of(const Json& file, const char* component, const char* 
 
 Regex read_pattern(const Json& step) {
   const Json& pattern = step.at("pattern");
-  return pattern.contains("Regex") ? Regex(pattern["Regex"].get<std::string>())
-                                   : Regex::literal(pattern.at("String").get<std::string>());
+  return Regex(pattern.contains("Regex") ? pattern["Regex"].get<std::string>()
+                                         : Regex::escaped(pattern.at("String").get<std::string>()));
 }
 
 Normalizer read_normalizer(const Json& step) {
