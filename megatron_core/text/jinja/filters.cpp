@@ -236,10 +236,11 @@ Value entries(const Call& call) {
   return call_method("items", call.value, {});
 }
 
-using Filter = Value (*)(const Call&);
+}  // namespace
 
-const std::map<std::string_view, Filter>& filters() {
-  static const std::map<std::string_view, Filter> table{
+Value apply_filter(const std::string& name, const Value& value, const Arguments& arguments,
+                   Rendering& rendering) {
+  static const std::map<std::string_view, Value (*)(const Call&)> kFilters{
       {"abs",
        [](const Call& call) {
          return call.value.number() < 0 ? calculate("-", int64_t{0}, call.value) : call.value;
@@ -284,15 +285,8 @@ const std::map<std::string_view, Filter>& filters() {
       {"trim", as_method},
       {"unique", without_repeats},
       {"upper", as_method}};
-  return table;
-}
-
-}  // namespace
-
-Value apply_filter(const std::string& name, const Value& value, const Arguments& arguments,
-                   Rendering& rendering) {
-  const auto filter = filters().find(name);
-  if (filter == filters().end()) refuse("braid does not have the filter '{}'", name);
+  const auto filter = kFilters.find(name);
+  if (filter == kFilters.end()) refuse("braid does not have the filter '{}'", name);
   return filter->second({name, value, arguments, rendering});
 }
 
