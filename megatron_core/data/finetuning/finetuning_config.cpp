@@ -51,20 +51,16 @@ void ExampleFilesConfig::declare(const config::Section& files, const config::Rea
   files
       .key("file_names", file_names, "Files, folders or globs of examples: JSON, CSV, TSV, Parquet or Arrow.")
       .names_files();
-  files
-      .key("prompt_template", prompt_template,
-           "Text with a record's {fields}, ending in the answer's. Default: {input} {output}.")
-      .unused_when(why_no_template);
-  files.key("context_key", context_key, "The field that {input} stands for, as in older NeMo configs.")
-      .unused_when(why_no_template);
-  files
+  const config::Section of_template = files.unused_when(why_no_template);
+  of_template.key("prompt_template", prompt_template,
+                  "Text with a record's {fields}, ending in the answer's. Default: {input} {output}.");
+  of_template.key("context_key", context_key, "The field that {input} stands for, as in older NeMo configs.");
+  of_template
       .key("separate_prompt_and_response_with_newline", separates_with_newline,
            "Put a line end in place of the default template's space.")
-      .unused_when(why_no_template)
       .unused_if([this] { return prompt_template.has_value(); },
                  "prompt_template says what stands between them");
-  files.key("label_key", label_key, "The answer's field. Default: the template's last.")
-      .unused_when(why_no_template);
+  of_template.key("label_key", label_key, "The answer's field. Default: the template's last.");
   files
       .key("max_seq_length", max_length,
            "Examples are cut to this many tokens, virtual ones too. Default: encoder_seq_length; with "
@@ -73,14 +69,12 @@ void ExampleFilesConfig::declare(const config::Section& files, const config::Rea
       .at_least(2)
       .below(1 << 24);
   files.key("min_seq_length", min_length, "Examples with fewer tokens than this are skipped.").at_least(1);
-  files
-      .key("truncation_field", truncation_field,
-           "The fields to cut if an example is too long, separated by commas. Default: all but the answer.")
-      .unused_when(why_no_cuts);
-  files
-      .choice("truncation_method", truncation_side, {{"right", Side::Right}, {"left", Side::Left}},
-              "Which end of a truncation_field is cut. Default: right.")
-      .unused_when(why_no_cuts);
+  const config::Section of_cuts = files.unused_when(why_no_cuts);
+  of_cuts.key(
+      "truncation_field", truncation_field,
+      "The fields to cut if an example is too long, separated by commas. Default: all but the answer.");
+  of_cuts.choice("truncation_method", truncation_side, {{"right", Side::Right}, {"left", Side::Left}},
+                 "Which end of a truncation_field is cut. Default: right.");
   files.key("add_bos", add_bos, "Begin a templated example with BOS. Default: as the tokenizer does.");
   files.key("add_eos", add_eos, "End a templated example with EOS. Default: true.");
 }
