@@ -11,6 +11,7 @@ constexpr int64_t kMostSamples = 128, kMostChoices = 1024;
 constexpr int64_t kMostAlternatives = 20;
 constexpr size_t kMostStops = 64, kMostStopBytes = 1024;
 constexpr double kMostPenalty = 2, kMostBias = 100;
+constexpr double kMostRepetitionPenalty = 1000;  // so that no logit overflows
 constexpr int64_t kUsualCompletionTokens = 16;
 
 std::vector<int32_t> token_ids(const std::string& name, const OrderedJson& list) {
@@ -95,9 +96,8 @@ void read_sampling(Parameters& given, ApiRequest& request) {
   choices.min_p = given.number("min_p", 0, 1);
   choices.top_k = given.integer("top_k", -1, INT32_MAX);
   if (choices.top_k == -1) choices.top_k = 0;
-  choices.repetition_penalty = given.number("repetition_penalty", 0);
-  if (choices.repetition_penalty == 0)
-    refuse_parameter("repetition_penalty", "must be above 0; 1 is no penalty");
+  choices.repetition_penalty =
+      given.number("repetition_penalty", 1 / kMostRepetitionPenalty, kMostRepetitionPenalty);
   request.presence_penalty = given.number("presence_penalty", -kMostPenalty, kMostPenalty).value_or(0);
   request.frequency_penalty = given.number("frequency_penalty", -kMostPenalty, kMostPenalty).value_or(0);
   request.biases = read_biases(given);

@@ -154,7 +154,7 @@ def test_http_as_clients_speak_it(folder):
         for kind in ["application/x-www-form-urlencoded", "multipart/form-data", None]:
             assert server.ask(COMPLETIONS, body, Content_Type=kind, Accept_Encoding="br, gzip")[0] == 200
         assert server.ask("/v1/models", Range="bytes=0-1")[1]["data"][0]["id"] == "base"
-        assert server.ask(COMPLETIONS, b"", Content_Length=None)[0] == 400
+        assert {server.ask(COMPLETIONS, b"", Content_Length=length)[0] for length in [None, -5, "a"]} == {400}
         assert [server.ask(path)[0] for path in ["/health", COMPLETIONS, "/base/config.json"]] == [
             200,
             405,

@@ -60,8 +60,8 @@ class Serve final : public Command {
     *processes = Job::join_launched();
     gather_options();
     // The port comes first, so that one that is taken is refused before any download.
-    std::optional<server::Port> port;
-    if (processes->leads()) port.emplace(permitted_host(), port_);
+    std::unique_ptr<server::Port> port;
+    if (processes->leads()) port = std::make_unique<server::Port>(permitted_host(), port_);
     Console console(processes->leads() ? stderr : nullptr);
     LoadedModels models(sources_, *processes, console);
     const TextModels named = text_models(models, sources_);

@@ -79,15 +79,17 @@ class Session final : httplib::Server {
 
   // Leaves the library nothing by which to route, to parse a form, to cut a range or to compress.
   void take_head(httplib::Request& request) {
-    const std::optional<int64_t> length = parse_integer(request.get_header_value("Content-Length"));
+    const std::string given =
+        request.has_header("Content-Length") ? request.get_header_value("Content-Length") : "0";
+    const bool is_number = given.find_first_not_of("0123456789") == std::string::npos;
+    const int64_t length = is_number ? parse_integer(given).value_or(INT64_MAX) : -1;
     request_ = {.method = request.method,
                 .path = std::exchange(request.path, "/"),
                 .host = request.get_header_value("Host"),
                 .origin = request.get_header_value("Origin"),
                 .authorization = request.get_header_value("Authorization"),
-                .declared_bytes = length.value_or(0)};
-    has_unread_input_ =
-        request.has_header("Transfer-Encoding") || (request.has_header("Content-Length") && length != 0);
+                .declared_bytes = length};
+    has_unread_input_ = request.has_header("Transfer-Encoding") || length != 0;
     takes_chunks_ = request.version != "HTTP/1.0";
     request.headers.erase("Content-Type");
     request.headers.erase("Accept-Encoding");
@@ -96,6 +98,7 @@ class Session final : httplib::Server {
 
   bool read_body(const httplib::ContentReader& reader, const TakeBytes& take) {
     if (!has_unread_input_) return true;
+    if (request_.declared_bytes < 0) return false;
     connection_.allow(2 * handler_.most_body_bytes + kMostHeadBytes);  // chunks have heads of their own
     has_unread_input_ = !reader([&](const char* bytes, size_t size) { return take({bytes, size}); });
     return !has_unread_input_;

@@ -15,7 +15,7 @@ using TakeBytes = std::function<bool(std::string_view)>;
 struct HttpRequest {
   std::string method, path;
   std::string host, origin, authorization;  // headers; empty if absent
-  int64_t declared_bytes = 0;               // of the body; 0 if it comes in chunks
+  int64_t declared_bytes = 0;               // of the body; 0 if it comes in chunks, and -1 for nonsense
   // Passes a POST's body on, decompressed. False if the body is broken or late, or was not taken.
   std::function<bool(const TakeBytes&)> read_body;
 };
