@@ -89,6 +89,7 @@ void Sampler::add(ScoredLogits& logits) {
 // Writes the tokens over the block's labels.
 void Sampler::choose(const LogitBlock& block, const Tensor& logits, std::span<const Row> rows) {
   Device& device = block.pass.device();
+  const bool are_scored_later = std::ranges::any_of(rows, [](const Row& row) { return row.request().alternatives.has_value(); });
   Tensor adjusted = logits;
   for (const auto changes_of : {biases_of, adjustments_of}) {
     std::vector<int32_t> places;
@@ -102,7 +103,7 @@ void Sampler::choose(const LogitBlock& block, const Tensor& logits, std::span<co
       }
     }
     if (places.empty()) continue;
-    if (adjusted.address() == logits.address()) {
+    if (are_scored_later && adjusted.address() == logits.address()) {
       adjusted = device.empty_like(logits);
       device.run(kernel::Copy{logits, adjusted});
     }
