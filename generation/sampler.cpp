@@ -89,7 +89,8 @@ void Sampler::add(ScoredLogits& logits) {
 // Writes the tokens over the block's labels.
 void Sampler::choose(const LogitBlock& block, const Tensor& logits, std::span<const Row> rows) {
   Device& device = block.pass.device();
-  const bool are_scored_later = std::ranges::any_of(rows, [](const Row& row) { return row.request().alternatives.has_value(); });
+  const bool are_scored_later =
+      std::ranges::any_of(rows, [](const Row& row) { return row.request().alternatives.has_value(); });
   Tensor adjusted = logits;
   for (const auto changes_of : {biases_of, adjustments_of}) {
     std::vector<int32_t> places;

@@ -70,19 +70,22 @@ TEST(FewRows, ReadWeightsOfSixteenBitsAsIfWidenedFirst) {
   });
 }
 
+// The first part has whole blocks, and the second begins and ends inside blocks.
 TEST(FewRows, ReadFourBitsAsIfExpandedFirst) {
-  const Nf4Matrix matrix = quantize_nf4(80, 1700, [](Range band, std::span<float> values) {
-    fill_normal({3}, {.row = band.begin}, 1, values);
-  });
-  const Nf4Part part{{75, 1640, 2 * 1700 + 11, 1700}, true};
-  for_devices_and_types([&](Device& device, DType dtype) {
+  for (const auto& [columns, width] : {std::pair{Range{64, 1664}, 1728}, {Range{11, 1651}, 1700}}) {
+    const Nf4Matrix matrix = quantize_nf4(80, width, [](Range band, std::span<float> values) {
+      fill_normal({3}, {.row = band.begin}, 1, values);
+    });
+    const Nf4Part part{{75, columns.size(), int64_t{2} * width + columns.begin, width}, true};
     std::vector<float> values(70 * part.columns);
-    matrix.decode({5, 75}, {11, 11 + part.columns}, values);
-    const kernel::EncodedRows encoded{device.upload(matrix.pack(part)), part, 3};
-    expect_bits_of_many_rows(device,
-                             {.a = drawn(device, kManyRows, part.columns, 1, dtype), .encoded_b = encoded},
-                             device.cast(device.upload(values, part.columns), dtype));
-  });
+    matrix.decode({5, 75}, columns, values);
+    for_devices_and_types([&](Device& device, DType dtype) {
+      const kernel::EncodedRows encoded{device.upload(matrix.pack(part)), part, 3};
+      expect_bits_of_many_rows(device,
+                               {.a = drawn(device, kManyRows, part.columns, 1, dtype), .encoded_b = encoded},
+                               device.cast(device.upload(values, part.columns), dtype));
+    });
+  }
 }
 
 TEST(FewRows, HaveTheExactSumsOfMany) {

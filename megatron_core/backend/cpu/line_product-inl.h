@@ -109,7 +109,29 @@ HWY_INLINE void add_line_words(const float* const* a, int64_t word_at, const flo
   }
 }
 
-// Two vectors of lines at a time, so that two chains hide each other's latency.
+// Some rows of `a`, and their sums with two vectors of lines, whose chains hide each other's latency. At the
+// bottom edge the last row is repeated.
+template <int Rows>
+struct FewSums {
+  HWY_INLINE FewSums(Strided words, int64_t first_row, int64_t rows) {
+#pragma GCC unroll 4
+    for (int row = 0; row < Rows; ++row) {
+      a[row] = words.row<float>(std::min(first_row + row, rows - 1));
+      halves[0][row] = halves[1][row] = splat(0);
+    }
+  }
+
+  HWY_INLINE void store(Strided out, int64_t rows) const {
+#pragma GCC unroll 8
+    for (int i = 0; i < 2 * Rows; ++i) {
+      if (i / 2 < rows) hn::StoreU(halves[i % 2][i / 2], FloatTag(), out.row<float>(i / 2) + i % 2 * lanes());
+    }
+  }
+
+  const float* a[Rows];
+  Floats halves[2][Rows];
+};
+
 template <class Terms, bool Widens, int Rows>
 HWY_NOINLINE void dot_some_lines(const LineProduct& product, int64_t first_row, int64_t first_line) {
   const int64_t size = size_of(product.lines.dtype), stride = product.lines.stride * size / 4;
@@ -117,31 +139,20 @@ HWY_NOINLINE void dot_some_lines(const LineProduct& product, int64_t first_row, 
   const float* lines = product.lines.row<float>(0) + first_line * stride;
   Fetcher ahead((first_row == 0 ? product.next : product.lines.first) + first_line * stride * 4, words,
                 stride);
-  const float* a[Rows];
-  Floats sums[2][Rows];
-#pragma GCC unroll 4
-  for (int row = 0; row < Rows; ++row) {
-    a[row] = product.a.row<float>(std::min(first_row + row, product.m - 1));
-    sums[0][row] = sums[1][row] = splat(0);
-  }
+  FewSums<Rows> sums(product.a, first_row, product.m);
   int64_t at = 0;
   const auto add = [&]<int Quads>(std::integral_constant<int, Quads> /*count*/) HWY_ATTR {
     for (; at + int64_t{4} * Quads <= words; at += int64_t{4} * Quads) {
 #pragma GCC unroll 2
       for (int half = 0; half < 2; ++half) {
-        add_line_words<Terms, Widens, Rows, Quads>(a, at, lines + half * lanes() * stride, stride, sums[half],
-                                                   ahead);
+        add_line_words<Terms, Widens, Rows, Quads>(sums.a, at, lines + half * lanes() * stride, stride,
+                                                   sums.halves[half], ahead);
       }
     }
   };
   add(std::integral_constant<int, kLanes / 4>());
   add(std::integral_constant<int, 1>());
-#pragma GCC unroll 8
-  for (int i = 0; i < 2 * Rows; ++i) {
-    if (first_row + i / 2 < product.m)
-      hn::StoreU(sums[i % 2][i / 2], FloatTag(),
-                 product.sums.row<float>(first_row + i / 2) + first_line + i % 2 * lanes());
-  }
+  sums.store(product.sums.from(first_row, first_line), product.m - first_row);
 }
 
 template <class ForPairs = FloatTerms>

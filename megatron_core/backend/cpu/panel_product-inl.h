@@ -35,6 +35,14 @@ struct PairTerms {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
   }
+  // Rounds to nearest even, and flushes subnormals, which `add` would take for zeros anyway.
+  HWY_INLINE static Floats pairs_of(Floats low, Floats high) {
+    Floats halves;
+    asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(halves.raw) : "v"(high.raw), "v"(low.raw));
+    const Words places = hn::Iota(TagOf<uint32_t>(), 0);
+    const Words in_turn = hn::Or(places, hn::ShiftLeft<16>(hn::Add(places, word(16))));
+    return float_of(Words{_mm512_permutexvar_epi16(in_turn.raw, bits_of(halves).raw)});
+  }
 };
 
 struct VnniTerms {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "megatron_core/tensor/tensor.h"
+#include "megatron_core/backend/operations.h"
 
 namespace braid::cpu {
 
@@ -88,6 +88,20 @@ struct LineProduct {
   int64_t m;
   int64_t length;  // values in a line: a multiple of kLengthUnit
   Terms terms;     // not integers
+};
+
+// A LineProduct with encoded lines, whose blocks begin at multiples of the block's length. With floats, the
+// lines' values are not rounded.
+struct CodeProduct {
+  static constexpr int64_t kLengthUnit = 32, kLongest = 2048;
+
+  Strided a;
+  const kernel::EncodedRows& lines;
+  int64_t first_line;
+  Range depth;  // its ends are multiples of kLengthUnit
+  Strided sums;
+  int64_t m;
+  Terms terms;
 };
 
 // sums[j, i] = line j . row i, for lines that are plain rows of words, and one panel of rows.

@@ -88,6 +88,12 @@ class ThinProduct {
   Strided sum_run(const Worker& worker, Range columns, size_t run, Strided room) {
     const Range taken{std::min(columns.begin, columns.end - least_lines_), columns.end},
         depth = all_.runs[run];
+    const Strided result = room.from(0, columns.begin - taken.begin);
+    if (op_.encoded_b && reads_codes(*op_.encoded_b, depth)) {
+      worker.kernels.dot_codes(
+          {words_of_a(worker, run), *op_.encoded_b, taken.begin, depth, room, m_, all_.terms});
+      return result;
+    }
     const Lines stored = lines_of_b(worker, op_, taken, depth);
     const bool has_widening_kernel = !swaps_ && stored.values.dtype == DType::BFloat16;
     const Strided in_place = stored.from(0, depth.begin).values;
@@ -99,11 +105,22 @@ class ThinProduct {
     if (swaps_) {
       sum_swapped(worker, {.lines = lines, .next = next, .n = taken.size(), .terms = all_.terms}, run, room);
     } else {
-      Strided& a = packed_[worker.index];
-      if (!a) a = pack_rows(worker, {op_.a, false}, m_, all_, kRows);
-      worker.kernels.dot_lines({a.from(0, first_step(run)), lines, next, room, m_, depth.size(), all_.terms});
+      worker.kernels.dot_lines({words_of_a(worker, run), lines, next, room, m_, depth.size(), all_.terms});
     }
-    return room.from(0, columns.begin - taken.begin);
+    return result;
+  }
+
+  bool reads_codes(const kernel::EncodedRows& lines, Range depth) const {
+    return !swaps_ && team_.kernels().dot_codes != nullptr &&
+           (all_.terms == Terms::Pairs || op_.a.dtype() == DType::Float32) &&
+           (lines.part.first | lines.part.stride) % Nf4Part::kBlock == 0 &&
+           (depth.begin | depth.end) % CodeProduct::kLengthUnit == 0 && depth.size() <= CodeProduct::kLongest;
+  }
+
+  Strided words_of_a(const Worker& worker, size_t run) {
+    Strided& words = packed_[worker.index];
+    if (!words) words = pack_rows(worker, {op_.a, false}, m_, all_, kRows);
+    return words.from(0, first_step(run));
   }
 
   void sum_swapped(const Worker& worker, SwappedProduct product, size_t run, Strided room) {

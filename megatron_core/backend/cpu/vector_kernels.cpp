@@ -170,6 +170,7 @@ void add_builds(std::vector<VectorKernels>& all) {
                         .multiply_panels = multiply_panels<>,
                         .finish_sums = finish_sums,
                         .dot_lines = dot_lines<>,
+                        .dot_codes = dot_codes<>,
                         .multiply_swapped = multiply_swapped<>,
                         .mix_lines = mix_lines<>,
                         .pack_rows = pack_rows,
@@ -207,6 +208,7 @@ void add_builds(std::vector<VectorKernels>& all) {
     extended.multiply_panels = multiply_panels<PairTerms, VnniTerms>;
     extended.dot_lines = dot_lines<PairTerms>;
     extended.multiply_swapped = multiply_swapped<PairTerms>;
+    extended.dot_codes = dot_codes<PairTerms>;
     extended.mix_lines = mix_lines<PairTerms>;
   }
 #elif HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2

@@ -46,8 +46,9 @@ struct VectorKernels {
   void (*multiply_panels)(const PanelProduct& product);
   // Does what `multiply_panels` does with one run's finished sums. `is_first` matters only for leaves.
   void (*finish_sums)(const PanelProduct& product, Strided sums, bool is_first);
-  // These three are null on the older instruction sets.
+  // These four are null on the older instruction sets.
   void (*dot_lines)(const LineProduct& product);
+  void (*dot_codes)(const CodeProduct& product);
   void (*multiply_swapped)(const SwappedProduct& product);
   void (*mix_lines)(const LineMix& mix);
   // Both convert one run of `length` values to words, in each of `count` rows or columns of `in`.
