@@ -79,6 +79,7 @@ T chosen_or(const std::optional<T>& chosen, T stored, const char* key, bool is_i
 GenerationDefaults::GenerationDefaults(const std::optional<std::string>& file, int64_t vocabulary_size) {
   reading(kDefaultsFile, [&] {
     const Json settings = Json::parse(file.value_or("{}"));
+    if (!settings.is_object()) refuse("it must be a JSON object");
     samples_ = get_or(settings, "do_sample", false);
     temperature_ = get_or(settings, "temperature", temperature_);
     top_k_ = get_or(settings, "top_k", samples_ ? kTransformersTopK : 0);

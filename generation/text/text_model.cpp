@@ -132,7 +132,15 @@ EncodedQuestion TextModel::encode_prompt(const TypedPrompt& prompt) const {
   return encode_chat(std::move(conversation));
 }
 
-EncodedQuestion TextModel::encode_record(Fields& record) const { return checked(encoder_.encode(record)); }
+// A `prompt` that stands in for the template's one field fills it, as a typed prompt does.
+EncodedQuestion TextModel::encode_record(Fields& record) const {
+  if (fills_template_ && !has_tasks() && record.peek("prompt").is_string() && !record.has("completion") &&
+      !record.has("chosen")) {
+    const std::vector<std::string> wanted = question_fields(format().fragments);
+    if (wanted.size() == 1 && !record.has(wanted.front())) return encode_prompt({record.text("prompt")});
+  }
+  return checked(encoder_.encode(record));
+}
 
 std::string TextModel::message_for(const std::string& text) const {
   if (!fills_template_) return text;

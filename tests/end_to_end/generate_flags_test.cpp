@@ -58,6 +58,29 @@ TEST_F(GenerateFlags, SamplesFollowEachOtherAndKeepTheirTextsWhenMoreAreAsked) {
   EXPECT_TRUE(mentions(braid("generate runs/base --prompt a --samples 2").err, {"all are alike"}));
 }
 
+TEST_F(GenerateFlags, ARecordsPromptFillsTheTemplateAsATypedOneDoes) {
+  folder.write("runs/base/final/example_format.json", R"({"prompt_template": "Q: {text} A: {label}"})");
+  EXPECT_TRUE(mentions(braid("generate runs/base --input asked.jsonl --max-new-tokens 1").err,
+                       {"the first prompt: Q: heron A:"}));
+}
+
+TEST_F(GenerateFlags, RecordsGoWhereTheOutputSaysWithTheirColumnsInOrder) {
+  const std::string command = "--max-new-tokens 1 --input asked.csv ";
+  folder.write("asked.csv", "zone,prompt,id\nx,heron,1\n");
+  EXPECT_EQ(said(command + "--output -"), said(command));
+  said(command + "--output out.csv");
+  EXPECT_TRUE(read_bytes(folder / "out.csv").starts_with("zone,prompt,id,prediction,finish_reason\n"));
+  EXPECT_TRUE(is_refused("generate runs/base " + command + "--output new/", {"new/ is a folder"}));
+  EXPECT_FALSE(path_exists(folder / "new"));
+}
+
+TEST_F(GenerateFlags, AMisplacedWordGetsTheWayForward) {
+  EXPECT_TRUE(is_refused("generate runs/base 'The river'", {"--prompt"}));
+  EXPECT_TRUE(is_refused("generate runs/base --prompt a temperature=0.5", {"--temperature"}));
+  folder.write("asked.txt", "The river\n");
+  EXPECT_TRUE(is_refused("generate runs/base --input asked.txt", {"asked.txt:1", "no JSON object", ".csv"}));
+}
+
 TEST_F(GenerateFlags, AStopStringEndsTheAnswerBeforeIt) {
   const std::string sampled = "--temperature 2 ", whole = twelve(sampled), stop = whole.substr(7, 3);
   const std::string cut = whole.substr(0, whole.find(stop));

@@ -121,6 +121,9 @@ def measure(program: str, folder: Path, name: str, tokens: int) -> Iterator[tupl
     prompts = [tokenizer.encode(text).ids for text in case.prompts()]
     file = folder / ("q4.gguf" if case.four_bits else "bf16.gguf")
     peer = [generation_peer.seconds(file, prompts, tokens, case.top_p, flash) for flash in (False, True)]
+    run_generate(
+        program, folder, Case(stories=0), 1
+    )  # a virtual machine is slow to give memory that was long free
     turn = run_generate(program, folder, case, tokens + 1)
     count = case.streams * tokens
     seconds = turn.last - (turn.first if case.streams == 1 else run_generate(program, folder, case, 1).last)

@@ -14,14 +14,19 @@ BATCH = 512
 def seconds(
     file: Path, prompts: list[list[int]], tokens: int, top_p: float | None, flash: bool
 ) -> tuple[float, float]:
-    """The time until each prompt has its first token, and the time for `tokens` more of each."""
+    """The time until each prompt has its first token, and the time for `tokens` more of each.
+
+    The first includes making the cache, as braid's does.
+    """
     model = llama.llama_model_load_from_file(bytes(file), llama.llama_model_default_params())
     options = llama.llama_context_default_params()
     options.n_seq_max = len(prompts)
     options.n_ctx = len(prompts) * (len(prompts[0]) + tokens + 1)
     options.n_threads = options.n_threads_batch = len(os.sched_getaffinity(0))
     options.flash_attn_type = int(flash)
+    start = time.perf_counter()
     context = llama.llama_init_from_model(model, options)
+    making = time.perf_counter() - start
     sampler = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
     stages = (
         [llama.llama_sampler_init_top_p(top_p, 1), llama.llama_sampler_init_dist(1)]
@@ -61,4 +66,4 @@ def seconds(
     llama.llama_sampler_free(sampler)
     llama.llama_free(context)
     llama.llama_model_free(model)
-    return middle - start, end - middle
+    return making + middle - start, end - middle

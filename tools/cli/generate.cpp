@@ -85,6 +85,7 @@ class Generate final : public Command {
     *processes = Job::join_launched();
     gather_options();
     check_options();
+    if (options_.output == "-" || options_.output == "/dev/stdout") options_.output.reset();
     Console console(processes->leads() ? stderr : nullptr);
     const auto print = [&](std::string_view given) {
       const std::string text =

@@ -47,6 +47,11 @@ void refuse_other_keys(const config::Value& value, const std::string& path) {
   }
   const std::vector<std::string>& keys = generation_keys();
   if (path.empty() || path == "model.precision" || std::ranges::count(keys, path) > 0) return;
+  if (path.find('.') == std::string::npos && !nearest(path, keys).ends_with(path))
+    refuse(
+        "{} is no key of a layout or of precision. Sampling and stopping are set by flags, such as "
+        "--temperature, or by each request; see --help",
+        path);
   refuse("{} is no key of a layout or of precision; the nearest is {}. Generation takes {}", path,
          nearest(path, keys), join_with_and(keys));
 }
@@ -102,7 +107,12 @@ LoadedModels::LoadedModels(const ModelSources& sources, Job& job, Console& conso
 
 void LoadedModels::read_keys(const std::vector<std::string>& keys) {
   config::Value root{.kind = config::Value::Kind::Map};
-  for (const std::string& key : keys) config::apply_override(root, key);
+  for (const std::string& key : keys) {
+    if (key.find('=') == std::string::npos)
+      refuse("'{}' is no flag and no key=value; to generate, give the text after --prompt",
+             shortened(key, 60));
+    config::apply_override(root, key);
+  }
   refuse_other_keys(root, "");
   settings_->schema.read(root);
   for (const std::string& key : generation_keys()) {

@@ -42,6 +42,11 @@ AskedFiles read_questions(const std::vector<std::string>& paths, const TextModel
   for (const std::string& path : paths) {
     progress.read_records(path, [&](Record record) {
       RecordOutcome outcome{.place = record.place};
+      if (record.fault.empty() && !record.text.starts_with('{'))
+        refuse(
+            "{}: this is no JSON object, such as {{\"prompt\": \"...\"}}. A table must be a file whose name "
+            "ends in .csv, .tsv or .parquet",
+            record.place);
       Fields fields(record, model.format().ignored_fields);
       reading(record.place, [&] {
         for (const std::string& name : fields.written_names()) {
@@ -113,9 +118,8 @@ void answer_in_order(const Asker& asker, const std::vector<Asked>& all, Service&
   asker.console.line(fmt::format("{} with {} in {}, {}", count_of(total, "answer"),
                                  count_of(counts.tokens, "token"), format_duration(seconds()), speed()));
   if (cut > 0)
-    asker.console.line(
-        fmt::format("note: {} of {} were cut off by --max-new-tokens or at the model's last position", cut,
-                    count_of(total, "answer")));
+    asker.console.line(fmt::format("note: --max-new-tokens or the model's last position has cut off {} of {}",
+                                   cut, count_of(total, "answer")));
 }
 
 void answer_all(const Asker& asker, const std::vector<Asked>& all,

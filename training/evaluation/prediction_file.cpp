@@ -124,7 +124,8 @@ bool PredictionFile::holds_predictions() const {
 }
 
 void PredictionFile::refuse_other_file() const {
-  if (is_folder(path_)) refuse("{} is a folder; name a file for the predictions", path_);
+  if (is_folder(path_) || path_.ends_with('/'))
+    refuse("{} is a folder; name a file for the predictions", path_);
   if (options_.overwrites || !path_exists(path_) || std::filesystem::is_empty(path_) ||
       path_exists(receipt_for(MappedFile(path_).bytes())) || holds_predictions())
     return;

@@ -14,8 +14,8 @@ constexpr std::string_view kOtherForms =
     "'completion', 'instruction' and "
     "'output', 'text', or 'input_ids' and 'labels'";
 constexpr std::string_view kOtherQuestions =
-    "Give the fields of the template that the model was tuned with, or 'prompt', 'messages', 'instruction', "
-    "'text' or 'input_ids'";
+    "Name the question 'prompt', 'messages', 'instruction', 'text' or 'input_ids'; or, if the model was "
+    "tuned with a template, give that template's fields";
 
 [[noreturn]] void refuse_pair() {
   refuse(

@@ -314,15 +314,16 @@ class CsvReader final : public RecordReader {
           count_of(std::ssize(cells), "cell"), named, delimiter_ == '\t' ? "\\t" : std::string{delimiter_});
       return;
     }
-    Json fields = Json::object();
+    // The text is written here, to keep the columns' order in linear time.
+    record.text = "{";
     for (size_t i = 0; i < std::min(cells.size(), names_.size()); ++i) {
-      if (!names_[i].empty()) {
-        fields[names_[i]] = cells[i];
-      } else if (i > 0 && !is_blank(cells[i])) {
-        fields[fmt::format("column {}", i + 1)] = cells[i];
-      }
+      if (names_[i].empty() && (i == 0 || is_blank(cells[i]))) continue;
+      if (record.text.size() > 1) record.text += ',';
+      record.text += Json(names_[i].empty() ? fmt::format("column {}", i + 1) : names_[i]).dump();
+      record.text += ':';
+      record.text += Json(cells[i]).dump();
     }
-    record.text = fields.dump();
+    record.text += '}';
   }
 
   static constexpr const char* kHowToQuote = "Put the whole cell in quotes, and double each quote within it";

@@ -80,7 +80,8 @@ chat::Rendered ChatTemplate::render(const chat::Renderer& chat, const Conversati
   if (!losses.essential.empty() && !options_.is_verbatim)
     refuse(
         "{}. For training, set model.data.chat_template to a template that has a place for it, such as "
-        "braid's own, chatml. model.data.ignore_fields leaves out a field that does not matter",
+        "braid's own, chatml, or leave the field out with model.data.ignore_fields. For generation, ask "
+        "without it",
         join({losses.essential.begin(), losses.essential.end()}, "; "));
   notes.merge(losses.essential);
   notes.merge(losses.others);
