@@ -1,6 +1,7 @@
 // The models of `generate` and `serve`: their keys, their weights' memory, and many adapters in one batch.
 #include "training/answering/loaded_models.h"
 
+#include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/support/text.h"
 #include "tests/support/deferred_backend.h"
 #include "tests/support/strict_transport.h"
@@ -176,8 +177,9 @@ TEST_F(ManyModels, HoldTheBaseOnceAndInItsStoredType) {
       "saved",
       "lora, lora_tuning: {adapter_dim: 1, target_modules: [attention]}, modules_to_save: [input_layernorm]");
   EXPECT_NEAR(held({}), 1, 0.06);
-  // These adapters are in fp32, and no processor may round them unasked.
-  EXPECT_EQ(serve(together({})).by_model, serve(together({"trainer.precision=32"})).by_model);
+  // These adapters are in fp32, and the base decides.
+  EXPECT_EQ(serve(together({})).by_model,
+            serve(together({cpu_has_bf16() ? "trainer.precision=bf16" : "trainer.precision=32"})).by_model);
 }
 
 TEST_F(ManyModels, QuantizingOnLoadingGivesTheBaseOfQlora) {

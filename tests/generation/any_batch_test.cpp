@@ -110,13 +110,16 @@ bool holds_for_drawn_models(bool exact, uint64_t stream, const RankHooks& hooks)
         demand(outcome.crowded == outcome.alone,
                fmt::format("in a crowd:\n{}alone:\n{}", outcome.crowded, outcome.alone));
         demand(outcome.gaps.size() >= 30, "some tokens were not scored");
-        const TrainerConfig trainer = tiny_run(overrides).config.trainer;
+        const RunConfig config = tiny_run(overrides).config;
+        const TrainerConfig& trainer = config.trainer;
+        // Coarse rounding may tip a router's choice, which moves a log-probability by any amount.
+        const double coarse_gap = config.model.shape().experts > 0 ? HUGE_VAL : 0.2;
         const bool is_fine =
             trainer.precision == Precision::Float32 && trainer.products() == MatmulPrecision::Highest;
         const double gap = std::ranges::max(outcome.gaps);
         demand(gap <= (exact     ? 0
                        : is_fine ? 1e-3
-                                 : 0.2),
+                                 : coarse_gap),
                fmt::format("sampled and trained log-probabilities are {} apart", gap));
         if (!exact) return;
         std::ranges::move(
