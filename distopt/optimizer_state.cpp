@@ -58,10 +58,12 @@ void Optimizer::load_state(const std::function<std::unique_ptr<WeightSource>(con
   }
 }
 
+// Ranks that all own a trainable bucket each read their part of it, which is the part that they save.
 void Optimizer::read(const WeightSource& source, const Bucket& bucket, const Tensor& owned) const {
   Device& device = context_.device;
   std::vector<float> room;
-  for_blocks(bucket, bucket.owned, [&](const Parameter& parameter, const Piece& block, Range place) {
+  const Range own = bucket.is_trainable() ? bucket.part : bucket.owned;
+  for_blocks(bucket, own, [&](const Parameter& parameter, const Piece& block, Range place) {
     if (std::ssize(room) < block.size()) room.resize(block.size());
     const std::span<float> values = std::span(room).first(block.size());
     source.read(parameter.spec(), block, values);
@@ -69,6 +71,7 @@ void Optimizer::read(const WeightSource& source, const Bucket& bucket, const Ten
       return device.backend().write(values.data(), owned.slice_rows(place));
     device.run(kernel::Copy{.in = device.upload(values), .out = owned.slice_rows(place)});
   });
+  if (own != bucket.owned) bucket.layout.shard_group->all_gather(owned.slice_rows(own), owned).wait();
 }
 
 // Each data rank lists its equal part of a bucket. A rank owns that part under either optimizer.

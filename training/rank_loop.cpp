@@ -129,8 +129,7 @@ class RankLoop {
     Backend& backend = context_.device.backend();
     const double earlier_seconds_at_peak = backend.seconds_at_peak();
     const auto start = Clock::now();
-    const GlobalBatch batch =
-        next_batch_ ? std::move(*next_batch_) : run_.training_batch(step, context_.groups);
+    const GlobalBatch batch = next_batch_ ? std::move(*next_batch_) : run_.training_batch(step, context_);
     next_batch_.reset();
     const double rate = run_.learning_rate(step);
     const StepResult result = engine_.train_step(batch, step, rate, [this] {
@@ -170,7 +169,7 @@ class RankLoop {
   void load_next_batch() {
     if (progress_.step == run_.length.steps()) return;
     try {
-      next_batch_ = run_.training_batch(progress_.step + 1, context_.groups);
+      next_batch_ = run_.training_batch(progress_.step + 1, context_);
     } catch (const InputError&) {
       late_error_ = std::current_exception();
     }
@@ -238,6 +237,12 @@ class RankLoop {
   }
 
   void collect_result() {
+    if (is_written_together(run_)) {
+      if (!run_.config.checkpoints.enabled)
+        state_.spilled = std::make_shared<SpilledMasters>(engine_.optimizer(), state_.paths.final_model(),
+                                                          run_.job, context_);
+      return;
+    }
     if (leads_) state_.result = std::make_unique<FinalModel>(run_, state_.paths.final_model());
     HostTensors nothing;
     engine_.optimizer().write_trainable_weights(leads_ ? static_cast<TensorSink&>(*state_.result) : nothing);

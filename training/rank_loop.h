@@ -22,6 +22,7 @@ struct TrainState {
   std::unique_ptr<Reporter> reporter;
   checkpoint::Progress reached;
   std::unique_ptr<FinalModel> result;
+  std::shared_ptr<const WeightSource> spilled;  // for a result that is written together, without checkpoints
 };
 
 bool is_over(const Run& run, const checkpoint::Progress& progress);

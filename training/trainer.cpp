@@ -23,6 +23,27 @@ void warn_if_worse(const TrainState& done) {
                   *first, *last));
 }
 
+checkpoint::CheckpointPointer open_best(const TrainState& done, const Crew& crew) {
+  auto best = done.checkpoints.open_best(checkpoint::CheckpointDirectory::Damaged::SetAside, crew);
+  if (!best) fail("no whole checkpoint is left to take the best model from");
+  done.console.line("the best model is that of " + best->folder());
+  if (best->manifest().progress.val_loss != done.reached.lowest_val_loss)
+    done.console.line("warning: an earlier step was better, and its checkpoint was not kept");
+  return best;
+}
+
+// The weights of a result that rank 0 has not collected.
+std::shared_ptr<const WeightSource> stored_result(const TrainState& done) {
+  if (done.spilled) return done.spilled;
+  const auto open = [&](const Crew& crew) {
+    return done.run.config.checkpoints.final_is_best ? open_best(done, crew)
+                                                     : std::make_shared<const checkpoint::Checkpoint>(
+                                                           done.checkpoints.path_of(done.reached.step), crew);
+  };
+  return std::make_shared<checkpoint::SavedState>(
+      checkpoint::open_on_all(is_written_together(done.run) ? done.run.job : Job(), open), kMasters);
+}
+
 void write_result(TrainState& done) {
   const Run& run = done.run;
   if (done.reached.stops_early(run.config.stopping)) {
@@ -32,15 +53,12 @@ void write_result(TrainState& done) {
   if (done.reached.updates == 0)
     done.console.line("warning: no step has made an update, so the weights are the initial ones");
   if (!done.result) {
-    const auto best = done.checkpoints.open_best(checkpoint::CheckpointDirectory::Damaged::SetAside);
-    if (!best) fail("no whole checkpoint is left to take the best model from");
-    done.console.line("the best model is that of " + best->folder());
-    if (best->manifest().progress.val_loss != done.reached.lowest_val_loss)
-      done.console.line("warning: an earlier step was better, and its checkpoint was not kept");
+    const std::shared_ptr<const WeightSource> weights = stored_result(done);
     done.result = std::make_unique<FinalModel>(run, done.paths.final_model());
-    done.result->copy_from(checkpoint::SavedState(best, kMasters));
+    done.result->copy_from(*weights);
   }
   done.result->finish();
+  if (!run.job.leads()) return;
   if (run.config.examples.wants_exact_match() && !run.config.examples.picks_by_exact_match &&
       run.length.validation_samples() > 0)
     done.console.line("note: training validates by loss alone; braid eval also reports exact matches");
@@ -59,13 +77,8 @@ bool open_folder(TrainState& state, std::optional<RunFolder>& folder) {
   require_shared_folder(job, state.paths.folder);
   state.paths.followed =
       folder ? folder->paths().followed : std::make_shared<FollowedFolder>(state.paths.folder);
-  const std::string checkpoint = job.lead([&] {
-    if (folder) state.resumed = folder->begin(state.fingerprints);
-    return state.resumed ? state.resumed->folder() : "";
-  });
-  if (!job.leads() && !checkpoint.empty())
-    state.resumed =
-        std::make_shared<checkpoint::Checkpoint>(checkpoint, checkpoint::Checkpoint::Bytes::CheckedByLeader);
+  state.resumed = checkpoint::open_on_all(
+      job, [&](const Crew& crew) { return folder ? folder->begin(state.fingerprints, crew) : nullptr; });
   return true;
 }
 
@@ -99,6 +112,7 @@ Ending train(Run run, const TrainOptions& options, Console& console) {
   if (state.resumed) console.line("resuming from " + state.resumed->folder());
   if (run.config.trainer.gpus != nullptr && !each_rank_has_a_gpu(run.config, run.job))
     console.line("note: ranks share a GPU, so their messages pass through the host, which is slow");
+  run.prepare_samples({state.start.samples, run.length.samples()}, console);
   if (run.job.leads()) state.reporter = std::make_unique<Reporter>(paths, run, state.start.step, console);
 
   const int threads = threads_per_rank(run.config, run.job);
@@ -117,7 +131,7 @@ Ending train(Run run, const TrainOptions& options, Console& console) {
                                                             : "checkpoints are off, so nothing is saved"));
     return Ending::Stopped;
   }
-  if (run.job.leads()) write_result(state);
+  if (run.job.leads() || is_written_together(run)) write_result(state);
   return Ending::Finished;
 }
 

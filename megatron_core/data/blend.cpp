@@ -1,6 +1,7 @@
 #include "megatron_core/data/blend.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "megatron_core/support/error.h"
@@ -18,6 +19,8 @@ struct SomeSamples final : Dataset {
   explicit SomeSamples(DatasetPointer all) : whole(std::move(all)) {}
   int64_t size() const override { return std::ssize(indices); }
   Sample sample(int64_t index) const override { return whole->sample(indices[index]); }
+  TokenCounts count(int64_t index) const override { return whole->count(indices[index]); }
+  bool reads_to_count() const override { return whole->reads_to_count(); }
 
   DatasetPointer whole;
   std::vector<int64_t> indices;
@@ -30,7 +33,7 @@ Blend::Blend(std::vector<Source> sources, int64_t first_sample)
 
 int64_t Blend::size() const {
   int64_t total = 0;
-  for (const Source& source : sources_) total += source.samples->size();
+  for (const Source& source : sources_) total += source.weight > 0 ? source.samples->size() : 0;
   return total;
 }
 
@@ -42,6 +45,21 @@ Sample Blend::sample(int64_t index) const {
 TokenCounts Blend::count(int64_t index) const {
   const Draw draw = locate(index);
   return sources_[draw.source].samples->count(draw.index);
+}
+
+bool Blend::reads_to_count() const {
+  return std::ranges::any_of(sources_, [](const Source& source) { return source.samples->reads_to_count(); });
+}
+
+// A source keeps within about a sample of its share.
+void Blend::prepare(Range samples, const Crew& crew, Console& console) const {
+  if (samples.size() <= 0) return;
+  const std::vector<int64_t> drawn = drawn_before(samples.begin);
+  for (size_t number = 0; number < sources_.size(); ++number) {
+    const Source& source = sources_[number];
+    const auto share = std::llround(std::ceil(source.weight * static_cast<double>(samples.size())));
+    source.samples->prepare(Range{0, share}.shifted(source.first + drawn[number]), crew, console);
+  }
 }
 
 std::vector<int64_t> Blend::drawn_before(int64_t index) const {
@@ -96,9 +114,9 @@ std::vector<Blend::Draw> Blend::draw_block(int64_t first, std::vector<int64_t>& 
              static_cast<double>(counts[source]);
     };
     size_t furthest = 0;
-    double most = lag(0);
-    for (size_t source = 1; source < sources_.size(); ++source) {
-      if (lag(source) > most) most = lag(furthest = source);
+    double most = -HUGE_VAL;
+    for (size_t source = 0; source < sources_.size(); ++source) {
+      if (sources_[source].weight > 0 && lag(source) > most) most = lag(furthest = source);
     }
     draws.push_back({static_cast<int32_t>(furthest), sources_[furthest].first + counts[furthest]++});
   }
@@ -120,6 +138,13 @@ Sample Mix::sample(int64_t index) const {
   const auto [source, own] = locate(index);
   return sources_[source]->sample(own);
 }
+
+TokenCounts Mix::count(int64_t index) const {
+  const auto [source, own] = locate(index);
+  return sources_[source]->count(own);
+}
+
+bool Mix::reads_to_count() const { return std::ranges::any_of(sources_, &Dataset::reads_to_count); }
 
 uint64_t Mix::fingerprint() const {
   Hash hash;

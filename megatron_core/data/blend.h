@@ -13,7 +13,7 @@ class Blend final : public Dataset {
  public:
   struct Source {
     DatasetPointer samples;
-    double weight = 0;  // the weights add up to 1
+    double weight = 0;  // the weights add up to 1; a source of weight 0 gives no sample
     int64_t first = 0;  // the source's first sample to take
     // How many had been taken at some sample of the blend. That sample is the sum of these counts.
     int64_t drawn = 0;
@@ -25,6 +25,8 @@ class Blend final : public Dataset {
   int64_t size() const override;
   Sample sample(int64_t index) const override;
   TokenCounts count(int64_t index) const override;
+  bool reads_to_count() const override;
+  void prepare(Range samples, const Crew& crew, Console& console) const override;
   // How many samples each source has given before this one.
   std::vector<int64_t> drawn_before(int64_t index) const;
 
@@ -59,6 +61,8 @@ class Mix final : public Dataset {
 
   int64_t size() const override { return ends_.back(); }
   Sample sample(int64_t index) const override;
+  TokenCounts count(int64_t index) const override;
+  bool reads_to_count() const override;
   uint64_t fingerprint() const override;
   uint64_t sampled_fingerprint(int64_t most_tokens) const override;
   // For each source, those of the first `samples` that are its own.

@@ -19,7 +19,7 @@ struct SourceUse {
   int64_t first = 0;      // its first sample in the stage
   int64_t drawn = 0;
   int64_t source = 0;           // which of the stage's sources it is, or is a part of
-  std::vector<uint64_t> files;  // the hash of each of its files; none for a .bin file
+  std::vector<uint64_t> files;  // the hash of each of its files, or of each shard's tokens
   bool is_part = false;
   int64_t pending = 0;  // the samples that a part gives before the source's first whole epoch in the stage
   bool is_sampled = false;  // from before fingerprint method 3: it has a sampled identity, and lists no files

@@ -8,6 +8,9 @@
 
 namespace braid {
 
+class Console;
+class Crew;
+
 struct TokenCounts {
   int64_t tokens = 0;
   int64_t scored = 0;
@@ -27,6 +30,10 @@ class Dataset : Pinned {
     const Sample counted = sample(index);
     return {std::ssize(counted.ids), counted.scored_tokens()};
   }
+  // Whether `count` reads a corpus. Ranks then count their own samples, and add up the counts.
+  virtual bool reads_to_count() const { return false; }
+  // Makes, before the first step, whatever these samples need that takes long to make.
+  virtual void prepare(Range /*samples*/, const Crew& /*crew*/, Console& /*console*/) const {}
 
   // Checkpoints store these two hashes, which cover every token and read none. The fingerprint differs if the
   // samples do. The identity is of the contents alone, whatever their order or windows.

@@ -99,6 +99,31 @@ bool describes_dataset(const fs::path& path) {
          std::ranges::count(kNames, name) > 0 || is_cached_result;
 }
 
+// Each shard by its .bin file alone, whichever of its files were found.
+std::set<std::string> with_shards_as_one_file(const std::set<std::string>& found) {
+  std::set<std::string> files;
+  for (const std::string& path : found) {
+    std::string bin = path;
+    for (const std::string_view ending : {".idx", ".braid.json"}) {
+      if (path.ends_with(ending)) bin.replace(path.size() - ending.size(), ending.size(), ".bin");
+    }
+    files.insert(bin != path && is_shard(bin) ? bin : path);
+  }
+  return files;
+}
+
+void require_shards_alone(const std::string& source, const std::vector<std::string>& files) {
+  const auto other = std::ranges::find_if_not(files, is_shard);
+  if (other == files.end() || std::ranges::none_of(files, is_shard)) return;
+  if (other->ends_with(".bin") || other->ends_with(".idx"))
+    refuse("{0}.bin and {0}.idx go together, and one is missing", other->substr(0, other->rfind('.')));
+  refuse(
+      "'{}' has both tokenized shards and other files, such as {}; name one kind with a glob, such as "
+      "'*.bin' "
+      "in that folder",
+      source, *other);
+}
+
 class Selection {
  public:
   Selection(const std::set<std::string>& found, Console& console)
@@ -170,7 +195,7 @@ std::vector<std::string> find_files(const std::string& source, Console& console,
   std::ranges::sort(matches);
   FileCollector collector;
   for (const std::string& match : matches) collector.add(match);
-  const std::set<std::string> found = std::move(collector).finish();
+  const std::set<std::string> found = with_shards_as_one_file(std::move(collector).finish());
   if (found.empty()) refuse("'{}' holds no files", source);
 
   Selection selection(found, console);
@@ -185,7 +210,12 @@ std::vector<std::string> find_files(const std::string& source, Console& console,
   });
   selection.pass_over_descriptions(source);
   selection.keep_split(source, split);
+  require_shards_alone(source, selection.files);
   return selection.files;
+}
+
+bool is_shard(const std::string& path) {
+  return path.ends_with(".bin") && path_exists(path) && path_exists(path.substr(0, path.rfind('.')) + ".idx");
 }
 
 }  // namespace braid

@@ -20,6 +20,17 @@ TokenCounts Interleaved::count(int64_t index) const {
   return part.count(own);
 }
 
+bool Interleaved::reads_to_count() const {
+  return std::ranges::any_of(parts_, [](const Part& part) { return part.samples->reads_to_count(); });
+}
+
+void Interleaved::prepare(Range samples, const Crew& crew, Console& console) const {
+  const std::vector<int64_t> before = drawn_before(samples.begin), after = drawn_before(samples.end);
+  for (size_t part = 0; part < parts_.size(); ++part)
+    parts_[part].samples->prepare(Range{before[part], after[part]}.shifted(parts_[part].first), crew,
+                                  console);
+}
+
 // The first part takes its share of a round's places, evenly spaced. The next takes its share of those that
 // are left, and so on.
 std::vector<int64_t> Interleaved::drawn_before(int64_t index) const {

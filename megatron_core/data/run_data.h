@@ -12,6 +12,7 @@
 #include "megatron_core/data/records/record_report.h"
 #include "megatron_core/data/sample_lengths.h"
 #include "megatron_core/io/console.h"
+#include "megatron_core/io/crew.h"
 #include "megatron_core/tensor/random.h"
 #include "megatron_core/text/tokenizer/tokenizer.h"
 
@@ -30,14 +31,15 @@ struct DataContext {
   DataSplit held_out_split = DataSplit::Validation;  // which files of a folder the validation data takes
   // The corpora that the run has begun with, by their names. Fingerprints decide whether these still fit.
   std::set<std::string> known_sources;
+  Crew crew;
 
   // A source's order is shuffled by this key, derived with the source's number.
   RandomKey shuffle_key() const { return RandomKey{seed}.derive("data"); }
   // The cache's folder. The user's own is closed to others, with all that is in it.
   std::string cache() const;
   DataContext with_console(Console& other) const {
-    return {tokenizer, other,       sequence_length, vocabulary_size, seed,
-            workers,   bad_records, cache_folder,    held_out_split,  known_sources};
+    return {tokenizer,   other,        sequence_length, vocabulary_size, seed, workers,
+            bad_records, cache_folder, held_out_split,  known_sources,   crew};
   }
 };
 

@@ -9,20 +9,28 @@
 
 namespace braid {
 
+SourceFiles known_files(const std::string& entry, const std::vector<std::string>& paths,
+                        const std::string& cache_folder) {
+  SourceFiles files = transformed(paths, [&](const std::string& path) {
+    return SourceFile{.path = path, .entry = entry, .stamp = stamp_of({path})};
+  });
+  if (!std::ranges::all_of(paths,
+                           [](const std::string& path) { return std::filesystem::is_regular_file(path); }))
+    return files;
+  const std::vector<uint64_t> hashes = hash_contents(cache_folder, paths);
+  for (size_t i = 0; i < paths.size(); ++i) files[i].contents = hashes.at(i);
+  return files;
+}
+
 SourceFiles source_files(const std::vector<std::string>& entries, DataSplit split,
                          const std::string& cache_folder, Console& console) {
   SourceFiles files;
   for (size_t number = 0; number < entries.size(); ++number) {
-    const std::vector<std::string> paths = find_files(entries[number], console, split);
-    const size_t first = files.size();
-    for (const std::string& path : paths)
-      files.push_back(
-          {.path = path, .entry = entries[number], .entry_number = number, .stamp = stamp_of({path})});
-    if (!std::ranges::all_of(paths,
-                             [](const std::string& path) { return std::filesystem::is_regular_file(path); }))
-      continue;
-    const std::vector<uint64_t> hashes = hash_contents(cache_folder, paths);
-    for (size_t i = 0; i < paths.size(); ++i) files[first + i].contents = hashes.at(i);
+    const std::string& entry = entries[number];
+    for (SourceFile& file : known_files(entry, find_files(entry, console, split), cache_folder)) {
+      file.entry_number = number;
+      files.push_back(std::move(file));
+    }
   }
   return files;
 }

@@ -16,7 +16,10 @@ struct SourceFile {
 
 using SourceFiles = std::vector<SourceFile>;
 
-// The files that `find_files` gives for each entry. Their hashes are remembered in `cache_folder`.
+// The files of one entry. Their hashes are remembered in `cache_folder`.
+SourceFiles known_files(const std::string& entry, const std::vector<std::string>& paths,
+                        const std::string& cache_folder);
+// The same for the files that `find_files` gives for each entry.
 SourceFiles source_files(const std::vector<std::string>& entries, DataSplit split,
                          const std::string& cache_folder, Console& console);
 

@@ -8,6 +8,7 @@
 #include "megatron_core/hub/blob_check.h"
 #include "megatron_core/hub/environment.h"
 #include "megatron_core/hub/http.h"
+#include "megatron_core/hub/nvidia_checkpoints.h"
 #include "megatron_core/io/text_reader.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
@@ -130,7 +131,10 @@ std::string ModelFiles::require(const std::string& file) {
 }
 
 void ModelFiles::refuse_missing(const std::string& what) const {
-  if (repository_.empty()) refuse("the folder {} has no {}", name_, what);
+  if (repository_.empty()) {
+    refuse_nvidia_checkpoint(name_);
+    refuse("the folder {} has no {}", name_, what);
+  }
   if (!offline_reason_.empty()) refuse_uncached(what, offline_reason_);
   refuse("{} is not a folder{}, and the Hugging Face hub has no model of that name with {}", name_,
          hint_at_folder(name_), what);

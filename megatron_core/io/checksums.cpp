@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "megatron_core/io/file.h"
+#include "megatron_core/io/json.h"
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 
@@ -16,6 +17,28 @@ namespace {
 constexpr size_t kDigits = 16;
 constexpr size_t kBlockBytes = 1 << 20;
 constexpr size_t kLongestList = 16 << 20;
+
+std::string list_beside(const std::filesystem::path& file) { return file.parent_path() / kChecksumsFile; }
+
+std::optional<uint64_t> sealed_checksum(const std::filesystem::path& file) {
+  if (!path_exists(list_beside(file))) return std::nullopt;
+  try {
+    const Checksums sums = read_checksums(file.parent_path());
+    const auto sum = sums.find(file.filename());
+    return sum == sums.end() ? std::nullopt : std::optional(sum->second);
+  } catch (const InputError&) {
+    return std::nullopt;  // someone else's file of that name
+  }
+}
+
+Errand::Task prepare_weights_check(const Json& brief) {
+  return [paths = brief.get<std::vector<std::string>>()](int64_t file) {
+    check_weights(paths[file]);
+    return Json(true);
+  };
+}
+
+const Errand kWeightsCheck("weights check", prepare_weights_check);
 
 }  // namespace
 
@@ -59,18 +82,16 @@ void seal_weights(const std::string& folder, const std::vector<std::string>& fil
 }
 
 void check_weights(const std::string& path) {
-  const std::filesystem::path file(path);
-  const std::string list = file.parent_path() / kChecksumsFile;
-  if (!path_exists(list)) return;
-  Checksums sums;
-  try {
-    sums = read_checksums(file.parent_path());
-  } catch (const InputError&) {
-    return;  // someone else's file of that name
-  }
-  if (const auto sum = sums.find(file.filename()); sum != sums.end() && sum->second != checksum_of(path))
+  if (const auto sum = sealed_checksum(path); sum && *sum != checksum_of(path))
     refuse("{} is damaged: it differs from its checksum. If you changed it on purpose, delete {}", path,
-           list);
+           list_beside(path));
+}
+
+void check_weights(const std::vector<std::string>& paths, const Crew& crew) {
+  crew.once(kWeightsCheck.name, paths, [&] {
+    crew.share({kWeightsCheck, Json(paths), std::ssize(paths), paths});
+    return Json(true);
+  });
 }
 
 }  // namespace braid

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "megatron_core/io/crew.h"
+
 namespace braid {
 
 inline constexpr const char* kChecksumsFile = "checksums.txt";
@@ -22,5 +24,7 @@ Checksums read_checksums(const std::string& folder);
 // that has none.
 void seal_weights(const std::string& folder, const std::vector<std::string>& files);
 void check_weights(const std::string& path);
+// The crew shares the files among its processes.
+void check_weights(const std::vector<std::string>& paths, const Crew& crew);
 
 }  // namespace braid

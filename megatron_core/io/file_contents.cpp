@@ -66,23 +66,36 @@ std::string cache_entry(const std::string& folder, std::string_view kind, Hash k
   return fmt::format("{}/{}-{:016x}", folder, kind, key.then(int64_t{geteuid()}).bits);
 }
 
-Json remembered(const std::string& folder, std::string_view kind, const std::vector<std::string>& paths,
-                const std::function<Json()>& read) {
-  const std::optional<uint64_t> stamp = lasting_stamp_of(paths);
-  if (!stamp) return read();
-  const std::string path = cache_entry(folder, kind, Hash{*stamp}) + ".json";
-  if (path_exists(path)) {
-    if (Json kept = Json::parse(MappedFile(path).bytes(), nullptr, false); !kept.is_discarded()) return kept;
-  }
-  Json found = read();
+Memo::Memo(std::string folder, std::string_view kind, const std::vector<std::string>& paths)
+    : folder_(std::move(folder)) {
+  if (const auto stamp = lasting_stamp_of(paths)) path_ = cache_entry(folder_, kind, Hash{*stamp}) + ".json";
+}
+
+std::optional<Json> Memo::recall() const {
+  if (!path_exists(path_)) return std::nullopt;
+  Json kept = Json::parse(MappedFile(path_).bytes(), nullptr, false);
+  if (kept.is_discarded()) return std::nullopt;
+  return std::make_optional(std::move(kept));
+}
+
+void Memo::keep(const Json& found) const {
+  if (path_.empty()) return;
   try {
-    make_folders(folder);
-    StagedFile file(path, Readers::Owner);
+    make_folders(folder_);
+    StagedFile file(path_, Readers::Owner);
     file.append(found.dump());
     file.publish();
   } catch (const std::runtime_error&) {
-    return found;  // the next launch reads the files again
+    return;  // the next launch reads the files again
   }
+}
+
+Json remembered(const std::string& folder, std::string_view kind, const std::vector<std::string>& paths,
+                const std::function<Json()>& read) {
+  const Memo memo(folder, kind, paths);
+  if (std::optional<Json> kept = memo.recall()) return std::move(*kept);
+  Json found = read();
+  memo.keep(found);
   return found;
 }
 

@@ -24,8 +24,21 @@ std::optional<uint64_t> lasting_stamp_of(const std::vector<std::string>& paths);
 // The path of an entry in a cache's folder. Entries are private, so each user of a folder has their own.
 std::string cache_entry(const std::string& folder, std::string_view kind, Hash key);
 
-// What `read` finds out about these files. It is kept in the cache's folder, if that can be written, and
-// `read` is not called again while the files are untouched.
+// The place in the cache's folder for what has been found out about some files, for as long as they are
+// untouched. Make the Memo before reading the files.
+class Memo {
+ public:
+  Memo(std::string folder, std::string_view kind, const std::vector<std::string>& paths);
+
+  std::optional<Json> recall() const;
+  // Does nothing if the folder cannot be written.
+  void keep(const Json& found) const;
+
+ private:
+  std::string folder_, path_;  // the path is empty for files that have no lasting stamp
+};
+
+// What `read` finds out about these files. It is not called again while a Memo has that.
 Json remembered(const std::string& folder, std::string_view kind, const std::vector<std::string>& paths,
                 const std::function<Json()>& read);
 

@@ -17,6 +17,7 @@ class StagedFile : Pinned {
  public:
   StagedFile(std::string path, Readers readers);
 
+  const std::string& temporary_path() const { return temporary_.path(); }
   void append(std::string_view bytes) { file_.append(bytes); }
   void sync() const { file_.sync(); }
   void publish() const { braid::publish(temporary_.path(), path_); }

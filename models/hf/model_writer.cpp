@@ -11,18 +11,25 @@ namespace braid::hf {
 
 ModelWriter::ModelWriter(std::string folder, const StoredModel& model, const Tokenizer& tokenizer,
                          const WeightFiles& files)
-    : folder_(std::move(folder)),
-      temporary_(temporary_name(is_folder(folder_) ? folder_ + "/model" : folder_)),
+    : job_(files.writers),
+      folder_(std::move(folder)),
+      temporary_(job_.lead([&] {
+        std::string path = temporary_name(is_folder(folder_) ? folder_ + "/model" : folder_);
+        make_folders(path);
+        return path;
+      })),
       map_(model.model) {
-  make_folders(temporary_.path());
-  tokenizer.save(temporary_.path(), model.chat_template, model.model.family->model_type);
   const StoredWeights* origin = files.origin.get();
   const auto type_of = [&](const std::string& name) {
     return files.type ? *files.type : origin->type_of(name);
   };
   std::vector<std::string> carried;
   if (origin != nullptr) std::ranges::copy(std::views::keys(origin->carried()), std::back_inserter(carried));
-  write_config(temporary_.path(), model, files.type ? *files.type : origin->main_type(), tokenizer, carried);
+  if (job_.leads()) {
+    tokenizer.save(temporary_.path(), model.chat_template, model.model.family->model_type);
+    write_config(temporary_.path(), model, files.type ? *files.type : origin->main_type(), tokenizer,
+                 carried);
+  }
 
   std::map<std::string, StoredTensor> tensors;
   for (const auto& [name, shape] : map_.shapes) tensors[name] = StoredTensor::of(type_of(name), shape);
@@ -39,12 +46,14 @@ ModelWriter::ModelWriter(std::string folder, const StoredModel& model, const Tok
         other.widen ? StoredTensor::of(other.type(), other.shape) : other.entries.front().tensor();
   create_shards(tensors, files.most_bytes);
   for (const auto& [name, other] : origin->carried()) carry(name, other);
+  if (!job_.leads()) return;
   for (const std::string& path : origin->processor_files())
     write_file(path_of(std::filesystem::path(path).filename()), MappedFile(path).bytes());
 }
 
 // A quantized tensor is widened like the model's own, since the new config.json names no quantization.
 void ModelWriter::carry(const std::string& name, const FileTensor& tensor) const {
+  if (!shards_.contains(shard_of_.at(name))) return;
   const SafetensorsWriter& shard = shards_.at(shard_of_.at(name));
   if (!tensor.widen) return shard.write_bytes(name, tensor.entries.front().bytes());
   const int64_t rows =
@@ -76,14 +85,20 @@ void ModelWriter::create_shards(const std::map<std::string, StoredTensor>& tenso
                                  ? "model.safetensors"
                                  : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
     for (const auto& [name, tensor] : shards[i]) shard_of_[name] = file;
-    shards_.try_emplace(file, path_of(file), std::move(shards[i]));
+    if (static_cast<int>(i) % job_.size() == job_.rank())
+      shards_.try_emplace(file, path_of(file), std::move(shards[i]));
   }
-  if (shards.size() > 1)
+  if (shards.size() > 1 && job_.leads())
     save_json(path_of("model.safetensors.index.json"),
               {{"metadata", {{"total_size", total}}}, {"weight_map", shard_of_}});
 }
 
+bool ModelWriter::takes(const std::string& tensor) const {
+  return shards_.contains(shard_of_.at(map_.places.at(tensor).name));
+}
+
 void ModelWriter::write(const Piece& piece, std::span<const float> values) {
+  if (!takes(piece.name)) return;
   const StoredPlace& place = map_.places.at(piece.name);
   std::vector<float> transposed(place.transposed ? values.size() : 0);
   if (place.transposed) transpose(values, piece.rows.size(), transposed);
@@ -92,13 +107,19 @@ void ModelWriter::write(const Piece& piece, std::span<const float> values) {
 }
 
 void ModelWriter::finish() {
-  std::vector<std::string> files;
+  Checksums sums;
   for (const auto& [file, shard] : shards_) {
     shard.sync();
-    files.push_back(file);
+    sums[file] = checksum_of(path_of(file));
   }
-  seal_weights(temporary_.path(), files);
-  publish_folder(temporary_.path(), folder_);
+  for (const std::string& text : job_.gather(sums.empty() ? "" : Json(sums).dump())) {
+    if (!text.empty()) sums.merge(Json::parse(text).get<Checksums>());
+  }
+  if (job_.leads()) {
+    write_checksums(temporary_.path(), sums);
+    publish_folder(temporary_.path(), folder_);
+  }
+  job_.barrier();
 }
 
 }  // namespace braid::hf

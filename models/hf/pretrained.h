@@ -20,8 +20,8 @@ class Pretrained {
   TokenizerPointer tokenizer(SpecialTokens rules = SpecialTokens::AsInTransformers) {
     return model_tokenizer(files_, rules);
   }
-  std::shared_ptr<const StoredWeights> open_weights() {
-    if (!weights_) weights_ = std::make_shared<StoredWeights>(files_, stored_.model);
+  std::shared_ptr<const StoredWeights> open_weights(const Crew& crew = {}) {
+    if (!weights_) weights_ = std::make_shared<StoredWeights>(files_, stored_.model, crew);
     return weights_;
   }
 

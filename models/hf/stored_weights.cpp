@@ -14,7 +14,7 @@ namespace {
 constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 
-std::set<std::string> weight_files(ModelFiles& files) {
+std::vector<std::string> weight_files(ModelFiles& files) {
   if (files.has_locally(kSingleFile) || !files.has_locally(kIndexFile)) {
     if (const auto single = files.find(kSingleFile)) return {*single};
   }
@@ -28,16 +28,43 @@ std::set<std::string> weight_files(ModelFiles& files) {
   });
   std::set<std::string> paths;
   for (const std::string& name : names) paths.insert(files.require(name));
-  return paths;
+  return {paths.begin(), paths.end()};
 }
 
-std::deque<SafetensorsReader> open_files(ModelFiles& files) {
-  std::deque<SafetensorsReader> opened;
-  for (const std::string& path : weight_files(files)) {
-    check_weights(path);
-    opened.emplace_back(path);
+std::deque<SafetensorsReader> open_files(const std::vector<std::string>& paths, const Crew& crew) {
+  check_weights(paths, crew);
+  return {paths.begin(), paths.end()};
+}
+
+uint64_t hash_of_bytes(const std::string& path, Range bytes, Hash before) {
+  return before.then(MappedFile(path).bytes().substr(bytes.begin, bytes.size())).bits;
+}
+
+// The brief has the files' paths, and for each task a file's number and a range of its bytes.
+Errand::Task prepare_hashes(const Json& brief) {
+  return [brief](int64_t task) {
+    const Json& piece = brief.at("pieces").at(task);
+    return Json(
+        hash_of_bytes(brief.at("paths").at(piece.at(0).get<size_t>()), {piece.at(1), piece.at(2)}, {}));
+  };
+}
+
+const Errand kHashes("weights hashes", prepare_hashes);
+
+bool have_same_values(const FileTensor& one, const FileTensor& other) {
+  constexpr int64_t kComparedRows = 64;
+  const std::vector<int64_t>& shape = one.shape;
+  bool same = other.shape == shape;
+  std::vector<float> first, second;
+  for (int64_t row = 0; same && row < shape[0]; row += kComparedRows) {
+    const Block block{block_at(row, kComparedRows, shape[0]), {0, shape[1]}};
+    first.resize(block.rows.size() * shape[1]);
+    second.resize(first.size());
+    one.read(block, first);
+    other.read(block, second);
+    same = first == second;
   }
-  return opened;
+  return same;
 }
 
 // transformers writes a family's experts apart or stacked, as it is asked to.
@@ -50,8 +77,11 @@ bool has_stacked_experts(const std::deque<SafetensorsReader>& files) {
 
 }  // namespace
 
-StoredWeights::StoredWeights(ModelFiles& files, const Model& model)
-    : files_(open_files(files)), map_(model, has_stacked_experts(files_)) {
+StoredWeights::StoredWeights(ModelFiles& files, const Model& model, Crew crew)
+    : crew_(std::move(crew)),
+      paths_(weight_files(files)),
+      files_(open_files(paths_, crew_)),
+      map_(model, has_stacked_experts(files_)) {
   const ModelOutline& outline = map_.outline;
   if (outline.has_tied_output()) tied_copy_ = map_.names.renamed(outline.output_layer()->name + ".weight");
   for (const LogicalTensor& tensor : outline.tensors) rows_[tensor.name] = tensor.rows;
@@ -148,18 +178,8 @@ void StoredWeights::settle_tied_output(const std::string& embedding) {
   const auto [original, was_missing] = tensors_.emplace(embedding, copy);
   const std::vector<int64_t>& shape = map_.shapes.at(embedding);
   if (was_missing || original->second.shape != shape) return;
-  bool same = copy.shape == shape;
-  constexpr int64_t kComparedRows = 64;
-  std::vector<float> first, second;
-  for (int64_t row = 0; same && row < shape[0]; row += kComparedRows) {
-    const Block block{block_at(row, kComparedRows, shape[0]), {0, shape[1]}};
-    first.resize(block.rows.size() * shape[1]);
-    second.resize(first.size());
-    original->second.read(block, first);
-    copy.read(block, second);
-    same = first == second;
-  }
-  if (!same) {
+  const FileTensor& embedded = original->second;
+  if (!crew_.once("tied", paths_, [&] { return Json(have_same_values(embedded, copy)); }).get<bool>()) {
     refuse("{}: {} differs from {}, though config.json ties them; set tie_word_embeddings to false",
            copy.path(), tied_copy_, embedding);
   }
@@ -170,19 +190,42 @@ StoredType StoredWeights::type_of(const std::string& name) const {
   return found == tensors_.end() ? main_type_ : found->second.type();
 }
 
-uint64_t StoredWeights::fingerprint() const {
-  std::call_once(is_hashed_, [this] {
-    Hash hash;
-    for (const auto& [name, tensor] : tensors_) {
-      hash = hash.then(name);
-      for (const FileEntry& entry : tensor.entries) {
-        const Range bytes = entry.tensor().bytes;
-        hash = hash.then(MappedFile(entry.file->path()).bytes().substr(bytes.begin, bytes.size()));
-      }
+uint64_t StoredWeights::fingerprint(int method) const {
+  const std::scoped_lock lock(mutex_);
+  const auto hash = [&] { return Json(method < kMethod ? hash_in_one_chain() : hash_in_pieces()); };
+  if (!fingerprints_.contains(method))
+    fingerprints_[method] = crew_.once(fmt::format("fingerprint {} ", method), paths_, hash).get<uint64_t>();
+  return fingerprints_[method];
+}
+
+// Checkpoints depend on the size of a piece.
+uint64_t StoredWeights::hash_in_pieces() const {
+  constexpr int64_t kPieceBytes = 16 << 20;
+  Hash hash;
+  Json pieces = Json::array();
+  for (const auto& [name, tensor] : tensors_) {
+    for (const FileEntry& entry : tensor.entries) {
+      const Range bytes = entry.tensor().bytes;
+      const int64_t file = std::ranges::lower_bound(paths_, entry.file->path()) - paths_.begin();
+      hash = hash.then(name).then(bytes.size());
+      for (int64_t first = bytes.begin; first < bytes.end; first += kPieceBytes)
+        pieces.push_back({file, first, block_at(first, kPieceBytes, bytes.end).end});
     }
-    fingerprint_ = hash.bits;
-  });
-  return fingerprint_;
+  }
+  for (const Json& piece :
+       crew_.share({kHashes, Json{{"paths", paths_}, {"pieces", pieces}}, std::ssize(pieces), paths_}))
+    hash = hash.then(static_cast<int64_t>(piece.get<uint64_t>()));
+  return hash.bits;
+}
+
+uint64_t StoredWeights::hash_in_one_chain() const {
+  Hash hash;
+  for (const auto& [name, tensor] : tensors_) {
+    hash = hash.then(name);
+    for (const FileEntry& entry : tensor.entries)
+      hash.bits = hash_of_bytes(entry.file->path(), entry.tensor().bytes, hash);
+  }
+  return hash.bits;
 }
 
 std::optional<StoredType> StoredWeights::lossless_type(const LogicalTensor& tensor) const {

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "megatron_core/hub/model_files.h"
+#include "megatron_core/io/crew.h"
 #include "megatron_core/module/logical.h"
 #include "models/hf/file_tensor.h"
 #include "models/hf/tensor_map.h"
@@ -14,8 +15,10 @@ namespace braid::hf {
 // A rank touches only the bytes of its own slices.
 class StoredWeights final : public WeightSource {
  public:
-  // Refuses a tensor that is missing, unknown or misshapen, by name.
-  StoredWeights(ModelFiles& files, const Model& model);
+  static constexpr int kMethod = 3;  // of the fingerprints that braid writes
+
+  // Refuses a tensor that is missing, unknown or misshapen, by name. The crew checks and hashes the files.
+  StoredWeights(ModelFiles& files, const Model& model, Crew crew = {});
 
   // The type of a tensor under its stored name, or the main type for a tensor that the files lack.
   StoredType type_of(const std::string& name) const;
@@ -26,8 +29,8 @@ class StoredWeights final : public WeightSource {
   const std::map<std::string, FileTensor>& carried() const { return carried_; }
   const std::vector<std::string>& processor_files() const { return processor_files_; }
   // A hash of every tensor's name and stored bytes, however the tensors are spread over files. The first call
-  // reads all the weights.
-  uint64_t fingerprint() const;
+  // reads all the weights. Methods 1 and 2 hashed them in one chain, which a crew cannot share.
+  uint64_t fingerprint(int method = kMethod) const;
   void read(const ParameterSpec& spec, const Piece& piece, std::span<float> values) const override;
   // The narrowest type that holds a logical tensor's values as they are. Absent if the files do not have a
   // tensor of this name and size.
@@ -42,7 +45,11 @@ class StoredWeights final : public WeightSource {
   bool is_carried(const std::string& name, Range prediction_layers) const;
   void untranspose_four_bit_tensors();
   void settle_tied_output(const std::string& embedding);
+  uint64_t hash_in_pieces() const;
+  uint64_t hash_in_one_chain() const;
 
+  Crew crew_;
+  std::vector<std::string> paths_;
   std::deque<SafetensorsReader> files_;
   TensorMap map_;
   std::string tied_copy_;  // the name under which a tied output layer may be stored; empty if it is not tied
@@ -50,8 +57,8 @@ class StoredWeights final : public WeightSource {
   std::map<std::string, int64_t> rows_;  // of each logical tensor
   StoredType main_type_ = StoredType::Float32;
   std::vector<std::string> processor_files_;
-  mutable std::once_flag is_hashed_;
-  mutable uint64_t fingerprint_ = 0;
+  mutable std::mutex mutex_;
+  mutable std::map<int, uint64_t> fingerprints_;  // by method
 };
 
 }  // namespace braid::hf

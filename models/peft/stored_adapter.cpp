@@ -42,6 +42,7 @@ Block whole(const std::vector<int64_t>& shape) {
 Json as_json(const BaseRecord& record) {
   return {{"name", record.name},
           {"weights_xxh64", as_hex(record.weights)},
+          {"method", record.method},
           {"config", Json::parse(record.config.value_or("null"))}};
 }
 
@@ -51,6 +52,7 @@ BaseRecord base_record_in(const Json& file) {
   const char* end = digits.data() + digits.size();
   if (digits.size() != 16 || std::from_chars(digits.data(), end, record.weights, 16).ptr != end)
     refuse("weights_xxh64 must be 16 hexadecimal digits");
+  record.method = get_or(file, "method", record.method);
   if (const Json config = file.value("config", Json()); !config.is_null()) record.config = config.dump();
   return record;
 }

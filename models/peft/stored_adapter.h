@@ -15,6 +15,7 @@ struct BaseRecord {
   std::string name;                   // as the user gave it
   uint64_t weights = 0;               // as StoredWeights::fingerprint gives it
   std::optional<std::string> config;  // its config.json
+  int method = 3;                     // of that fingerprint
 };
 
 struct StoredAdapter {

@@ -17,7 +17,8 @@ void sum_numbers(Communicator& group, Device& device, void* doubles, int64_t cou
 // For each flag, whether any member has set it.
 std::vector<bool> any_rank(Communicator& group, Device& device, std::vector<bool> own);
 // On the group's first member, calls `take` with each member's bytes in rank order, skipping members that
-// have none. Returns, on every member, whether any member had bytes.
+// have none. Returns, on every member, whether any member had bytes. Short messages are joined on the way,
+// so the first member receives few, however many members there are.
 bool gather_on_first(Communicator& group, Device& device, std::string own,
                      const std::function<void(int rank, std::string_view bytes)>& take);
 

@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "megatron_core/io/crew.h"
 #include "parallel/job/job_link.h"
 
 namespace braid {
@@ -13,6 +14,8 @@ namespace braid {
 class Job {
  public:
   Job() = default;
+  explicit Job(std::shared_ptr<JobLink> link)
+      : link_(std::move(link)), place_(link_ ? link_->place() : JobPlace()) {}
   // Joins the other processes, if this process was launched as one of several. Call at most once
   // in a process.
   static Job join_launched();
@@ -40,14 +43,16 @@ class Job {
   // The leader gets every process's text, and the others nothing.
   std::vector<std::string> gather(const std::string& text) const;
   void barrier() const;
+  // The job's processes, for work that they share.
+  Crew crew() const;
 
   // A process ends with either `finish` or `fail`. However many processes fail, only one prints its message.
   void finish() const;
   void fail(std::string_view message, int status) const;
 
  private:
-  explicit Job(std::shared_ptr<JobLink> link)
-      : link_(std::move(link)), place_(link_ ? link_->place() : JobPlace()) {}
+  int parent() const { return (rank() - 1) / link_->fan_out(); }
+  Range children() const;
 
   std::shared_ptr<JobLink> link_;
   JobPlace place_;

@@ -1,4 +1,4 @@
-// The connection behind a Job: one process's side of a star, with the leader at its centre.
+// The connection behind a Job: one process's side of a tree, with the leader at its root.
 #pragma once
 
 #include "parallel/comm/communicator.h"
@@ -21,7 +21,9 @@ class JobLink : Pinned {
   // The transport for host memory; null if this kind of job has none.
   virtual std::unique_ptr<Transport> transport() = 0;
 
-  // Texts pass only between the leader and another process. Both calls wait for as long as the peer is alive.
+  // The children of process p are the `fan_out` processes from p x fan_out + 1 on.
+  virtual int fan_out() const { return 8; }
+  // Texts pass only between a process and its children. Both calls wait for as long as the peer is alive.
   virtual void send(std::string text, int peer) = 0;
   virtual std::string receive(int peer) = 0;
 

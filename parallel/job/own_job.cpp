@@ -70,6 +70,7 @@ class OwnJob : public JobLink {
   JobPlace place() const final { return {rank_, size_, rank_, size_}; }
   std::unique_ptr<Transport> transport() final { return nullptr; }
 
+  int fan_out() const final { return size_; }
   void send(std::string text, int peer) final {
     if (!write_text(sockets_.at(peer).texts, text)) await_end();
   }

@@ -1,49 +1,43 @@
 // A checkpoint, checked and open for any layout to read.
 #pragma once
 
-#include <deque>
 #include <memory>
 
-#include "distopt/optimizer.h"
-#include "megatron_core/io/safetensors.h"
-#include "training/checkpoint/manifest.h"
+#include "megatron_core/io/crew.h"
+#include "parallel/job/job.h"
+#include "training/checkpoint/parts.h"
 
 namespace braid::checkpoint {
 
 class Checkpoint : Pinned {
  public:
-  enum class Bytes { Unchecked, CheckedByLeader };
+  struct CheckedByLeader {};
 
-  // Checks every file against its checksum, unless the leading process already has. Refuses a damaged
-  // checkpoint, and says what is wrong.
-  explicit Checkpoint(std::string folder, Bytes bytes = Bytes::Unchecked);
+  // The crew checks every file against its checksum. Refuses a damaged checkpoint, and says what is wrong.
+  explicit Checkpoint(std::string folder, const Crew& crew = {});
+  Checkpoint(std::string folder, CheckedByLeader);
 
   const std::string& folder() const { return folder_; }
   std::string config_path() const { return folder_ + "/" + kConfigFile; }
   const Manifest& manifest() const { return manifest_; }
 
-  bool holds(const std::string& tensor) const { return blocks_.contains({kMasters, tensor}); }
-  // `kind` is a name of the optimizer's state, as in StateBlock. Only the
-  // stored blocks that overlap `piece` are read.
-  void read(const std::string& kind, const Piece& piece, std::span<float> values) const;
+  bool holds(const std::string& tensor) const { return manifest_.state.contains(tensor); }
+  // `kind` is a name of the optimizer's state, as in StateBlock.
+  void read(const std::string& kind, const Piece& piece, std::span<float> values) const {
+    parts_.read(kind, piece, values);
+  }
 
  private:
-  struct StoredBlock {
-    const SafetensorsReader* part;
-    std::string key;
-    Block place;
-  };
-
-  void index(const SafetensorsReader& part);
-  void require_whole_tensors() const;
-
   std::string folder_;
   Manifest manifest_;
-  std::deque<SafetensorsReader> parts_;
-  std::map<std::pair<std::string, std::string>, std::vector<StoredBlock>> blocks_;  // by kind and tensor
+  Parts parts_;
 };
 
 using CheckpointPointer = std::shared_ptr<const Checkpoint>;
+
+// Every process of the job calls this, and gets the checkpoint that `open` gives on the leader, or null. The
+// other processes share the checking of it.
+CheckpointPointer open_on_all(const Job& job, const std::function<CheckpointPointer(const Crew&)>& open);
 
 // One kind of a checkpoint's state (the masters, or one moment) as a source of tensors. Tensors that the
 // checkpoint lacks, because they did not train, come from `frozen`.

@@ -80,11 +80,12 @@ std::vector<int64_t> CheckpointDirectory::steps_by_merit() const {
   return transformed(all, &Progress::step);
 }
 
-CheckpointPointer CheckpointDirectory::open_first(const std::vector<int64_t>& steps, Damaged damaged) const {
+CheckpointPointer CheckpointDirectory::open_first(const std::vector<int64_t>& steps, Damaged damaged,
+                                                  const Crew& crew) const {
   for (const int64_t step : steps) {
     const std::string path = path_of(step);
     try {
-      auto checkpoint = std::make_shared<const Checkpoint>(path);
+      auto checkpoint = std::make_shared<const Checkpoint>(path, crew);
       if (const int64_t own = checkpoint->manifest().progress.step; own != step)
         refuse("it holds step {}", own);
       return checkpoint;

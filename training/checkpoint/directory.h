@@ -29,8 +29,12 @@ class CheckpointDirectory {
   // The newest, or the best, undamaged checkpoint; null if there is none. Each damaged checkpoint on the way
   // is named on the console. A checkpoint that cannot be read just now, or has a newer format, does not count
   // as damaged: it is refused.
-  CheckpointPointer open_newest(Damaged damaged) const { return open_first(steps(), damaged); }
-  CheckpointPointer open_best(Damaged damaged) const { return open_first(steps_by_merit(), damaged); }
+  CheckpointPointer open_newest(Damaged damaged, const Crew& crew = {}) const {
+    return open_first(steps(), damaged, crew);
+  }
+  CheckpointPointer open_best(Damaged damaged, const Crew& crew = {}) const {
+    return open_first(steps_by_merit(), damaged, crew);
+  }
 
   // Removes all checkpoints but the newest and the `keep_best` best. A negative `keep_best` keeps them all.
   // Other files that someone has put into one stay, in NAME.pruned, and are named on the console.
@@ -40,7 +44,7 @@ class CheckpointDirectory {
   std::vector<int64_t> steps() const;  // newest first
   std::vector<int64_t> steps_by_merit() const;
   void remove(int64_t step) const;
-  CheckpointPointer open_first(const std::vector<int64_t>& steps, Damaged damaged) const;
+  CheckpointPointer open_first(const std::vector<int64_t>& steps, Damaged damaged, const Crew& crew) const;
 
   std::function<std::string()> folder_;
   Console& console_;

@@ -47,7 +47,7 @@ struct Fingerprints {
   uint64_t training_data = 0;
   uint64_t validation_data = 0;
   // Method 3 hashes every token. Method 2 hashed a sample of a corpus, and method 1 each dataset's first
-  // samples.
+  // samples. StoredWeights::fingerprint says how they differ for a base.
   int method = 3;
 };
 

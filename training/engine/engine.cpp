@@ -182,7 +182,7 @@ void Engine::forward(const Dataset& dataset, Range samples, RowLoss& loss) {
   PassOptions options = pass_options_;
   options.loss = &loss;
   optimizer_->await_weights();
-  run_pipeline(load_batch(dataset, samples, config_.trainer.micro_batch_size, context_.groups), options);
+  run_pipeline(load_batch(dataset, samples, config_.trainer.micro_batch_size, context_), options);
 }
 
 // Leaves the global batch's summed loss, and the totals of `terms`, in `sums_` on every rank.

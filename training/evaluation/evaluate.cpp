@@ -33,7 +33,7 @@ Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Co
                              static_cast<double>(done + first) / static_cast<double>(result.samples));
       const GlobalBatch batch =
           load_batch(*sources[source], block_at(first, trainer.global_batch_size, count),
-                     trainer.micro_batch_size, groups);
+                     trainer.micro_batch_size, engine.context());
       own.add(engine.evaluate(batch));
       result.scored_tokens += batch.counts.scored;
     }

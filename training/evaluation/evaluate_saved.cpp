@@ -52,17 +52,23 @@ struct SavedWeights {
 
 SavedWeights checkpoint_weights(const Run& run, const checkpoint::CheckpointPointer& saved,
                                 const char* title) {
-  require_same_model(*saved, run);
+  if (run.job.leads()) require_same_model(*saved, run);
   return {std::make_shared<checkpoint::SavedState>(saved, kMasters, run.initial_weights),
           title + saved->folder()};
 }
 
 SavedWeights saved_weights(Run& run, Console& console) {
-  if (const auto& folder = run.config.output.found_in_checkpoint)
-    return checkpoint_weights(run, std::make_shared<const checkpoint::Checkpoint>(*folder),
-                              "the checkpoint ");
+  if (const auto& folder = run.config.output.found_in_checkpoint) {
+    const auto open = [&](const Crew& crew) {
+      return std::make_shared<const checkpoint::Checkpoint>(*folder, crew);
+    };
+    return checkpoint_weights(run, checkpoint::open_on_all(run.job, open), "the checkpoint ");
+  }
   const RunPaths paths{run.config.output.folder()};
   const std::string final_model = paths.final_model();
+  if (const bool is_there = path_exists(final_model); run.job.decide([&] { return is_there; }) != is_there)
+    refuse("only one of rank 0 and this rank finds {}; the run folder must be on a shared file system",
+           final_model);
   if (peft::is_adapter_folder(final_model))
     return {adopt_adapter(run, final_model, console), "the run's final adapter, " + final_model};
   if (path_exists(final_model)) {
@@ -72,10 +78,15 @@ SavedWeights saved_weights(Run& run, Console& console) {
     if (const auto difference = hf::first_difference(trained.stored().model, run.stored_as.model)) {
       refuse("{} holds another model than this config describes: its {}", final_model, *difference);
     }
+    const Crew crew = run.job.crew();
+    crew.leader_first([&] { trained.open_weights(crew); });
     return {trained.open_weights(), origin};
   }
   const checkpoint::CheckpointDirectory directory(paths.checkpoints(), console);
-  if (const auto newest = directory.open_newest(checkpoint::CheckpointDirectory::Damaged::PassOver))
+  const auto open = [&](const Crew& crew) {
+    return directory.open_newest(checkpoint::CheckpointDirectory::Damaged::PassOver, crew);
+  };
+  if (const auto newest = checkpoint::open_on_all(run.job, open))
     return checkpoint_weights(run, newest, "the run's newest checkpoint, ");
   if (!run.config.restore_from_path)
     refuse("there is no {}, no checkpoint and no model.restore_from_path, so nothing to evaluate",
@@ -107,9 +118,6 @@ Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
   require_validation_samples(run, is_test);
   checkpoint::require_same_inputs(run);
   const SavedWeights saved = saved_weights(run, console);
-  if (const std::string leaders = run.job.lead([&] { return saved.origin; }); leaders != saved.origin)
-    refuse("rank 0 finds {}, and this rank {}; the run folder must be on a shared file system", leaders,
-           saved.origin);
   console.line("evaluating " + saved.origin);
   const RunConfig& config = run.config;
   console.line("on " + (config.examples.is_used() ? join(config.examples.validation.file_names, ", ")

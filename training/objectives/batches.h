@@ -16,7 +16,11 @@ struct GlobalBatch {
   Range samples;
 };
 
+// Counts the tokens of all the batch's samples by itself.
 GlobalBatch load_batch(const Dataset& dataset, Range samples, int64_t micro_batch_size,
                        const RankGroups& groups);
+// Every rank calls this form at once. Where counting a sample means reading it, a rank reads only its own.
+GlobalBatch load_batch(const Dataset& dataset, Range samples, int64_t micro_batch_size,
+                       const RankContext& context);
 
 }  // namespace braid

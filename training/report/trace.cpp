@@ -1,6 +1,7 @@
 #include "training/report/trace.h"
 
 #include <array>
+#include <numeric>
 
 #include "megatron_core/io/file.h"
 #include "parallel/comm/host_messages.h"
@@ -30,15 +31,27 @@ std::string track_of(const Timeline& timeline, const RankGroups& groups) {
 
 }  // namespace
 
+// Each rank writes its own track into the file.
 void write_trace(const std::string& folder, int64_t step, const Timeline& timeline,
                  const RankContext& context) {
-  std::string tracks;
-  gather_on_first(
-      context.groups.world(), context.device, track_of(timeline, context.groups),
-      [&](int rank, std::string_view track) { tracks.append(rank > 0 ? ",\n" : "").append(track); });
-  if (context.groups.world().rank() != 0) return;
-  make_folders(folder);
-  write_file(fmt::format("{}/step-{:08}.json", folder, step), "{\"traceEvents\": [\n" + tracks + "\n]}\n");
+  Communicator& world = context.groups.world();
+  const bool leads = world.rank() == 0;
+  const std::string own =
+      fmt::format("{}\n{}{}", leads ? "{\"traceEvents\": [" : ",", track_of(timeline, context.groups),
+                  world.rank() == world.size() - 1 ? "\n]}\n" : "");
+  const std::vector<uint64_t> sizes = gather_numbers(world, context.device, {own.size()});
+  const auto start_of = [&](int rank) {
+    return static_cast<int64_t>(std::reduce(sizes.begin(), sizes.begin() + rank));
+  };
+  const std::string path = fmt::format("{}/step-{:08}.json", folder, step), partial = path + ".partial-";
+  if (leads) {
+    make_folders(folder);
+    File(partial, File::Mode::Create).truncate(start_of(world.size()));
+  }
+  context.barrier();
+  File(partial, File::Mode::Append).write_at(start_of(world.rank()), own);
+  context.barrier();
+  if (leads) publish(partial, path);
 }
 
 }  // namespace braid

@@ -51,20 +51,32 @@ uint64_t hash_of_blend(const RunData& data, const std::function<uint64_t(const D
   return hash.bits;
 }
 
+uint64_t base_fingerprint(const Run& run, int method) {
+  Hash hash{run.base_weights ? run.base_weights->fingerprint(method) : 0};
+  if (!run.adapter) return hash.bits;
+  for (const ParameterSpec& spec : peft::own_parameters(*run.adapter->method())) {
+    // The values that an adapter starts from are a part of any reference.
+    if (!spec.trainable || (run.config.objective.chosen().traits.has_reference &&
+                            run.adapter->values().contains(spec.segments.front().name)))
+      hash = hash.then(bytes_of(run.adapter->values().values(spec.segments.front().name)));
+  }
+  return hash.bits;
+}
+
 // `now`, by the method of `before`.
 Fingerprints comparable_with(const Fingerprints& before, const Fingerprints& now, const Run& run) {
   if (before.method == now.method) return now;
+  const uint64_t base = base_fingerprint(run, before.method);
   if (before.method == 2) {
     const auto sampled = [&](const Dataset& source) {
       return source.sampled_fingerprint(kMostTokens / std::ssize(run.data.sources));
     };
-    return {now.base, hash_of_blend(run.data, sampled), run.data.validation->sampled_fingerprint(kMostTokens),
-            2};
+    return {base, hash_of_blend(run.data, sampled), run.data.validation->sampled_fingerprint(kMostTokens), 2};
   }
   Hash training;
   for (const DataSource& source : run.data.sources)
     training = hash_of(*source.training, training.then(fmt::format("{:.9g}", source.weight)));
-  return {now.base, training.bits, hash_of(*run.data.validation, {}).bits, 1};
+  return {base, training.bits, hash_of(*run.data.validation, {}).bits, 1};
 }
 
 void judge_contents(Changes& changes, const Fingerprints& before, const Fingerprints& now) {
@@ -90,18 +102,6 @@ Changes changes_for_new_stage(const std::string& config_path, const Run& run) {
 Fingerprints fingerprints_of_data(const RunData& data) {
   return {.training_data = hash_of_blend(data, &Dataset::fingerprint),
           .validation_data = data.validation->fingerprint()};
-}
-
-uint64_t base_fingerprint(const Run& run) {
-  Hash hash{run.base_weights ? run.base_weights->fingerprint() : 0};
-  if (!run.adapter) return hash.bits;
-  for (const ParameterSpec& spec : peft::own_parameters(*run.adapter->method())) {
-    // The values that an adapter starts from are a part of any reference.
-    if (!spec.trainable || (run.config.objective.chosen().traits.has_reference &&
-                            run.adapter->values().contains(spec.segments.front().name)))
-      hash = hash.then(bytes_of(run.adapter->values().values(spec.segments.front().name)));
-  }
-  return hash.bits;
 }
 
 std::string tensor_difference(const std::vector<LogicalTensor>& stored,
@@ -136,7 +136,7 @@ void require_model(const Checkpoint& checkpoint, const Run& run, Changes changes
 
 Fingerprints fingerprints_of(const Run& run) {
   Fingerprints fingerprints = fingerprints_of_data(run.data);
-  fingerprints.base = base_fingerprint(run);
+  fingerprints.base = base_fingerprint(run, fingerprints.method);
   return fingerprints;
 }
 
@@ -165,8 +165,8 @@ std::string validation_changes_since(const std::string& config_path, const Run& 
 
 void require_same_model(const Checkpoint& checkpoint, const Run& run) {
   Changes changes = changes_from(checkpoint.config_path(), run);
-  judge_contents(changes, OnResume::SameBase,
-                 checkpoint.manifest().fingerprints.base == base_fingerprint(run));
+  const Fingerprints& saved = checkpoint.manifest().fingerprints;
+  judge_contents(changes, OnResume::SameBase, saved.base == base_fingerprint(run, saved.method));
   require_model(checkpoint, run, changes);
 }
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "megatron_core/config/yaml.h"
+#include "megatron_core/hub/nvidia_checkpoints.h"
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/json.h"
 #include "training/saving/metrics_file.h"
@@ -92,22 +93,24 @@ RunLength RunFolder::length_from(const checkpoint::Manifest& saved) const {
   return checkpoint::position_after(saved, run_).length;
 }
 
-checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& fingerprints) const {
+checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& fingerprints,
+                                               const Crew& crew) const {
   const CheckpointConfig& config = run_.config.checkpoints;
   const bool had_checkpoints = !directory_.is_empty();
   if (!config.resume && had_checkpoints)
     refuse("{} has checkpoints, and exp_manager.resume_if_exists is false. {}", paths_.folder,
            kUseAnotherFolder);
-  auto newest = directory_.open_newest(checkpoint::CheckpointDirectory::Damaged::SetAside);
+  auto newest = directory_.open_newest(checkpoint::CheckpointDirectory::Damaged::SetAside, crew);
   const bool has_result = path_exists(paths_.final_model());
   if (config.resume_from && newest) require_branch_of(*config.resume_from, *newest);
   if (const auto& other = config.resume_from; other && !newest && !has_result) {
+    refuse_nvidia_checkpoint(*other);
     if (!checkpoint::has_manifest(*other))
       refuse(
           "resume_from_checkpoint is {}, and must be a checkpoint of braid's, such as "
           "runs/NAME/checkpoints/step-00000500",
           *other);
-    newest = std::make_shared<const checkpoint::Checkpoint>(*other);
+    newest = std::make_shared<const checkpoint::Checkpoint>(*other, crew);
   }
   if (newest) {
     require_resumable(*newest, run_, fingerprints, console_);

@@ -23,7 +23,7 @@ class RunFolder : Pinned {
   // Takes the folder for this run, and returns the checkpoint to resume from, or null. Refuses a checkpoint
   // that does not fit the run. Metrics of later steps than the checkpoint's are dropped, so that each step is
   // reported once.
-  checkpoint::CheckpointPointer begin(const checkpoint::Fingerprints& fingerprints) const;
+  checkpoint::CheckpointPointer begin(const checkpoint::Fingerprints& fingerprints, const Crew& crew) const;
 
  private:
   RunLength length_from(const checkpoint::Manifest& saved) const;

@@ -99,16 +99,18 @@ std::string SavedModel::open_base(const std::string& name, Console& console) {
     const auto weights = base->open_weights();
     return Weights{hf::reshaped(weights, model), {.origin = weights}};
   };
-  identify_base_ = [base, name] { return base_record_of(name, base->stored(), *base->open_weights()); };
+  identify_base_ = [base, name](int method) {
+    return base_record_of(name, base->stored(), *base->open_weights(), method);
+  };
   return base->exact_name();
 }
 
 SavedModel::Weights SavedModel::open_weights() {
   if (trained_on_ && trained_on_->record()) {
     if (is_base_named_) {
-      trained_on_->note_difference(identify_base_(), families_);
+      trained_on_->note_difference(identify_base_(trained_on_->method()), families_);
     } else {
-      trained_on_->require(identify_base_(), families_);
+      trained_on_->require(identify_base_(trained_on_->method()), families_);
     }
   }
   Weights weights = open_base_(stored_as.model);
@@ -118,7 +120,7 @@ SavedModel::Weights SavedModel::open_weights() {
 
 std::optional<peft::BaseRecord> SavedModel::base_record() {
   if (trained_on_ && !is_base_named_) return trained_on_->record();
-  return identify_base_ ? std::optional(identify_base_()) : std::nullopt;
+  return identify_base_ ? std::optional(identify_base_(hf::StoredWeights::kMethod)) : std::nullopt;
 }
 
 // The checkpoint's config says what the tensors are, and where the tokenizer and any base model lie.
@@ -140,7 +142,7 @@ void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Con
   open_base_ = [base = run.base_weights](const Model& model) {
     return Weights{hf::reshaped(base, model), {.origin = base}};
   };
-  identify_base_ = [record = base_record_of(run)] { return record; };
+  identify_base_ = [run](int method) { return base_record_of(run, method); };
   HostTensors own;
   for (const LogicalTensor& tensor : run.config.trainable_tensors())
     masters->read({}, tensor.whole(), own.add(tensor));

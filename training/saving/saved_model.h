@@ -46,7 +46,7 @@ class SavedModel {
   std::optional<bool> quantizes_;
   std::string name_, base_name_;
   std::function<Weights(const Model&)> open_base_;
-  std::function<peft::BaseRecord()> identify_base_;
+  std::function<peft::BaseRecord(int method)> identify_base_;
   std::optional<AdaptersBase> trained_on_;  // absent for a checkpoint, which has checked its base
   bool is_base_named_ = true;               // by the user or a checkpoint, and not by the adapter
 };

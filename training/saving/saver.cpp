@@ -1,22 +1,11 @@
 #include "training/saving/saver.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "megatron_core/io/checksums.h"
 #include "parallel/comm/host_messages.h"
 #include "training/checkpoint/replicas.h"
 
 namespace braid::checkpoint {
 namespace {
-
-using Values = std::function<std::span<const float>(size_t block)>;
-
-struct NamedBlock {
-  std::string key;
-  int64_t rows, columns;
-  std::optional<Piece> weights;  // absent for a moment
-};
 
 // Calls write(the checkpoint's partial folder). A rename of the run's folder makes that path stale, so a
 // write that fails after one starts again.
@@ -30,26 +19,6 @@ auto following_renames(const CheckpointDirectory& directory, int64_t step, Write
       if (directory.partial_path_of(step) == folder) throw;
     }
   }
-}
-
-// Writes one rank's part of a checkpoint.
-WrittenPart write_part(const std::string& folder, int rank, const std::vector<NamedBlock>& blocks,
-                       const Values& values_of) {
-  make_folders(folder);
-  const std::string path = folder + "/" + part_name(rank);
-  std::map<std::string, std::vector<int64_t>> shapes;
-  for (const NamedBlock& block : blocks) shapes[block.key] = {block.rows, block.columns};
-  const SafetensorsWriter file(path, shapes, StoredType::Float32);
-  WeightsHash hash;
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    const std::span<const float> values = values_of(i);
-    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
-      fail("{} is not finite, so no checkpoint is written; a lower model.optim.lr may help", blocks[i].key);
-    file.write(blocks[i].key, {{0, blocks[i].rows}, {0, blocks[i].columns}}, values);
-    if (const auto& piece = blocks[i].weights) hash.add(*piece, values);
-  }
-  file.sync();
-  return {checksum_of(path), hash};
 }
 
 template <class T>
@@ -79,19 +48,17 @@ void Saver::save(Engine& engine, const Progress& progress) {
   const int rank = context_.groups.world().rank();
   if (rank == 0) manifest_.stages = run_.data.stages_after(progress.samples);
   const std::vector<StateBlock> state = engine.optimizer().state();
-  std::vector<NamedBlock> blocks;
-  blocks.reserve(state.size());
-  for (const auto& [kind, held] : state)
-    blocks.push_back({block_key(kind, held.piece), held.piece.rows.size(), held.piece.columns.size(),
-                      kind == kMasters ? std::optional(held.piece) : std::nullopt});
+  const std::vector<NamedBlock> blocks = names_of(state);
+  if (!index_) index_ = gather_index(blocks, context_);
   const auto download = [&](size_t block, std::vector<float>& values) {
     values.resize(state[block].block.values.size());
     context_.device.backend().read(state[block].block.values, values.data());
     return std::span(values);
   };
-  const auto write = [this, step = progress.step, rank, blocks](const Values& values_of) {
+  const auto write = [this, step = progress.step, rank, blocks](const BlockValues& values_of) {
     return following_renames(directory_, step, [&](const std::string& folder) {
-      return write_part(folder, rank, blocks, values_of);
+      const WeightsHash weights = write_part(folder, rank, blocks, values_of);
+      return WrittenPart{checksum_of(folder + "/" + part_name(rank)), weights};
     });
   };
 
@@ -144,8 +111,9 @@ void Saver::publish_parts(const Manifest& manifest, const std::vector<WrittenPar
   }
   following_renames(directory_, step, [&](const std::string& folder) {
     if (!is_folder(folder) && is_folder(directory_.path_of(step))) return;  // an earlier try got that far
-    for (const auto& [name, text] :
-         {std::pair{kManifestFile, manifest_text(manifest)}, {kConfigFile, run_.resolved_yaml}}) {
+    for (const auto& [name, text] : {std::pair{kManifestFile, manifest_text(manifest)},
+                                     {kConfigFile, run_.resolved_yaml},
+                                     {kIndexFile, index_.value_or("")}}) {
       write_file(folder + "/" + name, text);
       sums[name] = checksum_of(folder + "/" + name);
     }

@@ -20,27 +20,28 @@ std::optional<peft::BaseRecord> record_in_run_folder(const std::string& adapter,
     return root.find(key) != nullptr ? root.find(key)->text : "";
   };
   if (text_of("model.objective") == "dpo" || !text_of("model.restore_path").empty()) return std::nullopt;
-  peft::BaseRecord record{.name = text_of("model.restore_from_path")};
+  checkpoint::Fingerprints found;
   if (const std::string path = run.fingerprints(); path_exists(path)) {
-    reading(path, [&] { record.weights = checkpoint::parse_fingerprints(load_json(path)).base; });
-    return record;
+    reading(path, [&] { found = checkpoint::parse_fingerprints(load_json(path)); });
+  } else {
+    const std::vector<checkpoint::Manifest> saved =
+        checkpoint::CheckpointDirectory(run.checkpoints(), console).list();
+    if (saved.empty()) return std::nullopt;
+    found = saved.front().fingerprints;
   }
-  const std::vector<checkpoint::Manifest> saved =
-      checkpoint::CheckpointDirectory(run.checkpoints(), console).list();
-  if (saved.empty()) return std::nullopt;
-  record.weights = saved.front().fingerprints.base;
-  return record;
+  return peft::BaseRecord{
+      .name = text_of("model.restore_from_path"), .weights = found.base, .method = found.method};
 }
 
 }  // namespace
 
 peft::BaseRecord base_record_of(const std::string& name, const hf::StoredModel& model,
-                                const hf::StoredWeights& weights) {
-  return {name, weights.fingerprint(), model.original_config};
+                                const hf::StoredWeights& weights, int method) {
+  return {name, weights.fingerprint(method), model.original_config, method};
 }
 
-peft::BaseRecord base_record_of(const Run& run) {
-  return base_record_of(run.config.restore_from_path.value_or(""), run.stored_as, *run.base_weights);
+peft::BaseRecord base_record_of(const Run& run, int method) {
+  return base_record_of(run.config.restore_from_path.value_or(""), run.stored_as, *run.base_weights, method);
 }
 
 AdaptersBase::AdaptersBase(const std::string& adapter_or_run, Console& console)
@@ -85,7 +86,7 @@ void AdaptersBase::note_difference(const peft::BaseRecord& found, const Families
 void AdaptersBase::check(const Run& run) const {
   if (!record_) return;
   const std::string& own_name = record_->name;
-  const peft::BaseRecord found = base_record_of(run);
+  const peft::BaseRecord found = base_record_of(run, method());
   const bool has_same_name =
       found.name == own_name || pinned(peft::lasting_name(found.name)) == adapter_.base_name();
   if (has_same_name) return require(found, run.families);

@@ -7,10 +7,10 @@
 
 namespace braid {
 
-// Reads all of the base's weights.
+// Reads all of the base's weights. `method` is that of the fingerprint.
 peft::BaseRecord base_record_of(const std::string& name, const hf::StoredModel& model,
-                                const hf::StoredWeights& weights);
-peft::BaseRecord base_record_of(const Run& run);
+                                const hf::StoredWeights& weights, int method);
+peft::BaseRecord base_record_of(const Run& run, int method);
 
 class AdaptersBase {
  public:
@@ -19,6 +19,8 @@ class AdaptersBase {
 
   // Absent for an adapter that peft wrote, or that release 0.1 wrote and that has left its run folder.
   const std::optional<peft::BaseRecord>& record() const { return record_; }
+  // The method by which a base must be hashed for `require` and `note_difference`.
+  int method() const { return record_.value_or(peft::BaseRecord()).method; }
   // `name`, and if that is the adapter's hub model with no revision, the adapter's revision of it.
   std::string pinned(const std::string& name) const;
   // Refuses a base that differs from the record.

@@ -28,16 +28,18 @@ std::set<std::string> corpora_begun_with(const Settings& settings) {
   return names;
 }
 
-RunData load_data(const Settings& settings, const Tokenizer& tokenizer, Console& console) {
+RunData load_data(const Settings& settings, const Tokenizer& tokenizer, Console& console, const Crew& crew) {
   const RunConfig& config = settings.config;
   DataContext context = config.data_context(tokenizer, console);
   context.known_sources = corpora_begun_with(settings);
+  context.crew = crew;
   const VirtualPrompts prompts = config.prompts();
   return config.examples.is_used() ? load_finetuning_data(config.examples, prompts, context)
                                    : load_pretraining_data(config.data, context);
 }
 
-RunData no_data(const Settings& /*settings*/, const Tokenizer& /*tokenizer*/, Console& /*console*/) {
+RunData no_data(const Settings& /*settings*/, const Tokenizer& /*tokenizer*/, Console& /*console*/,
+                const Crew& /*crew*/) {
   const auto nothing = std::make_shared<ExampleDataset>(TokenizedExamples(), std::nullopt);
   return {{{.training = nothing}}, nothing};
 }
@@ -84,16 +86,16 @@ void check_validation(const Run& run, const Settings& settings, Console& console
   console.line("note: early stopping and save_best_model have no effect: nothing is validated");
 }
 
-Run assemble(Settings& settings, decltype(load_data) get_data, Console& console) {
+Run assemble(Settings& settings, decltype(load_data) get_data, Console& console, const Crew& crew) {
   RunConfig& config = settings.config;
   ResolvedFiles files = resolve_settings(settings, Resolving::ForRun, console);
   auto& [base, adapter, tokenizer, stored, new_markers] = files;
   for (const std::string& note : settings.notes()) console.line("note: " + note);
 
-  const RunData data = get_data(settings, *tokenizer, console);
+  const RunData data = get_data(settings, *tokenizer, console, crew);
   config.fit_to(data.lengths);
   if (config.examples.prompt_form == PromptForm::Unset) config.examples.prompt_form = data.prompt_form;
-  const auto base_weights = base && config.restore_from_path ? base->open_weights() : nullptr;
+  const auto base_weights = base && config.restore_from_path ? base->open_weights(crew) : nullptr;
   resolve_chat_markers(config, files, base_weights.get(), data, console);
   Run run{.config = config,
           .resolved_yaml = config::emit_yaml(settings.defaults.written(settings.schema)),
@@ -126,26 +128,30 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console)
 
 }  // namespace
 
-// The leader goes first, so that one process downloads and tokenizes, and finds most mistakes.
+// The leader goes first, so that one process downloads and tokenizes, and finds most mistakes. The others
+// help it to hash the data and the base, and then take its hashes.
 Run prepare_run(Settings& settings, Console& console, const Job& job) {
   fit_to_job(settings, job);
-  if (!job.leads()) job.barrier();
-  Run run = settings.schema.explaining([&] {
-    choose_accelerator(settings.config.trainer);
-    return assemble(settings, load_data, console);
+  const Crew crew = job.crew();
+  std::unique_ptr<Run> run;
+  crew.leader_first([&] {
+    run = std::make_unique<Run>(settings.schema.explaining([&] {
+      choose_accelerator(settings.config.trainer);
+      return assemble(settings, load_data, console, crew);
+    }));
+    note_settings_past_the_end(*run, console);
+    check_validation(*run, settings, console);
+    if (run->base_weights && !job.is_alone()) run->base_weights->fingerprint();
   });
-  note_settings_past_the_end(run, console);
-  check_validation(run, settings, console);
-  if (job.leads()) job.barrier();
-  run.job = job;
-  require_same_config(run);
-  return run;
+  run->job = job;
+  require_same_config(*run);
+  return std::move(*run);
 }
 
 Run prepare_model(const std::string& config_path, const Families& families, Console& console) {
   Settings settings(config_path, {}, families);
   try {
-    return settings.schema.explaining([&] { return assemble(settings, no_data, console); });
+    return settings.schema.explaining([&] { return assemble(settings, no_data, console, {}); });
   } catch (const InputError& error) {
     refuse("{} names a base, adapter or tokenizer that cannot be opened from here: {}", config_path,
            error.what());
@@ -154,6 +160,12 @@ Run prepare_model(const std::string& config_path, const Families& families, Cons
 
 std::shared_ptr<const WeightSource> Run::reshaped_base() const {
   return hf::reshaped(base_weights, config.model, likenesses_of_markers(config, *tokenizer));
+}
+
+void Run::prepare_samples(Range samples, Console& console) const {
+  const Crew crew = job.crew();
+  crew.leader_first([&] { data.training->prepare(samples, crew, console); });
+  job.barrier();
 }
 
 void Run::require_training_data() const {

@@ -35,6 +35,12 @@ struct Run {
   GlobalBatch training_batch(int64_t step, const RankGroups& groups) const {
     return load_batch(*data.training, length.samples_of(step), config.trainer.micro_batch_size, groups);
   }
+  // Every rank calls this form at once; see load_batch.
+  GlobalBatch training_batch(int64_t step, const RankContext& context) const {
+    return load_batch(*data.training, length.samples_of(step), config.trainer.micro_batch_size, context);
+  }
+  // Every process calls this, before a launch that trains on these samples.
+  void prepare_samples(Range samples, Console& console) const;
   // For a launch that trains on these samples, and validates on the first `validation_samples`.
   Outlook outlook(Range training, int64_t validation_samples = 0) const {
     return {*initial_weights,

@@ -3,15 +3,17 @@
 #include <algorithm>
 
 #include "megatron_core/data/pretraining/preprocess.h"
+#include "megatron_core/data/pretraining/shard_survey.h"
 #include "megatron_core/data/records/record_file.h"
 #include "megatron_core/io/file_contents.h"
 #include "megatron_core/io/json.h"
+#include "megatron_core/support/lists.h"
 
 namespace braid {
 namespace {
 
 // The version is hashed into every cache name. Raise it when the same input would be tokenized differently.
-constexpr int64_t kCacheVersion = 4;
+constexpr int64_t kCacheVersion = 5;
 
 std::string cached_prefix(const SourceFiles& files, const PreprocessJob& job, const DataContext& context) {
   Hash hash = Hash{context.tokenizer.fingerprint()}.then(kCacheVersion).then(job.json_key);
@@ -32,28 +34,13 @@ std::optional<std::string> indexed_prefix(const std::string& source) {
   return std::nullopt;
 }
 
-struct SurveyedTokens {
-  SurveyedTokens(const std::string& from, const DataContext& context)
-      : prefix(from), tokens(std::make_shared<IndexedDataset>(from)), label(CorpusLabel::read(from)) {
-    const std::vector<std::string> pair{prefix + ".bin", prefix + ".idx"};
-    const auto read_all = [&] { return survey_as_json(tokens->survey(context.console)); };
-    survey = label && label->stamp == stamp_of(pair)
-                 ? label->survey
-                 : parse_survey(remembered(context.cache(), "survey", pair, read_all));
-    if (label && label->survey.hash != survey.hash) label.reset();
-  }
-
-  std::string prefix;
-  std::shared_ptr<const IndexedDataset> tokens;
-  std::optional<CorpusLabel> label;  // only if it is of these tokens
-  TokenSurvey survey;
-};
-
 // Nothing if the cache lacks the entry, or the entry is damaged.
-std::optional<SurveyedTokens> cached_tokens(const std::string& prefix, const DataContext& context) {
+std::optional<Corpus> cached_corpus(const std::string& prefix, const std::string& name,
+                                    const DataContext& context) {
   try {
-    const SurveyedTokens cached(prefix, context);
-    return cached.label ? std::optional(cached) : std::nullopt;
+    const auto tokens = std::make_shared<Shards>(std::vector{prefix});
+    const SurveyedShard cached = survey_shards(*tokens, name, context).front();
+    return cached.label ? std::optional(Corpus{tokens, cached.survey.hash}) : std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -63,26 +50,29 @@ constexpr std::string_view kNameTokenizer =
     "Name the tokenizer that made the file in model.tokenizer, or tokenize the text again with braid "
     "preprocess";
 
-void require_same_tokenizer(const SurveyedTokens& file, const Tokenizer& tokenizer) {
-  if (!file.label || !file.label->tokenizer || file.label->tokenizer->fits(tokenizer)) return;
-  refuse("{}.bin was made with {}, and this run has {}, whose tokens differ. {}", file.prefix,
+// `fitting` has the marks that are known to fit, since it takes the whole vocabulary to tell.
+void require_same_tokenizer(const SurveyedShard& file, const Tokenizer& tokenizer,
+                            std::set<std::string>& fitting) {
+  if (!file.label || !file.label->tokenizer) return;
+  if (!fitting.insert(file.label->tokenizer->hash).second || file.label->tokenizer->fits(tokenizer)) return;
+  refuse("{}.bin was made with {}, and this run has {}, whose tokens differ. {}", file.tokens->prefix(),
          file.label->tokenizer->name, tokenizer.parts().name, kNameTokenizer);
 }
 
-void require_known_ids(const SurveyedTokens& file, const CorpusOptions& options, const Tokenizer& tokenizer) {
+void require_known_ids(const SurveyedShard& file, const CorpusOptions& options, const Tokenizer& tokenizer) {
   if (file.survey.largest_id >= tokenizer.vocabulary_size() &&
       (options.append_eod || options.marks_documents)) {
     refuse(
         "{}.bin has the id {}, and {} has {} tokens, so it is not known which id ends a document. {}. For "
         "ids that no tokenizer made, set model.data.append_eod=false, without reset_attention_mask, "
         "reset_position_ids and eod_mask_loss",
-        file.prefix, file.survey.largest_id, tokenizer.parts().name, tokenizer.vocabulary_size(),
+        file.tokens->prefix(), file.survey.largest_id, tokenizer.parts().name, tokenizer.vocabulary_size(),
         kNameTokenizer);
   }
 }
 
 // A lone document has no neighbour to be kept apart from.
-void require_document_ends(const SurveyedTokens& file, const CorpusOptions& options,
+void require_document_ends(const SurveyedShard& file, const CorpusOptions& options,
                            const Tokenizer& tokenizer) {
   if (file.tokens->documents() < 2 || (!options.append_eod && !options.marks_documents)) return;
   const int64_t found = file.survey.usual_last_id;
@@ -98,39 +88,57 @@ void require_document_ends(const SurveyedTokens& file, const CorpusOptions& opti
     refuse(
         "{}.bin was made without --append-eod, so nothing separates its documents. Tokenize the text again "
         "with that option, or to join the documents as they are, set {}",
-        file.prefix, way_around);
+        file.tokens->prefix(), way_around);
   }
   refuse(
       "the documents of {}.bin end with the id {}, and {} ends a document with {}, so the file was made with "
       "another tokenizer, or without --append-eod. {}. To join the documents as they are, set {}",
-      file.prefix, found, tokenizer.parts().name, wanted, kNameTokenizer, way_around);
+      file.tokens->prefix(), found, tokenizer.parts().name, wanted, kNameTokenizer, way_around);
 }
 
-Corpus open_indexed(const std::string& prefix, const std::string& source, const CorpusOptions& options,
-                    const DataContext& context) {
-  const SurveyedTokens file(prefix, context);
-  Corpus corpus{file.tokens, file.survey.hash};
+// Returns the hash of each shard's tokens.
+Json check_shards(const Shards& shards, const std::string& source, const CorpusOptions& options,
+                  const DataContext& context) {
   const bool has_tokenizer = context.tokenizer.parts().vocabulary != nullptr;
-  if (has_tokenizer) require_same_tokenizer(file, context.tokenizer);
-  if (context.known_sources.contains(source)) return corpus;
-  file.tokens->require_no_more_tokens();
-  if (file.survey.largest_id >= context.vocabulary_size)
-    file.tokens->refuse_id(file.survey.largest_at, file.survey.largest_id, context.vocabulary_size);
-  if (!has_tokenizer) return corpus;
-  require_known_ids(file, options, context.tokenizer);
-  require_document_ends(file, options, context.tokenizer);
-  return corpus;
+  std::set<std::string> fitting;
+  Json hashes = Json::array();
+  for (const SurveyedShard& file : survey_shards(shards, source, context)) {
+    hashes.push_back(file.survey.hash);
+    if (has_tokenizer) require_same_tokenizer(file, context.tokenizer, fitting);
+    if (context.known_sources.contains(source)) continue;
+    file.tokens->require_no_more_tokens();
+    if (file.survey.largest_id >= context.vocabulary_size)
+      file.tokens->refuse_id(file.survey.largest_at, file.survey.largest_id, context.vocabulary_size);
+    if (!has_tokenizer) continue;
+    require_known_ids(file, options, context.tokenizer);
+    require_document_ends(file, options, context.tokenizer);
+  }
+  return hashes;
 }
 
-}  // namespace
-
-Corpus open_corpus(const std::string& source, DataSplit split, const CorpusOptions& options,
-                   const DataContext& context) {
-  if (const auto prefix = indexed_prefix(source)) return open_indexed(*prefix, source, options, context);
-  return open_raw_text(source, source_files({source}, split, context.cache(), context.console), options,
-                       context);
+Corpus joined(std::shared_ptr<const Shards> shards, const SourceFiles& files) {
+  Hash hash{files.front().contents};
+  for (const SourceFile& file : std::span(files).subspan(1))
+    hash = hash.then(static_cast<int64_t>(file.contents));
+  return {.tokens = std::move(shards), .hash = hash.bits, .files = files};
 }
 
+Corpus open_shards(const std::vector<std::string>& prefixes, const std::string& source,
+                   const CorpusOptions& options, const DataContext& context) {
+  const auto shards = std::make_shared<const Shards>(prefixes);
+  const Json hashes = context.crew.once("shards", shards->files(),
+                                        [&] { return check_shards(*shards, source, options, context); });
+  SourceFiles files(prefixes.size());
+  // An empty shard has the hash 0, which as a file's contents would stand for a pipe.
+  for (size_t number = 0; number < files.size(); ++number)
+    files[number] = {.path = prefixes[number] + ".bin",
+                     .entry = source,
+                     .contents = std::max<uint64_t>(hashes.at(number), 1)};
+  return joined(shards, files);
+}
+
+// Raw text is tokenized into the cache, under a name made from the options, the tokenizer and the files'
+// contents.
 Corpus open_raw_text(const std::string& name, const SourceFiles& files, const CorpusOptions& options,
                      const DataContext& context) {
   PreprocessJob job{.files = paths_of(files),
@@ -141,15 +149,34 @@ Corpus open_raw_text(const std::string& name, const SourceFiles& files, const Co
                     .readers = Readers::Owner,
                     .before_publishing = [&] { require_untouched(files); }};
   job.prefix = cached_prefix(files, job, context);
-  std::optional<SurveyedTokens> cached = cached_tokens(job.prefix, context);
-  if (!cached) {
+  std::optional<Corpus> corpus = cached_corpus(job.prefix, name, context);
+  if (!corpus) {
     make_folders(context.cache());
     const PreprocessResult result = preprocess(job, context.tokenizer, context.console);
     context.console.line(fmt::format("tokenized {}: {}", name, result.describe()));
-    cached.emplace(job.prefix, context);
+    const auto tokens = std::make_shared<Shards>(std::vector{job.prefix});
+    corpus = Corpus{tokens, survey_shards(*tokens, name, context).front().survey.hash};
   }
   const auto has_records = [&](const std::string& path) { return holds_records(path, job.json_key); };
-  return {cached->tokens, cached->survey.hash, std::ranges::none_of(job.files, has_records), files};
+  return {corpus->tokens, corpus->hash, std::ranges::none_of(job.files, has_records), files};
+}
+
+std::string prefix_of(const std::string& bin) { return bin.substr(0, bin.rfind('.')); }
+
+}  // namespace
+
+Corpus open_corpus(const std::string& source, DataSplit split, const CorpusOptions& options,
+                   const DataContext& context) {
+  if (const auto prefix = indexed_prefix(source)) return open_shards({*prefix}, source, options, context);
+  const std::vector<std::string> paths = find_files(source, context.console, split);
+  if (is_shard(paths.front())) return open_shards(transformed(paths, prefix_of), source, options, context);
+  return open_raw_text(source, known_files(source, paths, context.cache()), options, context);
+}
+
+Corpus open_part(const std::string& name, const SourceFiles& files, const CorpusOptions& options,
+                 const DataContext& context) {
+  if (!is_shard(files.front().path)) return open_raw_text(name, files, options, context);
+  return joined(std::make_shared<Shards>(transformed(paths_of(files), prefix_of)), files);
 }
 
 }  // namespace braid

@@ -65,7 +65,7 @@ bool with_token_type(int code, Body body) {
 
 }  // namespace
 
-IndexedDataset::IndexedDataset(const std::string& prefix)
+IndexedDataset::IndexedDataset(const std::string& prefix, Checks checks)
     : prefix_(prefix), index_(prefix + ".idx"), tokens_(prefix + ".bin") {
   const int64_t size = std::ssize(index_.bytes());
   if (size < kArraysAt || !index_.bytes().starts_with(kMagic)) {
@@ -86,46 +86,62 @@ IndexedDataset::IndexedDataset(const std::string& prefix)
            prefix_, size, sequences_, boundaries);
   }
   documents_ = boundaries - 1;
-  check_index();
+  const int64_t end = sequences_ == 0 ? 0 : bytes_of_sequence(sequences_ - 1).end;
+  // Where the last sequence does not fit, the whole check finds the first fault.
+  if (checks == Checks::Whole || end < 0 || end > std::ssize(tokens_.bytes())) check_index({0, documents_});
+  total_tokens_ = end / token_bytes_;
 }
 
 bool IndexedDataset::exists(const std::string& prefix) {
   return path_exists(prefix + ".idx") && path_exists(prefix + ".bin");
 }
 
-void IndexedDataset::check_index() {
-  for (int64_t sequence = 0; sequence < sequences_; ++sequence) {
-    const auto length = load<int32_t>(index_, kArraysAt, sequence);
-    if (length < 0 ||
-        load<int64_t>(index_, kArraysAt + 4 * sequences_, sequence) != total_tokens_ * token_bytes_) {
-      refuse("{}.idx: sequence {} has a negative length, or does not follow the one before", prefix_,
-             sequence);
-    }
-    total_tokens_ += length;
-    if (total_tokens_ * token_bytes_ > std::ssize(tokens_.bytes())) {
-      refuse(
-          "{}.bin: its {} bytes end inside sequence {} of {}; it is cut short, or belongs to another index",
-          prefix_, tokens_.bytes().size(), sequence, sequences_);
-    }
-  }
-  int64_t previous = 0;
-  for (int64_t document = 0; document <= documents_; ++document) {
-    const auto boundary = load<int64_t>(index_, kArraysAt + 12 * sequences_, document);
-    if (boundary < previous || (document == 0 && boundary != 0) ||
+int64_t IndexedDataset::first_sequence_of(int64_t document) const {
+  return load<int64_t>(index_, kArraysAt + 12 * sequences_, document);
+}
+
+// A damaged offset wraps around.
+Range IndexedDataset::bytes_of_sequence(int64_t sequence) const {
+  const auto begin = load<uint64_t>(index_, kArraysAt + 4 * sequences_, sequence);
+  const int64_t size = load<int32_t>(index_, kArraysAt, sequence) * token_bytes_;
+  return {static_cast<int64_t>(begin), static_cast<int64_t>(begin + static_cast<uint64_t>(size))};
+}
+
+void IndexedDataset::check_index(Range documents) const {
+  for (int64_t document = documents.begin, previous = 0; document <= documents.end; ++document) {
+    const int64_t boundary = first_sequence_of(document);
+    if (boundary < previous || boundary > sequences_ || (document == 0 && boundary != 0) ||
         (document == documents_ && boundary != sequences_)) {
       refuse("{}.idx: document boundary {} is {}; they must rise from 0 to {}", prefix_, document, boundary,
              sequences_);
     }
     previous = boundary;
   }
+  const Range sequences{first_sequence_of(documents.begin), first_sequence_of(documents.end)};
+  int64_t end = sequences.begin == 0 ? 0 : bytes_of_sequence(sequences.begin - 1).end;
+  for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
+    const Range bytes = bytes_of_sequence(sequence);
+    if (bytes.begin != end || bytes.begin < 0 || bytes.end < bytes.begin) {
+      refuse("{}.idx: sequence {} has a negative length, or does not follow the one before", prefix_,
+             sequence);
+    }
+    end = bytes.end;
+    if (end > std::ssize(tokens_.bytes())) {
+      refuse(
+          "{}.bin: its {} bytes end inside sequence {} of {}; it is cut short, or belongs to another index",
+          prefix_, tokens_.bytes().size(), sequence, sequences_);
+    }
+  }
 }
 
 int64_t IndexedDataset::start_of(int64_t document) const {
-  int64_t sequence = 0, byte = 0;
+  int64_t sequence = 0, byte = -1;
   index_.copy(kArraysAt + 12 * sequences_ + 8 * document, 8, &sequence);
   if (sequence == sequences_) return total_tokens_;
-  if (!Range{0, sequences_}.contains(sequence)) refuse("{}.idx has changed while it was in use", prefix_);
-  index_.copy(kArraysAt + 4 * sequences_ + 8 * sequence, 8, &byte);
+  if (Range{0, sequences_}.contains(sequence))
+    index_.copy(kArraysAt + 4 * sequences_ + 8 * sequence, 8, &byte);
+  if (byte < 0 || byte > total_tokens_ * token_bytes_)
+    refuse("{}.idx is damaged, or has changed while it was in use", prefix_);
   return byte / token_bytes_;
 }
 
@@ -142,23 +158,21 @@ void IndexedDataset::read(Range tokens, int64_t vocabulary_size, std::vector<int
   });
 }
 
-TokenSurvey IndexedDataset::survey(Console& console) const {
+TokenSurveyor IndexedDataset::survey(Range documents) const {
   constexpr int64_t kTokensAtOnce = 1 << 16;
-  TokenSurveyor surveyor;
+  check_index(documents);
+  int64_t next = start_of(documents.begin);
+  TokenSurveyor surveyor(documents.begin, next);
   std::vector<int32_t> ids;
-  const std::string task = "hashing " + prefix_;
-  for (int64_t document = 0, next = 0, shown = 0; document < documents_; ++document) {
+  for (int64_t document = documents.begin; document < documents.end; ++document) {
     for (const int64_t end = start_of(document + 1); next < end; next += std::ssize(ids)) {
       ids.clear();
       read(block_at(next, kTokensAtOnce, end), std::numeric_limits<int32_t>::max(), ids);
       surveyor.append(ids);
-      if (next < shown + kTokensAtOnce) continue;
-      shown = next;
-      console.progress_bar(task, static_cast<double>(shown) / static_cast<double>(total_tokens_));
     }
     surveyor.end_document();
   }
-  return surveyor.result();
+  return surveyor;
 }
 
 void IndexedDataset::require_no_more_tokens() const {

@@ -11,26 +11,33 @@
 
 namespace braid {
 
-// The files are untrusted: the whole index is checked when they are opened.
+// The files are untrusted. Whatever has been checked, no call reads outside them.
 class IndexedDataset {
  public:
-  explicit IndexedDataset(const std::string& prefix);
+  // How much of the index is checked when the files are opened.
+  enum class Checks { Whole, Ends };
+
+  explicit IndexedDataset(const std::string& prefix, Checks checks = Checks::Whole);
 
   static bool exists(const std::string& prefix);
 
+  const std::string& prefix() const { return prefix_; }
   int64_t documents() const { return documents_; }
+  int64_t tokens() const { return total_tokens_; }
   // The position of a document's first token. `start_of(documents())` is the number of tokens.
   int64_t start_of(int64_t document) const;
   // Appends tokens, refusing any that lies outside the vocabulary.
   void read(Range tokens, int64_t vocabulary_size, std::vector<int32_t>& ids) const;
-  // Reads every token.
-  TokenSurvey survey(Console& console) const;
+  // Checks the index of these documents, and reads their tokens.
+  TokenSurveyor survey(Range documents) const;
   // Refuses a .bin file that goes on after the index's last sequence.
   void require_no_more_tokens() const;
   [[noreturn]] void refuse_id(int64_t position, int64_t id, int64_t vocabulary_size) const;
 
  private:
-  void check_index();
+  int64_t first_sequence_of(int64_t document) const;
+  Range bytes_of_sequence(int64_t sequence) const;
+  void check_index(Range documents) const;
 
   std::string prefix_;
   MappedFile index_, tokens_;

@@ -32,14 +32,17 @@ std::vector<WeightedName> parse_sources(const std::vector<std::string>& items,
   const bool weighted = items.size() > 1 && parse_number(items.front());
   for (size_t at = 0; at < items.size(); ++at) {
     const auto weight = weighted ? parse_number(items[at++]) : std::nullopt;
-    if (weighted && (!weight || *weight <= 0 || at == items.size())) {
-      conflict({key},
-               "a blend is written [weight, source, weight, source, ...], with weights above 0, and '{}' "
-               "does not fit",
-               items[at - 1]);
+    if (weighted && (!weight || *weight < 0 || at == items.size())) {
+      conflict(
+          {key},
+          "a blend is written [weight, source, weight, source, ...], with weights of 0 or more, and '{}' "
+          "does not fit",
+          items[at - 1]);
     }
     sources.push_back({weight, items[at]});
   }
+  if (std::ranges::all_of(sources, [](const WeightedName& source) { return source.weight == 0.0; }))
+    conflict({key}, "every weight of the blend is 0; give one source a weight above 0");
   return sources;
 }
 
@@ -58,7 +61,7 @@ std::array<double, 2> parse_splits(const std::vector<std::string>& items) {
 }
 
 CorpusSplit split_corpus(const Corpus& corpus, double from, double to) {
-  const IndexedDataset& tokens = *corpus.tokens;
+  const Shards& tokens = *corpus.tokens;
   const auto part_of = [&](int64_t whole) {
     const auto at = [&](double fraction) { return std::llround(fraction * static_cast<double>(whole)); };
     return Range{at(from), at(to)};
@@ -88,7 +91,8 @@ WindowOptions window_options(const PretrainingDataConfig& config, const DataCont
           .shuffle_documents = config.shuffle_documents,
           .reset_attention_mask = config.reset_attention_mask,
           .reset_position_ids = config.reset_position_ids,
-          .eod_mask_loss = config.eod_mask_loss};
+          .eod_mask_loss = config.eod_mask_loss,
+          .cache = context.cache()};
 }
 
 // Where training ends and where validation ends in each source of data_prefix.
@@ -154,7 +158,7 @@ DataSource as_source(const std::string& name, int64_t number, const Corpus& corp
     };
   }
   source.part = [name, number, config, context](const SourceFiles& files) {
-    return as_source(name, number, open_raw_text("a part of " + name, files, corpus_options(config), context),
+    return as_source(name, number, open_part("a part of " + name, files, corpus_options(config), context),
                      config, context);
   };
   return source;
@@ -164,9 +168,10 @@ DataSource as_source(const std::string& name, int64_t number, const Corpus& corp
 
 void PretrainingDataConfig::declare(const config::Section& keys, const config::Section& all_keys) {
   const config::Section data = keys.on_resume(OnResume::SameSamples);
-  data.key("data_prefix", data_prefix,
-           "A file of text or records, a folder, a glob or a .bin/.idx prefix; or [weight, source, weight, "
-           "source, ...].")
+  data.key(
+          "data_prefix", data_prefix,
+          "A file of text or records, a .bin/.idx prefix, or a folder or glob of either; or [weight, source, "
+          "weight, source, ...].")
       .names_files();
   data.key("validation_data_prefix", validation_prefix,
            "Sources of their own to validate on. data_prefix: {train: ..., validation: ...} sets both keys.")
@@ -175,8 +180,8 @@ void PretrainingDataConfig::declare(const config::Section& keys, const config::S
   data.key("append_eod", append_eod, "Put the end-of-document token after each text file and each record.");
   all_keys
       .key("index_mapping_dir", index_mapping_dir,
-           "Where raw text, and examples from a megabyte up, are tokenized to, once. Default: "
-           "~/.cache/braid/data.")
+           "Where raw text, and examples from a megabyte up, are tokenized to, once, and where the "
+           "order of a large corpus's documents is kept. Default: ~/.cache/braid/data.")
       .on_resume(OnResume::Free)
       .names_files();
   data.key("splits_string", splits_string, "The shares of training, validation and (unused) test data.")

@@ -35,7 +35,8 @@ TokenSurvey parse_survey(const Json& json) {
           json.at("usual_last_id")};
 }
 
-TokenSurveyor::TokenSurveyor() : document_hash_(XXH3_createState(), XXH3_freeState) {
+TokenSurveyor::TokenSurveyor(int64_t first_document, int64_t first_token)
+    : document_hash_(XXH3_createState(), XXH3_freeState), document_(first_document), tokens_(first_token) {
   if (!document_hash_) throw std::bad_alloc();
   XXH3_64bits_reset(document_hash_.get());
 }
@@ -53,19 +54,41 @@ void TokenSurveyor::append(std::span<const int32_t> ids) {
 }
 
 void TokenSurveyor::end_document() {
-  survey_.hash = Hash{survey_.hash}.then(static_cast<int64_t>(XXH3_64bits_digest(document_hash_.get()))).bits;
+  const auto digest = static_cast<int64_t>(XXH3_64bits_digest(document_hash_.get()));
+  survey_.hash += Hash{static_cast<uint64_t>(document_++)}.then(digest).bits;
   XXH3_64bits_reset(document_hash_.get());
-  if (last_id_ >= 0) ++documents_by_last_id_[std::exchange(last_id_, -1)];
+  if (last_id_ < 0) return;
+  ++filled_documents_;
+  ++documents_by_last_id_[std::exchange(last_id_, -1)];
 }
 
 TokenSurvey TokenSurveyor::result() const {
   TokenSurvey survey = survey_;
-  int64_t documents = 0;
-  for (const auto& [id, count] : documents_by_last_id_) documents += count;
   for (const auto& [id, count] : documents_by_last_id_) {
-    if (2 * count > documents) survey.usual_last_id = id;
+    if (2 * count > filled_documents_) survey.usual_last_id = id;
   }
   return survey;
+}
+
+Json TokenSurveyor::as_json() const {
+  constexpr size_t kCommonest = 8;
+  std::vector<std::pair<int32_t, int64_t>> last_ids(documents_by_last_id_.begin(),
+                                                    documents_by_last_id_.end());
+  std::ranges::stable_sort(last_ids, std::greater<>(), [](const auto& entry) { return entry.second; });
+  last_ids.resize(std::min(last_ids.size(), kCommonest));
+  return {{"survey", survey_as_json(survey_)}, {"documents", filled_documents_}, {"last_ids", last_ids}};
+}
+
+void TokenSurveyor::add(const Json& other) {
+  const TokenSurvey part = parse_survey(other.at("survey"));
+  survey_.hash += part.hash;
+  if (part.largest_id > survey_.largest_id) {
+    survey_.largest_id = part.largest_id;
+    survey_.largest_at = part.largest_at;
+  }
+  filled_documents_ += other.at("documents").get<int64_t>();
+  for (const Json& entry : other.at("last_ids"))
+    documents_by_last_id_[entry.at(0).get<int32_t>()] += entry.at(1).get<int64_t>();
 }
 
 }  // namespace braid

@@ -36,23 +36,22 @@ uint64_t TokenWindows::sampled_fingerprint(int64_t most_tokens) const {
 }
 
 uint64_t TokenWindows::with_options(Hash tokens) const {
-  const bool shuffles_documents = shuffle_ && options_.shuffle_documents && split_.documents.size() > 1;
   Hash hash = tokens.then(size() > 0 ? options_.length : 0);
-  for (const bool flag : {shuffles_documents, options_.reset_attention_mask, options_.reset_position_ids,
+  for (const bool flag : {shuffles_documents(), options_.reset_attention_mask, options_.reset_position_ids,
                           options_.eod_mask_loss})
     hash = hash.then(flag ? 1 + options_.end_of_document : 0);
   return hash.then(static_cast<int64_t>(shuffle_.value_or(RandomKey()).bits)).bits;
 }
 
 uint64_t TokenWindows::sampled_identity() const {
-  const IndexedDataset& corpus = *split_.corpus;
+  const Shards& corpus = *split_.corpus;
   return probe({split_.corpus, {0, corpus.documents()}, {0, corpus.start_of(corpus.documents())}},
                kLeastProbes)
       .bits;
 }
 
-TokenWindows::TokenWindows(CorpusSplit split, const WindowOptions& options, std::optional<RandomKey> shuffle)
-    : split_(std::move(split)), options_(options), shuffle_(shuffle) {}
+TokenWindows::TokenWindows(CorpusSplit split, WindowOptions options, std::optional<RandomKey> shuffle)
+    : split_(std::move(split)), options_(std::move(options)), shuffle_(shuffle) {}
 
 int64_t TokenWindows::size() const {
   const int64_t targets = std::max<int64_t>(split_.tokens.size() - 1, 0);
@@ -75,57 +74,53 @@ Sample TokenWindows::sample(int64_t index) const {
 }
 
 TokenCounts TokenWindows::count(int64_t index) const {
-  return shuffle_ && !options_.eod_mask_loss ? TokenCounts{options_.length, options_.length}
-                                             : Dataset::count(index);
+  if (reads_to_count()) return Dataset::count(index);
+  const int64_t length = options_.length;
+  const int64_t tokens = shuffle_ ? length : std::min(length, split_.tokens.size() - 1 - index * length);
+  return {tokens, tokens};
 }
 
-Range TokenWindows::shuffled_document(RandomKey order, int64_t place) const {
-  const int64_t document =
-      split_.documents.begin +
-      (options_.shuffle_documents ? permuted_index(order, place, split_.documents.size()) : place);
-  const auto start_of = [&](int64_t number) {
-    return std::clamp(split_.corpus->start_of(number), split_.tokens.begin, split_.tokens.end);
-  };
-  return {start_of(document), start_of(document + 1)};
+bool TokenWindows::shuffles_documents() const {
+  return shuffle_ && options_.shuffle_documents && split_.documents.size() > 1;
 }
 
-// A global batch may straddle two epochs, so the document ends of neighbouring epochs stay cached.
-TokenWindows::DocumentEnds TokenWindows::document_ends(int64_t epoch, RandomKey order) const {
+RandomKey TokenWindows::key_of(int64_t epoch, std::string_view what) const {
+  return shuffle_.value_or(RandomKey()).derive(epoch).derive(what);
+}
+
+void TokenWindows::prepare(Range samples, const Crew& crew, Console& console) const {
+  constexpr int64_t kMostEpochs = 8;
+  if (!shuffles_documents() || samples.size() <= 0) return;
+  const Range epochs = block_at(samples.begin / size(), kMostEpochs, ceil_div(samples.end, size()));
+  for (int64_t epoch = epochs.begin; epoch < epochs.end; ++epoch) {
+    if (DocumentOrder::store({split_, key_of(epoch, "documents")}, options_.cache, crew, console)) continue;
+    return console.line(
+        fmt::format("note: {} cannot be written, so each process orders {} documents for itself, at each "
+                    "launch; set model.data.index_mapping_dir",
+                    options_.cache, split_.documents.size()));
+  }
+}
+
+// A global batch may straddle two epochs, so the orders of neighbouring epochs stay open.
+std::shared_ptr<const DocumentOrder> TokenWindows::order_of(int64_t epoch) const {
   const std::scoped_lock lock(mutex_);
   std::erase_if(recent_epochs_, [&](const auto& entry) { return std::abs(entry.first - epoch) > 1; });
-  DocumentEnds& cached = recent_epochs_[epoch];
-  if (!cached) {
-    std::vector<int64_t> ends(split_.documents.size());
-    int64_t end = 0;
-    for (int64_t place = 0; place < std::ssize(ends); ++place) {
-      end += shuffled_document(order, place).size();
-      ends[place] = end;
-    }
-    cached = std::make_shared<const std::vector<int64_t>>(std::move(ends));
-  }
-  return cached;
+  std::shared_ptr<const DocumentOrder>& order = recent_epochs_[epoch];
+  if (!order)
+    order = std::make_shared<DocumentOrder>(DocumentOrder::Epoch{split_, key_of(epoch, "documents")},
+                                            options_.cache);
+  return order;
 }
 
 std::vector<int32_t> TokenWindows::read_window(int64_t index) const {
-  const int64_t length = options_.length;
-  std::vector<int32_t> window;
-  if (!shuffle_) {
-    split_.corpus->read(block_at(split_.tokens.begin + index * length, length + 1, split_.tokens.end),
-                        options_.vocabulary_size, window);
-    return window;
-  }
   const int64_t epoch = index / size();
-  const RandomKey key = shuffle_->derive(epoch);
-  const RandomKey order = key.derive("documents");
-  const DocumentEnds ends = document_ends(epoch, order);
-  const int64_t start = permuted_index(key.derive("windows"), index % size(), size()) * length;
-  for (int64_t place = std::ranges::upper_bound(*ends, start) - ends->begin(); std::ssize(window) <= length;
-       ++place) {
-    const int64_t document_end = shuffled_document(order, place).end;
-    const int64_t left_in_document = (*ends)[place] - (start + std::ssize(window));
-    split_.corpus->read(
-        block_at(document_end - left_in_document, length + 1 - std::ssize(window), document_end),
-        options_.vocabulary_size, window);
+  const int64_t number = shuffle_ ? permuted_index(key_of(epoch, "windows"), index % size(), size()) : index;
+  const Range positions = block_at(number * options_.length, options_.length + 1, split_.tokens.size());
+  std::vector<int32_t> window;
+  if (shuffles_documents()) {
+    order_of(epoch)->read(positions, options_.vocabulary_size, window);
+  } else {
+    split_.corpus->read(positions.shifted(split_.tokens.begin), options_.vocabulary_size, window);
   }
   return window;
 }
