@@ -64,6 +64,9 @@ braid_test_folders(layouts test_draws layouts)
 braid_test_folders(generation test_draws generation)
 braid_test_folders(checkpoint test_runs checkpoint)
 add_dependencies(checkpoint_tests braid file_faults)
+# A suite of its own, since it takes the place of some of the C library's functions.
+braid_test_folders(launch test_runs launch)
+add_dependencies(launch_tests braid)
 braid_test_folders(end_to_end "test_runs;fuzz_targets" end_to_end)
 add_dependencies(end_to_end_tests braid file_faults parallel_blocks)
 

@@ -133,7 +133,7 @@ Corpus open_shards(const std::vector<std::string>& prefixes, const std::string& 
   for (size_t number = 0; number < files.size(); ++number)
     files[number] = {.path = prefixes[number] + ".bin",
                      .entry = source,
-                     .contents = std::max<uint64_t>(hashes.at(number), 1)};
+                     .contents = std::max(hashes.at(number).get<uint64_t>(), uint64_t{1})};
   return joined(shards, files);
 }
 
