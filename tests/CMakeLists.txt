@@ -59,7 +59,7 @@ braid_test_folders(megatron_core "test_text;ZLIB::ZLIB;external::zstd" megatron_
 braid_test_folders(parallel conformance parallel)
 braid_test_folders(mpi conformance mpi)
 braid_test_folders(models test_runs "distopt models")
-braid_test_folders(training test_runs training)
+braid_test_folders(training test_draws training)
 braid_test_folders(layouts test_draws layouts)
 braid_test_folders(generation test_draws generation)
 braid_test_folders(checkpoint test_runs checkpoint)
