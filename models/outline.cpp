@@ -16,14 +16,15 @@ void add_linear_maps(const LinearShard& linear, int64_t layer, std::vector<Linea
   require(shape.roles.empty() || shape.roles.size() == shape.outputs.size(), "{} has {} outputs and {} roles",
           shape.outputs.front().name, shape.outputs.size(), shape.roles.size());
   for (size_t i = 0; i < shape.outputs.size(); ++i) {
+    const int64_t in_stack = static_cast<int64_t>(i) / shape.fused_outputs();
     maps.push_back({.name = shape.outputs[i].name,
                     .weight = linear.weights().weight->spec().segments[i].name,
-                    .fused = shape.outputs.front().name,
-                    .inputs = shape.inputs,
+                    .fused = shape.outputs[in_stack * shape.fused_outputs()].name,
+.inputs = shape.inputs,
                     .outputs = shape.outputs[i].rows,
                     .layer = layer,
                     .role = shape.roles.empty() ? LinearRole::Other : shape.roles[i],
-                    .expert = shape.expert});
+                    .expert = shape.experts.size() > 0 ? shape.experts.begin + in_stack : -1});
   }
 }
 

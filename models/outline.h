@@ -20,7 +20,7 @@ struct LinearMap {
   int64_t outputs = 0;
   int64_t layer = kNoLayer;
   LinearRole role = LinearRole::Other;
-  int64_t expert = -1;  // as in LinearShape
+  int64_t expert = -1;  // for a map of a routed expert, that expert's number
 
   bool is_output_layer() const { return role == LinearRole::OutputLayer; }
 };

@@ -1,53 +1,69 @@
 #include "megatron_core/autograd/exact.h"
+#include "megatron_core/autograd/expert_rows.h"
 #include "megatron_core/autograd/ops.h"
 
 namespace braid::ops {
 namespace {
 
 Range columns_of(const ColumnFactors& factors) {
-  return Range{0, factors.vector->size()}.shifted(factors.first_column);
+  return Range{0, factors.vector->size() / factors.vector->spec().stacked}.shifted(factors.first_column);
 }
 
-// Every column's factor, as one fp32 row. A column that no vector covers gets 1.
-Tensor factor_row(Pass& pass, int64_t width, const std::vector<ColumnFactors>& factors) {
-  const Tensor all = pass.device().empty(DType::Float32, width);
+// The elements of a part's vector, or as many others, with a row for each expert of a stack.
+Tensor as_table(const Tensor& elements, const ColumnFactors& part) {
+  return elements.reshape(part.vector->spec().stacked, columns_of(part).size());
+}
+
+// A table's factors for the rows of a matrix: a row for each, or one for all.
+Tensor for_rows(Pass& pass, const Tensor& table, const ExpertRows* experts) {
+  return experts != nullptr ? experts->spread(pass.device(), table) : table;
+}
+
+// Every column's factor in fp32, in a row for each expert or in one. A column that no vector covers gets 1.
+Tensor factor_table(Pass& pass, int64_t width, const std::vector<ColumnFactors>& factors) {
+  Tensor all = pass.device().empty(DType::Float32, stack_size(pass.expert_rows().get()), width);
   pass.run(kernel::Fill{.out = all, .value = 1});
   for (const ColumnFactors& part : factors) {
-    const Tensor own = all.slice_rows(columns_of(part));
+    const Tensor own = all.slice_columns(columns_of(part));
     const Lease stored(*part.vector, ParameterStore::Part::Weight);
-    pass.run(kernel::Copy{.in = part.is_rounded ? pass.device().cast(*stored, pass.options().dtype) : *stored,
+    const Tensor values = as_table(*stored, part);
+    pass.run(kernel::Copy{.in = part.is_rounded ? pass.device().cast(values, pass.options().dtype) : values,
                           .out = own});
-    if (part.constants) pass.run(kernel::Multiply{.a = own, .b = part.constants, .out = own});
+    if (part.constants) pass.run(kernel::Multiply{.a = own, .b = as_table(part.constants, part), .out = own});
   }
-  return all.reshape(1, width);
+  return all;
 }
 
-void add_factor_gradient(Pass& pass, const ColumnFactors& part, const Tensor& in, const Tensor& gradient) {
+void add_factor_gradient(Pass& pass, const ColumnFactors& part, const Tensor& in, const Tensor& gradient,
+                         const ExpertRows* experts) {
   const Range columns = columns_of(part);
   const Lease total = gradient_of(part.vector);
   kernel::SumRows terms{.in = gradient.slice_columns(columns),
-                        .sum = *total,
+                        .sum = experts != nullptr ? as_table(*total, part) : *total,
                         .times = in.slice_columns(columns),
-                        .grid = exact::weight_gradient_grid(pass)};
+                        .grid = exact::weight_gradient_grid(pass),
+                        .offsets = experts != nullptr ? experts->offsets : Tensor()};
   if (!part.constants) return pass.run(terms);
   if (pass.is_exact()) {  // the constants go into each leaf, since the product of a sum would round
     const Tensor scaled = pass.device().empty(DType::Float32, in.rows(), columns.size());
-    pass.run(kernel::Multiply{.a = terms.times, .b = as_row(part.constants), .out = scaled});
+    pass.run(kernel::Multiply{.a = terms.times, .b = for_rows(pass, as_table(part.constants, part), experts), .out = scaled});
     terms.times = scaled;
     return pass.run(terms);
   }
-  terms.sum = pass.device().zeros(DType::Float32, columns.size());
+  terms.sum = pass.device().zeros(DType::Float32, terms.sum.rows(), terms.sum.columns());
   pass.run(terms);
-  pass.run(kernel::Multiply{.a = terms.sum, .b = part.constants, .out = terms.sum});
-  pass.run(kernel::Add{.a = *total, .b = terms.sum, .out = *total});
+  const Tensor sum = terms.sum.flat();
+  pass.run(kernel::Multiply{.a = sum, .b = part.constants, .out = sum});
+  pass.run(kernel::Add{.a = *total, .b = sum, .out = *total});
 }
 
 }  // namespace
 
 Variable scale_columns(Pass& pass, const Variable& input, const std::vector<ColumnFactors>& factors) {
-  const auto scaled = [&pass, row = factor_row(pass, input.value.columns(), factors)](const Tensor& in) {
+  const std::shared_ptr<const ExpertRows>& experts = pass.expert_rows();
+  const auto scaled = [&pass, experts, table = factor_table(pass, input.value.columns(), factors)](const Tensor& in) {
     Tensor out = pass.device().empty_like(in);
-    pass.run(kernel::Multiply{.a = in, .b = row, .out = out});
+    pass.run(kernel::Multiply{.a = in, .b = for_rows(pass, table, experts.get()), .out = out});
     return out;
   };
   Parameters vectors;
@@ -55,10 +71,10 @@ Variable scale_columns(Pass& pass, const Variable& input, const std::vector<Colu
   const auto backward = [=, &pass, saved = input.save(),
                          in_gradient = input.gradient](const Tensor& gradient) {
     if (in_gradient) in_gradient.add(pass.device(), scaled(gradient));
-    pass.tape().hand_over(vectors, [&pass, factors, saved, gradient] {
+    pass.tape().hand_over(vectors, [&pass, experts, factors, saved, gradient] {
       const Tensor in = saved();
       for (const ColumnFactors& part : factors) {
-        if (is_trainable(part.vector)) add_factor_gradient(pass, part, in, gradient);
+        if (is_trainable(part.vector)) add_factor_gradient(pass, part, in, gradient, experts.get());
       }
     });
   };

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "megatron_core/autograd/expert_rows.h"
 #include "megatron_core/autograd/weight_product.h"
 
 namespace braid::exact {
@@ -21,12 +22,14 @@ void append_leaves(const Pass& pass, int64_t extent, std::vector<int64_t>& ends)
 }
 
 void sum_over_features(Pass& pass, kernel::LeafGemm leaves, const Parameter& weight, Range rows,
-                       const std::function<void()>& meanwhile) {
+                       const ExpertRows* experts, const std::function<void()>& meanwhile) {
   kernel::Gemm& product = leaves.product;
+  const Tensor bias =
+      experts != nullptr && product.bias ? experts->spread(pass.device(), product.bias) : as_row(product.bias);
   const kernel::RoundSums rounding{
       .sums = pass.device().empty(DType::Float64, product.out.rows(), product.out.columns()),
       .out = product.out,
-      .addend = product.accumulate ? product.out : as_row(product.bias),
+      .addend = product.accumulate ? product.out : bias,
       .grid = leaves.grid,
       .out_of_range = pass.options().exact->out_of_range};
   product.out = rounding.sums;
@@ -36,9 +39,15 @@ void sum_over_features(Pass& pass, kernel::LeafGemm leaves, const Parameter& wei
   // comes in bands, and is rounded after the last.
   const bool rounds_at_once = pass.options().exact->tensor_share.count == 1 && weight.format() == nullptr;
   if (rounds_at_once) leaves.rounding = rounding;
-  with_weight(pass, product, weight, rows, [&](const kernel::Gemm& band) {
-    pass.run(kernel::LeafGemm{band, leaves.leaf_ends, leaves.grid, leaves.rounding});
-  });
+  if (experts != nullptr) {
+    multiply_by_stack(
+        pass, {.product = product, .grid = leaves.grid, .leaf_ends = leaves.leaf_ends, .rounding = leaves.rounding},
+        weight, rows, *experts);
+  } else {
+    with_weight(pass, product, weight, rows, [&](const kernel::Gemm& band) {
+      pass.run(kernel::LeafGemm{band, leaves.leaf_ends, leaves.grid, leaves.rounding});
+    });
+  }
   if (rounds_at_once) return meanwhile();
   pass.options().exact->sum_over_ranks(rounding.sums, meanwhile);
   pass.run(rounding);
@@ -72,21 +81,21 @@ bool finishes_sum(const Pass& pass, const Parameter& weight, Split dimension) {
   return pass.is_exact() && weight.spec().split == dimension;
 }
 
-void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows) {
+void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows, const ExpertRows* experts) {
   kernel::LeafGemm leaves{.product = product, .grid = kOutputGrid};
   append_leaves(pass, weight.spec().columns, leaves.leaf_ends);
-  sum_over_features(pass, leaves, weight, rows, [] {});
+  sum_over_features(pass, leaves, weight, rows, experts, [] {});
 }
 
 // Each segment of a fused weight is divided on its own. The weight gradients that are due run while the sums
 // travel.
-void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows) {
+void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows, const ExpertRows* experts) {
   kernel::LeafGemm leaves{.product = product, .grid = input_gradient_grid(pass)};
   for (size_t i = 0; i < weight.pieces().size(); ++i) {
     if (rows.contains(weight.pieces()[i].offset / weight.columns()))
       append_leaves(pass, weight.spec().segments[i].rows, leaves.leaf_ends);
   }
-  sum_over_features(pass, leaves, weight, rows, [&] { pass.tape().fill_wait(); });
+  sum_over_features(pass, leaves, weight, rows, experts, [&] { pass.tape().fill_wait(); });
 }
 
 // Where a layout may cut the rows anywhere, as sequence parallelism does, each row is a leaf.

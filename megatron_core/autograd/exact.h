@@ -49,9 +49,12 @@ std::vector<Range> feature_leaves(const Pass& pass, int64_t extent, Share share)
 // Whether the pass is exact, and the tensor ranks divide `weight` along `dimension`.
 bool finishes_sum(const Pass& pass, const Parameter& weight, Split dimension);
 // Both run a product whose `b` is these `rows` of `weight`, for all tensor ranks together: the forward
-// pass's, which sums over the weight's columns, and the backward pass's, which sums over those rows.
-void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows);
-void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows);
+// pass's, which sums over the weight's columns, and the backward pass's, which sums over those rows. On
+// `experts`, they are the rows of each matrix of a stack.
+void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows,
+                     const ExpertRows* experts = nullptr);
+void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows,
+                      const ExpertRows* experts = nullptr);
 // Runs a product over the tokens of `batch`, which adds to the gradient of `weight`.
 void sum_over_tokens(Pass& pass, const kernel::Gemm& product, const Parameter& weight,
                      const MicroBatch& batch);

@@ -1,61 +1,89 @@
 #include "megatron_core/autograd/exact.h"
+#include "megatron_core/autograd/expert_rows.h"
 #include "megatron_core/autograd/ops.h"
 #include "megatron_core/autograd/weight_product.h"
 
 namespace braid::ops {
 namespace {
 
-void run_product(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows) {
+// All rows of a parameter, or of each matrix if it is a stack.
+Range all_rows(const Parameter& parameter) { return {0, parameter.rows() / parameter.spec().stacked}; }
+
+void run_product(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows,
+                 const ExpertRows* experts) {
+  if (experts != nullptr) return multiply_by_stack(pass, {.product = product}, weight, rows, *experts);
   with_weight(pass, product, weight, rows, [&](const kernel::Gemm& band) { pass.run(band); });
 }
 
 // Runs a product over the columns of these rows of `weight`.
 void run_forward(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows) {
   if (exact::finishes_sum(pass, weight, Split::Columns))
-    return exact::sum_over_inputs(pass, product, weight, rows);
-  run_product(pass, product, weight, rows);
+    return exact::sum_over_inputs(pass, product, weight, rows, pass.expert_rows().get());
+  run_product(pass, product, weight, rows, pass.expert_rows().get());
+}
+
+// Runs a product over the tokens, which adds to these rows of the gradient of `weight`.
+void add_weight_gradient(Pass& pass, kernel::Gemm product, const Parameter& weight, Range rows,
+                         const ExpertRows* experts) {
+  const Lease sums = gradient_of(&weight);
+  product.out = experts != nullptr ? as_stack(*sums, experts->count(), rows) : sums->slice_rows(rows);
+  if (experts != nullptr) {
+    return pass.run(kernel::GroupedGemm{.product = product,
+                                        .offsets = experts->offsets,
+                                        .grid = exact::weight_gradient_grid(pass),
+                                        .coordinates = experts->coordinates(),
+                                        .leaf_places = exact::kLeafTokens});
+  }
+  if (pass.is_exact()) return exact::sum_over_tokens(pass, product, weight, pass.host_batch());
+  pass.run(product);
+}
+
+// These rows of a bias or of its gradient, as a product or a sum on the `experts` takes them.
+Tensor rows_of_bias(const Tensor& bias, Range rows, const ExpertRows* experts) {
+  return experts != nullptr ? as_stack(bias, experts->count(), rows) : bias.slice_rows(rows);
 }
 
 // The backward pass of factor * input * transpose(weight[rows]).
 Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& weight, Range rows,
                                 float factor, bool gives_logits) {
-  return [&pass, &weight, rows, factor, gives_logits, others = pass.other_rows(),
+  return [&pass, &weight, rows, factor, gives_logits, experts = pass.expert_rows(),
           in_gradient = input.gradient,
           saved = is_trainable(&weight) ? input.save() : nullptr](const Tensor& gradient) {
     const bool finishes_sum = exact::finishes_sum(pass, weight, Split::Rows);
     kernel::Gemm for_input{.a = gradient, .scale = factor, .keep_row_sums = gives_logits};
     if (in_gradient && !finishes_sum)
       in_gradient.add_product(pass.device(), for_input, weight.columns(),
-                              [&](const kernel::Gemm& product) { run_product(pass, product, weight, rows); });
+                              [&](const kernel::Gemm& product) { run_product(pass, product, weight, rows, experts.get()); });
     // Rebuilding the input may take a collective, which must not queue behind the collective on
     // the input's gradient.
     const Tensor early = saved && !pass.tape().defers() ? saved() : Tensor();
-    pass.tape().hand_over({&weight}, [&pass, &weight, rows, factor, others, saved, early, gradient] {
-      const Lease sums = gradient_of(&weight);
-      const kernel::Gemm product{.a = gradient,
-                                 .b = early ? early : saved(),
-                                 .out = sums->slice_rows(rows),
-                                 .transpose_a = true,
-                                 .accumulate = true,
-                                 .scale = factor,
-                                 .precision = pass.options().matmul_precision};
-      if (pass.is_exact())
-        return exact::sum_over_tokens(pass, product, weight, others ? others->on_host : pass.host_batch());
-      pass.run(product);
+    pass.tape().hand_over({&weight}, [&pass, &weight, rows, factor, experts, saved, early, gradient] {
+      add_weight_gradient(pass,
+                          {.a = gradient,
+                           .b = early ? early : saved(),
+                           .transpose_a = true,
+                           .accumulate = true,
+                           .scale = factor,
+                           .precision = pass.options().matmul_precision},
+                          weight, rows, experts.get());
     });
     if (!in_gradient || !finishes_sum) return;
     for_input.out = pass.empty(gradient.rows(), weight.columns());
-    exact::sum_over_outputs(pass, for_input, weight, rows);
+    exact::sum_over_outputs(pass, for_input, weight, rows, experts.get());
     in_gradient.add(pass.device(), for_input.out);
   };
 }
 
-void add_bias_gradient(Pass& pass, Parameter* bias, Range rows, const Tensor& gradient) {
-  pass.tape().hand_over({bias}, [&pass, bias, rows, gradient] {
-    pass.run(kernel::SumRows{.in = gradient,
-                             .sum = gradient_of(bias)->slice_rows(rows),
-                             .grid = exact::weight_gradient_grid(pass)});
-  });
+// The backward pass of adding these rows of a bias, which may be null.
+Pass::Backward bias_backward(Pass& pass, Parameter* bias, Range rows) {
+  return [&pass, bias, rows, experts = pass.expert_rows()](const Tensor& gradient) {
+    pass.tape().hand_over({bias}, [&pass, bias, rows, experts, gradient] {
+      pass.run(kernel::SumRows{.in = gradient,
+                               .sum = rows_of_bias(*gradient_of(bias), rows, experts.get()),
+                               .grid = exact::weight_gradient_grid(pass),
+                               .offsets = experts ? experts->offsets : Tensor()});
+    });
+  };
 }
 
 }  // namespace
@@ -84,7 +112,7 @@ Variable embedding(Pass& pass, Parameter& table, const Tensor& indices) {
 Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights) {
   Parameter* weight = weights.weight;
   Parameter* bias = weights.bias;
-  const Range rows = weights.rows.value_or(Range{0, weight->rows()});
+  const Range rows = weights.rows.value_or(all_rows(*weight));
   const Tensor out = weights.fp32_output
                          ? pass.device().empty_logits(DType::Float32, input.value.rows(), rows.size())
                          : pass.empty(input.value.rows(), rows.size());
@@ -93,14 +121,14 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
   run_forward(pass,
               {.a = input.value,
                .out = out,
-               .bias = *added ? added->slice_rows(bias_rows) : Tensor(),
+               .bias = *added ? rows_of_bias(*added, bias_rows, pass.expert_rows().get()) : Tensor(),
                .transpose_b = true},
               *weight, rows);
   return pass.result(out, {input.gradient}, {weight, bias},
-                     [&pass, bias, bias_rows,
+                     [for_bias = bias_backward(pass, bias, bias_rows),
                       backward = product_backward(pass, input, *weight, rows, 1, weights.fp32_output)](
                          const Tensor& gradient) {
-                       add_bias_gradient(pass, bias, bias_rows, gradient);
+                       for_bias(gradient);
                        backward(gradient);
                      });
 }
@@ -108,28 +136,34 @@ Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights)
 Variable add_bias(Pass& pass, const Variable& sum, const LinearWeights& weights) {
   Parameter* bias = weights.bias;
   if (bias == nullptr) return sum;
-  if (weights.add_bias)
-    pass.run(kernel::Add{.a = sum.value, .b = as_row(*pass.weight(bias)), .out = sum.value});
+  if (weights.add_bias) {
+    const ExpertRows* experts = pass.expert_rows().get();
+    const WeightLease values = pass.weight(bias);
+    const Tensor table = as_stack(*values, stack_size(experts), all_rows(*bias));
+    pass.run(kernel::Add{
+        .a = sum.value, .b = experts != nullptr ? experts->spread(pass.device(), table) : table, .out = sum.value});
+  }
   return pass.result(sum.value, {sum.gradient}, {bias},
-                     [&pass, bias, sum_gradient = sum.gradient](const Tensor& gradient) {
-                       add_bias_gradient(pass, bias, {0, bias->size()}, gradient);
+                     [&pass, for_bias = bias_backward(pass, bias, all_rows(*bias)),
+                      sum_gradient = sum.gradient](const Tensor& gradient) {
+                       for_bias(gradient);
                        sum_gradient.add(pass.device(), gradient);
                      });
 }
 
 Variable add_linear(Pass& pass, const Variable& sum, int64_t first_column, const Variable& input,
                     Parameter& weight, float factor) {
-  const Range columns = Range{0, weight.rows()}.shifted(first_column);
+  const Range columns = all_rows(weight).shifted(first_column);
   run_forward(pass,
               {.a = input.value,
                .out = sum.value.slice_columns(columns),
                .transpose_b = true,
                .accumulate = true,
                .scale = factor},
-              weight, {0, weight.rows()});
+              weight, all_rows(weight));
   return pass.result(sum.value, {sum.gradient, input.gradient}, {&weight},
                      [&pass, columns, sum_gradient = sum.gradient,
-                      backward = product_backward(pass, input, weight, {0, weight.rows()}, factor, false)](
+                      backward = product_backward(pass, input, weight, all_rows(weight), factor, false)](
                          const Tensor& gradient) {
                        sum_gradient.add(pass.device(), gradient);
                        backward(gradient.slice_columns(columns));

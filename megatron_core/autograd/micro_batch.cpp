@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "megatron_core/backend/operations.h"
+
 namespace braid {
 namespace {
 
@@ -44,9 +46,7 @@ int64_t Sample::scored_tokens() const { return std::ssize(labels) - std::ranges:
 std::vector<int64_t> MicroBatch::run_ends(int64_t places) const {
   std::vector<int64_t> ends;
   for (size_t at = 0; at < coordinates.size(); at += 2) {
-    const bool goes_on = at > 0 && coordinates[at] == coordinates[at - 2] &&
-                         coordinates[at + 1] > coordinates[at - 1] &&
-                         coordinates[at + 1] / places == coordinates[at - 1] / places;
+    const bool goes_on = at > 0 && kernel::continues_leaf(&coordinates[at - 2], &coordinates[at], places);
     if (!goes_on) ends.push_back(ends.empty() ? 0 : ends.back());
     ++ends.back();
   }

@@ -54,6 +54,8 @@ Variable swap_blocks(Pass& pass, const Variable& input, int64_t outer, int64_t i
 Variable reshape(Pass& pass, const Variable& input, int64_t rows);
 // Gathers rows of `input`. An index that `input` has no row for gives zeros.
 Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices);
+// Gathers elements of `input` into one column. No element is taken twice.
+Variable take_elements(Pass& pass, const Variable& input, const Tensor& places);
 
 // Copies of a matrix's rows, in any order, with the way back. Both tensors are int32.
 struct RowCopies {
@@ -70,7 +72,9 @@ Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool
 
 // The mask of the dropout site named `site`, over all rows of the batch. Outside training, nothing drops.
 kernel::DropoutMask dropout_mask(const Pass& pass, std::string_view site, float probability, int64_t first);
-Variable dropout(Pass& pass, const Variable& input, const kernel::DropoutMask& mask);
+// On expert rows, `stack` is a parameter whose segments name each expert's own site.
+Variable dropout(Pass& pass, const Variable& input, const kernel::DropoutMask& mask,
+                 const Parameter* stack = nullptr);
 
 // Looks up rows of an embedding table. An index whose row another rank holds gives zeros.
 Variable embedding(Pass& pass, Parameter& table, const Tensor& indices);
@@ -80,7 +84,7 @@ struct LinearWeights {
   Parameter* bias = nullptr;
   bool add_bias = true;      // false: another rank adds the bias, and this rank only computes its gradient
   bool fp32_output = false;  // for logits, of tokens or of experts
-  std::optional<Range> rows, bias_rows;  // use only these rows of the weight, and of the bias
+  std::optional<Range> rows, bias_rows;  // use only these rows of the weight and the bias, or of each in a stack
 };
 
 Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights);

@@ -8,8 +8,7 @@ namespace braid {
 
 WeightLease::WeightLease(const Parameter& parameter, Device& device, DType dtype)
     : Lease(parameter, ParameterStore::Part::Weight) {
-  tensor_ = parameter.format() != nullptr ? expand_weight(device, parameter, tensor_, {0, parameter.rows()},
-                                                          {0, parameter.columns()}, dtype)
+  tensor_ = parameter.format() != nullptr ? expand_weight(device, parameter, tensor_, dtype)
                                           : device.cast(tensor_, dtype);
 }
 

@@ -15,6 +15,7 @@ class KeyValueCache;
 class RowLoss;
 struct ContextRanks;
 struct ExactSums;
+struct ExpertRows;
 struct StepRouting;
 
 struct PassOptions {
@@ -40,12 +41,6 @@ struct PassOptions {
 // A MicroBatch's arrays in the backend's memory.
 struct DeviceBatch {
   Tensor ids, positions, coordinates, scored_rows, labels;
-};
-
-// Rows other than the micro-batch's own, such as the copies of tokens that an expert takes.
-struct OtherRows {
-  MicroBatch on_host;  // has nothing but the rows' coordinates
-  Tensor coordinates;
 };
 
 // A weight in the type that a pass computes in.
@@ -93,15 +88,15 @@ class Pass : Pinned {
     return value;
   }
 
-  // Operations in `body` work on `rows`. Dropout and exact sums go by those rows' coordinates.
+  // Operations in `body` work on `rows`, in place of the micro-batch's own. See expert_rows.h.
   template <class Body>
-  auto on_other_rows(std::shared_ptr<const OtherRows> rows, Body body) {
-    other_rows_ = std::move(rows);
+  auto on_expert_rows(std::shared_ptr<const ExpertRows> rows, Body body) {
+    std::swap(expert_rows_, rows);
     auto value = body();
-    other_rows_.reset();
+    expert_rows_ = std::move(rows);
     return value;
   }
-  const std::shared_ptr<const OtherRows>& other_rows() const { return other_rows_; }
+  const std::shared_ptr<const ExpertRows>& expert_rows() const { return expert_rows_; }
 
  private:
   Device& device_;
@@ -110,7 +105,7 @@ class Pass : Pinned {
   DeviceBatch batch_;
   Tape tape_;
   std::map<std::string, Variable> carried_;
-  std::shared_ptr<const OtherRows> other_rows_;
+  std::shared_ptr<const ExpertRows> expert_rows_;
   bool recording_;
 };
 

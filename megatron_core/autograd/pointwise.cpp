@@ -1,3 +1,4 @@
+#include "megatron_core/autograd/expert_rows.h"
 #include "megatron_core/autograd/ops.h"
 
 namespace braid::ops {
@@ -73,15 +74,24 @@ Variable activation(Pass& pass, const Variable& input, ActivationKind kind, bool
 kernel::DropoutMask dropout_mask(const Pass& pass, std::string_view site, float probability, int64_t first) {
   return {.probability = pass.options().training ? probability : 0,
           .key = pass.options().dropout_key.derive(site),
-          .coordinates = pass.other_rows() ? pass.other_rows()->coordinates : pass.batch().coordinates,
+          .coordinates = pass.expert_rows() ? pass.expert_rows()->coordinates() : pass.batch().coordinates,
           .first = first};
 }
 
-Variable dropout(Pass& pass, const Variable& input, const kernel::DropoutMask& mask) {
+Variable dropout(Pass& pass, const Variable& input, const kernel::DropoutMask& mask, const Parameter* stack) {
   if (mask.probability == 0) return input;
-  const auto apply = [&pass, mask](const Tensor& in) {
+  Tensor keys;
+  if (const ExpertRows* rows = pass.expert_rows().get(); rows != nullptr && stack != nullptr) {
+    std::vector<int32_t> halves;
+    for (const Segment& site : stack->spec().segments) {
+      const uint64_t bits = pass.options().dropout_key.derive(site.name).bits;
+      halves.insert(halves.end(), {static_cast<int32_t>(bits), static_cast<int32_t>(bits >> 32)});
+    }
+    keys = rows->spread(pass.device(), pass.device().upload(halves, 2));
+  }
+  const auto apply = [&pass, mask, keys](const Tensor& in) {
     Tensor out = pass.device().empty_like(in);
-    pass.run(kernel::Dropout{.in = in, .out = out, .mask = mask});
+    pass.run(kernel::Dropout{.in = in, .out = out, .mask = mask, .keys = keys});
     return out;
   };
   Variable output = pass.result(apply(input.value), {input.gradient}, {},

@@ -23,16 +23,28 @@ Tensor factor_gradient(Pass& pass, const Tensor& in, const Tensor& out_gradient)
   return pass.device().cast(sums, out_gradient.dtype());
 }
 
+Pass::Backward scattering(Pass& pass, const Variable& input, const Tensor& indices, bool are_distinct) {
+  return [&pass, indices, are_distinct, rows = input.value.rows(), columns = input.value.columns(),
+          in_gradient = input.gradient](const Tensor& gradient) {
+    const Tensor sum = pass.device().zeros(DType::Float32, rows, columns);
+    pass.run(kernel::ScatterRows{.rows = gradient,
+                                 .indices = indices,
+                                 .table = sum.reshape(sum.size() / gradient.columns(), gradient.columns()),
+                                 .are_distinct = are_distinct});
+    in_gradient.add(pass.device(), pass.device().cast(sum, gradient.dtype()));
+  };
+}
+
 }  // namespace
 
 Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices) {
-  const auto backward = [&pass, indices, rows = input.value.rows(),
-                         in_gradient = input.gradient](const Tensor& gradient) {
-    const Tensor sum = pass.device().zeros(DType::Float32, rows, gradient.columns());
-    pass.run(kernel::ScatterRows{.rows = gradient, .indices = indices, .table = sum});
-    in_gradient.add(pass.device(), pass.device().cast(sum, gradient.dtype()));
-  };
-  return pass.result(gathered(pass, input.value, indices), {input.gradient}, {}, backward);
+  return pass.result(gathered(pass, input.value, indices), {input.gradient}, {},
+                     scattering(pass, input, indices, false));
+}
+
+Variable take_elements(Pass& pass, const Variable& input, const Tensor& places) {
+  return pass.result(gathered(pass, pass.device().contiguous(input.value).flat(), places), {input.gradient}, {},
+                     scattering(pass, input, places, true));
 }
 
 Variable copy_rows(Pass& pass, const Variable& input, const RowCopies& order) {

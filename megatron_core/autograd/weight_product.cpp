@@ -1,5 +1,8 @@
 #include "megatron_core/autograd/weight_product.h"
 
+#include "megatron_core/autograd/expert_rows.h"
+#include "megatron_core/support/error.h"
+
 namespace braid {
 
 namespace {
@@ -11,12 +14,25 @@ void for_encoded_rows(const Parameter& weight, const Tensor& words, Range rows,
   Range of_part, part_words;
   const WeightFormat& format = *weight.format();
   for (const MatrixPart& part : weight.parts()) {
+    if (of_part.end >= rows.end) break;
     of_part = {of_part.end, of_part.end + part.rows};
     part_words = {part_words.end, part_words.end + format.words(part)};
     if (const Range wanted = overlap(rows, of_part); wanted.size() > 0)
       visit(format.operand(words.slice_rows(part_words), part, wanted.begin - of_part.begin),
             wanted.shifted(-rows.begin));
   }
+}
+
+// The first matrix's parts describe those of the others, which follow at equal steps.
+std::vector<kernel::EncodedBand> encoded_stack(const Parameter& weight, const Tensor& words, Range rows) {
+  const int64_t count = weight.spec().stacked;
+  std::vector<kernel::EncodedBand> bands;
+  for_encoded_rows(weight, words, rows, [&](kernel::EncodedRows encoded, Range own) {
+    const int64_t first = (encoded.words.address() - words.address()) / size_of(words.dtype());
+    encoded.words = as_stack(words, count, {first, first + encoded.words.size()});
+    bands.push_back({encoded, own.size()});
+  });
+  return bands;
 }
 
 }  // namespace
@@ -28,6 +44,30 @@ Tensor expand_weight(Device& device, const Parameter& weight, const Tensor& word
     device.run(kernel::ExpandRows{encoded, out.slice_rows(own), columns.begin});
   });
   return out;
+}
+
+Tensor expand_weight(Device& device, const Parameter& weight, const Tensor& words, DType dtype) {
+  const int64_t count = weight.spec().stacked;
+  const Range rows{0, weight.rows() / count};
+  Tensor out = device.empty(dtype, weight.rows(), weight.columns());
+  device.run(kernel::ExpandStack{encoded_stack(weight, words, rows), as_stack(out, count, rows)});
+  return out;
+}
+
+void multiply_by_stack(Pass& pass, kernel::GroupedGemm op, const Parameter& weight, Range rows,
+                       const ExpertRows& experts) {
+  require(weight.spec().stacked == experts.count(), "{} is no stack of {} experts", weight.name(),
+          experts.count());
+  const Lease stored(weight, ParameterStore::Part::Weight);
+  op.offsets = experts.offsets;
+  op.product.precision = pass.options().matmul_precision;
+  if (weight.format() != nullptr) {
+    op.encoded_b = encoded_stack(weight, *stored, rows);
+  } else {
+    op.product.b = as_stack(*stored, experts.count(), rows);
+    if (pass.options().keeps_packed_weights) op.product.forms_of_b = weight.kept_forms();
+  }
+  pass.run(op);
 }
 
 void with_weight(Pass& pass, kernel::Gemm product, const Parameter& weight, Range rows,

@@ -1,5 +1,6 @@
 #include "megatron_core/backend/operations.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace braid::kernel {
@@ -44,6 +45,7 @@ Work ExpandRows::work() const {
   work.bytes += static_cast<double>(out.size()) / 2;
   return work;
 }
+Work ExpandStack::work() const { return ExpandRows{.out = out}.work(); }
 Work SumRows::work() const { return vector_work(in, times ? 2 : 1, {in, times, sum}); }
 Work RowSquares::work() const { return vector_work(in, 2, {in, times, sums}); }
 Work ScaleRows::work() const { return vector_work(out, 2, {in, addend, out}); }
@@ -65,6 +67,11 @@ Work Rotate::work() const { return vector_work(in, 3, {in, out}); }
 Work Dropout::work() const { return vector_work(in, 1, {in, out}); }
 Work LogitStatistics::work() const { return vector_work(shard.logits, 4, {shard.logits}); }
 Work LogProbabilities::work() const { return vector_work(statistics, 1, {statistics, out}); }
+Work ChooseExperts::work() const { return vector_work(logits, 4, {logits, chosen}); }
+Work WeighExperts::work() const { return vector_work(weights, 4, {logits, weights, slopes}); }
+Work CountChoices::work() const { return vector_work(chosen, 1, {chosen, counts}); }
+Work RouterLossTerms::work() const { return vector_work(logits, 12, {logits, gradient}); }
+Work SortCopies::work() const { return vector_work(chosen, 2, {chosen, tokens, labels, copies, places}); }
 Work AdjustLogits::work() const { return vector_work(terms, 1, {places, terms, terms}); }
 Work SampleTokens::work() const { return vector_work(logits, 6, {logits}); }
 Work TopTokens::work() const { return vector_work(logits, 1, {logits}); }
@@ -80,6 +87,17 @@ Work LeafGemm::work() const {
 Work Gemm::work() const {
   return matrix_work(2 * static_cast<double>(a.size()) * static_cast<double>(out.columns()),
                      {a, b, out, accumulate ? out : Tensor()});
+}
+
+// Every group is taken to have rows, as far as there are enough.
+Work GroupedGemm::work() const {
+  const Tensor &a = product.a, &other = product.transpose_a ? product.b : product.out;
+  const Tensor stack = product.transpose_a ? product.out : product.b;
+  Work work = matrix_work(2 * static_cast<double>(a.size()) * static_cast<double>(other.columns()), {a, other});
+  const double element_bytes =
+      stack ? static_cast<double>(size_of(stack.dtype()) * (product.transpose_a ? 2 : 1)) : 0.5;
+  work.bytes += element_bytes * static_cast<double>(std::min(groups(), a.rows()) * a.columns() * other.columns());
+  return work;
 }
 
 // Two products: the scores, and the weighted sum of the values.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "megatron_core/backend/nf4_part.h"
+#include "megatron_core/backend/routing_operations.h"
 #include "megatron_core/backend/sampling_operations.h"
 #include "megatron_core/tensor/kept_forms.h"
 #include "megatron_core/tensor/random.h"
@@ -181,6 +182,53 @@ struct LeafGemm {
   Work work() const;
 };
 
+// A stack is a tensor with a row for each group, which holds that group's matrix, row after row. An encoded
+// stack is a list of bands: the same rows of each matrix, with a row of `in.words` for each group.
+struct EncodedBand {
+  EncodedRows in;
+  int64_t rows = 0;
+};
+
+struct ExpandStack {
+  static constexpr const char* kName = "expand stack";
+  std::vector<EncodedBand> in;
+  Tensor out;
+
+  Work work() const;
+};
+
+// Whether a row belongs to the leaf of the row before it, by their coordinates: each sample is cut into
+// leaves at the multiples of `places`.
+constexpr bool continues_leaf(const int32_t* before, const int32_t* row, int64_t places) {
+  return row[0] == before[0] && row[1] > before[1] && row[1] / places == before[1] / places;
+}
+
+// One product for each group of the rows of `a`, such as each expert's tokens. A group may be empty, and its
+// matrices are then not touched. A row's bits depend on no other row. The product has one of two forms:
+//
+// - Each group's rows meet the group's own matrix. `b` and `bias` are stacks. `b` may have any type, or be
+//   encoded, and gives the bits of a `b` converted first to the type of `a`.
+// - With `transpose_a`, the product sums over each group's rows of `a` and of `b`, and adds to the group's
+//   matrix in `out`, which is a stack. It must accumulate, and takes no bias and no transposed `b`.
+struct GroupedGemm {
+  static constexpr const char* kName = "grouped gemm";
+  Gemm product;
+  Tensor offsets;  // int32 [groups + 1]: each group's first row, and then the number of rows
+  std::vector<EncodedBand> encoded_b;
+  // With a grid the sums are exact, as in LeafGemm. The first form has `leaf_ends`, and may have a `rounding`
+  // whose addend has all rows. The second finds its leaves by `continues_leaf`.
+  Grid grid;
+  std::vector<int64_t> leaf_ends;
+  std::optional<RoundSums> rounding;
+  Tensor coordinates;  // as in DropoutMask
+  int64_t leaf_places = 0;
+
+  int64_t groups() const { return offsets.size() - 1; }
+  // In the first form, the columns of each matrix in `b`.
+  int64_t columns_of_b() const { return product.transpose_b ? product.a.columns() : product.out.columns(); }
+  Work work() const;
+};
+
 // sum += the rows of `in`. On a grid, each row is a leaf.
 struct SumRows {
   static constexpr const char* kName = "sum rows";
@@ -188,6 +236,7 @@ struct SumRows {
   Tensor sum;    // [columns], of the grid's sum type
   Tensor times;  // optional: `in` is first multiplied by this, element by element
   Grid grid;
+  Tensor offsets;  // optional, as in GroupedGemm: `sum` then has a row for each group
 
   Work work() const;
 };
@@ -221,6 +270,7 @@ struct ScatterRows {
   Tensor rows, indices, table;
   int64_t first_index = 0;
   Grid grid;
+  bool are_distinct = false;  // no index comes twice, which saves a GPU the search for its repeats
 
   Work work() const;
 };
@@ -337,7 +387,12 @@ struct Dropout {
   static constexpr const char* kName = "dropout";
   Tensor in, out;
   DropoutMask mask;
+  // Optional, int32 [rows, 2]: for each row, the low and the high half of a key in place of the mask's.
+  Tensor keys;
 
+  static constexpr RandomKey key_in(const int32_t* halves) {
+    return {uint64_t{static_cast<uint32_t>(halves[1])} << 32 | static_cast<uint32_t>(halves[0])};
+  }
   Work work() const;
 };
 
@@ -559,6 +614,8 @@ struct Sgd {
   EACH(ExpandRows) \
   EACH(Gemm) \
   EACH(LeafGemm) \
+  EACH(ExpandStack) \
+  EACH(GroupedGemm) \
   EACH(RoundSums) \
   EACH(SumRows) \
   EACH(RowSquares) \
@@ -581,6 +638,11 @@ struct Sgd {
   EACH(LogitStatistics) \
   EACH(CrossEntropy) \
   EACH(LogProbabilities) \
+  EACH(ChooseExperts) \
+  EACH(WeighExperts) \
+  EACH(CountChoices) \
+  EACH(RouterLossTerms) \
+  EACH(SortCopies) \
   EACH(AdjustLogits) \
   EACH(SampleTokens) \
   EACH(TopTokens) \

@@ -34,6 +34,13 @@ void Parameter::freeze() {
   spec_.trainable = false;
 }
 
+void Parameter::shorten_stack(int64_t experts) {
+  require(store_ == nullptr && format_ == nullptr, "{} cannot be shortened once it has storage", name());
+  spec_.segments.resize(spec_.segments.size() / spec_.stacked * experts);
+  pieces_.resize(spec_.segments.size());
+  spec_.stacked = experts;
+}
+
 void Parameter::set_format(const WeightFormat& format, std::vector<MatrixPart> parts) {
   require(store_ == nullptr && !spec_.trainable && parts.size() == pieces_.size(), "{} cannot take a format",
           name());

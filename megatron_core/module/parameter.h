@@ -51,6 +51,9 @@ struct ParameterSpec {
   // subtracts this multiple of them. Neither the gradient norm nor the update rule sees it.
   std::optional<float> sign_step;
   bool is_linear_map = false;  // the weight of a linear layer, and no table; Muon updates only these
+  // A layer's experts have one parameter, a stack: the segments of this many experts, one expert's after
+  // another's, and each expert's of the same sizes.
+  int64_t stacked = 1;
 };
 
 // Which share of a split parameter a rank holds.
@@ -117,6 +120,8 @@ class Parameter : Pinned {
   // Call `set_dtype` and `freeze` only before a store is attached.
   void set_dtype(DType dtype);
   void freeze();
+  // Drops all but the first experts of a stack. Call this only before a store is attached, too.
+  void shorten_stack(int64_t experts);
   // Keeps a frozen matrix in a compact format, with a part for each piece. Its storage is then those parts'
   // words, one part after another. Call this last, before a store is attached.
   void set_format(const WeightFormat& format, std::vector<MatrixPart> parts);

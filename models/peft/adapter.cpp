@@ -14,10 +14,11 @@ peft::MethodPointer stored_method(peft::StoredAdapter& stored, const TuningConfi
                                   const peft::BaseModel& base, HostTensors& own) {
   const auto type = get_or<std::string>(stored.config, "peft_type", "");
   if (type == prompt::kTableType) return make_prompt_method(prompt::restore_table(stored, base, own), base);
+  constexpr std::string_view kOwn = peft::StoredAdapter::kOwnPrefix;
   std::vector<std::string> known_to_peft;
   for (const auto& scheme : config.schemes) {
-    if (scheme->traits.peft_type == type) return scheme->restore(stored, base, own);
-    if (!scheme->traits.peft_type.starts_with("BRAID_")) known_to_peft.emplace_back(scheme->traits.peft_type);
+    if (type == scheme->traits.peft_type || type == fmt::format("{}{}", kOwn, scheme->traits.peft_type)) return scheme->restore(stored, base, own);
+    if (!scheme->traits.peft_type.starts_with(kOwn)) known_to_peft.emplace_back(scheme->traits.peft_type);
   }
   refuse("braid cannot honour peft_type = \"{}\"; it has {}", type, join_with_and(known_to_peft));
 }

@@ -2,21 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "models/outline.h"
 
 namespace braid::peft {
 
 void tune(Module& stage, const Method& method, const RankGroups& groups, DType matrix_type) {
-  std::set<const Parameter*> base;
   for (Parameter* parameter : stage.parameters()) {
-    base.insert(parameter);
     if (!method.trains(parameter->spec())) parameter->freeze();
   }
   method.attach(stage, groups);
   for (Parameter* parameter : stage.parameters()) {
-    if (!base.contains(parameter) && !parameter->spec().is_vector) parameter->set_dtype(matrix_type);
+    if (!method.base().files.places.contains(parameter->name()) && !parameter->spec().is_vector) parameter->set_dtype(matrix_type);
   }
 }
 

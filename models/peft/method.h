@@ -2,6 +2,7 @@
 // the same one.
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "megatron_core/data/finetuning/task.h"
@@ -69,6 +70,21 @@ void tune(Module& stage, const Method& method, const RankGroups& groups, DType m
 // The specs of the method's own parameters, over the whole model.
 std::vector<ParameterSpec> own_parameters(const Method& method);
 std::vector<LogicalTensor> trainable_tensors(const Method& method);
+
+// `by_layer` has what a method puts on each fused layer, by LinearMap::fused. Returns the items of this
+// layer, each as a list of one; or of a stack, each as a list of the like items of all experts.
+template <class Item>
+std::vector<std::vector<Item>> side_by_side(const LinearShape& layer,
+                                            const std::map<std::string, std::vector<Item>>& by_layer) {
+  std::vector<std::vector<Item>> lists;
+  for (const std::string& name : layer.fused_names()) {
+    const auto found = by_layer.find(name);
+    if (found == by_layer.end()) continue;
+    lists.resize(found->second.size());
+    for (size_t i = 0; i < lists.size(); ++i) lists[i].push_back(found->second[i]);
+  }
+  return lists;
+}
 
 // NeMo's `column_init_method` and `row_init_method`: how the down and up matrices of a low-rank path start.
 struct LowRankInit {

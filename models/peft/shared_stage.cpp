@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "megatron_core/autograd/expert_rows.h"
 #include "megatron_core/support/lists.h"
 #include "parallel/layers/linear.h"
 
@@ -64,9 +65,7 @@ class Switch : public Wrapper {
 
   // The choice goes by all rows, and not by the resident ones, so that the tensor ranks make the same.
   Variable forward(Pass& pass, const Variable& input) final {
-    const std::vector<int32_t>& coordinates =
-        (pass.other_rows() ? pass.other_rows()->on_host : pass.host_batch()).coordinates;
-    RowRuns runs = runs_of(coordinates, {0, std::ssize(coordinates) / 2});
+    RowRuns runs = all_runs(pass);
     const size_t numbers = runs.size();
     std::erase_if(runs, [&](const auto& entry) { return !guests_.contains(entry.first); });
     if (runs.empty()) return inner_(pass, input);
@@ -77,6 +76,10 @@ class Switch : public Wrapper {
   }
 
  protected:
+  virtual RowRuns all_runs(const Pass& pass) {
+    const std::vector<int32_t>& coordinates = pass.host_batch().coordinates;
+    return runs_of(coordinates, {0, std::ssize(coordinates) / 2});
+  }
   // Changes the guests' rows of `output` in place.
   virtual void adapt(Pass& pass, const Tensor& input, const Tensor& output, const RowRuns& runs) const = 0;
 
@@ -92,17 +95,24 @@ class Switch : public Wrapper {
 };
 
 // Around a linear layer's product, where a guest's wrappers need only that guest's rows.
-class ProductSwitch final : public Switch {
+class ProductSwitch : public Switch {
  public:
   ProductSwitch(std::unique_ptr<Module> inner, Guests guests, const RankGroups& groups,
                 const LinearShard& layer)
       : Switch(std::move(inner), std::move(guests), groups), has_resident_rows_(layer.is_whole()) {}
 
+ protected:
+  // Runs a guest's wrappers on the `runs` of the layer's rows, which `input` and `output` have one after another.
+  virtual Tensor adapt_rows(Pass& pass, const Guest& guest, const std::vector<Range>& /*runs*/,
+                            const Tensor& input, const Tensor& output) const {
+    return guest.adapt(pass, input, output);
+  }
+
  private:
   void adapt(Pass& pass, const Tensor& input, const Tensor& output, const RowRuns& of_all) const override {
     const RowRuns runs = has_resident_rows_ ? resident_runs(pass) : of_all;
     if (std::ranges::all_of(runs, [](const auto& entry) { return entry.second.size() == 1; }))
-      return adapt_runs(pass, input, output, runs);
+      return adapt_runs(pass, input, output, runs, runs);
 
     // The rows are sorted by guest, so that the launches do not grow with the number of requests.
     std::vector<int32_t> order, places(output.rows(), -1);
@@ -130,20 +140,50 @@ class ProductSwitch final : public Switch {
         device.empty(output.dtype(), output.rows(), output.stride()).slice_columns({0, output.columns()});
     pass.run(kernel::GatherRows{.table = input, .indices = indices.slice_rows({0, adapted}), .out = inputs});
     pass.run(kernel::GatherRows{.table = output, .indices = indices, .out = outputs});
-    adapt_runs(pass, inputs, outputs, sorted_runs);
+    adapt_runs(pass, inputs, outputs, sorted_runs, runs);
     pass.run(kernel::GatherRows{.table = outputs, .indices = device.upload(places), .out = output});
   }
 
-  // Each guest has one run.
-  void adapt_runs(Pass& pass, const Tensor& input, const Tensor& output, const RowRuns& runs) const {
+  // Each guest has one run, which was its `unsorted` runs.
+  void adapt_runs(Pass& pass, const Tensor& input, const Tensor& output, const RowRuns& runs, const RowRuns& unsorted) const {
     for (const auto& [number, own] : runs) {
       const Tensor rows = output.slice_rows(own.front());
-      const Tensor adapted = guests_.at(number).adapt(pass, input.slice_rows(own.front()), rows);
+      const Tensor adapted = adapt_rows(pass, guests_.at(number), unsorted.at(number), input.slice_rows(own.front()), rows);
       if (adapted.address() != rows.address()) pass.run(kernel::Copy{.in = adapted, .out = rows});
     }
   }
 
   bool has_resident_rows_;
+};
+
+// Around a stack of experts. Only the device knows whose its rows are, so the host waits to read that.
+class StackSwitch final : public ProductSwitch {
+ public:
+  using ProductSwitch::ProductSwitch;
+
+ private:
+  using Label = ExpertRows::Label;
+
+  // Without other expert ranks, the micro-batch tells whether there is anything to sort.
+  RowRuns all_runs(const Pass& pass) override {
+    if (RowRuns runs = ProductSwitch::all_runs(pass); groups_.expert().size() == 1 && runs.size() == 1) return runs;
+    labels_ = pass.expert_rows()->read_labels(pass.device());
+    std::vector<int32_t> coordinates;
+    for (size_t at = 0; at < labels_.size(); at += Label::kLabels)
+      coordinates.insert(coordinates.end(), {labels_[at + Label::kSample], labels_[at + Label::kPlace]});
+    return runs_of(coordinates, {0, std::ssize(coordinates) / 2});
+  }
+
+  Tensor adapt_rows(Pass& pass, const Guest& guest, const std::vector<Range>& runs, const Tensor& input,
+                    const Tensor& output) const override {
+    std::vector<int32_t> own;
+    for (const Range run : runs)
+      own.insert(own.end(), labels_.begin() + run.begin * Label::kLabels, labels_.begin() + run.end * Label::kLabels);
+    return pass.on_expert_rows(ExpertRows::upload(pass.device(), own, pass.expert_rows()->count()),
+                               [&] { return guest.adapt(pass, input, output); });
+  }
+
+  std::vector<int32_t> labels_;  // of the rows that are passing
 };
 
 // Around any other module, whose output has the resident rows. Wrappers there may read the batch or exchange
@@ -201,7 +241,10 @@ void share_stage(const PlainSlots& host, const std::map<int, const PlainSlots*>&
     }
     if (in_slot.empty()) continue;
     const auto& [slot, plain] = host[index];
-    if (const auto* layer = dynamic_cast<const LinearShard*>(plain)) {
+    const auto* layer = dynamic_cast<const LinearShard*>(plain);
+    if (layer != nullptr && layer->shape().experts.size() > 0) {
+      slot->wrap<StackSwitch>(std::move(in_slot), groups, *layer);
+    } else if (layer != nullptr) {
       slot->wrap<ProductSwitch>(std::move(in_slot), groups, *layer);
     } else {
       slot->wrap<ModuleSwitch>(std::move(in_slot), groups);

@@ -2,7 +2,7 @@
 // ModelShape.
 #pragma once
 
-#include "megatron_core/autograd/routing/choice.h"
+#include "megatron_core/backend/routing_operations.h"
 #include "models/settings/layer_variants.h"
 #include "models/settings/model_shape.h"
 

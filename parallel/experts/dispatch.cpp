@@ -2,21 +2,21 @@
 
 #include <numeric>
 
-#include "megatron_core/support/lists.h"
-#include "parallel/comm/host_messages.h"
-
 namespace braid {
 namespace {
 
 using RowCounts = std::vector<int64_t>;
 
-// `rows` has each copy's row. A row's copies are listed in their own order, so a token's experts are always
-// summed by their numbers.
-ops::RowCopies row_copies(Device& device, const std::vector<int32_t>& rows, int64_t row_count, int64_t each) {
-  std::vector<int32_t> copies(row_count * each, -1), found(row_count);
-  for (int32_t copy = 0; copy < std::ssize(rows); ++copy)
-    copies[rows[copy] * each + found[rows[copy]]++] = copy;
-  return {device.upload(rows), device.upload(copies, each)};
+// The sort of the `chosen` among some experts, with its results allocated. The input has `rows` rows.
+kernel::SortCopies sort_of(Device& device, const Tensor& chosen, const Tensor& coordinates, int64_t rows,
+                           Range experts) {
+  return {.chosen = chosen,
+          .coordinates = coordinates,
+          .offsets = device.empty(DType::Int32, experts.size() + 1),
+          .tokens = device.empty(DType::Int32, chosen.size()),
+          .labels = device.empty(DType::Int32, chosen.size(), kernel::SortCopies::kLabels),
+          .copies = device.empty(DType::Int32, rows, chosen.columns()),
+          .first_expert = experts.begin};
 }
 
 Tensor exchanged(Device& device, Communicator& group, const Tensor& rows, RowCounts sent,
@@ -29,11 +29,11 @@ Tensor exchanged(Device& device, Communicator& group, const Tensor& rows, RowCou
   return out;
 }
 
-// The way back goes on the tape whether or not this rank has a gradient for it, since the other ranks wait.
+// The way back runs whether or not a gradient has reached this rank, since the other ranks wait.
 Variable exchange(Pass& pass, Communicator& group, const Variable& rows, const RowCounts& sent,
-                  const RowCounts& received, bool has_backward) {
+                  const RowCounts& received) {
   Variable out{exchanged(pass.device(), group, rows.value, sent, received)};
-  if (!has_backward || !pass.recording()) return out;
+  if (!rows.gradient || !pass.recording()) return out;
   out.gradient = Gradient::wanted();
   pass.tape().record({}, [&pass, &group, sent, received, in_gradient = rows.gradient, gradient = out.gradient,
                           height = out.value.rows(), width = out.value.columns()] {
@@ -49,89 +49,57 @@ Variable exchange(Pass& pass, Communicator& group, const Variable& rows, const R
 
 }  // namespace
 
-Dispatch::Dispatch(Pass& pass, std::span<const int32_t> chosen, int64_t each, int64_t experts,
-                   Communicator& group)
+Dispatch::Dispatch(Pass& pass, const Tensor& chosen, int64_t experts, Communicator& group)
     : pass_(pass), group_(group) {
-  std::vector<uint64_t> counts(experts), next(experts);
-  for (const int32_t expert : chosen) ++counts[expert];
-  std::exclusive_scan(counts.begin(), counts.end(), next.begin(), uint64_t{0});
-  std::vector<int32_t> rows(chosen.size()), weight_places(chosen.size());
-  for (int64_t i = 0; i < std::ssize(chosen); ++i) {
-    const uint64_t copy = next[chosen[i]]++;
-    rows[copy] = static_cast<int32_t>(i / each);
-    weight_places[copy] = static_cast<int32_t>(i / each * experts + chosen[i]);
+  Device& device = pass.device();
+  kernel::SortCopies sort =
+      sort_of(device, chosen, pass.batch().coordinates, pass.host_batch().rows(), {0, experts});
+  weight_places_ = sort.places = device.empty(DType::Int32, chosen.size());
+  pass.run(sort);
+  sorted_ = {sort.tokens, sort.copies};
+  if (group.size() > 1) {
+    count_messages(sort);
+    const ExpertRows arrived{.labels = exchanged(device, group, sort.labels, sent_, received_)};
+    sort = sort_of(device, arrived.experts(), arrived.coordinates(), arrived.labels.rows(),
+                   even_part(experts, group.size(), group.rank()));
+    pass.run(sort);
+    regrouped_ = {sort.tokens, sort.copies};
   }
-  sorted_ = row_copies(pass.device(), rows, pass.host_batch().rows(), each);
-  weight_places_ = pass.device().upload(weight_places);
-
-  std::vector<int32_t> coordinates = pass.host_batch().coordinates_of(rows).coordinates;
-  if (group.size() > 1) coordinates = meet_other_ranks(coordinates, counts);
-  const Tensor on_device = pass.device().upload(coordinates, 2);
-  Range own;
-  for (int64_t expert = 0; expert < std::ssize(counts); ++expert) {
-    own = {own.end, own.end + static_cast<int64_t>(counts[expert])};
-    if (own.size() == 0) continue;
-    const MicroBatch on_host{
-        .coordinates = {coordinates.begin() + 2 * own.begin, coordinates.begin() + 2 * own.end}};
-    loads_.push_back(
-        {expert, std::make_shared<const OtherRows>(OtherRows{on_host, on_device.slice_rows(own)})});
-  }
+  rows_ = std::make_shared<const ExpertRows>(ExpertRows{sort.offsets, sort.labels});
 }
 
-std::vector<int32_t> Dispatch::meet_other_ranks(const std::vector<int32_t>& coordinates,
-                                                std::vector<uint64_t>& counts) {
+// In a dry run, whose tensors have no values, the tokens of every rank take the experts in turn.
+void Dispatch::count_messages(const kernel::SortCopies& own) {
   Device& device = pass_.device();
-  const int64_t experts = std::ssize(counts), held = experts / group_.size();
-  const std::vector<uint64_t> of_all = gather_numbers(group_, device, counts);
-  std::vector<std::vector<int32_t>> arrivals(held);
-  int32_t arrived = 0;
+  const int64_t experts = own.offsets.size() - 1, copies = own.chosen.size();
+  const Tensor gathered = device.empty(DType::Int32, group_.size() * own.offsets.size());
+  group_.all_gather(own.offsets, gathered).wait();
+  std::vector<int32_t> offsets(gathered.size());
+  device.backend().read(gathered, offsets.data());
+  const auto first_copy = [&](int sender, int64_t expert) -> int64_t {
+    if (device.is_dry()) return copies / experts * expert + std::min(expert, copies % experts);
+    return offsets[sender * (experts + 1) + expert];
+  };
+  const auto rows_between = [&](int sender, int receiver) {
+    const Range held = even_part(experts, group_.size(), receiver);
+    return first_copy(sender, held.end) - first_copy(sender, held.begin);
+  };
   for (int member = 0; member < group_.size(); ++member) {
-    // In a dry run, all ranks are taken to route alike.
-    const uint64_t* theirs = device.is_dry() ? counts.data() : &of_all[member * experts];
-    const int32_t earlier = arrived;
-    for (int64_t expert = 0; expert < held; ++expert) {
-      for (uint64_t copy = 0; copy < theirs[group_.rank() * held + expert]; ++copy)
-        arrivals[expert].push_back(arrived++);
-    }
-    received_.push_back(arrived - earlier);
-    sent_.push_back(static_cast<int64_t>(
-        std::reduce(counts.begin() + member * held, counts.begin() + (member + 1) * held)));
+    sent_.push_back(rows_between(group_.rank(), member));
+    received_.push_back(rows_between(member, group_.rank()));
   }
-  counts.clear();
-  std::vector<int32_t> order;
-  for (const std::vector<int32_t>& rows : arrivals) {
-    counts.push_back(rows.size());
-    order.insert(order.end(), rows.begin(), rows.end());
-  }
-  regrouped_ = row_copies(device, order, arrived, 1);
-  MicroBatch as_arrived{.coordinates = std::vector<int32_t>(2 * order.size())};
-  device.backend().read(exchanged(device, group_, device.upload(coordinates, 2), sent_, received_),
-                        as_arrived.coordinates.data());
-  return as_arrived.coordinates_of(order).coordinates;
 }
 
-std::vector<Variable> Dispatch::send(const Variable& tokens) const {
+Variable Dispatch::send(const Variable& tokens) const {
   Variable copies = ops::copy_rows(pass_, tokens, sorted_);
-  if (group_.size() > 1)
-    copies = ops::copy_rows(
-        pass_, exchange(pass_, group_, copies, sent_, received_, static_cast<bool>(tokens.gradient)),
-        regrouped_);
-  const auto height = [](const Load& load) { return load.rows->coordinates.rows(); };
-  return ops::split_rows(pass_, copies, transformed(loads_, height));
+  if (group_.size() == 1) return copies;
+  return ops::copy_rows(pass_, exchange(pass_, group_, copies, sent_, received_), regrouped_);
 }
 
-Variable Dispatch::bring_back(const std::vector<Variable>& outputs, int64_t width, const Variable& weights,
-                              bool has_backward) const {
-  Variable copies = outputs.empty() ? Variable{pass_.empty(0, width)} : ops::join_rows(pass_, outputs);
-  if (group_.size() > 1) {
-    copies =
-        exchange(pass_, group_, ops::sum_copies(pass_, copies, regrouped_), received_, sent_, has_backward);
-  } else if (has_backward && pass_.recording() && !copies.gradient) {
-    copies.gradient = Gradient::wanted();  // so that the rest of the tape does not depend on the routing
-  }
-  return ops::sum_copies(
-      pass_, copies, sorted_,
-      ops::take_rows(pass_, ops::reshape(pass_, weights, weights.value.size()), weight_places_));
+Variable Dispatch::bring_back(Variable copies, const Variable& weights) const {
+  if (group_.size() > 1)
+    copies = exchange(pass_, group_, ops::sum_copies(pass_, copies, regrouped_), received_, sent_);
+  return ops::sum_copies(pass_, copies, sorted_, ops::take_elements(pass_, weights, weight_places_));
 }
 
 }  // namespace braid

@@ -1,56 +1,55 @@
 #include "parallel/experts/experts.h"
 
-#include <algorithm>
-
+#include "megatron_core/support/error.h"
 #include "parallel/experts/dispatch.h"
 #include "parallel/layers/regions.h"
 
 namespace braid {
 namespace {
 
-class Expert final : public Module {
- public:
-  Expert(const ExpertsShape& shape, int64_t number, const RankGroups& groups) : shape_(shape) {
-    const std::string name = shape.name + "." + std::to_string(number);
-    LinearShape up{{{name + ".up_proj", shape.ffn_size}},
-                   shape.hidden_size(),
-                   shape.bias,
-                   shape.deviation,
-                   {LinearRole::Up},
-                   number};
-    if (shape.activation == ActivationKind::ClampedPairs) {
-      up.outputs = {{name + ".gate_up_proj", 2 * shape.ffn_size, {1, 1}}};
-    } else if (shape.gated) {
-      up.outputs.insert(up.outputs.begin(), {name + ".gate_proj", shape.ffn_size});
-      up.roles.insert(up.roles.begin(), LinearRole::Gate);
-    }
-    const LinearShape down{{{name + ".down_proj", shape.hidden_size()}},
-                           shape.ffn_size,
-                           shape.bias,
-                           shape.output_deviation,
-                           {LinearRole::Down},
-                           number};
-    up_ = &add_child<RegionLinear>(up, Split::Rows, groups);
-    down_ = &add_child<RegionLinear>(down, Split::Columns, groups);
+// Completes one expert's layer, whose outputs are named from the expert on, to a stack of this rank's experts.
+LinearShape for_own_experts(const LinearShape& one, const ExpertsShape& shape, const RankGroups& groups) {
+  LinearShape stack{.inputs = one.inputs,
+                    .bias = shape.bias,
+                    .deviation = one.deviation,
+                    .experts = even_part(shape.count(), groups.expert().size(), groups.expert().rank())};
+  for (int64_t number = stack.experts.begin; number < stack.experts.end; ++number) {
+    for (const Segment& output : one.outputs)
+      stack.outputs.push_back({fmt::format("{}.{}.{}", shape.name, number, output.name), output.rows, output.turns});
+    stack.roles.insert(stack.roles.end(), one.roles.begin(), one.roles.end());
   }
+  return stack;
+}
 
-  Variable forward(Pass& pass, const Variable& input) override {
-    return (*down_)(pass, ops::activation(pass, (*up_)(pass, input), shape_.activation, shape_.gated));
+LinearShape up_of(const ExpertsShape& shape) {
+  LinearShape up{.outputs = {{"up_proj", shape.ffn_size}},
+                 .inputs = shape.hidden_size(),
+                 .deviation = shape.deviation,
+                 .roles = {LinearRole::Up}};
+  if (shape.activation == ActivationKind::ClampedPairs) {
+    up.outputs = {{"gate_up_proj", 2 * shape.ffn_size, {1, 1}}};
+  } else if (shape.gated) {
+    up.outputs.insert(up.outputs.begin(), {"gate_proj", shape.ffn_size});
+    up.roles.insert(up.roles.begin(), LinearRole::Gate);
   }
+  return up;
+}
 
- private:
-  const ExpertsShape& shape_;
-  Child *up_, *down_;
-};
+LinearShape down_of(const ExpertsShape& shape) {
+  return {.outputs = {{"down_proj", shape.hidden_size()}},
+          .inputs = shape.ffn_size,
+          .deviation = shape.output_deviation,
+          .roles = {LinearRole::Down}};
+}
 
 }  // namespace
 
 Experts::Experts(const ExpertsShape& shape, const RankGroups& groups)
-    : shape_(shape), groups_(groups), router_(add_module<Router>(shape.router, groups)) {
-  const Range own = even_part(shape.count(), groups.expert().size(), groups.expert().rank());
-  for (int64_t number = own.begin; number < own.end; ++number)
-    own_.push_back(&add_module<Expert>(shape_, number, groups));
-}
+    : shape_(shape),
+      groups_(groups),
+      router_(add_module<Router>(shape.router, groups)),
+      up_(add_child<RegionLinear>(for_own_experts(up_of(shape), shape, groups), Split::Rows, groups)),
+      down_(add_child<RegionLinear>(for_own_experts(down_of(shape), shape, groups), Split::Columns, groups)) {}
 
 Variable Experts::forward(Pass& pass, const Variable& input) {
   const Variable tokens = enter_region(pass, input, groups_);
@@ -62,23 +61,16 @@ Variable Experts::forward(Pass& pass, const Variable& input, const Variable& rou
   return leave_region(pass, mix(pass, tokens, enter_region(pass, router_input, groups_)), groups_);
 }
 
+// A rank without tokens runs the same operations, on no rows. So all ranks start the gradients' sums at the
+// same place among their other collectives, which NCCL needs.
 Variable Experts::mix(Pass& pass, const Variable& tokens, const Variable& router_input) const {
-  Parameters trained;
-  for (Module* expert : own_)
-    std::ranges::copy_if(expert->parameters(), std::back_inserter(trained), is_trainable);
-  // An expert without tokens has its gradient complete as late as the others. All ranks then start the
-  // gradients' sums at the same place among their other collectives, which NCCL needs.
-  if (pass.recording())
-    pass.tape().record(trained, [&pass, trained] { pass.tape().hand_over(trained, [] {}); });
-
   const auto [chosen, weights] = router_.route(pass, router_input);
-  const Dispatch dispatch(pass, chosen, shape_.router.options.rule.chosen, shape_.count(), groups_.expert());
-  std::vector<Variable> parts = dispatch.send(tokens);
-  for (size_t i = 0; i < parts.size(); ++i) {
-    const Dispatch::Load& load = dispatch.loads()[i];
-    parts[i] = pass.on_other_rows(load.rows, [&] { return own_[load.expert]->forward(pass, parts[i]); });
-  }
-  return dispatch.bring_back(parts, shape_.hidden_size(), weights, tokens.gradient || !trained.empty());
+  const Dispatch dispatch(pass, chosen, shape_.count(), groups_.expert());
+  const auto run_experts = [&] {
+    const Variable up = up_(pass, dispatch.send(tokens));
+    return down_(pass, ops::activation(pass, up, shape_.activation, shape_.gated));
+  };
+  return dispatch.bring_back(pass.on_expert_rows(dispatch.rows(), run_experts), weights);
 }
 
 }  // namespace braid

@@ -1,5 +1,6 @@
 // A router and its experts, which are MLPs. An expert rank holds a run of the experts, and a tensor rank its
-// share of each one's features. No token is ever dropped.
+// share of each one's features. All of a rank's experts multiply at once, in grouped products. No token is
+// ever dropped.
 #pragma once
 
 #include "parallel/experts/router.h"
@@ -35,7 +36,7 @@ class Experts final : public Module {
   ExpertsShape shape_;
   const RankGroups& groups_;
   Router& router_;
-  std::vector<Module*> own_;
+  Child &up_, &down_;  // each stacks this rank's experts
 };
 
 }  // namespace braid

@@ -18,8 +18,9 @@ ParameterSpec weight_spec(const LinearShape& shape, Split split) {
           .columns = shape.inputs,
           .split = split,
           .initializer = {.deviation = shape.deviation},
-          .is_of_expert = shape.expert >= 0,
-          .is_linear_map = true};
+          .is_of_expert = shape.experts.size() > 0,
+          .is_linear_map = true,
+.stacked = shape.stacked()};
 }
 
 ParameterSpec bias_spec(const LinearShape& shape, Split split) {
@@ -27,7 +28,8 @@ ParameterSpec bias_spec(const LinearShape& shape, Split split) {
           .is_vector = true,
           .split = split,
           .decayed = false,
-          .is_of_expert = shape.expert >= 0};
+          .is_of_expert = shape.experts.size() > 0,
+.stacked = shape.stacked()};
 }
 
 ParameterSpec resident(ParameterSpec spec, const RankGroups& groups) {
@@ -43,6 +45,12 @@ ParameterSpec like_whole(ParameterSpec spec, const Parameter& weight) {
 
 }  // namespace
 
+std::vector<std::string> LinearShape::fused_names() const {
+  std::vector<std::string> names(stacked());
+  for (int64_t i = 0; i < stacked(); ++i) names[i] = outputs[i * fused_outputs()].name;
+  return names;
+}
+
 int64_t LinearShard::first_column_of(const std::string& output) const {
   const auto found = std::ranges::find(shape_.outputs, output, &Segment::name);
   require(found != shape_.outputs.end(), "{} has no output {}", weights_.weight->name(), output);
@@ -51,7 +59,8 @@ int64_t LinearShard::first_column_of(const std::string& output) const {
 
 ParameterSpec LinearShard::along_outputs(ParameterSpec spec) const {
   if (weights_.weight->spec().split == Split::None) return like_whole(std::move(spec), *weights_.weight);
-  spec.is_of_expert = shape_.expert >= 0;
+  spec.is_of_expert = shape_.experts.size() > 0;
+  spec.stacked = shape_.stacked();
   spec.split = splits_outputs() ? Split::Rows : Split::None;
   spec.partial_gradient = !splits_outputs() && !is_exact_;
   spec.in_region = true;
@@ -60,7 +69,8 @@ ParameterSpec LinearShard::along_outputs(ParameterSpec spec) const {
 
 ParameterSpec LinearShard::along_inputs(ParameterSpec spec) const {
   if (weights_.weight->spec().split == Split::None) return like_whole(std::move(spec), *weights_.weight);
-  spec.is_of_expert = shape_.expert >= 0;
+  spec.is_of_expert = shape_.experts.size() > 0;
+  spec.stacked = shape_.stacked();
   spec.split = splits_outputs() ? Split::None : spec.is_vector ? Split::Rows : Split::Columns;
   spec.partial_gradient = splits_outputs() && !is_exact_;
   spec.in_region = true;

@@ -2,6 +2,8 @@
 // row-parallel layer closes the region.
 #pragma once
 
+#include <algorithm>
+
 #include "megatron_core/autograd/ops.h"
 #include "megatron_core/module/module.h"
 #include "parallel/rank_context.h"
@@ -31,7 +33,15 @@ struct LinearShape {
   bool bias = false;
   float deviation = 0;
   std::vector<LinearRole> roles;  // one role for each output; if empty, every role is Other
-  int64_t expert = -1;            // for a layer of a routed expert, that expert's number
+  // For a layer of routed experts, their numbers. `outputs` and `roles` then list each expert's in turn, and
+  // the layer runs on expert rows.
+  Range experts;
+
+  int64_t stacked() const { return std::max<int64_t>(1, experts.size()); }
+  // The outputs of one expert, or all outputs of any other layer.
+  int64_t fused_outputs() const { return std::ssize(outputs) / stacked(); }
+  // The name of the first output of each expert, or of any other layer.
+  std::vector<std::string> fused_names() const;
 };
 
 // One rank's GEMM of a split layer, inside the tensor-parallel region. An adapter takes this module's slot,
@@ -53,12 +63,14 @@ class LinearShard final : public Module {
   bool is_whole() const {
     return weights_.weight->spec().split == Split::None && !weights_.weight->spec().in_region;
   }
-  // The column of this rank's result at which its part of the named output begins.
+  // The column of this rank's result at which its part of the named output begins. In a stack, name an
+  // output of the first expert.
   int64_t first_column_of(const std::string& output) const;
 
   // Both methods complete the spec of an adapter's parameter that runs along the layer's outputs, or along
   // its inputs. If the layer splits that dimension, the parameter is split the same way. Otherwise the
   // parameter is replicated, and each rank computes one term of its gradient, or in exact mode all of it.
+  // For a stack, the spec must have each expert's segments.
   ParameterSpec along_outputs(ParameterSpec spec) const;
   ParameterSpec along_inputs(ParameterSpec spec) const;
   // The sum of squares of each whole row of a matrix that is split like the weight. `rows` is fp32.

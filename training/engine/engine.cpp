@@ -86,7 +86,7 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
     const Timed span(context_.device.timeline(), name);
     work();
   };
-  StepRouters routers(config_.model.shape(), routing_control_);
+  StepRouters routers(config_.model.shape(), routing_control_, context_.device);
   const PassOptions options = training_options(batch, step, routers.routing());
   const Objective::Terms terms = objective_->begin(batch, context_, true);
   const Tensor squared_norm = sums_.at("squared_norm"), out_of_range = sums_.at("out_of_range");

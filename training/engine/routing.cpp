@@ -14,25 +14,34 @@ double mean_of(std::span<const double> copies) {
   return std::accumulate(copies.begin(), copies.end(), 0.0) / static_cast<double>(copies.size());
 }
 
-void sum_over_ranks(StepRouting& routing, const RankContext& context) {
-  std::vector<double>& numbers = routing.copies;
-  numbers.insert(numbers.end(), {routing.losses.balance, routing.losses.z});
-  if (context.groups.tensor().rank() != 0) std::ranges::fill(numbers, 0);  // tensor ranks route alike
-  sum_numbers(context.groups.world(), context.device, numbers.data(), std::ssize(numbers));
-  routing.losses = {numbers.end()[-2], numbers.back()};
-  numbers.resize(numbers.size() - 2);
+}  // namespace
+
+StepRouters::StepRouters(const ModelShape& shape, const RoutingControl& control, Device& device)
+    : device_(device), experts_(shape.experts), routing_{.control = control} {
+  if (experts_ == 0) return;
+  const int64_t copies = shape.layers * experts_;
+  totals_ = device.zeros(DType::Float64, copies + 2);
+  routing_.copies = totals_.slice_rows({0, copies});
+  routing_.losses = totals_.slice_rows({copies, copies + 2});
 }
 
-}  // namespace
+std::span<const double> StepRouters::totals() {
+  if (on_host_.empty()) {
+    on_host_.resize(totals_.size());
+    device_.backend().read(totals_, on_host_.data());
+  }
+  return on_host_;
+}
 
 void StepRouters::balance(Module& model, Optimizer& optimizer, const RankContext& context) {
   if (experts_ == 0) return;
-  sum_over_ranks(routing_, context);
+  if (context.groups.tensor().rank() != 0) device_.run(kernel::Fill{.out = totals_});  // those route alike
+  context.groups.world().all_reduce(totals_).wait();
   for (const auto& [slot, router] : model.slots_of<Router>()) {
     const ops::RouterOptions& options = router->options();
     if (!is_trainable(options.bias)) continue;
     const std::span<const double> copies =
-        std::span(routing_.copies).subspan(options.layer * experts_, experts_);
+        totals().subspan(options.layer * experts_, experts_);
     std::vector<float> signs(experts_);
     std::ranges::transform(copies, signs.begin(), [even = mean_of(copies)](double count) {
       return count > even ? 1.F : count < even ? -1.F : 0.F;
@@ -41,10 +50,12 @@ void StepRouters::balance(Module& model, Optimizer& optimizer, const RankContext
   }
 }
 
-Measures StepRouters::measures(double scored_tokens) const {
+Measures StepRouters::measures(double scored_tokens) {
+  if (experts_ == 0) return {};
+  const std::span<const double> losses = totals().last(2);
   std::vector<double> loads;
-  for (size_t first = 0; first < routing_.copies.size(); first += experts_) {
-    const std::span<const double> copies = std::span(routing_.copies).subspan(first, experts_);
+  for (int64_t first = 0; first < routing_.copies.size(); first += experts_) {
+    const std::span<const double> copies = totals().subspan(first, experts_);
     const double even = mean_of(copies);
     if (even == 0) continue;
     for (const double count : copies) loads.push_back(count / even);
@@ -52,8 +63,8 @@ Measures StepRouters::measures(double scored_tokens) const {
   if (loads.empty()) return {};
   const double terms = scored_tokens * static_cast<double>(loads.size()) / static_cast<double>(experts_);
   const auto [least, most] = std::ranges::minmax(loads);
-  return {{"balance_loss", routing_.losses.balance / terms},
-          {"router_z_loss", routing_.losses.z / terms},
+  return {{"balance_loss", losses[0] / terms},
+          {"router_z_loss", losses[1] / terms},
           {"least_expert_load", least},
           {"most_expert_load", most}};
 }

@@ -2,107 +2,86 @@
 
 #include <algorithm>
 #include <cmath>
-#include <optional>
+
+#include "megatron_core/autograd/routing/choice.h"
+#include "megatron_core/autograd/routing/losses.h"
+#include "megatron_core/backend/router_math.h"
 
 namespace braid::ops {
 namespace {
 
-// Each is [tokens, experts for each]. The balance loss counts `largest`, which ignores bias and groups.
+// Each is int32 [tokens, experts for each]. The balance loss counts `largest`, which ignores bias and groups.
 struct Choices {
-  std::vector<int32_t> chosen, largest;
+  Tensor chosen, largest;
 };
 
-Choices choose_for_tokens(const Pass& pass, std::span<const float> logits, const RouterOptions& options,
-                          ExpertChoice& choice) {
+// Records the choices, or has them follow another run's at near ties.
+void control_on_host(const Pass& pass, const Tensor& logits, const Tensor& bias, const RouterOptions& options,
+                     Choices& choices) {
+  Device& device = pass.device();
+  const RoutingControl& control = pass.options().routing->control;
   const MicroBatch& batch = pass.host_batch();
-  const int64_t experts = std::ssize(logits) / batch.rows(), each = options.rule.chosen;
-  Choices all{std::vector<int32_t>(batch.tokens * each), std::vector<int32_t>(batch.tokens * each)};
-  StepRouting* step = pass.options().routing;
-  const RoutingControl control = step != nullptr ? step->control : RoutingControl();
+  const int64_t experts = logits.columns(), each = options.rule.chosen;
+  const std::vector<float> values = device.download(logits);
+  std::vector<int32_t> all_chosen(batch.tokens * each), all_largest(batch.tokens * each);
+  device.backend().read(choices.chosen, all_chosen.data());
+  device.backend().read(choices.largest, all_largest.data());
   float margin = 0;
-  if (control.replay != nullptr) {
-    for (const float logit : logits) margin = std::max(margin, control.nearness * std::abs(logit));
-  }
-  ExpertChoice plain({.chosen = each}, {});
+  for (const float logit : values) margin = std::max(margin, control.nearness * std::abs(logit));
+  const ExpertChoice choice(options.rule, bias ? device.download(bias) : std::vector<float>());
+  const ExpertChoice plain({.chosen = each}, {});
   for (int64_t row = 0; row < batch.tokens; ++row) {
-    const std::span<const float> own = logits.subspan(row * experts, experts);
-    const std::span chosen = std::span(all.chosen).subspan(row * each, each);
-    const std::span largest = std::span(all.largest).subspan(row * each, each);
-    choice.choose(own, chosen);
-    plain.choose(own, largest);
+    const std::span own = std::span(values).subspan(row * experts, experts);
+    const std::span chosen = std::span(all_chosen).subspan(row * each, each);
+    const std::span largest = std::span(all_largest).subspan(row * each, each);
     const std::array token{static_cast<int32_t>(options.layer), batch.coordinates[2 * row],
                            batch.coordinates[2 * row + 1]};
     if (control.replay != nullptr && control.replay->contains(token)) {
       const std::span<const int32_t> others = control.replay->at(token);
       const bool has_leant = choice.lean_to(others.first(each), margin, own, chosen);
-      if (has_leant && step->control.near_ties != nullptr) ++*step->control.near_ties;
+      if (has_leant && control.near_ties != nullptr) ++*control.near_ties;
       plain.lean_to(others.last(each), margin, own, largest);
     }
     if (control.record == nullptr) continue;
     std::vector<int32_t>& noted = (*control.record)[token] = {chosen.begin(), chosen.end()};
     noted.insert(noted.end(), largest.begin(), largest.end());
   }
-  return all;
+  choices = {device.upload(all_chosen, each), device.upload(all_largest, each)};
+}
+
+// `largest` is left out where nothing needs it.
+Choices choose_for_tokens(const Pass& pass, const Tensor& logits, const RouterOptions& options, bool has_losses) {
+  const Tensor of_tokens = logits.slice_rows({0, pass.host_batch().tokens});
+  const auto choose = [&](const RouterRule& rule, const Tensor& bias) {
+    Tensor chosen = pass.device().empty(DType::Int32, of_tokens.rows(), rule.chosen);
+    pass.run(kernel::ChooseExperts{of_tokens, rule, bias, chosen});
+    return chosen;
+  };
+  const StepRouting* step = pass.options().routing;
+  const bool is_controlled =
+      step != nullptr && (step->control.record != nullptr || step->control.replay != nullptr);
+  const Lease bias = options.bias != nullptr ? Lease(*options.bias, ParameterStore::Part::Weight) : Lease();
+  Choices choices{choose(options.rule, *bias)};
+  if (router::is_plain(options.rule, options.bias != nullptr)) {
+    choices.largest = choices.chosen;
+  } else if (has_losses || is_controlled) {
+    choices.largest = choose({.chosen = options.rule.chosen}, {});
+  }
+  if (is_controlled) control_on_host(pass, logits, *bias, options, choices);
+  return choices;
 }
 
 // Adds the layer's losses and counts to the step's totals. Returns the losses' gradient, or an absent tensor
 // if their coefficients are 0.
-Tensor take_losses(Pass& pass, const RouterLossTerms& terms, std::span<const int32_t> chosen,
-                   const RouterOptions& options, int64_t experts) {
-  const auto [balance, z] = options.coefficients;
+Tensor take_losses(Pass& pass, const LayerLosses& losses, const kernel::WeighExperts& weighing,
+                   const RouterOptions& options) {
   const double seed = pass.options().loss_seed;
-  std::vector<float> gradient(balance > 0 || z > 0 ? pass.host_batch().rows() * experts : 0);
-  const RouterLosses losses = terms.evaluate({balance * seed, z * seed}, gradient);
-  if (StepRouting* step = pass.options().routing) {
-    step->losses.balance += losses.balance;
-    step->losses.z += losses.z;
-    const int64_t each = options.rule.chosen;
-    for (const Range rows : terms.counted_rows()) {
-      for (const int32_t expert : chosen.subspan(rows.begin * each, rows.size() * each))
-        ++step->copies.at(options.layer * experts + expert);
-    }
-  }
-  return gradient.empty() ? Tensor() : pass.device().upload(gradient, experts);
-}
-
-struct Routed {
-  std::vector<int32_t> chosen;
-  Tensor weights, slopes;  // fp32, as in ExpertChoice::weigh
-  float coupling = 0;
-  std::optional<RouterLossTerms> terms;  // for a backward pass
-};
-
-Routed route_on_host(Pass& pass, const Variable& logits, const RouterOptions& options) {
-  Device& device = pass.device();
-  const int64_t experts = logits.value.columns(), each = options.rule.chosen;
-  std::vector<float> bias;
-  if (options.bias != nullptr) bias = device.download(*Lease(*options.bias, ParameterStore::Part::Weight));
-  ExpertChoice choice(options.rule, std::move(bias));
-  std::vector<float> values = device.download(logits.value), weights(values.size()), slopes(values.size());
-  const auto [chosen, largest] = choose_for_tokens(pass, values, options, choice);
-  for (int64_t row = 0; row < pass.host_batch().tokens; ++row) {
-    const auto row_of = [&](std::vector<float>& all) {
-      return std::span(all).subspan(row * experts, experts);
-    };
-    choice.weigh(row_of(values), std::span(chosen).subspan(row * each, each), row_of(weights),
-                 row_of(slopes));
-  }
-  Routed routed{.chosen = chosen, .weights = device.upload(weights, experts), .coupling = choice.coupling()};
-  routed.slopes = options.rule.is_sigmoid ? device.upload(slopes, experts) : routed.weights;
-  if (pass.recording() && logits.gradient)
-    routed.terms.emplace(pass, std::move(values), largest, each, options.rule.is_sigmoid);
-  return routed;
-}
-
-// For a dry run, whose tensors have no values.
-Routed route_in_turn(Pass& pass, const Tensor& logits, const RouterRule& rule) {
-  Routed routed{std::vector<int32_t>(pass.host_batch().tokens * rule.chosen),
-                pass.device().empty_like(logits)};
-  int32_t next = 0;
-  for (int32_t& expert : routed.chosen)
-    expert = std::exchange(next, next + 1 < logits.columns() ? next + 1 : 0);
-  routed.slopes = rule.is_sigmoid ? pass.device().empty_like(logits) : routed.weights;
-  return routed;
+  const RouterLosses factors{options.coefficients.balance * seed, options.coefficients.z * seed};
+  const StepRouting* step = pass.options().routing;
+  if (step == nullptr) return losses.evaluate(factors, pass.device().zeros(DType::Float64, 2));
+  const int64_t experts = weighing.weights.columns();
+  losses.count(weighing.chosen, step->copies.slice_rows(Range{0, experts}.shifted(options.layer * experts)));
+  return losses.evaluate(factors, step->losses);
 }
 
 }  // namespace
@@ -110,23 +89,34 @@ Routed route_in_turn(Pass& pass, const Tensor& logits, const RouterRule& rule) {
 // The router's own losses are taken in the backward pass, which runs once even where the forward pass is
 // recomputed.
 Routing route(Pass& pass, const Variable& logits, const RouterOptions& options) {
-  const auto routed =
-      std::make_shared<const Routed>(pass.device().is_dry() ? route_in_turn(pass, logits.value, options.rule)
-                                                            : route_on_host(pass, logits, options));
-  const auto backward = [&pass, options, routed, logits_gradient = logits.gradient](const Tensor& gradient) {
-    const auto& [chosen, weights, slopes, coupling, terms] = *routed;
-    const Tensor products = pass.device().empty_like(weights), out = pass.device().empty_like(gradient);
-    const Tensor sums = pass.device().empty(DType::Float32, weights.rows());
+  Device& device = pass.device();
+  const bool has_backward = pass.recording() && logits.gradient;
+  const Choices choices = choose_for_tokens(pass, logits.value, options, has_backward);
+  const kernel::WeighExperts weighing{
+      .logits = logits.value,
+      .rule = options.rule,
+      .chosen = choices.chosen,
+      .weights = device.empty_like(logits.value),
+      .slopes = has_backward && options.rule.is_sigmoid ? device.empty_like(logits.value) : Tensor()};
+  pass.run(weighing);
+  const Tensor weights = device.cast(weighing.weights, pass.options().dtype);
+  if (!has_backward) return {choices.chosen, {weights}};
+
+  const auto backward = [&pass, options, weighing, logits_gradient = logits.gradient,
+                         losses = LayerLosses(pass, logits.value, options.rule, choices.largest)](
+                            const Tensor& gradient) {
+    const Tensor& slopes = weighing.slopes ? weighing.slopes : weighing.weights;
+    const Tensor products = pass.device().empty_like(slopes), out = pass.device().empty_like(gradient);
+    const Tensor sums = pass.device().empty(DType::Float32, slopes.rows());
     pass.run(kernel::Multiply{.a = slopes, .b = gradient, .out = products});
-    if (const Tensor of_losses =
-            terms ? take_losses(pass, *terms, chosen, options, weights.columns()) : Tensor())
+    if (const Tensor of_losses = take_losses(pass, losses, weighing, options))
       pass.run(kernel::Add{.a = products, .b = of_losses, .out = products});
-    pass.run(kernel::RowSquares{.in = weights, .sums = sums, .times = gradient, .scale = -coupling});
+    pass.run(
+        kernel::RowSquares{.in = weighing.weights, .sums = sums, .times = gradient, .scale = -weighing.coupling()});
     pass.run(kernel::ScaleRows{slopes, sums, out, products});
     logits_gradient.add(pass.device(), out);
   };
-  return {routed->chosen, pass.result(pass.device().cast(routed->weights, pass.options().dtype),
-                                      {logits.gradient}, {}, backward)};
+  return {choices.chosen, pass.result(weights, {logits.gradient}, {}, backward)};
 }
 
 }  // namespace braid::ops

@@ -6,15 +6,14 @@
 #include <map>
 #include <vector>
 
-#include "megatron_core/autograd/routing/choice.h"
-#include "megatron_core/autograd/routing/losses.h"
+#include "megatron_core/autograd/pass.h"
 
 namespace braid {
 
 // By layer, sample and place: a token's experts, and then those of its largest logits.
 using RouterChoices = std::map<std::array<int32_t, 3>, std::vector<int32_t>>;
 
-// How `verify` steps into the routing.
+// How `verify` steps into the routing. Each router then waits for the device.
 struct RoutingControl {
   RouterChoices* record = nullptr;
   // Another run's choices, which a router follows where its own is a near tie: where they would win with
@@ -26,9 +25,9 @@ struct RoutingControl {
 
 struct StepRouting {
   RoutingControl control;
-  // What this rank's routers have done. Sums of these numbers are exact in any order.
-  RouterLosses losses;         // over all layers, each segment's times its scored tokens
-  std::vector<double> copies;  // [layers, experts]: the tokens that each expert has taken
+  // What this rank's routers have done, in fp64. Sums of these numbers are exact in any order.
+  Tensor losses;  // over all layers, as in kernel::RouterLossTerms
+  Tensor copies;  // [layers * experts]: the tokens that each expert has taken
 };
 
 namespace ops {
@@ -37,16 +36,15 @@ struct RouterOptions {
   int64_t layer = 0;
   RouterRule rule;
   RouterLosses coefficients;
-  const Parameter* bias = nullptr;  // as in ExpertChoice
+  const Parameter* bias = nullptr;  // as in kernel::ChooseExperts
 };
 
 struct Routing {
-  std::vector<int32_t> chosen;  // [tokens, experts for each], on the host; padding takes no expert
+  Tensor chosen;  // int32 [tokens, experts for each]; padding takes no expert
   Variable weights;             // [rows, experts], of which only the chosen ones count
 };
 
-// `logits` is fp32, and has all rows of the pass's micro-batch. The host waits for it. In a dry run, the
-// tokens take the experts in turn.
+// `logits` is fp32, and has all rows of the pass's micro-batch.
 Routing route(Pass& pass, const Variable& logits, const RouterOptions& options);
 
 }  // namespace ops

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "megatron_core/backend/cases/expert_cases.h"
 #include "megatron_core/backend/cases/generation_cases.h"
 #include "megatron_core/formats/nf4.h"
 
@@ -360,6 +361,9 @@ const std::vector<OperationCase>& operation_cases() {
        {{1, 768, 3000}, {32, 768, 200}}},
       {"sampling", cases::sampling, {9, 2592}, {9, 2349}, {{32, 49152}}},
       {"delta rule", cases::delta_rule, {70, 32, 16}, {113, 10, 5}, {{2048, 1024, 128}}},
+      {"routing", cases::routing, {40, 12, 2}, {530, 9, 3}, {{8192, 126, 8}}},
+      {"grouped products", cases::grouped_products, {96, 136, 24}, {101, 37, 19}, {{4096, 1536, 2048}}},
+      {"exact grouped products", cases::exact_grouped_products, {48, 136, 24}, {61, 37, 19}, {}},
       {"cross-entropy", cases::cross_entropy, {5, 2592}, {5, 2349}, {{512, 25129}}},
       {"exact sums", cases::exact_sums, kAligned, {70, 43, 19}, {{2048, 768, 768}}},
       {"updates", cases::updates, kAligned, kOdd, {{4096, 4096}}}};

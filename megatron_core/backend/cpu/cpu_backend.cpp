@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "megatron_core/backend/cpu/gemm.h"
+#include "megatron_core/backend/cpu/grouped_gemm.h"
 #include "megatron_core/backend/cpu/kernels.h"
 #include "megatron_core/backend/cpu/packing.h"
 #include "megatron_core/support/error.h"
@@ -104,10 +104,12 @@ class CpuBackend final : public Backend {
  private:
   void execute(const kernel::Gemm& op) { gemm_.run(op); }
   void execute(const kernel::LeafGemm& op) { gemm_.run(op); }
+  void execute(const kernel::GroupedGemm& op) { grouped_gemm_.run(op); }
   void execute(const auto& op) { cpu::run(team_, op); }
 
   cpu::Team team_;
   cpu::Gemm gemm_;
+  cpu::GroupedGemm grouped_gemm_{team_, gemm_};
 };
 
 }  // namespace

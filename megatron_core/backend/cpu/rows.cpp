@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "megatron_core/backend/cpu/column_sums.h"
+#include "megatron_core/backend/cpu/grouped_gemm.h"
 #include "megatron_core/backend/cpu/kernels.h"
 #include "megatron_core/support/error.h"
 
@@ -19,9 +20,19 @@ void scatter_row(const kernel::ScatterRows& op, const Worker& worker, int64_t ro
   worker.store(sum, op.table, target);
 }
 
+void sum_groups(Team& team, const kernel::SumRows& op) {
+  for (int64_t group = 0; group < op.sum.rows(); ++group) {
+    const Range rows = rows_of_group(op.offsets, group);
+    if (rows.size() == 0) continue;
+    run(team, kernel::SumRows{op.in.slice_rows(rows), op.sum.slice_rows({group, group + 1}).flat(),
+                              op.times ? op.times.slice_rows(rows) : Tensor(), op.grid});
+  }
+}
+
 }  // namespace
 
 void run(Team& team, const kernel::SumRows& op) {
+  if (op.offsets) return sum_groups(team, op);
   const int64_t width = op.in.columns();
   const ColumnSums sums(team, rows_of(op.in, 2), width, op.grid);
   sums.for_runs([&](const Worker& worker, Range rows) {

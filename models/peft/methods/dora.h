@@ -10,7 +10,7 @@ namespace braid::peft {
 class DoraLayer final : public Wrapper {
  public:
   DoraLayer(std::unique_ptr<Module> inner, const LinearShard& layer, const LoraSpec& lora,
-            const std::vector<LoraTarget>& targets, const RankGroups& groups);
+            const std::vector<LayerTarget>& targets, const RankGroups& groups);
 
   Variable forward(Pass& pass, const Variable& input) override;
 
@@ -27,7 +27,7 @@ class DoraLayer final : public Wrapper {
   const LinearShard& layer_;
   const RankGroups& groups_;
   std::vector<LowRank*> terms_;
-  std::map<std::string, Parameter*> magnitudes_;  // by projection
+  std::map<const LowRank::Output*, Parameter*> magnitudes_;
   std::map<const LowRank::Output*, KeptNorms> kept_;
 };
 

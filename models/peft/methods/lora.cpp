@@ -14,9 +14,9 @@ namespace {
 class LoraLayer final : public Wrapper {
  public:
   LoraLayer(std::unique_ptr<Module> inner, const LinearShard& layer, const LoraSpec& lora,
-            const std::vector<LoraTarget>& targets, const RankGroups& groups)
+            const std::vector<LayerTarget>& targets, const RankGroups& groups)
       : Wrapper(std::move(inner)) {
-    for (const LoraTarget& target : targets)
+    for (const LayerTarget& target : targets)
       terms_.push_back(&add_module<LowRank>(lora, target, layer, groups));
   }
 
@@ -56,11 +56,11 @@ class Lora final : public Mergeable {
 
   void attach(Module& stage, const RankGroups& groups) const override {
     if (const auto& table = lora_.embedding) table->attach(stage, lora_.scale(*table), groups);
-    std::map<std::string, std::vector<LoraTarget>> by_layer;
+    std::map<std::string, std::vector<const LoraTarget*>> by_layer;
     for (const LoraTarget& target : lora_.targets)
-      by_layer[target.projections.front().fused].push_back(target);
+      by_layer[target.projections.front().fused].push_back(&target);
     for (const auto& [slot, layer] : stage.slots_of<LinearShard>()) {
-      const std::vector<LoraTarget>& own = by_layer[layer->shape().outputs.front().name];
+      const std::vector<LayerTarget> own = side_by_side(layer->shape(), by_layer);
       if (own.empty()) continue;
       if (lora_.decomposed) {
         slot->wrap<DoraLayer>(*layer, lora_, own, groups);
@@ -146,6 +146,7 @@ struct LoraConfig {
   std::optional<float> dropout;
   bool rank_stabilized = false;
   bool decomposed = false;
+  bool decomposes_experts = false;
   LowRankInit init;
 
   void declare(const SchemeKeys& keys) {
@@ -154,7 +155,8 @@ struct LoraConfig {
         "target_modules", targets,
         "The linear layers to adapt: attention_qkv, attention_dense, mlp_fc1, mlp_fc2, attention, mlp, "
         "all, routed_experts, shared_experts, all_but_routed_experts, or Hugging Face's module names, the "
-        "embedding's among them. Default: all, and for DoRA on a mixture all_but_routed_experts.");
+        "embedding's among them. Default: all, and for DoRA on a mixture all_but_routed_experts, unless "
+"dora_on_experts is set.");
     layers.declare(lora);
     lora.choice(
         "variant", variant, {{"nemo", Variant::Nemo}, {"canonical", Variant::Canonical}},
@@ -167,6 +169,10 @@ struct LoraConfig {
         .below(1);
     lora.key("use_rslora", rank_stabilized, "rsLoRA: make the scale alpha / sqrt(rank).");
     lora.key("use_dora", decomposed, "DoRA: normalize each adapted row, and train its magnitude.");
+    lora.key("dora_on_experts", decomposes_experts,
+             "Let DoRA adapt routed experts and routers. peft cannot load such an adapter: braid can, and "
+             "`export --merge` makes a model of it.")
+        .unused_if([this] { return !decomposed; }, "use_dora is off");
     init.declare(lora);
   }
 };
@@ -181,7 +187,7 @@ class LoraScheme final : public Scheme {
   MethodPointer make(const BaseModel& base, const TokenizerSource& /*tokenizer*/) const override {
     config_.init.check();
     if (!config_.targets) {
-      const bool skips_experts = config_.decomposed && base.model.shape().experts > 0;
+      const bool skips_experts = config_.decomposed && !config_.decomposes_experts && base.model.shape().experts > 0;
       config_.targets.emplace(1, skips_experts ? "all_but_routed_experts" : "all");
     }
     std::vector<std::string> names = *config_.targets;
@@ -202,10 +208,11 @@ class LoraScheme final : public Scheme {
                          : config_.variant == LoraConfig::Variant::Canonical ? &Projection::name
                                                                              : &Projection::module;
     for (const Projection& projection : base.select(names, config_.layers)) {
-      if (lora.decomposed && !projection.parameter.empty()) {
+      if (lora.decomposed && !config_.decomposes_experts && !projection.parameter.empty()) {
         refuse(
             "peft cannot load DoRA on routed experts or routers, such as {}; use LoRA, or name other "
-            "target_modules, such as all_but_routed_experts",
+            "target_modules, such as all_but_routed_experts, or set dora_on_experts for an adapter that only "
+"braid loads and merges",
             projection.parameter);
       }
       const Projection* last = lora.targets.empty() ? nullptr : &lora.targets.back().projections.front();
@@ -213,6 +220,9 @@ class LoraScheme final : public Scheme {
         lora.targets.push_back({.rank = config_.rank, .alpha = config_.alpha.value_or(config_.rank)});
       lora.targets.back().projections.push_back(projection);
     }
+    const auto is_parameter = [](const LoraTarget& target) { return !target.projections.front().parameter.empty(); };
+    if (config_.decomposes_experts && std::ranges::none_of(lora.targets, is_parameter))
+      refuse("dora_on_experts is set, and no target is a routed expert or a router");
     return std::make_shared<Lora>(std::move(lora), base);
   }
 

@@ -16,6 +16,9 @@ struct LoraTarget {
   static LogicalTensor magnitude(const Projection& projection);
 };
 
+// One target of a layer; or of a stack, the same target of each expert.
+using LayerTarget = std::vector<const LoraTarget*>;
+
 // LoRA on the token embedding. Its A has a row for each token, which is the transpose of peft's.
 struct EmbeddingTarget {
   LogicalTensor table;

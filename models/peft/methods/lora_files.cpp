@@ -32,7 +32,7 @@ std::map<std::pair<std::string, int64_t>, Targets> targets_by_module(const LoraS
 }
 
 // Where a module's matrices lie in the file. A layer's experts have one A, with each expert's rows in turn,
-// and one B, with the experts' columns interleaved.
+// and one B, with the experts' columns interleaved. DoRA's magnitudes follow each other as A's rows do.
 struct StoredModule {
   // peft wraps the experts once for each parameter that it adapts, with down_proj outermost.
   StoredModule(const Projections& module, int64_t own_rank, const BaseModel& base,
@@ -51,6 +51,8 @@ struct StoredModule {
 
   std::vector<int64_t> a_shape() const { return {experts * rank, inputs}; }
   std::vector<int64_t> b_shape() const { return {outputs, rank * experts}; }
+  std::vector<int64_t> magnitude_shape() const { return {experts * outputs}; }
+  int64_t in_magnitudes(int64_t row) const { return expert * outputs + row; }
   int64_t in_a(int64_t row) const { return (expert * rank + row) * inputs; }
   int64_t in_b(int64_t row, int64_t column) const { return (row * rank + column) * experts + expert; }
 
@@ -79,7 +81,7 @@ void store_module(const LoraSpec& lora, const Targets& targets, const std::strin
         b[place.in_b(projection.rows.begin + i / each, index * each + i % each)] = part[i];
       if (lora.decomposed)
         std::ranges::copy(own.values(LoraTarget::magnitude(projection).name),
-                          &array(kMagnitude, {place.outputs})[projection.rows.begin]);
+                          &array(kMagnitude, place.magnitude_shape())[place.in_magnitudes(projection.rows.begin)]);
     }
   }
 }
@@ -166,6 +168,7 @@ StoredAdapter store_lora(const LoraSpec& lora, const BaseModel& base, const Host
     if (table.alpha != usual.alpha) alphas[path] = as_number(table.alpha);
   }
   if (!parameters.empty()) stored.config["target_parameters"] = parameters;
+  if (!parameters.empty() && lora.decomposed) stored.mark_as_beyond_peft();
   // peft will not load an adapter of parameters that has dropout.
   stored.config.update({{"target_modules", endings_of(paths, base)},
                         {"r", usual.rank},
@@ -191,7 +194,7 @@ LoraSpec restore_lora(StoredAdapter& stored, const BaseModel& base, HostTensors&
   const std::vector<Projections> modules = targeted_modules(stored.config, base, lora.embedding.has_value());
   std::set<std::string> adapted;
   for (const Projections& module : modules) adapted.insert(module.front().module);
-  std::map<std::string, std::array<std::vector<float>, 2>> of_layer;  // A and B, by key
+  std::map<std::string, std::array<std::vector<float>, 3>> of_layer;  // A, B and the magnitudes, by key
   for (const Projections& module : modules) {
     LoraTarget& target = lora.targets.emplace_back(sizes_for(pattern_name(module.front()), stored));
     target.projections = module;
@@ -199,19 +202,18 @@ LoraSpec restore_lora(StoredAdapter& stored, const BaseModel& base, HostTensors&
     if (!of_layer.contains(place.key)) {
       if (module.front().expert < 0) of_layer.clear();
       of_layer[place.key] = {stored.take(place.key + kA, place.a_shape()),
-                             stored.take(place.key + kB, place.b_shape())};
+                             stored.take(place.key + kB, place.b_shape()),
+ lora.decomposed ? stored.take(place.key + kMagnitude, place.magnitude_shape()) : std::vector<float>()};
     }
-    const auto& [a, b] = of_layer.at(place.key);
+    const auto& [a, b, magnitudes] = of_layer.at(place.key);
     own.add(target.a(), std::span(a).subspan(place.in_a(0), target.rank * place.inputs));
-    const std::vector<float> magnitudes =
-        lora.decomposed ? stored.take(place.key + kMagnitude, {place.outputs}) : std::vector<float>();
     for (const Projection& projection : module) {
       const Range rows = projection.rows;
       const std::span<float> part = own.add(target.b(projection));
       for (int64_t i = 0; i < std::ssize(part); ++i)
         part[i] = b[place.in_b(rows.begin + i / target.rank, i % target.rank)];
       if (lora.decomposed)
-        own.add(LoraTarget::magnitude(projection), std::span(magnitudes).subspan(rows.begin, rows.size()));
+        own.add(LoraTarget::magnitude(projection), std::span(magnitudes).subspan(place.in_magnitudes(rows.begin), rows.size()));
     }
   }
   return lora;

@@ -2,31 +2,43 @@
 
 #include <algorithm>
 
+#include "megatron_core/support/lists.h"
+
 namespace braid::peft {
 namespace {
 
-ParameterSpec factor_spec(const LogicalTensor& tensor, LowRankInit::Kind init) {
-  return {.segments = {{tensor.name, tensor.rows}},
-          .columns = tensor.columns,
-          .initializer = {.deviation = LowRankInit::deviation(init, tensor.rows, tensor.columns)},
+// `tensor_of` gives the factor's matrix for one expert's target.
+ParameterSpec factor_spec(const LayerTarget& target, LowRankInit::Kind init, const auto& tensor_of,
+                          const std::vector<int64_t>& turns = {}) {
+  const LogicalTensor first = tensor_of(*target.front());
+  const auto segment_of = [&](const LoraTarget* one) { return Segment{tensor_of(*one).name, first.rows, turns}; };
+  return {.segments = transformed(target, segment_of),
+          .columns = first.columns,
+          .initializer = {.deviation = LowRankInit::deviation(init, first.rows, first.columns)},
           .is_linear_map = true};
+}
+
+ParameterSpec spec_of_a(const LoraSpec& lora, const LayerTarget& target) {
+  return factor_spec(target, lora.init.down, [](const LoraTarget& one) { return one.a(); });
 }
 
 }  // namespace
 
-LowRank::LowRank(const LoraSpec& lora, const LoraTarget& target, const LinearShard& layer,
+LowRank::LowRank(const LoraSpec& lora, const LayerTarget& target, const LinearShard& layer,
                  const RankGroups& groups)
-    : scale_(lora.scale(target)),
+    : scale_(lora.scale(*target.front())),
       dropout_(lora.dropout),
       layer_(layer),
       groups_(groups),
-      a_(add_parameter(layer.along_inputs(factor_spec(target.a(), lora.init.down)), groups.tensor_share())) {
-  for (const Projection& projection : target.projections) {
-    ParameterSpec spec = layer.along_outputs(factor_spec(target.b(projection), lora.init.up));
-    spec.segments.front().turns =
-        std::ranges::find(layer.shape().outputs, projection.name, &Segment::name)->turns;
-    Parameter& b = add_parameter(std::move(spec), groups.tensor_share());
-    outputs_.push_back({projection, &b, Range{0, b.rows()}.shifted(layer.first_column_of(projection.name))});
+      a_(add_parameter(layer.along_inputs(spec_of_a(lora, target)), groups.tensor_share())) {
+  const Projections& projections = target.front()->projections;
+  for (size_t i = 0; i < projections.size(); ++i) {
+    const std::string& name = projections[i].name;
+    const ParameterSpec spec =
+        factor_spec(target, lora.init.up, [&](const LoraTarget& one) { return one.b(one.projections[i]); },
+                    std::ranges::find(layer.shape().outputs, name, &Segment::name)->turns);
+    Parameter& b = add_parameter(layer.along_outputs(spec), groups.tensor_share());
+    outputs_.push_back({&b, Range{0, b.pieces().front().rows.size()}.shifted(layer.first_column_of(name))});
   }
 }
 
@@ -34,7 +46,7 @@ Variable LowRank::forward(Pass& pass, const Variable& input) {
   kernel::DropoutMask mask = ops::dropout_mask(pass, a_.name(), dropout_, a_.pieces().front().columns.begin);
   if (layer_.is_whole())
     mask.coordinates = mask.coordinates.slice_rows(groups_.resident_rows(mask.coordinates.rows()));
-  return ops::dropout(pass, input, mask);
+  return ops::dropout(pass, input, mask, &a_);
 }
 
 Variable LowRank::add_to(Pass& pass, Variable output, const Variable& dropped) const {

@@ -11,12 +11,11 @@ namespace braid::peft {
 class LowRank final : public Module {
  public:
   struct Output {
-    Projection projection;
     Parameter* b = nullptr;
     Range columns;  // among this rank's outputs of the layer
   };
 
-  LowRank(const LoraSpec& lora, const LoraTarget& target, const LinearShard& layer, const RankGroups& groups);
+  LowRank(const LoraSpec& lora, const LayerTarget& target, const LinearShard& layer, const RankGroups& groups);
 
   // Returns the layer's input after this term's dropout.
   Variable forward(Pass& pass, const Variable& input) override;
