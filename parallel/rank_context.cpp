@@ -20,7 +20,8 @@ std::unique_ptr<ContextRanks> context_ranks_of(Communicator& group) {
 
 }  // namespace
 
-RankGroups::RankGroups(Transport& transport, const Layout& layout, std::optional<int64_t> exact_split)
+RankGroups::RankGroups(Transport& transport, const Layout& layout, std::optional<int64_t> exact_split,
+                       bool trades_matrices)
     : grid_(layout.grid()),
       rank_(transport.rank()),
       sequence_parallel_(layout.sequence_parallel),
@@ -38,11 +39,14 @@ RankGroups::RankGroups(Transport& transport, const Layout& layout, std::optional
   wanted.push_back(kTokenAxes);
   for (const Axes axes : wanted) {
     if (grid_.simplified(axes) != axes) continue;
+    const bool divides_matrices =
+        axes == Axis::Tensor || axes == grid_.simplified(kTokenAxes) || axes == Axis::ExpertData;
     join(axes, {.name = axes.name(),
                 .ranks = grid_.group(rank_, axes),
                 .has_messages = axes.contains(Axis::Pipeline),
                 .sums_16_bit_values = axes == Axis::Tensor,
-                .has_all_to_all = axes == Axis::Context || axes == Axis::Expert});
+                .has_all_to_all =
+                    axes == Axis::Context || axes == Axis::Expert || (trades_matrices && divides_matrices)});
   }
   if (context().size() > 1) context_ranks_ = context_ranks_of(context());
   const std::vector<int> stages = grid_.group(rank_, Axis::Pipeline);

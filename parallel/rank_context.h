@@ -16,8 +16,10 @@ struct ExactSums;
 // A rank's groups, with no device: all that building a model takes.
 class RankGroups : Pinned {
  public:
-  // `exact_split` is given in exact mode, and is the model's largest tensor size.
-  RankGroups(Transport& transport, const Layout& layout, std::optional<int64_t> exact_split = {});
+  // `exact_split` is given in exact mode, and is the model's largest tensor size. `trades_matrices` is for an
+  // update rule that gathers whole matrices, which takes all-to-alls in the groups that divide them.
+  RankGroups(Transport& transport, const Layout& layout, std::optional<int64_t> exact_split = {},
+             bool trades_matrices = false);
   ~RankGroups();
 
   const RankGrid& grid() const { return grid_; }

@@ -1,6 +1,8 @@
 #include "megatron_core/autograd/key_value_cache.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 namespace braid {
 namespace {
@@ -21,27 +23,46 @@ Tensor copy_of_last_rows(Pass& pass, const Tensor& rows, int64_t count) {
   return count > 0 ? stacked(pass, {}, rows.slice_rows({rows.rows() - count, rows.rows()})) : Tensor();
 }
 
-// `all` has a sequence's tokens from `places.begin`, where a chunk begins, and the state before them. A
+// The rule on some of its rows, with no segments yet.
+Rule on_rows(const Rule& all, Range rows) {
+  Rule part = all;
+  for (const auto input : kRuleInputs) part.*input = (all.*input).slice_rows(rows);
+  part.out = all.out.slice_rows(rows);
+  part.segment_offsets = {0};
+  part.states.clear();
+  return part;
+}
+
+// Runs one token of each of the sequences that `states` belong to. Their rows end at `end`.
+void run_step(Pass& pass, const Rule& all, int64_t end, std::vector<Tensor> states) {
+  if (states.empty()) return;
+  Rule step = on_rows(all, {end - std::ssize(states), end});
+  step.segment_offsets.resize(states.size() + 1);
+  std::iota(step.segment_offsets.begin(), step.segment_offsets.end(), 0);
+  step.states = std::move(states);
+  step.is_step = true;
+  pass.run(step);
+}
+
+// `all` has a sequence's tokens from `places.begin`, where a chunk begins. `state` comes before them. A
 // token's bits depend on its chunk, so the state only moves past whole chunks. From `first_alone` on, each
-// token is a chunk. Returns how many tokens are left in an open chunk.
-int64_t run_chunks(Pass& pass, const Rule& all, Range places, int64_t first_alone) {
-  const auto run = [&](Range some, const Tensor& state) {
-    Rule part = all;
-    const Range rows = some.shifted(-places.begin);
-    for (const auto input : kRuleInputs) part.*input = (all.*input).slice_rows(rows);
-    part.out = all.out.slice_rows(rows);
-    part.segment_offsets = {0, static_cast<int32_t>(rows.size())};
-    part.state = state;
+// token is a step. Returns how many tokens are left in an open chunk.
+int64_t run_chunks(Pass& pass, const Rule& all, const Tensor& state, Range places, int64_t first_alone) {
+  const auto run = [&](Range some, const Tensor& from) {
+    Rule part = on_rows(all, some.shifted(-places.begin));
+    part.segment_offsets.push_back(static_cast<int32_t>(some.size()));
+    part.states = {from};
     pass.run(part);
   };
   const int64_t closed = std::max(
       places.begin, places.end >= first_alone ? first_alone : places.end / Rule::kChunk * Rule::kChunk);
-  if (closed > places.begin) run({places.begin, closed}, all.state);
+  if (closed > places.begin) run({places.begin, closed}, state);
   if (places.end >= first_alone) {
-    for (int64_t place = closed; place < places.end; ++place) run({place, place + 1}, all.state);
+    for (int64_t place = closed; place < places.end; ++place)
+      run_step(pass, all, place + 1 - places.begin, {state});
     return 0;
   }
-  if (closed < places.end) run({closed, places.end}, stacked(pass, {}, all.state));
+  if (closed < places.end) run({closed, places.end}, stacked(pass, {}, state));
   return places.end - closed;
 }
 
@@ -117,15 +138,23 @@ Tensor KeyValueCache::with_earlier_rows(Pass& pass, const Tensor& in, int64_t mo
 }
 
 // The inputs of an open chunk are kept, and run again with the tokens that follow them. Exact mode does so
-// for generated tokens too, which then have the bits that training gives them.
+// for generated tokens too, which then have the bits that training gives them. Otherwise neighbouring
+// sequences that each add one generated token are one operation.
 void KeyValueCache::continue_rule(Pass& pass, const Rule& fresh) {
   const size_t place = next_states(kRuleInputs.size() + 1);
-  without_padding(pass, fresh.out);
+  const int64_t tokens = without_padding(pass, fresh.out).rows();
+  std::vector<Tensor> stepping;
   for (const Sequence& sequence : sequences_) {
     const auto kept = [&](size_t number) -> Tensor& { return (*sequence.states)[place + number]; };
     Tensor& state = kept(kRuleInputs.size());
     if (!state)
       state = pass.device().zeros(DType::Float32, fresh.key.columns(), fresh.value.columns() / fresh.heads());
+    const int64_t first_alone = pass.is_exact() ? INT64_MAX : sequence.prompt_tokens;
+    if (sequence.past >= first_alone && sequence.rows.size() == 1) {
+      stepping.push_back(state);
+      continue;
+    }
+    run_step(pass, fresh, sequence.rows.begin, std::exchange(stepping, {}));
     const int64_t earlier = kept(0).rows();
     const Tensor out = fresh.out.slice_rows(sequence.rows);
     Rule all = fresh;
@@ -134,13 +163,13 @@ void KeyValueCache::continue_rule(Pass& pass, const Rule& fresh) {
       all.*kRuleInputs[i] = earlier > 0 ? stacked(pass, kept(i), own) : own;
     }
     all.out = earlier > 0 ? pass.empty(earlier + out.rows(), out.columns()) : out;
-    all.state = state;
-    const int64_t open = run_chunks(pass, all, {sequence.past - earlier, sequence.past + out.rows()},
-                                    pass.is_exact() ? INT64_MAX : sequence.prompt_tokens);
+    const int64_t open =
+        run_chunks(pass, all, state, {sequence.past - earlier, sequence.past + out.rows()}, first_alone);
     if (earlier > 0) pass.run(kernel::Copy{all.out.slice_rows({earlier, all.out.rows()}), out});
     for (size_t i = 0; i < kRuleInputs.size(); ++i)
       kept(i) = copy_of_last_rows(pass, all.*kRuleInputs[i], open);
   }
+  run_step(pass, fresh, tokens, std::move(stepping));
 }
 
 int64_t KeyValueCache::page_bytes() const {

@@ -44,7 +44,6 @@ struct Operands {
         log_rates(op.forward.log_rates),
         decay_bias(op.forward.decay_bias),
         out(op.forward.out),
-        state(op.forward.state),
         out_gradient(op.out_gradient),
         query_gradient(op.query_gradient),
         key_gradient(op.key_gradient),
@@ -53,7 +52,7 @@ struct Operands {
         decay_gradient(op.decay_gradient),
         rate_terms(op.rate_terms) {}
 
-  Operand query, key, value, write_logits, decay_logits, log_rates, decay_bias, out, state;
+  Operand query, key, value, write_logits, decay_logits, log_rates, decay_bias, out;
   Operand out_gradient, query_gradient, key_gradient, value_gradient, write_gradient, decay_gradient,
       rate_terms;
 };
@@ -92,10 +91,11 @@ class Head {
                     float* memory, int64_t head)
       : machine_(machine), operands_(operands), room_(room), memory_(memory), head_(head) {}
 
-  BRAID_DEVICE void forward(Range segment) {
+  // `kept` is the segment's entry of DeltaRule::states, or absent.
+  BRAID_DEVICE void forward(Range segment, const Operand& kept) {
     const Matrix state = state_at(0);
-    if (operands_.state) {
-      machine_.load(operands_.state, head_ * room_.key_size, 0, state);
+    if (kept) {
+      machine_.load(kept, head_ * room_.key_size, 0, state);
     } else {
       machine_.clear(state);
     }
@@ -108,7 +108,7 @@ class Head {
       store(out, operands_.out);
       advance(state, state);
     }
-    if (operands_.state) machine_.store(state, operands_.state, head_ * room_.key_size, 0);
+    if (kept) machine_.store(state, kept, head_ * room_.key_size, 0);
   }
 
   BRAID_DEVICE void backward(Range segment) {

@@ -476,9 +476,11 @@ struct DeltaRule {
   Tensor log_rates, decay_bias;       // [1, heads]
   std::vector<int32_t> segment_offsets;
   Tensor out;
-  // Optional, for a single segment, forward only: fp32 [heads * key size, value size]. It holds the state to
-  // start from, and receives the last one.
-  Tensor state;
+  // Optional, forward only: for each segment, a contiguous fp32 [heads * key size, value size]. It holds the
+  // state to start from, and receives the last one.
+  std::vector<Tensor> states;
+  // Each segment has a state and one token, which need not get the bits that it has at the start of a chunk.
+  bool is_step = false;
 
   int64_t heads() const { return write_logits.columns(); }
   Work work() const;

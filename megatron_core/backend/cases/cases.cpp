@@ -224,10 +224,15 @@ void delta_rule(Operands& with) {
   with.run(forward);
   with.run(kernel::DeltaRuleBackward{forward, values(), with.matrix(), with.matrix(), values(), gates(),
                                      gates(), gates()});
-  forward.segment_offsets = {0, 7};
-  forward.out = values();
-  forward.state = with.packed(with.size.width, value_size, kFloat);
-  if (with.is_strided()) with.run(forward);
+  if (!with.is_strided()) return;
+  for (int segment = 0; segment < 2; ++segment)
+    forward.states.push_back(with.packed(with.size.width, value_size, kFloat));
+  for (const bool is_step : {false, true}) {
+    forward.segment_offsets = is_step ? std::vector{0, 1, 2} : std::vector{0, 7, 60};
+    forward.out = values();
+    forward.is_step = is_step;
+    with.run(forward);
+  }
 }
 
 // The vocabulary has two shards, of `width` tokens each.

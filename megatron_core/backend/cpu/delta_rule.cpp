@@ -108,7 +108,8 @@ void run_heads(Team& team, const kernel::DeltaRuleBackward& op) {
     const bool is_backward = static_cast<bool>(op.out_gradient);
     delta::Head head(machine, operands, room, worker.scratch(1, room.floats(segment.size(), is_backward)),
                      item % heads);
-    is_backward ? head.backward(segment) : head.forward(segment);
+    if (is_backward) return head.backward(segment);
+    head.forward(segment, forward.states.empty() ? Tensor() : forward.states[item / heads]);
   });
 }
 

@@ -119,6 +119,7 @@ struct DeltaKernel {
   DeltaSegments segments;
   float* memory;
   int64_t heads;
+  View state{Tensor()};  // a launch with a state has one segment
 
   BRAID_DEVICE void operator()(int64_t item) const {
     const int64_t index = item / heads, head = item % heads;
@@ -130,7 +131,7 @@ struct DeltaKernel {
     if constexpr (IsBackward) {
       work.backward(segment);
     } else {
-      work.forward(segment);
+      work.forward(segment, state);
     }
   }
 };
@@ -143,8 +144,11 @@ void run_delta_rule(Queue& queue, const kernel::DeltaRuleBackward& op) {
   const std::vector<int32_t>& offsets = op.forward.segment_offsets;
   DeltaKernel<IsBackward> body{
       delta::Operands<View>(op), delta::Room(op.forward), {}, nullptr, op.forward.heads()};
-  for (int64_t first = 0; first + 1 < std::ssize(offsets); first += DeltaSegments::kMost) {
-    const int64_t count = block_at(first, DeltaSegments::kMost, std::ssize(offsets) - 1).size();
+  const std::vector<Tensor>& states = op.forward.states;
+  const int64_t most = states.empty() ? DeltaSegments::kMost : 1;
+  for (int64_t first = 0; first + 1 < std::ssize(offsets); first += most) {
+    const int64_t count = block_at(first, most, std::ssize(offsets) - 1).size();
+    if (!states.empty()) body.state = View(states[first]);
     std::copy_n(&offsets[first], count + 1, body.segments.offsets);
     int64_t floats = 0;
     for (int64_t i = 0; i < count; ++i) {
