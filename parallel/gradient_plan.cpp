@@ -30,14 +30,16 @@ GradientPlan make_gradient_plan(const Parameters& parameters, const RankGroups& 
     if (!spec.trainable) continue;
     const Placement placement = placement_of(spec);
     if (!placement.partial_over.empty())
-      add(parameter, {Kind::Partial, placement.partial_over, model_parallel});
+      add(parameter, {Kind::Partial, groups.grid().simplified(placement.partial_over), model_parallel});
     if (!spec.tie_group.empty()) add(parameter, {Kind::Tied, Axis::Pipeline, model_parallel});
     add(parameter, {.kind = Kind::Mean,
-                    .over = groups.grid().simplified(placement.averaged_over),
+                    .over = groups.grid().simplified(placement.sharded_over),
                     .owner = Owner::DistOpt,
                     .prescale = 1 / predivide,
                     .postscale = predivide / averaged_ranks,
                     .sparse = options.sparse && spec.sparse});
+    if (groups.grid().size(placement.copied_over) > 1)
+      add(parameter, {Kind::Copies, groups.grid().simplified(placement.copied_over), Owner::DistOpt});
   }
   std::ranges::stable_sort(plan, {},
                            [](const Reduction& entry) { return std::pair(entry.kind, entry.sparse); });

@@ -10,8 +10,9 @@ struct Reduction {
   enum class Kind {
     // The layernorm (sequence-parallel) all-reduce, for any replicated parameter with a partial gradient.
     Partial,
-    Tied,  // a tied embedding's sum over the first and the last stage
-    Mean,  // the mean over the ranks that took different tokens
+    Tied,    // a tied embedding's sum over the first and the last stage
+    Mean,    // the mean over the ranks that took different tokens
+    Copies,  // under hybrid FSDP, that mean's sum is completed over the copies of each shard
   };
   enum class Owner {
     Model,    // models/finalize_gradients.cpp

@@ -19,7 +19,9 @@ struct Layout {
   PipelineSchedule schedule = PipelineSchedule::OneForwardOneBackward;
   bool sequence_parallel = false;
   int context_size = 1;
-  int expert_size = 1;  // divides context x data
+  int expert_size = 1;
+  std::optional<int> expert_tensor_size;  // times `expert_size`, it divides tensor x context x data
+  int shard_size = 0;                     // no key: under hybrid FSDP, the ranks that share one replica
 
   void declare(const config::Section& root);
   void check() const;
@@ -31,7 +33,8 @@ struct Layout {
   // The number of chunks (runs of layers) that each stage holds.
   int chunks() const { return pipeline_size > 1 ? virtual_size.value_or(1) : 1; }
   RankGrid grid() const {
-    return RankGrid({tensor_size, data_size(), pipeline_size, context_size, expert_size});
+    return RankGrid({tensor_size, data_size(), pipeline_size, context_size, expert_size, shard_size,
+                     expert_tensor_size.value_or(0)});
   }
 };
 

@@ -14,23 +14,28 @@ inline constexpr Axes kSampleAxes = Axis::Data;
 inline constexpr Axes kTokenAxes = Axes(Axis::Context).with(Axis::Data);
 
 struct Placement {
-  Axes split_over;    // each rank has a different part of the logical tensor
-  Axes partial_over;  // each rank computes one term of the gradient, and the terms are summed
-  Axes averaged_over;
-  Axes sharded_over;  // by the distributed optimizer
+  Axis tensor_axis = Axis::Tensor;  // the ranks that work on the same tokens with it
+  Axes split_over;                  // each rank has a different part of the logical tensor
+  Axes partial_over;                // each rank computes one term of the gradient, and the terms are summed
+  // The ranks along these two take different tokens. The distributed optimizer shards over the first, and
+  // each shard has a copy on every rank of the second.
+  Axes sharded_over, copied_over;
 
   // The axes within a stage along which ranks have the same values, before any sharding.
-  Axes replicated_over() const { return averaged_over.with(Axis::Tensor).without(split_over); }
+  Axes replicated_over() const {
+    return sharded_over.with(copied_over).with(tensor_axis).without(split_over);
+  }
   bool operator==(const Placement&) const = default;
 };
 
 inline Placement placement_of(const ParameterSpec& spec) {
-  const Axes over_tensor = spec.split != Split::None ? Axis::Tensor : Axes();
-  const Axes replicas = spec.is_of_expert ? Axis::ExpertData : kTokenAxes;
-  return {.split_over = spec.is_of_expert ? over_tensor.with(Axis::Expert) : over_tensor,
-          .partial_over = spec.partial_gradient ? Axis::Tensor : Axes(),
-          .averaged_over = replicas,
-          .sharded_over = replicas};
+  const Axis tensor = spec.is_of_expert ? Axis::ExpertTensor : Axis::Tensor;
+  const Axes over_tensor = spec.split != Split::None ? tensor : Axes();
+  return {.tensor_axis = tensor,
+          .split_over = spec.is_of_expert ? over_tensor.with(Axis::Expert) : over_tensor,
+          .partial_over = spec.partial_gradient ? tensor : Axes(),
+          .sharded_over = spec.is_of_expert ? Axis::ExpertShard : Axis::Shard,
+          .copied_over = spec.is_of_expert ? Axis::ExpertReplica : Axis::Replica};
 }
 
 }  // namespace braid

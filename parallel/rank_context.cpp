@@ -40,11 +40,12 @@ RankGroups::RankGroups(Transport& transport, const Layout& layout, std::optional
   for (const Axes axes : wanted) {
     if (grid_.simplified(axes) != axes) continue;
     const bool divides_matrices =
-        axes == Axis::Tensor || axes == grid_.simplified(kTokenAxes) || axes == Axis::ExpertData;
+        std::ranges::any_of(std::array{Axis::Tensor, Axis::ExpertTensor, Axis::Shard, Axis::ExpertShard},
+                            [&](Axis axis) { return grid_.simplified(axis) == axes; });
     join(axes, {.name = axes.name(),
                 .ranks = grid_.group(rank_, axes),
                 .has_messages = axes.contains(Axis::Pipeline),
-                .sums_16_bit_values = axes == Axis::Tensor,
+                .sums_16_bit_values = axes == Axis::Tensor || axes == Axis::ExpertTensor,
                 .has_all_to_all =
                     axes == Axis::Context || axes == Axis::Expert || (trades_matrices && divides_matrices)});
   }
@@ -67,21 +68,35 @@ Communicator& RankGroups::along(Axes axes) const {
 
 std::unique_ptr<ExactSums> RankGroups::exact_sums(const Tensor& out_of_range) const {
   if (!exact_split_) return nullptr;
-  const auto sum = [this](const Tensor& terms, const std::function<void()>& meanwhile) {
-    Transfer transfer = tensor().all_reduce(terms);
-    meanwhile();
-    transfer.wait();
+  const auto sum_over = [](Communicator& group) {
+    return [&group](const Tensor& terms, const std::function<void()>& meanwhile) {
+      Transfer transfer = group.all_reduce(terms);
+      meanwhile();
+      transfer.wait();
+    };
   };
-  return std::make_unique<ExactSums>(ExactSums{*exact_split_, tensor_share(), sum, out_of_range});
+  return std::make_unique<ExactSums>(ExactSums{*exact_split_, tensor_share(), sum_over(tensor()),
+                                               out_of_range, share_of({.is_of_expert = true}),
+                                               sum_over(expert_tensor())});
 }
 
 int64_t RankGroups::bytes_sent(Axis axis) const {
   int64_t bytes = 0;
   for (const auto& [axes, communicator] : groups_) {
-    const Axes counted = axes == kTokenAxes || axes == Axis::ExpertData ? Axis::Data : axes;
+    const bool is_reported =
+        axes == Axes::all() ||
+        std::ranges::any_of(kReportedAxes, [&own = axes](Axis each) { return own == each; });
+    const Axes counted = is_reported ? axes : axes == Axis::ExpertTensor ? Axis::Tensor : Axis::Data;
     if (counted == axis) bytes += communicator->bytes_sent();
   }
   return bytes;
+}
+
+std::vector<std::pair<Axes, int64_t>> RankGroups::bytes_sent_in_groups() const {
+  std::vector<std::pair<Axes, int64_t>> sent;
+  sent.reserve(groups_.size());
+  for (const auto& [axes, communicator] : groups_) sent.emplace_back(axes, communicator->bytes_sent());
+  return sent;
 }
 
 void RankGroups::record_on(Timeline* timeline) const {

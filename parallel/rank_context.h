@@ -30,6 +30,9 @@ class RankGroups : Pinned {
   Communicator& tensor() const { return along(Axis::Tensor); }
   Communicator& context() const { return along(Axis::Context); }
   Communicator& expert() const { return along(Axis::Expert); }
+  Communicator& expert_tensor() const { return along(Axis::ExpertTensor); }
+  // The ranks that would split a parameter like this one.
+  Communicator& tensor_for(const ParameterSpec& spec) const { return along(placement_of(spec).tensor_axis); }
   Communicator& data() const { return along(Axis::Data); }
   Communicator& pipeline() const { return along(Axis::Pipeline); }
   // A second group of the pipeline's ranks, for gradients. Gradients need a channel of their own, since two
@@ -50,6 +53,9 @@ class RankGroups : Pinned {
   bool is_first_stage() const { return pipeline().rank() == 0; }
   bool is_last_stage() const { return pipeline().rank() == pipeline().size() - 1; }
   Share tensor_share() const { return {tensor().rank(), tensor().size()}; }
+  Share share_of(const ParameterSpec& spec) const {
+    return {tensor_for(spec).rank(), tensor_for(spec).size()};
+  }
   // Which share of a global batch's samples this rank takes.
   Share sample_share() const { return {grid_.place(rank_, kSampleAxes), grid_.size(kSampleAxes)}; }
   // This rank's micro-batch of these samples, which are numbered from `first_sample`.
@@ -63,6 +69,8 @@ class RankGroups : Pinned {
   // The bytes that this rank has sent so far, on one of kReportedAxes. The data axis has all sums and gathers
   // of parameters, and the pipeline axis the sums of tied gradients too. The world group is not counted.
   int64_t bytes_sent(Axis axis) const;
+  // The same for each group, with the axes that its ranks lie along.
+  std::vector<std::pair<Axes, int64_t>> bytes_sent_in_groups() const;
   void record_on(Timeline* timeline) const;
 
  private:

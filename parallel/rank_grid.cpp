@@ -3,10 +3,15 @@
 #include <fmt/core.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <numeric>
+
 namespace braid {
 
 const char* name_of(Axis axis) {
-  constexpr std::array kNames{"tensor", "context", "expert", "data", "expert data", "pipeline"};
+  constexpr std::array kNames{"tensor",  "expert tensor",  "context", "expert",
+                              "shard",   "expert shard",   "data",    "expert data",
+                              "replica", "expert replica", "pipeline"};
   return kNames[static_cast<size_t>(axis)];
 }
 
@@ -19,10 +24,29 @@ std::string Axes::name() const {
   return fmt::format("{}", fmt::join(names, " x "));
 }
 
-RankGrid::RankGrid(const Sizes& sizes) {
-  const auto [tensor, data, pipeline, context, expert] = sizes;
-  sizes_ = {tensor, context, expert, data, context * data / expert, pipeline};
-  strides_ = {1, tensor, tensor, tensor * context, tensor * expert, tensor * context * data};
+// An expert's shards lie within the run of ranks that holds one replica of the other parameters, or within
+// as few such runs as hold all experts.
+RankGrid::RankGrid(const Sizes& sizes) : sizes_(), strides_() {
+  const int tensor = sizes.tensor, stage = tensor * sizes.context * sizes.data;
+  const int replica = sizes.shard > 0 ? tensor * sizes.shard : stage;
+  const int expert_tensor = sizes.expert_tensor > 0 ? sizes.expert_tensor : tensor;
+  const int experts = expert_tensor * sizes.expert, expert_replica = std::lcm(experts, replica);
+  // An axis takes steps of `stride` ranks, within a run of `span`.
+  const auto cut = [this](Axis axis, int stride, int span) {
+    strides_[static_cast<size_t>(axis)] = stride;
+    sizes_[static_cast<size_t>(axis)] = span / std::max(stride, 1);
+  };
+  cut(Axis::Tensor, 1, tensor);
+  cut(Axis::Context, tensor, tensor * sizes.context);
+  cut(Axis::Data, tensor * sizes.context, stage);
+  cut(Axis::Shard, tensor, replica);
+  cut(Axis::Replica, replica, stage);
+  cut(Axis::ExpertTensor, 1, expert_tensor);
+  cut(Axis::Expert, expert_tensor, experts);
+  cut(Axis::ExpertData, experts, stage);
+  cut(Axis::ExpertShard, experts, expert_replica);
+  cut(Axis::ExpertReplica, expert_replica, stage);
+  cut(Axis::Pipeline, stage, stage * sizes.pipeline);
 }
 
 int RankGrid::size(Axes axes) const {
@@ -58,7 +82,15 @@ int RankGrid::place(int rank, Axes axes) const {
 
 Axes RankGrid::simplified(Axes axes) const {
   const Axes both = Axes(Axis::Context).with(Axis::Data);
-  if (axes == Axis::ExpertData && size(Axis::Expert) == 1) axes = both;
+  const bool has_one_tensor_size = size(Axis::ExpertTensor) == size(Axis::Tensor);
+  if (axes == Axis::ExpertTensor && has_one_tensor_size) return Axis::Tensor;
+  if (axes == Axis::ExpertShard && size(Axis::ExpertReplica) == 1) axes = Axis::ExpertData;
+  if (size(Axis::Expert) == 1 && has_one_tensor_size) {
+    if (axes == Axis::ExpertReplica) return Axis::Replica;
+    if (axes == Axis::ExpertShard) return Axis::Shard;
+    if (axes == Axis::ExpertData) axes = both;
+  }
+  if (axes == Axis::Shard && size(Axis::Replica) == 1) axes = both;
   return axes == both && size(Axis::Context) == 1 ? Axis::Data : axes;
 }
 

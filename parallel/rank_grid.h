@@ -9,12 +9,29 @@
 namespace braid {
 
 // The axes, in Megatron's order, fastest first. parallel/placement.h says what each axis means for samples
-// and parameters. The ranks of Context x Data are also cut in a second way, for experts: into Expert x
-// ExpertData. A set of axes uses one of the two cuts.
-enum class Axis { Tensor, Context, Expert, Data, ExpertData, Pipeline };
+// and parameters. A stage's ranks are cut in several ways, and a set of axes uses one of them:
+//
+//   Tensor x Context x Data                                 for tokens
+//   Tensor x Shard x Replica                                for parameters; only hybrid FSDP has replicas
+//   ExpertTensor x Expert x ExpertData                      for experts
+//   ExpertTensor x Expert x ExpertShard x ExpertReplica     for their parameters
+enum class Axis {
+  Tensor,
+  ExpertTensor,
+  Context,
+  Expert,
+  Shard,
+  ExpertShard,
+  Data,
+  ExpertData,
+  Replica,
+  ExpertReplica,
+  Pipeline
+};
 
-inline constexpr std::array kAxes{Axis::Tensor, Axis::Context,    Axis::Expert,
-                                  Axis::Data,   Axis::ExpertData, Axis::Pipeline};
+inline constexpr std::array kAxes{Axis::Tensor,  Axis::ExpertTensor,  Axis::Context, Axis::Expert,
+                                  Axis::Shard,   Axis::ExpertShard,   Axis::Data,    Axis::ExpertData,
+                                  Axis::Replica, Axis::ExpertReplica, Axis::Pipeline};
 // The five kinds of parallelism, by which reports count the traffic.
 inline constexpr std::array kReportedAxes{Axis::Tensor, Axis::Context, Axis::Expert, Axis::Data,
                                           Axis::Pipeline};
@@ -47,6 +64,8 @@ class RankGrid {
  public:
   struct Sizes {
     int tensor = 1, data = 1, pipeline = 1, context = 1, expert = 1;
+    int shard = 0;          // 0: context x data
+    int expert_tensor = 0;  // 0: tensor
   };
 
   explicit RankGrid(const Sizes& sizes);
@@ -60,8 +79,8 @@ class RankGrid {
   // The index of `rank` in `group(rank, axes)`.
   int place(int rank, Axes axes) const;
 
-  // The plainest axes that give the same group. Without context ranks, Context x Data is Data, and without
-  // expert ranks, ExpertData is Context x Data.
+  // The plainest axes that give the same group. Without context ranks, Context x Data is Data; without
+  // replicas, Shard is Context x Data; and so on for the experts' axes.
   Axes simplified(Axes axes) const;
   std::string describe() const;  // "tensor 2 x data 1 x pipeline 4"
 

@@ -21,6 +21,9 @@ struct ExactSums {
   Share tensor_share;
   RankSum sum_over_ranks;
   Tensor out_of_range;  // fp32 [1]: set to 1 by a sum that has grown too large to be exact
+  // In place of `tensor_share` and `sum_over_ranks`, for the weights of experts.
+  Share expert_tensor_share;
+  RankSum sum_over_expert_tensor_ranks;
   double loss_scale = 1;
 };
 

@@ -146,6 +146,8 @@ Work AdamW::work() const {
                       first_moment, second_moment, second_moment});
 }
 
+Work RoundAtRandom::work() const { return vector_work(in, 2, {in, out}); }
+
 Work Sgd::work() const {
   return vector_work(update.master, 7,
                      {update.gradient, update.master, update.master, update.rounded, velocity, velocity});

@@ -603,6 +603,22 @@ struct Sgd {
   Work work() const;
 };
 
+// Rounds a block of a logical matrix to bf16, up with a probability that keeps each value's mean. The choice
+// depends on the key and on the element's logical row and column alone.
+struct RoundAtRandom {
+  static constexpr const char* kName = "round at random";
+  Tensor in, out;  // fp32 and bf16
+  RandomKey key;
+  int64_t first_row = 0, first_column = 0;
+
+  // The bits of a float that bf16 holds exactly, from a float's bits and a random word.
+  static constexpr uint32_t rounded(uint32_t bits, uint32_t word) {
+    constexpr uint32_t kExponent = 0x7F800000, kDropped = 0xFFFF;
+    return ((bits & kExponent) == kExponent ? bits : bits + (word & kDropped)) & ~kDropped;
+  }
+  Work work() const;
+};
+
 // The one list of operations. Backends and their kernels' declarations are derived from it.
 // clang-format off
 #define BRAID_OPERATIONS(EACH) \
@@ -650,6 +666,7 @@ struct Sgd {
   EACH(TopTokens) \
   EACH(SumOfSquares) \
   EACH(ExactSquares) \
+  EACH(RoundAtRandom) \
   EACH(AdamW) \
   EACH(Sgd)
 // clang-format on

@@ -1,7 +1,6 @@
 #include "training/checkpoint/replicas.h"
 
 #include <map>
-#include <ranges>
 
 #include "megatron_core/support/hash.h"
 #include "parallel/comm/host_messages.h"
@@ -38,8 +37,8 @@ void require_equal_replicas(const std::vector<HeldWeight>& weights, const RankCo
     }
   };
   const RankGroups& groups = context.groups;
-  for (const Axis axis : std::views::reverse(kAxes)) {
-    if (axis == Axis::Pipeline || axis == Axis::Expert) continue;
+  for (const Axis axis : {Axis::ExpertReplica, Axis::Replica, Axis::ExpertShard, Axis::Shard,
+                          Axis::ExpertTensor, Axis::Tensor}) {
     compare(groups.along(axis), [&](const HeldWeight& weight) {
       const Placement placement = placement_of(weight.parameter->spec());
       return placement.replicated_over()

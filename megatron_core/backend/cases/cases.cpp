@@ -267,6 +267,9 @@ void updates(Operands& with) {
   with.run(
       kernel::AdamW{update(squared_norm), with.floats(size), with.positive_floats(size), 0.9, 0.8, 1e-2F, 3});
   with.run(kernel::Sgd{update(squared_norm), with.is_strided() ? with.floats(size) : Tensor(), 0.7F});
+  with.run(kernel::RoundAtRandom{with.matrix(with.size.rows, with.size.width, kFloat),
+                                 with.matrix(with.size.rows, with.size.width, DType::BFloat16), RandomKey{7},
+                                 3, 5});
   // A norm that is not finite must change nothing.
   if (with.is_strided()) {
     for (const float norm : {NAN, INFINITY}) with.run(kernel::Sgd{update(with.private_floats(1, 1, norm))});

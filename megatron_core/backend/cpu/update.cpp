@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -76,6 +77,25 @@ void run(Team& team, const kernel::ExactSquares& op) {
   for (int thread = 0; thread < team.threads(); ++thread)
     add_sums(op.levels.row<double>(0), of_threads + thread * kLevels, op.levels.row<double>(0), kLevels);
   if (is_out_of_range) *op.out_of_range.row<float>(0) = 1;
+}
+
+void run(Team& team, const kernel::RoundAtRandom& op) {
+  const int64_t width = op.in.columns(), runs_in_row = ceil_div(width, kUpdateRun);
+  team.for_each(
+      {.count = op.in.rows() * runs_in_row, .cost = 4 * std::min(width, kUpdateRun)},
+      [&](const Worker& /*worker*/, int64_t index) {
+        const int64_t row = index / runs_in_row;
+        const Range run = block_at(index % runs_in_row * kUpdateRun, kUpdateRun, width);
+        std::array<uint32_t, kUpdateRun> words;
+        fill_random_words(op.key, {.row = op.first_row + row, .column = op.first_column + run.begin},
+                          std::span(words).first(run.size()));
+        const float* in = op.in.row<float>(row) + run.begin;
+        auto* out = reinterpret_cast<uint16_t*>(op.out.address(row, run.begin));
+        for (int64_t i = 0; i < run.size(); ++i) {
+          const uint32_t bits = kernel::RoundAtRandom::rounded(std::bit_cast<uint32_t>(in[i]), words[i]);
+          out[i] = static_cast<uint16_t>(bits >> 16U);
+        }
+      });
 }
 
 void run(Team& team, const kernel::AdamW& op) {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "megatron_core/backend/cuda/device_code.h"
+#include "megatron_core/backend/cuda/philox.h"
 
 namespace braid::cuda {
 
@@ -42,6 +42,25 @@ void run(Queue& queue, const kernel::SumOfSquares& op) {
     walk(kBlock, 0, blocks, [&](Place place) { sum = fold(Plus(), sum, partial.load(place), place.count); });
     sum = over_block(Plus(), sum);
     if (threadIdx.x == 0) total.at<float>(0) += sum;
+  });
+}
+
+void run(Queue& queue, const kernel::RoundAtRandom& op) {
+  const View in(op.in), out(op.out);
+  const RandomKey key = op.key;
+  const int64_t first_row = op.first_row, first_column = op.first_column;
+  for_places(queue, op.in.rows(), op.in.columns(), [=] __device__(Place place) {
+    Pack pack = in.load(place);
+    uint4 words{};
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      const int64_t column = first_column + place.column + i;
+      if (i == 0 || column % 4 == 0)
+        words = random_words(key, {low_word(column / 4), low_word(first_row + place.row), 0, 0});
+      pack.at[i] = __uint_as_float(
+          kernel::RoundAtRandom::rounded(__float_as_uint(pack.at[i]), word_of(words, column)));
+    }
+    out.store(place, pack);
   });
 }
 
