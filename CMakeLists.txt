@@ -6,6 +6,7 @@ option(BRAID_BATCHES "Compile sources in batches. Off, a full build is slower, a
 option(BRAID_WERROR "Treat warnings as errors" OFF)
 option(BRAID_CUDA "Build the CUDA module, if the toolkit and NCCL are found" ${PROJECT_IS_TOP_LEVEL})
 set(BRAID_CUDNN_FRONTEND "" CACHE PATH "The folder with cudnn_frontend.h, for fused attention")
+set(BRAID_CUTLASS "" CACHE PATH "The folder with cutlass/cutlass.h, for the grouped products of experts")
 set(BRAID_ARROW "" CACHE PATH "The folder of the pyarrow package. Default: the system's Arrow, if it has one")
 set(BRAID_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them: thread, or address,undefined")
 

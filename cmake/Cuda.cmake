@@ -22,9 +22,9 @@ target_include_directories(cuda_headers INTERFACE ${PROJECT_SOURCE_DIR})
 target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR} ${RANDOM123_INCLUDE_DIR})
 target_link_libraries(cuda_headers INTERFACE fmt::fmt)
 
-# All but the kernels and cuDNN. The tests link the same objects to their stand-in for a GPU.
+# All but the kernels, cuDNN and CUTLASS. The tests link the same objects to their stand-in for a GPU.
 file(GLOB host_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${backend}/*.cpp parallel/comm/nccl/*.cpp)
-list(FILTER host_sources EXCLUDE REGEX fused_attention_)
+list(FILTER host_sources EXCLUDE REGEX "fused_attention_|grouped_library_")
 braid_batch(host_batch cuda ${host_sources} parallel/gpu/cuda_module.cpp)
 add_library(cuda_host OBJECT ${host_batch})
 set_target_properties(cuda_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -37,14 +37,22 @@ endif()
 set(nvcc_options -std=c++20 -O2 --extended-lambda --expt-relaxed-constexpr -Xcompiler=-fPIC -Xptxas=--warn-on-spills
   -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90
   $<$<BOOL:${BRAID_WERROR}>:--Werror=all-warnings>)
-foreach(kernel ${BRAID_CUDA_KERNELS})
+function(braid_nvcc kernel prefix)
   cmake_path(GET kernel STEM name)
-  set(object ${PROJECT_BINARY_DIR}/cuda_${name}.o)
+  set(object ${PROJECT_BINARY_DIR}/${prefix}_${name}.o)
   add_custom_command(OUTPUT ${object} DEPENDS ${kernel} DEPFILE ${object}.d COMMAND_EXPAND_LISTS COMMENT "Building CUDA object ${name}"
     COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} ${nvcc_options} -I${PROJECT_SOURCE_DIR}
-            -MD -MF ${object}.d -c ${kernel} -o ${object})
-  list(APPEND kernel_objects ${object})
+            ${ARGN} -MD -MF ${object}.d -c ${kernel} -o ${object})
+  set(kernel_objects ${kernel_objects} ${object} PARENT_SCOPE)
+endfunction()
+foreach(kernel ${BRAID_CUDA_KERNELS})
+  braid_nvcc(${kernel} cuda)
 endforeach()
+if(EXISTS ${BRAID_CUTLASS}/cutlass/cutlass.h)
+  braid_nvcc(${backend}/cutlass/grouped_library.cu cutlass -isystem ${BRAID_CUTLASS} -DNDEBUG)
+else()
+  list(APPEND kernel_objects ${backend}/grouped_library_absent.cpp)
+endif()
 
 add_library(braid_cuda MODULE ${kernel_objects})
 set_target_properties(braid_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

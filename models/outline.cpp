@@ -20,7 +20,7 @@ void add_linear_maps(const LinearShard& linear, int64_t layer, std::vector<Linea
     maps.push_back({.name = shape.outputs[i].name,
                     .weight = linear.weights().weight->spec().segments[i].name,
                     .fused = shape.outputs[in_stack * shape.fused_outputs()].name,
-.inputs = shape.inputs,
+                    .inputs = shape.inputs,
                     .outputs = shape.outputs[i].rows,
                     .layer = layer,
                     .role = shape.roles.empty() ? LinearRole::Other : shape.roles[i],

@@ -46,7 +46,8 @@ void add_factor_gradient(Pass& pass, const ColumnFactors& part, const Tensor& in
   if (!part.constants) return pass.run(terms);
   if (pass.is_exact()) {  // the constants go into each leaf, since the product of a sum would round
     const Tensor scaled = pass.device().empty(DType::Float32, in.rows(), columns.size());
-    pass.run(kernel::Multiply{.a = terms.times, .b = for_rows(pass, as_table(part.constants, part), experts), .out = scaled});
+    pass.run(kernel::Multiply{
+        .a = terms.times, .b = for_rows(pass, as_table(part.constants, part), experts), .out = scaled});
     terms.times = scaled;
     return pass.run(terms);
   }
@@ -61,7 +62,8 @@ void add_factor_gradient(Pass& pass, const ColumnFactors& part, const Tensor& in
 
 Variable scale_columns(Pass& pass, const Variable& input, const std::vector<ColumnFactors>& factors) {
   const std::shared_ptr<const ExpertRows>& experts = pass.expert_rows();
-  const auto scaled = [&pass, experts, table = factor_table(pass, input.value.columns(), factors)](const Tensor& in) {
+  const auto scaled = [&pass, experts,
+                       table = factor_table(pass, input.value.columns(), factors)](const Tensor& in) {
     Tensor out = pass.device().empty_like(in);
     pass.run(kernel::Multiply{.a = in, .b = for_rows(pass, table, experts.get()), .out = out});
     return out;

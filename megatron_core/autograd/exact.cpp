@@ -24,8 +24,8 @@ void append_leaves(const Pass& pass, int64_t extent, std::vector<int64_t>& ends)
 void sum_over_features(Pass& pass, kernel::LeafGemm leaves, const Parameter& weight, Range rows,
                        const ExpertRows* experts, const std::function<void()>& meanwhile) {
   kernel::Gemm& product = leaves.product;
-  const Tensor bias =
-      experts != nullptr && product.bias ? experts->spread(pass.device(), product.bias) : as_row(product.bias);
+  const Tensor bias = experts != nullptr && product.bias ? experts->spread(pass.device(), product.bias)
+                                                         : as_row(product.bias);
   const kernel::RoundSums rounding{
       .sums = pass.device().empty(DType::Float64, product.out.rows(), product.out.columns()),
       .out = product.out,
@@ -41,7 +41,8 @@ void sum_over_features(Pass& pass, kernel::LeafGemm leaves, const Parameter& wei
   if (rounds_at_once) leaves.rounding = rounding;
   if (experts != nullptr) {
     multiply_by_stack(
-        pass, {.product = product, .grid = leaves.grid, .leaf_ends = leaves.leaf_ends, .rounding = leaves.rounding},
+        pass,
+        {.product = product, .grid = leaves.grid, .leaf_ends = leaves.leaf_ends, .rounding = leaves.rounding},
         weight, rows, *experts);
   } else {
     with_weight(pass, product, weight, rows, [&](const kernel::Gemm& band) {
@@ -81,7 +82,8 @@ bool finishes_sum(const Pass& pass, const Parameter& weight, Split dimension) {
   return pass.is_exact() && weight.spec().split == dimension;
 }
 
-void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows, const ExpertRows* experts) {
+void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows,
+                     const ExpertRows* experts) {
   kernel::LeafGemm leaves{.product = product, .grid = kOutputGrid};
   append_leaves(pass, weight.spec().columns, leaves.leaf_ends);
   sum_over_features(pass, leaves, weight, rows, experts, [] {});
@@ -89,7 +91,8 @@ void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& w
 
 // Each segment of a fused weight is divided on its own. The weight gradients that are due run while the sums
 // travel.
-void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows, const ExpertRows* experts) {
+void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows,
+                      const ExpertRows* experts) {
   kernel::LeafGemm leaves{.product = product, .grid = input_gradient_grid(pass)};
   for (size_t i = 0; i < weight.pieces().size(); ++i) {
     if (rows.contains(weight.pieces()[i].offset / weight.columns()))

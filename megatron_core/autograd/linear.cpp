@@ -52,8 +52,9 @@ Pass::Backward product_backward(Pass& pass, const Variable& input, Parameter& we
     const bool finishes_sum = exact::finishes_sum(pass, weight, Split::Rows);
     kernel::Gemm for_input{.a = gradient, .scale = factor, .keep_row_sums = gives_logits};
     if (in_gradient && !finishes_sum)
-      in_gradient.add_product(pass.device(), for_input, weight.columns(),
-                              [&](const kernel::Gemm& product) { run_product(pass, product, weight, rows, experts.get()); });
+      in_gradient.add_product(pass.device(), for_input, weight.columns(), [&](const kernel::Gemm& product) {
+        run_product(pass, product, weight, rows, experts.get());
+      });
     // Rebuilding the input may take a collective, which must not queue behind the collective on
     // the input's gradient.
     const Tensor early = saved && !pass.tape().defers() ? saved() : Tensor();
@@ -140,8 +141,9 @@ Variable add_bias(Pass& pass, const Variable& sum, const LinearWeights& weights)
     const ExpertRows* experts = pass.expert_rows().get();
     const WeightLease values = pass.weight(bias);
     const Tensor table = as_stack(*values, stack_size(experts), all_rows(*bias));
-    pass.run(kernel::Add{
-        .a = sum.value, .b = experts != nullptr ? experts->spread(pass.device(), table) : table, .out = sum.value});
+    pass.run(kernel::Add{.a = sum.value,
+                         .b = experts != nullptr ? experts->spread(pass.device(), table) : table,
+                         .out = sum.value});
   }
   return pass.result(sum.value, {sum.gradient}, {bias},
                      [&pass, for_bias = bias_backward(pass, bias, all_rows(*bias)),

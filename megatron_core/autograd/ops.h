@@ -84,7 +84,8 @@ struct LinearWeights {
   Parameter* bias = nullptr;
   bool add_bias = true;      // false: another rank adds the bias, and this rank only computes its gradient
   bool fp32_output = false;  // for logits, of tokens or of experts
-  std::optional<Range> rows, bias_rows;  // use only these rows of the weight and the bias, or of each in a stack
+  std::optional<Range> rows,
+      bias_rows;  // use only these rows of the weight and the bias, or of each in a stack
 };
 
 Variable linear(Pass& pass, const Variable& input, const LinearWeights& weights);

@@ -43,8 +43,8 @@ Variable take_rows(Pass& pass, const Variable& input, const Tensor& indices) {
 }
 
 Variable take_elements(Pass& pass, const Variable& input, const Tensor& places) {
-  return pass.result(gathered(pass, pass.device().contiguous(input.value).flat(), places), {input.gradient}, {},
-                     scattering(pass, input, places, true));
+  return pass.result(gathered(pass, pass.device().contiguous(input.value).flat(), places), {input.gradient},
+                     {}, scattering(pass, input, places, true));
 }
 
 Variable copy_rows(Pass& pass, const Variable& input, const RowCopies& order) {

@@ -93,10 +93,12 @@ Work Gemm::work() const {
 Work GroupedGemm::work() const {
   const Tensor &a = product.a, &other = product.transpose_a ? product.b : product.out;
   const Tensor stack = product.transpose_a ? product.out : product.b;
-  Work work = matrix_work(2 * static_cast<double>(a.size()) * static_cast<double>(other.columns()), {a, other});
+  Work work =
+      matrix_work(2 * static_cast<double>(a.size()) * static_cast<double>(other.columns()), {a, other});
   const double element_bytes =
       stack ? static_cast<double>(size_of(stack.dtype()) * (product.transpose_a ? 2 : 1)) : 0.5;
-  work.bytes += element_bytes * static_cast<double>(std::min(groups(), a.rows()) * a.columns() * other.columns());
+  work.bytes +=
+      element_bytes * static_cast<double>(std::min(groups(), a.rows()) * a.columns() * other.columns());
   return work;
 }
 

@@ -51,7 +51,9 @@ struct ChoiceRoom {
   float* scores = nullptr;
   int32_t* places = nullptr;
 
-  static constexpr int64_t scores_for(const RouterRule& rule, int64_t experts) { return experts + rule.groups; }
+  static constexpr int64_t scores_for(const RouterRule& rule, int64_t experts) {
+    return experts + rule.groups;
+  }
   static constexpr int64_t places_for(const RouterRule& rule) { return rule.groups + rule.group_scorers; }
 };
 
@@ -127,7 +129,8 @@ class LossTerms {
       return {};
     }
     const float* counts = counts_ + number * experts_;
-    const double length = segment[kernel::kSegmentLength], z_factor = segment[kernel::kSegmentScored] / length;
+    const double length = segment[kernel::kSegmentLength],
+                 z_factor = segment[kernel::kSegmentScored] / length;
     const double balance_factor =
         z_factor * static_cast<double>(experts_) / (static_cast<double>(rule_.chosen) * length);
     const std::span<float> softmaxes(room, experts_);

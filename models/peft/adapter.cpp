@@ -17,7 +17,8 @@ peft::MethodPointer stored_method(peft::StoredAdapter& stored, const TuningConfi
   constexpr std::string_view kOwn = peft::StoredAdapter::kOwnPrefix;
   std::vector<std::string> known_to_peft;
   for (const auto& scheme : config.schemes) {
-    if (type == scheme->traits.peft_type || type == fmt::format("{}{}", kOwn, scheme->traits.peft_type)) return scheme->restore(stored, base, own);
+    if (type == scheme->traits.peft_type || type == fmt::format("{}{}", kOwn, scheme->traits.peft_type))
+      return scheme->restore(stored, base, own);
     if (!scheme->traits.peft_type.starts_with(kOwn)) known_to_peft.emplace_back(scheme->traits.peft_type);
   }
   refuse("braid cannot honour peft_type = \"{}\"; it has {}", type, join_with_and(known_to_peft));

@@ -119,13 +119,15 @@ Projections BaseModel::select_roles(const std::vector<LinearRole>& roles, const 
                                     std::string_view method, bool with_routed_experts) const {
   Projections found = projections;
   std::erase_if(found, [&](const Projection& projection) {
-    return (projection.expert >= 0 && !with_routed_experts) || std::ranges::count(roles, projection.role) == 0;
+    return (projection.expert >= 0 && !with_routed_experts) ||
+           std::ranges::count(roles, projection.role) == 0;
   });
   for (const LinearRole role : roles) {
     if (std::ranges::count(found, role, &Projection::role) == 0) {
       refuse(
           "the {} method finds its layers by their roles, and this model does not give them all. Only LoRA, "
-          "and IA3 with ia3_tuning.routed_experts, reach routed experts, and a model of your own gives the roles in its LinearShapes",
+          "and IA3 with ia3_tuning.routed_experts, reach routed experts, and a model of your own gives the "
+          "roles in its LinearShapes",
           method);
     }
   }

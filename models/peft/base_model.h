@@ -33,8 +33,8 @@ struct BaseModel {
   // The projections in `layers` that any of `names`, NeMo's or Hugging Face's, stands for. Refuses a name
   // that stands for no projection, and a layer that the model lacks.
   Projections select(const std::vector<std::string>& names, const LayerSelection& layers) const;
-  // The projections in `layers` that have one of `roles`, and are of no routed expert unless that is asked for. Refuses a model that
-  // lacks one of the roles, with a message that names `method`.
+  // The projections in `layers` that have one of `roles`, and are of no routed expert unless that is asked
+  // for. Refuses a model that lacks one of the roles, with a message that names `method`.
   Projections select_roles(const std::vector<LinearRole>& roles, const LayerSelection& layers,
                            std::string_view method, bool with_routed_experts = false) const;
   // Refuses a model that has no output layer.

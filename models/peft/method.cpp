@@ -13,7 +13,8 @@ void tune(Module& stage, const Method& method, const RankGroups& groups, DType m
   }
   method.attach(stage, groups);
   for (Parameter* parameter : stage.parameters()) {
-    if (!method.base().files.places.contains(parameter->name()) && !parameter->spec().is_vector) parameter->set_dtype(matrix_type);
+    if (!method.base().files.places.contains(parameter->name()) && !parameter->spec().is_vector)
+      parameter->set_dtype(matrix_type);
   }
 }
 

@@ -102,7 +102,8 @@ class ProductSwitch : public Switch {
       : Switch(std::move(inner), std::move(guests), groups), has_resident_rows_(layer.is_whole()) {}
 
  protected:
-  // Runs a guest's wrappers on the `runs` of the layer's rows, which `input` and `output` have one after another.
+  // Runs a guest's wrappers on the `runs` of the layer's rows, which `input` and `output` have one after
+  // another.
   virtual Tensor adapt_rows(Pass& pass, const Guest& guest, const std::vector<Range>& /*runs*/,
                             const Tensor& input, const Tensor& output) const {
     return guest.adapt(pass, input, output);
@@ -145,10 +146,12 @@ class ProductSwitch : public Switch {
   }
 
   // Each guest has one run, which was its `unsorted` runs.
-  void adapt_runs(Pass& pass, const Tensor& input, const Tensor& output, const RowRuns& runs, const RowRuns& unsorted) const {
+  void adapt_runs(Pass& pass, const Tensor& input, const Tensor& output, const RowRuns& runs,
+                  const RowRuns& unsorted) const {
     for (const auto& [number, own] : runs) {
       const Tensor rows = output.slice_rows(own.front());
-      const Tensor adapted = adapt_rows(pass, guests_.at(number), unsorted.at(number), input.slice_rows(own.front()), rows);
+      const Tensor adapted =
+          adapt_rows(pass, guests_.at(number), unsorted.at(number), input.slice_rows(own.front()), rows);
       if (adapted.address() != rows.address()) pass.run(kernel::Copy{.in = adapted, .out = rows});
     }
   }
@@ -166,7 +169,8 @@ class StackSwitch final : public ProductSwitch {
 
   // Without other expert ranks, the micro-batch tells whether there is anything to sort.
   RowRuns all_runs(const Pass& pass) override {
-    if (RowRuns runs = ProductSwitch::all_runs(pass); groups_.expert().size() == 1 && runs.size() == 1) return runs;
+    if (RowRuns runs = ProductSwitch::all_runs(pass); groups_.expert().size() == 1 && runs.size() == 1)
+      return runs;
     labels_ = pass.expert_rows()->read_labels(pass.device());
     std::vector<int32_t> coordinates;
     for (size_t at = 0; at < labels_.size(); at += Label::kLabels)
@@ -178,7 +182,8 @@ class StackSwitch final : public ProductSwitch {
                     const Tensor& output) const override {
     std::vector<int32_t> own;
     for (const Range run : runs)
-      own.insert(own.end(), labels_.begin() + run.begin * Label::kLabels, labels_.begin() + run.end * Label::kLabels);
+      own.insert(own.end(), labels_.begin() + run.begin * Label::kLabels,
+                 labels_.begin() + run.end * Label::kLabels);
     return pass.on_expert_rows(ExpertRows::upload(pass.device(), own, pass.expert_rows()->count()),
                                [&] { return guest.adapt(pass, input, output); });
   }

@@ -29,7 +29,9 @@ struct StoredAdapter {
   // A peft_type that begins so is braid's own, and peft refuses it.
   static constexpr std::string_view kOwnPrefix = "BRAID_";
   // For a method of peft's on targets that peft lacks. peft then refuses the adapter, and cannot load a part.
-  void mark_as_beyond_peft() { config["peft_type"] = std::string(kOwnPrefix) + config.at("peft_type").get<std::string>(); }
+  void mark_as_beyond_peft() {
+    config["peft_type"] = std::string(kOwnPrefix) + config.at("peft_type").get<std::string>();
+  }
   // The key of a tensor that belongs to the module at this path.
   static std::string key(const std::string& path) { return "base_model.model." + path; }
 

@@ -1,5 +1,5 @@
-// The way of one micro-batch's tokens to their experts, and back. Copies of the tokens are sorted by expert on
-// the device, and travel by all-to-all to the rank that holds the expert.
+// The way of one micro-batch's tokens to their experts, and back. Copies of the tokens are sorted by expert
+// on the device, and travel by all-to-all to the rank that holds the expert.
 #pragma once
 
 #include "megatron_core/autograd/expert_rows.h"

@@ -7,7 +7,8 @@
 namespace braid {
 namespace {
 
-// Completes one expert's layer, whose outputs are named from the expert on, to a stack of this rank's experts.
+// Completes one expert's layer, whose outputs are named from the expert on, to a stack of this rank's
+// experts.
 LinearShape for_own_experts(const LinearShape& one, const ExpertsShape& shape, const RankGroups& groups) {
   LinearShape stack{.inputs = one.inputs,
                     .bias = shape.bias,
@@ -15,7 +16,8 @@ LinearShape for_own_experts(const LinearShape& one, const ExpertsShape& shape, c
                     .experts = even_part(shape.count(), groups.expert().size(), groups.expert().rank())};
   for (int64_t number = stack.experts.begin; number < stack.experts.end; ++number) {
     for (const Segment& output : one.outputs)
-      stack.outputs.push_back({fmt::format("{}.{}.{}", shape.name, number, output.name), output.rows, output.turns});
+      stack.outputs.push_back(
+          {fmt::format("{}.{}.{}", shape.name, number, output.name), output.rows, output.turns});
     stack.roles.insert(stack.roles.end(), one.roles.begin(), one.roles.end());
   }
   return stack;
@@ -49,7 +51,8 @@ Experts::Experts(const ExpertsShape& shape, const RankGroups& groups)
       groups_(groups),
       router_(add_module<Router>(shape.router, groups)),
       up_(add_child<RegionLinear>(for_own_experts(up_of(shape), shape, groups), Split::Rows, groups)),
-      down_(add_child<RegionLinear>(for_own_experts(down_of(shape), shape, groups), Split::Columns, groups)) {}
+      down_(add_child<RegionLinear>(for_own_experts(down_of(shape), shape, groups), Split::Columns, groups)) {
+}
 
 Variable Experts::forward(Pass& pass, const Variable& input) {
   const Variable tokens = enter_region(pass, input, groups_);

@@ -66,6 +66,10 @@ class CudaModule final : public GpuModule {
         {DType::BFloat16, 64, 2, is_ragged});
   }
 
+  std::string prepare_experts(Backend& backend, DType dtype) const override {
+    return dynamic_cast<cuda::CudaBackend&>(backend).grouped_matmul().prepare(dtype);
+  }
+
   std::string prepare_paged_attention(Backend& backend, const AttentionLoad& load, int64_t sequences,
                                       int64_t tokens) const override {
     return dynamic_cast<cuda::CudaBackend&>(backend).paged_attention().prepare(load, sequences, tokens);

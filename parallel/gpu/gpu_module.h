@@ -46,6 +46,9 @@ class GpuModule : Pinned {
   virtual std::string prepare_attention(Backend& backend, const AttentionLoad& load) const = 0;
   // Why fused attention fails a trial with common heads, on batches of that kind; empty if it passes.
   virtual std::string try_fused_attention(Backend& backend, bool is_ragged) const = 0;
+  // Runs the trial of grouped products in that type. Returns words that complete "the experts' products are
+  // ...".
+  virtual std::string prepare_experts(Backend& backend, DType dtype) const = 0;
 
   // Like `prepare_attention`, for generating. A pass has at most these sequences and tokens, and the load's
   // `longest` is that of a whole sequence.

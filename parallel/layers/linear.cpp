@@ -20,7 +20,7 @@ ParameterSpec weight_spec(const LinearShape& shape, Split split) {
           .initializer = {.deviation = shape.deviation},
           .is_of_expert = shape.experts.size() > 0,
           .is_linear_map = true,
-.stacked = shape.stacked()};
+          .stacked = shape.stacked()};
 }
 
 ParameterSpec bias_spec(const LinearShape& shape, Split split) {
@@ -29,7 +29,7 @@ ParameterSpec bias_spec(const LinearShape& shape, Split split) {
           .split = split,
           .decayed = false,
           .is_of_expert = shape.experts.size() > 0,
-.stacked = shape.stacked()};
+          .stacked = shape.stacked()};
 }
 
 ParameterSpec resident(ParameterSpec spec, const RankGroups& groups) {

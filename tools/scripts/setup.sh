@@ -83,6 +83,8 @@ wheel_folder() {
 
 # Without cuDNN's frontend headers, the CUDA module has only its blocked attention.
 cudnn_frontend() { wheel_folder nvidia-cudnn-frontend 1.35.1 include; }
+# Without CUTLASS's headers, the products of experts run on a plain kernel.
+cutlass_headers() { wheel_folder nvidia-cutlass 4.2.0.0 cutlass_library/source/include; }
 # Without Apache Arrow, braid reads no Parquet and no Arrow files.
 apache_arrow() { wheel_folder pyarrow 27.0.0 pyarrow; }
 
@@ -92,7 +94,7 @@ configure() {
   shift
   local settings=("$@" "-DBRAID_ARROW=$(apache_arrow)")
   [[ ${CI:-} != true ]] || settings+=(-DBRAID_WERROR=ON)
-  if has_cuda_toolkit; then settings+=("-DBRAID_CUDNN_FRONTEND=$(cudnn_frontend)"); fi
+  if has_cuda_toolkit; then settings+=("-DBRAID_CUDNN_FRONTEND=$(cudnn_frontend)" "-DBRAID_CUTLASS=$(cutlass_headers)"); fi
   [[ -f $folder/build.ninja || -f $folder/Makefile ]] || stale=yes
   for setting in "${settings[@]}"; do
     setting=${setting#-D}

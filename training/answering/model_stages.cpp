@@ -37,6 +37,10 @@ std::optional<StoredType> stored_type(const Parameter& parameter, const OpenMode
   return common;
 }
 
+bool belongs_to_base(const Parameter& parameter, const peft::Method& method) {
+  return method.base().files.places.contains(parameter.name());
+}
+
 // Every rank must group the models alike, so this asks about the whole model, and not about one rank's stage.
 bool changes_base(const OpenModel& open, const Model& base) {
   if (open.adapter == nullptr) return false;
@@ -48,10 +52,12 @@ bool changes_base(const OpenModel& open, const Model& base) {
   inspect_model(open.model, [&](Module& whole, const RankGroups& groups) {
     const Parameters of_base = whole.parameters();
     method.attach(whole, groups);
-    changes = std::ranges::any_of(of_base, [&](Parameter* parameter) {
-      parameter->freeze();
-      return is_rewritten(*parameter, open);
-    });
+    const auto is_of_base = [&](const Parameter* parameter) { return belongs_to_base(*parameter, method); };
+    const bool has_cut_stacks = std::ranges::count_if(whole.parameters(), is_of_base) > std::ssize(of_base);
+    changes = has_cut_stacks || std::ranges::any_of(of_base, [&](Parameter* parameter) {
+                parameter->freeze();
+                return is_rewritten(*parameter, open);
+              });
   });
   return changes;
 }
@@ -94,24 +100,22 @@ ModelStages::Built& ModelStages::build(const OpenModel& open, int index, int for
       {built.model, {config_.layers_of(context_.groups.pipeline().rank())}, compute_type}, context_.groups);
   Module& stage = *built.stage;
   built.slots = peft::plain_slots(stage);
-  const Parameters plain = stage.parameters();
-  const std::set<Parameter*> of_base(plain.begin(), plain.end());
   if (method != nullptr) {
     peft::tune(stage, *method, context_.groups, compute_type);
     peft::quantize_layers(stage, method->base());
   } else if (built.model.quantization) {
-    std::ranges::for_each(plain, &Parameter::freeze);
+    std::ranges::for_each(stage.parameters(), &Parameter::freeze);
     peft::quantize_layers(stage, peft::BaseModel("", built.model));
   }
 
   for (Parameter* parameter : stage.parameters()) {
     parameter->freeze();
     const ParameterSpec& spec = parameter->spec();
-    SharedWeights::Origin origin{
-        .source = open.weights.get(),
-        .variant = kFirstOwn + index,
-        .is_sharded = config_.optimizer.fsdp && of_base.contains(parameter) && !spec.is_vector};
-    if (of_base.contains(parameter) && !is_rewritten(*parameter, open))
+    const bool is_of_base = method == nullptr || belongs_to_base(*parameter, *method);
+    SharedWeights::Origin origin{.source = open.weights.get(),
+                                 .variant = kFirstOwn + index,
+                                 .is_sharded = config_.optimizer.fsdp && is_of_base && !spec.is_vector};
+    if (is_of_base && !is_rewritten(*parameter, open))
       origin.variant = quantizes_on_loading(open.model) && spec.is_linear_map ? kQuantizedOnLoading : kOfBase;
     const auto type = origin.variant == kOfBase && parameter->format() == nullptr
                           ? stored_type(*parameter, open)

@@ -20,8 +20,8 @@ using TypePair = std::pair<StoredType, DType>;
 DType dtype_of(StoredType type) { return std::ranges::find(kStoredTypes, type, &TypePair::first)->second; }
 
 void SharedWeights::add(Parameter& parameter, const Origin& origin) {
-  const Key key{parameter.name(), parameter.spec().segments.front().rows * parameter.spec().stacked, parameter.dtype(),
-                parameter.format(), origin.variant};
+  const Key key{parameter.name(), parameter.spec().segments.front().rows * parameter.spec().stacked,
+                parameter.dtype(), parameter.format(), origin.variant};
   const auto [entry, is_new] = weights_.try_emplace(key);
   Weight& weight = entry->second;
   of_parameter_[&parameter] = &weight;

@@ -40,8 +40,7 @@ void StepRouters::balance(Module& model, Optimizer& optimizer, const RankContext
   for (const auto& [slot, router] : model.slots_of<Router>()) {
     const ops::RouterOptions& options = router->options();
     if (!is_trainable(options.bias)) continue;
-    const std::span<const double> copies =
-        totals().subspan(options.layer * experts_, experts_);
+    const std::span<const double> copies = totals().subspan(options.layer * experts_, experts_);
     std::vector<float> signs(experts_);
     std::ranges::transform(copies, signs.begin(), [even = mean_of(copies)](double count) {
       return count > even ? 1.F : count < even ? -1.F : 0.F;

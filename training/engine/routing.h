@@ -20,6 +20,10 @@ class StepRouters {
   // The routers' losses, as means over the layers before their coefficients; and the fewest and the most
   // tokens that an expert took, as multiples of an even share. Empty if the backward pass reached no router.
   Measures measures(double scored_tokens);
+  // [layers, experts]: the tokens that each expert has taken on all ranks. Call this after `balance`.
+  std::span<const double> copies() {
+    return experts_ > 0 ? totals().first(routing_.copies.size()) : std::span<const double>();
+  }
 
  private:
   // The host's copy of `totals_`, which the first call waits for.

@@ -95,6 +95,12 @@ void prepare_generation(RunConfig config, const GeneratorLimits& limits, Backend
 }
 
 void prepare_gpu(const RunConfig& config, const RankHooks& hooks, Backend& backend, bool is_first_rank) {
+  if (config.model.shape().experts > 0) {
+    const std::string path = config.trainer.gpus->prepare_experts(backend, config.trainer.compute_type());
+    if (is_first_rank && hooks.console != nullptr)
+      hooks.console->line(
+          fmt::format("{}the experts' products are {}", hooks.generates == nullptr ? "        " : "", path));
+  }
   if (hooks.generates == nullptr) return prepare_attention(config, backend, hooks.console, is_first_rank);
   prepare_generation(config, *hooks.generates, backend, is_first_rank ? hooks.console : nullptr);
 }

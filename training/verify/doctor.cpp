@@ -119,6 +119,8 @@ int examine_this_machine(const GpuSearch& found, Console& console) {
   const AttentionLoad usual{DType::BFloat16, 4, 2, 64, 1024};
   console.line("        when generating, attention is " +
                module.prepare_paged_attention(*module.make_backend(0), usual, 1, 1));
+  console.line("        the experts' products are " +
+               module.prepare_experts(*module.make_backend(0), DType::BFloat16));
   test("transfers between ranks that share a GPU",
        [&] { try_transfers(static_cast<int>(gpus.size()) + 1, &module, {}); });
   test("NCCL on one rank", [&] { try_transfers(1, &module, {}); });

@@ -9,7 +9,8 @@ namespace braid {
 void ExpertChoice::choose(std::span<const float> logits, std::span<int32_t> chosen) const {
   std::vector<float> scores(router::ChoiceRoom::scores_for(rule_, std::ssize(logits)));
   std::vector<int32_t> places(router::ChoiceRoom::places_for(rule_));
-  router::choose(rule_, logits, bias_.empty() ? nullptr : bias_.data(), {scores.data(), places.data()}, chosen);
+  router::choose(rule_, logits, bias_.empty() ? nullptr : bias_.data(), {scores.data(), places.data()},
+                 chosen);
 }
 
 bool ExpertChoice::lean_to(std::span<const int32_t> others, float margin, std::span<const float> logits,

@@ -50,7 +50,8 @@ void control_on_host(const Pass& pass, const Tensor& logits, const Tensor& bias,
 }
 
 // `largest` is left out where nothing needs it.
-Choices choose_for_tokens(const Pass& pass, const Tensor& logits, const RouterOptions& options, bool has_losses) {
+Choices choose_for_tokens(const Pass& pass, const Tensor& logits, const RouterOptions& options,
+                          bool has_losses) {
   const Tensor of_tokens = logits.slice_rows({0, pass.host_batch().tokens});
   const auto choose = [&](const RouterRule& rule, const Tensor& bias) {
     Tensor chosen = pass.device().empty(DType::Int32, of_tokens.rows(), rule.chosen);
@@ -102,20 +103,20 @@ Routing route(Pass& pass, const Variable& logits, const RouterOptions& options) 
   const Tensor weights = device.cast(weighing.weights, pass.options().dtype);
   if (!has_backward) return {choices.chosen, {weights}};
 
-  const auto backward = [&pass, options, weighing, logits_gradient = logits.gradient,
-                         losses = LayerLosses(pass, logits.value, options.rule, choices.largest)](
-                            const Tensor& gradient) {
-    const Tensor& slopes = weighing.slopes ? weighing.slopes : weighing.weights;
-    const Tensor products = pass.device().empty_like(slopes), out = pass.device().empty_like(gradient);
-    const Tensor sums = pass.device().empty(DType::Float32, slopes.rows());
-    pass.run(kernel::Multiply{.a = slopes, .b = gradient, .out = products});
-    if (const Tensor of_losses = take_losses(pass, losses, weighing, options))
-      pass.run(kernel::Add{.a = products, .b = of_losses, .out = products});
-    pass.run(
-        kernel::RowSquares{.in = weighing.weights, .sums = sums, .times = gradient, .scale = -weighing.coupling()});
-    pass.run(kernel::ScaleRows{slopes, sums, out, products});
-    logits_gradient.add(pass.device(), out);
-  };
+  const auto backward =
+      [&pass, options, weighing, logits_gradient = logits.gradient,
+       losses = LayerLosses(pass, logits.value, options.rule, choices.largest)](const Tensor& gradient) {
+        const Tensor& slopes = weighing.slopes ? weighing.slopes : weighing.weights;
+        const Tensor products = pass.device().empty_like(slopes), out = pass.device().empty_like(gradient);
+        const Tensor sums = pass.device().empty(DType::Float32, slopes.rows());
+        pass.run(kernel::Multiply{.a = slopes, .b = gradient, .out = products});
+        if (const Tensor of_losses = take_losses(pass, losses, weighing, options))
+          pass.run(kernel::Add{.a = products, .b = of_losses, .out = products});
+        pass.run(kernel::RowSquares{
+            .in = weighing.weights, .sums = sums, .times = gradient, .scale = -weighing.coupling()});
+        pass.run(kernel::ScaleRows{slopes, sums, out, products});
+        logits_gradient.add(pass.device(), out);
+      };
   return {choices.chosen, pass.result(weights, {logits.gradient}, {}, backward)};
 }
 

@@ -40,8 +40,8 @@ struct RouterOptions {
 };
 
 struct Routing {
-  Tensor chosen;  // int32 [tokens, experts for each]; padding takes no expert
-  Variable weights;             // [rows, experts], of which only the chosen ones count
+  Tensor chosen;     // int32 [tokens, experts for each]; padding takes no expert
+  Variable weights;  // [rows, experts], of which only the chosen ones count
 };
 
 // `logits` is fp32, and has all rows of the pass's micro-batch.

@@ -20,7 +20,9 @@ std::vector<kernel::EncodedBand> encoded_matrices(Operands& with, int64_t rows, 
     const Nf4Part part{{band.size(), columns, band.begin * columns, columns}};
     std::vector<int32_t> words;
     for (uint64_t group = 0; group < kGroups; ++group) {
-      const auto draw = [&](Range some, std::span<float> values) { fill_normal({group}, {.row = some.begin}, 1, values); };
+      const auto draw = [&](Range some, std::span<float> values) {
+        fill_normal({group}, {.row = some.begin}, 1, values);
+      };
       const std::vector<int32_t> own = quantize_nf4(rows, columns, draw).pack(part);
       words.insert(words.end(), own.begin(), own.end());
     }
@@ -33,7 +35,8 @@ std::vector<kernel::EncodedBand> encoded_matrices(Operands& with, int64_t rows, 
 void show_integers(Operands& with, const Tensor& integers, int64_t limit) {
   const Tensor table = with.floats(limit);
   for (int64_t column = 0; column < integers.columns(); ++column)
-    with.run(kernel::GatherRows{table, integers.slice_columns({column, column + 1}), with.floats(integers.rows())});
+    with.run(kernel::GatherRows{table, integers.slice_columns({column, column + 1}),
+                                with.floats(integers.rows())});
 }
 
 void sort_copies(Operands& with, const Tensor& chosen) {
@@ -61,9 +64,9 @@ void sort_copies(Operands& with, const Tensor& chosen) {
 void routing(Operands& with) {
   const auto [tokens, experts, each] = with.size;
   const auto all = static_cast<int32_t>(tokens), third = all / 3;
-  const Tensor segments = with.given(
-      std::vector{0, third, third, 5, third, third + 2, 2, 0, third + 2, third + 2, 9, 9, third + 2, all, all, 7},
-      kernel::kSegmentColumns);
+  const Tensor segments = with.given(std::vector{0, third, third, 5, third, third + 2, 2, 0, third + 2,
+                                                 third + 2, 9, 9, third + 2, all, all, 7},
+                                     kernel::kSegmentColumns);
   const auto per_expert = [&](int64_t rows) { return with.matrix(rows, with.size.width, DType::Float32); };
   const Tensor logits = per_expert(tokens + 2), chosen = with.integers(tokens, each, 1);
   for (const RouterRule& rule : {RouterRule{each}, RouterRule{each, false, false, 1, 3, 2, 1},
@@ -75,8 +78,13 @@ void routing(Operands& with) {
                                   rule.is_sigmoid ? per_expert(tokens + 2) : Tensor()});
     const Tensor counts = with.packed(segments.rows(), experts, DType::Float32);
     with.run(kernel::CountChoices{chosen, segments, counts});
-    with.run(kernel::RouterLossTerms{logits, rule, segments, counts, with.packed(2, 1, DType::Float64),
-                                     per_expert(tokens + 2), {0.5, 0.25}});
+    with.run(kernel::RouterLossTerms{logits,
+                                     rule,
+                                     segments,
+                                     counts,
+                                     with.packed(2, 1, DType::Float64),
+                                     per_expert(tokens + 2),
+                                     {0.5, 0.25}});
   }
   sort_copies(with, chosen);
 }
@@ -91,7 +99,8 @@ void grouped_products(Operands& with) {
     return kernel::Gemm{.a = in, .b = b, .out = with.matrix(), .bias = bias, .transpose_b = true};
   };
   const auto backward = [&](const Tensor& b) {
-    return kernel::Gemm{.a = wide, .b = b, .out = with.matrix(in.rows(), in.columns()), .accumulate = true, .scale = 0.5F};
+    return kernel::Gemm{
+        .a = wide, .b = b, .out = with.matrix(in.rows(), in.columns()), .accumulate = true, .scale = 0.5F};
   };
   with.run(kernel::GroupedGemm{forward(stack, with.matrix(kGroups, width)), offsets});
   with.run(kernel::GroupedGemm{forward(masters, {}), offsets});
@@ -109,7 +118,8 @@ void exact_grouped_products(Operands& with) {
   constexpr kernel::Grid kFine{0x1p-32};
   const auto [rows, width, depth] = with.size;
   const Tensor offsets = uneven_offsets(with), in = with.matrix(rows, depth), wide = with.matrix();
-  const Tensor stack = with.matrix(kGroups, width * depth), room = with.workspace(rows, width, DType::Float64);
+  const Tensor stack = with.matrix(kGroups, width * depth),
+               room = with.workspace(rows, width, DType::Float64);
   with.run(kernel::GroupedGemm{
       .product = {.a = in, .b = stack, .out = room, .transpose_b = true},
       .offsets = offsets,

@@ -103,23 +103,26 @@ void GroupedGemm::multiply_rows(const kernel::GroupedGemm& op, int64_t group, Ra
 }
 
 // A band of the result's columns at a time, which bounds the scratch memory and cuts no sum.
-void GroupedGemm::multiply_converted(const kernel::LeafGemm& whole, std::span<const kernel::EncodedBand> encoded) {
+void GroupedGemm::multiply_converted(const kernel::LeafGemm& whole,
+                                     std::span<const kernel::EncodedBand> encoded) {
   constexpr int64_t kBandElements = 1 << 22, kBandMultiple = 64;
   const kernel::Gemm& product = whole.product;
   const Range depth{0, product.a.columns()};
-  for_parts({0, product.out.columns()}, ceil_div(kBandElements, depth.size()), kBandMultiple, [&](Range band) {
-    const Range rows = product.transpose_b ? band : depth, columns = product.transpose_b ? depth : band;
-    auto* memory = reinterpret_cast<std::byte*>(converted_.reserve(rows.size() * columns.size()));
-    kernel::LeafGemm part = for_columns(whole, band);
-    part.product.b = {{std::shared_ptr<std::byte>(), memory}, product.a.dtype(), rows.size(), columns.size()};
-    part.product.forms_of_b = nullptr;
-    if (product.b) {
-      cpu::run(team_, kernel::Copy{product.b.slice_rows(rows).slice_columns(columns), part.product.b});
-    } else {
-      expand_block(team_, encoded, rows.begin, columns.begin, part.product.b);
-    }
-    multiply(part);
-  });
+  for_parts(
+      {0, product.out.columns()}, ceil_div(kBandElements, depth.size()), kBandMultiple, [&](Range band) {
+        const Range rows = product.transpose_b ? band : depth, columns = product.transpose_b ? depth : band;
+        auto* memory = reinterpret_cast<std::byte*>(converted_.reserve(rows.size() * columns.size()));
+        kernel::LeafGemm part = for_columns(whole, band);
+        part.product.b = {
+            {std::shared_ptr<std::byte>(), memory}, product.a.dtype(), rows.size(), columns.size()};
+        part.product.forms_of_b = nullptr;
+        if (product.b) {
+          cpu::run(team_, kernel::Copy{product.b.slice_rows(rows).slice_columns(columns), part.product.b});
+        } else {
+          expand_block(team_, encoded, rows.begin, columns.begin, part.product.b);
+        }
+        multiply(part);
+      });
 }
 
 }  // namespace braid::cpu

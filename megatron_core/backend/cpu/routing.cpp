@@ -9,7 +9,8 @@ namespace {
 // An exponential for each expert costs as much as many elements of a vector kernel.
 Loop tokens_of(const Tensor& logits, int64_t floats) {
   constexpr int64_t kCostOfExpert = 16;
-  return {.count = logits.rows(), .cost = kCostOfExpert * logits.columns(), .buffers = 1, .buffer_size = floats};
+  return {
+      .count = logits.rows(), .cost = kCostOfExpert * logits.columns(), .buffers = 1, .buffer_size = floats};
 }
 
 }  // namespace
@@ -21,7 +22,8 @@ void run(Team& team, const kernel::ChooseExperts& op) {
     std::vector<int32_t> places(router::ChoiceRoom::places_for(op.rule));
     for (int64_t token = tokens.begin; token < tokens.end; ++token)
       router::choose(op.rule, std::span(op.logits.row<float>(token), experts), op.bias.row<float>(0),
-                     {worker.buffer(0), places.data()}, std::span(op.chosen.row<int32_t>(token), op.rule.chosen));
+                     {worker.buffer(0), places.data()},
+                     std::span(op.chosen.row<int32_t>(token), op.rule.chosen));
   });
 }
 
@@ -56,7 +58,8 @@ void run(Team& team, const kernel::RouterLossTerms& op) {
   team.split(loop, [&](const Worker& worker, Range tokens) {
     RouterLosses sums = of_threads[worker.index];
     for (int64_t token = tokens.begin; token < tokens.end; ++token) {
-      const RouterLosses own = terms.of(token, op.logits.row<float>(token), worker.buffer(0), gradient[token]);
+      const RouterLosses own =
+          terms.of(token, op.logits.row<float>(token), worker.buffer(0), gradient[token]);
       sums = {sums.balance + own.balance, sums.z + own.z};
     }
     of_threads[worker.index] = sums;

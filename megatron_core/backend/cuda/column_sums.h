@@ -18,24 +18,27 @@ constexpr int64_t kTileColumns = int64_t{kWarp} * kPack;  // what a warp covers 
 
 // Row r of `sums` becomes, or with `accumulates` gains, the sum of the r-th run of the rows that `term`
 // gives. A block takes a tile of one run's columns. Its warps take the rows in turn, and their sums are then
-// added in order.
+// added in order. With `offsets`, the runs are the groups of kernel::GroupedGemm.
 template <class Adder, class Term>
 void sum_runs(Queue& queue, int64_t rows, int64_t run_length, const Tensor& sums, bool accumulates,
-              Adder adder, Term term) {
+              Adder adder, Term term, const Tensor& offsets = {}) {
   using Sum = typename Adder::Sum;
   constexpr int kWarps = kBlock / kWarp;
-  const View out(sums);
+  const View out(sums), starts(offsets);
   const int64_t columns = sums.columns(), tiles = ceil_div(columns, kTileColumns);
   for_blocks(queue, sums.rows() * tiles, [=] __device__(int64_t block) {
     __shared__ Sum of_warps[kWarps][kWarp];
     const int warp = static_cast<int>(threadIdx.x) / kWarp;
     const Place place =
         place_in(block / tiles, block % tiles * kTileColumns + int64_t{lane()} * kPack, columns);
-    const int64_t end = (place.row + 1) * run_length < rows ? (place.row + 1) * run_length : rows;
+    const auto start_of = [&](int64_t run) -> int64_t {
+      return starts ? starts.at<int32_t>(run) : run * run_length < rows ? run * run_length : rows;
+    };
+    const int64_t end = start_of(place.row + 1);
     Sum sum{};
     if (place.count > 0) {
 #pragma unroll 4
-      for (int64_t row = place.row * run_length + warp; row < end; row += kWarps)
+      for (int64_t row = start_of(place.row) + warp; row < end; row += kWarps)
         sum = adder.add(sum, term(place.in_row(row)));
     }
     of_warps[warp][lane()] = sum;

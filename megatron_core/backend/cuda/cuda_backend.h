@@ -3,6 +3,7 @@
 
 #include "megatron_core/backend/backend.h"
 #include "megatron_core/backend/cuda/attention.h"
+#include "megatron_core/backend/cuda/grouped_matmul.h"
 #include "megatron_core/backend/cuda/kernels.h"
 #include "megatron_core/backend/cuda/paged_attention.h"
 
@@ -18,6 +19,7 @@ class CudaBackend final : public Backend {
 
   Queue& queue() { return queue_; }
   Matmul& matmul() { return matmul_; }
+  GroupedMatmul& grouped_matmul() { return grouped_matmul_; }
   Attention& attention() { return attention_; }
   PagedAttention& paged_attention() { return paged_attention_; }
 
@@ -41,6 +43,7 @@ class CudaBackend final : public Backend {
     matmul_.run(op);
     if (op.rounding) execute(*op.rounding);
   }
+  void execute(const kernel::GroupedGemm& op) { grouped_matmul_.run(op); }
   void execute(const kernel::Attention& op) { attention_.run(op); }
   void execute(const kernel::AttentionBackward& op) { attention_.run(op); }
   void execute(const kernel::PagedAttention& op) { paged_attention_.run(op); }
@@ -54,6 +57,7 @@ class CudaBackend final : public Backend {
   int64_t staged_ = 0;  // bytes that queued copies may still use
   Queue queue_{Queue::Priority::Computation};
   Matmul matmul_{queue_};
+  GroupedMatmul grouped_matmul_{*this, queue_, matmul_};
   std::unique_ptr<FusedAttention> fused_;
   Attention attention_;
   PagedAttention paged_attention_{*this, queue_, matmul_, *fused_};

@@ -14,6 +14,7 @@ class MaskView {
         factor_(1 / (1 - mask.probability)) {}
 
   BRAID_DEVICE bool drops() const { return threshold_ > 0; }
+  BRAID_DEVICE void set_key(RandomKey key) { key_ = key; }
   // The place of a batch row within its sample.
   BRAID_DEVICE int32_t place_of(int64_t row) const { return coordinates_.at<int32_t>(row, 1); }
 

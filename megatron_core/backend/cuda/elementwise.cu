@@ -230,10 +230,12 @@ void run(Queue& queue, const kernel::Rotate& op) {
 }
 
 void run(Queue& queue, const kernel::Dropout& op) {
-  const View in(op.in), out(op.out);
-  const MaskView mask(op.mask);
+  const View in(op.in), out(op.out), keys(op.keys);
+  const MaskView of_all(op.mask);
   const int64_t first = op.mask.first;
   for_places(queue, op.in.rows(), op.in.columns(), [=] __device__(Place place) {
+    MaskView mask = of_all;
+    if (keys) mask.set_key(kernel::Dropout::key_in(&keys.at<int32_t>(place.row)));
     out.store(place, each(Times(), in.load(place), mask.factors(place.row, 0, first + place.column)));
   });
 }

@@ -1,12 +1,16 @@
 #include "megatron_core/backend/cuda/column_sums.h"
+#include "megatron_core/backend/cuda/nf4_view.h"
 
 namespace braid::cuda {
 
 void run(Queue& queue, const kernel::SumRows& op) {
   const View in(op.in), times(op.times);
-  add_rows(queue, op.in.rows(), op.sum, op.grid, [=] __device__(Place place) -> Pack {
+  const auto term = [=] __device__(Place place) -> Pack {
     return times ? each(Times(), in.load(place), times.load(place)) : in.load(place);
-  });
+  };
+  if (!op.offsets) return add_rows(queue, op.in.rows(), op.sum, op.grid, term);
+  if (op.grid) return sum_runs(queue, 0, 0, op.sum, true, GridAdder{op.grid.rounder()}, term, op.offsets);
+  sum_runs(queue, 0, 0, op.sum, true, FloatAdder(), term, op.offsets);
 }
 
 void sum_in_order(Queue& queue, const Tensor& terms, const Tensor& out) {
@@ -37,29 +41,13 @@ void run(Queue& queue, const kernel::RowSquares& op) {
   });
 }
 
-// A pack lies in at most two words and two blocks.
 void run(Queue& queue, const kernel::ExpandRows& op) {
   const View out(op.out);
   const Nf4Part part = op.in.part;
   const auto* words = op.in.words.row<uint32_t>(0);
-  const int64_t first_row = op.in.first_row, first_column = op.first_column, codes_at = part.codes_at(0);
+  const int64_t first_row = op.in.first_row, first_column = op.first_column;
   for_places(queue, op.out.rows(), op.out.columns(), [=] __device__(Place place) {
-    const int64_t row = first_row + place.row, first = first_column + place.column;
-    const int64_t last = first + place.count - 1;
-    const uint32_t* of_row = words + codes_at + row * part.words_in_row();
-    const uint64_t codes =
-        (uint64_t{of_row[last / kPack]} << 32 | of_row[first / kPack]) >> first % kPack * 4;
-    const auto scale_at = [&](int64_t column) {
-      const Nf4Scale scale = part.scale_of(words, row, part.block_of(row, column));
-      return fmaf(scale.value, scale.factor, 0) + scale.offset;
-    };
-    const int64_t in_block = Nf4Part::kBlock - part.place_of(row, first) % Nf4Part::kBlock;
-    const float scale = scale_at(first), next_scale = in_block < place.count ? scale_at(last) : scale;
-    Pack values;
-#pragma unroll
-    for (int i = 0; i < kPack; ++i)
-      values.at[i] = std::bit_cast<float>(words[codes >> 4 * i & 15]) * (i < in_block ? scale : next_scale);
-    out.store(place, values);
+    out.store(place, expanded(part, words, place.in_row(first_row + place.row).shifted(first_column)));
   });
 }
 
@@ -119,6 +107,13 @@ void scatter_rows(Queue& queue, const kernel::ScatterRows& op, Adder adder) {
   const View rows(op.rows), indices(op.indices), table(op.table);
   const int64_t first = op.first_index, held = op.table.rows(), count = op.rows.rows(),
                 columns = op.rows.columns();
+  if (op.are_distinct) {
+    return for_places(queue, count, columns, [=] __device__(Place place) {
+      const Place to = place.in_row(indices.at<int32_t>(place.row) - first);
+      if (0 <= to.row && to.row < held)
+        Adder::store(table, to, adder.add(Adder::load(table, to), rows, place));
+    });
+  }
   const int64_t tiles = ceil_div(columns, kTileColumns);
   for_warps(queue, count * tiles, [=] __device__(int64_t item) {
     const int64_t own = item / tiles;

@@ -34,7 +34,8 @@ std::vector<float> TrialMemory::download(const Tensor& tensor) {
   return values;
 }
 
-std::string TrialMemory::difference(const char* name, const Tensor& own, const Tensor& fused) {
+std::string TrialMemory::difference(const char* name, const Tensor& own, const Tensor& fused,
+                                    const char* library) {
   constexpr double kTolerance = 2e-2;  // relative L2 error; cuDNN rounds its probabilities to 16 bits
   const std::vector<float> expected = download(own), actual = download(fused);
   double error = 0;
@@ -45,7 +46,8 @@ std::string TrialMemory::difference(const char* name, const Tensor& own, const T
   }
   const double share = std::sqrt(error / size);
   if (share <= kTolerance) return "";
-  return fmt::format("in a trial, cuDNN's {} differs from braid's own by {:.3g} of its norm", name, share);
+  return fmt::format("in a trial, {}'s {} differs from braid's own by {:.3g} of its norm", library, name,
+                     share);
 }
 
 }  // namespace braid::cuda

@@ -18,8 +18,9 @@ class TrialMemory : Pinned {
   Tensor upload(const std::vector<int32_t>& values, int64_t columns = 1);
   std::vector<float> download(const Tensor& tensor);
 
-  // Says how far cuDNN's result is from that of braid's own path, if that is more than rounding explains.
-  std::string difference(const char* name, const Tensor& own, const Tensor& fused);
+  // Says how far a library's result is from that of braid's own path, if that is more than rounding explains.
+  std::string difference(const char* name, const Tensor& own, const Tensor& fused,
+                         const char* library = "cuDNN");
 
  private:
   Backend& backend_;

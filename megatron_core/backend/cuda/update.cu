@@ -57,8 +57,8 @@ void run(Queue& queue, const kernel::RoundAtRandom& op) {
       const int64_t column = first_column + place.column + i;
       if (i == 0 || column % 4 == 0)
         words = random_words(key, {low_word(column / 4), low_word(first_row + place.row), 0, 0});
-      pack.at[i] = __uint_as_float(
-          kernel::RoundAtRandom::rounded(__float_as_uint(pack.at[i]), word_of(words, column)));
+      pack.at[i] = std::bit_cast<float>(
+          kernel::RoundAtRandom::rounded(std::bit_cast<uint32_t>(pack.at[i]), word_of(words, column)));
     }
     out.store(place, pack);
   });

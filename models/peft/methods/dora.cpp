@@ -86,7 +86,8 @@ Tensor DoraLayer::inverse_norms(Pass& pass, const LowRank& term, const LowRank::
                                        as_stack(merged, count, {0, output.columns.size()})});
   }
   pass.run(kernel::Copy{.in = *pass.weight(output.b), .out = scaled_b, .scale = term.scale()});
-  multiply_each(pass, {.a = scaled_b, .b = *pass.weight(&term.a()), .out = merged, .accumulate = true}, count);
+  multiply_each(pass, {.a = scaled_b, .b = *pass.weight(&term.a()), .out = merged, .accumulate = true},
+                count);
 
   Tensor norms = layer_.row_squares(pass, merged, groups_);
   pass.run(kernel::InverseRoot{norms});

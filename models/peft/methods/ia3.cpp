@@ -27,10 +27,12 @@ struct Factors {
 
 class Ia3Layer final : public Wrapper {
  public:
-  Ia3Layer(std::unique_ptr<Module> inner, const LinearShard& layer, const std::vector<std::vector<Factors>>& all,
-           const RankGroups& groups)
+  Ia3Layer(std::unique_ptr<Module> inner, const LinearShard& layer,
+           const std::vector<std::vector<Factors>>& all, const RankGroups& groups)
       : Wrapper(std::move(inner)) {
-    const auto segment_of = [](const Factors& factors) { return Segment{factors.tensor().name, factors.tensor().rows}; };
+    const auto segment_of = [](const Factors& factors) {
+      return Segment{factors.tensor().name, factors.tensor().rows};
+    };
     for (const std::vector<Factors>& stack : all) {
       const ParameterSpec spec{
           .segments = transformed(stack, segment_of), .is_vector = true, .initializer = {.mean = 1}};
@@ -92,7 +94,10 @@ class Ia3 final : public Mergeable {
     std::set<std::string> of_experts;
     for (const Factors& factors : all_) {
       const Projection& projection = factors.projection;
-      (projection.expert >= 0 ? of_experts : factors.on_inputs ? on_inputs : on_outputs).insert(projection.module);
+      (projection.expert >= 0 ? of_experts
+       : factors.on_inputs    ? on_inputs
+                              : on_outputs)
+          .insert(projection.module);
     }
     for (const Projections& module : base().modules()) {
       const Projection& first = module.front();
@@ -117,7 +122,8 @@ class Ia3 final : public Mergeable {
   }
 
   static std::vector<int64_t> stored_shape(const Projections& module, bool on_inputs, const BaseModel& base) {
-    if (on_inputs) return {module.front().expert >= 0 ? base.model.shape().experts : 1, module.front().inputs};
+    if (on_inputs)
+      return {module.front().expert >= 0 ? base.model.shape().experts : 1, module.front().inputs};
     return {module.back().rows.end, 1};
   }
 
@@ -146,9 +152,10 @@ class Ia3Scheme final : public Scheme {
 
   void declare(const SchemeKeys& keys) override {
     layers_.declare(keys.fixed);
-    keys.fixed.key("routed_experts", scales_experts_,
-                   "Also scale the activations of routed experts. peft cannot load such an adapter: braid can, "
-                   "and `export --merge` makes a model of it.");
+    keys.fixed.key(
+        "routed_experts", scales_experts_,
+        "Also scale the activations of routed experts. peft cannot load such an adapter: braid can, "
+        "and `export --merge` makes a model of it.");
   }
 
   MethodPointer make(const BaseModel& base, const TokenizerSource& /*tokenizer*/) const override {
@@ -161,22 +168,25 @@ class Ia3Scheme final : public Scheme {
     if (has(Value)) roles.push_back(Value);  // a model may take its values from the keys' projection
     for (const Projection& projection : base.select_roles(roles, layers_, "ia3", scales_experts_))
       all.push_back({projection, projection.role == LinearRole::Down});
-    if (scales_experts_ && std::ranges::none_of(all, [](const Factors& one) { return one.projection.expert >= 0; }))
+    if (scales_experts_ &&
+        std::ranges::none_of(all, [](const Factors& one) { return one.projection.expert >= 0; }))
       refuse("ia3_tuning.routed_experts is set, and the selected layers have no routed experts");
     return std::make_shared<Ia3>(std::move(all), base);
   }
 
   MethodPointer restore(StoredAdapter& stored, const BaseModel& base, HostTensors& own) const override {
     // peft may have put factors on any linear layer's outputs or inputs.
-    stored.allow_only(
-        {"target_modules", "exclude_modules", "feedforward_modules", "fan_in_fan_out", "init_ia3_weights", "target_parameters"});
+    stored.allow_only({"target_modules", "exclude_modules", "feedforward_modules", "fan_in_fan_out",
+                       "init_ia3_weights", "target_parameters"});
     std::map<std::string, std::vector<float>> taken;  // by module, which routed experts share
     std::vector<Factors> all;
     for (const Projections& module : targeted_modules(stored.config, base)) {
       const Projection& first = module.front();
       if (!first.parameter.empty() && first.role != LinearRole::Down)
-        refuse("braid cannot honour target_parameters with {}; IA3 takes only the experts' down_proj", first.parameter);
-      const bool on_inputs = first.expert >= 0 || names_module(stored.config.value("feedforward_modules", Json()), first.module);
+        refuse("braid cannot honour target_parameters with {}; IA3 takes only the experts' down_proj",
+               first.parameter);
+      const bool on_inputs =
+          first.expert >= 0 || names_module(stored.config.value("feedforward_modules", Json()), first.module);
       if (on_inputs && first.expert < 0 &&
           std::ranges::count(base.projections, first.fused, &Projection::fused) != std::ssize(module)) {
         refuse(
@@ -185,7 +195,8 @@ class Ia3Scheme final : public Scheme {
       }
       std::vector<float>& values = taken[first.module];
       if (values.empty())
-        values = stored.take(StoredAdapter::key(first.module) + kSuffix, Ia3::stored_shape(module, on_inputs, base));
+        values = stored.take(StoredAdapter::key(first.module) + kSuffix,
+                             Ia3::stored_shape(module, on_inputs, base));
       for (const Projection& projection : on_inputs ? Projections{first} : module) {
         const LogicalTensor tensor = all.emplace_back(Factors{projection, on_inputs}).tensor();
         own.add(tensor, std::span(values).subspan(Ia3::stored_place(projection), tensor.rows));

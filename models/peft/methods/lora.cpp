@@ -156,7 +156,7 @@ struct LoraConfig {
         "The linear layers to adapt: attention_qkv, attention_dense, mlp_fc1, mlp_fc2, attention, mlp, "
         "all, routed_experts, shared_experts, all_but_routed_experts, or Hugging Face's module names, the "
         "embedding's among them. Default: all, and for DoRA on a mixture all_but_routed_experts, unless "
-"dora_on_experts is set.");
+        "dora_on_experts is set.");
     layers.declare(lora);
     lora.choice(
         "variant", variant, {{"nemo", Variant::Nemo}, {"canonical", Variant::Canonical}},
@@ -187,7 +187,8 @@ class LoraScheme final : public Scheme {
   MethodPointer make(const BaseModel& base, const TokenizerSource& /*tokenizer*/) const override {
     config_.init.check();
     if (!config_.targets) {
-      const bool skips_experts = config_.decomposed && !config_.decomposes_experts && base.model.shape().experts > 0;
+      const bool skips_experts =
+          config_.decomposed && !config_.decomposes_experts && base.model.shape().experts > 0;
       config_.targets.emplace(1, skips_experts ? "all_but_routed_experts" : "all");
     }
     std::vector<std::string> names = *config_.targets;
@@ -212,7 +213,7 @@ class LoraScheme final : public Scheme {
         refuse(
             "peft cannot load DoRA on routed experts or routers, such as {}; use LoRA, or name other "
             "target_modules, such as all_but_routed_experts, or set dora_on_experts for an adapter that only "
-"braid loads and merges",
+            "braid loads and merges",
             projection.parameter);
       }
       const Projection* last = lora.targets.empty() ? nullptr : &lora.targets.back().projections.front();
@@ -220,7 +221,9 @@ class LoraScheme final : public Scheme {
         lora.targets.push_back({.rank = config_.rank, .alpha = config_.alpha.value_or(config_.rank)});
       lora.targets.back().projections.push_back(projection);
     }
-    const auto is_parameter = [](const LoraTarget& target) { return !target.projections.front().parameter.empty(); };
+    const auto is_parameter = [](const LoraTarget& target) {
+      return !target.projections.front().parameter.empty();
+    };
     if (config_.decomposes_experts && std::ranges::none_of(lora.targets, is_parameter))
       refuse("dora_on_experts is set, and no target is a routed expert or a router");
     return std::make_shared<Lora>(std::move(lora), base);

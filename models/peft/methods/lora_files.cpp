@@ -80,8 +80,9 @@ void store_module(const LoraSpec& lora, const Targets& targets, const std::strin
       for (int64_t i = 0; i < std::ssize(part); ++i)
         b[place.in_b(projection.rows.begin + i / each, index * each + i % each)] = part[i];
       if (lora.decomposed)
-        std::ranges::copy(own.values(LoraTarget::magnitude(projection).name),
-                          &array(kMagnitude, place.magnitude_shape())[place.in_magnitudes(projection.rows.begin)]);
+        std::ranges::copy(
+            own.values(LoraTarget::magnitude(projection).name),
+            &array(kMagnitude, place.magnitude_shape())[place.in_magnitudes(projection.rows.begin)]);
     }
   }
 }
@@ -203,7 +204,8 @@ LoraSpec restore_lora(StoredAdapter& stored, const BaseModel& base, HostTensors&
       if (module.front().expert < 0) of_layer.clear();
       of_layer[place.key] = {stored.take(place.key + kA, place.a_shape()),
                              stored.take(place.key + kB, place.b_shape()),
- lora.decomposed ? stored.take(place.key + kMagnitude, place.magnitude_shape()) : std::vector<float>()};
+                             lora.decomposed ? stored.take(place.key + kMagnitude, place.magnitude_shape())
+                                             : std::vector<float>()};
     }
     const auto& [a, b, magnitudes] = of_layer.at(place.key);
     own.add(target.a(), std::span(a).subspan(place.in_a(0), target.rank * place.inputs));
@@ -213,7 +215,8 @@ LoraSpec restore_lora(StoredAdapter& stored, const BaseModel& base, HostTensors&
       for (int64_t i = 0; i < std::ssize(part); ++i)
         part[i] = b[place.in_b(rows.begin + i / target.rank, i % target.rank)];
       if (lora.decomposed)
-        own.add(LoraTarget::magnitude(projection), std::span(magnitudes).subspan(place.in_magnitudes(rows.begin), rows.size()));
+        own.add(LoraTarget::magnitude(projection),
+                std::span(magnitudes).subspan(place.in_magnitudes(rows.begin), rows.size()));
     }
   }
   return lora;

@@ -11,7 +11,9 @@ namespace {
 ParameterSpec factor_spec(const LayerTarget& target, LowRankInit::Kind init, const auto& tensor_of,
                           const std::vector<int64_t>& turns = {}) {
   const LogicalTensor first = tensor_of(*target.front());
-  const auto segment_of = [&](const LoraTarget* one) { return Segment{tensor_of(*one).name, first.rows, turns}; };
+  const auto segment_of = [&](const LoraTarget* one) {
+    return Segment{tensor_of(*one).name, first.rows, turns};
+  };
   return {.segments = transformed(target, segment_of),
           .columns = first.columns,
           .initializer = {.deviation = LowRankInit::deviation(init, first.rows, first.columns)},
@@ -34,9 +36,9 @@ LowRank::LowRank(const LoraSpec& lora, const LayerTarget& target, const LinearSh
   const Projections& projections = target.front()->projections;
   for (size_t i = 0; i < projections.size(); ++i) {
     const std::string& name = projections[i].name;
-    const ParameterSpec spec =
-        factor_spec(target, lora.init.up, [&](const LoraTarget& one) { return one.b(one.projections[i]); },
-                    std::ranges::find(layer.shape().outputs, name, &Segment::name)->turns);
+    const ParameterSpec spec = factor_spec(
+        target, lora.init.up, [&](const LoraTarget& one) { return one.b(one.projections[i]); },
+        std::ranges::find(layer.shape().outputs, name, &Segment::name)->turns);
     Parameter& b = add_parameter(layer.along_outputs(spec), groups.tensor_share());
     outputs_.push_back({&b, Range{0, b.pieces().front().rows.size()}.shifted(layer.first_column_of(name))});
   }

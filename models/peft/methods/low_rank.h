@@ -15,7 +15,8 @@ class LowRank final : public Module {
     Range columns;  // among this rank's outputs of the layer
   };
 
-  LowRank(const LoraSpec& lora, const LayerTarget& target, const LinearShard& layer, const RankGroups& groups);
+  LowRank(const LoraSpec& lora, const LayerTarget& target, const LinearShard& layer,
+          const RankGroups& groups);
 
   // Returns the layer's input after this term's dropout.
   Variable forward(Pass& pass, const Variable& input) override;

@@ -21,6 +21,8 @@ struct Behaviour {
   bool refuses_ragged_attention = false;  // as cuDNN does on an A100
   float key_gradient_factor = 1;          // anything else makes fused attention wrong
   float paged_output_factor = 1;          // and paged attention
+  float grouped_factor = 1;               // and CUTLASS's products
+  float lone_row_factor = 1;              // and those of its products that have one row
   // The plans for paged attention with up to this many queries split the keys, by the size of their batch.
   int64_t most_queries_that_split = 0;
   bool rotates_sums = false;  // NCCL starts the sum of each part of the elements at another rank
@@ -39,6 +41,7 @@ struct Product {
 struct Log {
   int64_t launches = 0;          // of kernels, library calls and copies
   int64_t nccl_connections = 0;  // each holds the host until the peers have come
+  int64_t grouped_products = 0;  // by CUTLASS
   // Only with `only_logs`: each product, and the blocks of each of braid's own kernels.
   std::vector<Product> products;
   std::vector<int64_t> grids;

@@ -16,6 +16,7 @@ void __syncthreads();
 float __shfl_xor_sync(unsigned lanes, float value, int distance);
 unsigned __ballot_sync(unsigned lanes, bool vote);
 inline void __stwb(uint4* memory, uint4 value) { *memory = value; }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 
 template <class Body>
