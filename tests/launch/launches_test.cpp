@@ -1,12 +1,16 @@
 // Whole launches of a job of many processes: what each process reads, and what they write together.
 #include <algorithm>
 #include <mutex>
+#include <numeric>
 
+#include "megatron_core/backend/cpu/cpu_backend.h"
 #include "models/hf/model_writer.h"
 #include "models/hf/pretrained.h"
+#include "parallel/comm/host_messages.h"
 #include "tests/launch/corpora.h"
 #include "tests/launch/processes.h"
 #include "tests/support/helpers.h"
+#include "training/saving/saved_model.h"
 #include "training/trainer.h"
 
 namespace braid::test {
@@ -31,7 +35,7 @@ model:
   }
 
   braid::Run prepared(const std::string& config, const std::string& name, Overrides overrides,
-               const Job& job) const {
+                      const Job& job) const {
     overrides.push_back("exp_manager.explicit_log_dir=" + folder / name);
     Settings settings(folder / config, overrides);
     Console silent(nullptr);
@@ -111,6 +115,21 @@ TEST_F(Launches, DamageInAnyFileIsFoundAndAnotherLayoutGoesOnWithTheSameBits) {
   EXPECT_EQ(said("weights hash"), hash);
 }
 
+TEST_F(Launches, ACheckpointToGenerateFromIsCheckedOnce) {
+  launch(4, "new.yaml", "run", {});
+  const std::string checkpoint = folder / "run/checkpoints/step-00000002";
+  const int64_t part = std::ssize(read_bytes(checkpoint + "/part-00000.safetensors"));
+  on_processes(4, [&](const Job& job) {
+    const Crew crew = job.crew();
+    const auto open = [&] {
+      const SavedModel model(checkpoint, {}, built_in_families(), silent_console(), {}, crew);
+    };
+    const Reads reads = reads_of([&] { crew.leader_first(open); });
+    EXPECT_GT(reads.bytes, part / 2);
+    EXPECT_LT(reads.bytes, 2 * part);
+  });
+}
+
 TEST_F(Launches, WithoutCheckpointsTheResultIsTheSameAndNothingIsLeftOver) {
   const Overrides unsaved{"trainer.exact=true", "exp_manager.create_checkpoint_callback=false"};
   launch_alone("alone", unsaved);
@@ -152,6 +171,28 @@ TEST_F(Launches, ProcessesWriteTheFilesOfAModelInTurnAndCheckThemInTurn) {
     hf::Pretrained model(folder / "together", built_in_families(), silent_console());
     const Crew crew = job.crew();
     crew.lead([&] { EXPECT_TRUE(refuses([&] { model.open_weights(crew); }, {weights[2], "is damaged"})); });
+  });
+}
+
+TEST(HostMessages, ShortAndLongOnesReachTheFirstRankInOrder) {
+  const auto bytes_from = [](int rank) {
+    constexpr std::array kSizes{3, 0, 1'500'001, 7, 5'000'000, 0, 1'500'000};
+    return std::string(kSizes[rank % kSizes.size()], static_cast<char>('a' + rank));
+  };
+  on_processes(23, [&](const Job& job) {
+    Device device(make_cpu_backend({}));
+    GroupSpec world{"world", std::vector<int>(job.size())};
+    std::iota(world.ranks.begin(), world.ranks.end(), 0);
+    std::vector<int> senders, expected;
+    for (const int rank : world.ranks) {
+      if (job.leads() && !bytes_from(rank).empty()) expected.push_back(rank);
+    }
+    gather_on_first(*job.transport()->join(world), device, bytes_from(job.rank()),
+                    [&](int rank, std::string_view bytes) {
+                      EXPECT_TRUE(bytes == bytes_from(rank)) << rank;
+                      senders.push_back(rank);
+                    });
+    EXPECT_EQ(senders, expected);
   });
 }
 

@@ -67,14 +67,6 @@ void require_same_context(const Model& adapted, const Model& base, const std::st
       name, adapted.context_overrides);
 }
 
-// The leader goes first, so that one process downloads, and finds most mistakes.
-template <class Work>
-void leader_first(const Job& job, Work work) {
-  if (!job.leads()) job.barrier();
-  work();
-  if (job.leads()) job.barrier();
-}
-
 GeneratorLimits limits_of_leader(GeneratorLimits limits, const Job& job) {
   const std::string bytes = job.lead([&] { return std::string(bytes_of<GeneratorLimits>({&limits, 1})); });
   bytes.copy(reinterpret_cast<char*>(&limits), sizeof limits);
@@ -91,7 +83,9 @@ LoadedModels::LoadedModels(const ModelSources& sources, Job& job, Console& conso
   read_keys(sources.keys);
   if (job_.is_alone()) job_ = start_job_for_gpus(config_);
   fit_to_job(*settings_, job_);
-  leader_first(job_, [&] {
+  crew_ = job_.crew();
+  // The leader goes first, so that one process downloads, and finds most mistakes.
+  crew_.leader_first([&] {
     settings_->schema.explaining([&] {
       config_.layout.check();
       choose_accelerator(config_.trainer);
@@ -126,7 +120,7 @@ void LoadedModels::read_keys(const std::vector<std::string>& keys) {
 // The config's model has the largest vocabulary, since adapters may add tokens.
 void LoadedModels::open_models(const ModelSources& sources) {
   models_.push_back(std::make_unique<SavedModel>(sources.model, sources.adapter, sources.families, console_,
-                                                 config_.tuning.quantizes_base));
+                                                 config_.tuning.quantizes_base, crew_));
   const SavedModel& base = *models_.front();
   config_.model = base.stored_as.model;
   for (const auto& [name, folder] : sources.named_adapters) {
@@ -187,7 +181,7 @@ void LoadedModels::run(const GeneratorLimits& limits, const std::function<void(S
   GeneratorLimits agreed = limits_of_leader(limits, job_);
   agreed.memory_share /= ranks_sharing_memory(config_, job_);
   std::vector<OpenModel> models;
-  leader_first(job_, [&] { models = open_weights(); });
+  crew_.leader_first([&] { models = open_weights(); });
   choose_precision(models);
   // Hosts may differ in their processors.
   Precision& precision = config_.trainer.precision;

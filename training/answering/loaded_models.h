@@ -49,6 +49,7 @@ class LoadedModels : Pinned {
   void choose_precision(const std::vector<OpenModel>& models);
 
   Job& job_;
+  Crew crew_;
   Console& console_;
   std::unique_ptr<Settings> settings_;
   RunConfig& config_;  // of `settings_`

@@ -55,7 +55,10 @@ Checkpoint::Checkpoint(std::string folder, CheckedByLeader /*unused*/)
 // A process that is alone will read all the parts. Once they are open, a run may prune the checkpoint.
 Checkpoint::Checkpoint(std::string folder, const Crew& crew)
     : Checkpoint(std::move(folder), CheckedByLeader()) {
-  require_undamaged(folder_, manifest_.parts, crew);
+  crew.once(kChecksums.name, {folder_ + "/" + kChecksumsFile}, [&] {
+    require_undamaged(folder_, manifest_.parts, crew);
+    return Json(true);
+  });
   if (crew.is_alone() || !parts_.has_index()) parts_.require_whole(manifest_);
 }
 

@@ -13,7 +13,8 @@ class Checkpoint : Pinned {
  public:
   struct CheckedByLeader {};
 
-  // The crew checks every file against its checksum. Refuses a damaged checkpoint, and says what is wrong.
+  // The crew checks every file against its checksum, once. Refuses a damaged checkpoint, and says what is
+  // wrong.
   explicit Checkpoint(std::string folder, const Crew& crew = {});
   Checkpoint(std::string folder, CheckedByLeader);
 

@@ -32,13 +32,13 @@ class Untrained final : public WeightSource, TensorSink {
 };
 
 // Null if `source` is neither a checkpoint nor a run that has yet to finish.
-checkpoint::CheckpointPointer checkpoint_of(const std::string& source, Console& console) {
+checkpoint::CheckpointPointer checkpoint_of(const std::string& source, Console& console, const Crew& crew) {
   const RunPaths run{source};
   if (checkpoint::has_manifest(source) && path_exists(run.config()))
-    return std::make_shared<const checkpoint::Checkpoint>(source);
+    return std::make_shared<const checkpoint::Checkpoint>(source, crew);
   if (!path_exists(run.metrics()) || path_exists(run.final_model())) return nullptr;
   auto newest = checkpoint::CheckpointDirectory(run.checkpoints(), console)
-                    .open_newest(checkpoint::CheckpointDirectory::Damaged::PassOver);
+                    .open_newest(checkpoint::CheckpointDirectory::Damaged::PassOver, crew);
   if (!newest) refuse("the run in {} has not finished, and has no checkpoint", source);
   console.line(
       fmt::format("note: the run has not finished, so this is its newest checkpoint, {}", newest->folder()));
@@ -48,12 +48,12 @@ checkpoint::CheckpointPointer checkpoint_of(const std::string& source, Console& 
 }  // namespace
 
 SavedModel::SavedModel(const std::string& source, const std::optional<std::string>& adapter_name,
-                       Families families, Console& console, std::optional<bool> quantizes)
-    : families_(std::move(families)), quantizes_(quantizes) {
+                       Families families, Console& console, std::optional<bool> quantizes, Crew crew)
+    : families_(std::move(families)), quantizes_(quantizes), crew_(std::move(crew)) {
   const std::string final_model = RunPaths{source}.final_model();
   const std::string name = path_exists(final_model) ? final_model : source;
   base_name_ = name;
-  if (const auto saved = checkpoint_of(source, console)) {
+  if (const auto saved = checkpoint_of(source, console, crew_)) {
     open_checkpoint(saved, console);
   } else if (peft::is_adapter_folder(name)) {
     peft::StoredAdapter stored = peft::read_adapter(name, console);
@@ -95,12 +95,12 @@ std::string SavedModel::open_base(const std::string& name, Console& console) {
   const auto base = std::make_shared<hf::Pretrained>(name, families_, console);
   stored_as = base->stored();
   tokenizer = base->tokenizer();
-  open_base_ = [base](const Model& model) {
-    const auto weights = base->open_weights();
+  open_base_ = [base, crew = crew_](const Model& model) {
+    const auto weights = base->open_weights(crew);
     return Weights{hf::reshaped(weights, model), {.origin = weights}};
   };
-  identify_base_ = [base, name](int method) {
-    return base_record_of(name, base->stored(), *base->open_weights(), method);
+  identify_base_ = [base, name, crew = crew_](int method) {
+    return base_record_of(name, base->stored(), *base->open_weights(crew), method);
   };
   return base->exact_name();
 }
@@ -125,7 +125,7 @@ std::optional<peft::BaseRecord> SavedModel::base_record() {
 
 // The checkpoint's config says what the tensors are, and where the tokenizer and any base model lie.
 void SavedModel::open_checkpoint(const checkpoint::CheckpointPointer& saved, Console& console) {
-  const Run run = prepare_model(saved->config_path(), families_, console);
+  const Run run = prepare_model(saved->config_path(), families_, console, crew_);
   require_same_model(*saved, run);
   stored_as = run.stored_as;
   tokenizer = run.tokenizer;

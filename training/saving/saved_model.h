@@ -16,9 +16,10 @@ class SavedModel {
   };
 
   // `source` is a model's folder or hub name; an adapter's folder, which names its base; a checkpoint; or a
-  // run folder, for its final/ or else its newest checkpoint. `quantizes` is model.peft.quantize_base.
+  // run folder, for its final/ or else its newest checkpoint. `quantizes` is model.peft.quantize_base. The
+  // crew checks the files.
   SavedModel(const std::string& source, const std::optional<std::string>& adapter_name, Families families,
-             Console& console, std::optional<bool> quantizes = {});
+             Console& console, std::optional<bool> quantizes = {}, Crew crew = {});
   // The same model with an adapter on it. The two share the base's files and tokenizer.
   SavedModel with_adapter(const std::string& adapter_name, Console& console) const;
 
@@ -44,6 +45,7 @@ class SavedModel {
 
   Families families_;
   std::optional<bool> quantizes_;
+  Crew crew_;
   std::string name_, base_name_;
   std::function<Weights(const Model&)> open_base_;
   std::function<peft::BaseRecord(int method)> identify_base_;

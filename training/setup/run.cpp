@@ -148,10 +148,11 @@ Run prepare_run(Settings& settings, Console& console, const Job& job) {
   return std::move(*run);
 }
 
-Run prepare_model(const std::string& config_path, const Families& families, Console& console) {
+Run prepare_model(const std::string& config_path, const Families& families, Console& console,
+                  const Crew& crew) {
   Settings settings(config_path, {}, families);
   try {
-    return settings.schema.explaining([&] { return assemble(settings, no_data, console, {}); });
+    return settings.schema.explaining([&] { return assemble(settings, no_data, console, crew); });
   } catch (const InputError& error) {
     refuse("{} names a base, adapter or tokenizer that cannot be opened from here: {}", config_path,
            error.what());

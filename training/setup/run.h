@@ -56,6 +56,7 @@ struct Run {
 // no effect.
 Run prepare_run(Settings& settings, Console& console, const Job& job = {});
 // Prepares a run from its own config.yaml, without any data.
-Run prepare_model(const std::string& config_path, const Families& families, Console& console);
+Run prepare_model(const std::string& config_path, const Families& families, Console& console,
+                  const Crew& crew = {});
 
 }  // namespace braid
