@@ -3,14 +3,20 @@
 
 if(BRAID_ARROW)
   file(GLOB arrow_libraries ${BRAID_ARROW}/libarrow.so.* ${BRAID_ARROW}/libparquet.so.*)
+  string(REGEX MATCH "libparquet\\.so\\.([0-9]+)[0-9][0-9]" parquet_name "${arrow_libraries}") # 1900 is 19.0
+  set(arrow_version ${CMAKE_MATCH_1})
 elseif(PROJECT_IS_TOP_LEVEL)
   find_package(Parquet CONFIG QUIET)
   if(Parquet_FOUND)
     set(arrow_libraries Parquet::parquet_shared)
+    set(arrow_version ${Parquet_VERSION})
   endif()
 endif()
 if(NOT arrow_libraries)
   message(STATUS "No Arrow module: Apache Arrow was not found")
+  return()
+elseif(arrow_version VERSION_LESS 19)
+  message(WARNING "No Arrow module: it needs Apache Arrow 19 or newer, and this is ${arrow_version}")
   return()
 endif()
 

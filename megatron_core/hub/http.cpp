@@ -32,6 +32,10 @@ class Transfer : Pinned {
     set(CURLOPT_LOW_SPEED_TIME, request.timeout_s);
     set(CURLOPT_WRITEDATA, this);
     set(CURLOPT_WRITEFUNCTION, &Transfer::on_data);
+    if (request.path.empty()) {
+      set(CURLOPT_HEADERDATA, this);
+      set(CURLOPT_HEADERFUNCTION, &Transfer::on_header);
+    }
     if (request.token) {  // libcurl keeps credentials to the first host, port and scheme
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
       set(CURLOPT_XOAUTH2_BEARER, request.token->c_str());
@@ -46,6 +50,7 @@ class Transfer : Pinned {
     set(CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(resumed_at_));
     const CURLcode code = curl_easy_perform(curl_.get());
     if (failure_) std::rethrow_exception(failure_);
+    if (is_described_) return {200, "", headers()};
     if (code == CURLE_RANGE_ERROR) start_afresh();  // this server only sends whole files
     long status = 0;
     curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status);
@@ -62,6 +67,8 @@ class Transfer : Pinned {
     }
     return {200, "", headers(), std::max<int64_t>(0, announced_length())};
   }
+
+  int64_t received() const { return received_; }
 
  private:
   template <class T>
@@ -115,11 +122,24 @@ class Transfer : Pinned {
     }
   }
 
+  // Ends the transfer after the headers of a redirect that describes its file, since the storage behind it
+  // may allow nothing but GET.
+  static size_t on_header(char* /*line*/, size_t /*one*/, size_t size, Transfer* self) {
+    if (size > 2) return size;  // only the empty line after a reply's headers is shorter
+    long status = 0;
+    curl_header* header = nullptr;
+    curl_easy_getinfo(self->curl_.get(), CURLINFO_RESPONSE_CODE, &status);
+    self->is_described_ = status / 100 == 3 && curl_easy_header(self->curl_.get(), "X-Linked-Size", 0,
+                                                                CURLH_HEADER, -1, &header) == CURLHE_OK;
+    return self->is_described_ ? 0 : size;
+  }
+
   const Download& request_;
   std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(), curl_easy_cleanup};
   std::unique_ptr<File> file_;
   int64_t received_ = 0;
   int64_t resumed_at_ = 0;
+  bool is_described_ = false;
   std::exception_ptr failure_;
 };
 
@@ -135,8 +155,11 @@ std::optional<int64_t> asked_wait(HttpOutcome& outcome) {
 
 HttpOutcome download(const Download& request) {
   Transfer transfer(request);
+  int64_t furthest = 0;  // bytes that a server sends again are no progress
   for (int retries = 0;; ++retries) {
     HttpOutcome outcome = transfer.attempt();
+    if (transfer.received() > furthest) retries = 0;
+    furthest = std::max(furthest, transfer.received());
     const bool may_pass =
         outcome.status == 0 || outcome.status == 408 || outcome.status == 429 || outcome.status >= 500;
     const std::optional<int64_t> asked = asked_wait(outcome);

@@ -31,8 +31,9 @@ struct HttpOutcome {
   int64_t length = 0;                          // the last reply's Content-Length, if it has one
 };
 
-// Follows redirects. After a lost connection or a busy server the download is tried again, from where it
-// stopped: five times, as in huggingface_hub, after 1 to 8 seconds or as long as the reply asks.
+// Follows redirects, but a request for headers ends at one that has X-Linked-Size. After a lost connection or
+// a busy server the download is tried again, from where it stopped: as in huggingface_hub, five times since
+// it last got further, after 1 to 8 seconds or as long as the reply asks.
 HttpOutcome download(const Download& request);
 
 }  // namespace braid

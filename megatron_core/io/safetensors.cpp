@@ -23,25 +23,17 @@ static_assert(std::endian::native == std::endian::little, "braid's file formats 
 
 struct TypeName {
   std::string_view name;
-  int64_t bytes;
+  int64_t bits;
+
+  int64_t bytes() const { return ceil_div(bits, 8); }
 };
 
 // The format's element types. The first three are in StoredType's order.
-constexpr auto kTypes = std::to_array<TypeName>({{"F32", 4},
-                                                 {"BF16", 2},
-                                                 {"F16", 2},
-                                                 {"F64", 8},
-                                                 {"F8_E4M3", 1},
-                                                 {"F8_E5M2", 1},
-                                                 {"BOOL", 1},
-                                                 {"U8", 1},
-                                                 {"I8", 1},
-                                                 {"U16", 2},
-                                                 {"I16", 2},
-                                                 {"U32", 4},
-                                                 {"I32", 4},
-                                                 {"U64", 8},
-                                                 {"I64", 8}});
+constexpr auto kTypes = std::to_array<TypeName>(
+    {{"F32", 32},    {"BF16", 16},       {"F16", 16},        {"F64", 64},    {"C64", 64},    {"F8_E4M3", 8},
+     {"F8_E5M2", 8}, {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8}, {"F8_E8M0", 8}, {"F6_E2M3", 6}, {"F6_E3M2", 6},
+     {"F4", 4},      {"BOOL", 8},        {"U8", 8},          {"I8", 8},      {"U16", 16},    {"I16", 16},
+     {"U32", 32},    {"I32", 32},        {"U64", 64},        {"I64", 64}});
 
 const TypeName& type_name(StoredType type) { return kTypes[static_cast<size_t>(type)]; }
 
@@ -100,10 +92,10 @@ StoredTensor parse_entry(const Json& entry, Range data, const std::string& place
   if (type.is_string()) tensor.type = type.get<std::string>();
   const auto* known = std::ranges::find(kTypes, tensor.type, &TypeName::name);
   if (known == kTypes.end()) refuse("{}: its type {} is not one that braid knows", place, type.dump());
-  int64_t bytes = known->bytes;
+  int64_t bits = known->bits;
   bool overflows = false;
-  for (const int64_t extent : tensor.shape) overflows |= __builtin_mul_overflow(bytes, extent, &bytes);
-  if (overflows || bytes != tensor.bytes.size()) {
+  for (const int64_t extent : tensor.shape) overflows |= __builtin_mul_overflow(bits, extent, &bits);
+  if (overflows || bits != 8 * tensor.bytes.size()) {
     refuse("{}: {} {} does not take the {} bytes that it has", place, tensor.type,
            describe_shape(tensor.shape), tensor.bytes.size());
   }
@@ -127,7 +119,7 @@ std::map<std::string, StoredTensor> all_of_type(const std::map<std::string, std:
 }  // namespace
 
 StoredTensor StoredTensor::of(StoredType type, std::vector<int64_t> shape) {
-  int64_t size = type_name(type).bytes;
+  int64_t size = type_name(type).bytes();
   for (const int64_t extent : shape) size *= extent;
   return {std::string(type_name(type).name), std::move(shape), {0, size}};
 }
@@ -176,7 +168,7 @@ void SafetensorsReader::release(const std::string& name) const {
 }
 
 void SafetensorsReader::copy(const std::string& name, Block block, std::byte* bytes) const {
-  const int64_t size = type_name(type_of(name)).bytes;
+  const int64_t size = type_name(type_of(name)).bytes();
   Range touched;
   for_runs(tensors_.at(name), size, block, [&](int64_t offset, int64_t first, int64_t count) {
     file_.copy(offset, count * size, bytes + first * size);
@@ -188,13 +180,13 @@ void SafetensorsReader::copy(const std::string& name, Block block, std::byte* by
 void SafetensorsReader::read(const std::string& name, Block block, std::span<float> values) const {
   const StoredType type = type_of(name);
   Range touched;
-  for_runs(tensors_.at(name), type_name(type).bytes, block,
+  for_runs(tensors_.at(name), type_name(type).bytes(), block,
            [&](int64_t offset, int64_t first, int64_t count) {
              const char* bytes = file_.bytes().data() + offset;
              if (type == StoredType::Float32) std::memcpy(&values[first], bytes, count * sizeof(float));
              if (type == StoredType::BFloat16) widen<BFloat16>(bytes, values.subspan(first, count));
              if (type == StoredType::Float16) widen<Float16>(bytes, values.subspan(first, count));
-             touched = {first == 0 ? offset : touched.begin, offset + count * type_name(type).bytes};
+             touched = {first == 0 ? offset : touched.begin, offset + count * type_name(type).bytes()};
            });
   release_pages(file_.bytes(), touched);
 }
@@ -211,7 +203,7 @@ SafetensorsWriter::SafetensorsWriter(const std::string& path, std::map<std::stri
   int64_t end = 0;
   for (const int64_t width : {8, 4, 2, 1}) {
     for (auto& [name, tensor] : tensors_) {
-      if (std::ranges::find(kTypes, tensor.type, &TypeName::name)->bytes != width) continue;
+      if (std::ranges::find(kTypes, tensor.type, &TypeName::name)->bytes() != width) continue;
       tensor.bytes = {end, end + tensor.bytes.size()};
       header[name] = {
           {"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {end, tensor.bytes.end}}};
@@ -246,7 +238,7 @@ void SafetensorsWriter::write(const std::string& name, Block block, std::span<co
     }
   }
   const std::string_view bytes = halves.empty() ? bytes_of(values) : bytes_of<uint16_t>(halves);
-  const int64_t size = type_name(type).bytes;
+  const int64_t size = type_name(type).bytes();
   for_runs(tensors_.at(name), size, block, [&](int64_t offset, int64_t first, int64_t count) {
     file_.write_at(offset, bytes.substr(first * size, count * size));
   });

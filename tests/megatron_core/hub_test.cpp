@@ -97,6 +97,59 @@ TEST_F(Hub, TriesAgainFromWhereItGotTo) {
   EXPECT_TRUE(mentions(hub.requests().at(3), {"Range: bytes=4-"}));
 }
 
+TEST_F(Hub, ADroppedConnectionIsTriedAgainAfterAFirstFileIsCached) {
+  const std::vector<std::string> answers{http_response(200, kIdentity), http_response(200, "", "{}"), "",
+                                         http_response(200, "ETag: \"def\"\r\n"),
+                                         http_response(200, "", "tokens")};
+  MockServer hub([&, turn = 0](const std::string&) mutable { return answers.at(turn++); });
+  point_at(hub);
+  EXPECT_EQ(contents("config.json"), "{}");
+  EXPECT_EQ(contents("tokenizer.json"), "tokens");
+}
+
+TEST_F(Hub, OnlyNewBytesRenewTheRetries) {
+  const auto fetch = [&](bool takes_ranges) {
+    MockServer hub([&, sent = 0](const std::string&) mutable {
+      const int first = takes_ranges ? sent++ : 0;
+      const std::string rest = std::string("0123456789").substr(first);
+      const std::string whole =
+          first == 0
+              ? http_response(200, "", rest)
+              : http_response(206, "Content-Range: bytes " + std::to_string(first) + "-9/10\r\n", rest);
+      return whole.substr(0, whole.size() - rest.size() + 1);
+    });
+    point_at(hub);
+    std::vector<int64_t> waits;
+    const HttpOutcome outcome =
+        download({.url = hub.url(),
+                  .path = home / "file",
+                  .progress = [](double) {},
+                  .wait = [&](const std::string&, int64_t seconds) { waits.push_back(seconds); }});
+    return std::pair(outcome.status, waits);
+  };
+  EXPECT_EQ(fetch(true), std::pair(200, std::vector<int64_t>(9, 1)));
+  EXPECT_EQ(read_bytes(home / "file"), "0123456789");
+  std::filesystem::remove(home / "file");
+  EXPECT_EQ(fetch(false), std::pair(0, std::vector<int64_t>{1, 2, 4, 8, 8}));
+}
+
+// The first redirect is that of a renamed model.
+TEST_F(Hub, TheStorageHostIsAskedOnlyForTheContents) {
+  MockServer store([](const std::string& request) {
+    return request.starts_with("GET ") ? http_response(200, "", "weights") : http_response(403);
+  });
+  MockServer hub([&](const std::string& request) {
+    if (request.find("/renamed") == std::string::npos) return http_response(307, "Location: /renamed\r\n");
+    return http_response(302,
+                         "X-Repo-Commit: c0ffee\r\nX-Linked-ETag: \"abc\"\r\nx-linked-size: 7\r\nLocation: " +
+                             store.url() + "/blob\r\n");
+  });
+  point_at(hub);
+  EXPECT_EQ(contents("model.safetensors"), "weights");
+  EXPECT_TRUE(path_exists(home / "hub/models--org--model/blobs/abc"));
+  EXPECT_EQ(store.requests().size(), 1);
+}
+
 TEST_F(Hub, ABare404IsNotRemembered) {
   bool is_there = false;
   MockServer hub([&](const std::string& request) {
