@@ -45,6 +45,8 @@ class Optimizer : Pinned {
   // This rank's part of the masters and moments. Over all ranks, each logical element appears once. The call
   // sends no message.
   std::vector<StateBlock> state() const;
+  // Likewise, this rank's part of the last step's gradients.
+  std::vector<HeldBlock> gradients() const;
   std::vector<HeldWeight> held_weights();
 
   // Zeroes the gradients, and starts to gather the weights that the last update has changed. Each weight is

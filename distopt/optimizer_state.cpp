@@ -130,10 +130,12 @@ void Optimizer::write_state(const std::string& name, TensorSink& sink) const {
   collect(blocks, sink, context_);
 }
 
-void Optimizer::write_gradients(TensorSink& sink) const {
+std::vector<HeldBlock> Optimizer::gradients() const {
   std::vector<HeldBlock> blocks;
   for (const Shard& shard : shards_) list_blocks(shard.bucket, shard.bucket.owned_gradients, blocks);
-  collect(blocks, sink, context_);
+  return blocks;
 }
+
+void Optimizer::write_gradients(TensorSink& sink) const { collect(gradients(), sink, context_); }
 
 }  // namespace braid

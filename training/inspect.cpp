@@ -6,14 +6,14 @@
 #include "megatron_core/data/finetuning/example_reader.h"
 #include "megatron_core/io/json.h"
 #include "megatron_core/support/text.h"
+#include "training/saving/step_samples.h"
 #include "training/setup/resolve.h"
 
 namespace braid {
 namespace {
 
 // Virtual tokens are left out: they have no ids, and a run puts them in again.
-std::string as_record(const std::vector<ScoredTokens>& segments) {
-  OrderedJson record;
+std::string as_record(const std::vector<ScoredTokens>& segments, OrderedJson record) {
   for (const auto& [ids, labels] : segments) {
     int64_t position = 0;
     for (size_t i = 0; i < ids.size(); ++i) {
@@ -23,7 +23,7 @@ std::string as_record(const std::vector<ScoredTokens>& segments) {
       if (segments.size() > 1) record["position_ids"].push_back(position++);
     }
   }
-  return record.dump();
+  return record.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 // A window's inputs, and the token after them, which is only predicted.
@@ -38,6 +38,21 @@ std::vector<ScoredTokens> segments_of(const Sample& window, const Tokenizer& tok
                                   : label != kUnscored ? label
                                                        : tokenizer.end_of_document());
     segments.back().labels.push_back(label);
+  }
+  return segments;
+}
+
+// An example's last input is followed by a token that is only predicted, in each segment.
+std::vector<ScoredTokens> examples_in(const Sample& sample) {
+  std::vector<ScoredTokens> segments;
+  for (int32_t i = 0; i < std::ssize(sample.ids); ++i) {
+    if (std::ranges::binary_search(sample.segment_starts, i))
+      segments.push_back({{sample.ids[i]}, {kUnscored}});
+    const bool is_last =
+        i + 1 == std::ssize(sample.ids) || std::ranges::binary_search(sample.segment_starts, i + 1);
+    if (is_last && sample.labels[i] == kUnscored) continue;
+    segments.back().ids.push_back(is_last ? sample.labels[i] : sample.ids[i + 1]);
+    segments.back().labels.push_back(sample.labels[i]);
   }
   return segments;
 }
@@ -83,6 +98,28 @@ class Inspector {
     }
   }
 
+  void show_step(int64_t step, const checkpoint::StepSamples& found) {
+    const auto& [data, samples] = found;
+    std::map<std::string, int64_t> by_source;
+    for (int64_t index = samples.begin; index < samples.end; ++index) {
+      const std::vector<int64_t> drawn = data.training->drawn_before(index);
+      const auto source =
+          std::ranges::mismatch(drawn, data.training->drawn_before(index + 1)).in1 - drawn.begin();
+      const std::string& name = data.sources[source].name;
+      ++by_source[name];
+      if (shown_ >= options_.limit) continue;
+      const Sample sample = data.training->sample(index);
+      const std::string origin = data.training->origin(index);
+      show(fmt::format("sample {}, from {}, {}", index, name, origin),
+           config_.examples.is_used() ? examples_in(sample) : segments_of(sample, context_.tokenizer),
+           {{"step", step}, {"sample", index}, {"source", name}, {"position", origin}});
+    }
+    context_.console.line(
+        fmt::format("step {} takes the samples {} to {}", step, samples.begin, samples.end - 1));
+    for (const auto& [name, count] : by_source)
+      context_.console.line(fmt::format("  {} from {}", count_of(count, "sample"), name));
+  }
+
  private:
   // A pair counts as one example, and takes two lines of JSON.
   void show_pair(const std::string& title, const std::vector<ScoredTokens>& answers) {
@@ -91,15 +128,18 @@ class Inspector {
     print(title + ", rejected", {answers.back()});
   }
 
-  void show(const std::string& title, const std::vector<ScoredTokens>& segments) {
+  // In JSON, the `fields` stand in for the title.
+  void show(const std::string& title, const std::vector<ScoredTokens>& segments,
+            const OrderedJson& fields = {}) {
     if (shown_ >= options_.limit) return;
     if (++shown_ == 1 && !options_.as_json) output_.line("Scored tokens stand between [[ and ]].");
-    print(title, segments);
+    print(title, segments, fields);
   }
 
-  void print(const std::string& title, const std::vector<ScoredTokens>& segments) const {
+  void print(const std::string& title, const std::vector<ScoredTokens>& segments,
+             const OrderedJson& fields = {}) const {
     if (options_.as_json) {
-      output_.line(as_record(segments));
+      output_.line(as_record(segments, fields));
       return;
     }
     for (const ScoredTokens& segment : segments) {
@@ -125,6 +165,12 @@ void inspect(Settings& settings, const InspectOptions& options, Console& output,
     for (const std::string& note : settings.notes()) console.line("note: " + note);
     const DataContext context = settings.config.data_context(*files.tokenizer, console);
     Inspector inspector(settings.config, context, options, output);
+    if (options.step) {
+      const RunData data = load_data(settings, *files.tokenizer, console, Crew());
+      Run run{.config = settings.config, .data = data, .length = RunLength(settings.config.trainer, data)};
+      run.require_training_data();
+      return inspector.show_step(*options.step, checkpoint::samples_of_step(run, *options.step, console));
+    }
     if (settings.config.examples.is_used()) return inspector.show_examples();
     inspector.show_windows();
   });

@@ -11,6 +11,7 @@
 #include "training/report/profile.h"
 #include "training/report/trace.h"
 #include "training/saving/saver.h"
+#include "training/skips.h"
 
 namespace braid {
 namespace {
@@ -46,15 +47,14 @@ class RankLoop {
 
   void run() {
     const bool is_loaded = load();
-    if (is_loaded && progress_.step == 0 && run_.config.restore_from_path &&
-        run_.length.validation_samples() > 0)
-      validate_start();
+    if (is_loaded && progress_.step == 0 && run_.config.restore_from_path && validates()) validate_start();
     for (bool stops = !is_loaded; !stops && !is_over(run_, progress_);) {
       ++progress_.step;
       start_recording();
       const auto [told_to_stop, long_unsaved] = take_step();
       if (is_profiled()) profile_.add_step(timeline_);
-      if (run_.length.validates_after(progress_.step)) validate();
+      if (!is_traced()) context_.record_on(nullptr);
+      if (validates() && run_.length.ends_interval(progress_.step)) validate();
       stops = told_to_stop;
       saver_.poll();
       if (run_.config.checkpoints.enabled && (stops || is_save_due(long_unsaved))) save();
@@ -123,6 +123,19 @@ class RankLoop {
     fail("the {} is {}; a lower model.optim.lr or a longer warm-up may help", what, value);
   }
 
+  void check_step(const StepResult& result) {
+    if (!result.withheld || skips_.is_hopeless()) {
+      require_finite("loss", result.loss);
+      if (!result.skipped) require_finite("gradient norm", result.gradient_norm);
+    }
+    if (result.left_exact_range && leads_ && !std::exchange(has_left_exact_range_, true)) {
+      state_.console.line(fmt::format(
+          "warning: at step {} a sum grew too large for exact mode. The run is still right, but from here "
+          "its bits may depend on the layout. Values so large usually mean that the run diverges",
+          progress_.step));
+    }
+  }
+
   StopFlags take_step() {
     const int64_t step = progress_.step;
     const Timed timed(context_.device.timeline(), fmt::format("step {}", step));
@@ -132,36 +145,34 @@ class RankLoop {
     const GlobalBatch batch = next_batch_ ? std::move(*next_batch_) : run_.training_batch(step, context_);
     next_batch_.reset();
     const double rate = run_.learning_rate(step);
-    const StepResult result = engine_.train_step(batch, step, rate, [this] {
+    const UpdateGate gate = skips_.gate_for(step);
+    const auto watch = logs_layers() ? std::make_unique<LayerWatch>(engine_, run_.config) : nullptr;
+    const auto meanwhile = [this] {
       load_next_batch();
       return ask_clocks_and_signals();
-    });
-    require_finite("loss", result.loss);
-    if (!result.skipped) require_finite("gradient norm", result.gradient_norm);
-    if (result.left_exact_range && leads_ && !std::exchange(has_left_exact_range_, true)) {
-      state_.console.line(fmt::format(
-          "warning: at step {} a sum grew too large for exact mode. The run is still right, but from here "
-          "its bits may depend on the layout. Values so large usually mean that the run diverges",
-          step));
-    }
+    };
+    const StepResult result = engine_.train_step(batch, step, rate, meanwhile, gate);
+    StepReport report{.step = step,
+                      .result = result,
+                      .why_skipped = skips_.record(gate, result),
+                      .learning_rate = rate,
+                      .tokens = batch.counts.tokens};
+    check_step(result);
     progress_.loss_scale = engine_.loss_scale();
     progress_.samples = run_.length.samples_of(step).end;
     progress_.tokens = progress_.tokens.value_or(0) + batch.counts.tokens;
     progress_.updates = engine_.optimizer().updates();
     progress_.val_loss = progress_.exact_match = std::nullopt;
     if (is_profiled()) backend.synchronize();
-    if (leads_) {
-      const bool is_narrow = run_.config.trainer.compute_type() != DType::Float32;
-      state_.reporter->step(
-          {.step = step,
-           .result = result,
-           .learning_rate = rate,
-           .tokens = batch.counts.tokens,
-           .tokens_so_far = progress_.tokens.value_or(0),
-           .seconds = seconds_since(start),
-           .peak_bytes = context_.device.pool().usage().peak,
-           .seconds_at_peak = is_narrow ? backend.seconds_at_peak() - earlier_seconds_at_peak : 0});
-    }
+    if (compares_ranks()) report.ranks = compare_ranks(timeline_, seconds_since(start), context_);
+    if (watch) report.layers = watch->finish(result);
+    report.tokens_so_far = progress_.tokens.value_or(0);
+    report.samples_so_far = progress_.samples;
+    report.seconds = seconds_since(start);
+    report.peak_bytes = context_.device.pool().usage().peak;
+    if (run_.config.trainer.compute_type() != DType::Float32)
+      report.seconds_at_peak = backend.seconds_at_peak() - earlier_seconds_at_peak;
+    if (leads_) state_.reporter->step(report);
     return result.flags;
   }
 
@@ -177,14 +188,18 @@ class RankLoop {
 
   // What the later validations are measured against. The model as it starts is no candidate for the best.
   void validate_start() {
-    const Evaluation evaluation = evaluate(engine_, run_, context_.groups, state_.console);
+    const Evaluation evaluation = evaluate(engine_, run_, state_.benchmarks, state_.console);
     require_finite("validation loss", evaluation.loss);
     if (leads_) state_.reporter->validation(0, evaluation, std::nullopt);
   }
 
   void validate() {
     const Timed timed(context_.device.timeline(), "validation");
-    const Evaluation evaluation = evaluate(engine_, run_, context_.groups, state_.console);
+    const Evaluation evaluation = evaluate(engine_, run_, state_.benchmarks, state_.console);
+    if (evaluation.samples == 0) {
+      if (leads_) state_.reporter->validation(progress_.step, evaluation, std::nullopt);
+      return;
+    }
     const double loss = evaluation.loss;
     require_finite("validation loss", loss);
     const StoppingConfig& stopping = run_.config.stopping;
@@ -212,7 +227,8 @@ class RankLoop {
     const CheckpointConfig& config = run_.config.checkpoints;
     const bool is_regular = config.interval > 0 ? progress_.step % config.interval == 0
                                                 : run_.length.ends_interval(progress_.step) || long_unsaved;
-    return is_regular || (config.final_is_best && progress_.is_best()) || is_over(run_, progress_);
+    return is_regular || config.is_milestone(progress_.step) ||
+           (config.final_is_best && progress_.is_best()) || is_over(run_, progress_);
   }
 
   void save() {
@@ -222,13 +238,27 @@ class RankLoop {
     last_save_ = Clock::now();
   }
 
+  bool validates() const { return run_.length.validation_samples() > 0 || !state_.benchmarks.empty(); }
+
+  bool logs_layers() const {
+    const int64_t interval = run_.config.trainer.layer_log_interval;
+    return interval > 0 && progress_.step % interval == 0;
+  }
+
+  // Timing each operation costs a little, so most steps go without.
+  bool compares_ranks() const {
+    constexpr int64_t kInterval = 10;
+    return context_.groups.world().size() > 1 &&
+           (progress_.step % kInterval == 0 || progress_.step == run_.length.steps() || logs_layers());
+  }
+
   bool is_profiled() const { return leads_ && run_.config.trainer.profile; }
   bool is_traced() const { return std::ranges::count(run_.config.trainer.traced_steps, progress_.step) > 0; }
 
   void start_recording() {
     if (is_traced()) context_.barrier();  // so that the ranks' tracks in the trace start together
     timeline_.clear();
-    context_.record_on(is_traced() || is_profiled() ? &timeline_ : nullptr);
+    context_.record_on(is_traced() || is_profiled() || compares_ranks() ? &timeline_ : nullptr);
   }
 
   void end_recording() {
@@ -258,6 +288,7 @@ class RankLoop {
       run_.config.checkpoints.enabled ? run_.config.stopping.seconds_allowed() : INFINITY;
   Clock::time_point last_save_ = Clock::now();
   Progress& progress_;
+  Skips skips_{run_.config.trainer.skips, progress_.recent_norms};
   std::optional<GlobalBatch> next_batch_;
   std::exception_ptr late_error_;
   Timeline timeline_;

@@ -17,6 +17,7 @@ struct TrainState {
   RunPaths& paths;
   checkpoint::CheckpointDirectory checkpoints;
   checkpoint::Fingerprints fingerprints;
+  std::vector<Benchmark> benchmarks;
   checkpoint::CheckpointPointer resumed;
   checkpoint::Progress start{.tokens = 0};
   std::unique_ptr<Reporter> reporter;

@@ -47,6 +47,11 @@ TokenCounts Blend::count(int64_t index) const {
   return sources_[draw.source].samples->count(draw.index);
 }
 
+std::string Blend::origin(int64_t index) const {
+  const Draw draw = locate(index);
+  return sources_[draw.source].samples->origin(draw.index);
+}
+
 bool Blend::reads_to_count() const {
   return std::ranges::any_of(sources_, [](const Source& source) { return source.samples->reads_to_count(); });
 }

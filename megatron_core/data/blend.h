@@ -25,6 +25,7 @@ class Blend final : public Dataset {
   int64_t size() const override;
   Sample sample(int64_t index) const override;
   TokenCounts count(int64_t index) const override;
+  std::string origin(int64_t index) const override;
   bool reads_to_count() const override;
   void prepare(Range samples, const Crew& crew, Console& console) const override;
   // How many samples each source has given before this one.

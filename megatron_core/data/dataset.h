@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "megatron_core/autograd/micro_batch.h"
 #include "megatron_core/support/pinned.h"
@@ -30,6 +31,8 @@ class Dataset : Pinned {
     const Sample counted = sample(index);
     return {std::ssize(counted.ids), counted.scored_tokens()};
   }
+  // Where in its source a training sample lies, in words that count from 1.
+  virtual std::string origin(int64_t index) const { return "sample " + std::to_string(index + 1); }
   // Whether `count` reads a corpus. Ranks then count their own samples, and add up the counts.
   virtual bool reads_to_count() const { return false; }
   // Makes, before the first step, whatever these samples need that takes long to make.

@@ -31,6 +31,11 @@ void Interleaved::prepare(Range samples, const Crew& crew, Console& console) con
                                   console);
 }
 
+std::string Interleaved::origin(int64_t index) const {
+  const auto [part, own] = locate(index);
+  return part.origin(own) + " among the files that a stage added together";
+}
+
 // The first part takes its share of a round's places, evenly spaced. The next takes its share of those that
 // are left, and so on.
 std::vector<int64_t> Interleaved::drawn_before(int64_t index) const {

@@ -1,5 +1,7 @@
 #include "models/blocks/attention.h"
 
+#include "parallel/layers/score_probe.h"
+
 namespace braid {
 namespace {
 
@@ -43,6 +45,7 @@ SelfAttention::SelfAttention(const std::string& name, const BlockParts& parts, A
                              .initializer = {.deviation = config.init_deviation}},
                             parts.groups.tensor_share());
   }
+  probe_ = &add_child<ScoreProbe>(heads_, score_rules(parts));
   const LinearShape output{.outputs = {{name + ".o_proj", config.hidden_size}},
                            .inputs = config.heads * config.head_size,
                            .bias = options_.output_bias.value_or(config.bias),
@@ -79,7 +82,8 @@ Variable SelfAttention::forward(Pass& pass, const Variable& input) {
 
   const kernel::DropoutMask dropout = ops::dropout_mask(pass, name_, config.attention_dropout,
                                                         parts_.groups.tensor().rank() * heads_.query_heads);
-  Variable attended = ops::attention(pass, qkv, heads_, dropout, score_rules(parts_), sinks_);
+  Variable attended =
+      ops::attention(pass, (*probe_)(pass, qkv), heads_, dropout, score_rules(parts_), sinks_);
   if (gate.value)
     attended = ops::multiply(pass, attended, ops::activation(pass, gate, ActivationKind::Sigmoid, false));
   return (*output_)(pass, attended);

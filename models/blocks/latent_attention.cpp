@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "parallel/layers/regions.h"
+#include "parallel/layers/score_probe.h"
 
 namespace braid {
 namespace {
@@ -59,6 +60,7 @@ LatentAttention::LatentAttention(const std::string& name, const BlockParts& part
                           QueryKeyValue);
   up.outputs.front().turns = {plain_size, shape.value_size};
   keys_and_values_ = &add_child<ColumnParallelLinear>(up, groups);
+  probe_ = &add_child<ScoreProbe>(heads_, load().rules);
   output_ = &add_child<RowParallelLinear>(
       linear(".o_proj", hidden, config.heads * shape.value_size, config.bias, AttentionOutput), groups);
   order_blocks();
@@ -101,7 +103,7 @@ Variable LatentAttention::forward(Pass& pass, const Variable& input) {
                                       parts_.rotary->covering(pass), config.variants.interleaves_rope);
   const kernel::DropoutMask dropout = ops::dropout_mask(pass, name_, config.attention_dropout,
                                                         parts_.groups.tensor().rank() * heads_.query_heads);
-  const Variable attended = ops::attention(pass, packed, heads_, dropout, load().rules);
+  const Variable attended = ops::attention(pass, (*probe_)(pass, packed), heads_, dropout, load().rules);
   return (*output_)(pass, ops::pick_blocks(pass, attended, block_, to_values_));
 }
 

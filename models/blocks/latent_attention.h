@@ -32,7 +32,7 @@ class LatentAttention final : public AttentionBlock {
   ops::HeadLayout heads_;
   SharedHeads rotary_keys_;
   Child *query_latent_ = nullptr, *query_norm_ = nullptr;
-  Child *queries_, *key_latent_, *key_norm_, *keys_and_values_, *output_;
+  Child *queries_, *key_latent_, *key_norm_, *keys_and_values_, *probe_, *output_;
   // As ops::pick_blocks takes them: from the projections to packed heads, and from attention's output to the
   // values.
   int64_t block_;

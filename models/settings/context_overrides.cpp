@@ -17,13 +17,17 @@ constexpr auto kOtherRopeKeys = std::to_array<std::string_view>(
 
 }  // namespace
 
+bool is_rope_key(std::string_view key) {
+  return key.starts_with("yarn_") || key.starts_with("longrope_") ||
+         std::ranges::count(kOtherRopeKeys, key) > 0;
+}
+
 // A max_position_embeddings below the model's is no override: a run's length must not shorten a model.
 bool overrides_context(const std::string& key, const Json& value, const Model& restored) {
   if (key.starts_with("window_")) return true;
   if (restored.config.positions != PositionKind::Rotary) return false;
   if (key == "max_position_embeddings") return value > restored.config.max_positions;
-  return key.starts_with("yarn_") || key.starts_with("longrope_") ||
-         std::ranges::count(kOtherRopeKeys, key) > 0;
+  return is_rope_key(key);
 }
 
 void override_context(Model& model, const Json& keys) {

@@ -18,6 +18,12 @@ struct GpuInfo {
   int capability_major = 0;
 };
 
+// How a rank that times out finds who is late, as in JobLink. Without a job, it blames nobody.
+struct Lateness {
+  std::function<void(bool waits)> set_waiting = [](bool /*waits*/) {};
+  std::function<std::string()> blame = [] { return ""; };
+};
+
 struct GpuPeers {
   int rank = 0;
   int size = 1;
@@ -25,6 +31,7 @@ struct GpuPeers {
   // Runs its argument on rank 0, and gives every rank the result.
   std::function<std::string(const std::function<std::string()>&)> lead;
   bool always_starts_nccl = false;  // also for a lone rank, which otherwise needs neither NCCL nor a network
+  Lateness lateness;
 };
 
 class GpuModule : Pinned {

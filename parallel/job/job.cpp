@@ -22,6 +22,10 @@ Job Job::join_launched() {
   return Job(link ? link : join_mpi_job());
 }
 
+void Job::set_waiting(bool waits) const {
+  if (link_) link_->set_waiting(waits);
+}
+
 void Job::set_timeout(double seconds) const {
   if (link_) link_->set_timeout(seconds);
 }

@@ -31,6 +31,9 @@ class Job {
   // Sets the longest wait of a transfer. After the same time, a Job's own waits check which
   // processes are alive.
   void set_timeout(double seconds) const;
+  // As in JobLink. A process that is alone blames nobody.
+  void set_waiting(bool waits) const;
+  std::string blame() const { return link_ ? link_->blame() : ""; }
   // The transport for host memory; null in a job that braid has started. A process that is alone
   // must not ask.
   std::unique_ptr<Transport> transport() const { return link_->transport(); }

@@ -18,6 +18,10 @@ class JobLink : Pinned {
 
   virtual JobPlace place() const = 0;
   virtual void set_timeout(double seconds) = 0;
+  // For waits outside the job's own transport, as on a GPU: says whether this process waits for another, and
+  // names the processes that hold the others up. Any thread may call these two.
+  virtual void set_waiting(bool waits) = 0;
+  virtual std::string blame() = 0;
   // The transport for host memory; null if this kind of job has none.
   virtual std::unique_ptr<Transport> transport() = 0;
 

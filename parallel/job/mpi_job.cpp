@@ -39,6 +39,8 @@ class MpiJob final : public JobLink {
     return {link_.rank(), link_.size(), link_.rank_on_host(), link_.ranks_on_same_cores()};
   }
   void set_timeout(double seconds) override { link_.set_timeout(seconds); }
+  void set_waiting(bool waits) override { link_.set_waiting_elsewhere(waits); }
+  std::string blame() override { return link_.blame(); }
   std::unique_ptr<Transport> transport() override { return mpi::make_transport(link_, kJobTag + 1); }
 
   void send(std::string text, int peer) override { move_text(Wire::Kind::Send, text, peer); }

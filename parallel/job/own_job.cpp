@@ -3,6 +3,7 @@
 // a child fails.
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -21,12 +22,14 @@
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/timeline.h"
+#include "parallel/comm/late_ranks.h"
 #include "parallel/job/job_link.h"
 
 namespace braid {
 namespace {
 
-constexpr const char* kVariable = "BRAID_CHILD";  // the child's rank, the job's size, and two sockets
+// The child's rank, the job's size, two sockets, and a file in memory with a flag for each waiting process.
+constexpr const char* kVariable = "BRAID_CHILD";
 
 // If the socket's other end is gone, `write_text` returns false and `read_text` returns nothing.
 bool write_text(int socket, const std::string& text) {
@@ -70,6 +73,9 @@ class OwnJob : public JobLink {
   JobPlace place() const final { return {rank_, size_, rank_, size_}; }
   std::unique_ptr<Transport> transport() final { return nullptr; }
 
+  void set_waiting(bool waits) final { is_waiting_[rank_] = waits; }
+  std::string blame() final { return blame_late(is_waiting_); }
+
   int fan_out() const final { return size_; }
   void send(std::string text, int peer) final {
     if (!write_text(sockets_.at(peer).texts, text)) await_end();
@@ -81,15 +87,25 @@ class OwnJob : public JobLink {
   }
 
  protected:
-  OwnJob(int rank, int size) : rank_(rank), size_(size) {}
+  // The flags stay mapped until the process ends.
+  OwnJob(int rank, int size, int flags_file) : rank_(rank), size_(size), flags_file_(flags_file) {
+    const size_t bytes = size * sizeof(std::atomic<bool>);
+    void* const flags = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, flags_file, 0);
+    if (flags == MAP_FAILED || ftruncate(flags_file, static_cast<off_t>(bytes)) != 0)
+      braid::fail("the job's processes cannot share memory: {}", std::strerror(errno));
+    is_waiting_ = std::span(static_cast<std::atomic<bool>*>(flags), size);
+  }
 
-  int rank_, size_;
+  int rank_, size_, flags_file_;
+  std::span<std::atomic<bool>> is_waiting_;
   std::vector<Sockets> sockets_;  // by peer
 };
 
 class Child final : public OwnJob {
  public:
-  Child(int rank, int size, Sockets sockets) : OwnJob(rank, size) { sockets_ = {sockets}; }
+  Child(int rank, int size, Sockets sockets, int flags_file) : OwnJob(rank, size, flags_file) {
+    sockets_ = {sockets};
+  }
 
   void set_timeout(double /*seconds*/) override {}
   void finish() override { write_text(sockets_[0].ending, std::string(1, 0)); }
@@ -114,7 +130,7 @@ std::string read_process_file(const std::string& name, size_t most) {
 
 class Leader final : public OwnJob {
  public:
-  explicit Leader(int size) : OwnJob(0, size), children_(size) {
+  explicit Leader(int size) : OwnJob(0, size, memfd_create("braid", MFD_CLOEXEC)), children_(size) {
     sockets_.resize(size);
     for (int rank = 1; rank < size; ++rank) start_child(rank);
     watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
@@ -155,7 +171,7 @@ class Leader final : public OwnJob {
     std::vector<std::string> words = split(read_process_file("self/cmdline", 1 << 22), '\0');
     words.pop_back();
     std::vector<std::string> variables{
-        fmt::format("{}={} {} {} {}", kVariable, rank, size_, texts[1], ending[1])};
+        fmt::format("{}={} {} {} {} {}", kVariable, rank, size_, texts[1], ending[1], flags_file_)};
     for (char** variable = environ; *variable != nullptr; ++variable) variables.emplace_back(*variable);
     const std::vector<char*> arguments = as_arguments(words);
     const std::vector<char*> environment = as_arguments(variables);
@@ -164,8 +180,7 @@ class Leader final : public OwnJob {
     if (children_[rank] < 0) braid::fail("rank {} cannot be started: {}", rank, std::strerror(errno));
     if (children_[rank] == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
-      fcntl(texts[1], F_SETFD, 0);
-      fcntl(ending[1], F_SETFD, 0);
+      for (const int inherited : {texts[1], ending[1], flags_file_}) fcntl(inherited, F_SETFD, 0);
       if (getppid() == leader) execve("/proc/self/exe", arguments.data(), environment.data());
       _exit(1);
     }
@@ -211,8 +226,8 @@ std::shared_ptr<JobLink> join_own_job() {
   std::vector<int> numbers;
   for (const std::string& word : split(*setting, ' '))
     numbers.push_back(static_cast<int>(parse_integer(word).value_or(-1)));
-  if (numbers.size() != 4) refuse("{} is set, and only braid itself may set it", kVariable);
-  return std::make_shared<Child>(numbers[0], numbers[1], Sockets{numbers[2], numbers[3]});
+  if (numbers.size() != 5) refuse("{} is set, and only braid itself may set it", kVariable);
+  return std::make_shared<Child>(numbers[0], numbers[1], Sockets{numbers[2], numbers[3]}, numbers[4]);
 }
 
 std::shared_ptr<JobLink> start_own_job(int processes) { return std::make_shared<Leader>(processes); }

@@ -86,7 +86,7 @@ model:
   void expect_recovery_from_every_fault(int signal, bool in_background) const {
     const std::string settings = fmt::format(
         " trainer.max_steps=3 trainer.devices=2 'model={{num_layers: 1, bias: false, optim: {{name: sgd}}}}'"
-        "{0}save_top_k=0{0}async_save={1}",
+        "{0}save_top_k=0{0}keep_last=1{0}async_save={1}",
         kSaving, in_background);
     ASSERT_TRUE(succeeds("train run.yaml name=whole" + settings));
     advance("name=start" + settings, 1);
@@ -241,7 +241,7 @@ TEST_F(Checkpoints, TheLatestAndTheBestAreKeptAndARunStopsWhenItNoLongerGains) {
   folder.write("text.txt", std::string(185, 'a') + "aaaaaaaaaaaaaaaaaaaaaaaaaabcdefghijklmnopqrstuvwxyz0123");
   const std::string run = fmt::format(
       "train run.yaml trainer.max_steps=100 "
-      "trainer.val_check_interval=1{0}every_n_train_steps=50{0}save_top_k=1"
+      "trainer.val_check_interval=1{0}every_n_train_steps=50{0}save_top_k=1{0}keep_last=1"
       "{0}save_best_model=true exp_manager.create_early_stopping_callback=true "
       "exp_manager.early_stopping_callback_params.patience=3",
       kSaving);

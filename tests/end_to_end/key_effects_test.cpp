@@ -38,6 +38,7 @@ class KeyEffects : public ProgramTest, public testing::WithParamInterface<Trial>
     }
     folder.write("broken.jsonl", "{\"input\": \"a\", \"output\": \"b\"}\n{}");
     folder.write("ranked.jsonl", R"({"prompt": "a", "chosen": "bc", "rejected": "d"})");
+    folder.write("quiz.jsonl", R"({"prompt": "a", "choices": ["b", "cd"], "label": 0})");
     folder.write("blank.csv", "input,output\na,b\nc,\n");
     folder.write("one.jsonl", R"({"input": "a", "output": "bc"})");
     folder.write(
@@ -113,6 +114,7 @@ class KeyEffects : public ProgramTest, public testing::WithParamInterface<Trial>
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     if (effect == Effect::Plan || outcome.status != 0) return outcome.out;
     const std::string name = run.substr(0, run.find('.'));
+    if (effect == Effect::Metrics) return fields_in(name);
     return effect == Effect::Files ? files() : effect == Effect::Order ? order_in(name) : result_of(name);
   }
 
@@ -124,6 +126,14 @@ class KeyEffects : public ProgramTest, public testing::WithParamInterface<Trial>
         paths.insert(path);
     }
     return join({paths.begin(), paths.end()}, "\n");
+  }
+
+  std::string fields_in(const std::string& name) const {
+    const Json line =
+        Json::parse(split(read_bytes(folder / ("runs/" + name + "/metrics.jsonl")), '\n').front());
+    std::string fields;
+    for (const auto& item : line.items()) fields += item.key() + "\n";
+    return fields;
   }
 
   std::string order_in(const std::string& name) const {

@@ -12,6 +12,7 @@ enum class Effect {
   Plan,     // memory, traffic, reductions or the schedule
   Order,    // of the second step's operations and transfers
   Files,    // those that are written
+  Metrics,  // the fields of metrics.jsonl's first line
   Says,     // some text of train's, which may be a refusal
   Reports,  // or of eval's
 };

@@ -68,8 +68,10 @@ TEST_F(UsersFiles, EvalScoresTheCheckpointThatItIsGiven) {
   EXPECT_EQ(report_of(braid("eval " + early + "/config.yaml"))["val_loss"], losses.front());
   EXPECT_EQ(report_of(braid("eval runs/tiny"))["val_loss"], losses.back());
   EXPECT_TRUE(is_refused("train " + early + "/config.yaml", {"resume_from_checkpoint=" + early}));
-  EXPECT_TRUE(is_refused("train tiny.yaml trainer.max_steps=20 exp_manager.resume_from_checkpoint=" + early,
-                         {"by another way", "name=NAME"}));
+  ASSERT_TRUE(succeeds("train tiny.yaml name=other"));
+  EXPECT_TRUE(is_refused(
+      "train tiny.yaml name=other trainer.max_steps=20 exp_manager.resume_from_checkpoint=" + early,
+      {"by another way", "name=NAME"}));
   EXPECT_LT(std::ranges::count(braid("eval --help").out, '\n'), 30);
 }
 

@@ -41,6 +41,8 @@ class ThreadLink final : public JobLink {
     return {transport_.rank(), transport_.size(), transport_.rank(), 1 << 20};
   }
   void set_timeout(double /*seconds*/) override {}
+  void set_waiting(bool /*waits*/) override {}
+  std::string blame() override { return ""; }
   std::unique_ptr<Transport> transport() override { return std::make_unique<LentTransport>(transport_); }
 
   void send(std::string text, int peer) override {

@@ -100,7 +100,7 @@ TEST_F(NewFamily, TakesEveryMethodInAnyLayout) {
 TEST_F(NewFamily, TrainsGeneratesAndExportsUnderItsOwnNames) {
   train(run_with("{peft_scheme: lora, lora_tuning: {target_modules: [both_proj, lm_head]}}"), {},
         silent_console());
-  export_model({.source = folder / "run", .folder = folder / "merged", .merge = true, .families = known},
+  export_model({.sources = {folder / "run"}, .folder = folder / "merged", .merge = true, .families = known},
                silent_console());
 
   const Json config = load_json(folder / "merged/config.json");

@@ -186,7 +186,7 @@ TEST(Loss, IsAMeanOverTokensHoweverTheBatchIsCut) {
     const braid::Run run = tiny_run(overrides);
     std::array<double, 3> found{};
     with_engines(run, [&](Engine& engine, const RankContext& context) {
-      const double validation = evaluate(engine, run, context.groups, silent_console()).loss;
+      const double validation = evaluate(engine, run, {}, silent_console()).loss;
       const StepResult step = take_step(engine, run, context, 1);
       if (context.groups.world().rank() == 0) found = {validation, step.loss, step.gradient_norm};
     });

@@ -19,7 +19,7 @@ def main() -> None:
 
     steps = INTERVAL * options.saves + 1
     with scratch_run(options.program, WORKLOADS[options.workload], "bf16", steps) as (command, folder):
-        settings = f"{{every_n_train_steps: {INTERVAL}, save_top_k: 0, async_save: true}}"
+        settings = f"{{every_n_train_steps: {INTERVAL}, save_top_k: 0, keep_last: 1, async_save: true}}"
         command.append(
             f"exp_manager={{create_checkpoint_callback: true, checkpoint_callback_params: {settings}}}"
         )

@@ -30,7 +30,8 @@ class Eval final : public ConfigCommand {
     const FinetuningDataConfig& examples = settings->config.examples;
     Console console(output());
     Json report = Json::object();
-    if (!settings->has_test_files || !examples.validation.file_names.empty() || examples.validation_fraction)
+    if (!settings->has_test_files || !examples.validation.file_names.empty() ||
+        examples.validation_fraction || !settings->config.benchmarks.items.empty())
       report = score(*settings, false, console);
     if (settings->has_test_files) {
       Settings of_test(config_path_, overrides_, families, HeldOut::Test);
@@ -56,6 +57,8 @@ class Eval final : public ConfigCommand {
     if (!settings.config.objective.chosen().traits.has_perplexity) report.erase("perplexity");
     for (const auto& [measure, value] : result.measures) report["val_" + measure] = value;
     for (const auto& [source, loss] : result.by_source) report["val_loss_by_source"][source] = loss;
+    if (result.samples == 0) report = Json::object();
+    if (!result.benchmarks.empty()) report["val_benchmarks"] = result.benchmarks;
     if (!result.answers.empty()) report.update(score_answers(result.answers));
     return report;
   }

@@ -22,14 +22,15 @@ class Export final : public Command {
     example = "runs/run --dtype bf16 --out model";
     summary = "Write a run's result, or any other model or adapter, as a Hugging Face folder";
     arguments = {
-        {"SOURCE", &options_.source,
+        {"SOURCE", &options_.sources,
          "A run folder, a checkpoint, a model's or adapter's folder, or a hub name", true},
         {"--out", &options_.folder, "A new or empty folder", true},
         {"--adapter", &options_.adapter, "An adapter to export, with SOURCE as its base"},
-        {"--dtype", &type_, "fp32, bf16 or fp16. Default: as it is stored, and fp32 after a merge"},
+        {"--dtype", &type_, "fp32, bf16 or fp16. Default: as it is stored, and fp32 after a merge or a mean"},
         {"--shard-gb", &options_.shard_gigabytes, "The most gigabytes in a file of weights. Default: 5"},
         {"--context", &options_.context,
          "Keys that change the model's RoPE or window, as '{rotary_base: 50000}'"},
+        {"--average", &options_.average, "Write the mean of several SOURCEs"},
         {"--merge", &options_.merge, "Fold the adapter into its base, and write the whole model"}};
   }
 

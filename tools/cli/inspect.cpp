@@ -17,7 +17,9 @@ class Inspect final : public ConfigCommand {
     arguments.insert(
         arguments.end(),
         {{"--split", &split_, "train or validation. Default: train"},
-         {"--limit", &limit_, "How many examples to show. Default: 5, and all with --json"},
+         {"--step", &options_.step, "Show the samples of this training step, and where they are from", false,
+          1},
+         {"--limit", &limit_, "How many examples to show. Default: 5, and all with --json or --step"},
          {"--json", &options_.as_json, "Print only a line for each example, with input_ids and labels"}});
   }
 
@@ -25,7 +27,9 @@ class Inspect final : public ConfigCommand {
     if (split_ != "train" && split_ != "validation")
       refuse("--split is '{}', and must be train or validation", split_);
     options_.split = split_ == "train" ? DataSplit::Training : DataSplit::Validation;
-    options_.limit = options_.as_json ? std::numeric_limits<int64_t>::max() : 5;
+    if (options_.step && split_ != "train") refuse("--step shows a training step; remove --split");
+    if (path_exists(config_path_ + "/config.yaml")) config_path_ += "/config.yaml";
+    options_.limit = options_.as_json || options_.step ? std::numeric_limits<int64_t>::max() : 5;
     if (limit_) options_.limit = parse_integer(*limit_).value_or(-1);
     if (options_.limit < 0) refuse("--limit is '{}', and must be a whole number from 0", limit_.value_or(""));
     *processes = Job::join_launched();

@@ -24,10 +24,24 @@ std::vector<std::string> own_files(const std::string& checkpoint) {
   }
 }
 
+std::optional<int64_t> step_in_name(const std::filesystem::path& path) {
+  const std::string name = path.filename();
+  return parse_integer(name.substr(name.find('-') + 1));
+}
+
 }  // namespace
 
 std::string CheckpointDirectory::path_of(int64_t step) const {
   return fmt::format("{}/step-{:08}", folder_(), step);
+}
+
+std::optional<int64_t> CheckpointDirectory::step_named_by(const std::string& path) const {
+  const auto resolved = [](const std::string& name) {
+    std::error_code unreachable;
+    return std::filesystem::weakly_canonical(name.substr(0, name.find_last_not_of('/') + 1), unreachable);
+  };
+  const auto step = step_in_name(resolved(path));
+  return step && resolved(path) == resolved(path_of(*step)) ? step : std::nullopt;
 }
 
 std::vector<int64_t> CheckpointDirectory::steps() const {
@@ -35,7 +49,7 @@ std::vector<int64_t> CheckpointDirectory::steps() const {
   if (!is_folder(folder_())) return steps;
   for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder_())) {
     const std::string name = path.filename();
-    const auto step = parse_integer(name.substr(name.find('-') + 1));
+    const auto step = step_in_name(path);
     if (step && folder_() + "/" + name == path_of(*step)) steps.push_back(*step);
   }
   std::ranges::sort(steps, std::greater<>());
@@ -104,11 +118,18 @@ CheckpointPointer CheckpointDirectory::open_first(const std::vector<int64_t>& st
   return nullptr;
 }
 
-void CheckpointDirectory::prune(int64_t keep_best) const {
-  if (keep_best < 0) return;
+void CheckpointDirectory::prune(const CheckpointConfig& config) const {
+  if (config.keep_best < 0) return;
+  const std::vector<Manifest> newest_first = list();
   const std::vector<int64_t> ranked = steps_by_merit();
-  for (int64_t place = keep_best; place < std::ssize(ranked); ++place) {
-    if (ranked[place] != std::ranges::max(ranked)) remove(ranked[place]);
+  const int64_t best = std::max<int64_t>(config.keep_best, config.final_is_best ? 1 : 0);
+  std::set<int64_t> kept(ranked.begin(), ranked.begin() + std::min(best, std::ssize(ranked)));
+  if (const auto origin = config.resume_from ? step_named_by(*config.resume_from) : std::nullopt)
+    kept.insert(*origin);
+  for (int64_t place = 0; const Manifest& manifest : newest_first) {
+    const int64_t step = manifest.progress.step;
+    for (const DataStage& stage : manifest.stages) kept.insert(stage.steps_before);
+    if (place++ >= config.keep_last && !config.is_milestone(step) && !kept.contains(step)) remove(step);
   }
 }
 
@@ -131,9 +152,14 @@ void CheckpointDirectory::remove(int64_t step) const {
                             path_of(step), kept.string(), join({others.begin(), others.end()}, ", ")));
 }
 
-std::string set_aside(const std::string& path, const std::string& name) {
+std::string unused_name(const std::string& name) {
   std::string target = name;
   for (int number = 2; path_exists(target); ++number) target = fmt::format("{}-{}", name, number);
+  return target;
+}
+
+std::string set_aside(const std::string& path, const std::string& name) {
+  std::string target = unused_name(name);
   publish(path, target);
   return target;
 }

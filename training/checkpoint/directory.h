@@ -21,6 +21,10 @@ class CheckpointDirectory {
   // Where a checkpoint lies while it is being written or removed.
   std::string partial_path_of(int64_t step) const { return path_of(step) + ".partial-"; }
 
+  // The step whose checkpoint `path` names in this folder, in any spelling, whether or not it is there.
+  std::optional<int64_t> step_named_by(const std::string& path) const;
+  std::vector<int64_t> steps() const;  // newest first
+
   // The checkpoints' manifests without their tensors, newest first; no other file is checked. A checkpoint
   // whose manifest cannot be read is left out.
   std::vector<Manifest> list() const;
@@ -36,12 +40,12 @@ class CheckpointDirectory {
     return open_first(steps_by_merit(), damaged, crew);
   }
 
-  // Removes all checkpoints but the newest and the `keep_best` best. A negative `keep_best` keeps them all.
-  // Other files that someone has put into one stay, in NAME.pruned, and are named on the console.
-  void prune(int64_t keep_best) const;
+  // Removes all checkpoints but the best, the newest, the milestones, the end of each data stage, and the one
+  // that the run was rewound to. Other files that someone has put into one stay, in NAME.pruned, and are
+  // named on the console.
+  void prune(const CheckpointConfig& config) const;
 
  private:
-  std::vector<int64_t> steps() const;  // newest first
   std::vector<int64_t> steps_by_merit() const;
   void remove(int64_t step) const;
   CheckpointPointer open_first(const std::vector<int64_t>& steps, Damaged damaged, const Crew& crew) const;
@@ -53,7 +57,9 @@ class CheckpointDirectory {
   mutable std::map<int64_t, Manifest> listed_;
 };
 
-// Renames a file or folder to `name`, with a number appended if `name` is taken. Returns the new path.
+// `name`, with a number appended if it is taken.
+std::string unused_name(const std::string& name);
+// Renames a file or folder to the unused name for `name`. Returns the new path.
 std::string set_aside(const std::string& path, const std::string& name);
 
 }  // namespace braid::checkpoint

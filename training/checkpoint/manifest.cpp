@@ -51,7 +51,8 @@ Progress parse_progress(const Json& json) {
           .best_exact_match = get_optional<double>(json, "best_exact_match"),
           .lowest_val_loss = get_optional<double>(json, "lowest_val_loss"),
           .reference_val_loss = get_optional<double>(json, "reference_val_loss"),
-          .stale_validations = count_in(json, "stale_validations", kLargestCount)};
+          .stale_validations = count_in(json, "stale_validations", kLargestCount),
+          .recent_norms = json.value("recent_norms", std::vector<double>())};
 }
 
 uint64_t hash_in(const Json& object, const char* key) { return from_hex(object.at(key).get<std::string>()); }
@@ -153,6 +154,7 @@ std::string manifest_text(const Manifest& manifest) {
             {"lowest_val_loss", or_null(progress.lowest_val_loss)},
             {"reference_val_loss", or_null(progress.reference_val_loss)},
             {"stale_validations", progress.stale_validations},
+            {"recent_norms", progress.recent_norms},
             {"fingerprints", fingerprints_as_json(manifest.fingerprints)},
             {"parts", manifest.parts}};
   if (progress.best_exact_match)

@@ -33,6 +33,8 @@ struct Progress {
   // For early stopping: the last loss that counted as an improvement, and the number of validations since.
   std::optional<double> reference_val_loss;
   int64_t stale_validations = 0;
+  std::vector<double>
+      recent_norms;  // the latest steps' gradient norms, oldest first, for trainer.skip_spikes
 
   // All comparisons start afresh if the number of samples or the metric differs from the last validation's.
   void record_validation(double loss, std::optional<double> matches, int64_t samples_validated,

@@ -21,7 +21,9 @@ void CheckpointConfig::declare(const config::Section& manager) {
       .on_resume(OnResume::Free);
   manager
       .key("resume_from_checkpoint", resume_from,
-           "Another run's checkpoint to go on from, until the run folder has one of its own.")
+           "A checkpoint to go on from, once: another run's for a branch, or an earlier one of this run's "
+           "for a "
+           "rewind.")
       .on_resume(OnResume::Free)
       .names_files();
   const config::Section callback =
@@ -34,10 +36,17 @@ void CheckpointConfig::declare(const config::Section& manager) {
       .at_least(0);
   callback
       .key("save_top_k", keep_best,
-           "Checkpoints to keep: the best, or without validation the newest. The latest is always kept. "
-           "-1: all.")
+           "How many of the best checkpoints to keep, or without validation of the newest. -1: all.")
       .on_resume(OnResume::Free)
       .at_least(-1);
+  callback.key("keep_last", keep_last, "How many of the newest checkpoints to keep, beside the best.")
+      .on_resume(OnResume::Free)
+      .at_least(1);
+  callback
+      .key("keep_every_n_steps", keep_interval,
+           "Save at each multiple of this step, and keep those checkpoints for good. 0: none.")
+      .on_resume(OnResume::Free)
+      .at_least(0);
   callback.key("save_best_model", final_is_best, "Make final/ the best step by `monitor`, not the last.")
       .on_resume(OnResume::Applies);
   callback.key("async_save", in_background, "Write checkpoints from a copy in memory while training goes on.")

@@ -13,6 +13,8 @@ struct CheckpointConfig {
   std::optional<std::string> resume_from;
   int64_t interval = 0;
   int64_t keep_best = 2;
+  int64_t keep_last = 2;
+  int64_t keep_interval = 0;
   bool final_is_best = false;
   bool in_background = false;
   std::string monitor = "val_loss";
@@ -20,6 +22,7 @@ struct CheckpointConfig {
 
   void declare(const config::Section& manager);
   void check() const;
+  bool is_milestone(int64_t step) const { return keep_interval > 0 && step % keep_interval == 0; }
   bool monitors_exact_match() const { return monitor != "val_loss"; }
 };
 

@@ -29,7 +29,7 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"exp_manager.checkpoint_callback_params.dirpath", "null", "checkpoints outside the run folder",
      "move that folder with exp_manager.explicit_log_dir"},
     {"exp_manager.checkpoint_callback_params.save_last", "true",
-     "runs that do not keep their latest checkpoint", "save_top_k=0 keeps it alone"},
+     "runs that do not keep their latest checkpoint", "save_top_k=0 with keep_last=1 keeps it alone"},
     {"model.restore_from_ckpt", "null", "a reader for Lightning's checkpoints",
      "give a Hugging Face folder as model.restore_from_path"},
     {"model.moe_input_jitter_eps", "null", "noise in a router", "leave it unset"},

@@ -60,7 +60,13 @@ std::optional<Value> continued_config(const RunConfig& config) {
                 [](const fs::path& folder) { return folder.has_extension(); });  // partial or damaged
   std::ranges::sort(folders, std::greater<>());
   if (path_exists(paths.final_model())) folders.emplace(folders.begin(), paths.root());
-  if (config.checkpoints.resume_from) folders.emplace_back(*config.checkpoints.resume_from);
+  if (const auto& named = config.checkpoints.resume_from) {
+    // A rewind may leave the data stage of the newest checkpoint, and with it that stage's defaults.
+    const auto own = std::ranges::find_if(
+        folders, [&](const fs::path& folder) { return fs::equivalent(folder, *named, ignored); });
+    const bool rewinds = own != folders.end() && !has_origin(paths.config(), *named);
+    folders.emplace(rewinds ? folders.begin() : folders.end(), *named);
+  }
   if (const auto& own = config.output.found_in_checkpoint) folders.emplace(folders.begin(), *own);
   for (const fs::path& folder : folders) {
     if (auto found = read_resolved_config(folder / "config.yaml")) return found;

@@ -90,6 +90,13 @@ void RunConfig::declare(config::Schema& schema) {
   data.declare(model_section.section("data").unused_if([this] { return examples.is_used(); },
                                                        "the data is examples, not text"),
                model_section.section("data"));
+  model_section.section("data")
+      .key("benchmarks", benchmarks,
+           "Multiple-choice tasks to score at each validation, as NAME: FILE. A record has prompt, choices "
+           "and "
+           "label.")
+      .on_resume(config::OnResume::Free)
+      .names_files();
   examples.declare(model_section, [this] { return tuning.tasks.is_used(); });
   optimizer.declare(
       root, [this] { return trainer.precision == Precision::Float16; }, [this] { return method != nullptr; });
@@ -149,8 +156,14 @@ void RunConfig::check_room_for_prompt() const {
                    "{} virtual tokens leave no room for text in an example of {}", leading, room);
 }
 
+bool RunConfig::has_only_benchmarks() const {
+  return !benchmarks.items.empty() && !examples.is_used() && data.data_prefix.empty() &&
+         data.validation_prefix.empty();
+}
+
 void RunConfig::check_data() const {
   objective.check();
+  if (has_only_benchmarks()) return;
   if (examples.reads_pairs) check_data_for_pairs(*this);
   if (!examples.is_used() && prompts().is_used()) {
     config::conflict({"model.data.data_prefix", "model.data.train_ds.file_names"},

@@ -27,6 +27,7 @@ struct RunConfig {
   TokenizerConfig tokenizer;
   PretrainingDataConfig data;
   FinetuningDataConfig examples;
+  config::Value benchmarks{.kind = config::Value::Kind::Map};  // each task's file, by its name
   DataSplit held_out_split = DataSplit::Validation;  // Test, if test_ds has taken validation_ds's place
   OptimizerConfig optimizer;
   TuningConfig tuning;
@@ -42,6 +43,8 @@ struct RunConfig {
   // Sizes what the config left open by the examples that have been read.
   void fit_to(const SampleLengths& lengths);
   void check_data() const;
+  // True for a config with benchmarks and no other data, which can be evaluated but not trained.
+  bool has_only_benchmarks() const;
   void check_room_for_prompt() const;
 
   // For examples with no length set, an assumption until `fit_to` is called.

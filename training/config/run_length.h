@@ -24,7 +24,6 @@ class RunLength {
   int64_t validation_samples() const { return validation_samples_; }
   // Whether `step` ends a validation interval or the run, even if there is nothing to validate on.
   bool ends_interval(int64_t step) const { return step % validation_interval_ == 0 || step == steps(); }
-  bool validates_after(int64_t step) const { return validation_samples_ > 0 && ends_interval(step); }
 
  private:
   // Steps with one batch size. The last stretch has no end.

@@ -53,6 +53,14 @@ std::optional<config::Value> read_resolved_config(const std::string& path) {
   }
 }
 
+bool has_origin(const std::string& config_path, const std::string& named) {
+  const auto began = read_resolved_config(config_path);
+  const config::Value* origin = began ? began->find("exp_manager.resume_from_checkpoint") : nullptr;
+  std::error_code ignored;
+  return origin != nullptr &&
+         (origin->text == named || std::filesystem::equivalent(origin->text, named, ignored));
+}
+
 bool RunPaths::holds_run() const {
   return is_metrics_file(metrics()) && read_resolved_config(config()) &&
          std::ranges::any_of(std::array{fingerprints(), events(), checkpoints(), final_model()}, path_exists);

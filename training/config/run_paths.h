@@ -34,4 +34,7 @@ bool is_resolved_config(const config::Value& root);
 // The config at `path`, if it is such a one.
 std::optional<config::Value> read_resolved_config(const std::string& path);
 
+// Whether the launch that wrote this resolved config was told to go on from the `named` checkpoint.
+bool has_origin(const std::string& config_path, const std::string& named);
+
 }  // namespace braid

@@ -91,6 +91,16 @@ void give_named_balance_loss_a_weight(Settings& settings) {
         began_with != nullptr ? parse_number(began_with->text).value_or(0) : RouterTraining::kUsualBalance;
 }
 
+// YaRN stretches the context that the model has been trained on. Where a data stage turns it on, that is the
+// context of the stage before, and not the longer one of the config.
+void stretch_trained_context(Settings& settings) {
+  auto& yarn = settings.config.model.config.rotary.yarn;
+  if (!yarn.factor || yarn.original_length || settings.config.trainer.data_stage == 1) return;
+  for (const char* key : {"model.yarn_original_max_position_embeddings", "model.max_position_embeddings"}) {
+    if (!yarn.original_length) yarn.original_length = parse_integer(settings.stored.describe_at(key));
+  }
+}
+
 }  // namespace
 
 Settings::Settings(Families known) : families(std::move(known)) {
@@ -139,6 +149,7 @@ Settings::Settings(const std::optional<std::string>& path, const std::vector<std
   defaults = KeptDefaults(schema, stored, config);
   keep_scoring_of_tasks(schema, config);
   give_named_balance_loss_a_weight(*this);
+  stretch_trained_context(*this);
   if (config.objective.chosen().traits.has_reference && config.tuning.restore_from_path)
     turn_off_inherited_dropout(*this);
 }

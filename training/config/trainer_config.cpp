@@ -86,10 +86,17 @@ void TrainerConfig::declare(const config::Section& root) {
   trainer.key("max_tokens", max_tokens, "Training tokens, rounded up to a whole step. -1 is unset.")
       .at_least(-1)
       .below(1e17);
+  skips.declare(trainer);
   trainer
       .key("log_every_n_steps", log_interval, "Steps between console lines. metrics.jsonl gets every step.")
       .on_resume(OnResume::Free)
       .at_least(1);
+  trainer
+      .key("log_layers_every_n_steps", layer_log_interval,
+           "Steps between records of each layer's gradient and weight norms, largest attention logit and "
+           "experts' loads. 0: never.")
+      .on_resume(OnResume::Free)
+      .at_least(0);
   trainer.key("trace_steps", traced_steps, "Steps to write a Chrome or Perfetto trace of, under traces/.")
       .on_resume(OnResume::Free)
       .at_least(1);
@@ -167,6 +174,7 @@ void TrainerConfig::resolve() {
     conflict({"trainer.val_check_interval"},
              "the interval must be above 0; trainer.limit_val_batches=0 turns validation off");
   }
+  skips.check();
   if (precision == Precision::Auto) {
     precision = wants_gpu() || cpu_has_bf16() ? Precision::BFloat16 : Precision::Float32;
     // The resolved config must not read like an explicit 32.

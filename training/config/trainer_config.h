@@ -6,6 +6,7 @@
 #include "megatron_core/io/safetensors.h"
 #include "megatron_core/support/range.h"
 #include "megatron_core/tensor/dtype.h"
+#include "training/config/skip_config.h"
 
 namespace braid {
 
@@ -48,7 +49,9 @@ struct TrainerConfig {
   int64_t max_steps = -1;
   double max_epochs = -1;
   int64_t max_tokens = -1;
+  SkipConfig skips;
   int64_t log_interval = 10;
+  int64_t layer_log_interval = 0;
   std::vector<int64_t> traced_steps;
   bool profile = false;
   config::CountOrFraction validation_interval{1, true};

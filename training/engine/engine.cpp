@@ -81,7 +81,7 @@ bool Engine::start(const WeightSource& weights, const Outlook& outlook) {
 }
 
 StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
-                              const std::function<StopFlags()>& own_flags) {
+                              const std::function<StopFlags()>& own_flags, const UpdateGate& gate) {
   const auto timed = [&](const char* name, auto work) {
     const Timed span(context_.device.timeline(), name);
     work();
@@ -90,7 +90,6 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   const PassOptions options = training_options(batch, step, routers.routing());
   const Objective::Terms terms = objective_->begin(batch, context_, true);
   const Tensor squared_norm = sums_.at("squared_norm"), out_of_range = sums_.at("out_of_range");
-  const bool updates = batch.counts.scored > 0;
 
   timed("zero gradients", [&] { optimizer_->begin_step(batch.micro_batches); });
   timed("schedule", [&] { run_pipeline(batch, options, terms); });
@@ -98,8 +97,9 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   timed("optimizer reductions", [&] { optimizer_->reduce_gradients(static_cast<float>(current_scale())); });
   routers.balance(*model_, *optimizer_, context_);
   timed("gradient norm", [&] { optimizer_->measure_gradients(squared_norm, out_of_range); });
-  if (updates) timed("update", [&] { optimizer_->update(squared_norm, learning_rate); });
   share_flags(own_flags);
+  const bool is_admitted = admits_update(gate), updates = is_admitted && batch.counts.scored > 0;
+  if (updates) timed("update", [&] { optimizer_->update(squared_norm, learning_rate); });
   // The pool has about its full size by now, so memory that is still free can be spent on speed.
   pass_options_.keeps_packed_weights = config_.trainer.keep_packed_weights;
 
@@ -108,12 +108,14 @@ StepResult Engine::train_step(const GlobalBatch& batch, int64_t step, double lea
   StepResult result{.loss = tally.mean(tally.loss),
                     .loss_size = tally.mean(std::max(tally.loss, tally.sensitivity)),
                     .gradient_norm = std::sqrt(static_cast<float>(sums.at("squared_norm"))),
+                    .withheld = !is_admitted,
                     .flags = {sums.at("stop") > 0, sums.at("save") > 0},
                     .left_exact_range = sums.at("out_of_range") > 0,
-                    .measures = tally.means()};
+                    .measures = tally.means(),
+                    .expert_tokens = {routers.copies().begin(), routers.copies().end()}};
   if (result.left_exact_range) context_.device.run(kernel::Fill{.out = out_of_range});
   if (std::isfinite(result.gradient_norm)) result.measures.merge(routers.measures(scored_tokens_of(batch)));
-  record_overflow(result, updates);
+  record_overflow(result, updates, gate);
   return result;
 }
 
@@ -148,13 +150,20 @@ Tally Engine::tally_of(const GlobalBatch& batch, const Objective::Terms& terms, 
   return objective_->finish(of_tokens, context_);
 }
 
-// Every rank reads the same gradient norm, so all ranks skip an overflowed update together.
-void Engine::record_overflow(StepResult& result, bool has_updated) {
+// Every rank reads the same gradient norm, so all ranks skip an update together.
+bool Engine::admits_update(const UpdateGate& gate) const {
+  if (gate.is_closed || !gate.most_norm) return !gate.is_closed;
+  const float norm = std::sqrt(context_.device.download(sums_.at("squared_norm")).front());
+  return std::isfinite(norm) && norm <= *gate.most_norm;
+}
+
+void Engine::record_overflow(StepResult& result, bool has_updated, const UpdateGate& gate) {
   const bool overflowed = !std::isfinite(result.gradient_norm);
-  if (overflowed) result.left_exact_range = false;
+  if (overflowed || result.withheld) result.left_exact_range = false;
   if (overflowed && has_updated) optimizer_->update_was_skipped();
   if (!loss_scale_) return;
   result.loss_scale = loss_scale_->scale;
+  if (gate.is_closed) return;
   result.skipped = loss_scale_->record(overflowed, config_.optimizer.loss_scale) && overflowed;
 }
 

@@ -32,16 +32,25 @@ struct StopFlags {
   bool save = false;
 };
 
+// What may keep a step from its update.
+struct UpdateGate {
+  bool is_closed = false;  // the step only measures its batch, and leaves the loss scale alone too
+  // The update needs a finite gradient norm of at most this. The host then waits for the norm.
+  std::optional<double> most_norm;
+};
+
 struct StepResult {
   double loss = 0;                   // the mean over the global batch
   double loss_size = 0;              // the loss, or its Tally::sensitivity if that is larger
   double gradient_norm = 0;          // before clipping
   std::optional<double> loss_scale;  // in fp16
   bool skipped = false;              // the gradients overflowed, and a lower scale may cure that
+  bool withheld = false;             // the gate has kept the update back
   StopFlags flags;
   // In exact mode: a sum has grown too large to be exact, in this step or in an evaluation just before it.
   bool left_exact_range = false;
-  Measures measures;  // the objective's and the routers'
+  Measures measures;                  // the objective's and the routers'
+  std::vector<double> expert_tokens;  // [layers, experts]: the tokens that each expert has taken
 };
 
 // Every rank makes every call, and every rank gets the same results.
@@ -70,7 +79,7 @@ class Engine final : public Policy {
 
   // `step` counts from 1. The reduced gradients stay in place until the next call.
   StepResult train_step(const GlobalBatch& batch, int64_t step, double learning_rate,
-                        const std::function<StopFlags()>& own_flags = {});
+                        const std::function<StopFlags()>& own_flags = {}, const UpdateGate& gate = {});
   // Without dropout.
   Tally evaluate(const GlobalBatch& batch);
   // Calls `body` with a generator for the weights as they are now. Under FSDP they are gathered once for the
@@ -85,7 +94,8 @@ class Engine final : public Policy {
   double current_scale() const { return loss_scale_ ? loss_scale_->scale : 1; }
   void share_flags(const std::function<StopFlags()>& own_flags) const;
   Tally tally_of(const GlobalBatch& batch, const Objective::Terms& terms, const Measures& sums);
-  void record_overflow(StepResult& result, bool has_updated);
+  bool admits_update(const UpdateGate& gate) const;
+  void record_overflow(StepResult& result, bool has_updated, const UpdateGate& gate);
   const Actions& actions_for(const Pipeline& pipeline);
 
   const RunConfig& config_;

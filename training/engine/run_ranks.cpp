@@ -135,8 +135,12 @@ void run_ranks(const RunConfig& config, const std::function<void(const RankConte
                        .gemm = config.trainer.exact || !trains ? GemmChoice::Own : GemmChoice::Faster};
   const GpuModule* gpus = config.trainer.gpus;
   const bool uses_nccl = gpus != nullptr && each_rank_has_a_gpu(config, job);
-  const GpuPeers peers{job.rank(), job.size(), config.trainer.timeout_s,
-                       [&](const auto& work) { return job.lead(work); }, hooks.always_starts_nccl};
+  const GpuPeers peers{job.rank(),
+                       job.size(),
+                       config.trainer.timeout_s,
+                       [&](const auto& work) { return job.lead(work); },
+                       hooks.always_starts_nccl,
+                       {[&](bool waits) { job.set_waiting(waits); }, [&] { return job.blame(); }}};
 
   const auto rank = [&](Transport* on_host, int rank_on_host) {
     std::unique_ptr<Backend> backend =

@@ -16,9 +16,12 @@ void require_validation_tokens(const Run& run, const RankContext& context) {
   if (!any_rank(world, context.device, {scored > 0})[0]) refuse("the validation data has no token to score");
 }
 
-Evaluation evaluate(Engine& engine, const Run& run, const RankGroups& groups, Console& console) {
+Evaluation evaluate(Engine& engine, const Run& run, std::span<const Benchmark> benchmarks, Console& console) {
+  const RankGroups& groups = engine.context().groups;
   const TrainerConfig& trainer = run.config.trainer;
-  Evaluation result{.samples = run.length.validation_samples()};
+  Evaluation result{.samples = run.length.validation_samples(),
+                    .benchmarks = score_benchmarks(engine, run.config, benchmarks, console)};
+  if (result.samples == 0) return result;
   const auto* mix = dynamic_cast<const Mix*>(run.data.validation.get());
   const std::vector<DatasetPointer> sources =
       mix != nullptr ? mix->by_source(result.samples) : std::vector{run.data.validation};

@@ -96,6 +96,12 @@ SavedWeights saved_weights(Run& run, Console& console) {
                       run.adapter ? ", with the adapter as the run starts it" : "", final_model)};
 }
 
+std::string validation_files(const RunConfig& config) {
+  if (config.examples.is_used()) return join(config.examples.validation.file_names, ", ");
+  if (!config.data.validation_prefix.empty()) return join(config.data.validation_prefix, ", ");
+  return "the validation share of " + join(config.data.data_prefix, ", ");
+}
+
 void require_validation_samples(const Run& run, bool is_test) {
   if (run.length.validation_samples() > 0) return;
   const TrainerConfig& trainer = run.config.trainer;
@@ -115,20 +121,19 @@ void require_validation_samples(const Run& run, bool is_test) {
 
 Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
   checkpoint::hold_out_as_trained(run);
-  require_validation_samples(run, is_test);
+  const std::vector<Benchmark> benchmarks = is_test ? std::vector<Benchmark>() : read_benchmarks(run);
+  if (benchmarks.empty()) require_validation_samples(run, is_test);
   checkpoint::require_same_inputs(run);
   const SavedWeights saved = saved_weights(run, console);
   console.line("evaluating " + saved.origin);
   const RunConfig& config = run.config;
-  console.line("on " + (config.examples.is_used() ? join(config.examples.validation.file_names, ", ")
-                        : !config.data.validation_prefix.empty()
-                            ? join(config.data.validation_prefix, ", ")
-                            : "the validation share of " + join(config.data.data_prefix, ", ")));
+  const bool has_samples = run.length.validation_samples() > 0;
+  if (has_samples) console.line("on " + validation_files(config));
   if (const std::string path = RunPaths{config.output.folder()}.config(); !is_test && path_exists(path)) {
     if (const std::string lines = checkpoint::validation_changes_since(path, run); !lines.empty())
       console.line(fmt::format("note: that is not what the run validated on, as {} has it:{}", path, lines));
   }
-  const bool answers = config.examples.is_used() && config.examples.wants_exact_match();
+  const bool answers = has_samples && config.examples.is_used() && config.examples.wants_exact_match();
   const std::string path =
       fmt::format("{}_{}_inputs_preds_labels.jsonl",
                   config.examples.answers_prefix.value_or(config.output.folder() + "/predictions"),
@@ -144,7 +149,7 @@ Evaluation evaluate_saved_model(Run run, Console& console, bool is_test) {
         Outlook outlook = run.outlook({}, run.length.validation_samples());
         outlook.console = &console;
         engine.start(*saved.weights, outlook);
-        Evaluation own = evaluate(engine, run, context.groups, console);
+        Evaluation own = evaluate(engine, run, benchmarks, console);
         if (answers && std::isfinite(own.loss)) own.answers = answer_questions(engine, run, console);
         if (context.groups.world().rank() == 0) result = own;
       },

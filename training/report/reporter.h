@@ -3,6 +3,8 @@
 
 #include "training/evaluation/evaluate.h"
 #include "training/report/event_file.h"
+#include "training/report/layer_watch.h"
+#include "training/report/rank_spread.h"
 #include "training/saving/run_folder.h"
 
 namespace braid {
@@ -10,11 +12,14 @@ namespace braid {
 struct StepReport {
   int64_t step = 0;
   StepResult result;
+  std::string why_skipped;  // empty unless the step was skipped
   double learning_rate = 0;
-  int64_t tokens = 0, tokens_so_far = 0;
+  int64_t tokens = 0, tokens_so_far = 0, samples_so_far = 0;
   double seconds = 0;
   int64_t peak_bytes = 0;
   double seconds_at_peak = 0;  // see Backend::seconds_at_peak
+  std::optional<RankSpread> ranks;
+  std::vector<LayerReport> layers;
 };
 
 class Reporter {
@@ -27,6 +32,9 @@ class Reporter {
   void sync() const { metrics_.sync(); }
 
  private:
+  void show(const StepReport& report);
+  std::string record_loss(int64_t step, const Evaluation& evaluation, std::optional<double> matches);
+
   File metrics_;
   EventFile events_;
   const Run& run_;

@@ -6,6 +6,8 @@
 #include "megatron_core/config/yaml.h"
 #include "megatron_core/io/file.h"
 #include "megatron_core/support/hash.h"
+#include "megatron_core/support/text.h"
+#include "models/settings/context_overrides.h"
 
 namespace braid::checkpoint {
 namespace {
@@ -92,8 +94,7 @@ Changes changes_for_new_stage(const std::string& config_path, const Run& run) {
   std::vector<config::ResolvedKey> keys = run.keys;
   for (config::ResolvedKey& key : keys) {
     const bool is_of_context = key.path == "model.max_position_embeddings" ||
-                               key.path == "model.rotary_base" ||
-                               key.path == "model.seq_len_interpolation_factor";
+                               (config::parent_of(key.path) == "model" && is_rope_key(last_name(key.path)));
     if (is_of_context || key.on_resume == OnResume::SameSamples) key.on_resume = OnResume::Applies;
   }
   return config::changes_since(config::load_yaml(config_path), keys);

@@ -10,44 +10,99 @@
 #include "models/peft/stored_adapter.h"
 #include "models/settings/context_overrides.h"
 #include "models/settings/stored_settings.h"
-#include "training/saving/saved_model.h"
+#include "training/saving/average.h"
 
 namespace braid {
 namespace {
 
-void write_model(SavedModel& model, const std::string& folder, const ExportOptions& options) {
-  const peft::Mergeable* method = nullptr;
-  const HostTensors* own = nullptr;
-  if (model.adapter) {
-    method = model.adapter->method()->as_mergeable();
-    own = &model.adapter->values();
-    if (method == nullptr) {
-      refuse(
-          "--merge folds LoRA, DoRA, IA3 and selective tuning into the base, and the {} method is none of "
-          "them",
-          model.adapter->method()->scheme());
+// A model's weights, with any adapter folded in.
+class MergedModel {
+ public:
+  explicit MergedModel(SavedModel& model) {
+    if (model.adapter) {
+      method_ = model.adapter->method()->as_mergeable();
+      own_ = &model.adapter->values();
+      if (method_ == nullptr) {
+        refuse(
+            "--merge folds LoRA, DoRA, IA3 and selective tuning into the base, and the {} method is none of "
+            "them",
+            model.adapter->method()->scheme());
+      }
     }
+    base_ = model.open_weights();
+    outline_ = outline_of(model.stored_as.model);
   }
-  const SavedModel::Weights base = model.open_weights();
-  hf::StoredModel stored = model.stored_as;
-  const bool unties =
-      method != nullptr && method->unties_output() && method->base().files.outline.has_tied_output();
+
+  const hf::WeightFiles& files() const { return base_.files; }
+  bool unties_output() const {
+    return method_ != nullptr && method_->unties_output() && outline_.has_tied_output();
+  }
+
+  std::vector<float> read(const Piece& band) const {
+    Piece source = band;
+    if (unties_output() && std::ranges::count(outline_.tensors, band.name, &LogicalTensor::name) == 0)
+      source.name = outline_.token_embedding;
+    std::vector<float> values = read_piece(*base_.source, source);
+    if (method_ != nullptr) method_->merge(*own_, band, values);
+    return values;
+  }
+
+ private:
+  const peft::Mergeable* method_ = nullptr;
+  const HostTensors* own_ = nullptr;
+  SavedModel::Weights base_;
+  ModelOutline outline_;
+};
+
+// The settings, the tokenizer and whatever else the folder carries are the first model's.
+void write_model(std::vector<SavedModel>& models, const std::string& folder, const ExportOptions& options) {
+  const std::vector<MergedModel> merged(models.begin(), models.end());
+  const bool unties = merged.front().unties_output();
+  if (std::ranges::count(merged, !unties, &MergedModel::unties_output) > 0)
+    refuse("only some of the adapters untie the output layer, so their models cannot be averaged");
+  hf::StoredModel stored = models.front().stored_as;
   if (unties) stored.model = stored.model.untied();
-  const ModelOutline outline = outline_of(stored.model);
-  hf::WeightFiles files = base.files;
-  if (options.type || method != nullptr) files.type = options.type.value_or(StoredType::Float32);
+  hf::WeightFiles files = merged.front().files();
+  if (options.type || models.front().adapter || options.average)
+    files.type = options.type.value_or(StoredType::Float32);
   if (options.shard_gigabytes) files.most_bytes = std::llround(*options.shard_gigabytes * 1e9);
-  hf::ModelWriter writer(folder, stored, *model.tokenizer, files);
-  for (const LogicalTensor& tensor : outline.tensors) {
+  hf::ModelWriter writer(folder, stored, *models.front().tokenizer, files);
+  for (const LogicalTensor& tensor : outline_of(stored.model).tensors) {
     for_each_band(tensor, [&](const Piece& band) {
-      Piece source = band;
-      if (unties && band.name == outline.output_layer()->weight) source.name = outline.token_embedding;
-      std::vector<float> values = read_piece(*base.source, source);
-      if (method != nullptr) method->merge(*own, band, values);
-      writer.write(band, values);
+      if (!options.average) return writer.write(band, merged.front().read(band));
+      Mean mean;
+      for (const MergedModel& model : merged) mean.add(model.read(band));
+      writer.write(band, mean.values());
     });
   }
   writer.finish();
+}
+
+void write_adapter(std::vector<SavedModel>& models, const std::string& folder, const ExportOptions& options) {
+  if (options.shard_gigabytes)
+    refuse("peft reads an adapter from one file; remove --shard-gb, or add --merge");
+  std::vector<peft::StoredAdapter> adapters;
+  adapters.reserve(models.size());
+  for (SavedModel& model : models) {
+    if (!model.adapter) refuse("an adapter cannot be averaged with a whole model, unless you add --merge");
+    if (model.adapter->has_table_copies()) model.open_weights();
+    peft::StoredAdapter& stored =
+        adapters.emplace_back(model.adapter->method()->store(model.adapter->values()));
+    stored.chat_template = model.stored_as.chat_template;
+    stored.generation_config = model.stored_as.generation_config;
+    stored.example_format = model.stored_as.example_format;
+    stored.base_record = model.base_record();
+  }
+  const StoredType type =
+      options.type.value_or(options.average ? StoredType::Float32 : models.front().adapter_type);
+  peft::write_adapter(folder, options.average ? mean_adapter(adapters, options.sources) : adapters.front(),
+                      type, *models.front().tokenizer);
+}
+
+void check_sources(const ExportOptions& options) {
+  if (options.average && options.sources.size() < 2) refuse("--average takes two or more sources");
+  if (!options.average && options.sources.size() != 1)
+    refuse("export takes one source, and has got {}; --average writes their mean", options.sources.size());
 }
 
 void change_context(SavedModel& saved, const ExportOptions& options) {
@@ -86,24 +141,22 @@ void export_model(const ExportOptions& options, Console& console) {
   require_free(folder);
   if (const double size = options.shard_gigabytes.value_or(1); !(size > 0 && size < 1e6))
     refuse("--shard-gb is {}, and must be above 0 and below a million", size);
-  SavedModel model(options.source, options.adapter, options.families, console);
-  if (options.merge && !model.adapter) console.line("note: --merge has no effect: the source has no adapter");
-  if (options.context) change_context(model, options);
-  if (model.adapter && !options.merge) {
-    if (options.shard_gigabytes)
-      refuse("peft reads an adapter from one file; remove --shard-gb, or add --merge");
-    if (model.adapter->has_table_copies()) model.open_weights();
-    peft::StoredAdapter stored = model.adapter->method()->store(model.adapter->values());
-    stored.chat_template = model.stored_as.chat_template;
-    stored.generation_config = model.stored_as.generation_config;
-    stored.example_format = model.stored_as.example_format;
-    stored.base_record = model.base_record();
-    peft::write_adapter(folder, stored, options.type.value_or(model.adapter_type), *model.tokenizer);
-    console.line(fmt::format("the adapter is in {}", options.folder));
-    return;
+  check_sources(options);
+  std::vector<SavedModel> models;
+  models.reserve(options.sources.size());
+  for (const std::string& source : options.sources) {
+    SavedModel& model = models.emplace_back(source, options.adapter, options.families, console);
+    if (options.context) change_context(model, options);
   }
-  write_model(model, folder, options);
-  console.line(fmt::format("the model is in {}", options.folder));
+  require_like_models(models, options.sources);
+  const bool has_adapter =
+      std::ranges::any_of(models, [](const SavedModel& model) { return model.adapter.has_value(); });
+  if (options.merge && !has_adapter) console.line("note: --merge has no effect: the source has no adapter");
+  const bool is_adapter = has_adapter && !options.merge;
+  (is_adapter ? write_adapter : write_model)(models, folder, options);
+  if (is_adapter && options.average)
+    console.line("note: this is the mean of the adapters' own tensors; with --merge, it is the models' mean");
+  console.line(fmt::format("the {} is in {}", is_adapter ? "adapter" : "model", options.folder));
 }
 
 }  // namespace braid

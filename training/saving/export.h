@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "megatron_core/io/console.h"
 #include "megatron_core/io/safetensors.h"
@@ -11,7 +12,8 @@
 namespace braid {
 
 struct ExportOptions {
-  std::string source;  // as SavedModel takes it
+  std::vector<std::string> sources;  // each as SavedModel takes it
+  bool average = false;              // several sources need this
   std::optional<std::string> adapter;
   std::string folder;
   // If unset, the tensors keep their stored type, and a merged model's are fp32.

@@ -1,5 +1,7 @@
 #include "training/saving/metrics_file.h"
 
+#include <fmt/core.h>
+
 #include "megatron_core/io/file.h"
 #include "megatron_core/support/text.h"
 
@@ -40,6 +42,19 @@ void drop_steps_after(const std::string& path, int64_t step) {
   const File file(path, File::Mode::Append);
   file.truncate(lines_up_to(path, step).bytes);
   file.sync();
+}
+
+std::optional<int64_t> samples_after_step(const std::string& path, int64_t step) {
+  constexpr std::string_view kField = R"("samples_so_far": )";
+  const Lines lines = lines_up_to(path, step);
+  if (lines.bytes == 0) return std::nullopt;
+  const MappedFile file(path);
+  const size_t start = file.bytes().rfind(fmt::format(R"({{"step": {}, "loss")", step), lines.bytes);
+  if (start == std::string_view::npos) return std::nullopt;
+  std::string_view line = file.bytes().substr(start, file.bytes().find('\n', start) - start);
+  if (line.find(kField) == std::string_view::npos) return std::nullopt;
+  line.remove_prefix(line.find(kField) + kField.size());
+  return parse_integer(line.substr(0, line.find_first_of(",}")));
 }
 
 std::optional<double> starting_val_loss(const std::string& path) {

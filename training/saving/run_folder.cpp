@@ -2,12 +2,12 @@
 
 #include <filesystem>
 
-#include "megatron_core/config/yaml.h"
 #include "megatron_core/hub/nvidia_checkpoints.h"
 #include "megatron_core/io/checksums.h"
 #include "megatron_core/io/json.h"
 #include "training/saving/metrics_file.h"
 #include "training/saving/position.h"
+#include "training/saving/rewind.h"
 
 namespace braid {
 
@@ -17,13 +17,9 @@ namespace {
 
 // The command that began a branch also resumes it. Any other checkpoint than the newest would be passed over.
 void require_branch_of(const std::string& named, const checkpoint::Checkpoint& newest) {
-  const config::Value began = config::load_yaml(newest.config_path());
-  const config::Value* origin = began.find("exp_manager.resume_from_checkpoint");
   std::error_code ignored;
-  const auto is_named = [&](const std::string& path) {
-    return path == named || std::filesystem::equivalent(path, named, ignored);
-  };
-  if (is_named(newest.folder()) || (origin != nullptr && is_named(origin->text))) return;
+  if (std::filesystem::equivalent(newest.folder(), named, ignored) || has_origin(newest.config_path(), named))
+    return;
   refuse("resume_from_checkpoint is {}, and this folder's run has come to {} by another way. {}", named,
          newest.folder(), kUseAnotherFolder);
 }
@@ -62,7 +58,8 @@ std::optional<checkpoint::Fingerprints> RunFolder::fingerprints_of_result(
 }
 
 bool RunFolder::is_finished(const checkpoint::Fingerprints& fingerprints) const {
-  if (!path_exists(paths_.final_model())) return false;
+  if (!path_exists(paths_.final_model()) || checkpoint::rewind_step(run_.config, paths_, directory_))
+    return false;
   if (!path_exists(paths_.config()))
     refuse("{} is there already, from something else. {}", paths_.final_model(), kUseAnotherFolder);
   const std::vector<checkpoint::Manifest> saved = directory_.list();
@@ -73,6 +70,9 @@ bool RunFolder::is_finished(const checkpoint::Fingerprints& fingerprints) const 
     require_whole_result();
     return true;
   }
+  if (newest)
+    checkpoint::require_skips_ahead(run_.config, directory_.path_of(newest->progress.step),
+                                    newest->progress.step);
   if (newest && length_from(*newest).steps() > last_reported_step(paths_.metrics()) &&
       !newest->progress.stops_early(run_.config.stopping)) {
     return false;
@@ -93,6 +93,25 @@ RunLength RunFolder::length_from(const checkpoint::Manifest& saved) const {
   return checkpoint::position_after(saved, run_).length;
 }
 
+// The checkpoint to go on from, or null.
+checkpoint::CheckpointPointer RunFolder::open_origin(bool rewinds, const Crew& crew) const {
+  const std::optional<std::string>& named = run_.config.checkpoints.resume_from;
+  if (!rewinds) {
+    auto newest = directory_.open_newest(checkpoint::CheckpointDirectory::Damaged::SetAside, crew);
+    if (named && newest) require_branch_of(*named, *newest);
+    if (newest || path_exists(paths_.final_model())) return newest;
+  }
+  if (!named) return nullptr;
+  refuse_nvidia_checkpoint(*named);
+  if (!checkpoint::has_manifest(*named))
+    refuse(
+        "resume_from_checkpoint is {}, and must be a checkpoint of braid's, such as "
+        "runs/NAME/checkpoints/step-00000500",
+        *named);
+  const auto own = directory_.step_named_by(*named);
+  return std::make_shared<const checkpoint::Checkpoint>(own ? directory_.path_of(*own) : *named, crew);
+}
+
 checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& fingerprints,
                                                const Crew& crew) const {
   const CheckpointConfig& config = run_.config.checkpoints;
@@ -100,19 +119,11 @@ checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& f
   if (!config.resume && had_checkpoints)
     refuse("{} has checkpoints, and exp_manager.resume_if_exists is false. {}", paths_.folder,
            kUseAnotherFolder);
-  auto newest = directory_.open_newest(checkpoint::CheckpointDirectory::Damaged::SetAside, crew);
-  const bool has_result = path_exists(paths_.final_model());
-  if (config.resume_from && newest) require_branch_of(*config.resume_from, *newest);
-  if (const auto& other = config.resume_from; other && !newest && !has_result) {
-    refuse_nvidia_checkpoint(*other);
-    if (!checkpoint::has_manifest(*other))
-      refuse(
-          "resume_from_checkpoint is {}, and must be a checkpoint of braid's, such as "
-          "runs/NAME/checkpoints/step-00000500",
-          *other);
-    newest = std::make_shared<const checkpoint::Checkpoint>(*other, crew);
-  }
+  const std::optional<int64_t> rewound_to = checkpoint::rewind_step(run_.config, paths_, directory_);
+  auto newest = open_origin(rewound_to.has_value(), crew);
+  const bool has_result = path_exists(paths_.final_model()) && !rewound_to;
   if (newest) {
+    checkpoint::require_skips_ahead(run_.config, newest->folder(), newest->manifest().progress.step);
     require_resumable(*newest, run_, fingerprints, console_);
     if (length_from(newest->manifest()).is_exceeded())
       refuse(
@@ -126,6 +137,10 @@ checkpoint::CheckpointPointer RunFolder::begin(const checkpoint::Fingerprints& f
     write_file(copy, MappedFile(paths_.metrics()).bytes());
     checkpoint::set_aside(copy, paths_.metrics() + ".damaged");
     console_.line("warning: no whole checkpoint is left, so the run starts again");
+  }
+  if (rewound_to) {
+    console_.line(fmt::format("rewinding to step {}; all that came after it is kept in {}", *rewound_to,
+                              checkpoint::set_aside_after(*rewound_to, paths_, directory_)));
   }
   // A final/ always means that the config.yaml beside it has been run to its end, so an earlier final/ is set
   // aside before config.yaml is rewritten.

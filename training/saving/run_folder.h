@@ -21,11 +21,12 @@ class RunFolder : Pinned {
   // continue the run past where it ended.
   bool is_finished(const checkpoint::Fingerprints& fingerprints) const;
   // Takes the folder for this run, and returns the checkpoint to resume from, or null. Refuses a checkpoint
-  // that does not fit the run. Metrics of later steps than the checkpoint's are dropped, so that each step is
-  // reported once.
+  // that does not fit the run. A rewind sets the later checkpoints aside. Metrics of later steps than the
+  // checkpoint's are dropped, so that each step is reported once.
   checkpoint::CheckpointPointer begin(const checkpoint::Fingerprints& fingerprints, const Crew& crew) const;
 
  private:
+  checkpoint::CheckpointPointer open_origin(bool rewinds, const Crew& crew) const;
   RunLength length_from(const checkpoint::Manifest& saved) const;
   std::optional<checkpoint::Fingerprints> fingerprints_of_result(
       const std::optional<checkpoint::Manifest>& newest) const;

@@ -123,9 +123,7 @@ void Saver::publish_parts(const Manifest& manifest, const std::vector<WrittenPar
   const CheckpointConfig& config = run_.config.checkpoints;
   const std::string cost = config.in_background ? fmt::format("; training waited {:.2f} s", waited) : "";
   console_.line("saved " + directory_.path_of(step) + "; weights hash " + weights.text() + cost);
-  following_renames(directory_, step, [&](const std::string& /*folder*/) {
-    directory_.prune(config.keep_best == 0 && config.final_is_best ? 1 : config.keep_best);
-  });
+  following_renames(directory_, step, [&](const std::string& /*folder*/) { directory_.prune(config); });
 }
 
 }  // namespace braid::checkpoint

@@ -28,16 +28,6 @@ std::set<std::string> corpora_begun_with(const Settings& settings) {
   return names;
 }
 
-RunData load_data(const Settings& settings, const Tokenizer& tokenizer, Console& console, const Crew& crew) {
-  const RunConfig& config = settings.config;
-  DataContext context = config.data_context(tokenizer, console);
-  context.known_sources = corpora_begun_with(settings);
-  context.crew = crew;
-  const VirtualPrompts prompts = config.prompts();
-  return config.examples.is_used() ? load_finetuning_data(config.examples, prompts, context)
-                                   : load_pretraining_data(config.data, context);
-}
-
 RunData no_data(const Settings& /*settings*/, const Tokenizer& /*tokenizer*/, Console& /*console*/,
                 const Crew& /*crew*/) {
   const auto nothing = std::make_shared<ExampleDataset>(TokenizedExamples(), std::nullopt);
@@ -128,6 +118,17 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console,
 
 }  // namespace
 
+RunData load_data(const Settings& settings, const Tokenizer& tokenizer, Console& console, const Crew& crew) {
+  const RunConfig& config = settings.config;
+  if (config.has_only_benchmarks()) return no_data(settings, tokenizer, console, crew);
+  DataContext context = config.data_context(tokenizer, console);
+  context.known_sources = corpora_begun_with(settings);
+  context.crew = crew;
+  const VirtualPrompts prompts = config.prompts();
+  return config.examples.is_used() ? load_finetuning_data(config.examples, prompts, context)
+                                   : load_pretraining_data(config.data, context);
+}
+
 // The leader goes first, so that one process downloads and tokenizes, and finds most mistakes. The others
 // help it to hash the data and the base, and then take its hashes.
 Run prepare_run(Settings& settings, Console& console, const Job& job) {
@@ -170,6 +171,8 @@ void Run::prepare_samples(Range samples, Console& console) const {
 }
 
 void Run::require_training_data() const {
+  if (config.has_only_benchmarks())
+    refuse("there is nothing to train on: set model.data.data_prefix or model.data.train_ds.file_names");
   if (data.training->size() == 0) refuse("there is nothing to train on: set model.data.train_ds.file_names");
   if (length.steps() == 0)
     refuse(

@@ -55,6 +55,8 @@ struct Run {
 // Resolves the settings, refuses what cannot run, and opens the data. Prints a note for each setting that has
 // no effect.
 Run prepare_run(Settings& settings, Console& console, const Job& job = {});
+// Opens the data of settings that have been resolved.
+RunData load_data(const Settings& settings, const Tokenizer& tokenizer, Console& console, const Crew& crew);
 // Prepares a run from its own config.yaml, without any data.
 Run prepare_model(const std::string& config_path, const Families& families, Console& console,
                   const Crew& crew = {});

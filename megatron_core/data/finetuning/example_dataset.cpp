@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "megatron_core/io/file.h"
+#include "megatron_core/support/error.h"
 #include "megatron_core/support/hash.h"
 
 namespace braid {
@@ -61,9 +62,17 @@ void ExampleDataset::pack(int64_t length) {
   }
 }
 
+int64_t ExampleDataset::place_of(int64_t index) const {
+  return shuffle_ ? permuted_index(shuffle_->derive(index / size()), index % size(), size()) : index % size();
+}
+
+std::string ExampleDataset::origin(int64_t index) const {
+  return fmt::format("epoch {}, {} {}", index / size() + 1, packs_.empty() ? "example" : "pack",
+                     place_of(index) + 1);
+}
+
 std::vector<Range> ExampleDataset::segments_of(int64_t index) const {
-  const int64_t place =
-      shuffle_ ? permuted_index(shuffle_->derive(index / size()), index % size(), size()) : index % size();
+  const int64_t place = place_of(index);
   if (!packs_.empty()) return packs_[place];
   const Range own = range_at(examples_.example_ends, place);
   std::vector<Range> segments;

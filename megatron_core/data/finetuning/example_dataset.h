@@ -41,12 +41,14 @@ class ExampleDataset final : public Dataset {
   }
   Sample sample(int64_t index) const override;
   TokenCounts count(int64_t index) const override;
+  std::string origin(int64_t index) const override;
   uint64_t fingerprint() const override;
   uint64_t identity() const override { return examples_.hash; }
   void add_lengths_to(SampleLengths& lengths) const;
 
  private:
   void pack(int64_t length);
+  int64_t place_of(int64_t index) const;
   std::vector<Range> segments_of(int64_t index) const;
 
   TokenizedExamples examples_;

@@ -175,6 +175,11 @@ void DocumentOrder::read(Range positions, int64_t vocabulary_size, std::vector<i
   }
 }
 
+int64_t DocumentOrder::token_at(int64_t position) const {
+  const Start start = find(position);
+  return epoch_.document_at(start.place).begin + position - start.position;
+}
+
 void DocumentOrder::refuse_damage() const {
   const std::string& corpus = epoch_.split.corpus->prefixes().front();
   if (!file_) refuse("{}.idx has changed while it was in use", corpus);

@@ -29,6 +29,8 @@ class DocumentOrder {
 
   // Appends the tokens at these positions of the stream. Refuses, and removes, a file that is damaged there.
   void read(Range positions, int64_t vocabulary_size, std::vector<int32_t>& ids) const;
+  // The corpus's token that has this position in the stream.
+  int64_t token_at(int64_t position) const;
 
  private:
   struct Start {

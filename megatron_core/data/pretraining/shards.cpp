@@ -1,6 +1,9 @@
 #include "megatron_core/data/pretraining/shards.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <numeric>
 
 namespace braid {
 namespace {
@@ -29,6 +32,18 @@ int64_t Shards::start_of(int64_t document) const {
   if (document == documents()) return first_tokens_.back();
   const size_t number = shard_with(first_documents_, document);
   return first_tokens_[number] + shards_[number].start_of(document - first_documents_[number]);
+}
+
+std::string Shards::describe(int64_t token) const {
+  const size_t number = shard_with(first_tokens_, token);
+  Range among{first_documents_[number], first_documents_[number + 1]};
+  while (among.size() > 1) {
+    const int64_t middle = std::midpoint(among.begin, among.end);
+    (start_of(middle) <= token ? among.begin : among.end) = middle;
+  }
+  return fmt::format("token {} of document {}{}", token - start_of(among.begin) + 1,
+                     among.begin - first_documents_[number] + 1,
+                     shards_.size() > 1 ? " of " + prefixes_[number] : "");
 }
 
 void Shards::read(Range tokens, int64_t vocabulary_size, std::vector<int32_t>& ids) const {

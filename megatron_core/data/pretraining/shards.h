@@ -20,6 +20,8 @@ class Shards : Pinned {
   int64_t documents() const { return first_documents_.back(); }
   int64_t start_of(int64_t document) const;
   void read(Range tokens, int64_t vocabulary_size, std::vector<int32_t>& ids) const;
+  // A token's document and its place there, in words. With several shards, also the shard.
+  std::string describe(int64_t token) const;
 
  private:
   std::vector<std::string> prefixes_;

@@ -112,10 +112,22 @@ std::shared_ptr<const DocumentOrder> TokenWindows::order_of(int64_t epoch) const
   return order;
 }
 
-std::vector<int32_t> TokenWindows::read_window(int64_t index) const {
+Range TokenWindows::positions_of(int64_t index) const {
   const int64_t epoch = index / size();
   const int64_t number = shuffle_ ? permuted_index(key_of(epoch, "windows"), index % size(), size()) : index;
-  const Range positions = block_at(number * options_.length, options_.length + 1, split_.tokens.size());
+  return block_at(number * options_.length, options_.length + 1, split_.tokens.size());
+}
+
+std::string TokenWindows::origin(int64_t index) const {
+  const int64_t epoch = index / size(), position = positions_of(index).begin;
+  const int64_t token =
+      shuffles_documents() ? order_of(epoch)->token_at(position) : split_.tokens.begin + position;
+  return "epoch " + std::to_string(epoch + 1) + ", starting at " + split_.corpus->describe(token);
+}
+
+std::vector<int32_t> TokenWindows::read_window(int64_t index) const {
+  const int64_t epoch = index / size();
+  const Range positions = positions_of(index);
   std::vector<int32_t> window;
   if (shuffles_documents()) {
     order_of(epoch)->read(positions, options_.vocabulary_size, window);

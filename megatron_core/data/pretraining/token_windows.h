@@ -33,6 +33,7 @@ class TokenWindows final : public Dataset {
   int64_t size() const override;
   Sample sample(int64_t index) const override;
   TokenCounts count(int64_t index) const override;
+  std::string origin(int64_t index) const override;
   bool reads_to_count() const override { return options_.eod_mask_loss; }
   // Stores the orders of the first few epochs. Those of later epochs are made when a sample needs them.
   void prepare(Range samples, const Crew& crew, Console& console) const override;
@@ -47,6 +48,8 @@ class TokenWindows final : public Dataset {
   bool shuffles_documents() const;
   RandomKey key_of(int64_t epoch, std::string_view what) const;
   std::shared_ptr<const DocumentOrder> order_of(int64_t epoch) const;
+  // A window's positions in its epoch's stream.
+  Range positions_of(int64_t index) const;
   std::vector<int32_t> read_window(int64_t index) const;
 
   CorpusSplit split_;

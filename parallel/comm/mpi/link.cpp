@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "megatron_core/support/error.h"
-#include "megatron_core/support/text.h"
 #include "megatron_core/support/timeline.h"
+#include "parallel/comm/late_ranks.h"
 
 namespace braid::mpi {
 
@@ -59,7 +59,7 @@ MPI_Request post(const Wire& wire, int tag) {
 
 // Sends one word of a roll call, without waiting for the send to end.
 void say(int word, int peer) {
-  static std::array<int, 4> words{0, 1, 2, 3};
+  static std::array<int, 5> words{0, 1, 2, 3, 4};
   MPI_Request request =
       post({Wire::Kind::Send, peer, reinterpret_cast<std::byte*>(&words.at(word)), sizeof(int)}, kCallTag);
   MPI_Request_free(&request);
@@ -113,16 +113,6 @@ void pause(std::unique_lock<std::mutex>& lock, Clock::duration time) {
     std::this_thread::yield();
   }
   lock.lock();
-}
-
-// Lists the first few names, and then says how many more there are.
-std::string list_some(std::vector<std::string> names) {
-  constexpr int64_t kMost = 4;
-  if (const int64_t more = std::ssize(names) - kMost; more > 0) {
-    names.resize(kMost);
-    names.push_back(fmt::format("{} more", more));
-  }
-  return join(names, " and ");
 }
 
 }  // namespace
@@ -192,6 +182,7 @@ void Link::wait(Running& running, Patience patience) {
   WaitTimer timer;
   std::unique_lock lock(mutex_);
   require(!stopped_, "a transfer was awaited after another was abandoned");
+  waits_ = true;
   for (progress(); !running.done; progress()) {
     for (const auto& other : open_) {
       if (other->error) std::rethrow_exception(other->error);
@@ -199,15 +190,16 @@ void Link::wait(Running& running, Patience patience) {
     const bool is_lively = Clock::now() < std::max(start, running.last_moved) + kSpinTime;
     if (!is_lively) answer_calls();
     if (timer.seconds() >= timeout_s_) {
-      const std::string silent = roll_call(Word::Ping, lock);
-      if (!silent.empty() || patience == Patience::Deadline) time_out(running, silent);
+      roll_call(Word::Ping, lock);
+      if (!answering(std::nullopt).empty() || patience == Patience::Deadline) time_out(running);
       timer = {};
     }
     pause(lock, is_lively ? 0us : 50us);
   }
+  waits_ = false;
 }
 
-void Link::time_out(const Running& running, const std::string& silent) const {
+void Link::time_out(const Running& running) const {
   std::set<int> peers;
   for (size_t i = 0; i < running.wires.size(); ++i) {
     if (running.requests[i] != MPI_REQUEST_NULL) peers.insert(running.wires[i].peer);
@@ -217,8 +209,21 @@ void Link::time_out(const Running& running, const std::string& silent) const {
   const std::string waited =
       fmt::format("rank {} waited {:g} s for {} to join {}", rank_, timeout_s_,
                   names.empty() ? "the others" : list_some(names), running.work.describe());
-  if (!silent.empty()) fail("{}, and there is no answer from {} (dead, stopped or cut off)", waited, silent);
-  fail("{}; every rank is alive, so if the work is just slow, raise trainer.timeout_s", waited);
+  if (!answering(std::nullopt).empty()) fail("{}, and {}", waited, blame_by_answers());
+  fail("{}; {}; every rank is alive, so if the work is just slow, raise trainer.timeout_s", waited,
+       blame_by_answers());
+}
+
+std::string Link::blame() {
+  std::unique_lock lock(mutex_);
+  if (!stopped_) roll_call(Word::Ping, lock);
+  return blame_by_answers();
+}
+
+std::string Link::blame_by_answers() const {
+  const std::vector<std::string> silent = answering(std::nullopt);
+  if (silent.empty()) return blame_late(answering(Word::Working));
+  return fmt::format("there is no answer from {} (dead, stopped or cut off)", list_some(silent));
 }
 
 // A rank that hears of a failure before it has one of its own leaves the report to others. Of the ranks that
@@ -234,18 +239,18 @@ void Link::answer_calls() {
     MPI_Recv(&word, sizeof word, MPI_BYTE, peer, kCallTag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     if (word == Word::Failing && (!failing_ || peer < rank_)) yields_ = true;
     if (word == Word::AlsoFailing && peer < rank_) yields_ = true;
-    if (word == Word::Here || word == Word::AlsoFailing) {
+    if (word != Word::Ping && word != Word::Failing) {
       answers_[peer] = word;
     } else {
-      say(static_cast<int>(failing_ && !yields_ ? Word::AlsoFailing : Word::Here), peer);
+      const Word state = waits_ || waits_elsewhere_ ? Word::Waiting : Word::Working;
+      say(static_cast<int>(failing_ && !yields_ ? Word::AlsoFailing : state), peer);
     }
   }
 }
 
-// Returns the names of the ranks that do not answer.
-std::string Link::roll_call(Word word, std::unique_lock<std::mutex>& lock) {
+void Link::roll_call(Word word, std::unique_lock<std::mutex>& lock) {
   answers_.assign(size(), std::nullopt);
-  answers_[rank_] = Word::Here;
+  answers_[rank_] = Word::Waiting;
   for (int peer = 0; peer < size(); ++peer) {
     if (peer != rank_) say(static_cast<int>(word), peer);
   }
@@ -253,11 +258,15 @@ std::string Link::roll_call(Word word, std::unique_lock<std::mutex>& lock) {
   for (; !std::ranges::all_of(answers_, &std::optional<Word>::has_value) && Clock::now() < deadline;
        pause(lock, 1ms))
     answer_calls();
-  std::vector<std::string> silent;
-  for (int peer = 0; peer < size(); ++peer) {
-    if (!answers_[peer]) silent.push_back(fmt::format("rank {} on {}", peer, places_[peer].host.data()));
+}
+
+std::vector<std::string> Link::answering(std::optional<Word> answer) const {
+  std::vector<std::string> names;
+  for (size_t peer = 0; peer < answers_.size(); ++peer) {
+    if (answers_[peer] == answer)
+      names.push_back(fmt::format("rank {} on {}", peer, places_[peer].host.data()));
   }
-  return list_some(silent);
+  return names;
 }
 
 void Link::abandon(const Running& running) noexcept {

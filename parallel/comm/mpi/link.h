@@ -2,6 +2,7 @@
 // ranks have stopped answering.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <list>
 #include <memory>
@@ -53,6 +54,10 @@ class Link : Pinned {
   // How many ranks of this host may run on the same set of cores as this rank, counting this rank.
   int ranks_on_same_cores() const;
   void set_timeout(double seconds) { timeout_s_ = seconds; }
+  // For a wait that the link does not see, as for another GPU. Any thread may call these two.
+  void set_waiting_elsewhere(bool waits) { waits_elsewhere_ = waits; }
+  // Asks all ranks, and names those that do not answer, or else those that wait for nobody.
+  std::string blame();
 
   std::shared_ptr<Running> start(Work work);
   void wait(Running& running, Patience patience);
@@ -66,22 +71,27 @@ class Link : Pinned {
   [[noreturn]] static void abort(int status);
 
  private:
-  enum class Word { Ping, Failing, Here, AlsoFailing };
+  enum class Word { Ping, Failing, Working, Waiting, AlsoFailing };
   struct Place;
 
   void progress();
   void answer_calls();
-  std::string roll_call(Word word, std::unique_lock<std::mutex>& lock);
-  [[noreturn]] void time_out(const Running& running, const std::string& silent) const;
+  void roll_call(Word word, std::unique_lock<std::mutex>& lock);
+  // The names of the ranks that gave this answer in the last roll call.
+  std::vector<std::string> answering(std::optional<Word> answer) const;
+  std::string blame_by_answers() const;
+  [[noreturn]] void time_out(const Running& running) const;
   void serve(const std::stop_token& stop);
 
   int rank_ = 0;
   std::vector<Place> places_;
   double timeout_s_ = 600;
+  std::atomic<bool> waits_elsewhere_ = false;
 
   std::mutex mutex_;  // guards the calls into MPI, and every member below
   std::list<std::shared_ptr<Running>> open_;
   std::vector<std::optional<Word>> answers_;
+  bool waits_ = false;  // inside `wait`, or has failed there
   bool failing_ = false;
   bool yields_ = false;  // another rank will report the failure
   bool stopped_ = false;

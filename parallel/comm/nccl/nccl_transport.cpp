@@ -241,7 +241,7 @@ class NcclTransport final : public Transport {
   NcclTransport(Queue& computation, const GpuPeers& peers)
       : Transport(peers.rank, peers.size),
         peers_(peers),
-        traffic_{computation, {peers.rank, peers.timeout_s}} {
+        traffic_{computation, {peers.rank, peers.timeout_s, Watchdog::kUsualGrace, peers.lateness}} {
     if (peers.size == 1 && !peers.always_starts_nccl) return;
     ncclUniqueId id{};
     const std::string bytes = peers.lead([&] {

@@ -21,8 +21,8 @@ bool pause(const std::stop_token& stop) {
 
 }  // namespace
 
-Watchdog::Watchdog(int rank, double timeout_s, double grace_s)
-    : rank_(rank), timeout_s_(timeout_s), grace_s_(grace_s) {
+Watchdog::Watchdog(int rank, double timeout_s, double grace_s, Lateness lateness)
+    : rank_(rank), timeout_s_(timeout_s), grace_s_(grace_s), lateness_(std::move(lateness)) {
   int gpu = 0;
   cuda::check(cudaGetDevice(&gpu), "cudaGetDevice");
   transfers_thread_ = std::jthread([this, gpu](const std::stop_token& stop) {
@@ -44,8 +44,10 @@ std::optional<std::string> Watchdog::oldest() {
 }
 
 std::string Watchdog::complaint(const std::string& transfer) const {
-  return fmt::format("rank {} waited {:g} s for {}; if the work is just slow, raise trainer.timeout_s", rank_,
-                     timeout_s_, transfer);
+  lateness_.set_waiting(true);
+  const std::string late = lateness_.blame();
+  return fmt::format("rank {} waited {:g} s for {}; {}if the work is just slow, raise trainer.timeout_s",
+                     rank_, timeout_s_, transfer, late.empty() ? "" : late + "; ");
 }
 
 void Watchdog::end_if_late(Clock::time_point since, const std::function<std::string()>& describe) const {
@@ -67,6 +69,7 @@ void Watchdog::watch_transfers(const std::stop_token& stop) {
     });
     const int64_t number = stuck == started_.end() ? -1 : ended_ + (stuck - started_.begin());
     if (std::exchange(seen, number) != number) since = Clock::now();
+    lateness_.set_waiting(number >= 0 || call_since_.load() != Clock::time_point::max());
     if (number >= 0) end_if_late(since, stuck->describe);
   }
 }

@@ -10,6 +10,7 @@
 
 #include "megatron_core/backend/cuda/queue.h"
 #include "megatron_core/support/timeline.h"
+#include "parallel/gpu/gpu_module.h"
 
 namespace braid::nccl {
 
@@ -18,6 +19,7 @@ namespace braid::nccl {
 // the process some seconds after the deadline.
 class Watchdog : Pinned {
  public:
+  static constexpr double kUsualGrace = 10;  // seconds
   using Since = std::atomic<Clock::time_point>;
 
   // A guard that times one call which may wait for other ranks. Hold the guard for as long as the call lasts.
@@ -30,7 +32,7 @@ class Watchdog : Pinned {
     Since& since_;
   };
 
-  Watchdog(int rank, double timeout_s, double grace_s = 10);
+  Watchdog(int rank, double timeout_s, double grace_s = kUsualGrace, Lateness lateness = {});
 
   void add(std::shared_ptr<cuda::Event> end, std::function<std::string()> describe);
   [[nodiscard]] Inside inside_nccl() { return Inside(call_since_); }
@@ -50,6 +52,7 @@ class Watchdog : Pinned {
 
   int rank_;
   double timeout_s_, grace_s_;
+  Lateness lateness_;
   Since call_since_ = Clock::time_point::max();
   Since query_since_ = Clock::time_point::max();
   std::mutex mutex_;

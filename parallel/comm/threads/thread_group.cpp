@@ -9,6 +9,7 @@
 #include "megatron_core/support/error.h"
 #include "megatron_core/support/text.h"
 #include "megatron_core/support/timeline.h"
+#include "parallel/comm/late_ranks.h"
 
 namespace braid::threads {
 
@@ -119,7 +120,9 @@ void Group::check_agreement(const Meeting& meeting, int rank, const Post& post) 
   }
 }
 
+// A rank that fails here still counts as waiting, so that no other rank's timeout blames it.
 void Group::wait(Meeting& meeting, int rank) {
+  waiting_.is_waiting[ranks_[rank]] = true;
   const auto start = Clock::now();
   WaitTimer timer;
   std::unique_lock lock(mutex_);
@@ -137,6 +140,7 @@ void Group::wait(Meeting& meeting, int rank) {
       changed_.wait_for(lock, WaitTimer::kLongestSleep);
     }
   }
+  waiting_.is_waiting[ranks_[rank]] = false;
 }
 
 // A rank prefers its own part, because the rank is about to read that part's output.
@@ -161,11 +165,11 @@ void Group::time_out(const Meeting& meeting, int rank) const {
       missing.push_back(fmt::format("rank {}", ranks_[meeting.members[place]]));
   }
   fail(
-      "rank {} waited {:g} s for {} to join {} in the {} group; if the work is just slow, raise "
+      "rank {} waited {:g} s for {} to join {} in the {} group; {}; if the work is just slow, raise "
       "trainer.timeout_s",
       ranks_[rank], waiting_.timeout.count(),
       missing.empty() ? "a rank that gave up" : join(missing, " and "),
-      describe(meeting.posts[meeting.place_of(rank)]), name_);
+      describe(meeting.posts[meeting.place_of(rank)]), name_, blame_late(waiting_.is_waiting));
 }
 
 void Group::abandon(Meeting& meeting) noexcept {

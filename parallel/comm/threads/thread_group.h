@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <span>
 
 #include "parallel/comm/communicator.h"
 
@@ -27,6 +28,7 @@ struct Aborted : std::exception {};
 struct Waiting {
   std::chrono::duration<double> timeout;
   bool spin = false;  // poll before sleeping, which pays only when every rank has a core
+  std::span<std::atomic<bool>> is_waiting;  // in any group, by rank in the world
 };
 
 // An operation starts when all its ranks have posted. The work is cut into one part for each rank, and

@@ -63,14 +63,15 @@ class ThreadCommunicator final : public Communicator {
 // What the threads share: their groups, and the first failure.
 class World {
  public:
-  explicit World(const ThreadWorld& options) : options_(options) {}
+  explicit World(const ThreadWorld& options) : options_(options), is_waiting_(options.ranks) {}
 
   int size() const { return options_.ranks; }
 
   Group& group(const std::string& name, const std::vector<int>& ranks) {
     const std::scoped_lock lock(mutex_);
     if (failure_) throw threads::Aborted();
-    const threads::Waiting waiting{std::chrono::duration<double>(options_.timeout_s), options_.spin};
+    const threads::Waiting waiting{std::chrono::duration<double>(options_.timeout_s), options_.spin,
+                                   is_waiting_};
     return groups_.try_emplace({name, ranks}, name, ranks, waiting).first->second;
   }
 
@@ -104,6 +105,7 @@ class World {
 
  private:
   ThreadWorld options_;
+  std::vector<std::atomic<bool>> is_waiting_;
   std::mutex mutex_;
   std::map<std::pair<std::string, std::vector<int>>, Group> groups_;
   std::exception_ptr failure_;
