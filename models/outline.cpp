@@ -4,6 +4,7 @@
 #include <set>
 
 #include "models/blocks/attention.h"
+#include "models/blocks/delta_net.h"
 #include "models/stage.h"
 #include "parallel/comm/dry_transport.h"
 #include "parallel/layers/embedding.h"
@@ -70,6 +71,8 @@ ModelOutline outline_of(const Model& model) {
       if (std::ranges::count(outline.attention, attention->load()) == 0)
         outline.attention.push_back(attention->load());
     }
+    for (const auto& [slot, net] : whole.slots_of<DeltaNet>())
+      outline.delta_nets.insert({.key_size = net->shape().key_size, .value_size = net->shape().value_size});
     int64_t layer = LinearMap::kNoLayer;  // the units are the embeddings, each layer, and the head
     for (const auto& [unit_slot, unit] : whole.slots_of<Unit>()) {
       for (const auto& [slot, linear] : unit->slots_of<LinearShard>())

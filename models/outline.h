@@ -2,7 +2,10 @@
 // model without storage, so no family has to list its tensors.
 #pragma once
 
+#include <set>
+
 #include "megatron_core/backend/attention_load.h"
+#include "megatron_core/backend/delta_load.h"
 #include "megatron_core/module/logical.h"
 #include "models/model.h"
 #include "parallel/layers/linear.h"
@@ -34,6 +37,7 @@ struct ModelOutline {
   std::vector<ParameterSpec> constants;  // the tensors that never train
   std::vector<std::string> always_fp32;
   std::vector<AttentionLoad> attention;  // each kind that the shared blocks have, with the heads of all ranks
+  std::set<DeltaLoad> delta_nets;        // the sizes of their heads
 
   std::vector<LogicalTensor> trainable_tensors() const;
   void read_constants(const WeightSource& weights, TensorSink& sink) const;

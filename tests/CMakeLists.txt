@@ -84,7 +84,7 @@ target_include_directories(stand_in BEFORE PRIVATE gpu/stand_in/include)
 target_link_libraries(stand_in PUBLIC cuda_headers Boost::context)
 
 braid_test_suite(cuda "stand_in;cuda_host;braid::parallel" gpu/attention_test.cpp gpu/kernels_test.cpp
-  gpu/paged_attention_test.cpp gpu/sampling_test.cpp)
+  gpu/paged_attention_test.cpp gpu/sampling_test.cpp gpu/delta_nets_test.cpp gpu/leaves_test.cpp)
 if(NOT TARGET braid_cuda)
   return()
 endif()

@@ -11,16 +11,45 @@ using Rule = kernel::DeltaRule;
 constexpr std::array kRuleInputs{&Rule::query, &Rule::key, &Rule::value, &Rule::write_logits,
                                  &Rule::decay_logits};
 
-// `earlier` may be absent.
-Tensor stacked(Pass& pass, const Tensor& earlier, const Tensor& later) {
-  Tensor both = pass.device().empty(later.dtype(), earlier.rows() + later.rows(), later.columns());
-  if (earlier) pass.run(kernel::Copy{earlier, both.slice_rows({0, earlier.rows()})});
-  pass.run(kernel::Copy{later, both.slice_rows({earlier.rows(), both.rows()})});
-  return both;
+// A copy of the tensors, one below another.
+Tensor stacked(Pass& pass, const std::vector<Tensor>& parts) {
+  int64_t rows = 0;
+  for (const Tensor& part : parts) rows += part.rows();
+  Tensor all = pass.device().empty(parts.front().dtype(), rows, parts.front().columns());
+  Range taken;
+  for (const Tensor& part : parts) {
+    taken = {taken.end, taken.end + part.rows()};
+    pass.run(kernel::Copy{part, all.slice_rows(taken)});
+  }
+  return all;
+}
+
+// Where a slice of `whole` lies once `parts` are stacked. `whole` joins them if it is not yet one of them.
+Range rows_among(std::vector<Tensor>& parts, const Tensor& whole, const Tensor& slice) {
+  const Range rows =
+      Range{0, slice.rows()}.shifted((slice.address() - whole.address()) / (whole.bytes() / whole.rows()));
+  int64_t before = 0;
+  for (const Tensor& part : parts) {
+    if (part.address() == whole.address()) return rows.shifted(before);
+    before += part.rows();
+  }
+  parts.push_back(whole);
+  return rows.shifted(before);
+}
+
+void append_rows(std::vector<int32_t>& indices, Range rows) {
+  indices.resize(indices.size() + rows.size());
+  std::iota(indices.end() - rows.size(), indices.end(), static_cast<int32_t>(rows.begin));
+}
+
+Tensor picked_rows(Pass& pass, const Tensor& table, const std::vector<int32_t>& rows) {
+  Tensor out = pass.device().empty(table.dtype(), std::ssize(rows), table.columns());
+  pass.run(kernel::GatherRows{table, pass.device().upload(rows), out});
+  return out;
 }
 
 Tensor copy_of_last_rows(Pass& pass, const Tensor& rows, int64_t count) {
-  return count > 0 ? stacked(pass, {}, rows.slice_rows({rows.rows() - count, rows.rows()})) : Tensor();
+  return count > 0 ? stacked(pass, {rows.slice_rows({rows.rows() - count, rows.rows()})}) : Tensor();
 }
 
 // The rule on some of its rows, with no segments yet.
@@ -62,7 +91,7 @@ int64_t run_chunks(Pass& pass, const Rule& all, const Tensor& state, Range place
       run_step(pass, all, place + 1 - places.begin, {state});
     return 0;
   }
-  if (closed < places.end) run({closed, places.end}, stacked(pass, {}, state));
+  if (closed < places.end) run({closed, places.end}, stacked(pass, {state}));
   return places.end - closed;
 }
 
@@ -112,29 +141,36 @@ size_t KeyValueCache::next_states(size_t count) {
   return next_state_ - count;
 }
 
+// The rows that a pass leaves are one tensor, so that the operations do not grow with the sequences. A
+// sequence's two states are that tensor, and its own slice of it.
 Tensor KeyValueCache::with_earlier_rows(Pass& pass, const Tensor& in, int64_t most_earlier,
                                         const AlongSegments& along) {
-  const size_t place = next_states(1);
-  std::vector<int32_t> offsets{0}, new_rows;
+  const size_t place = next_states(2);
+  if (sequences_.empty()) return pass.device().zeros(in.dtype(), in.rows(), in.columns());
+  std::vector<Tensor> sources{in};
+  std::vector<int32_t> offsets{0}, all_rows, new_rows, last_rows;
+  std::vector<Range> slices;
+  slices.reserve(sequences_.size());
   for (const Sequence& sequence : sequences_) {
-    const int64_t first = offsets.back() + (*sequence.states)[place].rows(),
-                  end = first + sequence.rows.size();
-    for (int64_t row = first; row < end; ++row) new_rows.push_back(static_cast<int32_t>(row));
+    if (const Tensor& left = (*sequence.states)[place])
+      append_rows(all_rows, rows_among(sources, left, (*sequence.states)[place + 1]));
+    const int64_t end = std::ssize(all_rows) + sequence.rows.size(), first_last = std::ssize(last_rows);
+    append_rows(new_rows, {std::ssize(all_rows), end});
+    append_rows(all_rows, sequence.rows);
+    append_rows(last_rows, {std::max<int64_t>(offsets.back(), end - most_earlier), end});
+    slices.push_back({first_last, std::ssize(last_rows)});
     offsets.push_back(static_cast<int32_t>(end));
   }
-  if (sequences_.empty()) return pass.device().zeros(in.dtype(), in.rows(), in.columns());
-  const Tensor all = pass.device().empty(in.dtype(), offsets.back(), in.columns());
-  for (size_t i = 0; i < sequences_.size(); ++i) {
-    Tensor& earlier = (*sequences_[i].states)[place];
-    const Tensor own = all.slice_rows({offsets[i], offsets[i + 1]});
-    if (earlier) pass.run(kernel::Copy{earlier, own.slice_rows({0, earlier.rows()})});
-    pass.run(kernel::Copy{in.slice_rows(sequences_[i].rows), own.slice_rows({earlier.rows(), own.rows()})});
-    earlier = copy_of_last_rows(pass, own, std::min(most_earlier, own.rows()));
+  const Tensor all = picked_rows(pass, stacked(pass, sources), all_rows);
+  if (most_earlier > 0) {
+    const Tensor left = picked_rows(pass, all, last_rows);
+    for (size_t i = 0; i < sequences_.size(); ++i) {
+      (*sequences_[i].states)[place] = left;
+      (*sequences_[i].states)[place + 1] = left.slice_rows(slices[i]);
+    }
   }
   new_rows.resize(in.rows(), -1);
-  Tensor out = pass.device().empty_like(in);
-  pass.run(kernel::GatherRows{along(all, offsets), pass.device().upload(new_rows), out});
-  return out;
+  return picked_rows(pass, along(all, offsets), new_rows);
 }
 
 // The inputs of an open chunk are kept, and run again with the tokens that follow them. Exact mode does so
@@ -160,7 +196,7 @@ void KeyValueCache::continue_rule(Pass& pass, const Rule& fresh) {
     Rule all = fresh;
     for (size_t i = 0; i < kRuleInputs.size(); ++i) {
       const Tensor own = (fresh.*kRuleInputs[i]).slice_rows(sequence.rows);
-      all.*kRuleInputs[i] = earlier > 0 ? stacked(pass, kept(i), own) : own;
+      all.*kRuleInputs[i] = earlier > 0 ? stacked(pass, {kept(i), own}) : own;
     }
     all.out = earlier > 0 ? pass.empty(earlier + out.rows(), out.columns()) : out;
     const int64_t open =

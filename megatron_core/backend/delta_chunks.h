@@ -1,5 +1,6 @@
 // The gated delta rule in chunks of tokens, for one head of one segment. Every backend runs this code, on a
-// Machine of its own: a CPU thread, or a block of GPU threads.
+// Machine of its own: a CPU thread, or a block of GPU threads. A GPU prefers the form in
+// cuda/batched_delta.h.
 //
 // Within a chunk that starts from the state S, let G[i][j] be the decay from token j to token i, and `since`
 // and `until` the decays from the chunk's start and to its end. With * for element-wise and row-wise factors:
@@ -15,7 +16,7 @@
 
 // A backend whose functions need a qualifier defines this first.
 #ifndef BRAID_DEVICE
-#define BRAID_DEVICE
+#define BRAID_DEVICE inline
 #endif
 
 namespace braid::delta {
@@ -29,6 +30,32 @@ struct Matrix {
 
   constexpr float& operator()(int row, int column) const { return at[row * stride + column]; }
 };
+
+// One token's gates. `slope` is the derivative of `log_decay` by its logit, and `kept` is the decay itself.
+struct Gates {
+  float beta = 0, log_decay = 0, slope = 0, kept = 0;
+};
+
+// A negligible decay becomes zero, here and below, since subnormal numbers are slow.
+BRAID_DEVICE Gates gates_of(float write_logit, float decay_logit, float log_rate, float decay_bias) {
+  const float rate = expf(log_rate), logit = decay_logit + decay_bias;
+  const float log_decay = -rate * (logit > 20 ? logit : log1pf(expf(logit)));
+  return {1 / (1 + expf(-write_logit)), log_decay, -rate / (1 + expf(-logit)),
+          log_decay < -40 ? 0 : expf(log_decay)};
+}
+
+// Fills column `from` of G and that token's `until`; or, if `from` is one past the last token, all of
+// `since`. Decays are products of the tokens' own, which is more accurate than differences of their summed
+// logarithms.
+BRAID_DEVICE void accumulate_decays(int from, const float* kept, Matrix decays, float* since, float* until) {
+  const bool is_start = from == decays.rows;
+  float decay = 1;
+  for (int i = 0; i < decays.rows; ++i) {
+    if (is_start || i > from) decay = decay * kept[i] < 1e-15F ? 0 : decay * kept[i];
+    (is_start ? since[i] : decays(i, from)) = is_start || i >= from ? decay : 0;
+  }
+  if (!is_start) until[from] = decay;
+}
 
 enum Transposes { kNeither, kFirst, kSecond };
 
@@ -179,8 +206,6 @@ class Head {
     return sum;
   }
 
-  // Decays are products of the tokens' own, which is more accurate than differences of their summed
-  // logarithms. A negligible decay becomes zero, since subnormal numbers are slow.
   BRAID_DEVICE void compute_gates() const {
     float *beta = vector(kBeta), *log_decay = vector(kLogDecay), *kept = vector(kKept),
           *slope = vector(kSlope);
@@ -190,22 +215,14 @@ class Head {
     machine_.load(operands_.log_rates, 0, head_, {scalars, 1, 1, 1});
     machine_.load(operands_.decay_bias, 0, head_, {scalars + 1, 1, 1, 1});
     machine_.each(count_, [=](int i) {
-      const float rate = expf(scalars[0]), logit = log_decay[i] + scalars[1];
-      beta[i] = 1 / (1 + expf(-beta[i]));
-      log_decay[i] = -rate * (logit > 20 ? logit : log1pf(expf(logit)));
-      slope[i] = -rate / (1 + expf(-logit));
-      kept[i] = log_decay[i] < -40 ? 0 : expf(log_decay[i]);
+      const Gates gates = gates_of(beta[i], log_decay[i], scalars[0], scalars[1]);
+      beta[i] = gates.beta;
+      log_decay[i] = gates.log_decay;
+      slope[i] = gates.slope;
+      kept[i] = gates.kept;
     });
     const Matrix decays = square(kDecays);
-    machine_.each(count_ + 1, [=](int from) {
-      const bool is_start = from == decays.rows;
-      float decay = 1;
-      for (int i = 0; i < decays.rows; ++i) {
-        if (is_start || i > from) decay = decay * kept[i] < 1e-15F ? 0 : decay * kept[i];
-        (is_start ? since[i] : decays(i, from)) = is_start || i >= from ? decay : 0;
-      }
-      if (!is_start) until[from] = decay;
-    });
+    machine_.each(count_ + 1, [=](int from) { accumulate_decays(from, kept, decays, since, until); });
   }
 
   // Fills K, R = V - (since * K) S, K K' * G, A and U.

@@ -12,6 +12,7 @@ class DeltaNet final : public Module {
  public:
   DeltaNet(const std::string& name, const BlockParts& parts);
   Variable forward(Pass& pass, const Variable& input) override;
+  const DeltaNetShape& shape() const { return shape_; }
 
  private:
   Variable unit_heads(Pass& pass, const Variable& projected, float length) const;

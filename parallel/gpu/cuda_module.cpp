@@ -70,6 +70,10 @@ class CudaModule final : public GpuModule {
     return dynamic_cast<cuda::CudaBackend&>(backend).grouped_matmul().prepare(dtype);
   }
 
+  std::string try_batched_delta(Backend& backend, const DeltaLoad& load, bool generates) const override {
+    return dynamic_cast<cuda::CudaBackend&>(backend).delta_nets().why_not_batched(load, generates);
+  }
+
   std::string prepare_paged_attention(Backend& backend, const AttentionLoad& load, int64_t sequences,
                                       int64_t tokens) const override {
     return dynamic_cast<cuda::CudaBackend&>(backend).paged_attention().prepare(load, sequences, tokens);

@@ -6,6 +6,7 @@
 
 #include "megatron_core/backend/attention_load.h"
 #include "megatron_core/backend/backend.h"
+#include "megatron_core/backend/delta_load.h"
 #include "megatron_core/backend/product_trial.h"
 #include "parallel/comm/communicator.h"
 
@@ -56,6 +57,8 @@ class GpuModule : Pinned {
   // Runs the trial of grouped products in that type. Returns words that complete "the experts' products are
   // ...".
   virtual std::string prepare_experts(Backend& backend, DType dtype) const = 0;
+  // Why delta nets with that load take the plain kernel, and not batched products; empty if they do not.
+  virtual std::string try_batched_delta(Backend& backend, const DeltaLoad& load, bool generates) const = 0;
 
   // Like `prepare_attention`, for generating. A pass has at most these sequences and tokens, and the load's
   // `longest` is that of a whole sequence.

@@ -1,4 +1,6 @@
 // Whole generation, on the stand-in for a GPU.
+#include <set>
+
 #include "generation/generator.h"
 #include "megatron_core/backend/cuda/cuda_backend.h"
 #include "megatron_core/support/text.h"
@@ -106,6 +108,27 @@ TEST_F(GpuGeneration, GivesTheCpusTextForADeltaNet) {
   expect_text_of_cpu({"model={linear_attention_freq: 2, linear_num_key_heads: 1, linear_num_value_heads: 2, "
                       "linear_key_head_dim: 8, linear_value_head_dim: 8}"},
                      layout(1, 1, 2));
+}
+
+TEST_F(GpuGeneration, StepsADeltaNetInAsManyLaunchesForAnyBatch) {
+  const braid::Run run =
+      tiny_run({"model={linear_attention_freq: 2, linear_num_key_heads: 1, linear_num_value_heads: 2, "
+                "linear_key_head_dim: 8, linear_value_head_dim: 8}"});
+  std::set<int64_t> launches;
+  const auto rank = [&](Engine& engine, const RankContext& /*context*/) {
+    for (const int sequences : {1, 6}) {
+      engine.generate({.cache_tokens = 512}, [&](Generator& generator) {
+        for (int i = 0; i < sequences; ++i) generator.add({.prompt = {1, 2, i}, .most_tokens = 3});
+        generator.step();
+        const int64_t before = stand_in::call_log().launches;
+        EXPECT_EQ(generator.step().size(), sequences);
+        launches.insert(stand_in::call_log().launches - before);
+        while (!generator.is_idle()) generator.step();
+      });
+    }
+  };
+  with_engines(run, rank, {.hooks = gpu_hooks()});
+  EXPECT_EQ(launches.size(), 1);
 }
 
 // The last limits cut the prompts elsewhere, and leave so few pages that requests give way and start again.

@@ -262,6 +262,39 @@ TEST_F(Gpu, MakesEveryConnectionBeforeTheFirstStep) {
   with_engines(run, rank, {.hooks = gpu_hooks()});
 }
 
+TEST_F(Gpu, MakesMuonsConnectionsBeforeTheFirstStep) {
+  for (Texts settings :
+       {layout(2, 2, 1),
+        layout(1, 4, 1,
+               {"model={context_parallel_size: 2, num_moe_experts: 2, expert_model_parallel_size: 2}"})}) {
+    settings.emplace_back("model={global_batch_size: 4, optim: {name: muon, distributed: true}}");
+    const braid::Run run = tiny_run(settings);
+    const auto rank = [&](Engine& engine, const RankContext& context) {
+      const int64_t before = stand_in::call_log().nccl_connections;
+      take_step(engine, run, context, 1);
+      EXPECT_EQ(stand_in::call_log().nccl_connections, before);
+    };
+    with_engines(run, rank, {.hooks = gpu_hooks()});
+  }
+}
+
+TEST_F(Gpu, WarnsOfRanksThatSeeOnlyTheirOwnGpu) {
+  const std::string launcher = " " + mpirun(folder) + " -np 2";
+  const std::string bound = R"( sh -c 'STAND_IN_FIRST_GPU=$OMPI_COMM_WORLD_RANK exec "$@"' sh)";
+  EXPECT_TRUE(mentions(braid("train run.yaml name=bound", gpus(1) + launcher + bound).out,
+                       {"do not see each other's GPUs", "--gpus-per-node", "finished"}));
+  EXPECT_FALSE(mentions(braid("train run.yaml", gpus(2) + launcher).out, {"--gpus-per-node"}));
+}
+
+TEST_F(Gpu, SaysHowDeltaNetsRun) {
+  const std::string train =
+      "train run.yaml model.linear_attention_freq=2 model.linear_num_key_heads=1 "
+      "model.linear_num_value_heads=2 model.linear_key_head_dim=8 model.linear_value_head_dim=8 ";
+  EXPECT_TRUE(mentions(braid(train, gpus(1)).out, {"delta nets run as batched products", "finished"}));
+  EXPECT_TRUE(mentions(braid(train + "name=exact trainer.exact=true", gpus(1)).out,
+                       {"delta nets run on the plain kernel, since the mode is exact", "finished"}));
+}
+
 TEST_F(Gpu, ProfilesOnTheDeviceAndReportsTheShareOfAKnownPeak) {
   const Outcome outcome =
       braid("train run.yaml trainer.profile=true", gpus(1) + " STAND_IN_GPU_NAME='NVIDIA H100 80GB HBM3'");

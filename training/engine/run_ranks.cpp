@@ -6,6 +6,7 @@
 #include "generation/generator.h"
 #include "megatron_core/backend/cpu/cpu_backend.h"
 #include "megatron_core/support/memory.h"
+#include "models/outline.h"
 #include "parallel/comm/staged_transport.h"
 #include "parallel/comm/threads/thread_transport.h"
 #include "parallel/gpu/gpu_module.h"
@@ -94,6 +95,18 @@ void prepare_generation(RunConfig config, const GeneratorLimits& limits, Backend
     say("note: on this GPU an answer may depend on its neighbours through rounding, since " + fault);
 }
 
+// `console` is null on later ranks.
+void prepare_delta_nets(const RunConfig& config, Backend& backend, bool generates, Console* console) {
+  for (DeltaLoad load : outline_of(config.model).delta_nets) {
+    load.dtype = config.trainer.compute_type();
+    const std::string refusal = config.trainer.gpus->try_batched_delta(backend, load, generates);
+    if (console == nullptr) continue;
+    console->line(fmt::format("{}delta nets run {}{}", generates ? "" : "        ",
+                              refusal.empty() ? "as batched products" : "on the plain kernel, since ",
+                              refusal));
+  }
+}
+
 void prepare_gpu(const RunConfig& config, const RankHooks& hooks, Backend& backend, bool is_first_rank) {
   if (config.model.shape().experts > 0) {
     const std::string path = config.trainer.gpus->prepare_experts(backend, config.trainer.compute_type());
@@ -101,8 +114,19 @@ void prepare_gpu(const RunConfig& config, const RankHooks& hooks, Backend& backe
       hooks.console->line(
           fmt::format("{}the experts' products are {}", hooks.generates == nullptr ? "        " : "", path));
   }
+  prepare_delta_nets(config, backend, hooks.generates != nullptr, is_first_rank ? hooks.console : nullptr);
   if (hooks.generates == nullptr) return prepare_attention(config, backend, hooks.console, is_first_rank);
   prepare_generation(config, *hooks.generates, backend, is_first_rank ? hooks.console : nullptr);
+}
+
+// For a job in which each rank has a GPU. One that sees fewer than its host has ranks was bound to its own.
+void warn_of_hidden_gpus(const GpuModule& gpus, const Job& job, Console* console) {
+  const std::vector<std::string> answers =
+      job.gather(job.place().rank_on_host >= std::ssize(gpus.gpus()) ? "hidden" : "");
+  if (console == nullptr || std::ranges::count(answers, "hidden") == 0) return;
+  console->line(
+      "warning: the ranks of a node do not see each other's GPUs, so NCCL may fail with \"invalid device "
+      "ordinal\". Under Slurm, ask for --gpus-per-node, without --gpus-per-task or --gpu-bind");
 }
 
 }  // namespace
@@ -135,6 +159,7 @@ void run_ranks(const RunConfig& config, const std::function<void(const RankConte
                        .gemm = config.trainer.exact || !trains ? GemmChoice::Own : GemmChoice::Faster};
   const GpuModule* gpus = config.trainer.gpus;
   const bool uses_nccl = gpus != nullptr && each_rank_has_a_gpu(config, job);
+  if (uses_nccl && !job.is_alone()) warn_of_hidden_gpus(*gpus, job, hooks.console);
   const GpuPeers peers{job.rank(),
                        job.size(),
                        config.trainer.timeout_s,

@@ -111,6 +111,11 @@ int examine_this_machine(const GpuSearch& found, Console& console) {
   } else {
     test("cuDNN's attention on ragged batches", [&] { try_attention(true); });
   }
+  test("a delta net's batched products", [&] {
+    const std::string fault =
+        module.try_batched_delta(*module.make_backend(0), {DType::BFloat16, 128, 128}, true);
+    if (!fault.empty()) fail("{}", fault);
+  });
   test("a row's bits in products of any size", [&] {
     const std::string fault =
         module.try_rows_apart(*module.make_backend(0), {DType::BFloat16, 128, 256, 1024});

@@ -107,7 +107,8 @@ class Cublas::Plans : Pinned {
     Plan plan = describe(op, batch);
     plan.algorithm = algorithms_ == Algorithms::Fastest           ? fastest_for(plan, op, batch)
                      : algorithms_ == Algorithms::OneForAllShapes ? pinned_for(plan, op)
-                                                                  : for_all_rows(plan, op);
+                     : algorithms_ == Algorithms::OneForAllRows   ? for_all_rows(plan, op)
+                                                                  : for_all_batches(plan, op);
     return plans_.emplace(std::move(key), std::move(plan)).first->second;
   }
 
@@ -164,7 +165,7 @@ class Cublas::Plans : Pinned {
       return std::min(alignment_of(tensor, tensor.stride() | tensor.columns()), uint32_t{16});
     };
     const Offer offer{0, CUBLASLT_REDUCTION_SCHEME_NONE, of_rows(op.a), of_rows(op.b), of_rows(op.out)};
-    const auto [kept, is_new] = by_weights_.try_emplace(
+    const auto [kept, is_new] = by_shape_.try_emplace(
         {compute_type_of(op), static_cast<int64_t>(op.a.dtype()), static_cast<int64_t>(op.out.dtype()),
          op.transpose_b, op.b.rows(), op.b.columns(), op.bias ? alignment_of(op.bias) : 0, offer.a_alignment,
          offer.b_alignment, offer.out_alignment});
@@ -175,6 +176,18 @@ class Cublas::Plans : Pinned {
             Tensor({}, tensor->dtype(), kUsualRows, tensor->stride()).slice_columns({0, tensor->columns()});
       kept->second = choose(describe(usual, {}), offer);
     }
+    return applies(kept->second, plan) ? kept->second : choose(plan, offer);
+  }
+
+  // The algorithm is chosen for a batch that fills a GPU.
+  Algorithm for_all_batches(const Plan& plan, const kernel::Gemm& op) {
+    constexpr int64_t kUsualBatch = 1024;
+    const Offer offer{0, CUBLASLT_REDUCTION_SCHEME_NONE, 16, 16, 16};
+    const auto [kept, is_new] = by_shape_.try_emplace(
+        {compute_type_of(op), static_cast<int64_t>(op.a.dtype()), static_cast<int64_t>(op.out.dtype()),
+         op.transpose_a, op.transpose_b, op.a.rows(), op.a.columns(), op.out.columns()});
+    if (is_new)
+      kept->second = choose(describe(op, {kUsualBatch, op.a.size(), op.b.size(), op.out.size()}), offer);
     return applies(kept->second, plan) ? kept->second : choose(plan, offer);
   }
 
@@ -213,7 +226,7 @@ class Cublas::Plans : Pinned {
   cublasLtHandle_t handle_ = nullptr;
   std::map<std::vector<int64_t>, Plan> plans_;
   std::map<std::tuple<cublasComputeType_t, DType, DType, bool, bool>, Algorithm> pinned_;
-  std::map<std::vector<int64_t>, Algorithm> by_weights_;
+  std::map<std::vector<int64_t>, Algorithm> by_shape_;
 };
 
 uint32_t alignment_of(const Tensor& tensor, int64_t batch_stride) {

@@ -22,8 +22,9 @@ class Cublas : Pinned {
   // `Fastest` asks cuBLASLt for an algorithm for each shape. `OneForAllShapes` keeps one for each combination
   // of types and transposes, which never splits a sum. It takes only operands that are aligned to 16 bytes.
   // `OneForAllRows` keeps one for each shape of `b`, which splits no sum either. It takes no batch, and no
-  // transposed `a`.
-  enum class Algorithms { Fastest, OneForAllShapes, OneForAllRows };
+  // transposed `a`. `OneForAllBatches` keeps one for each shape, whatever the size of the batch, and splits
+  // no sum. Its operands are contiguous, and aligned to 16 bytes.
+  enum class Algorithms { Fastest, OneForAllShapes, OneForAllRows, OneForAllBatches };
 
   explicit Cublas(Algorithms algorithms);
   ~Cublas();

@@ -3,6 +3,7 @@
 
 #include "megatron_core/backend/backend.h"
 #include "megatron_core/backend/cuda/attention.h"
+#include "megatron_core/backend/cuda/delta_nets.h"
 #include "megatron_core/backend/cuda/grouped_matmul.h"
 #include "megatron_core/backend/cuda/kernels.h"
 #include "megatron_core/backend/cuda/paged_attention.h"
@@ -22,6 +23,7 @@ class CudaBackend final : public Backend {
   GroupedMatmul& grouped_matmul() { return grouped_matmul_; }
   Attention& attention() { return attention_; }
   PagedAttention& paged_attention() { return paged_attention_; }
+  DeltaNets& delta_nets() { return delta_nets_; }
 
   std::byte* reserve(int64_t bytes) override;
   void unreserve(std::byte* slab, int64_t bytes) noexcept override;
@@ -47,6 +49,8 @@ class CudaBackend final : public Backend {
   void execute(const kernel::Attention& op) { attention_.run(op); }
   void execute(const kernel::AttentionBackward& op) { attention_.run(op); }
   void execute(const kernel::PagedAttention& op) { paged_attention_.run(op); }
+  void execute(const kernel::DeltaRule& op) { delta_nets_.run(op); }
+  void execute(const kernel::DeltaRuleBackward& op) { delta_nets_.run(op); }
   void execute(const auto& op) { cuda::run(queue_, op); }
 
   std::byte* stage(int64_t bytes);
@@ -61,6 +65,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<FusedAttention> fused_;
   Attention attention_;
   PagedAttention paged_attention_{*this, queue_, matmul_, *fused_};
+  DeltaNets delta_nets_{*this, queue_, matmul_};
   double peak_flops_;
   double flops_ = 0;
 };

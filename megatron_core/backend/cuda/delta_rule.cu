@@ -1,4 +1,5 @@
-// The gated delta rule. A block takes one head of one segment, and keeps its matrices in scratch memory.
+// The gated delta rule's plain kernel. A block takes one head of one segment, and keeps its matrices in
+// scratch memory.
 #include "megatron_core/backend/cuda/device_code.h"
 // This header takes BRAID_DEVICE from the one above.
 #include "megatron_core/backend/delta_chunks.h"

@@ -81,20 +81,30 @@ void pad(Queue& queue, const Matrices& matrices, const Tensor& padded) {
   });
 }
 
-void finish_products(Queue& queue, const kernel::Gemm& op, const Batch& batch, const Tensor& padded,
-                     kernel::Grid grid) {
+void finish_products(Queue& queue, const kernel::Gemm& op, const Batch& batch, const Tensor& padded) {
   const View products(padded), bias(as_row(op.bias)), out(op.out);
   const int64_t rows = op.out.rows(), padded_rows = padded.rows() / batch.count, step = batch.out;
   const bool accumulates = op.accumulate;
-  const GridAdder adder{grid.rounder()};
   for_places(queue, batch.count * rows, op.out.columns(), [=] __device__(Place place) {
     const int64_t matrix = place.row / rows, row = place.row % rows;
     const Place to = place.in_row(row).shifted(matrix * step);
     Pack values = products.load(place.in_row(matrix * padded_rows + row));
-    if (out.holds_sums())
-      return out.store_sums(to, adder.add(accumulates ? out.load_sums(to) : Sums{}, values));
     if (bias) values = each(Plus(), values, bias.load(place));
     out.store(to, accumulates ? each(Plus(), values, out.load(to)) : values);
+  });
+}
+
+void add_leaves(Queue& queue, const kernel::Gemm& op, int64_t count, const Tensor& padded,
+                kernel::Grid grid) {
+  const View leaves(padded), out(op.out);
+  const int64_t padded_rows = padded.rows() / count;
+  const bool accumulates = op.accumulate;
+  const GridAdder adder{grid.rounder()};
+  for_places(queue, op.out.rows(), op.out.columns(), [=] __device__(Place place) {
+    Sums sums = accumulates ? out.load_sums(place) : Sums{};
+    for (int64_t leaf = 0; leaf < count; ++leaf)
+      sums = adder.add(sums, leaves.load(place.in_row(leaf * padded_rows + place.row)));
+    out.store_sums(place, sums);
   });
 }
 

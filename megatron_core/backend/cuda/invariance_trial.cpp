@@ -45,6 +45,30 @@ class InvarianceTrial {
     return {};
   }
 
+  // Compares three equal leaves as one batch with the same leaves one at a time.
+  std::string variation_of_leaves() {
+    constexpr int64_t kLeaves = 3, kMostRows = 256;
+    constexpr kernel::Grid kGrid{0x1p-32};
+    const int64_t length = (whole_.transpose_a ? whole_.a.rows() : whole_.a.columns()) / kLeaves / 8 * 8;
+    const auto sums_of = [&](int64_t together) {
+      kernel::Gemm product = part_of(whole_, Dimension::M, block_at(0, kMostRows, whole_.out.rows()));
+      product.out = memory_.empty(DType::Float64, product.out.rows(), product.out.columns());
+      std::vector<int64_t> ends(together);
+      for (int64_t leaf = 0; leaf < together; ++leaf) ends[leaf] = (leaf + 1) * length;
+      for (int64_t first = 0; first < kLeaves * length; first += ends.back()) {
+        product.accumulate = first > 0;
+        backend_.run(
+            kernel::LeafGemm{part_of(product, Dimension::K, {first, first + ends.back()}), ends, kGrid});
+      }
+      std::vector<double> sums(product.out.size());
+      backend_.read(product.out, sums.data());
+      return sums;
+    };
+    if (sums_of(kLeaves) == sums_of(1)) return {};
+    return fmt::format("leaves of {} terms in {} have other bits as a batch than one at a time", length,
+                       name_of(whole_.a.dtype()));
+  }
+
  private:
   bool repeats(const Part& asked) {
     const auto [rows, columns, count] = asked;
@@ -74,12 +98,13 @@ std::string find_variation(CudaBackend& backend, const ProductTrial& asked) {
   const ProductTrial trial = large_enough(asked);
   const int64_t m = trial.m, n = trial.n;
   for (const auto& [transpose_a, transpose_b] : {std::pair{false, true}, {false, false}, {true, false}}) {
-    std::string variation = InvarianceTrial(backend, trial, DType::Float32, transpose_a, transpose_b)
-                                .first_variation({{{m - 1, m}, {0, n}},
-                                                  {{3, 20}, {5, 12}},
-                                                  {{m / 2, m}, {0, n / 2}},
-                                                  {{0, m}, {n - 8, n}},
-                                                  {{1, m / 3}, {0, n / 3}, 3}});
+    InvarianceTrial product(backend, trial, DType::Float32, transpose_a, transpose_b);
+    std::string variation = product.first_variation({{{m - 1, m}, {0, n}},
+                                                     {{3, 20}, {5, 12}},
+                                                     {{m / 2, m}, {0, n / 2}},
+                                                     {{0, m}, {n - 8, n}},
+                                                     {{1, m / 3}, {0, n / 3}, 3}});
+    if (variation.empty()) variation = product.variation_of_leaves();
     if (!variation.empty()) return variation;
   }
   return {};

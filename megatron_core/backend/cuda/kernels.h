@@ -11,6 +11,9 @@ namespace braid::cuda {
 BRAID_OPERATIONS(BRAID_DECLARE)
 #undef BRAID_DECLARE
 
+// Runs a DeltaRule with `is_step`.
+void run_delta_step(Queue& queue, const kernel::DeltaRule& op);
+
 // out = the rows of `terms`, added in fp32 and in order, and rounded once.
 void sum_in_order(Queue& queue, const Tensor& terms, const Tensor& out);
 

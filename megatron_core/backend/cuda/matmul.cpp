@@ -9,7 +9,8 @@
 namespace braid::cuda {
 namespace {
 
-constexpr int64_t kUnit = 8;  // elements: 16 bytes in 16 bits
+constexpr int64_t kUnit = 8;                         // elements: 16 bytes in 16 bits
+constexpr int64_t kMostProducts = int64_t{1} << 26;  // fp32 elements of scratch memory
 
 bool is_aligned(const Tensor& tensor) { return alignment_of(tensor, tensor.stride()) >= 16; }
 
@@ -93,22 +94,30 @@ void Matmul::run_whole(const kernel::Gemm& op, const Batch& batch) {
   if (op.bias) cuda::run(queue_, kernel::Add{.a = op.out, .b = as_row(op.bias), .out = op.out});
 }
 
+// Neighbouring leaves of one length are a batch, whose sums are read and written once. A batch leaves room
+// for bands of enough rows to fill the library's tiles.
 void Matmul::run(const kernel::LeafGemm& op) {
+  constexpr int64_t kLeastBand = 256, kLargestBatch = 1024;
+  const kernel::Gemm& whole = op.product;
+  const int64_t band_size = round_up(std::min(whole.out.rows(), kLeastBand), kUnit) * whole.out.columns();
+  const int64_t most = std::clamp<int64_t>(kMostProducts / std::max<int64_t>(band_size, 1), 1, kLargestBatch);
   const std::vector<int64_t>& ends = op.leaf_ends;
-  int64_t begin = 0;
-  for (size_t leaf = 0; leaf < ends.size(); begin = ends[leaf++]) {
-    const bool is_single = ends[leaf] == begin + 1;
-    while (is_single && leaf + 1 < ends.size() && ends[leaf + 1] == ends[leaf] + 1) ++leaf;
-    kernel::Gemm part = part_of(op.product, Dimension::K, {begin, ends[leaf]});
+  for (int64_t leaf = 0, count = 0; leaf < std::ssize(ends); leaf += count) {
+    const int64_t begin = leaf == 0 ? 0 : ends[leaf - 1], length = ends[leaf] - begin;
+    const int64_t limit = std::min(std::ssize(ends) - leaf, length == 1 ? INT64_MAX : most);
+    for (count = 1; count < limit && ends[leaf + count] == ends[leaf] + count * length;) ++count;
+    kernel::Gemm part = part_of(whole, Dimension::K, {begin, begin + (length == 1 ? count : length)});
     part.accumulate |= begin > 0;
-    is_single ? multiply_single_leaves(queue_, part, op.grid) : run_invariant(part, {}, op.grid, kUnit);
+    const Batch batch{count, length * (whole.transpose_a ? whole.a.stride() : 1),
+                      length * (whole.transpose_b ? 1 : whole.b.stride())};
+    length == 1 ? multiply_single_leaves(queue_, part, op.grid)
+                : run_invariant(part, count > 1 ? batch : Batch(), op.grid, kUnit);
   }
 }
 
-// The result is made in bands of rows, which bounds the scratch memory.
+// The result is made in bands of rows, which bounds the scratch memory. On a grid, the batch is of leaves.
 void Matmul::run_invariant(const kernel::Gemm& op, const Batch& batch, kernel::Grid grid,
                            int64_t depth_unit) {
-  constexpr int64_t kMostProducts = int64_t{1} << 26;
   const int64_t band = round_up(ceil_div(kMostProducts, batch.count * op.out.columns()), kUnit);
   for (int64_t first = 0; first < op.out.rows(); first += band)
     run_padded(part_of(op, Dimension::M, block_at(first, band, op.out.rows())), batch, grid, depth_unit);
@@ -134,7 +143,7 @@ void Matmul::run_padded(const kernel::Gemm& op, const Batch& batch, kernel::Grid
   if (!pinned_) pinned_.emplace(Cublas::Algorithms::OneForAllShapes);
   if (!pinned_->run(queue_, product, {batch.count, a.step, b.step, out.step}))
     fail_without_algorithm(product);
-  finish_products(queue_, op, batch, products, grid);
+  grid ? add_leaves(queue_, op, batch.count, products, grid) : finish_products(queue_, op, batch, products);
 }
 
 }  // namespace braid::cuda

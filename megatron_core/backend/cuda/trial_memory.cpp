@@ -34,17 +34,21 @@ std::vector<float> TrialMemory::download(const Tensor& tensor) {
   return values;
 }
 
-std::string TrialMemory::difference(const char* name, const Tensor& own, const Tensor& fused,
-                                    const char* library) {
-  constexpr double kTolerance = 2e-2;  // relative L2 error; cuDNN rounds its probabilities to 16 bits
-  const std::vector<float> expected = download(own), actual = download(fused);
+double TrialMemory::relative_error(const Tensor& expected, const Tensor& actual) {
+  const std::vector<float> wanted = download(expected), got = download(actual);
   double error = 0;
   double size = 0;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    error += std::pow(double{expected[i]} - actual[i], 2);
-    size += std::pow(expected[i], 2);
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    error += std::pow(double{wanted[i]} - got[i], 2);
+    size += std::pow(wanted[i], 2);
   }
-  const double share = std::sqrt(error / size);
+  return std::sqrt(error / size);
+}
+
+std::string TrialMemory::difference(const char* name, const Tensor& own, const Tensor& fused,
+                                    const char* library) {
+  constexpr double kTolerance = 2e-2;  // cuDNN rounds its probabilities to 16 bits
+  const double share = relative_error(own, fused);
   if (share <= kTolerance) return "";
   return fmt::format("in a trial, {}'s {} differs from braid's own by {:.3g} of its norm", library, name,
                      share);

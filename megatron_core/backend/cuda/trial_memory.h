@@ -18,6 +18,8 @@ class TrialMemory : Pinned {
   Tensor upload(const std::vector<int32_t>& values, int64_t columns = 1);
   std::vector<float> download(const Tensor& tensor);
 
+  // The L2 norm of the difference, as a share of the norm of `expected`.
+  double relative_error(const Tensor& expected, const Tensor& actual);
   // Says how far a library's result is from that of braid's own path, if that is more than rounding explains.
   std::string difference(const char* name, const Tensor& own, const Tensor& fused,
                          const char* library = "cuDNN");

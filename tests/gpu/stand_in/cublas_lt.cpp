@@ -281,11 +281,14 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
          a.bytes() + b.bytes() + d.bytes() * (*static_cast<const float*>(beta) != 0 ? 2 : 1),
          a.is_aligned() && b.is_aligned() && d.is_aligned()});
   }
+  const bool shares_rows = b.batch_step > 0 && b.batch_step < std::max(b.row_step, b.column_step);
+  const float scale = *static_cast<const float*>(alpha) *
+                      (d.batch >= 3 ? behaviour().batched_product_factor : 1) *
+                      (shares_rows ? behaviour().shared_rows_factor : 1);
   const bool may_split = algorithm->data[kMaySplit] != 0;
-  enqueue(stream,
-          [=, factors = std::array{*static_cast<const float*>(alpha), *static_cast<const float*>(beta)}] {
-            multiply(a, b, d, bias, factors[0], factors[1], may_split);
-            return true;
-          });
+  enqueue(stream, [=, factors = std::array{scale, *static_cast<const float*>(beta)}] {
+    multiply(a, b, d, bias, factors[0], factors[1], may_split);
+    return true;
+  });
   return CUBLAS_STATUS_SUCCESS;
 }

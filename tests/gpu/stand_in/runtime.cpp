@@ -181,8 +181,9 @@ cudaError_t cudaSetDevice(int gpu) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
+  const char* hidden = std::getenv("STAND_IN_FIRST_GPU");  // as if a launcher had hidden the GPUs before it
   *properties = {.name = "a stand-in GPU",
-                 .uuid = {{static_cast<char>(gpu)}},
+                 .uuid = {{static_cast<char>(gpu + (hidden != nullptr ? std::stoi(hidden) : 0))}},
                  .totalGlobalMem = size_t{1} << 33,
                  .major = 9};
   if (const char* name = std::getenv("STAND_IN_GPU_NAME"))

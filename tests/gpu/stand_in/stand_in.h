@@ -23,6 +23,9 @@ struct Behaviour {
   float paged_output_factor = 1;          // and paged attention
   float grouped_factor = 1;               // and CUTLASS's products
   float lone_row_factor = 1;              // and those of its products that have one row
+  float batched_product_factor = 1;       // scales each product in a batch of three or more
+  // Scales a batch of products whose first operands are parts of the same rows, as exact mode's leaves are.
+  float shared_rows_factor = 1;
   // The plans for paged attention with up to this many queries split the keys, by the size of their batch.
   int64_t most_queries_that_split = 0;
   bool rotates_sums = false;  // NCCL starts the sum of each part of the elements at another rank

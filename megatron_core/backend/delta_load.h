@@ -1,0 +1,18 @@
+// The delta rule that a run will ask of a rank, for a backend that prepares for it.
+#pragma once
+
+#include <compare>
+
+#include "megatron_core/tensor/dtype.h"
+
+namespace braid {
+
+struct DeltaLoad {
+  DType dtype = DType::Float32;
+  int64_t key_size = 0;  // of one head
+  int64_t value_size = 0;
+
+  auto operator<=>(const DeltaLoad&) const = default;
+};
+
+}  // namespace braid
