@@ -18,13 +18,15 @@ Optimizer::Optimizer(const OptimizerSetup& setup)
       reducer_(buffers_, setup.plan, config_.overlap_gradients && !config_.fsdp, context_) {
   for (const Bucket& bucket : buffers_.buckets()) {
     if (!bucket.is_trainable()) continue;
-    const auto state = [&] {
-      return context_.device.zeros(DType::Float32, bucket.owned.size(), 1, Purpose::OptimizerState);
+    const auto state = [&](DType dtype) {
+      return context_.device.zeros(dtype, bucket.owned.size(), 1, Purpose::OptimizerState);
     };
-    shards_.push_back({bucket, bucket.layout.dtype() == DType::Float32 ? bucket.owned_weights : state()});
-    Shard& shard = shards_.back();
-    shard.names = config_.rule().state(logical_tensors(bucket.layout.traits()).front());
-    std::generate_n(std::back_inserter(shard.moments), shard.names.size(), state);
+    shards_.push_back(
+        {bucket, bucket.layout.dtype() == DType::Float32 ? bucket.owned_weights : state(DType::Float32)});
+    Moments& moments = shards_.back().moments;
+    moments.names = config_.rule().state(logical_tensors(bucket.layout.traits()).front());
+    std::generate_n(std::back_inserter(moments.stored), moments.names.size(),
+                    [&] { return state(config_.moment_type); });
   }
 }
 
@@ -90,6 +92,7 @@ void Optimizer::measure_gradients(const Tensor& squared_norm, const Tensor& out_
 
 void Optimizer::update(const Tensor& squared_norm, double learning_rate) {
   ++updates_;
+  const RandomKey key = config_.rounding_key.derive(updates_);
   std::vector<MatrixBucket> matrices;
   for (const Shard& shard : shards_) {
     const Bucket& bucket = shard.bucket;
@@ -100,9 +103,11 @@ void Optimizer::update(const Tensor& squared_norm, double learning_rate) {
         .squared_norm = squared_norm,
         .learning_rate = static_cast<float>(learning_rate)};
     if (const ParameterSpec& traits = bucket.layout.traits(); config_.matrix_rule(traits) != nullptr) {
-      matrices.push_back({&bucket, config_.completed(traits, update), shard.moments.front()});
+      matrices.push_back({&bucket, config_.completed(traits, update), &shard.moments, key});
     } else {
-      config_.apply(context_.device, traits, update, shard.moments, updates_);
+      shard.moments.update(context_.device, bucket, bucket.owned, key, [&](std::span<const Tensor> moments) {
+        config_.apply(context_.device, traits, update, moments, updates_);
+      });
     }
   }
   if (!matrices.empty())

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "distopt/gradient_reducer.h"
+#include "distopt/moments.h"
 #include "parallel/comm/collect.h"
 
 namespace braid {
@@ -20,7 +21,7 @@ inline constexpr const char* kMasters = "master";
 // A piece of a logical tensor's optimizer state.
 struct StateBlock {
   std::string name;  // kMasters, or one of the update rule's
-  HeldBlock block;
+  HeldBlock block;   // in fp32, or for moments perhaps in bf16
 };
 
 // What a rank keeps of a trainable parameter's weight between steps.
@@ -93,9 +94,8 @@ class Optimizer : Pinned {
   // What this rank owns of a trainable bucket's state.
   struct Shard {
     const Bucket& bucket;
-    Tensor masters;                  // the weights themselves, if they are fp32
-    std::vector<std::string> names;  // of the moments
-    std::vector<Tensor> moments;
+    Tensor masters;  // the weights themselves, if they are fp32
+    Moments moments;
   };
 
   // Called after the parts of the weights that this rank owns have changed.

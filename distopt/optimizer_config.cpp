@@ -1,6 +1,9 @@
 #include "distopt/optimizer_config.h"
 
 #include <algorithm>
+#include <numeric>
+
+#include "megatron_core/support/text.h"
 
 namespace braid {
 
@@ -32,6 +35,10 @@ std::vector<std::pair<std::string, std::string>> rule_choices(const Rules& rules
 }
 
 }  // namespace
+
+const char* name_of(FsdpStrategy strategy) {
+  return strategy == FsdpStrategy::Full ? "full" : strategy == FsdpStrategy::Hybrid ? "hybrid" : "grad";
+}
 
 void OptimizerConfig::apply(Device& device, const ParameterSpec& spec, kernel::Update update,
                             std::span<const Tensor> moments, int64_t step) const {
@@ -80,11 +87,19 @@ void OptimizerConfig::declare(const config::Section& root, const config::Conditi
            "Shard gradients, and by default weights, over the data ranks. It implies optim.distributed.")
       .on_resume(OnResume::Free);
   model
-      .choice("fsdp_sharding_strategy", fsdp_sharding,
-              {{"full", Sharding::Weights}, {"grad", Sharding::Gradients}, {"hybrid", Sharding::None}},
-              "grad shards the gradients (ZeRO-2), and full the weights too (ZeRO-3). hybrid is refused.")
+      .choice(
+          "fsdp_sharding_strategy", fsdp_strategy,
+          {{"full", FsdpStrategy::Full}, {"grad", FsdpStrategy::Gradients}, {"hybrid", FsdpStrategy::Hybrid}},
+          "grad shards the gradients (ZeRO-2), and full the weights too (ZeRO-3). hybrid is full within "
+          "groups of fsdp_shard_size ranks.")
       .on_resume(OnResume::Free)
       .unused_if([this] { return !fsdp; }, "model.fsdp is false");
+  model
+      .key("fsdp_shard_size", shard_size,
+           "Under hybrid FSDP, the context and data ranks that share one replica. Default: those of a node.")
+      .on_resume(OnResume::Free)
+      .at_least(1)
+      .unused_if([this] { return !fsdp || fsdp_strategy != FsdpStrategy::Hybrid; }, "FSDP is not hybrid");
   loss_scale.declare(
       model.on_resume(OnResume::Applies).unused_if(std::not_fn(is_fp16), "the precision is not 16"));
 
@@ -100,6 +115,17 @@ void OptimizerConfig::declare(const config::Section& root, const config::Conditi
       });
   optim.key("distributed", distributed, "Shard masters and moments over the data ranks (ZeRO-1).")
       .on_resume(OnResume::Free);
+  optim
+      .choice("dtype", moment_type,
+              {{"fp32", DType::Float32},
+               {"32", DType::Float32},
+               {"float32", DType::Float32},
+               {"bf16", DType::BFloat16},
+               {"bfloat16", DType::BFloat16}},
+              "The type of the moments. bf16 halves their memory, and rounds them stochastically. Masters "
+              "are always fp32.")
+      .on_resume(OnResume::Applies)
+      .unused_if([this] { return rule().state({}).empty(); }, "the optimizer keeps no moments");
   optim.key("bucket_cap_mb", bucket_megabytes, "A bucket of gradients is closed once it holds this many MiB.")
       .on_resume(OnResume::Free)
       .at_least(1e-4)
@@ -127,9 +153,18 @@ void OptimizerConfig::declare(const config::Section& root, const config::Conditi
 
 void OptimizerConfig::check() const {
   for (const auto& each : rules) each->check();
-  if (fsdp && fsdp_sharding == Sharding::None)
-    config::conflict({"model.fsdp_sharding_strategy"},
-                     "braid shards over all data ranks, not within nodes; use full");
+}
+
+int OptimizerConfig::shard_size_in(const Layout& layout) const {
+  if (!fsdp || fsdp_strategy != FsdpStrategy::Hybrid) return 0;
+  const int replicas = layout.context_size * layout.data_size();
+  const int size = shard_size.value_or(std::gcd(replicas, std::max(1, layout.devices / layout.tensor_size)));
+  if (replicas % size != 0) {
+    config::conflict({"model.fsdp_shard_size", "trainer.devices"},
+                     "shards are taken from context {} x data {} ranks, so their number can be {}",
+                     layout.context_size, layout.data_size(), list_divisors(replicas));
+  }
+  return size;
 }
 
 }  // namespace braid

@@ -4,19 +4,6 @@
 namespace braid {
 namespace {
 
-// Calls visit(parameter, block, place) for each piece of a logical tensor within the bucket's `elements`.
-// `place` is counted from the first element that this rank owns.
-template <class Visit>
-void for_blocks(const Bucket& bucket, Range elements, Visit visit) {
-  const BucketLayout& layout = bucket.layout;
-  for (size_t i = 0; i < layout.parameters.size(); ++i) {
-    const int64_t start = layout.places[i].begin;
-    for (const Piece& block : blocks_of(*layout.parameters[i], elements.shifted(-start)))
-      visit(*layout.parameters[i], block,
-            Range{0, block.size()}.shifted(start + block.offset - bucket.owned.begin));
-  }
-}
-
 void load_words(const WeightSource& source, const Bucket& bucket, Device& device) {
   for (size_t i = 0; i < bucket.layout.parameters.size(); ++i) {
     const Range place = bucket.layout.places[i], owned = overlap(place, bucket.owned);
@@ -53,8 +40,8 @@ void Optimizer::load_state(const std::function<std::unique_ptr<WeightSource>(con
                            int64_t updates) {
   updates_ = updates;
   for (const Shard& shard : shards_) {
-    for (size_t i = 0; i < shard.names.size(); ++i)
-      read(*source_of(shard.names[i]), shard.bucket, shard.moments[i]);
+    for (size_t i = 0; i < shard.moments.names.size(); ++i)
+      read(*source_of(shard.moments.names[i]), shard.bucket, shard.moments.stored[i]);
   }
 }
 
@@ -91,7 +78,8 @@ std::vector<StateBlock> Optimizer::state() const {
   };
   for (const Shard& shard : shards_) {
     add(kMasters, shard.bucket, shard.masters);
-    for (size_t i = 0; i < shard.names.size(); ++i) add(shard.names[i], shard.bucket, shard.moments[i]);
+    for (size_t i = 0; i < shard.moments.names.size(); ++i)
+      add(shard.moments.names[i], shard.bucket, shard.moments.stored[i]);
   }
   return state;
 }

@@ -50,7 +50,7 @@ class UpdateRule : Pinned {
   virtual void declare(const config::Section& optim) = 0;
   virtual void check() const {}
 
-  // The names of the fp32 values that the rule keeps for each of a tensor's weights. The optimizer allocates,
+  // The names of the values that the rule keeps for each of a tensor's weights. The optimizer allocates,
   // shards, saves and loads them, and checkpoints know them by these names.
   virtual std::vector<std::string> state(const LogicalTensor& tensor) const = 0;
   // Updates one rank's flat shard of a bucket. `moments` is its state, in the order of the names. `step`

@@ -35,6 +35,15 @@ struct Matrix {
     for (Tensor* tensor : {&update.master, &update.gradient, &update.rounded}) *tensor = own_part(*tensor);
     return update;
   }
+
+  Tensor own_proposal(Device& device, const MatrixRule& rule) const {
+    Tensor proposal;
+    home->moments->update(device, *home->bucket, overlap(place, home->bucket->owned), home->rounding_key,
+                          [&](std::span<const Tensor> moments) {
+                            proposal = rule.propose(device, own_update(), moments.front());
+                          });
+    return proposal;
+  }
 };
 
 // For each rank of a group, the tensors that go to it or come from it, in order.
@@ -84,7 +93,7 @@ class Round {
         dtype_(arithmetic.dtype),
         precision_(arithmetic.precision),
         device_(context.device),
-        tensor_(context.groups.tensor()),
+        tensor_(context.groups.tensor_for(matrices.front().home->bucket->layout.traits())),
         shards_(*matrices.front().home->bucket->layout.shard_group),
         owned_(shards_.size()),
         gathered_(shards_.size()) {}
@@ -95,9 +104,7 @@ class Round {
       const Matrix& matrix = matrices_[i];
       const int target = static_cast<int>(i % shards_.size());
       const bool owns_some = matrix.owned_by(shards_.rank()).size() > 0;
-      values.push_back(owns_some
-                           ? rule_.propose(device_, matrix.own_update(), matrix.own_part(matrix.home->moment))
-                           : Tensor());
+      values.push_back(owns_some ? matrix.own_proposal(device_, rule_) : Tensor());
       if (owns_some) owned_[target].push_back(values.back());
       if (target == shards_.rank()) take(matrix);
     }
@@ -191,8 +198,9 @@ void update_whole_matrices(const std::vector<MatrixBucket>& buckets, const Matri
     std::ranges::sort(matrices, {}, [](const Matrix& matrix) {
       return std::pair(matrix.rows * matrix.columns, std::string_view(matrix.piece->name));
     });
-    const size_t ranks = static_cast<size_t>(matrices.front().home->bucket->layout.shard_group->size()) *
-                         (placement.second ? context.groups.tensor().size() : 1);
+    const BucketLayout& layout = matrices.front().home->bucket->layout;
+    const size_t ranks = static_cast<size_t>(layout.shard_group->size()) *
+                         (placement.second ? context.groups.tensor_for(layout.traits()).size() : 1);
     for (size_t first = 0; first < matrices.size(); first += ranks)
       Round(std::span(matrices).subspan(first, std::min(ranks, matrices.size() - first)), rule, arithmetic,
             context)

@@ -2,7 +2,7 @@
 // is brought together on one rank, and its step travels back the same way.
 #pragma once
 
-#include "distopt/parameter_buffers.h"
+#include "distopt/moments.h"
 
 namespace braid {
 
@@ -10,7 +10,8 @@ namespace braid {
 struct MatrixBucket {
   const Bucket* bucket = nullptr;
   kernel::Update update;
-  Tensor moment;
+  const Moments* moments = nullptr;
+  RandomKey rounding_key;
 };
 
 // The matrices also travel in the type of `arithmetic`.

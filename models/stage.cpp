@@ -24,10 +24,11 @@ Stage::Stage(std::unique_ptr<Architecture> architecture, const StageLayers& laye
   require(tied.size() <= 1, "the embeddings have {} tied parameters, and may have one", tied.size());
 
   const auto chunks = static_cast<int>(chunks_.size());
+  int64_t to_recompute = layers.recomputed;
   for (int chunk = 0; chunk < chunks; ++chunk) {
     for (int64_t index = layers.chunks[chunk].begin; index < layers.chunks[chunk].end; ++index) {
       std::unique_ptr<Module> layer = architecture_->layer(index);
-      if (layers.recompute) layer = std::make_unique<Recompute>(std::move(layer));
+      if (to_recompute-- > 0) layer = std::make_unique<Recompute>(std::move(layer));
       append(chunk, std::move(layer));
     }
   }

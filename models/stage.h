@@ -10,7 +10,7 @@ namespace braid {
 
 struct StageLayers {
   std::vector<Range> chunks;  // the layers of each chunk; a stage has several chunks under interleaving
-  bool recompute = false;
+  int64_t recomputed = 0;     // how many of the stage's first layers keep only their input
 };
 
 // The features that travel with the activation into this layer.

@@ -31,7 +31,10 @@ void Layout::declare(const config::Section& root) {
   count(model, "tensor_model_parallel_size", tensor_size, "Ranks that share each layer.");
   count(model, "context_parallel_size", context_size, "Ranks that share each sequence.");
   count(model, "expert_model_parallel_size", expert_size,
-        "Ranks that divide each layer's experts. They are taken from the context and data ranks.");
+        "Ranks that divide each layer's experts. They are taken from the ranks of a stage.");
+  count(model, "expert_tensor_parallel_size", expert_tensor_size,
+        "Ranks that share each expert; it divides tensor_model_parallel_size, which is its default. The "
+        "other tensor ranks can then be expert ranks.");
   count(model, "pipeline_model_parallel_size", pipeline_size, "Stages that the layers are divided into.");
   count(model, "virtual_pipeline_model_parallel_size", virtual_size,
         "Interleaving: each stage holds this many runs of layers, which shortens the pipeline's idle time.")
@@ -67,10 +70,21 @@ void Layout::check() const {
         tensor_size, context_size > 1 ? fmt::format("context {} x ", context_size) : "", pipeline_size, copy,
         ranks(), std::max<int64_t>(1, (devices + step / 2) / step) * step);
   }
-  if (const int replicas = context_size * data_size(); replicas % expert_size != 0) {
-    config::conflict({"model.expert_model_parallel_size", "trainer.devices"},
-                     "the expert ranks are taken from context {} x data {} ranks, so their number can be {}",
-                     context_size, data_size(), list_divisors(replicas));
+  const int splitting = expert_tensor_size.value_or(tensor_size);
+  if (tensor_size % splitting != 0) {
+    config::conflict({"model.expert_tensor_parallel_size", "model.tensor_model_parallel_size"},
+                     "the ranks that share an expert are taken from the {}, so their number can be {}",
+                     count_of(tensor_size, "tensor rank"), list_divisors(tensor_size));
+  }
+  const int spare = tensor_size / splitting;
+  if (const int ranks = spare * context_size * data_size(); ranks % expert_size != 0) {
+    config::conflict(
+        {"model.expert_model_parallel_size", "trainer.devices"},
+        "the expert ranks are taken from {}context {} x data {} ranks, so their number can be {}{}",
+        spare > 1 ? fmt::format("tensor {} x ", spare) : "", context_size, data_size(), list_divisors(ranks),
+        splitting > 1 && ranks * splitting % expert_size == 0
+            ? "; model.expert_tensor_parallel_size=1 adds the tensor ranks"
+            : "");
   }
 }
 

@@ -96,9 +96,13 @@ Axes RankGrid::simplified(Axes axes) const {
 
 std::string RankGrid::describe() const {
   const int context = size(Axis::Context), expert = size(Axis::Expert);
-  return fmt::format("tensor {} x {}data {} x pipeline {}{}", size(Axis::Tensor),
-                     context > 1 ? fmt::format("context {} x ", context) : "", size(Axis::Data),
-                     size(Axis::Pipeline), expert > 1 ? fmt::format(", experts over {} ranks", expert) : "");
+  std::string text = fmt::format("tensor {} x {}data {} x pipeline {}", size(Axis::Tensor),
+                                 context > 1 ? fmt::format("context {} x ", context) : "", size(Axis::Data),
+                                 size(Axis::Pipeline));
+  if (expert > 1) text += fmt::format(", experts over {} ranks", expert);
+  if (size(Axis::ExpertTensor) != size(Axis::Tensor))
+    text += fmt::format(", expert tensor {}", size(Axis::ExpertTensor));
+  return text;
 }
 
 }  // namespace braid

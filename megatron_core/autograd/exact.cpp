@@ -14,9 +14,14 @@ kernel::Grid following(kernel::Grid grid, double factor) {
   return {std::ldexp(grid.step, std::ilogb(factor))};
 }
 
-void append_leaves(const Pass& pass, int64_t extent, std::vector<int64_t>& ends) {
+Share share_of(const Pass& pass, const Parameter& weight) {
+  const ExactSums& sums = *pass.options().exact;
+  return weight.spec().is_of_expert ? sums.expert_tensor_share : sums.tensor_share;
+}
+
+void append_leaves(const Pass& pass, const Parameter& weight, int64_t extent, std::vector<int64_t>& ends) {
   const int64_t first = ends.empty() ? 0 : ends.back();
-  for (const Range leaf : feature_leaves(pass, extent, pass.options().exact->tensor_share)) {
+  for (const Range leaf : feature_leaves(pass, extent, share_of(pass, weight))) {
     if (leaf.size() > 0) ends.push_back(first + leaf.end);
   }
 }
@@ -37,7 +42,7 @@ void sum_over_features(Pass& pass, kernel::LeafGemm leaves, const Parameter& wei
   product.accumulate = false;
   // A rank that has every leaf rounds the sums while they are in the cache. A quantized weight's product
   // comes in bands, and is rounded after the last.
-  const bool rounds_at_once = pass.options().exact->tensor_share.count == 1 && weight.format() == nullptr;
+  const bool rounds_at_once = share_of(pass, weight).count == 1 && weight.format() == nullptr;
   if (rounds_at_once) leaves.rounding = rounding;
   if (experts != nullptr) {
     multiply_by_stack(
@@ -50,7 +55,9 @@ void sum_over_features(Pass& pass, kernel::LeafGemm leaves, const Parameter& wei
     });
   }
   if (rounds_at_once) return meanwhile();
-  pass.options().exact->sum_over_ranks(rounding.sums, meanwhile);
+  const ExactSums& sums = *pass.options().exact;
+  (weight.spec().is_of_expert ? sums.sum_over_expert_tensor_ranks : sums.sum_over_ranks)(rounding.sums,
+                                                                                         meanwhile);
   pass.run(rounding);
 }
 
@@ -85,7 +92,7 @@ bool finishes_sum(const Pass& pass, const Parameter& weight, Split dimension) {
 void sum_over_inputs(Pass& pass, const kernel::Gemm& product, const Parameter& weight, Range rows,
                      const ExpertRows* experts) {
   kernel::LeafGemm leaves{.product = product, .grid = kOutputGrid};
-  append_leaves(pass, weight.spec().columns, leaves.leaf_ends);
+  append_leaves(pass, weight, weight.spec().columns, leaves.leaf_ends);
   sum_over_features(pass, leaves, weight, rows, experts, [] {});
 }
 
@@ -96,7 +103,7 @@ void sum_over_outputs(Pass& pass, const kernel::Gemm& product, const Parameter& 
   kernel::LeafGemm leaves{.product = product, .grid = input_gradient_grid(pass)};
   for (size_t i = 0; i < weight.pieces().size(); ++i) {
     if (rows.contains(weight.pieces()[i].offset / weight.columns()))
-      append_leaves(pass, weight.spec().segments[i].rows, leaves.leaf_ends);
+      append_leaves(pass, weight, weight.spec().segments[i].rows, leaves.leaf_ends);
   }
   sum_over_features(pass, leaves, weight, rows, experts, [&] { pass.tape().fill_wait(); });
 }

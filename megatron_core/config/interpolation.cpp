@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <span>
 
 #include "megatron_core/support/error.h"
@@ -134,9 +135,15 @@ class Interpolator {
       if (arguments.size() > 1) return arguments[1];
       reject(place, fmt::format("the environment variable {} is not set", arguments[0]));
     }
+    if (name == "beside") {  // the origin of a value in a file is "FILE:LINE"
+      if (place.origin.starts_with("override '")) reject(place, "beside is for values in a config file");
+      const std::filesystem::path file = place.origin.substr(0, place.origin.rfind(':'));
+      return file.parent_path() / arguments[0];
+    }
     if (name != "multiply" && name != "sum" && name != "int_div") {
       reject(place,
-             fmt::format("there is no resolver '{}'; there are multiply, sum, int_div and oc.env", name));
+             fmt::format("there is no resolver '{}'; there are multiply, sum, int_div, oc.env and beside",
+                         name));
     }
     const auto number = [&](const std::string& argument) {
       if (const auto value = parse_number(argument)) return *value;

@@ -5,9 +5,9 @@
 
 namespace braid::config {
 
-// Replaces `${a.b}`, `${.sibling}`, `${..uncle}` and the resolvers `multiply`, `sum`, `int_div` and
-// `oc.env`. Interpolations nest and chain, and `\${` is a literal. A key that the config leaves out is
-// looked up in `defaults`.
+// Replaces `${a.b}`, `${.sibling}`, `${..uncle}` and the resolvers `multiply`, `sum`, `int_div`,
+// `oc.env` and `beside`. Interpolations nest and chain, and `\${` is a literal. A key that the config leaves
+// out is looked up in `defaults`.
 Value interpolate(const Value& root, const Value& defaults);
 
 // Escapes each "${", so that interpolating the result gives `text` back.

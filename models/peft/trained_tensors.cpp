@@ -128,12 +128,12 @@ void TrainedTensors::attach(Module& stage, const RankGroups& groups) const {
   for (const auto& [slot, layer] : stage.slots_of<LinearShard>()) {
     const std::vector<Range> runs = like_experts(own_names_, *layer);
     if (runs.size() == 1) {
-      unfuse(*slot, *layer, own_names_, groups.tensor_share());
+      unfuse(*slot, *layer, own_names_, layer->share(groups));
       continue;
     }
     slot->wrap<ExpertRuns>(*layer, runs, [&](const ParameterSpec& spec) { return trains(spec); }, groups);
     for (Child* run : dynamic_cast<ExpertRuns&>(slot->module()).runs())
-      unfuse(*run, dynamic_cast<LinearShard&>(run->module()), own_names_, groups.tensor_share());
+      unfuse(*run, dynamic_cast<LinearShard&>(run->module()), own_names_, layer->share(groups));
   }
 }
 

@@ -97,11 +97,12 @@ void ModelShape::check_layout(const Layout& layout) const {
              "{} pipeline stages are more than the model's {}; use {} stages at most", pipeline_size,
              count_of(layers, "layer"), layers);
   }
-  if (layers / pipeline_size < chunks) {
+  if (most_chunks(pipeline_size) < chunks) {
     conflict({"model.virtual_pipeline_model_parallel_size", "model.pipeline_model_parallel_size",
               "model.num_layers"},
-             "{} stages of {} chunks each are more than the model's {}; use {} chunks at most", pipeline_size,
-             chunks, count_of(layers, "layer"), layers / pipeline_size);
+             "{} stages of {} chunks each are more than the model's {}, with its embeddings and its output "
+             "layer; use {} chunks at most",
+             pipeline_size, chunks, count_of(layers, "layer"), most_chunks(pipeline_size));
   }
 }
 

@@ -31,6 +31,9 @@ struct ModelShape {
   // The fewest features that the tensor ranks have to divide.
   int64_t narrowest_split() const;
   // Throws config::Conflict if the model cannot be divided as the layout asks.
+  // For each of that many stages. The first chunk may have only the embeddings, and the last only the output
+  // layer.
+  int64_t most_chunks(int stages) const { return (layers + 2) / stages; }
   void check_layout(const Layout& layout) const;
 };
 

@@ -1,11 +1,7 @@
 #include "parallel/experts/dispatch.h"
 
-#include <numeric>
-
 namespace braid {
 namespace {
-
-using RowCounts = std::vector<int64_t>;
 
 // The sort of the `chosen` among some experts, with its results allocated. The input has `rows` rows.
 kernel::SortCopies sort_of(Device& device, const Tensor& chosen, const Tensor& coordinates, int64_t rows,
@@ -19,49 +15,22 @@ kernel::SortCopies sort_of(Device& device, const Tensor& chosen, const Tensor& c
           .first_expert = experts.begin};
 }
 
-Tensor exchanged(Device& device, Communicator& group, const Tensor& rows, RowCounts sent,
-                 RowCounts received) {
-  Tensor out = device.empty(rows.dtype(), std::reduce(received.begin(), received.end()), rows.columns());
-  for (RowCounts* counts : {&sent, &received}) {
-    for (int64_t& count : *counts) count *= rows.columns();
-  }
-  group.all_to_all(rows, sent, out, received).wait();
-  return out;
-}
-
-// The way back runs whether or not a gradient has reached this rank, since the other ranks wait.
-Variable exchange(Pass& pass, Communicator& group, const Variable& rows, const RowCounts& sent,
-                  const RowCounts& received) {
-  Variable out{exchanged(pass.device(), group, rows.value, sent, received)};
-  if (!rows.gradient || !pass.recording()) return out;
-  out.gradient = Gradient::wanted();
-  pass.tape().record({}, [&pass, &group, sent, received, in_gradient = rows.gradient, gradient = out.gradient,
-                          height = out.value.rows(), width = out.value.columns()] {
-    Device& device = pass.device();
-    const Tensor arrived = gradient.take();
-    // NOLINTNEXTLINE(readability-suspicious-call-argument): the gradient goes the other way
-    in_gradient.add(device, exchanged(device, group,
-                                      arrived ? arrived : device.zeros(pass.options().dtype, height, width),
-                                      received, sent));
-  });
-  return out;
-}
-
 }  // namespace
 
-Dispatch::Dispatch(Pass& pass, const Tensor& chosen, int64_t experts, Communicator& group)
-    : pass_(pass), group_(group) {
+Dispatch::Dispatch(Pass& pass, const Tensor& chosen, Range rows, int64_t experts, const RankGroups& groups)
+    : pass_(pass), groups_(groups), group_(groups.expert()) {
   Device& device = pass.device();
-  kernel::SortCopies sort =
-      sort_of(device, chosen, pass.batch().coordinates, pass.host_batch().rows(), {0, experts});
-  weight_places_ = sort.places = device.empty(DType::Int32, chosen.size());
+  const Range tokens{std::min(rows.begin, chosen.rows()), std::min(rows.end, chosen.rows())};
+  kernel::SortCopies sort = sort_of(device, chosen.slice_rows(tokens),
+                                    pass.batch().coordinates.slice_rows(rows), rows.size(), {0, experts});
+  weight_places_ = sort.places = device.empty(DType::Int32, sort.chosen.size());
   pass.run(sort);
   sorted_ = {sort.tokens, sort.copies};
-  if (group.size() > 1) {
+  if (group_.size() > 1) {
     count_messages(sort);
-    const ExpertRows arrived{.labels = exchanged(device, group, sort.labels, sent_, received_)};
+    const ExpertRows arrived{.labels = way_there_.run_whole({device, groups}, sort.labels)};
     sort = sort_of(device, arrived.experts(), arrived.coordinates(), arrived.labels.rows(),
-                   even_part(experts, group.size(), group.rank()));
+                   even_part(experts, group_.size(), group_.rank()));
     pass.run(sort);
     regrouped_ = {sort.tokens, sort.copies};
   }
@@ -85,20 +54,41 @@ void Dispatch::count_messages(const kernel::SortCopies& own) {
     return first_copy(sender, held.end) - first_copy(sender, held.begin);
   };
   for (int member = 0; member < group_.size(); ++member) {
-    sent_.push_back(rows_between(group_.rank(), member));
-    received_.push_back(rows_between(member, group_.rank()));
+    way_there_.sent.push_back(rows_between(group_.rank(), member));
+    way_there_.received.push_back(rows_between(member, group_.rank()));
   }
+}
+
+// Tokens and the gradients of the experts' outputs are the same on the ranks that split an expert. What the
+// experts compute from either is a term of a sum, except in exact mode. The backward pass runs whether or not
+// a gradient has reached this rank, since the other ranks wait.
+Variable Dispatch::exchange(const Variable& rows, bool returns) const {
+  using Values = RowExchange::Values;
+  const Values computed = groups_.is_exact() ? Values::Same : Values::Terms;
+  const RankContext context{pass_.device(), groups_};
+  const RowExchange way = returns ? way_there_.reversed() : way_there_;
+  Variable out{way.run(context, rows.value, returns ? computed : Values::Same)};
+  if (!rows.gradient || !pass_.recording()) return out;
+  out.gradient = Gradient::wanted();
+  pass_.tape().record({}, [context, back = way.reversed(), values = returns ? Values::Same : computed,
+                           in_gradient = rows.gradient, gradient = out.gradient, dtype = out.value.dtype(),
+                           height = out.value.rows(), width = out.value.columns()] {
+    const Tensor arrived = gradient.take();
+    in_gradient.add(
+        context.device,
+        back.run(context, arrived ? arrived : context.device.zeros(dtype, height, width), values));
+  });
+  return out;
 }
 
 Variable Dispatch::send(const Variable& tokens) const {
   Variable copies = ops::copy_rows(pass_, tokens, sorted_);
   if (group_.size() == 1) return copies;
-  return ops::copy_rows(pass_, exchange(pass_, group_, copies, sent_, received_), regrouped_);
+  return ops::copy_rows(pass_, exchange(copies, false), regrouped_);
 }
 
 Variable Dispatch::bring_back(Variable copies, const Variable& weights) const {
-  if (group_.size() > 1)
-    copies = exchange(pass_, group_, ops::sum_copies(pass_, copies, regrouped_), received_, sent_);
+  if (group_.size() > 1) copies = exchange(ops::sum_copies(pass_, copies, regrouped_), true);
   return ops::sum_copies(pass_, copies, sorted_, ops::take_elements(pass_, weights, weight_places_));
 }
 

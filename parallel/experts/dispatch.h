@@ -4,7 +4,7 @@
 
 #include "megatron_core/autograd/expert_rows.h"
 #include "megatron_core/autograd/ops.h"
-#include "parallel/comm/communicator.h"
+#include "parallel/experts/row_exchange.h"
 
 namespace braid {
 
@@ -12,8 +12,9 @@ namespace braid {
 class Dispatch {
  public:
   // `chosen` is int32 [tokens, experts for each]. In a group of several ranks, the host waits once, for the
-  // sizes of the messages.
-  Dispatch(Pass& pass, const Tensor& chosen, int64_t experts, Communicator& group);
+  // sizes of the messages. The rank sends only these `rows` of the micro-batch, and its variables have only
+  // those.
+  Dispatch(Pass& pass, const Tensor& chosen, Range rows, int64_t experts, const RankGroups& groups);
 
   // The copies that this rank's experts take.
   const std::shared_ptr<const ExpertRows>& rows() const { return rows_; }
@@ -24,13 +25,16 @@ class Dispatch {
 
  private:
   void count_messages(const kernel::SortCopies& own);
+  // Takes rows to their experts' ranks, or back.
+  Variable exchange(const Variable& rows, bool returns) const;
 
   Pass& pass_;
+  const RankGroups& groups_;
   Communicator& group_;
-  ops::RowCopies sorted_;                 // from this rank's tokens to their copies
-  Tensor weight_places_;                  // for each of those copies, its element of the weights
-  std::vector<int64_t> sent_, received_;  // rows, for each member of the group
-  ops::RowCopies regrouped_;              // from the order of arrival, by sender, to the order by expert
+  ops::RowCopies sorted_;  // from this rank's tokens to their copies
+  Tensor weight_places_;   // for each of those copies, its element of the weights
+  RowExchange way_there_;
+  ops::RowCopies regrouped_;  // from the order of arrival, by sender, to the order by expert
   std::shared_ptr<const ExpertRows> rows_;
 };
 

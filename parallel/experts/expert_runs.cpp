@@ -23,7 +23,7 @@ ExpertRuns::ExpertRuns(std::unique_ptr<Module> inner, const LinearShard& layer, 
     spec.segments = entries_of(spec.segments, run, each);
     spec.stacked = run.size();
     spec.trainable = trains(spec);
-    Parameter& part = add_parameter(std::move(spec), groups.tensor_share());
+    Parameter& part = add_parameter(std::move(spec), layer.share(groups));
     part.set_dtype(whole->dtype());
     return &part;
   };

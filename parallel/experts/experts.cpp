@@ -2,6 +2,7 @@
 
 #include "megatron_core/support/error.h"
 #include "parallel/experts/dispatch.h"
+#include "parallel/experts/token_parts.h"
 #include "parallel/layers/regions.h"
 
 namespace braid {
@@ -68,12 +69,14 @@ Variable Experts::forward(Pass& pass, const Variable& input, const Variable& rou
 // same place among their other collectives, which NCCL needs.
 Variable Experts::mix(Pass& pass, const Variable& tokens, const Variable& router_input) const {
   const auto [chosen, weights] = router_.route(pass, router_input);
-  const Dispatch dispatch(pass, chosen, shape_.count(), groups_.expert());
+  const TokenPart part(pass, groups_);
+  const Variable own_tokens = part.take(tokens), own_weights = part.take(weights);
+  const Dispatch dispatch(pass, chosen, part.rows(), shape_.count(), groups_);
   const auto run_experts = [&] {
-    const Variable up = up_(pass, dispatch.send(tokens));
+    const Variable up = up_(pass, dispatch.send(own_tokens));
     return down_(pass, ops::activation(pass, up, shape_.activation, shape_.gated));
   };
-  return dispatch.bring_back(pass.on_expert_rows(dispatch.rows(), run_experts), weights);
+  return part.put_back(dispatch.bring_back(pass.on_expert_rows(dispatch.rows(), run_experts), own_weights));
 }
 
 }  // namespace braid

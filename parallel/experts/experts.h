@@ -1,6 +1,6 @@
-// A router and its experts, which are MLPs. An expert rank holds a run of the experts, and a tensor rank its
-// share of each one's features. All of a rank's experts multiply at once, in grouped products. No token is
-// ever dropped.
+// A router and its experts, which are MLPs. An expert rank holds a run of the experts, and an expert tensor
+// rank its share of each one's features. All of a rank's experts multiply at once, in grouped products. No
+// token is ever dropped.
 #pragma once
 
 #include "parallel/experts/router.h"

@@ -113,15 +113,16 @@ Variable RowParallelLinear::forward(Pass& pass, const Variable& input) {
 // An unsplit layer's output meets only a rank's term of a sum, so the layer gets only a term of its gradient.
 // In exact mode that sum is whole.
 RegionLinear::RegionLinear(const LinearShape& shape, Split split, const RankGroups& groups) {
+  const Share share = groups.share_of({.is_of_expert = shape.experts.size() > 0});
   const auto add = [&](ParameterSpec spec) {
     spec.in_region = true;
     spec.partial_gradient = split == Split::None && !groups.is_exact();
-    return &add_parameter(std::move(spec), groups.tensor_share());
+    return &add_parameter(std::move(spec), share);
   };
   const ops::LinearWeights weights{
       .weight = add(weight_spec(shape, split)),
       .bias = shape.bias ? add(bias_spec(shape, split == Split::Rows ? split : Split::None)) : nullptr,
-      .add_bias = split != Split::Columns || groups.tensor().rank() == 0 || groups.is_exact(),
+      .add_bias = split != Split::Columns || share.index == 0 || groups.is_exact(),
       .fp32_output = split == Split::None};
   shard_ = &add_child<LinearShard>(shape, weights, groups.is_exact());
 }

@@ -60,6 +60,8 @@ class LinearShard final : public Module {
   // rank's term of a sum, or in exact mode the whole sum.
   bool splits_outputs() const { return weights_.weight->spec().split == Split::Rows; }
   // True in a ResidentLinear, which splits nothing, and sees only the rank's resident rows.
+  // This rank's share of the layer, and of any parameter that is split like it.
+  Share share(const RankGroups& groups) const { return groups.share_of(weights_.weight->spec()); }
   bool is_whole() const {
     return weights_.weight->spec().split == Split::None && !weights_.weight->spec().in_region;
   }

@@ -18,8 +18,7 @@ Actions alternate(const Pipeline& pipeline, int stage) {
   require(micro_batches % pipeline.round() == 0, "{} interleaved stages cannot take {} micro-batches", stages,
           micro_batches);
   const int passes = micro_batches * chunks;
-  const int later_stages = stages - stage - 1;
-  const int warm_up = chunks == 1 ? later_stages : 2 * later_stages + (chunks - 1) * stages;
+  const int warm_up = pipeline.warm_up(stage);
   const auto nth = [&pipeline](Kind kind, int n) {
     const int chunk = n / pipeline.stages % pipeline.chunks;
     return Action{kind, n / pipeline.virtual_stages() * pipeline.stages + n % pipeline.stages,

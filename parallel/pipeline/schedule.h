@@ -56,6 +56,11 @@ struct Pipeline {
   // The micro-batches in one round. Interleaving takes one micro-batch for each stage in a round, and
   // `micro_batches` must be a whole number of rounds.
   int round() const { return chunks > 1 ? stages : 1; }
+  // The forward passes that a stage runs before it alternates them with backward passes.
+  int warm_up(int stage) const {
+    const int later_stages = stages - stage - 1;
+    return chunks == 1 ? later_stages : 2 * later_stages + (chunks - 1) * stages;
+  }
 };
 
 // 1F1B: after a warm-up, each stage alternates one forward with one backward pass. With one chunk, a stage

@@ -166,7 +166,7 @@ TEST_F(Plan, TakesAModelsConfigAlone) {
       {"no room"}));
   EXPECT_TRUE(is_refused("plan model model.restore_from_path=other", {"cannot name another"}));
   EXPECT_TRUE(succeeds("plan model model.tensor_model_parallel_size=3 --search --devices 2 --memory 1e10"));
-  EXPECT_TRUE(is_refused("plan model --memory 3", {"--search"}));
+  EXPECT_TRUE(is_refused("plan model --devices 3", {"--search"}));
 }
 
 TEST_F(Plan, RefusesWhatTrainRefuses) {
@@ -192,10 +192,11 @@ TEST_F(Plan, SearchesForLayoutsThatFitAndPrintsTheirOverrides) {
     EXPECT_EQ(peak_of(planned(config + join(found["overrides"], " "))), found["peak_bytes"]);
     EXPECT_LE(found["peak_bytes"], 0.6e9);
   }
-  // With room and free links, nothing beats plain data parallelism at the full rate.
+  // With room and free links, the best layout is as fast as plain data parallelism.
   const Json best = planned(search + "80 --link 1e9 --network 1e9 --tflops 1")["layouts"][0];
-  EXPECT_NEAR(best["estimated_step_s"],
-              planned(config + "trainer.devices=4")["ranks"][0]["flops"].get<double>() / 1e12, 0.001);
+  const Json plain = planned(config + "trainer.devices=4 --link 1e9 --network 1e9 --tflops 1");
+  EXPECT_LE(best["estimated_step_s"], plain["estimated_step_s"].get<double>() + 0.001);
+  EXPECT_GT(best["estimated_step_s"], plain["ranks"][0]["flops"].get<double>() / 1e12);
   EXPECT_TRUE(
       mentions(braid("plan " + search + "80").out, {"estimates", "trainer.num_nodes=2 trainer.devices=2"}));
   const Json run = planned(config + "trainer.devices=4 trainer.max_steps=1000 --tflops 1");

@@ -135,7 +135,8 @@ TEST_F(Train, RefusesWhatCannotRunBeforeWritingAnything) {
   EXPECT_TRUE(refused("model.position_embedding_type=rope model.kv_channels=7", {"pairs"}));
   EXPECT_TRUE(refused("model.data.data_prefix=typo.txt", {"typo.txt"}));
   EXPECT_TRUE(refused("model.data.splits_string=90/10", {"90,10,0"}));
-  EXPECT_TRUE(refused("model.fsdp=true model.fsdp_sharding_strategy=hybrid", {"use full"}));
+  EXPECT_TRUE(refused("model.fsdp=true model.fsdp_sharding_strategy=hybrid model.fsdp_shard_size=3",
+                      {"their number can be"}));
   EXPECT_TRUE(refused("trainer.num_nodes=2", {"need a launcher", "mpirun -np 2"}));
   EXPECT_TRUE(refused("trainer.accelerator=gpu", {"no GPU can be used"}));
   EXPECT_TRUE(is_refused("train absent.yaml", {"absent.yaml"}));

@@ -19,6 +19,12 @@ std::string pick(const std::vector<std::string>& options) {
   return options[draw(0, static_cast<int>(options.size()) - 1)];
 }
 
+int draw_divisor(int number) {
+  int divisor = draw(1, number);
+  while (number % divisor != 0) --divisor;
+  return divisor;
+}
+
 std::string draw_encoder() {
   return fmt::format("encoder_type: {}, num_layers: {}, dropout: 0.2",
                      pick({"embedding", "mlp", "tpmlp", "lstm"}), draw(2, 3));
@@ -188,7 +194,7 @@ std::string draw_family(const std::string& type, int layers, int heads, int key_
 std::vector<std::string> draw_config(bool exact, bool for_gpu) {
   const bool has_experts = for_gpu || draw(0, 2) == 0;
   const Sizes sizes = for_gpu ? draw_small_sizes() : draw_sizes(exact, has_experts);
-  const auto [tensor, data, pipeline, context, expert] = sizes;
+  const int tensor = sizes.tensor, data = sizes.data, pipeline = sizes.pipeline, context = sizes.context;
   const int heads = tensor * context * draw(1, context > 1 ? 2 : 4);
   int key_heads = draw(1, heads);
   while (heads % key_heads != 0) ++key_heads;
@@ -200,15 +206,20 @@ std::vector<std::string> draw_config(bool exact, bool for_gpu) {
 
   overrides.push_back(fmt::format("trainer.devices={}", sizes.ranks()));
   set("context_parallel_size", context);
+  const int expert_tensor = has_experts ? draw_divisor(tensor) : tensor;
+  const int expert = sizes.expert * draw_divisor(tensor / expert_tensor);
   set("expert_model_parallel_size", expert);
+  set("expert_tensor_parallel_size", expert_tensor);
   set("seed", draw(0, 1'000'000));
   const int chunks = pipeline == 1 || for_gpu ? 1 : std::max(1, draw(0, 6 / pipeline + 1));
   set("virtual_pipeline_model_parallel_size", chunks);
   set("pipeline_schedule", pick({"1f1b", "zero_bubble"}));
-  set("fsdp_sharding_strategy", pick({"grad", "full"}));
+  set("fsdp_sharding_strategy", pick({"grad", "full", "hybrid"}));
+  set("fsdp_shard_size", draw_divisor(context * data));
+  set("optim.dtype", pick({"fp32", "fp32", "bf16"}));
   set("optim.bucket_cap_mb", pick({"0.001", "0.01", "64"}));
   set("native_amp_init_scale", pick({"1024", "1048576"}));
-  const int layers = pipeline * chunks + draw(0, 2);
+  const int layers = pipeline * chunks + draw(chunks > 1 ? -2 : 0, 2);
   set("num_layers", layers);
   set("hidden_size", draw(16, 41));
   set("num_query_groups", key_heads);
@@ -226,7 +237,8 @@ std::vector<std::string> draw_config(bool exact, bool for_gpu) {
   set("encoder_seq_length", draw(8, 24));
   set("micro_batch_size", micro_batch);
   set("global_batch_size", micro_batch * data * draw(1, for_gpu ? 2 : 5));
-  set("activations_checkpoint_granularity", pick({"null", "selective", "full"}));
+  set("activations_checkpoint_granularity", pick({"null", "selective", "full", "full"}));
+  set("activations_checkpoint_num_layers", pick({"null", "1"}));
   set("gradient_predivide_factor", draw(1, 3));
   for (const char* flag :
        {"bias", "qkv_bias", "qk_layernorm", "share_embeddings_and_output_weights", "sequence_parallel",

@@ -1,4 +1,5 @@
 #include "tools/cli/command.h"
+#include "training/engine/fit.h"
 #include "training/plan/planned_config.h"
 #include "training/plan/report.h"
 
@@ -21,7 +22,7 @@ class Plan final : public ConfigCommand {
          {"--devices-per-node", &cluster_.devices_per_node, "Those that share the fast link", false, 1},
          {"--memory", &cluster_.memory_gb,
           "GB that a device has for tensors; leave a tenth for CUDA and NCCL", false, 1e-6},
-         {"--tflops", &cluster_.tflops, "TFLOP/s that a device sustains", false, 1e-6},
+         {"--tflops", &cluster_.tflops, "TFLOP/s that a device sustains inside a GEMM", false, 1e-6},
          {"--link", &cluster_.link_gb_s, "GB/s that a device sends within its node", false, 1e-6},
          {"--network", &cluster_.network_gb_s, "GB/s that a device sends to other nodes", false, 1e-6}});
   }
@@ -32,16 +33,16 @@ class Plan final : public ConfigCommand {
     Console console(stdout);
     Console aside(stderr);
     Console& notes = json_ ? aside : console;
-    if (!search_ && (cluster_.devices != 0 || cluster_.devices_per_node != plan::Cluster().devices_per_node ||
-                     cluster_.memory_gb != plan::Cluster().memory_gb))
+    if (!search_ && (cluster_.devices != 0 || cluster_.devices_per_node != plan::Cluster().devices_per_node))
       refuse("the cluster's sizes are for --search; trainer.devices and trainer.num_nodes size one layout");
-    const RunConfig config = plan::read_config(config_path_, overrides_, search_, families, notes);
+    RunConfig config = plan::read_config(config_path_, overrides_, search_, families, notes);
     if (search_) {
       if (cluster_.devices == 0) cluster_.devices = config.layout.ranks();
       const std::vector<plan::Candidate> found = plan::search(config, cluster_, notes);
       if (json_) return console.line(plan::candidates_as_json(found));
       return print_candidates(found, cluster_, console);
     }
+    plan::fit_to_memory(config, cluster_.memory_bytes());
     const auto planned = plan::dry_run(config);
     if (!planned) return;
     if (json_) return console.line(plan_as_json(*planned, config, cluster_));

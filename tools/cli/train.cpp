@@ -1,6 +1,7 @@
 #include <csignal>
 
 #include "tools/cli/command.h"
+#include "training/setup/memory_checks.h"
 #include "training/trainer.h"
 
 namespace braid::cli {
@@ -46,6 +47,7 @@ class Train final : public ConfigCommand {
           config_path_, *checkpoint);
     }
     Console console(output());
+    settings->memory = agreed_memory(*settings, *processes);
     Run prepared = prepare_run(*settings, console, *processes);
     catch_stop_signals();
     stopped_early = train(std::move(prepared), options, console) == Ending::Stopped;

@@ -2,6 +2,7 @@
 
 #include "tools/cli/command.h"
 #include "training/report/describe.h"
+#include "training/setup/memory_checks.h"
 
 namespace braid::cli {
 namespace {
@@ -21,6 +22,7 @@ class Verify final : public ConfigCommand {
   void run() override {
     const auto settings = read_settings();
     Console console(output());
+    settings->memory = agreed_memory(*settings, *processes);
     const Run run = prepare_run(*settings, console, *processes);
     run.require_training_data();
     describe_run(run, console);

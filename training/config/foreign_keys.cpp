@@ -33,8 +33,6 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"model.restore_from_ckpt", "null", "a reader for Lightning's checkpoints",
      "give a Hugging Face folder as model.restore_from_path"},
     {"model.moe_input_jitter_eps", "null", "noise in a router", "leave it unset"},
-    {"model.expert_tensor_parallel_size", "null", "a tensor size for the experts alone",
-     "leave it unset; experts take model.tensor_model_parallel_size"},
     {"model.moe_expert_capacity_factor", "null",
      "dropped tokens, which would make a sample depend on its neighbours", "leave it unset"},
     {"model.moe_token_dropping", "false",
@@ -129,11 +127,9 @@ constexpr auto kIgnored = std::to_array<Ignored>({
     {"context ranks always trade heads by all-to-all", "model.cp_comm_type"},
     {"the loss and gradient sums are always in fp32",
      "model.fp16_lm_cross_entropy model.fsdp_grad_reduce_dtype model.optim.grad_sync_dtype"},
-    {"the optimizer's state is always in fp32", "model.optim.dtype"},
     {"validation takes its examples in the order of their files", "model.data.validation_ds.shuffle"},
     {"the vocabulary is never padded", "model.make_vocab_size_divisible_by"},
-    {"recompute takes every layer, one at a time",
-     "model.activations_checkpoint_method model.activations_checkpoint_num_layers "
+    {"recompute is the same on every stage, and for every micro-batch",
      "model.activations_checkpoint_layers_per_pipeline "
      "model.num_micro_batches_with_partial_activation_checkpoints"},
     {"the feature is off",

@@ -118,6 +118,7 @@ void RunConfig::fit_to(const SampleLengths& lengths) {
 
 void RunConfig::resolve(int64_t tokenizer_size) {
   layout.check();
+  layout.shard_size = optimizer.shard_size_in(layout);
   examples.reads_pairs = objective.chosen().traits.records == RecordKind::Pair;
   examples.picks_by_exact_match = checkpoints.enabled && checkpoints.monitors_exact_match();
   resolve_lengths(*this);
@@ -204,6 +205,7 @@ OptimizerConfig RunConfig::optimizer_settings() const {
   settings.decay_norms_and_biases |= method != nullptr;
   settings.matrix_arithmetic = {trainer.precision == Precision::Float32 ? DType::Float32 : DType::BFloat16,
                                 trainer.products()};
+  settings.rounding_key = RandomKey{static_cast<uint64_t>(trainer.seed)}.derive("moments");
   return settings;
 }
 
@@ -216,12 +218,20 @@ std::vector<Range> RunConfig::layers_of(int stage) const {
   return chunks;
 }
 
+int64_t RunConfig::most_layers_of_a_stage() const {
+  std::vector<int64_t> counts(layout.pipeline_size);
+  size_t chunk = 0;
+  for (const Range layers : model.stage_layers(layout.pipeline_size * layout.chunks(), longest_sequence()))
+    counts[chunk++ % counts.size()] += layers.size();
+  return std::ranges::max(counts);
+}
+
 // On a GPU, casting each of an adapter's small matrices at each use would cost as many launches as its
 // products.
 StageRecipe RunConfig::stage_recipe(int stage) const {
   const auto type_if = [&](bool is_narrow) { return is_narrow ? trainer.compute_type() : DType::Float32; };
   return {model,
-          {layers_of(stage), trainer.recompute == RecomputeMode::Full},
+          {layers_of(stage), trainer.recomputed_of(model.shape().layers)},
           type_if(trainer.uses_o2()),
           method.get(),
           type_if(tuning.o2.value_or(trainer.wants_gpu()))};

@@ -64,6 +64,7 @@ struct RunConfig {
   OptimizerConfig optimizer_settings() const;
   // The layers of each of a stage's chunks.
   std::vector<Range> layers_of(int stage) const;
+  int64_t most_layers_of_a_stage() const;
   StageRecipe stage_recipe(int stage) const;
   // The model's tensors, without any that a PEFT method adds.
   std::vector<LogicalTensor> tensors() const;

@@ -7,6 +7,12 @@
 
 namespace braid {
 
+// The bytes that one rank has for tensors.
+struct RankMemory {
+  int64_t comfortable = INT64_MAX;  // choices stay within this, which leaves room for what a plan omits
+  int64_t most = INT64_MAX;         // a run that needs more would fail
+};
+
 class Settings : Pinned {
  public:
   // Leaves every key at its default.
@@ -32,6 +38,7 @@ class Settings : Pinned {
   config::Value stored;  // the config of the run that this one continues; null for a new run
   KeptDefaults defaults;
   bool has_test_files = false;
+  std::optional<RankMemory> memory;  // if set, the run is fitted to it
 
  private:
   std::vector<std::string> foreign_notes_;

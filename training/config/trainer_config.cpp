@@ -31,7 +31,8 @@ int64_t choose_micro_batch(int64_t samples, int64_t most, int stages) {
 }  // namespace
 
 const char* name_of(RecomputeMode mode) {
-  return mode == RecomputeMode::None ? "none" : mode == RecomputeMode::Full ? "full" : "selective";
+  constexpr std::array kNames{"auto", "none", "selective", "full"};
+  return kNames[static_cast<size_t>(mode)];
 }
 
 void TrainerConfig::declare(const config::Section& root) {
@@ -124,7 +125,8 @@ void TrainerConfig::declare(const config::Section& root) {
   count("global_batch_size", global_batch_size, OnResume::Applies,
         "Samples in a step, over all ranks. Default: 16.");
   count("micro_batch_size", micro_batch_size, OnResume::Free,
-        "Samples in one pass on one rank. Default: up to 2048 tokens' worth of the data, or 8192 on a GPU.");
+        "Samples in one pass on one rank. Default: up to 2048 tokens' worth of the data, or 8192 on a GPU, "
+        "as far as memory allows.");
   model
       .key("rampup_batch_size", ramp,
            "[start, increment, samples]: the global batch grows from start in equal increments, over that "
@@ -158,10 +160,24 @@ void TrainerConfig::declare(const config::Section& root) {
       .unused_if([this] { return precision == Precision::Float32 && o2 == true; }, "the precision is 32");
   model
       .choice("activations_checkpoint_granularity", recompute,
-              {{"none", RecomputeMode::None},
+              {{"auto", RecomputeMode::Auto},
+               {"none", RecomputeMode::None},
                {"selective", RecomputeMode::Selective},
                {"full", RecomputeMode::Full}},
-              "What backward computes again to save memory: norm and activation outputs, or whole layers.")
+              "What backward computes again to save memory: norm and activation outputs, or whole layers. "
+              "auto: the least that fits.")
+      .on_resume(OnResume::Free);
+  const config::Section in_full = model.unused_if([this] { return recompute != RecomputeMode::Full; },
+                                                  "activations_checkpoint_granularity is not full");
+  in_full
+      .key("activations_checkpoint_num_layers", recomputed_layers,
+           "Recompute only this many of each stage's layers in full, and the others selectively.")
+      .on_resume(OnResume::Free)
+      .at_least(0)
+      .unused_if([this] { return recomputes_uniformly; }, "the method is uniform, which takes every layer");
+  in_full
+      .choice("activations_checkpoint_method", recomputes_uniformly, {{"block", false}, {"uniform", true}},
+              "uniform recomputes every layer, one at a time, whatever activations_checkpoint_num_layers is.")
       .on_resume(OnResume::Free);
 }
 

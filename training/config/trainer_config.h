@@ -13,7 +13,8 @@ namespace braid {
 class GpuModule;
 
 enum class Precision { Auto, Float32, BFloat16, Float16 };
-enum class RecomputeMode { None, Selective, Full };
+// Auto recomputes nothing, until plan::fit_to_memory has replaced it.
+enum class RecomputeMode { Auto, None, Selective, Full };
 
 const char* name_of(RecomputeMode mode);
 
@@ -32,7 +33,9 @@ struct TrainerConfig {
   bool keep_packed_weights = true;
   bool exact = false;
   std::optional<bool> o2;
-  RecomputeMode recompute = RecomputeMode::None;
+  RecomputeMode recompute = RecomputeMode::Auto;
+  std::optional<int64_t> recomputed_layers;
+  bool recomputes_uniformly = false;
 
   int64_t seed = 1234;
   int64_t sequence_length = 0;  // stays 0 for examples that are never cut
@@ -63,6 +66,17 @@ struct TrainerConfig {
   int64_t micro_batch_tokens() const;
   // Sets the micro-batch to at most `most` samples, unless the config has set it, and checks the batches.
   void fit_micro_batch(int64_t most, int data_ranks, int stages);
+
+  // How many of each stage's layers are recomputed in full, if only some are.
+  std::optional<int64_t> some_recomputed_layers() const {
+    return recompute == RecomputeMode::Full && !recomputes_uniformly ? recomputed_layers : std::nullopt;
+  }
+  int64_t recomputed_of(int64_t layers) const {
+    return recompute == RecomputeMode::Full ? some_recomputed_layers().value_or(layers) : 0;
+  }
+  bool recomputes_selectively() const {
+    return recompute == RecomputeMode::Selective || some_recomputed_layers();
+  }
 
   int64_t validation_batch() const { return validation_batch_size.value_or(global_batch_size); }
   DType compute_type() const;

@@ -71,16 +71,93 @@ PlannedReduction describe(const Reduction& reduction, const RankGroups& groups) 
   return planned;
 }
 
+void count_work(kernel::Operation operation, Cost& cost) {
+  const kernel::Work work = kernel::work_of(operation);
+  cost.flops += work.matrix_flops;
+  if (work.matrix_flops == 0) cost.memory_traffic += work.bytes;
+  if (std::holds_alternative<const kernel::Attention*>(operation) ||
+      std::holds_alternative<const kernel::AttentionBackward*>(operation))
+    cost.attention_flops += work.matrix_flops;
+}
+
+// All that a rank has done since `earlier`, given the operations that it has run in all.
+Cost cost_since(const Cost& earlier, Cost operations, const RankGroups& groups) {
+  for (const Axis axis : kReportedAxes)
+    operations.bytes[static_cast<size_t>(axis)] = static_cast<double>(groups.bytes_sent(axis));
+  constexpr std::array kCarriers{Axis::Tensor,      Axis::ExpertTensor, Axis::Context,
+                                 Axis::Expert,      Axis::Pipeline,     Axis::Shard,
+                                 Axis::ExpertShard, Axis::Replica,      Axis::ExpertReplica};
+  for (const auto& [axes, bytes] : groups.bytes_sent_in_groups()) {
+    const auto* carrier =
+        std::ranges::find(kCarriers, axes, [&](Axis axis) { return groups.grid().simplified(axis); });
+    if (carrier != kCarriers.end())
+      operations.group_bytes[static_cast<size_t>(*carrier)] += static_cast<double>(bytes);
+  }
+  operations.add(earlier, -1);
+  return operations;
+}
+
+BackendTraits traits_for(const RunConfig& config) {
+  return config.trainer.wants_gpu() ? kGpuTraits : BackendTraits();
+}
+
+// Puts what a rank does down to the unit that is running.
+class UnitMeter final : public Unit::Listener {
+ public:
+  UnitMeter(const Cost& operations, const RankContext& context)
+      : operations_(operations), context_(context) {}
+
+  void begin(const Unit& unit, Unit::Direction direction) override {
+    const auto in_use = static_cast<double>(context_.device.pool().usage().in_use);
+    if (running_ != nullptr && direction_ == Unit::Direction::Forward)
+      running_->kept_bytes = in_use - in_use_;
+    running_ = &plans[&unit];
+    direction_ = direction;
+    in_use_ = in_use;
+    start_ = cost_since({}, operations_, context_.groups);
+  }
+  void end(const Unit& /*unit*/) override {
+    (direction_ == Unit::Direction::Forward ? running_->forward : running_->backward) =
+        cost_since(start_, operations_, context_.groups);
+  }
+  void gradients_added(const Unit& /*unit*/) override {}
+
+  std::map<const Unit*, UnitPlan> plans;
+
+ private:
+  const Cost& operations_;
+  RankContext context_;
+  UnitPlan* running_ = nullptr;
+  Unit::Direction direction_{};
+  double in_use_ = 0;
+  Cost start_;
+};
+
+void add_storage(const Parameter& parameter, const RunConfig& config, const RankGroups& groups,
+                 UnitPlan& unit) {
+  const ParameterSpec& spec = parameter.spec();
+  UnitPlan::Storage& storage = spec.is_of_expert ? unit.experts : unit.dense;
+  const auto bytes_in = [&](DType dtype) {
+    return static_cast<double>(parameter.stored_size() * size_of(dtype));
+  };
+  storage.weights += bytes_in(parameter.dtype());
+  if (!spec.trainable) return;
+  const auto moments = config.optimizer.rule().state({.is_linear_map = spec.is_linear_map}).size();
+  storage.gradients += bytes_in(groups.sum_type());
+  storage.state += static_cast<double>(moments) * bytes_in(config.optimizer.moment_type) +
+                   (parameter.dtype() != DType::Float32 ? bytes_in(DType::Float32) : 0);
+}
+
 // Adds the rank's stage to the plan.
 void run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& trains,
                const Shortcuts& shortcuts, const OperationWatcher& watcher, Plan& plan) {
-  double flops = 0;
+  Cost operations;
   bool is_in_step = false;
   const auto watch = [&](kernel::Operation operation) {
-    flops += kernel::work_of(operation).matrix_flops;
+    count_work(operation, operations);
     if (is_in_step && watcher) watcher(operation);
   };
-  Device device(make_dry_backend(watch, config.trainer.wants_gpu() ? kGpuTraits : BackendTraits()));
+  Device device(make_dry_backend(watch, traits_for(config)));
   Engine engine(config, std::move(rank.model), {device, rank.groups}, trains);
   const auto require_fit = [&] {
     if (device.pool().usage().peak > shortcuts.most_bytes) throw TooLarge();
@@ -92,16 +169,10 @@ void run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
   for (const Reduction& reduction : engine.plan())
     stage.reductions.push_back(describe(reduction, rank.groups));
 
-  const auto since = [&](const Cost& earlier) {
-    Cost cost{flops};
-    for (const Axis axis : kReportedAxes)
-      cost.bytes[static_cast<size_t>(axis)] = static_cast<double>(rank.groups.bytes_sent(axis));
-    cost.add(earlier, -1);
-    return cost;
-  };
+  const auto since = [&](const Cost& earlier) { return cost_since(earlier, operations, rank.groups); };
   const Cost start = since({});
   engine.wrap_actions([&](const Action& action, const std::function<void()>& run) {
-    const Cost before = since({});
+    const Cost before = action.micro_batch == 0 ? since({}) : Cost();
     run();
     require_fit();
     if (action.micro_batch == 0) stage.actions[{action.kind, action.chunk}] = since(before);
@@ -111,7 +182,7 @@ void run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
   const int64_t round = trainer.micro_batch_size * config.layout.sample_shares();
   const int64_t all = trainer.global_batch_size / round;
   plan.pipeline = engine.pipeline_for(all, true);
-  const int64_t few = int64_t{2} * plan.pipeline.stages;
+  const int64_t few = int64_t{plan.pipeline.chunks > 1 ? 3 : 2} * plan.pipeline.stages;
   const int64_t count = shortcuts.few_micro_batches ? std::min(all, few) : all;
   is_in_step = true;
   engine.train_step(
@@ -127,7 +198,12 @@ void run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
 
 void Cost::add(const Cost& other, double times) {
   flops += times * other.flops;
-  for (size_t axis = 0; axis < bytes.size(); ++axis) bytes[axis] += times * other.bytes[axis];
+  attention_flops += times * other.attention_flops;
+  memory_traffic += times * other.memory_traffic;
+  for (size_t axis = 0; axis < bytes.size(); ++axis) {
+    bytes[axis] += times * other.bytes[axis];
+    group_bytes[axis] += times * other.group_bytes[axis];
+  }
 }
 
 Cost StagePlan::micro_batch() const {
@@ -156,6 +232,31 @@ std::optional<Plan> dry_run(const RunConfig& config, const Shortcuts& shortcuts,
     return std::nullopt;
   }
   return plan;
+}
+
+// A weight's gradient takes the same product as its forward pass did. The output layer's is never put off.
+std::vector<UnitPlan> measure_units(RunConfig config) {
+  config.trainer.micro_batch_size = 1;
+  config.optimizer.overlap_gradients = false;
+  DryRank rank(config, 0);
+  Cost operations;
+  Device device(make_dry_backend([&](kernel::Operation operation) { count_work(operation, operations); },
+                                 traits_for(config)));
+  UnitMeter meter(operations, {device, rank.groups});
+  Engine engine(config, std::move(rank.model), {device, rank.groups}, {true});
+  const auto units = engine.model().slots_of<Unit>();
+  for (const auto& [slot, unit] : units) unit->attach(meter);
+  engine.train_step(load_batch(LongestSamples(config), {0, config.layout.sample_shares()}, 1, rank.groups), 1,
+                    0);
+  std::vector<UnitPlan> plans;
+  plans.reserve(units.size());
+  for (const auto& [slot, unit] : units) {
+    UnitPlan& plan = plans.emplace_back(meter.plans[unit]);
+    for (const Parameter* parameter : unit->parameters()) add_storage(*parameter, config, rank.groups, plan);
+    if (!config.method && plans.size() < units.size())
+      plan.weight_gradients.flops = plan.forward.flops - plan.forward.attention_flops;
+  }
+  return plans;
 }
 
 }  // namespace braid::plan

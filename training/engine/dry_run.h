@@ -8,8 +8,12 @@
 namespace braid::plan {
 
 struct Cost {
-  double flops = 0;
-  std::array<double, kAxes.size()> bytes{};  // sent along each axis
+  double flops = 0;                          // of GEMMs and attention
+  double attention_flops = 0;                // attention's part of those
+  double memory_traffic = 0;                 // the bytes that all other operations read and write
+  std::array<double, kAxes.size()> bytes{};  // sent along each of kReportedAxes
+  // The same bytes by the group that carries them. Those of parameters are under the shard and replica axes.
+  std::array<double, kAxes.size()> group_bytes{};
 
   double bytes_on(Axis axis) const { return bytes[static_cast<size_t>(axis)]; }
   void add(const Cost& other, double times = 1);
@@ -54,5 +58,20 @@ struct Shortcuts {
 // nullopt if a stage needs more than `most_bytes`. `watcher` sees the step's operations, stage after stage.
 std::optional<Plan> dry_run(const RunConfig& config, const Shortcuts& shortcuts = {},
                             const OperationWatcher& watcher = {});
+
+// What the embeddings, a layer or the output layer cost a rank, for one sample.
+struct UnitPlan {
+  struct Storage {
+    double weights = 0, gradients = 0, state = 0;  // in bytes, before any sharding
+  };
+
+  Cost forward, backward;
+  Cost weight_gradients;  // the part of `backward` that a schedule can put off
+  double kept_bytes = 0;  // from the forward pass for the backward pass
+  Storage dense, experts;
+};
+
+// The model's units in order. The config must have one stage, and no FSDP.
+std::vector<UnitPlan> measure_units(RunConfig config);
 
 }  // namespace braid::plan

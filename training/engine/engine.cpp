@@ -57,7 +57,7 @@ Engine::Engine(const RunConfig& config, std::unique_ptr<Module> model, const Ran
       exact_(context.groups.exact_sums(sums_.at("out_of_range"))),
       pass_options_{.dtype = config.trainer.compute_type(),
                     .training = false,
-                    .selective_recompute = config.trainer.recompute == RecomputeMode::Selective,
+                    .selective_recompute = config.trainer.recomputes_selectively(),
                     .exact = exact_.get(),
                     .context = context.groups.context_ranks(),
                     .loss = objective_.get(),

@@ -15,7 +15,7 @@ std::string memory_advice(const RunConfig& config, int64_t step) {
   const bool has_replicas = config.layout.grid().size(kTokenAxes) > 1;
   if (step > 0) {
     suggest_if(config.trainer.micro_batch_size > 1, "a lower model.micro_batch_size");
-    suggest_if(config.trainer.recompute != RecomputeMode::Full,
+    suggest_if(config.trainer.recompute != RecomputeMode::Full || config.trainer.some_recomputed_layers(),
                "model.activations_checkpoint_granularity=full");
     suggest_if(config.trainer.precision == Precision::Float32, "trainer.precision=bf16");
     suggest_if(config.layout.tensor_size > 1 && !config.layout.sequence_parallel,

@@ -6,6 +6,7 @@
 #include "megatron_core/support/text.h"
 #include "parallel/pipeline/play.h"
 #include "training/engine/engine.h"
+#include "training/engine/fit.h"
 #include "training/plan/throughput.h"
 #include "training/report/describe.h"
 
@@ -76,6 +77,7 @@ void print_plan(const Plan& plan, const RunConfig& config, const Cluster& cluste
   console.line(fmt::format("step    {} x {} tokens, in micro-batches of {}, {} for each data rank",
                            config.trainer.global_batch_size, config.longest_sequence(),
                            config.trainer.micro_batch_size, plan.pipeline.micro_batches));
+  console.line("memory  " + describe_recompute(config.trainer));
 
   std::vector<std::string> headings{"peak"};
   for (const char* purpose : kPurposeNames) headings.push_back(replace_all(purpose, "_", " "));
@@ -118,8 +120,7 @@ void print_plan(const Plan& plan, const RunConfig& config, const Cluster& cluste
                            speed.describe_run()));
   console.line(describe_assumptions(config, cluster));
   if (plan.peak_bytes() > cluster.memory_bytes())
-    console.line(fmt::format("note: the peak is more than the {} that such a device has for tensors",
-                             bytes(cluster.memory_bytes())));
+    console.line("note: this does not fit such a device: " + describe_misfit(config, cluster.memory_bytes()));
 }
 
 std::string plan_as_json(const Plan& plan, const RunConfig& config, const Cluster& cluster) {
@@ -128,10 +129,15 @@ std::string plan_as_json(const Plan& plan, const RunConfig& config, const Cluste
              {{"tensor", layout.tensor_size},
               {"context", layout.context_size},
               {"expert", layout.expert_size},
+              {"expert_tensor", layout.grid().size(Axis::ExpertTensor)},
+              {"shard", layout.grid().size(Axis::Shard)},
               {"data", layout.data_size()},
               {"pipeline", layout.pipeline_size},
               {"chunks", layout.chunks()}}},
             {"exact", config.trainer.exact},
+            {"recompute", name_of(config.trainer.recompute)},
+            {"recomputed_layers", config.trainer.recomputed_of(config.most_layers_of_a_stage())},
+            {"micro_batch_size", config.trainer.micro_batch_size},
             {"micro_batches", plan.pipeline.micro_batches},
             {"idle_share", play_by_flops(plan, layout).idle_share()},
             {"reductions", Json::array()}};
@@ -178,17 +184,20 @@ void print_candidates(const std::vector<Candidate>& candidates, const Cluster& c
       Throughput(first, 1).describe_run());
   const auto print = [&](const auto&... cells) {
     console.line(fmt::format(
-        "{:>8}{:>9}{:>8}{:>6}{:>10}{:>8}{:>13}{:>10}{:>11}{:>13}{:>11}{:>16}{:>10}{:>14}", cells...));
+        "{:>8}{:>9}{:>11}{:>6}{:>10}{:>8}{:>13}{:>10}{:>11}{:>13}{:>11}{:>16}{:>10}{:>14}", cells...));
   };
   print("tensor", "context", "expert", "data", "pipeline", "chunks", "schedule", "sharding", "recompute",
         "micro-batch", "peak", "estimated step", "tokens/s", "device-hours");
   for (const auto& [config, peak, seconds] : candidates) {
     const Layout& layout = config.layout;
     const Throughput speed(config, seconds);
-    print(layout.tensor_size, layout.context_size, layout.expert_size, layout.data_size(),
-          layout.pipeline_size, layout.chunks(),
+    const std::optional<int64_t> layers = config.trainer.some_recomputed_layers();
+    print(layout.tensor_size, layout.context_size,
+          fmt::format("{}{}", layout.expert_size, layout.expert_tensor_size ? " whole" : ""),
+          layout.data_size(), layout.pipeline_size, layout.chunks(),
           layout.schedule == PipelineSchedule::ZeroBubble ? "zero bubble" : "1F1B",
-          kSharding[static_cast<size_t>(config.optimizer.sharding())], name_of(config.trainer.recompute),
+          layout.shard_size > 0 ? "hybrid" : kSharding[static_cast<size_t>(config.optimizer.sharding())],
+          layers ? count_of(*layers, "layer") : name_of(config.trainer.recompute),
           config.trainer.micro_batch_size, bytes(peak), fmt::format("{:.3g} s", seconds),
           format_count(speed.tokens_per_second), fmt::format("{:.4g}", speed.device_hours));
   }

@@ -28,7 +28,8 @@ std::string Throughput::describe_run() const {
 
 std::string describe_assumptions(const RunConfig& config, const Cluster& cluster) {
   return fmt::format(
-      "assumed {} x {} tokens in every step; devices of {} TFLOP/s and {} GB for tensors, beside CUDA and "
+      "assumed {} x {} tokens in every step; devices of {} TFLOP/s in GEMMs and {} GB for tensors, beside "
+      "CUDA and "
       "NCCL;\n"
       "        {} GB/s within a node, and {} GB/s between nodes; no time for validation or saving",
       config.trainer.global_batch_size, config.longest_sequence(), cluster.tflops, cluster.memory_gb,

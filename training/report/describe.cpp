@@ -79,6 +79,7 @@ std::string describe_layout(const RunConfig& config) {
   std::string text = layout.grid().describe();
   if (layout.sequence_parallel && layout.tensor_size > 1) text += ", sequence parallel";
   text += fmt::format(", {}", kSharding[static_cast<size_t>(config.optimizer.sharding())]);
+  if (layout.shard_size > 0) text += fmt::format(" within groups of {}", layout.shard_size);
   if (layout.pipeline_size == 1) return text;
   if (layout.schedule == PipelineSchedule::ZeroBubble) text += ", zero bubble";
   text += ", layers per stage";
@@ -121,6 +122,7 @@ void describe_run(const Run& run, Console& console) {
   console.line(fmt::format("steps   {} of {} x {}{} tokens, in micro-batches of {}", run.length.steps(),
                            trainer.global_batch_size, run.data.uniform_length > 0 ? "" : "up to ",
                            config.longest_sequence(), trainer.micro_batch_size));
+  if (!run.fitted.empty()) console.line("memory  " + run.fitted);
   if (!trainer.ramp.empty())
     console.line(fmt::format("        the batch grows from {} in increments of {}, over {} samples",
                              trainer.ramp[0], trainer.ramp[1], trainer.ramp[2]));

@@ -52,7 +52,8 @@ void Saver::save(Engine& engine, const Progress& progress) {
   if (!index_) index_ = gather_index(blocks, context_);
   const auto download = [&](size_t block, std::vector<float>& values) {
     values.resize(state[block].block.values.size());
-    context_.device.backend().read(state[block].block.values, values.data());
+    context_.device.backend().read(context_.device.cast(state[block].block.values, DType::Float32),
+                                   values.data());
     return std::span(values);
   };
   const auto write = [this, step = progress.step, rank, blocks](const BlockValues& values_of) {

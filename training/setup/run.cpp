@@ -9,6 +9,7 @@
 #include "training/engine/accelerator.h"
 #include "training/setup/adapters_base.h"
 #include "training/setup/job_checks.h"
+#include "training/setup/memory_checks.h"
 #include "training/setup/resolve.h"
 #include "training/setup/run_tokenizer.h"
 
@@ -81,13 +82,18 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console,
   ResolvedFiles files = resolve_settings(settings, Resolving::ForRun, console);
   auto& [base, adapter, tokenizer, stored, new_markers] = files;
   for (const std::string& note : settings.notes()) console.line("note: " + note);
+  if (settings.memory) require_room(config, *settings.memory);
 
   const RunData data = get_data(settings, *tokenizer, console, crew);
   config.fit_to(data.lengths);
   if (config.examples.prompt_form == PromptForm::Unset) config.examples.prompt_form = data.prompt_form;
   const auto base_weights = base && config.restore_from_path ? base->open_weights(crew) : nullptr;
   resolve_chat_markers(config, files, base_weights.get(), data, console);
-  Run run{.config = config,
+  // The stored config keeps `auto`, so that each launch chooses its recompute anew.
+  RunConfig fitted = config;
+  const std::string choices = settings.memory ? fit_run(fitted, *settings.memory) : "";
+  config.trainer.micro_batch_size = fitted.trainer.micro_batch_size;
+  Run run{.config = fitted,
           .resolved_yaml = config::emit_yaml(settings.defaults.written(settings.schema)),
           .defaults = settings.defaults.described(settings.schema),
           .keys = config::resolved_keys(settings.schema),
@@ -97,7 +103,8 @@ Run assemble(Settings& settings, decltype(load_data) get_data, Console& console,
           .base_weights = base_weights,
           .adapter = adapter,
           .data = data,
-          .length = RunLength(config.trainer, data)};
+          .length = RunLength(config.trainer, data),
+          .fitted = choices};
   run.data.stages.back().number = config.trainer.data_stage;
   run.stored_as.chat_template = config.examples.chat_template;
   if (config.examples.is_used()) {

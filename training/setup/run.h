@@ -27,6 +27,7 @@ struct Run {
   RunData data;
   RunLength length;
   Job job;
+  std::string fitted;  // what braid chose so that the run fits in memory, in words
 
   // The base's weights, with the rows of any new tokens.
   std::shared_ptr<const WeightSource> reshaped_base() const;

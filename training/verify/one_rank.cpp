@@ -166,6 +166,12 @@ Gradients OneRank::gradients_in(const RunConfig& settings, int64_t step, const W
   return found;
 }
 
+void OneRank::adopt_moments(const std::string& name, const HostTensors& values) {
+  HostTensors& own = state_.at(name);
+  for (const LogicalTensor& tensor : own.tensors())
+    std::ranges::copy(values.values(tensor.name), own.values(tensor.name).begin());
+}
+
 const std::map<std::string, HostTensors>& OneRank::update(int64_t step, const HostTensors& weights,
                                                           const HostTensors& gradients, double norm) {
   const OptimizerConfig optimizer = run_.config.optimizer_settings();
@@ -188,6 +194,12 @@ const std::map<std::string, HostTensors>& OneRank::update(int64_t step, const Ho
       ParameterSpec spec = specs_.at(tensor.name);
       std::erase_if(spec.segments, [&](const Segment& segment) { return segment.name != tensor.name; });
       optimizer.apply(device, spec, update, std::span(state).subspan(1), updates_);
+      for (size_t kind = 1; kind < state.size() && optimizer.moment_type != DType::Float32; ++kind) {
+        const Tensor stored = device.empty(optimizer.moment_type, state[kind].size());
+        round_moment(device, optimizer.rounding_key.derive(updates_), names[kind], tensor.whole(),
+                     state[kind], stored);
+        state[kind] = device.cast(stored, DType::Float32);
+      }
       for (size_t kind = 0; kind < state.size(); ++kind)
         device.backend().read(state[kind], state_.at(names[kind]).values(tensor.name).data());
     }

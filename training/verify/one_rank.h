@@ -51,6 +51,8 @@ class OneRank {
   // turn. Returns the new weights and the rule's state, by their names.
   const std::map<std::string, HostTensors>& update(int64_t step, const HostTensors& weights,
                                                    const HostTensors& gradients, double norm);
+  // Goes on from the layout's state of that name.
+  void adopt_moments(const std::string& name, const HostTensors& values);
 
  private:
   Gradients gradients_in(const RunConfig& config, int64_t step, const WeightSource& weights,

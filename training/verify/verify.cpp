@@ -16,6 +16,8 @@ namespace {
 constexpr double kFloat32LossTolerance = 1e-5, kNarrowLossFloor = 3e-3;
 // Both sides update from the same gradients, so they differ by a few roundings of a float at most.
 constexpr double kUpdateTolerance = 1e-6;
+// Those few roundings can tip a moment in bf16 to the next value.
+constexpr double kNarrowMomentTolerance = 0x1p-7;
 // Relative to a matrix's step. Newton-Schulz iterations magnify a product's rounding some 500 times.
 constexpr double kFloat32StepTolerance = 1e-3, kNarrowStepTolerance = 0.3;
 
@@ -105,13 +107,20 @@ class Verifier {
       });
       for (const std::string& name : state_names) {
         optimizer.write_state(name, *collected_);
-        on_first_rank([&](const OneRank& /*one*/) { check_update(step, name, updated->at(name)); });
+        on_first_rank([&](OneRank& one) {
+          check_update(step, name, updated->at(name));
+          if (is_narrow_moment(name)) one.adopt_moments(name, *collected_);
+        });
       }
       if (updated != nullptr) console_.line(summary);
     }
   }
 
  private:
+  bool is_narrow_moment(const std::string& name) const {
+    return name != kMasters && run_.config.optimizer.moment_type != DType::Float32;
+  }
+
   void check_initial_weights(const OneRank& one) const {
     HostTensors expected(one.tensors());
     one.write_initial_weights(expected);
@@ -187,8 +196,10 @@ class Verifier {
   void check_update(int64_t step, const std::string& name, const HostTensors& expected) const {
     const UpdateRule& rule = run_.config.optimizer.rule();
     const bool is_narrow = !run_.config.trainer.is_true_fp32();
-    std::vector<TensorError> errors =
-        compare_tensors(expected, *collected_, {demands_bits_ ? 0 : kUpdateTolerance});
+    std::vector<TensorError> errors = compare_tensors(expected, *collected_,
+                                                      {demands_bits_            ? 0
+                                                       : is_narrow_moment(name) ? kNarrowMomentTolerance
+                                                                                : kUpdateTolerance});
     for (size_t i = 0; i < errors.size(); ++i) {
       TensorError& tensor = errors[i];
       if (name == kMasters && expected.tensors()[i].is_linear_map && rule.for_matrices() != nullptr &&

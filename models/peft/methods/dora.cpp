@@ -29,7 +29,7 @@ DoraLayer::DoraLayer(std::unique_ptr<Module> inner, const LinearShard& layer, co
       };
       const ParameterSpec spec{
           .segments = transformed(target, segment_of), .is_vector = true, .initializer = {.mean = 1}};
-      magnitudes_[&outputs[i]] = &add_parameter(layer.along_outputs(spec), groups.tensor_share());
+      magnitudes_[&outputs[i]] = &add_parameter(layer.along_outputs(spec), layer.share(groups));
     }
   }
 }

@@ -37,9 +37,9 @@ class Ia3Layer final : public Wrapper {
       const ParameterSpec spec{
           .segments = transformed(stack, segment_of), .is_vector = true, .initializer = {.mean = 1}};
       if (stack.front().on_inputs) {
-        before_.push_back({&add_parameter(layer.along_inputs(spec), groups.tensor_share())});
+        before_.push_back({&add_parameter(layer.along_inputs(spec), layer.share(groups))});
       } else {
-        after_.push_back({&add_parameter(layer.along_outputs(spec), groups.tensor_share()),
+        after_.push_back({&add_parameter(layer.along_outputs(spec), layer.share(groups)),
                           layer.first_column_of(stack.front().projection.name)});
       }
     }

@@ -32,14 +32,14 @@ LowRank::LowRank(const LoraSpec& lora, const LayerTarget& target, const LinearSh
       dropout_(lora.dropout),
       layer_(layer),
       groups_(groups),
-      a_(add_parameter(layer.along_inputs(spec_of_a(lora, target)), groups.tensor_share())) {
+      a_(add_parameter(layer.along_inputs(spec_of_a(lora, target)), layer.share(groups))) {
   const Projections& projections = target.front()->projections;
   for (size_t i = 0; i < projections.size(); ++i) {
     const std::string& name = projections[i].name;
     const ParameterSpec spec = factor_spec(
         target, lora.init.up, [&](const LoraTarget& one) { return one.b(one.projections[i]); },
         std::ranges::find(layer.shape().outputs, name, &Segment::name)->turns);
-    Parameter& b = add_parameter(layer.along_outputs(spec), groups.tensor_share());
+    Parameter& b = add_parameter(layer.along_outputs(spec), layer.share(groups));
     outputs_.push_back({&b, Range{0, b.pieces().front().rows.size()}.shifted(layer.first_column_of(name))});
   }
 }
