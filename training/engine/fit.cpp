@@ -17,8 +17,12 @@ constexpr double kShareForTensors = 0.85;
 constexpr int64_t kMostShardedTokens = 1 << 16;
 
 std::optional<int64_t> peak_within(const RunConfig& config, int64_t bytes) {
-  const std::optional<Plan> plan = dry_run(config, {bytes, true});
-  return plan ? std::optional(plan->peak_bytes()) : std::nullopt;
+  try {
+    const std::optional<Plan> plan = dry_run(config, {bytes, true});
+    return plan ? std::optional(plan->peak_bytes()) : std::nullopt;
+  } catch (const OutOfMemory&) {
+    return std::nullopt;  // a dry run takes no memory, but its tensors do need addresses
+  }
 }
 
 // The micro-batches to try, largest first. A resumed run keeps its own, since another would round otherwise.
@@ -159,9 +163,10 @@ std::string describe_misfit(const RunConfig& config, int64_t bytes) {
   fit_to_memory(leanest, bytes);
   std::vector<std::string> overrides;
   for (const Saving& saving : savings_that_fit(config, bytes)) overrides.emplace_back(saving.overrides);
+  const std::optional<int64_t> peak = peak_within(leanest, INT64_MAX);
   const std::string need =
       fmt::format("a step needs {} on a rank, which has {} for tensors",
-                  format_bytes(static_cast<double>(peak_within(leanest, INT64_MAX).value_or(0))),
+                  peak ? format_bytes(static_cast<double>(*peak)) : "more than can be addressed",
                   format_bytes(static_cast<double>(bytes)));
   if (!overrides.empty()) return fmt::format("{}. It fits with {}", need, join(overrides, " "));
   return fmt::format(

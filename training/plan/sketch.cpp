@@ -28,7 +28,8 @@ class StageSketch {
         samples_(static_cast<double>(config.trainer.micro_batch_size)),
         defers_(config.layout.schedule == PipelineSchedule::ZeroBubble),
         plan_(plan),
-        kept_(config.layout.chunks()) {}
+        kept_(config.layout.chunks()),
+        whole_(kept_.size()) {}
 
   void add(const UnitPlan& unit, int chunk) {
     const auto of_micro_batch = [&](const Cost& measured) {
@@ -42,6 +43,7 @@ class StageSketch {
       weights = of_micro_batch(unit.weight_gradients);
       backward.add(weights, -1);
     }
+    double& whole = whole_[chunk].emplace_back();
     for (const bool of_experts : {false, true}) {
       const Axis shards = of_experts ? Axis::ExpertShard : Axis::Shard;
       const Axis copies = of_experts ? Axis::ExpertReplica : Axis::Replica;
@@ -50,6 +52,8 @@ class StageSketch {
       const auto kept = [&](Sharding level) { return held / (sharding_ >= level ? ranks : 1); };
       fixed_ += storage.weights * kept(Sharding::Weights) + storage.gradients * kept(Sharding::Gradients) +
                 storage.state * kept(Sharding::State);
+      if (sharding_ >= Sharding::Gradients) whole += held * storage.gradients;
+      if (sharding_ >= Sharding::Weights) whole += held * storage.weights;
       const double sent = held * share_sent(grid_.size(shards));
       bytes_in(sharding_ < Sharding::Gradients ? ends_
                : defers_                       ? weights
@@ -78,13 +82,25 @@ class StageSketch {
     }
     plan_.step = ends_;
     plan_.step.add(plan_.micro_batch(), pipeline.micro_batches);
-    double peak = fixed_;
+    double peak = fixed_ + most_in_use();
     const int passes = std::min(pipeline.warm_up(stage) + 1, pipeline.micro_batches * pipeline.chunks);
     for (int pass = 0; pass < passes; ++pass) peak += kept_[pass / pipeline.stages % pipeline.chunks];
     plan_.memory.peak = static_cast<int64_t>(peak);
   }
 
  private:
+  // Under FSDP a unit runs with its whole weights and gradients, while the next unit's weights arrive and the
+  // previous unit's gradients leave. Those two count as a chunk's third largest unit.
+  double most_in_use() {
+    double most = 0;
+    for (std::vector<double>& units : whole_) {
+      units.resize(std::max<size_t>(units.size(), 3));
+      std::ranges::sort(units, std::greater<>());
+      most = std::max(most, units[0] + units[2]);
+    }
+    return most;
+  }
+
   RankGrid grid_;
   Sharding sharding_;
   double samples_;
@@ -93,6 +109,7 @@ class StageSketch {
   Cost ends_;                 // what a step costs beside its micro-batches
   double fixed_ = 0;          // bytes of weights, gradients and state
   std::vector<double> kept_;  // bytes that a micro-batch leaves in each chunk, for its backward pass
+  std::vector<std::vector<double>> whole_;  // for each chunk, the bytes that FSDP gathers for each unit
 };
 
 }  // namespace
