@@ -58,7 +58,7 @@ class Search {
     while (!queue_.empty() && found_.size() < kMostCandidates) {
       const Trial trial = queue_.top();
       queue_.pop();
-      if (settled_.contains(trial.layout)) continue;
+      if (settled_.contains({trial.layout, trial.fsdp})) continue;
       if (trial.known == Trial::Known::Estimate)
         console.progress_bar("searching", static_cast<double>(found_.size()) / kMostCandidates);
       look_closer(trial);
@@ -125,7 +125,7 @@ class Search {
     set_to(trial);
     if (const std::optional<Plan> plan = dry_run(config_, {cluster_.memory_bytes()})) {
       found_.push_back({config_, plan->peak_bytes(), estimate_step_seconds(*plan, config_.layout, cluster_)});
-      settled_.insert(trial.layout);
+      settled_.emplace(trial.layout, trial.fsdp);
     } else if (trial.recompute++ < most_recompute(trial)) {
       add_with_least_recompute(trial);
     }
@@ -154,7 +154,7 @@ class Search {
   Sketcher sketcher_;
   std::map<size_t, int64_t> most_layers_;  // of any stage, by layout
   std::priority_queue<Trial, std::vector<Trial>, std::greater<>> queue_;
-  std::set<size_t> settled_;  // the layouts in `found_`
+  std::set<std::pair<size_t, std::optional<FsdpStrategy>>> settled_;  // those in `found_`
   std::vector<Candidate> found_;
 };
 

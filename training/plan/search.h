@@ -13,7 +13,7 @@ struct Candidate {
   std::vector<std::string> overrides() const;
 };
 
-// The ten fastest layouts, fastest first, each with its best micro-batch, sharding and recompute. Every
+// The ten fastest layouts, fastest first, each with its best micro-batch and recompute. Every
 // candidate has the config's global batch size.
 std::vector<Candidate> search(const RunConfig& config, const Cluster& cluster, Console& console);
 
