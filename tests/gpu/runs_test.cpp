@@ -401,6 +401,26 @@ model: {restore_from_path: runs/base/final, pipeline_model_parallel_size: 2, glo
   }
 }
 
+TEST_F(Gpu, SkipsAndWatchesAsTheCpuDoes) {
+  folder.write("quiz.jsonl", R"({"prompt": "aa", "choices": ["zq", "aa"], "label": 1})");
+  const std::string run =
+      "train run.yaml trainer.precision=32 trainer.exact=true trainer.devices=2 trainer.skip_steps=2 "
+      "trainer.skip_spikes=100 trainer.log_layers_every_n_steps=4 model.position_embedding_type=rope "
+      "'model.window_size=[3,0]' model.data.benchmarks.quiz=quiz.jsonl name=";
+  ASSERT_TRUE(succeeds(run + "cpu trainer.accelerator=cpu"));
+  const Outcome outcome = braid(run + "gpu", gpus(2));
+  EXPECT_TRUE(mentions(outcome.out, {"step 2 is skipped", "quiz at step 4: acc 100", "worked longest"}))
+      << outcome.err;
+  const auto layers_of = [&](const std::string& name) {
+    const std::string lines = read_bytes(folder / ("runs/" + name + "/metrics.jsonl"));
+    const size_t start = lines.find(R"({"step": 4, "loss")");
+    return Json::parse(lines.substr(start, lines.find('\n', start) - start)).at("layers").flatten();
+  };
+  const Json on_cpu = layers_of("cpu"), on_gpu = layers_of("gpu");
+  for (const auto& item : on_cpu.items())
+    EXPECT_NEAR(on_gpu.at(item.key()).get<double>() / item.value().get<double>(), 1, 1e-3) << item.key();
+}
+
 TEST_F(Gpu, AFailureOfAnyProcessIsPrintedOnceAndEndsAll) {
   EXPECT_TRUE(says_once(braid("train run.yaml trainer.devices=3", gpus(3)), 2, {"3 data ranks"}));
   EXPECT_TRUE(says_once(braid("train run.yaml trainer.devices=2 model.optim.lr=1e30", gpus(2)), 1, {"nan"}));

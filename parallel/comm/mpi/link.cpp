@@ -250,7 +250,7 @@ void Link::answer_calls() {
 
 void Link::roll_call(Word word, std::unique_lock<std::mutex>& lock) {
   answers_.assign(size(), std::nullopt);
-  answers_[rank_] = Word::Waiting;
+  answers_[rank_] = waits_ || waits_elsewhere_ ? Word::Waiting : Word::Working;
   for (int peer = 0; peer < size(); ++peer) {
     if (peer != rank_) say(static_cast<int>(word), peer);
   }

@@ -141,7 +141,7 @@ class NcclCommunicator final : public Communicator {
       lane->queue.await(*ready);
       enqueue(call, *lane);
       lane->queue.record(*end);
-      traffic_.watchdog.add(end, description_of(call));
+      traffic_.watchdog.add(end, description_of(call), ready);
     };
     if (call.in) {
       launch();

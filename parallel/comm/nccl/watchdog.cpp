@@ -32,9 +32,10 @@ Watchdog::Watchdog(int rank, double timeout_s, double grace_s, Lateness lateness
   calls_thread_ = std::jthread([this](const std::stop_token& stop) { watch_calls(stop); });
 }
 
-void Watchdog::add(std::shared_ptr<cuda::Event> end, std::function<std::string()> describe) {
+void Watchdog::add(std::shared_ptr<cuda::Event> end, std::function<std::string()> describe,
+                   std::shared_ptr<cuda::Event> ready) {
   const std::scoped_lock lock(mutex_);
-  started_.push_back({std::move(end), std::move(describe)});
+  started_.push_back({std::move(end), std::move(describe), std::move(ready)});
 }
 
 std::optional<std::string> Watchdog::oldest() {
@@ -44,7 +45,6 @@ std::optional<std::string> Watchdog::oldest() {
 }
 
 std::string Watchdog::complaint(const std::string& transfer) const {
-  lateness_.set_waiting(true);
   const std::string late = lateness_.blame();
   return fmt::format("rank {} waited {:g} s for {}; {}if the work is just slow, raise trainer.timeout_s",
                      rank_, timeout_s_, transfer, late.empty() ? "" : late + "; ");
@@ -69,7 +69,9 @@ void Watchdog::watch_transfers(const std::stop_token& stop) {
     });
     const int64_t number = stuck == started_.end() ? -1 : ended_ + (stuck - started_.begin());
     if (std::exchange(seen, number) != number) since = Clock::now();
-    lateness_.set_waiting(number >= 0 || call_since_.load() != Clock::time_point::max());
+    lateness_.set_waiting(number >= 0
+                              ? !stuck->ready || cudaEventQuery(stuck->ready->get()) != cudaErrorNotReady
+                              : call_since_.load() != Clock::time_point::max());
     if (number >= 0) end_if_late(since, stuck->describe);
   }
 }

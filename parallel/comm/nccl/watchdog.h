@@ -34,7 +34,9 @@ class Watchdog : Pinned {
 
   Watchdog(int rank, double timeout_s, double grace_s = kUsualGrace, Lateness lateness = {});
 
-  void add(std::shared_ptr<cuda::Event> end, std::function<std::string()> describe);
+  // `ready` follows the rank's own work before the transfer. Until it has passed, the rank waits for nobody.
+  void add(std::shared_ptr<cuda::Event> end, std::function<std::string()> describe,
+           std::shared_ptr<cuda::Event> ready = nullptr);
   [[nodiscard]] Inside inside_nccl() { return Inside(call_since_); }
   // Describes the oldest transfer that has not ended. Returns nothing if all transfers have ended.
   std::optional<std::string> oldest();
@@ -44,6 +46,7 @@ class Watchdog : Pinned {
   struct Started {
     std::shared_ptr<cuda::Event> end;
     std::function<std::string()> describe;
+    std::shared_ptr<cuda::Event> ready;
   };
 
   void watch_transfers(const std::stop_token& stop);
