@@ -146,6 +146,9 @@ TEST_F(ManyModels, ShareExpertsAndBothFormsOfLongRope) {
   tune("routed", "lora, lora_tuning: {adapter_dim: 2, target_modules: [routed_experts]}");
   tune("prompt", "prompt, prompt_tuning: {virtual_tokens: 2}");
   tune("part", "selective, selective_tuning: {tunable_base_param_names: [q_proj]}");
+  tune("dora", "lora, lora_tuning: {adapter_dim: 2, use_dora: true, dora_on_experts: true}");
+  tune("ia3", "ia3, ia3_tuning: {routed_experts: true}");
+  tune("one", "selective, selective_tuning: {tunable_base_param_names: [experts.1]}");
   expect_same_in_any_company(
       {"trainer.devices=2 model.expert_model_parallel_size=2",
        "trainer.devices=8 model.expert_model_parallel_size=2 model.tensor_model_parallel_size=2 "

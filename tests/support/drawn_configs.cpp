@@ -31,13 +31,13 @@ std::string draw_encoder() {
 }
 
 // In a third of the cases, every weight trains.
-// IA3 and bottlenecks need an MLP that is no routed expert, and DoRA cannot be stored for one.
+// Bottlenecks need an MLP that is no routed expert.
 std::vector<std::string> draw_method(int layers, bool has_experts, bool has_input_norm,
                                      const std::string& family) {
   const bool has_mlp = family != "gpt_oss", has_gate = has_mlp && !family.empty() && family != "gpt_neox";
   const std::string scheme = pick({"none", "none", "none", "none", "lora", "lora", "adapter", "ia3",
                                    "selective", "prompt", "ptuning", "tasks"});
-  if (scheme == "none" || (!has_mlp && (scheme == "adapter" || scheme == "ia3"))) return {};
+  if (scheme == "none" || (!has_mlp && scheme == "adapter")) return {};
   std::vector<std::string> overrides{"model.peft.megatron_amp_O2=" + pick({"false", "true"})};
   const auto set = [&](const std::string& key, const std::string& value) {
     overrides.push_back(fmt::format("model.{}={}", key, value));
@@ -70,7 +70,13 @@ std::vector<std::string> draw_method(int layers, bool has_experts, bool has_inpu
   }
   set("peft.lora_tuning.variant", pick({"nemo", "canonical"}));
   set("peft.lora_tuning.use_rslora", pick({"false", "true"}));
-  set("peft.lora_tuning.use_dora", has_experts || adapts_embedding ? "false" : pick({"false", "true"}));
+  // Any one layer of a mixture may be dense.
+  const bool reaches_experts = has_experts && selection == "null" && layers > 1;
+  const bool adapts_mlp = targets == "[all]" || targets.find("mlp") != std::string::npos;
+  const bool decomposes = !adapts_embedding && (!has_experts || reaches_experts) && draw(0, 1) == 1;
+  set("peft.lora_tuning.use_dora", decomposes ? "true" : "false");
+  if (decomposes && has_experts && adapts_mlp) set("peft.lora_tuning.dora_on_experts", "true");
+  if (!has_mlp || reaches_experts) set("peft.ia3_tuning.routed_experts", "true");
   set("peft.adapter_tuning.norm_position", pick({"pre", "post"}));
   set("peft.ia3_tuning.layer_selection", selection);
   set("peft.selective_tuning.tunable_base_param_names",
