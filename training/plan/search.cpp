@@ -123,7 +123,10 @@ class Search {
       return queue_.push(trial);
     }
     set_to(trial);
-    if (const std::optional<Plan> plan = dry_run(config_, {cluster_.memory_bytes()})) {
+    // A few micro-batches show most misfits, and all of them may take a little more memory.
+    std::optional<Plan> plan = dry_run(config_, {cluster_.memory_bytes(), true});
+    if (plan) plan = dry_run(config_, {cluster_.memory_bytes()});
+    if (plan) {
       found_.push_back({config_, plan->peak_bytes(), estimate_step_seconds(*plan, config_.layout, cluster_)});
       settled_.emplace(trial.layout, trial.fsdp);
     } else if (trial.recompute++ < most_recompute(trial)) {

@@ -73,6 +73,13 @@ class StageSketch {
     kept_[chunk] += unit.kept_bytes * samples_;
   }
 
+  // A weight gradient that is put off holds its operands, whatever is recomputed. They take at least this
+  // share of what selective recompute keeps of the layer.
+  void add_operands(const UnitPlan& selective) {
+    constexpr double kShare = 0.75;
+    operands_ += kShare * selective.kept_bytes * samples_;
+  }
+
   void finish(const Pipeline& pipeline, int stage, double message_bytes) {
     for (int chunk = 0; chunk < pipeline.chunks && pipeline.stages > 1; ++chunk) {
       for (const Kind kind : {Kind::ReceiveActivation, Kind::ReceiveGradient})
@@ -85,6 +92,8 @@ class StageSketch {
     double peak = fixed_ + most_in_use();
     const int passes = std::min(pipeline.warm_up(stage) + 1, pipeline.micro_batches * pipeline.chunks);
     for (int pass = 0; pass < passes; ++pass) peak += kept_[pass / pipeline.stages % pipeline.chunks];
+    const int put_off = std::min(stage, pipeline.micro_batches * pipeline.chunks - passes);
+    peak += put_off * operands_ / pipeline.chunks;
     plan_.memory.peak = static_cast<int64_t>(peak);
   }
 
@@ -108,6 +117,7 @@ class StageSketch {
   StagePlan& plan_;
   Cost ends_;                 // what a step costs beside its micro-batches
   double fixed_ = 0;          // bytes of weights, gradients and state
+  double operands_ = 0;       // bytes that a micro-batch leaves in all chunks, for weight gradients
   std::vector<double> kept_;  // bytes that a micro-batch leaves in each chunk, for its backward pass
   std::vector<std::vector<double>> whole_;  // for each chunk, the bytes that FSDP gathers for each unit
 };
@@ -159,6 +169,8 @@ Plan Sketcher::sketch(const RunConfig& config) {
       static_cast<double>(trainer.micro_batch_size * config.longest_sequence() *
                           config.model.shape().hidden_size * size_of(trainer.compute_type())) /
       (layout.context_size * (layout.sequence_parallel ? layout.tensor_size : 1));
+  const bool puts_off = layout.schedule == PipelineSchedule::ZeroBubble && !config.method;
+  const std::vector<UnitPlan>* selective = puts_off ? &units_for(config, RecomputeMode::Selective) : nullptr;
   plan.stages.resize(pipeline.stages);
   for (int stage = 0; stage < pipeline.stages; ++stage) {
     StageSketch sketch(config, plan.stages[stage]);
@@ -167,8 +179,10 @@ Plan Sketcher::sketch(const RunConfig& config) {
     for (int chunk = 0; chunk < pipeline.chunks; ++chunk) {
       const Range own = layers[pipeline.virtual_stage_of(stage, chunk)];
       sketch.add({}, chunk);  // a chunk without layers has its actions too
-      for (int64_t layer = own.begin; layer < own.end; ++layer)
+      for (int64_t layer = own.begin; layer < own.end; ++layer) {
         sketch.add((left-- > 0 ? recomputed : units)[layer + 1], chunk);
+        if (selective != nullptr) sketch.add_operands((*selective)[layer + 1]);
+      }
     }
     if (stage + 1 == pipeline.stages) sketch.add(units.back(), pipeline.chunks - 1);
     sketch.finish(pipeline, stage, message_bytes);
