@@ -84,14 +84,15 @@ target_include_directories(stand_in BEFORE PRIVATE gpu/stand_in/include)
 target_link_libraries(stand_in PUBLIC cuda_headers Boost::context)
 
 braid_test_suite(cuda "stand_in;cuda_host;braid::parallel" gpu/attention_test.cpp gpu/kernels_test.cpp
-  gpu/paged_attention_test.cpp gpu/sampling_test.cpp gpu/delta_nets_test.cpp gpu/leaves_test.cpp)
+  gpu/paged_attention_test.cpp gpu/sampling_test.cpp gpu/delta_nets_test.cpp gpu/fused_attention_test.cpp gpu/leaves_test.cpp)
 if(NOT TARGET braid_cuda)
   return()
 endif()
 
 add_library(stand_in_module MODULE)
 target_link_libraries(stand_in_module PRIVATE stand_in cuda_host)
-braid_test_suite(gpu "stand_in;cuda_host;conformance;test_draws" gpu/budgets_test.cpp gpu/experts_test.cpp gpu/generation_test.cpp gpu/runs_test.cpp)
+braid_test_suite(gpu "stand_in;cuda_host;conformance;test_draws" gpu/budgets_test.cpp gpu/experts_test.cpp gpu/generation_test.cpp
+  gpu/launches_test.cpp gpu/runs_test.cpp)
 set_source_files_properties(gpu/generation_test.cpp gpu/runs_test.cpp PROPERTIES COMPILE_DEFINITIONS
   "BRAID_STAND_IN_MODULE=\"$<TARGET_FILE:stand_in_module>\";BRAID_REAL_MODULE=\"$<TARGET_FILE:braid_cuda>\"")
 add_dependencies(gpu_tests braid_all stand_in_module)

@@ -16,6 +16,8 @@ struct AttentionLoad {
   bool has_dropout = false;
   kernel::ScoreRules rules;
   bool has_sinks = false;
+  // A rank without peers may build plans and take memory in mid-step, so it need not prepare for every batch.
+  bool is_alone = false;
 
   bool operator==(const AttentionLoad&) const = default;
 };

@@ -63,7 +63,7 @@ class CudaModule final : public GpuModule {
 
   std::string try_fused_attention(Backend& backend, bool is_ragged) const override {
     return dynamic_cast<cuda::CudaBackend&>(backend).attention().why_not_fused(
-        {DType::BFloat16, 64, 2, is_ragged});
+        {DType::BFloat16, 64, 2, is_ragged ? cuda::FusedForm::Ragged : cuda::FusedForm::Dense});
   }
 
   std::string prepare_experts(Backend& backend, DType dtype) const override {

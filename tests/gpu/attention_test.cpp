@@ -24,7 +24,7 @@ class CudaAttention : public testing::Test {
 
   ~CudaAttention() override { stand_in::behaviour() = {}; }
 
-  std::string prepare(const AttentionLoad& load = kLoad, int64_t workspace = cuda::kFusedWorkspaceBytes) {
+  std::string prepare(const AttentionLoad& load = kLoad, int64_t workspace = cuda::kAttentionScratchBytes) {
     auto backend = std::make_unique<cuda::CudaBackend>(cuda::make_fused_attention, workspace);
     std::string path = backend->attention().prepare(load);
     gpu_ = std::make_unique<Device>(std::move(backend));
@@ -32,19 +32,18 @@ class CudaAttention : public testing::Test {
   }
 
   // Runs both passes, compares them with the CPU's, and returns what the fused library was asked to do.
-  stand_in::AttentionCounts counts_for(const Offsets& offsets, DType dtype = kLoad.dtype, float dropout = 0) {
+  stand_in::AttentionCounts counts_for(const Offsets& offsets, DType dtype = kLoad.dtype) {
     stand_in::attention_counts() = {};
     Device cpu(make_cpu_backend());
-    const auto [out, gradient] = both_passes(*gpu_, offsets, dtype, dropout);
-    const auto [expected_out, expected_gradient] = both_passes(cpu, offsets, dtype, dropout);
+    const auto [out, gradient] = both_passes(*gpu_, offsets, dtype);
+    const auto [expected_out, expected_gradient] = both_passes(cpu, offsets, dtype);
     EXPECT_TRUE(is_near(out, expected_out, 1e-2));
     EXPECT_TRUE(is_near(gradient, expected_gradient, 1e-2));
     return stand_in::attention_counts();
   }
 
  private:
-  static std::pair<Matrix, Matrix> both_passes(Device& device, const Offsets& offsets, DType dtype,
-                                               float dropout) {
+  static std::pair<Matrix, Matrix> both_passes(Device& device, const Offsets& offsets, DType dtype) {
     const int64_t rows = offsets.back();
     const Tensor packed = to_tensor(device, random_matrix(rows, 80, 1), dtype);
     const Tensor gradient = device.zeros(dtype, rows, 80);
@@ -56,7 +55,7 @@ class CudaAttention : public testing::Test {
                                     part(packed, 2),
                                     offsets,
                                     8,
-                                    {dropout, {}, device.zeros(DType::Int32, rows, 2)},
+                                    {},
                                     device.zeros(dtype, rows, 48),
                                     device.zeros(DType::Float32, rows, 6)};
     device.run(forward);
@@ -85,7 +84,7 @@ TEST_F(CudaAttention, CutsABatchOfManySegmentsIntoRuns) {
 // The scores' gradients of one segment of 256 tokens take 768 KiB, and 384 KiB for one key head.
 TEST_F(CudaAttention, KeepsToItsWorkspaceBySegmentsAndThenByHeads) {
   for (const auto& [kibibytes, dense_slices, ragged_slices] :
-       {std::array<int64_t, 3>{2000, 2, 3}, {1000, 4, 6}, {600, 8, 12}}) {
+       {std::array<int64_t, 3>{2000, 2, 3}, {1000, 4, 3}, {600, 8, 5}}) {
     EXPECT_EQ(prepare(kLoad, kibibytes << 10), "cuDNN's, for every batch");
     EXPECT_EQ(counts_for(kUsual), (stand_in::AttentionCounts{.dense_calls = 2 * dense_slices}));
     EXPECT_EQ(counts_for(kRagged), (stand_in::AttentionCounts{.ragged_calls = 2 * ragged_slices}));
@@ -94,15 +93,8 @@ TEST_F(CudaAttention, KeepsToItsWorkspaceBySegmentsAndThenByHeads) {
 
 TEST_F(CudaAttention, SaysWhichBatchesAreBlocked) {
   AttentionLoad load = kLoad;
-  load.longest = 512;
-  EXPECT_TRUE(
-      mentions(prepare(load, 1 << 20),
-               {"cuDNN's for segments of up to 256 tokens, and otherwise blocked", "more than 1 MiB"}));
-  EXPECT_EQ(counts_for({0, 257}), stand_in::AttentionCounts{});
-
-  load.has_dropout = true;
-  EXPECT_TRUE(mentions(prepare(load), {"blocked, since cuDNN's dropout"}));
-  EXPECT_EQ(counts_for({0, 64}, load.dtype, 0.1F), stand_in::AttentionCounts{});
+  load.dtype = DType::Float32;
+  EXPECT_EQ(prepare(load), "blocked, since cuDNN has no fused attention in fp32");
   EXPECT_EQ(counts_for({0, 64}, DType::Float32), stand_in::AttentionCounts{});
 
   stand_in::behaviour().refuses_ragged_attention = true;

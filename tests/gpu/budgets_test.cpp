@@ -50,7 +50,7 @@ class GpuBudgets : public testing::Test {
 };
 
 TEST_F(GpuBudgets, APackedLoraStepOfLlama1BMakesUnder2000Launches) {
-  ASSERT_EQ(backend_.attention().why_not_fused({DType::BFloat16, 64, 4, true}), "");
+  ASSERT_EQ(backend_.attention().why_not_fused({DType::BFloat16, 64, 4, cuda::FusedForm::Ragged}), "");
   const int64_t launches =
       log_of(lora_on_llama_1b(), [&](kernel::Operation operation) { backend_.submit(operation); }).launches;
   RecordProperty("launches", static_cast<int>(launches));

@@ -58,21 +58,33 @@ constexpr DescribedGpu kA100{80, 108, 163, 40};
 // Whether cuDNN takes both passes of the slices that braid cuts, within the workspace's bound.
 testing::AssertionResult takes(const DescribedGpu& gpu, const AttentionLoad& load, bool is_ragged,
                                const std::vector<int32_t>& offsets) {
-  FusedShape whole = cuda::packed_shape(load.dtype, load.heads, load.key_heads, load.head_size);
-  whole.is_ragged = is_ragged;
-  whole.rules = load.rules;
-  whole.is_backward = true;
-  const auto slices = cut_into_slices(whole, offsets, cuda::kFusedWorkspaceBytes);
-  if (slices.empty()) return testing::AssertionFailure() << "braid finds no slice that fits";
-  for (const FusedShape& shape : {slices.front().shape.forward(), slices.front().shape}) {
+  constexpr int64_t kBound = cuda::kAttentionScratchBytes;
+  const auto form = is_ragged ? cuda::FusedForm::Ragged : cuda::FusedForm::Dense;
+  std::set<FusedShape> shapes;
+  for (const cuda::FusedSlice& slice : cut_into_slices(cuda::packed_shape(load), form, offsets, kBound)) {
+    for (const FusedShape& shape : slice.shapes()) shapes.insert({shape.forward(), shape});
+  }
+  for (const FusedShape& shape : shapes) {
     const cuda::FusedPlan plan = plan_for_described_gpu(shape, gpu.json(), gpu.sm_version);
-    if (!plan.refusal.empty() || plan.workspace_bytes > cuda::kFusedWorkspaceBytes) {
+    if (!plan.refusal.empty() || plan.workspace_bytes + shape.mask_bytes() > kBound) {
       return testing::AssertionFailure()
-             << fmt::format("{} x {} tokens, {} heads, backward {}: {} MiB. {}", shape.batch, shape.length,
-                            shape.heads, shape.is_backward, plan.workspace_bytes >> 20, plan.refusal);
+             << fmt::format("{} x {} queries of {} keys, {} heads, ragged {}, backward {}: {} MiB. {}",
+                            shape.batch, shape.length, shape.keys(), shape.heads, shape.is_ragged,
+                            shape.is_backward, plan.workspace_bytes >> 20, plan.refusal);
     }
   }
   return testing::AssertionSuccess();
+}
+
+std::vector<AttentionLoad> loads_of(const std::string& source, std::vector<std::string> keys = {}) {
+  keys.insert(keys.end(), {"trainer.precision=bf16", "trainer.accelerator=gpu"});
+  return attention_loads(plan::read_config(source, keys, false, built_in_families(), silent_console()));
+}
+
+std::vector<AttentionLoad> loads_of_model(const char* json, std::vector<std::string> keys) {
+  const TemporaryFolder folder;
+  keys.emplace_back("model={global_batch_size: 1, micro_batch_size: 1}");
+  return loads_of(folder.write("config.json", json), keys);
 }
 
 std::vector<int32_t> whole_samples(const AttentionLoad& load) {
@@ -84,11 +96,7 @@ std::vector<int32_t> whole_samples(const AttentionLoad& load) {
 
 TEST(RealCudnn, TakesEachShippedPretrainingConfig) {
   for (const std::string name : {"quickstart", "small_recipe", "gpt2_124m", "llama_8b", "llama_70b"}) {
-    const AttentionLoad load =
-        attention_loads(plan::read_config(source_path("configs/" + name + ".yaml"),
-                                          {"trainer.precision=bf16", "trainer.accelerator=gpu"}, false,
-                                          built_in_families(), silent_console()))
-            .front();
+    const AttentionLoad load = loads_of(source_path("configs/" + name + ".yaml")).front();
     EXPECT_TRUE(takes(kH100, load, false, whole_samples(load))) << name;
     EXPECT_TRUE(takes(kA100, load, false, whole_samples(load))) << name;
     EXPECT_TRUE(takes(kH100, load, true, {0, static_cast<int32_t>(load.longest)})) << name;
@@ -116,6 +124,52 @@ TEST(RealCudnn, TakesSlidingWindowsOnHopper) {
     EXPECT_TRUE(takes(kH100, load, false, whole_samples(load)));
     EXPECT_TRUE(takes(kH100, load, true, {0, static_cast<int32_t>(load.longest)}));
   }
+}
+
+TEST(RealCudnn, TakesTheTilesOfLlama8BAt128k) {
+  const AttentionLoad load = loads_of(source_path("configs/llama_8b_128k.yaml")).front();
+  ASSERT_EQ(load.longest, 131072);
+  for (const DescribedGpu& gpu : {kH100, kA100}) EXPECT_TRUE(takes(gpu, load, false, whole_samples(load)));
+}
+
+TEST(RealCudnn, TakesLlama405BOnEightTensorRanks) {
+  const AttentionLoad load =
+      loads_of_model(R"({"model_type": "llama", "num_hidden_layers": 126, "hidden_size": 16384,
+          "intermediate_size": 53248, "num_attention_heads": 128, "num_key_value_heads": 8,
+          "max_position_embeddings": 131072})",
+                     {"trainer.devices=8", "model={tensor_model_parallel_size: 8, encoder_seq_length: 8192}"})
+          .front();
+  ASSERT_EQ(load.heads, 16);
+  EXPECT_TRUE(takes(kH100, load, false, whole_samples(load)));
+  EXPECT_TRUE(takes(kH100, load, true, {0, 6000, 6000 + 131072}));
+}
+
+// Both have a windowed kind of layer and a full one. The ragged batch has a short segment and a tiled one.
+TEST(RealCudnn, TakesGptOssAndTheCapsOfGemma2) {
+  for (const char* model : {R"({"model_type": "gpt_oss"})", R"({"model_type": "gemma2"})"}) {
+    const std::vector<AttentionLoad> loads = loads_of_model(model, {"model.encoder_seq_length=8192"});
+    ASSERT_EQ(loads.size(), 2);
+    for (const AttentionLoad& load : loads) {
+      ASSERT_TRUE(load.has_sinks || load.rules.cap > 0);
+      EXPECT_TRUE(takes(kH100, load, false, whole_samples(load))) << model;
+      EXPECT_TRUE(takes(kH100, load, true, {0, 5000, 5000 + 32768})) << model;
+    }
+  }
+}
+
+TEST(RealCudnn, TakesBraidsDropoutMaskButNotInTheTilesOfAWindow) {
+  AttentionLoad gpt2{DType::BFloat16, 12, 12, 64, 1024, 16, true};
+  for (const DescribedGpu& gpu : {kH100, kA100}) EXPECT_TRUE(takes(gpu, gpt2, false, whole_samples(gpt2)));
+  EXPECT_TRUE(takes(kH100, gpt2, true, {0, 200, 200 + 32768}));
+  gpt2.rules.window = 128;
+  EXPECT_TRUE(mentions(takes(kH100, gpt2, true, {0, 32768}).message(), {"Bottom right"}));
+}
+
+// `braid plan` knows these limits without asking cuDNN.
+TEST(RealCudnn, RefusesHeadsAbove256OnHopperAndAbove128OnAmpere) {
+  for (const auto& [gpu, size] : {std::pair{kH100, 264}, {kA100, 136}, {kH100, 36}})
+    EXPECT_TRUE(
+        mentions(takes(gpu, {DType::BFloat16, 2, 2, size}, false, {0, 128}).message(), {"hidden_dim"}));
 }
 
 TEST(RealCudnn, TakesTheTrialsButNoRaggedBatchOnAmpere) {

@@ -42,6 +42,7 @@ std::vector<AttentionLoad> attention_loads(const RunConfig& config) {
     load.longest = config.longest_sequence();
     load.whole_samples = has_whole_samples ? config.trainer.micro_batch_size : 0;
     load.has_dropout = config.model.attention_dropout() > 0;
+    load.is_alone = config.layout.ranks() == 1;
   }
   return loads;
 }

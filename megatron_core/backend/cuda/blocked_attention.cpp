@@ -1,5 +1,6 @@
 #include "megatron_core/backend/cuda/blocked_attention.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "megatron_core/backend/cuda/kernels.h"
@@ -124,9 +125,27 @@ void for_query_blocks(const kernel::Attention& op, Matmul& matmul, Body body) {
   }
 }
 
-}  // namespace
+// The floats in the strips of one key head, for a backward pass over segments of up to this many keys.
+int64_t strip_floats(int64_t keys) {
+  return 4 * std::min(keys, kQueryBlock) * round_up(keys, kStripAlignment);
+}
 
-void run_blocked(Queue& queue, Matmul& matmul, const kernel::Attention& op) {
+int64_t key_heads_at_once(int64_t keys, int64_t scratch_bytes) {
+  return std::max<int64_t>(
+      1, scratch_bytes / size_of(DType::Float32) / std::max<int64_t>(1, strip_floats(keys)));
+}
+
+// Calls `body` for groups of the key heads, whose strips each fit in the scratch memory.
+template <class Body>
+void for_head_groups(const kernel::AttentionBackward& op, int64_t scratch_bytes, Body body) {
+  const int64_t heads = op.forward.key.columns() / op.forward.head_size;
+  const int64_t at_once =
+      key_heads_at_once(past_of(op.forward) + longest_segment(op.forward.segment_offsets), scratch_bytes);
+  for (int64_t first = 0; first < heads; first += at_once)
+    body(part_for_key_heads(op, block_at(first, at_once, heads)));
+}
+
+void attend_in_blocks(Queue& queue, Matmul& matmul, const kernel::Attention& op) {
   for_query_blocks(op, matmul, [&](const QueryBlock& block) {
     const ScoreStrip strips = block.score(queue, nullptr);
     run(queue, strips);
@@ -134,7 +153,7 @@ void run_blocked(Queue& queue, Matmul& matmul, const kernel::Attention& op) {
   });
 }
 
-void run_blocked(Queue& queue, Matmul& matmul, const kernel::AttentionBackward& op) {
+void find_gradients(Queue& queue, Matmul& matmul, const kernel::AttentionBackward& op) {
   const kernel::Attention& forward = op.forward;
   const int64_t rows = forward.key.rows();
   const Tensor sums = queue.scratch(Queue::Scratch::Sums, DType::Float32, 2 * rows, forward.key.columns());
@@ -151,6 +170,24 @@ void run_blocked(Queue& queue, Matmul& matmul, const kernel::AttentionBackward& 
   });
   run(queue, kernel::Copy{.in = key_sums, .out = op.key_gradient});
   run(queue, kernel::Copy{.in = value_sums, .out = op.value_gradient});
+}
+
+}  // namespace
+
+void run_blocked(Queue& queue, Matmul& matmul, const kernel::Attention& op, int64_t scratch_bytes) {
+  for_head_groups({op}, scratch_bytes,
+                  [&](const auto& part) { attend_in_blocks(queue, matmul, part.forward); });
+}
+
+void run_blocked(Queue& queue, Matmul& matmul, const kernel::AttentionBackward& op, int64_t scratch_bytes) {
+  for_head_groups(op, scratch_bytes, [&](const auto& part) { find_gradients(queue, matmul, part); });
+}
+
+void reserve_for_blocked(Queue& queue, const AttentionLoad& load, int64_t scratch_bytes) {
+  const int64_t heads = std::min(load.key_heads, key_heads_at_once(load.longest, scratch_bytes));
+  queue.scratch(Queue::Scratch::Strips, DType::Float32, heads, strip_floats(load.longest));
+  queue.scratch(Queue::Scratch::Sums, DType::Float32,
+                2 * std::max<int64_t>(1, load.whole_samples) * load.longest, heads * load.head_size);
 }
 
 }  // namespace braid::cuda

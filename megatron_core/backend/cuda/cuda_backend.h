@@ -16,7 +16,7 @@ class CudaBackend final : public Backend {
   using FusedMaker = std::function<std::unique_ptr<FusedAttention>(Queue&)>;
 
   explicit CudaBackend(const FusedMaker& make_fused = make_fused_attention,
-                       int64_t attention_workspace = kFusedWorkspaceBytes);
+                       int64_t attention_workspace = kAttentionScratchBytes);
 
   Queue& queue() { return queue_; }
   Matmul& matmul() { return matmul_; }

@@ -37,11 +37,19 @@ struct FusedShape {
   int64_t key_heads = 0;
   int64_t head_size = 0;
   std::array<int64_t, kRoles> row_strides{};  // in elements; unused for the statistics
-  kernel::ScoreRules rules;                   // without a cap
+  kernel::ScoreRules rules;
+  bool has_dropout = false;
+  // Only the tiles of a long segment, which are dense, change these two.
+  bool is_causal = true;  // otherwise every query sees every key
+  int64_t past = 0;       // how many keys come before the first query's own
 
   int roles() const { return is_backward ? kRoles : kOutGradient; }
+  int64_t keys() const { return past + length; }
   FusedShape forward() const;
   LibraryLayout layout_of(Role role) const;
+  // The dropout mask is [batch, head, query, key], without gaps, in a ragged call too.
+  LibraryLayout mask_layout() const;
+  int64_t mask_bytes() const { return has_dropout ? batch * heads * length * keys() * size_of(dtype) : 0; }
   auto operator<=>(const FusedShape&) const = default;
 };
 
@@ -53,6 +61,8 @@ struct FusedCall {
   // Lengths are int32 [batch]. A spare segment has length 0, and repeats the last offset.
   std::array<void*, kRoles> offsets{};
   void* lengths = nullptr;
+  void* mask = nullptr;  // with dropout: 1 for each probability that is kept, and 0 for the others
+  float kept_share = 1;  // 1 - the probability of dropping
   void* workspace = nullptr;
 };
 

@@ -18,6 +18,7 @@ int64_t tensor_id(int role) { return 1 + role; }
 int64_t offsets_id(int role) { return 1 + kRoles + role; }
 constexpr int64_t kLengthsId = 1 + 2 * kRoles;
 enum PagedId : int64_t { kKeyCountsId = kLengthsId + 1, kKeyTableId, kValueTableId, kSinksId };
+enum DropoutId : int64_t { kMaskId = kSinksId + 1, kKeptFactorId, kKeptShareId };
 
 Node add_vector(graph::Graph& plan, int64_t id, int64_t size, DataType_t type) {
   return plan.tensor(graph::Tensor_attributes()
@@ -43,6 +44,49 @@ void lay_out(graph::Graph& plan, graph::Tensor_attributes& node, Role role, cons
   if (role == kStatistics) node.set_alignment(sizeof(float));  // a slice's may begin at any row
 }
 
+// A float that the host gives at each call.
+Node add_scalar(graph::Graph& plan, int64_t id) {
+  Node node = add_vector(plan, id, 1, DataType_t::FLOAT);
+  node->set_is_pass_by_value(true);
+  return node;
+}
+
+Node add_mask(graph::Graph& plan, const FusedShape& shape) {
+  graph::Tensor_attributes node;
+  return plan.tensor(lay_out(node, kMaskId, shape.mask_layout()));
+}
+
+// `lengths` is null in a dense call.
+template <class Attributes>
+void set_masks(Attributes& attributes, const FusedShape& shape, const Node& lengths) {
+  if (shape.is_causal)
+    shape.past > 0 ? attributes.set_causal_mask_bottom_right(true) : attributes.set_causal_mask(true);
+  if (shape.rules.window > 0) attributes.set_sliding_window_length(static_cast<int>(shape.rules.window));
+  attributes.set_padding_mask(lengths != nullptr);
+}
+
+// cuDNN applies none of its own masks beside a function of the scores, so the function applies them too.
+template <class Attributes>
+void set_cap_and_masks(Attributes& attributes, const FusedShape& shape, const Node& lengths) {
+  namespace modifiers = graph::attn::score_modifiers;
+  using Graph = std::shared_ptr<graph::Graph>;
+  using enum cudnn_frontend::DiagonalAlignment_t;
+  const auto capping = std::make_shared<modifiers::Softcap>();
+  const auto cap = std::make_shared<graph::Tensor_attributes>(shape.rules.cap);
+  attributes.set_score_mod([=](const Graph& part, const Node& scores) {
+    Node capped = capping->forward(part, scores, cap);
+    if (lengths != nullptr) capped = modifiers::padding_mask(part, capped, lengths, lengths);
+    if (!shape.is_causal) return capped;
+    const auto window = shape.rules.window > 0 ? std::optional(shape.rules.window) : std::nullopt;
+    return modifiers::sliding_window_mask(part, capped, shape.past > 0 ? BOTTOM_RIGHT : TOP_LEFT, window, 0,
+                                          shape.length, shape.keys(), nullptr, nullptr);
+  });
+  if constexpr (std::is_same_v<Attributes, graph::SDPA_backward_attributes>) {
+    attributes.set_score_mod_bprop(
+        [=](const Graph& part, const Node& gradient) { return capping->backward(part, gradient, cap); });
+  }
+}
+
 void describe(graph::Graph& plan, const FusedShape& shape) {
   const auto input = [&](Role role) {
     graph::Tensor_attributes node;
@@ -53,17 +97,17 @@ void describe(graph::Graph& plan, const FusedShape& shape) {
     lay_out(plan, node->set_output(true), role, shape);
   };
   const auto configure = [&](auto& attributes) {
-    attributes.set_name("attention")
-        .set_causal_mask(true)
-        .set_attn_scale(shape.rules.scale_for(shape.head_size));
-    if (shape.rules.window > 0) attributes.set_sliding_window_length(static_cast<int>(shape.rules.window));
-    if (!shape.is_ragged) return;
-    const Node lengths = add_vector(plan, kLengthsId, shape.batch, DataType_t::INT32);
-    attributes.set_padding_mask(true).set_seq_len_q(lengths).set_seq_len_kv(lengths);
+    attributes.set_name("attention").set_attn_scale(shape.rules.scale_for(shape.head_size));
+    const Node lengths =
+        shape.is_ragged ? add_vector(plan, kLengthsId, shape.batch, DataType_t::INT32) : nullptr;
+    if (shape.is_ragged) attributes.set_seq_len_q(lengths).set_seq_len_kv(lengths);
+    shape.rules.cap > 0 ? set_cap_and_masks(attributes, shape, lengths)
+                        : set_masks(attributes, shape, lengths);
   };
   if (!shape.is_backward) {
     graph::SDPA_attributes attributes;
     configure(attributes.set_generate_stats(true));
+    if (shape.has_dropout) attributes.set_dropout(add_mask(plan, shape), add_scalar(plan, kKeptFactorId));
     const auto [out, statistics] = plan.sdpa(input(kQuery), input(kKey), input(kValue), attributes);
     output(out, kOut);
     output(statistics, kStatistics);
@@ -73,6 +117,9 @@ void describe(graph::Graph& plan, const FusedShape& shape) {
   // size. That is several times what the padded segments take.
   graph::SDPA_backward_attributes attributes;
   configure(attributes.set_deterministic_algorithm(true));
+  if (shape.has_dropout)
+    attributes.set_dropout(add_mask(plan, shape), add_scalar(plan, kKeptFactorId),
+                           add_scalar(plan, kKeptShareId));
   const auto [query, key, value] = plan.sdpa_backward(input(kQuery), input(kKey), input(kValue), input(kOut),
                                                       input(kOutGradient), input(kStatistics), attributes);
   output(query, kQueryGradient);
@@ -155,6 +202,9 @@ class Cudnn final : public FusedAttention {
       if (call.shape.is_ragged) addresses[offsets_id(role)] = call.offsets[role];
     }
     if (call.shape.is_ragged) addresses[kLengthsId] = call.lengths;
+    float kept_share = call.kept_share, kept_factor = 1 / kept_share;
+    if (call.shape.has_dropout) addresses.insert({{kMaskId, call.mask}, {kKeptFactorId, &kept_factor}});
+    if (call.shape.has_dropout && call.shape.is_backward) addresses[kKeptShareId] = &kept_share;
     execute(call.shape, addresses, call.workspace);
   }
 

@@ -2,42 +2,124 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 namespace braid::cuda {
 namespace {
 
-constexpr int64_t kScoreTile = 128;  // cuDNN pads a segment's scores to a multiple of this
 constexpr int64_t kLongBucket = 2048;
 constexpr int64_t kMostSegments = 64;  // in a ragged call
+constexpr int64_t kLongestTile = 16384;
+// Each tile's results are read again and added up, which would cost shorter tiles too much of their time.
+constexpr int64_t kLongTile = 4096;
 
-// An upper bound, which the tests hold against cuDNN's own figure. Each padded row of each head has 16-bit
-// gradients of its scores, a query gradient in fp32, key and value gradients in 16 bits, and one sum.
+bool is_of_keys(int role) {
+  return role == kKey || role == kValue || role == kKeyGradient || role == kValueGradient;
+}
+
+// An upper bound, which the tests hold against cuDNN's own figure. Each head has 16-bit gradients of its
+// padded scores, a query gradient in fp32, key and value gradients in 16 bits, and one sum for each query.
 int64_t backward_workspace(const FusedShape& shape) {
   constexpr int64_t kBookkeeping = 64 << 10;
-  const int64_t padded = round_up(shape.length, kScoreTile);
-  return shape.batch * shape.heads * padded * (2 * padded + 8 * shape.head_size + 4) + kBookkeeping;
+  const int64_t queries = round_up(shape.length, kScoreTile), keys = shape.past + queries;
+  const int64_t of_head = 2 * queries * keys + 4 * (queries + keys) * shape.head_size + 4 * queries;
+  return shape.batch * shape.heads * of_head + shape.mask_bytes() + kBookkeeping;
 }
 
-// The most segments, up to `most_segments`, with all heads; or else one segment, with as many key heads as
-// fit.
-std::optional<FusedShape> largest_slice(const FusedShape& whole, int64_t most_segments,
-                                        int64_t workspace_bytes) {
-  FusedShape slice = whole;
-  const auto fits = [&](int64_t batch, int64_t key_heads) {
-    slice.batch = batch;
-    slice.key_heads = key_heads;
-    slice.heads = whole.heads / whole.key_heads * key_heads;
-    return backward_workspace(slice) <= workspace_bytes;
-  };
+class SliceCutter {
+ public:
+  SliceCutter(const FusedShape& whole, FusedForm form, const std::vector<int32_t>& offsets, int64_t bytes)
+      : whole_(whole), form_(form), offsets_(offsets), bytes_(bytes) {}
+
+  FusedSlice slice_from(int64_t first) const {
+    const std::optional<FusedShape> alone = with_most_heads(sized(1, length_of(first)));
+    if (!alone) return slice(FusedForm::Tiled, square_tile(length_of(first)), {first, first + 1});
+    if (form_ == FusedForm::Dense) return dense_run(first, *alone);
+    return form_ == FusedForm::Ragged ? ragged_run(first, *alone) : run_without_spares(first, *alone);
+  }
+
+ private:
+  int64_t segments() const { return std::ssize(offsets_) - 1; }
+  int64_t length_of(int64_t segment) const { return offsets_[segment + 1] - offsets_[segment]; }
+  bool fits(const FusedShape& shape) const { return backward_workspace(shape) <= bytes_; }
+  FusedSlice slice(FusedForm form, const FusedShape& shape, Range run) const {
+    return {form, shape, run, offsets_[run.end] - offsets_[run.begin]};
+  }
+
+  FusedShape sized(int64_t batch, int64_t length) const {
+    FusedShape shape = whole_;
+    shape.batch = batch;
+    shape.length = whole_.is_ragged ? length_bucket(length) : length;
+    return shape;
+  }
+
+  FusedShape with_heads(FusedShape shape, int64_t key_heads) const {
+    shape.key_heads = key_heads;
+    shape.heads = whole_.heads / whole_.key_heads * key_heads;
+    return shape;
+  }
+
+  // Equal groups of heads share one plan.
+  std::optional<FusedShape> with_most_heads(const FusedShape& shape) const {
+    for (int64_t key_heads = whole_.key_heads; key_heads > 0; --key_heads) {
+      if (whole_.key_heads % key_heads == 0 && fits(with_heads(shape, key_heads)))
+        return with_heads(shape, key_heads);
+    }
+    return std::nullopt;
+  }
+
   // Dense slices divide the batch equally, so that they all share one plan.
-  for (int64_t batch = most_segments; batch > 1; --batch) {
-    if ((whole.is_ragged || most_segments % batch == 0) && fits(batch, whole.key_heads)) return slice;
+  FusedSlice dense_run(int64_t first, const FusedShape& alone) const {
+    int64_t batch = segments();
+    while (batch > 1 && (segments() % batch != 0 || !fits(sized(batch, alone.length)))) --batch;
+    return slice(form_, batch > 1 ? sized(batch, alone.length) : alone, {first, first + batch});
   }
-  for (int64_t key_heads = whole.key_heads; key_heads > 0; --key_heads) {
-    if (whole.key_heads % key_heads == 0 && fits(1, key_heads)) return slice;
+
+  // A run is padded only to its own longest segment. Its plan has as many segments as fit at that length.
+  FusedSlice ragged_run(int64_t first, const FusedShape& alone) const {
+    int64_t count = 1, longest = length_of(first);
+    for (; first + count < segments() && count < kMostSegments; ++count) {
+      const int64_t with_next = std::max(longest, length_of(first + count));
+      if (!fits(sized(count + 1, with_next))) break;
+      longest = with_next;
+    }
+    int64_t batch = kMostSegments;
+    while (batch > 1 && !fits(sized(batch, longest))) --batch;
+    return slice(form_, batch > 1 ? sized(batch, longest) : alone, {first, first + count});
   }
-  return std::nullopt;
-}
+
+  FusedSlice run_without_spares(int64_t first, const FusedShape& alone) const {
+    const Range run = block_at(first, kFewSegments, segments());
+    int64_t longest = 0;
+    for (int64_t segment = run.begin; segment < run.end; ++segment)
+      longest = std::max(longest, length_of(segment));
+    const FusedShape few = sized(kFewSegments, longest);
+    return run.size() == kFewSegments && fits(few) ? slice(form_, few, run)
+                                                   : slice(form_, alone, {first, first + 1});
+  }
+
+  // The longest tile that fits. The last queries are padded to a whole tile, so a half or a quarter is taken
+  // where that padding would be more than an eighth of the segment.
+  FusedShape square_tile(int64_t length) const {
+    const int64_t padded = round_up(length, kScoreTile);
+    FusedShape widest = sized(1, length);
+    widest.is_ragged = false;
+    if (widest.rules.window >= padded) widest.rules.window = 0;
+    widest.past = longest_past(widest);
+    int64_t& side = widest.length = kLongestTile;
+    while (side > kScoreTile && !fits(side > kLongTile ? widest : with_heads(widest, 1))) side /= 2;
+    const int64_t shortest = std::max(kScoreTile, side / 4);
+    while (side > shortest && round_up(padded, side) - padded > padded / 8) side /= 2;
+    FusedShape square = with_most_heads(widest).value_or(with_heads(widest, 1));
+    square.past = 0;
+    return as_tile(square);
+  }
+
+  const FusedShape& whole_;
+  FusedForm form_;
+  const std::vector<int32_t>& offsets_;
+  int64_t bytes_;
+};
 
 }  // namespace
 
@@ -53,9 +135,51 @@ LibraryLayout FusedShape::layout_of(Role role) const {
   // ones are [rows, head].
   if (role == kStatistics)
     return {{batch, heads, length, 1}, {heads * length, is_ragged ? 1 : length, is_ragged ? heads : 1, 1}};
-  const bool has_key_heads = role == kKey || role == kValue || role == kKeyGradient || role == kValueGradient;
-  return {{batch, has_key_heads ? key_heads : heads, length, head_size},
-          {length * row_strides[role], head_size, row_strides[role], 1}};
+  const int64_t rows = is_of_keys(role) ? keys() : length;
+  return {{batch, is_of_keys(role) ? key_heads : heads, rows, head_size},
+          {rows * row_strides[role], head_size, row_strides[role], 1}};
+}
+
+LibraryLayout FusedShape::mask_layout() const {
+  return {{batch, heads, length, keys()}, {heads * length * keys(), length * keys(), keys(), 1}};
+}
+
+// Once the window's past is whole, later queries bring no new shape.
+std::set<FusedShape> FusedSlice::shapes() const {
+  if (form != FusedForm::Tiled) return {shape};
+  std::set<FusedShape> all;
+  for (int64_t first = 0; first < std::min(rows, longest_past(shape) + 2 * shape.length);
+       first += shape.length) {
+    for (const FusedTile& tile : tiles_for(shape, first)) all.insert(tile.shape);
+  }
+  return all;
+}
+
+// Queries that the window cuts off from some keys take all of their keys in one tile.
+std::vector<FusedTile> tiles_for(const FusedShape& square, int64_t first_query) {
+  FusedShape shape = square;
+  if (square.rules.window > 0 && first_query + square.length > square.rules.window) {
+    shape.past = std::min(first_query, longest_past(square));
+    return {{shape, first_query - shape.past}};
+  }
+  shape.rules.window = 0;
+  std::vector<FusedTile> tiles{{shape, first_query}};
+  tiles.reserve(1 + first_query / square.length);
+  shape.is_causal = false;
+  for (int64_t key = 0; key < first_query; key += square.length) tiles.push_back({shape, key});
+  return tiles;
+}
+
+int64_t longest_past(const FusedShape& square) {
+  return square.rules.window > 0 ? round_up(square.rules.window - 1, kScoreTile) : 0;
+}
+
+FusedShape as_tile(FusedShape shape) {
+  for (int role = 0; role < shape.roles(); ++role) {
+    shape.row_strides[role] =
+        role == kStatistics ? 0 : (is_of_keys(role) ? shape.key_heads : shape.heads) * shape.head_size;
+  }
+  return shape;
 }
 
 int64_t length_bucket(int64_t length) {
@@ -63,33 +187,27 @@ int64_t length_bucket(int64_t length) {
   return std::max(kScoreTile, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(length))));
 }
 
-std::vector<FusedSlice> cut_into_slices(const FusedShape& whole, const std::vector<int32_t>& segment_offsets,
+std::vector<FusedSlice> cut_into_slices(FusedShape whole, FusedForm form,
+                                        const std::vector<int32_t>& segment_offsets,
                                         int64_t workspace_bytes) {
-  const int64_t segments = std::ssize(segment_offsets) - 1;
-  int64_t longest = 0;
-  for (int64_t i = 0; i < segments; ++i)
-    longest = std::max<int64_t>(longest, segment_offsets[i + 1] - segment_offsets[i]);
-  FusedShape sized = whole;
-  sized.length = whole.is_ragged ? length_bucket(longest) : longest;
-  const std::optional<FusedShape> shape =
-      largest_slice(sized, whole.is_ragged ? kMostSegments : segments, workspace_bytes);
-  if (!shape) return {};
-
+  whole.is_ragged = form != FusedForm::Dense;
+  const SliceCutter cutter(whole, form, segment_offsets, workspace_bytes);
   std::vector<FusedSlice> slices;
-  for (int64_t next = 0; next < segments;) {
-    FusedSlice slice{.shape = *shape, .first_row = segment_offsets[next], .segment_offsets = {0}};
-    while (next < segments && std::ssize(slice.segment_offsets) <= shape->batch)
-      slice.segment_offsets.push_back(static_cast<int32_t>(segment_offsets[++next] - slice.first_row));
-    for (; slice.first_key_head < whole.key_heads; slice.first_key_head += shape->key_heads)
-      slices.push_back(slice);
-  }
+  for (int64_t next = 0; next + 1 < std::ssize(segment_offsets); next = slices.back().segments.end)
+    slices.push_back(cutter.slice_from(next));
   return slices;
 }
 
-FusedShape packed_shape(DType dtype, int64_t heads, int64_t key_heads, int64_t head_size) {
-  FusedShape shape{.dtype = dtype, .heads = heads, .key_heads = key_heads, .head_size = head_size};
-  shape.row_strides.fill((heads + 2 * key_heads) * head_size);
-  shape.row_strides[kOut] = shape.row_strides[kOutGradient] = heads * head_size;
+FusedShape packed_shape(const AttentionLoad& load) {
+  FusedShape shape{.dtype = load.dtype,
+                   .is_backward = true,
+                   .heads = load.heads,
+                   .key_heads = load.key_heads,
+                   .head_size = load.head_size,
+                   .rules = load.rules,
+                   .has_dropout = load.has_dropout};
+  shape.row_strides.fill((load.heads + 2 * load.key_heads) * load.head_size);
+  shape.row_strides[kOut] = shape.row_strides[kOutGradient] = load.heads * load.head_size;
   shape.row_strides[kStatistics] = 0;
   return shape;
 }

@@ -1,5 +1,6 @@
 // Takes cuDNN's place. It knows a tensor only by the dimensions, strides and offsets that braid gives cuDNN,
 // and its backward pass trusts the statistics of its forward pass.
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -22,6 +23,14 @@ namespace {
 using test::stand_in::attention_counts;
 using test::stand_in::behaviour;
 using test::stand_in::demand;
+using Fault = test::stand_in::AttentionFault;
+
+bool has_fault(Fault fault) { return behaviour().attention_fault == fault; }
+
+bool has_empty_segment(const FusedCall& call) {
+  const auto* lengths = static_cast<const int32_t*>(call.lengths);
+  return call.shape.is_ragged && std::count(lengths, lengths + call.shape.batch, 0) > 0;
+}
 
 // One head of one segment of a tensor: [position, feature].
 class HeadView {
@@ -31,10 +40,10 @@ class HeadView {
   HeadView(const FusedCall& call, Role role, int64_t segment, int64_t head)
       : dtype_(role == kStatistics ? DType::Float32 : call.shape.dtype), layout_(call.shape.layout_of(role)) {
     const FusedShape& shape = call.shape;
-    length_ = shape.is_ragged ? static_cast<const int32_t*>(call.lengths)[segment] : shape.length;
+    length_ = shape.is_ragged ? static_cast<const int32_t*>(call.lengths)[segment] : layout_.dimensions[2];
     const int64_t start = shape.is_ragged ? static_cast<const int64_t*>(call.offsets[role])[segment]
                                           : segment * layout_.strides[0];
-    demand(head < layout_.dimensions[1] && length_ <= shape.length,
+    demand(head < layout_.dimensions[1] && length_ <= layout_.dimensions[2],
            "a segment lies within its plan's dimensions");
     demand(
         reinterpret_cast<uintptr_t>(call.tensors[role]) % (shape.is_ragged && role == kStatistics ? 4 : 16) ==
@@ -89,12 +98,18 @@ class KeyHeadAttention {
       call.shape.is_backward ? backward(head) : forward(head);
     if (!call.shape.is_backward) return;
     view(kKeyGradient, key_head).write(key_gradient_, behaviour().key_gradient_factor);
-    view(kValueGradient, key_head).write(value_gradient_);
+    const bool is_spoilt = (has_fault(Fault::EmptySegments) && has_empty_segment(call)) ||
+                           (has_fault(Fault::UnmaskedTiles) && !call.shape.is_causal);
+    view(kValueGradient, key_head).write(value_gradient_, is_spoilt ? NAN : 1);
   }
 
  private:
   HeadView view(Role role, int64_t head) const { return {call_, role, segment_, head}; }
-  int64_t length() const { return std::ssize(keys_) / width_; }
+  int64_t length() const { return std::ssize(keys_) / width_ - call_.shape.past; }
+  Range keys_of(int64_t query) const {
+    const int64_t own = call_.shape.past + query;
+    return {call_.shape.rules.first_key(own), call_.shape.is_causal ? own + 1 : std::ssize(keys_) / width_};
+  }
   double dot(const Values& a, int64_t row, const Values& b, int64_t other) const {
     double sum = 0;
     for (int64_t i = 0; i < width_; ++i) sum += a[row * width_ + i] * b[other * width_ + i];
@@ -103,23 +118,35 @@ class KeyHeadAttention {
   void add(Values& to, int64_t row, double factor, const Values& from, int64_t other) const {
     for (int64_t i = 0; i < width_; ++i) to[row * width_ + i] += factor * from[other * width_ + i];
   }
+  double cap() const { return has_fault(Fault::Cap) ? 0 : call_.shape.rules.cap; }
   double score(const Values& queries, int64_t query, int64_t key) const {
-    const kernel::ScoreRules& rules = call_.shape.rules;
-    return rules.window > 0 && key <= query - rules.window
-               ? -HUGE_VAL
-               : dot(queries, query, keys_, key) * rules.scale_for(width_);
+    const double plain = dot(queries, query, keys_, key) * call_.shape.rules.scale_for(width_);
+    return cap() > 0 ? cap() * std::tanh(plain / cap()) : plain;
+  }
+  // The factor that dropout puts on a probability.
+  double kept(int64_t head, int64_t query, int64_t key) const {
+    const FusedShape& shape = call_.shape;
+    if (!shape.has_dropout || has_fault(Fault::DropoutMask)) return 1;
+    const auto strides = shape.mask_layout().strides;
+    const int64_t index = segment_ * strides[0] + head * strides[1] + query * strides[2] + key * strides[3];
+    return test::stand_in::read_element(shape.dtype,
+                                        static_cast<std::byte*>(call_.mask) + index * size_of(shape.dtype)) /
+           call_.kept_share;
   }
 
   void forward(int64_t head) const {
     const Values queries = view(kQuery, head).read();
     Values out(queries.size());
     Values statistics(length());
+    Values weights(keys_.size() / width_);
     for (int64_t query = 0; query < length(); ++query) {
+      const Range seen = keys_of(query);
       double total = 0;
-      for (int64_t key = 0; key <= query; ++key) total += std::exp(score(queries, query, key));
+      for (int64_t key = seen.begin; key < seen.end; ++key)
+        total += weights[key] = std::exp(score(queries, query, key));
       statistics[query] = std::log(total);
-      for (int64_t key = 0; key <= query; ++key)
-        add(out, query, std::exp(score(queries, query, key)) / total, values_, key);
+      for (int64_t key = seen.begin; key < seen.end; ++key)
+        add(out, query, weights[key] / total * kept(head, query, key), values_, key);
     }
     view(kOut, head).write(out);
     view(kStatistics, head).write(statistics);
@@ -133,11 +160,14 @@ class KeyHeadAttention {
     Values query_gradient(queries.size());
     for (int64_t query = 0; query < length(); ++query) {
       const double mean_slope = dot(out_gradient, query, out, query);
-      for (int64_t key = 0; key <= query; ++key) {
-        const double weight = std::exp(score(queries, query, key) - statistics[query]);
-        const double slope = weight * (dot(out_gradient, query, values_, key) - mean_slope) *
+      const Range seen = keys_of(query);
+      for (int64_t key = seen.begin; key < seen.end; ++key) {
+        const double capped = score(queries, query, key), factor = kept(head, query, key);
+        const double weight = std::exp(capped - statistics[query]);
+        const double slope = weight * (factor * dot(out_gradient, query, values_, key) - mean_slope) *
+                             (cap() > 0 ? 1 - std::pow(capped / cap(), 2) : 1) *
                              call_.shape.rules.scale_for(width_);
-        add(value_gradient_, key, weight, out_gradient, query);
+        add(value_gradient_, key, weight * factor, out_gradient, query);
         add(query_gradient, query, slope, keys_, key);
         add(key_gradient_, key, slope, queries, query);
       }
@@ -158,6 +188,8 @@ class ImitatedCudnn final : public FusedAttention {
     if (shape.head_size % 8 != 0) return {"the stand-in takes only head sizes that are multiples of 8"};
     if (shape.is_ragged && shape.is_backward && behaviour().refuses_ragged_attention)
       return {"the stand-in refuses ragged batches"};
+    if (shape.past > 0 && shape.has_dropout && shape.rules.cap == 0)
+      return {"the stand-in, like cuDNN, has no dropout under a mask from the bottom right"};
     return accept(shape);
   }
 
@@ -177,6 +209,9 @@ class ImitatedCudnn final : public FusedAttention {
 
   void run(const FusedCall& call) override {
     demand(planned_.contains(call.shape), "fused attention runs only a shape that has a plan");
+    if (call.shape.has_dropout)
+      test::stand_in::demand_device_memory(call.mask, call.shape.mask_bytes(),
+                                           "a mask lies in the GPU's memory");
     ++(call.shape.is_ragged ? attention_counts().ragged_calls : attention_counts().dense_calls);
     test::stand_in::enqueue(queue_.stream(), [call] {
       for (int64_t segment = 0; segment < call.shape.batch; ++segment) {

@@ -205,6 +205,7 @@ cudaError_t cudaMallocHost(void** address, size_t bytes) { return allocate(addre
 
 cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t stream) {
   known(stream);
+  call_log().scratch_bytes += static_cast<int64_t>(bytes);
   return allocate(address, bytes, true);
 }
 
@@ -233,6 +234,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   demand(lies_in(from, bytes, kind != cudaMemcpyHostToDevice) &&
              lies_in(to, bytes, kind != cudaMemcpyDeviceToHost),
          "a copy's ends are of the kinds that it names, and on the host are page-locked");
+  // Every read then gives the same finite values, so that a trial passes.
+  if (behaviour().only_logs && kind == cudaMemcpyDeviceToHost) std::memset(to, 0x3c, bytes);
   enqueue(stream, [=] {
     std::memcpy(to, from, bytes);
     return true;

@@ -11,6 +11,8 @@
 namespace braid::test::stand_in {
 
 enum class WarpOrder { Forward, Backward, Scattered };
+// What fused attention gets wrong.
+enum class AttentionFault { None, EmptySegments, Cap, DropoutMask, UnmaskedTiles };
 
 // For tests to set, between runs.
 struct Behaviour {
@@ -26,6 +28,7 @@ struct Behaviour {
   float batched_product_factor = 1;       // scales each product in a batch of three or more
   // Scales a batch of products whose first operands are parts of the same rows, as exact mode's leaves are.
   float shared_rows_factor = 1;
+  AttentionFault attention_fault = AttentionFault::None;
   // The plans for paged attention with up to this many queries split the keys, by the size of their batch.
   int64_t most_queries_that_split = 0;
   bool rotates_sums = false;  // NCCL starts the sum of each part of the elements at another rank
@@ -45,6 +48,7 @@ struct Log {
   int64_t launches = 0;          // of kernels, library calls and copies
   int64_t nccl_connections = 0;  // each holds the host until the peers have come
   int64_t grouped_products = 0;  // by CUTLASS
+  int64_t scratch_bytes = 0;     // asked of cudaMallocAsync
   // Only with `only_logs`: each product, and the blocks of each of braid's own kernels.
   std::vector<Product> products;
   std::vector<int64_t> grids;
