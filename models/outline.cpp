@@ -78,6 +78,10 @@ ModelOutline outline_of(const Model& model) {
       for (const auto& [slot, linear] : unit->slots_of<LinearShard>())
         add_linear_maps(*linear, layer < model.shape().layers ? layer : LinearMap::kNoLayer,
                         outline.linear_maps);
+      for (const auto& [slot, block] : unit->slots_of<AttentionBlock>()) {
+        outline.attention_of_layers.emplace_back(
+            layer, std::ranges::find(outline.attention, block->load()) - outline.attention.begin());
+      }
       ++layer;
     }
   });

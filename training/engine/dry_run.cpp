@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "parallel/comm/dry_transport.h"
+#include "training/engine/detours.h"
 #include "training/engine/engine.h"
 
 namespace braid::plan {
@@ -71,9 +72,10 @@ PlannedReduction describe(const Reduction& reduction, const RankGroups& groups) 
   return planned;
 }
 
-void count_work(kernel::Operation operation, Cost& cost) {
+void count_work(kernel::Operation operation, const TrainerConfig& trainer, Cost& cost) {
   const kernel::Work work = kernel::work_of(operation);
   cost.flops += work.matrix_flops;
+  cost.detour_flops += detour_flops(operation, trainer);
   if (work.matrix_flops == 0) cost.memory_traffic += work.bytes;
   if (std::holds_alternative<const kernel::Attention*>(operation) ||
       std::holds_alternative<const kernel::AttentionBackward*>(operation))
@@ -154,7 +156,7 @@ void run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
   Cost operations;
   bool is_in_step = false;
   const auto watch = [&](kernel::Operation operation) {
-    count_work(operation, operations);
+    count_work(operation, config.trainer, operations);
     if (is_in_step && watcher) watcher(operation);
   };
   Device device(make_dry_backend(watch, traits_for(config)));
@@ -199,6 +201,7 @@ void run_stage(const RunConfig& config, DryRank& rank, const std::vector<bool>& 
 void Cost::add(const Cost& other, double times) {
   flops += times * other.flops;
   attention_flops += times * other.attention_flops;
+  detour_flops += times * other.detour_flops;
   memory_traffic += times * other.memory_traffic;
   for (size_t axis = 0; axis < bytes.size(); ++axis) {
     bytes[axis] += times * other.bytes[axis];
@@ -240,7 +243,7 @@ std::vector<UnitPlan> measure_units(RunConfig config) {
   config.optimizer.overlap_gradients = false;
   DryRank rank(config, 0);
   Cost operations;
-  Device device(make_dry_backend([&](kernel::Operation operation) { count_work(operation, operations); },
+  Device device(make_dry_backend([&](kernel::Operation operation) { count_work(operation, config.trainer, operations); },
                                  traits_for(config)));
   UnitMeter meter(operations, {device, rank.groups});
   Engine engine(config, std::move(rank.model), {device, rank.groups}, {true});

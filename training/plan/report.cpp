@@ -7,6 +7,7 @@
 #include "parallel/pipeline/play.h"
 #include "training/engine/engine.h"
 #include "training/engine/fit.h"
+#include "training/plan/slow_paths.h"
 #include "training/plan/throughput.h"
 #include "training/report/describe.h"
 
@@ -74,6 +75,7 @@ void print_plan(const Plan& plan, const RunConfig& config, const Cluster& cluste
   console.line("layout  " + describe_layout(config));
   describe_exactness(config, console);
   note_balance(config, console);
+  print_slow_paths(config, console);
   console.line(fmt::format("step    {} x {} tokens, in micro-batches of {}, {} for each data rank",
                            config.trainer.global_batch_size, config.longest_sequence(),
                            config.trainer.micro_batch_size, plan.pipeline.micro_batches));
@@ -140,6 +142,7 @@ std::string plan_as_json(const Plan& plan, const RunConfig& config, const Cluste
             {"micro_batch_size", config.trainer.micro_batch_size},
             {"micro_batches", plan.pipeline.micro_batches},
             {"idle_share", play_by_flops(plan, layout).idle_share()},
+            {"slow_paths", slow_paths_as_json(config)},
             {"reductions", Json::array()}};
   json.update(Throughput(config, estimate_step_seconds(plan, layout, cluster)).as_json());
   const Schedule schedule = schedule_for(layout, plan.pipeline);
@@ -179,6 +182,7 @@ void print_candidates(const std::vector<Candidate>& candidates, const Cluster& c
   console.line(fmt::format("cluster {} devices, in nodes of {}", cluster.devices, first.layout.devices));
   console.line(describe_assumptions(first, cluster));
   note_balance(candidates.front().config, console);
+  print_slow_paths(first, console);
   console.line(
       "\nthe fastest layouts that fit; times are estimates, not measurements, and the hours are for " +
       Throughput(first, 1).describe_run());
