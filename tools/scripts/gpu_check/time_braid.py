@@ -35,24 +35,63 @@ def write_data(name: str, shape: Shape) -> dict[str, object]:
     return {"data_prefix": name, "splits_string": "1,0,0", "append_eod": False}
 
 
-def write_config(name: str, shape: Shape) -> None:
+def gpt_oss_config(shape: Shape) -> dict[str, object]:
+    return {
+        "model_type": "gpt_oss",
+        "num_hidden_layers": shape.layers,
+        "hidden_size": shape.width,
+        "num_attention_heads": shape.heads,
+        "num_key_value_heads": shape.key_heads,
+        "head_dim": shape.head_size,
+        "intermediate_size": shape.mlp,
+        "vocab_size": shape.vocabulary,
+        "sliding_window": shape.window,
+        "num_local_experts": shape.experts,
+        "num_experts_per_tok": shape.chosen_experts,
+        "tie_word_embeddings": True,
+    }
+
+
+def write_architecture(name: str, shape: Shape) -> dict[str, object]:
+    """Returns the config's keys for the model."""
+    if shape.has_sinks:
+        Path(f"{name}.json").write_text(json.dumps(gpt_oss_config(shape)))
+        return {"architecture_from_path": f"{name}.json"}
     model: dict[str, object] = {
         "num_layers": shape.layers,
         "hidden_size": shape.width,
         "num_attention_heads": shape.heads,
         "num_query_groups": shape.key_heads,
+        "kv_channels": shape.head_size,
         "ffn_hidden_size": shape.mlp,
         "override_vocab_size": shape.vocabulary,
-        "encoder_seq_length": shape.length,
-        "global_batch_size": shape.batch,
-        "micro_batch_size": shape.batch,
         "activation": "swiglu" if shape.llama else "openai_gelu",
         "hidden_dropout": shape.dropout,
         "attention_dropout": shape.dropout,
-        "data": write_data(name, shape),
+        "attn_logit_softcapping": shape.cap,
     }
     if shape.llama:
         model |= {"normalization": "rmsnorm", "position_embedding_type": "rope", "bias": False}
+    if shape.experts:
+        model |= {"num_moe_experts": shape.experts, "moe_router_topk": shape.chosen_experts}
+    if shape.delta_heads:
+        model["linear_attention_freq"] = 4
+        for kind in ("key", "value"):
+            model |= {
+                f"linear_num_{kind}_heads": shape.delta_heads,
+                f"linear_{kind}_head_dim": shape.delta_size,
+            }
+    return model
+
+
+def write_config(name: str, shape: Shape) -> None:
+    model = write_architecture(name, shape) | {
+        "encoder_seq_length": shape.length,
+        "global_batch_size": shape.batch,
+        "micro_batch_size": shape.batch,
+        "data": write_data(name, shape),
+        "optim": {"name": "muon" if shape.muon else "adamw"},
+    }
     if shape.lora_rank:
         lora = {"adapter_dim": shape.lora_rank, "target_modules": ["all"]}
         model["peft"] = {"peft_scheme": "lora", "lora_tuning": lora}
@@ -86,9 +125,15 @@ def make_base(braid: list[str]) -> str:
     return folder
 
 
-def peer_rate(name: str) -> float:
-    peer = [sys.executable, str(Path(__file__).with_name("time_peer.py")), name]
-    return float(subprocess.run(peer, stdout=subprocess.PIPE, text=True, check=True).stdout)
+def report_peer(name: str, mode: str, label: str, rate: float) -> None:
+    """A peer that fails is no fault of braid's, so the check goes on."""
+    peer = [sys.executable, str(Path(__file__).with_name("time_peer.py")), name, mode]
+    ended = subprocess.run(peer, stdout=subprocess.PIPE, text=True, check=False)
+    if ended.returncode != 0:
+        print(f"speed: {label} exited with status {ended.returncode}, so there is no ratio", flush=True)
+        return
+    other = float(ended.stdout.split()[-1])
+    print(f"speed: {rate / other:.2f} times {label}, which does {other:.0f}", flush=True)
 
 
 def main() -> None:
@@ -101,15 +146,16 @@ def main() -> None:
     if profiles:
         train([*braid, "train", f"{name}.yaml", "trainer.profile=true"], f"profile-{name}")
         return
-    steps = train([*braid, "train", f"{name}.yaml"], name)
+    steps = train([*braid, "train", f"{name}.yaml", *shape.braid_keys], name)
     rate = statistics.median(step["tokens_per_s"] for step in steps)
     print(f"speed: braid trains {rate:.0f} tokens/s", flush=True)
     if shape.has_peer and shape.lora_rank and find_spec("peft") is None:
         print("speed: peft is not installed, so there is no ratio")
+    elif shape.has_peer and shape.lora_rank:
+        report_peer(name, "eager", "peft on a bf16 base", rate)
     elif shape.has_peer:
-        other = peer_rate(name)
-        label = "peft" if shape.lora_rank else "torch.compile"
-        print(f"speed: {rate / other:.2f} times {label}, which trains {other:.0f}", flush=True)
+        report_peer(name, "compiled", "torch.compile", rate)
+        report_peer(name, "eager", "eager PyTorch", rate)
 
 
 if __name__ == "__main__":

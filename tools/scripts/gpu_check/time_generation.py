@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gpu_workloads import ASKINGS, Asking
-from time_braid import make_base, peer_rate
+from time_braid import make_base, report_peer
 
 
 def tokens_per_second(asking: Asking, command: list[str]) -> float:
@@ -46,8 +46,7 @@ def main() -> None:
     if find_spec("transformers") is None:
         print("speed: transformers is not installed, so there is no ratio")
         return
-    other = peer_rate(name)
-    print(f"speed: {rate / other:.2f} times transformers, which {verb} {other:.0f}", flush=True)
+    report_peer(name, "eager", "transformers", rate)
 
 
 if __name__ == "__main__":

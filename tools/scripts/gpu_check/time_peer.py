@@ -1,6 +1,9 @@
 """Runs one workload with PyTorch in bf16, and prints its tokens per second.
 
-Usage: time_peer.py WORKLOAD
+Usage: time_peer.py WORKLOAD [compiled|eager|warm-up]
+
+`warm-up` only fills the compiler's cache, by one pass through a layer of each kind, so that it can run beside
+other checks.
 
 Each workload has a process of its own, since a second shape would make torch.compile turn to dynamic shapes.
 """
@@ -9,59 +12,27 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
-from gpu_workloads import ASKINGS, LLAMA_1B, SHAPES, STEPS, WARM_UP, Asking, Shape
+from gpu_workloads import ASKINGS, IS_REHEARSAL, SHAPES, STEPS, WARM_UP, Asking, Shape
+from peer_layers import Layer, norm_for
 from torch import nn
 from torch.nn import functional
 
 Step = Callable[[int], tuple[torch.Tensor, int]]  # from a step's number to its loss and its count of tokens
+DEVICE = "cpu" if IS_REHEARSAL else "cuda"
 
 
-def norm_for(shape: Shape) -> nn.Module:
-    return nn.RMSNorm(shape.width) if shape.llama else nn.LayerNorm(shape.width)
-
-
-class Layer(nn.Module):  # type: ignore[misc]  # the type checker has no PyTorch
-    def __init__(self, shape: Shape) -> None:
-        super().__init__()
-        self.shape = shape
-        self.norms = nn.ModuleList([norm_for(shape), norm_for(shape)])
-        packed = shape.width // shape.heads * (shape.heads + 2 * shape.key_heads)
-        self.qkv = nn.Linear(shape.width, packed, bias=not shape.llama)
-        self.out = nn.Linear(shape.width, shape.width, bias=not shape.llama)
-        self.up = nn.Linear(shape.width, shape.mlp * (2 if shape.llama else 1), bias=not shape.llama)
-        self.down = nn.Linear(shape.mlp, shape.width, bias=not shape.llama)
-
-    def forward(self, x: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
-        shape = self.shape
-        heads = self.qkv(self.norms[0](x)).unflatten(-1, (-1, shape.width // shape.heads)).transpose(1, 2)
-        query, key, value = heads.split([shape.heads, shape.key_heads, shape.key_heads], dim=1)
-        if shape.llama:
-            query, key = rotate(query, angles), rotate(key, angles)
-        attended = functional.scaled_dot_product_attention(
-            query, key, value, is_causal=True, enable_gqa=shape.llama
-        )
-        x = x + self.out(attended.transpose(1, 2).flatten(2))
-        up = self.up(self.norms[1](x))
-        if shape.llama:
-            return x + self.down(functional.silu(up[..., : shape.mlp]) * up[..., shape.mlp :])
-        return x + self.down(functional.gelu(up, approximate="tanh"))
-
-
-def rotate(heads: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
-    x, y = heads.chunk(2, dim=-1)
-    return torch.cat([x * angles.cos() - y * angles.sin(), y * angles.cos() + x * angles.sin()], -1).to(
-        heads.dtype
-    )
-
-
-def compiled_model(shape: Shape) -> tuple[list[nn.Parameter], Step]:
+def own_model(shape: Shape, compiles: bool) -> tuple[list[nn.Parameter], Step]:
     table = nn.Parameter(0.02 * torch.randn(shape.vocabulary, shape.width))
     positions = nn.Parameter(torch.zeros(shape.length, shape.width))
-    layers = nn.ModuleList([Layer(shape) for _ in range(shape.layers)])
+    # On a CPU, FlexAttention has no backward pass.
+    layers = nn.ModuleList(
+        [Layer(shape, index, compiles and not IS_REHEARSAL) for index in range(shape.layers)]
+    )
     final_norm = norm_for(shape)
-    pairs = shape.width // shape.heads // 2
+    pairs = shape.head_size // 2
     angles = torch.arange(shape.length)[:, None] * 10000 ** (-torch.arange(pairs) / pairs)
     tokens = torch.tensor(shape.tokens())
     inputs, labels = (part.view(STEPS, shape.batch, shape.length) for part in (tokens[:-1], tokens[1:]))
@@ -70,9 +41,15 @@ def compiled_model(shape: Shape) -> tuple[list[nn.Parameter], Step]:
         logits = functional.linear(final_norm(x), table)
         return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
-    # One layer's code serves all, which keeps compiling within the time.
-    compiled_layers = [torch.compile(layer, dynamic=False) for layer in layers]
-    compiled_loss = torch.compile(loss_of, dynamic=False)
+    def compiled(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+        backend = (
+            "eager" if IS_REHEARSAL else "inductor"
+        )  # a rehearsal traces the code, and builds no kernels
+        return torch.compile(function, dynamic=False, backend=backend) if compiles else function
+
+    # One layer's code serves all of its kind, which keeps compiling within the time.
+    compiled_layers = [compiled(layer) for layer in layers]
+    compiled_loss = compiled(loss_of)
 
     def step(number: int) -> tuple[torch.Tensor, int]:
         x = functional.embedding(inputs[number], table)
@@ -120,27 +97,44 @@ def peft_model(shape: Shape) -> tuple[list[nn.Parameter], Step]:
     return [weight for weight in model.parameters() if weight.requires_grad], step
 
 
-def tokens_per_second(shape: Shape, device: str = "cuda") -> float:
-    with torch.device(device):
-        weights, step = peft_model(shape) if shape.lora_rank else compiled_model(shape)
-    optimizer = torch.optim.AdamW(weights, lr=3e-4, fused=True)
+def optimizers_for(weights: list[nn.Parameter], shape: Shape) -> list[torch.optim.Optimizer]:
+    """Muon takes the layers' matrices, which follow the two tables."""
+    matrices = {weight for weight in weights[2:] if shape.muon and weight.dim() == 2}
+    adam = torch.optim.AdamW([weight for weight in weights if weight not in matrices], lr=3e-4, fused=True)
+    return [adam, torch.optim.Muon(list(matrices), lr=3e-4)] if matrices else [adam]
+
+
+def warm_up(shape: Shape) -> None:
+    layers = 4 if shape.delta_heads else 2 if shape.window else 1
+    with torch.device(DEVICE):
+        _, step = own_model(replace(shape, layers=layers), compiles=True)
+    with torch.autocast(DEVICE, dtype=torch.bfloat16):
+        loss, _ = step(0)
+    loss.backward()
+
+
+def tokens_per_second(shape: Shape, compiles: bool) -> float:
+    with torch.device(DEVICE):
+        weights, step = peft_model(shape) if shape.lora_rank else own_model(shape, compiles)
+    optimizers = optimizers_for(weights, shape)
     rates = []
     for number in range(STEPS):
         start = time.perf_counter()
-        with torch.autocast(device, dtype=torch.bfloat16):
+        with torch.autocast(DEVICE, dtype=torch.bfloat16):
             loss, tokens = step(number)
         loss.backward()
         nn.utils.clip_grad_norm_(weights, 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
         loss.item()
         rates.append(tokens / (time.perf_counter() - start))
     return statistics.median(rates[WARM_UP:])
 
 
-def generated_per_second(asking: Asking, device: str = "cuda") -> float:
-    with torch.device(device):
-        model = transformers_llama(LLAMA_1B).eval()
+def generated_per_second(asking: Asking) -> float:
+    with torch.device(DEVICE):
+        model = transformers_llama(SHAPES["llama"]).eval()
         rounds = torch.tensor(asking.prompts()).view(asking.rounds, asking.streams, -1)
     sampling = {"do_sample": True, "top_p": asking.top_p, "top_k": 0} if asking.top_p else {}
     lengths = {"min_new_tokens": asking.new_tokens, "max_new_tokens": asking.new_tokens}
@@ -153,6 +147,14 @@ def generated_per_second(asking: Asking, device: str = "cuda") -> float:
     return statistics.median(rates[1:])
 
 
+def main(name: str, mode: str = "eager") -> None:
+    if name in ASKINGS:
+        print(generated_per_second(ASKINGS[name]))
+    elif mode == "warm-up":
+        warm_up(SHAPES[name])
+    else:
+        print(tokens_per_second(SHAPES[name], mode == "compiled"))
+
+
 if __name__ == "__main__":
-    name = sys.argv[1]
-    print(generated_per_second(ASKINGS[name]) if name in ASKINGS else tokens_per_second(SHAPES[name]))
+    main(*sys.argv[1:])
