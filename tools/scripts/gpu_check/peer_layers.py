@@ -83,7 +83,7 @@ class Attention(nn.Module):  # type: ignore[misc]  # the type checker has no PyT
 def scan_chunks(
     reads: torch.Tensor, writes: torch.Tensor, keys: torch.Tensor, decays: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Returns the state before each chunk, and the chunk's corrected values. Unrolled, it would compile for minutes."""
+    """Returns each chunk's first state and corrected values. Unrolled, it would compile for minutes."""
     state = writes.new_zeros(*keys.shape[:2], keys.size(-1), writes.size(-1))
     states, corrections = [], []
     for read, write, key, decay in zip(
