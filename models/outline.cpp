@@ -82,6 +82,8 @@ ModelOutline outline_of(const Model& model) {
         outline.attention_of_layers.emplace_back(
             layer, std::ranges::find(outline.attention, block->load()) - outline.attention.begin());
       }
+      for (const auto& [slot, net] : unit->slots_of<DeltaNet>())
+        outline.delta_keys_of_layers.emplace_back(layer, net->shape().key_size);
       ++layer;
     }
   });

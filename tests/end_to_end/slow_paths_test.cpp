@@ -38,6 +38,20 @@ TEST_F(SlowPaths, AreNamedWithTheirLayersAndCauses) {
   EXPECT_EQ(json_of(windows + " model.encoder_seq_length=4096")["slow_paths"], Json::array());
 }
 
+TEST_F(SlowPaths, IncludeExpertsOfOddWidthsAndDeltaNetsWithWideKeys) {
+  const std::string experts = "'model={encoder_seq_length: 512, num_moe_experts: 4, moe_layer_freq: 2}' ";
+  const std::string odd = experts + "model.moe_ffn_hidden_size=2044";
+  EXPECT_EQ(json_of(experts)["slow_paths"], Json::array());
+  EXPECT_TRUE(mentions(text_of(odd), {"in layers 0, 2, 4, experts use no tensor cores", "512 and 2044"}));
+  EXPECT_GT(seconds_of(odd), 2 * seconds_of(experts));
+
+  const std::string nets = "'model={encoder_seq_length: 512, linear_attention_freq: 3}' ";
+  const std::string wide = nets + "model.linear_key_head_dim=264";
+  EXPECT_EQ(json_of(nets)["slow_paths"], Json::array());
+  EXPECT_TRUE(mentions(text_of(wide), {"in layers 0-1, 3-4, delta nets take the plain kernel"}));
+  EXPECT_GT(seconds_of(wide), 2 * seconds_of(nets));
+}
+
 TEST_F(SlowPaths, CostTimeAndNoFlops) {
   const double fast = seconds_of("");
   EXPECT_GT(seconds_of("model.kv_channels=60"), 4 * fast);

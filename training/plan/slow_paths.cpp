@@ -35,8 +35,21 @@ std::vector<SlowPath> slow_paths_of(const RunConfig& config) {
         add_slow_layer(paths, {"attention", "is blocked", reason}, layer);
     }
   }
+  for (const auto& [layer, key_size] : outline.delta_keys_of_layers) {
+    if (const std::string reason = why_not_batched(key_size, trainer.exact); !reason.empty())
+      add_slow_layer(paths, {"delta nets", "take the plain kernel", reason}, layer);
+  }
+  const ModelShape& model = config.model.shape();
+  const std::string of_experts = why_no_tensor_cores(
+      trainer.compute_type(), model.hidden_size,
+      model.expert_size / config.layout.expert_tensor_size.value_or(config.layout.tensor_size),
+      trainer.exact);
+  for (const LinearMap& map : outline.linear_maps) {
+    if (map.expert == 0 && !of_experts.empty())
+      add_slow_layer(paths, {"experts", "use no tensor cores", of_experts}, map.layer);
+  }
   const char* in_fp32 = trainer.rounds_products() ? "run in TF32, at half the rate" : "use no tensor cores";
-  for (int64_t layer = 0; layer < config.model.shape().layers; ++layer) {
+  for (int64_t layer = 0; layer < model.layers; ++layer) {
     if (trainer.compute_type() == DType::Float32)
       add_slow_layer(paths, {"products", in_fp32, "the run is in fp32"}, layer);
     if (trainer.exact)
