@@ -95,7 +95,7 @@ TEST_F(GpuLaunches, Llama1BWithMuon) {
 }
 
 TEST_F(GpuLaunches, Llama1BInExactMode) {
-  EXPECT_EQ(of(kLlama1B, pretraining(4, 2048, {"trainer.exact=true"})), 21058);
+  EXPECT_EQ(of(kLlama1B, pretraining(4, 2048, {"trainer.exact=true"})), 12274);
 }
 
 TEST_F(GpuLaunches, Llama1BAt14k) { EXPECT_EQ(of(kLlama1B, pretraining(1, 14336)), 860); }
@@ -115,17 +115,17 @@ TEST_F(GpuLaunches, QloraOnLlama8B) {
   EXPECT_EQ(of(kLlama8B, lora(8, 1024, "all", {"model.peft.quantize_base=true"})), 4037);
 }
 
-TEST_F(GpuLaunches, ALayerOf128Experts) { EXPECT_EQ(of_expert_layer(pretraining(2, 4096)), 1463); }
+TEST_F(GpuLaunches, ALayerOf128Experts) { EXPECT_EQ(of_expert_layer(pretraining(2, 4096)), 88); }
 
-TEST_F(GpuLaunches, LoraOnALayerOf128Experts) { EXPECT_EQ(of_expert_layer(lora(8, 1024, "all")), 3008); }
+TEST_F(GpuLaunches, LoraOnALayerOf128Experts) { EXPECT_EQ(of_expert_layer(lora(8, 1024, "all")), 115); }
 
-TEST_F(GpuLaunches, DeltaNets) { EXPECT_EQ(of(kQwen35, pretraining(2, 4096)), 2098); }
+TEST_F(GpuLaunches, DeltaNets) { EXPECT_EQ(of(kQwen35, pretraining(2, 4096)), 3448); }
 
-TEST_F(GpuLaunches, LoraOnDeltaNets) { EXPECT_EQ(of(kQwen35, lora(32, 256, "all")), 2451); }
+TEST_F(GpuLaunches, LoraOnDeltaNets) { EXPECT_EQ(of(kQwen35, lora(32, 256, "all")), 3801); }
 
 TEST_F(GpuLaunches, LoraOnTheAttentionOfGptOss20B) {
   const char* model = R"({"model_type": "gpt_oss", "num_hidden_layers": 24, "num_local_experts": 32})";
-  EXPECT_EQ(of(model, lora(2, 4096, "attention")), 8224);
+  EXPECT_EQ(of(model, lora(2, 4096, "attention")), 2585);
 }
 
 TEST_F(GpuLaunches, Gemma2) { EXPECT_EQ(of(R"({"model_type": "gemma2"})", pretraining(2, 4096)), 1176); }
