@@ -39,7 +39,7 @@ TEST_F(SlowPaths, AreNamedWithTheirLayersAndCauses) {
 }
 
 TEST_F(SlowPaths, IncludeExpertsOfOddWidthsAndDeltaNetsWithWideKeys) {
-  const std::string experts = "'model={encoder_seq_length: 512, num_moe_experts: 4, moe_layer_freq: 2}' ";
+  const std::string experts = "'model={encoder_seq_length: 4096, num_moe_experts: 4, moe_layer_freq: 2}' ";
   const std::string odd = experts + "model.moe_ffn_hidden_size=2044";
   EXPECT_EQ(json_of(experts)["slow_paths"], Json::array());
   EXPECT_TRUE(mentions(text_of(odd), {"in layers 0, 2, 4, experts use no tensor cores", "512 and 2044"}));

@@ -7,15 +7,15 @@
 namespace braid::plan {
 namespace {
 
-constexpr double kFlopsPerByte = 150;  // 400 TFLOP/s beside 2.7 TB/s
+constexpr double kFlopsPerByte = 240;  // 560 TFLOP/s beside 2.3 TB/s
 // How many times as long a product takes without tensor cores, in TF32, and on braid's own grouped kernel.
-constexpr double kPlainSlowdown = 8, kTf32Slowdown = 2, kOwnGroupedSlowdown = 20;
+constexpr double kPlainSlowdown = 11, kTf32Slowdown = 2, kOwnGroupedSlowdown = 28;
 // What the blocked path writes and reads for each score, and exact mode for each element of each leaf's
 // product.
 constexpr double kForwardScoreBytes = 16, kBackwardScoreBytes = 44, kLeafBytes = 8;
 // The plain delta kernel walks the longest segment at about 6 microseconds a token, and 18 in the backward
 // pass.
-constexpr double kForwardTokenFlops = 2.4e9, kBackwardTokenFlops = 7.2e9;
+constexpr double kForwardTokenFlops = 3.4e9, kBackwardTokenFlops = 1e10;
 
 int64_t longest_of(const std::vector<int32_t>& offsets) {
   int64_t longest = 0;

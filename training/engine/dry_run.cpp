@@ -243,8 +243,9 @@ std::vector<UnitPlan> measure_units(RunConfig config) {
   config.optimizer.overlap_gradients = false;
   DryRank rank(config, 0);
   Cost operations;
-  Device device(make_dry_backend([&](kernel::Operation operation) { count_work(operation, config.trainer, operations); },
-                                 traits_for(config)));
+  Device device(make_dry_backend(
+      [&](kernel::Operation operation) { count_work(operation, config.trainer, operations); },
+      traits_for(config)));
   UnitMeter meter(operations, {device, rank.groups});
   Engine engine(config, std::move(rank.model), {device, rank.groups}, {true});
   const auto units = engine.model().slots_of<Unit>();

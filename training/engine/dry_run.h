@@ -10,7 +10,7 @@ namespace braid::plan {
 struct Cost {
   double flops = 0;                          // of GEMMs and attention
   double attention_flops = 0;                // attention's part of those
-  double detour_flops = 0;  // the time lost off a GPU's fast paths; see detours.h
+  double detour_flops = 0;                   // the time lost off a GPU's fast paths; see detours.h
   double memory_traffic = 0;                 // the bytes that all other operations read and write
   std::array<double, kAxes.size()> bytes{};  // sent along each of kReportedAxes
   // The same bytes by the group that carries them. Those of parameters are under the shard and replica axes.

@@ -34,8 +34,8 @@ class StepClock {
   }
 
   double working(const Cost& cost) const {
-    const double flops =
-        cost.flops + cost.detour_flops + (kAttentionSlowdown - 1) * cost.attention_flops + kFlopsInAByte * cost.memory_traffic;
+    const double flops = cost.flops + cost.detour_flops + (kAttentionSlowdown - 1) * cost.attention_flops +
+                         kFlopsInAByte * cost.memory_traffic;
     return flops / 1e12 / tflops_ +
            sending(cost, {Axis::Tensor, Axis::ExpertTensor, Axis::Context, Axis::Expert, Axis::Pipeline});
   }
