@@ -31,7 +31,7 @@ struct Trial {
 
 // A best-first search. Each trial waits in a queue under a time that it cannot beat, and is looked at more
 // closely only when it comes first: its memory is sketched, then its schedule is played, and last it gets a
-// dry run. So no trial is passed over for one that is slower.
+// dry run. So a trial is passed over for a slower one only if it does not fit.
 class Search {
  public:
   Search(const RunConfig& config, const Cluster& cluster)
@@ -114,6 +114,14 @@ class Search {
     }
   }
 
+  // Most of what a sketch left out of the last misfit with the same passes. That is what a layer needs for a
+  // moment, which depends little on the pipeline.
+  int64_t& omitted_by(const Trial& trial) {
+    const Layout& layout = layouts_[trial.layout];
+    return omitted_[{layout.tensor_size, layout.context_size, layout.expert_size, layout.expert_tensor_size,
+                     layout.schedule, trial.fsdp, trial.micro_batch, trial.recompute > 1}];
+  }
+
   void look_closer(Trial trial) {
     if (trial.known == Trial::Known::Little) return add_with_least_recompute(trial);
     if (trial.known == Trial::Known::Bound) {
@@ -122,10 +130,13 @@ class Search {
       trial.known = Trial::Known::Estimate;
       return queue_.push(trial);
     }
-    set_to(trial);
+    const int64_t sketched = sketch(trial).peak_bytes();
+    if (sketched + omitted_by(trial) > cluster_.memory_bytes()) return add_with_least_recompute(trial);
     // A few micro-batches show most misfits, and all of them may take a little more memory.
-    std::optional<Plan> plan = dry_run(config_, {cluster_.memory_bytes(), true});
-    if (plan) plan = dry_run(config_, {cluster_.memory_bytes()});
+    std::optional<Plan> plan = dry_run(config_, {.few_micro_batches = true});
+    const int64_t peak = plan ? plan->peak_bytes() : INT64_MAX;
+    if (peak > cluster_.memory_bytes()) omitted_by(trial) = (peak - sketched) / 10 * 9;
+    plan = peak > cluster_.memory_bytes() ? std::nullopt : dry_run(config_, {cluster_.memory_bytes()});
     if (plan) {
       found_.push_back({config_, plan->peak_bytes(), estimate_step_seconds(*plan, config_.layout, cluster_)});
       settled_.emplace(trial.layout, trial.fsdp);
@@ -139,7 +150,7 @@ class Search {
     const auto is_too_large = [&](int64_t recompute) {
       Trial other = trial;
       other.recompute = recompute;
-      return sketch(other).peak_bytes() > cluster_.memory_bytes();
+      return sketch(other).peak_bytes() + omitted_by(other) > cluster_.memory_bytes();
     };
     const int64_t most = most_recompute(trial);
     if (is_too_large(most)) return;
@@ -159,6 +170,10 @@ class Search {
   std::priority_queue<Trial, std::vector<Trial>, std::greater<>> queue_;
   std::set<std::pair<size_t, std::optional<FsdpStrategy>>> settled_;  // those in `found_`
   std::vector<Candidate> found_;
+  std::map<std::tuple<int, int, int, std::optional<int>, PipelineSchedule, std::optional<FsdpStrategy>,
+                      int64_t, bool>,
+           int64_t>
+      omitted_;
 };
 
 }  // namespace
