@@ -12,6 +12,8 @@ namespace braid::plan {
 namespace {
 
 constexpr size_t kMostCandidates = 10;
+// A longer step is judged by its first rounds of micro-batches, which already fill the pipeline.
+constexpr int64_t kMostLayerPasses = 2048;
 
 // One way to run a layout, with what is known so far of its time.
 struct Trial {
@@ -135,8 +137,12 @@ class Search {
     // A few micro-batches show most misfits, and all of them may take a little more memory.
     std::optional<Plan> plan = dry_run(config_, {.few_micro_batches = true});
     const int64_t peak = plan ? plan->peak_bytes() : INT64_MAX;
-    if (peak > cluster_.memory_bytes()) omitted_by(trial) = (peak - sketched) / 10 * 9;
-    plan = peak > cluster_.memory_bytes() ? std::nullopt : dry_run(config_, {cluster_.memory_bytes()});
+    if (peak > cluster_.memory_bytes()) {
+      omitted_by(trial) = (peak - sketched) / 10 * 9;
+      plan.reset();
+    } else if (plan && plan->pipeline.micro_batches * config_.model.shape().layers <= kMostLayerPasses) {
+      plan = dry_run(config_, {cluster_.memory_bytes()});
+    }
     if (plan) {
       found_.push_back({config_, plan->peak_bytes(), estimate_step_seconds(*plan, config_.layout, cluster_)});
       settled_.emplace(trial.layout, trial.fsdp);
