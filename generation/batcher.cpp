@@ -55,10 +55,11 @@ std::vector<Chunk> Batcher::next_pass(const IsOfPass& is_of_pass) {
     sequence.scored = std::max(sequence.scored, positions.end);
     if (shares_pages_) pages_.name(sequence.held, std::span(sequence.tokens).first(positions.end));
   };
-  for (auto sequence = running_.begin(); sequence != running_.end(); ++sequence) {
-    if (!is_of_pass(sequence->request.model)) continue;
-    if (!make_room(*sequence)) return chunks;
-    add_chunk(*sequence);
+  // Making room takes only later sequences off the list, or else ends the loop.
+  for (Sequence& sequence : running_) {
+    if (!is_of_pass(sequence.request.model)) continue;
+    if (!make_room(sequence)) return chunks;
+    add_chunk(sequence);
   }
   while (!has_left_any && !waiting_.empty() && is_of_pass(waiting_.front().request.model) && start_next())
     add_chunk(running_.back());

@@ -29,6 +29,23 @@ void add_linear_maps(const LinearShard& linear, int64_t layer, std::vector<Linea
   }
 }
 
+// `outline.attention` must be complete.
+void add_layers(Module& whole, int64_t layers, ModelOutline& outline) {
+    int64_t layer = LinearMap::kNoLayer;  // the units are the embeddings, each layer, and the head
+    for (const auto& [unit_slot, unit] : whole.slots_of<Unit>()) {
+      for (const auto& [slot, linear] : unit->slots_of<LinearShard>())
+        add_linear_maps(*linear, layer < layers ? layer : LinearMap::kNoLayer,
+                        outline.linear_maps);
+      for (const auto& [slot, block] : unit->slots_of<AttentionBlock>()) {
+        outline.attention_of_layers.emplace_back(
+            layer, std::ranges::find(outline.attention, block->load()) - outline.attention.begin());
+      }
+      for (const auto& [slot, net] : unit->slots_of<DeltaNet>())
+        outline.delta_keys_of_layers.emplace_back(layer, net->shape().key_size);
+      ++layer;
+    }
+}
+
 }  // namespace
 
 const LinearMap* ModelOutline::output_layer() const {
@@ -73,19 +90,7 @@ ModelOutline outline_of(const Model& model) {
     }
     for (const auto& [slot, net] : whole.slots_of<DeltaNet>())
       outline.delta_nets.insert({.key_size = net->shape().key_size, .value_size = net->shape().value_size});
-    int64_t layer = LinearMap::kNoLayer;  // the units are the embeddings, each layer, and the head
-    for (const auto& [unit_slot, unit] : whole.slots_of<Unit>()) {
-      for (const auto& [slot, linear] : unit->slots_of<LinearShard>())
-        add_linear_maps(*linear, layer < model.shape().layers ? layer : LinearMap::kNoLayer,
-                        outline.linear_maps);
-      for (const auto& [slot, block] : unit->slots_of<AttentionBlock>()) {
-        outline.attention_of_layers.emplace_back(
-            layer, std::ranges::find(outline.attention, block->load()) - outline.attention.begin());
-      }
-      for (const auto& [slot, net] : unit->slots_of<DeltaNet>())
-        outline.delta_keys_of_layers.emplace_back(layer, net->shape().key_size);
-      ++layer;
-    }
+    add_layers(whole, model.shape().layers, outline);
   });
   std::set<std::string_view> names;
   for (const LogicalTensor& tensor : outline.tensors)

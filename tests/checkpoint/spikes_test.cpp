@@ -116,6 +116,7 @@ TEST_F(Spikes, ARewoundRunEndsWithTheBitsOfOneThatSkippedFromTheStart) {
   EXPECT_EQ(metric("run", "loss"), metric("wise", "loss"));
   EXPECT_EQ(skipped_in("run"), Steps{bad});
   EXPECT_TRUE(mentions(braid(rewinding).out, {"finished already"}));
+  EXPECT_TRUE(is_refused(skipping + from("wise", before), {"by another way"}));
 
   const std::string aside = "run/rewound-from-step-00000030";
   EXPECT_TRUE(result_of(aside) == spoilt);

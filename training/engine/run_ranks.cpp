@@ -97,6 +97,7 @@ void prepare_generation(RunConfig config, const GeneratorLimits& limits, Backend
 
 // `console` is null on later ranks.
 void prepare_delta_nets(const RunConfig& config, Backend& backend, bool generates, Console* console) {
+  if (config.model.shape().vocabulary_size == 0) return;  // `braid doctor` starts ranks with no model
   for (DeltaLoad load : outline_of(config.model).delta_nets) {
     load.dtype = config.trainer.compute_type();
     const std::string refusal = config.trainer.gpus->try_batched_delta(backend, load, generates);
@@ -129,6 +130,15 @@ void warn_of_hidden_gpus(const GpuModule& gpus, const Job& job, Console* console
       "ordinal\". Under Slurm, ask for --gpus-per-node, without --gpus-per-task or --gpu-bind");
 }
 
+std::unique_ptr<Backend> make_backend(const RunConfig& config, int threads, int rank_on_host, bool trains) {
+  const GpuModule* gpus = config.trainer.gpus;
+  if (gpus == nullptr)
+    return make_cpu_backend({.threads = threads, .gemm = config.trainer.exact || !trains ? GemmChoice::Own : GemmChoice::Faster});
+  std::unique_ptr<Backend> backend = gpus->make_backend(gpu_of(rank_on_host, *gpus));
+  if (config.trainer.exact) prepare_exact_mode(config, *backend);
+  return backend;
+}
+
 }  // namespace
 
 int threads_per_rank(const RunConfig& config, const Job& job) {
@@ -155,8 +165,6 @@ void run_ranks(const RunConfig& config, const std::function<void(const RankConte
                const RankHooks& hooks, const Job& job) {
   const int threads = threads_per_rank(config, job);
   const bool trains = hooks.generates == nullptr;
-  const CpuOptions cpu{.threads = threads,
-                       .gemm = config.trainer.exact || !trains ? GemmChoice::Own : GemmChoice::Faster};
   const GpuModule* gpus = config.trainer.gpus;
   const bool uses_nccl = gpus != nullptr && each_rank_has_a_gpu(config, job);
   if (uses_nccl && !job.is_alone()) warn_of_hidden_gpus(*gpus, job, hooks.console);
@@ -168,10 +176,8 @@ void run_ranks(const RunConfig& config, const std::function<void(const RankConte
                        {[&](bool waits) { job.set_waiting(waits); }, [&] { return job.blame(); }}};
 
   const auto rank = [&](Transport* on_host, int rank_on_host) {
-    std::unique_ptr<Backend> backend =
-        gpus != nullptr ? gpus->make_backend(gpu_of(rank_on_host, *gpus)) : make_cpu_backend(cpu);
+    std::unique_ptr<Backend> backend = make_backend(config, threads, rank_on_host, trains);
     Backend& unwrapped = *backend;
-    if (gpus != nullptr && config.trainer.exact) prepare_exact_mode(config, unwrapped);
     Device device(hooks.wrap_backend ? hooks.wrap_backend(std::move(backend)) : std::move(backend));
     if (gpus != nullptr)
       prepare_gpu(config, hooks, unwrapped, job.is_alone() ? on_host->rank() == 0 : job.leads());

@@ -19,8 +19,9 @@ class StepClock {
     for (const Axis axis : kAxes) {
       const double ranks = grid.size(axis);
       const int stride = grid.stride(axis), span = stride * grid.size(axis);
+      const int fitting = layout.devices / stride;
       const double on_node =
-          layout.devices % span == 0 ? ranks : std::clamp<double>(layout.devices / stride, 1, ranks - 1);
+          layout.devices % span == 0 ? ranks : std::clamp<double>(fitting, 1, ranks - 1);
       // An all-to-all sends each member its part. A ring leaves a node once, through the ports of all of its
       // members there. A stage's messages go at the speed of the slowest hop.
       double leaving = 1 / on_node;
@@ -88,7 +89,7 @@ double estimate_step_seconds(const Plan& plan, const Layout& layout, const Clust
 // A stage cannot begin before the first micro-batch has reached it. Unless it has weight gradients left for
 // the end, its last gradient must then travel back to the first stage.
 double least_step_seconds(const Plan& plan, const Layout& layout, const Cluster& cluster) {
-  using Kind = Action::Kind;
+  using enum Action::Kind;
   const StepClock clock(layout, cluster);
   const bool drains = layout.schedule != PipelineSchedule::ZeroBubble;
   double idle = 0, longest = 0;
@@ -96,10 +97,10 @@ double least_step_seconds(const Plan& plan, const Layout& layout, const Cluster&
     double busy = 0, passing = 0;
     for (const auto& [action, cost] : stage.actions) {
       const auto [kind, chunk] = action;
-      if (kind > Kind::WeightBackward) continue;
+      if (kind > WeightBackward) continue;
       const double seconds = clock.of_action(cost);
       busy += seconds;
-      if (chunk == 0 && (drains || kind == Kind::Forward)) passing += seconds;
+      if (chunk == 0 && (drains || kind == Forward)) passing += seconds;
     }
     longest = std::max(longest, idle + busy * plan.pipeline.micro_batches);
     idle += passing;

@@ -14,7 +14,7 @@ struct GroupedProblems {
   struct Size {
     int32_t m, n, k;
   };
-  enum Operand { kA, kB, kAddend, kOut, kOperands };
+  enum Operand { kA, kB, kAddend, kResult, kOperands };
   static constexpr int64_t kUnit =
       8;  // elements: the rows of each matrix are multiples of it, and so aligned
 

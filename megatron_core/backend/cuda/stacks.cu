@@ -104,7 +104,7 @@ GroupedProblems list_problems(Queue& queue, const kernel::GroupedGemm& op) {
     note(GroupedProblems::kA, a);
     note(GroupedProblems::kB, b);
     note(GroupedProblems::kAddend, addend);
-    note(GroupedProblems::kOut, out);
+    note(GroupedProblems::kResult, out);
   });
   return problems;
 }

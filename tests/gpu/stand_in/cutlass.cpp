@@ -59,7 +59,7 @@ void solve_listed(const GroupedProblems& problems, int64_t group) {
   const ListedMatrix a = operand(GroupedProblems::kA, problems.dtype, m, k, problems.transpose_a);
   const ListedMatrix b = operand(GroupedProblems::kB, problems.dtype, k, n, problems.transpose_b);
   const ListedMatrix addend = operand(GroupedProblems::kAddend, of_result, m, n, false);
-  const ListedMatrix out = operand(GroupedProblems::kOut, of_result, m, n, false);
+  const ListedMatrix out = operand(GroupedProblems::kResult, of_result, m, n, false);
   const float scale = problems.scale * (m == 1 ? stand_in::behaviour().lone_row_factor : 1) *
                       stand_in::behaviour().grouped_factor;
   for (int64_t at = 0; at < m * n; ++at) {

@@ -36,8 +36,8 @@ void run_kernel(Queue& queue, const GroupedProblems& problems) {
       {problems.scale, problems.addend_factor}, reinterpret_cast<In**>(addresses(GroupedProblems::kA)),
       reinterpret_cast<In**>(addresses(GroupedProblems::kB)),
       reinterpret_cast<Out**>(addresses(GroupedProblems::kAddend)),
-      reinterpret_cast<Out**>(addresses(GroupedProblems::kOut)), strides(GroupedProblems::kA),
-      strides(GroupedProblems::kB), strides(GroupedProblems::kAddend), strides(GroupedProblems::kOut));
+      reinterpret_cast<Out**>(addresses(GroupedProblems::kResult)), strides(GroupedProblems::kA),
+      strides(GroupedProblems::kB), strides(GroupedProblems::kAddend), strides(GroupedProblems::kResult));
   const bool has_run =
       blocks > 0 && Product()(arguments, nullptr, queue.stream()) == cutlass::Status::kSuccess;
   check(has_run ? cudaSuccess : cudaErrorLaunchFailure, "CUTLASS's grouped product");
