@@ -31,19 +31,18 @@ void add_linear_maps(const LinearShard& linear, int64_t layer, std::vector<Linea
 
 // `outline.attention` must be complete.
 void add_layers(Module& whole, int64_t layers, ModelOutline& outline) {
-    int64_t layer = LinearMap::kNoLayer;  // the units are the embeddings, each layer, and the head
-    for (const auto& [unit_slot, unit] : whole.slots_of<Unit>()) {
-      for (const auto& [slot, linear] : unit->slots_of<LinearShard>())
-        add_linear_maps(*linear, layer < layers ? layer : LinearMap::kNoLayer,
-                        outline.linear_maps);
-      for (const auto& [slot, block] : unit->slots_of<AttentionBlock>()) {
-        outline.attention_of_layers.emplace_back(
-            layer, std::ranges::find(outline.attention, block->load()) - outline.attention.begin());
-      }
-      for (const auto& [slot, net] : unit->slots_of<DeltaNet>())
-        outline.delta_keys_of_layers.emplace_back(layer, net->shape().key_size);
-      ++layer;
+  int64_t layer = LinearMap::kNoLayer;  // the units are the embeddings, each layer, and the head
+  for (const auto& [unit_slot, unit] : whole.slots_of<Unit>()) {
+    for (const auto& [slot, linear] : unit->slots_of<LinearShard>())
+      add_linear_maps(*linear, layer < layers ? layer : LinearMap::kNoLayer, outline.linear_maps);
+    for (const auto& [slot, block] : unit->slots_of<AttentionBlock>()) {
+      outline.attention_of_layers.emplace_back(
+          layer, std::ranges::find(outline.attention, block->load()) - outline.attention.begin());
     }
+    for (const auto& [slot, net] : unit->slots_of<DeltaNet>())
+      outline.delta_keys_of_layers.emplace_back(layer, net->shape().key_size);
+    ++layer;
+  }
 }
 
 }  // namespace

@@ -61,7 +61,7 @@ TEST_F(Watching, GivesTheSameNumbersInAnyExactLayoutAndChangesNoResult) {
         "model.virtual_pipeline_model_parallel_size=2 "
         "model.micro_batch_size=8"}) {
     const std::string name = std::to_string(++number);
-    ASSERT_TRUE(succeeds(run + kWatched + layout + " name=" + name));
+    ASSERT_TRUE(succeeds(fmt::format("{}{}{} name={}", run, kWatched, layout, name)));
     EXPECT_EQ(field_of(name, "layers"), layers) << layout;
     EXPECT_EQ(field_of(name, "val_benchmarks"), field_of("tiny", "val_benchmarks")) << layout;
   }

@@ -224,7 +224,12 @@ TEST_F(Train, EachCommandsHelpHasAnExampleThatWorks) {
     const std::string help = braid(command + " --help").out;
     ASSERT_TRUE(mentions(help, {start + command}));
     const std::string rest = help.substr(help.find(start) + start.size());
-    EXPECT_TRUE(succeeds(rest.substr(0, rest.find_first_of("|\n")))) << command;
+    const std::string example = rest.substr(0, rest.find_first_of("|\n"));
+    if (command == "serve") {  // it runs until it is told to stop, and here takes a free port
+      EXPECT_TRUE(mentions(braid(replace_all(example, "8080", "0"), "timeout 10").out, {"listening on"}));
+    } else {
+      EXPECT_TRUE(succeeds(example)) << command;
+    }
   }
 }
 

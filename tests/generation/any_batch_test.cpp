@@ -122,9 +122,10 @@ bool holds_for_drawn_models(bool exact, uint64_t stream, const RankHooks& hooks)
                                  : coarse_gap),
                fmt::format("sampled and trained log-probabilities are {} apart", gap));
         if (!exact) return;
-        std::ranges::move(
-            layout(1, 1, 1, {"model={context_parallel_size: 1, expert_model_parallel_size: 1}"}),
-            std::back_inserter(overrides));
+        std::ranges::move(layout(1, 1, 1,
+                                 {"model={context_parallel_size: 1, expert_model_parallel_size: 1, "
+                                  "expert_tensor_parallel_size: 1, fsdp_shard_size: 1}"}),
+                          std::back_inserter(overrides));
         const Outcome of_one = outcome_of(overrides, {});
         demand(of_one.alone == outcome.alone,
                fmt::format("on one rank:\n{}in the layout:\n{}", of_one.alone, outcome.alone));

@@ -135,7 +135,8 @@ TEST(Service, AnswersOnAllRanksWhatItsFrontAsksOnOne) {
         Answers answers(requests.size());
         run_service(generator, context, [&](Service& service) {
           for (size_t i = 0; i < requests.size(); ++i) {
-            service.submit(requests[i], [&answer = answers[i]](const Token& token) {
+            std::vector<Token>& answer = answers[i];
+            service.submit(requests[i], [&answer](const Token& token) {
               answer.push_back(token);
               return answer.size() < 10;
             });

@@ -70,7 +70,8 @@ TEST(Dora, DropsOutOnlyWhatItChangesAndHoldsTheNormConstant) {
     for (Parameter* parameter : layer.parameters()) parameter->freeze();
     const peft::LoraTarget target{{{{.name = "v", .inputs = 7, .outputs = 4}, "v", {0, 4}}}, 3, 6};
     const auto [slot, shard] = layer.slots_of<LinearShard>().at(0);
-    slot->wrap<peft::DoraLayer>(*shard, peft::LoraSpec{.dropout = 0.3F}, std::vector<peft::LayerTarget>{{&target}}, groups);
+    slot->wrap<peft::DoraLayer>(*shard, peft::LoraSpec{.dropout = 0.3F},
+                                std::vector<peft::LayerTarget>{{&target}}, groups);
 
     PlainStore store(device);
     Weights w = random_weights(layer, store);

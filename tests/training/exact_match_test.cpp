@@ -41,6 +41,7 @@ TEST(ExactMatch, HasTheSameAnswersInDrawnLayouts) {
         overrides.emplace_back("model.objective=next_token");
         const auto of_ranks = answers_of_ranks(overrides);
         overrides.insert(overrides.end(), {"model.context_parallel_size=1",
+                                           "model.expert_tensor_parallel_size=1", "model.fsdp_shard_size=1",
                                            "model.expert_model_parallel_size=1", "model.fsdp=false"});
         std::ranges::copy(layout(1, 1, 1), std::back_inserter(overrides));
         const std::vector<std::string> alone = answers_of_ranks(overrides).front();

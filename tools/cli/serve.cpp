@@ -31,7 +31,7 @@ class Serve final : public Command {
   Serve() {
     name = "serve";
     prints_its_result = false;
-    example = "HuggingFaceTB/SmolLM2-135M-Instruct --adapter support=runs/support --port 8000";
+    example = "runs/run --port 8080";
     summary = "Answer OpenAI's API over HTTP, with a model and any of its adapters";
     arguments = {
         {"MODEL", &sources_.model, "A Hugging Face folder or hub name, or a run's or adapter's folder", true},

@@ -15,7 +15,8 @@ Range parse_step_range(const std::string& text) {
     if (first >= 1 && first <= last && last < kStepLimit) return {first, last + 1};
   }
   config::conflict({"trainer.skip_steps"},
-                   "'{}' is neither a step, counted from 1, nor a rising range of steps such as 310-315; write several as [3,5]",
+                   "'{}' is neither a step, counted from 1, nor a rising range of steps such as 310-315; "
+                   "write several as [3,5]",
                    text);
 }
 

@@ -20,8 +20,7 @@ class StepClock {
       const double ranks = grid.size(axis);
       const int stride = grid.stride(axis), span = stride * grid.size(axis);
       const int fitting = layout.devices / stride;
-      const double on_node =
-          layout.devices % span == 0 ? ranks : std::clamp<double>(fitting, 1, ranks - 1);
+      const double on_node = layout.devices % span == 0 ? ranks : std::clamp<double>(fitting, 1, ranks - 1);
       // An all-to-all sends each member its part. A ring leaves a node once, through the ports of all of its
       // members there. A stage's messages go at the speed of the slowest hop.
       double leaving = 1 / on_node;

@@ -18,7 +18,8 @@ namespace {
 // The command that began a branch also resumes it. Any other checkpoint than the newest would be passed over.
 void require_branch_of(const std::string& named, const std::string& newest) {
   std::error_code ignored;
-  if (std::filesystem::equivalent(newest, named, ignored) || has_origin(RunPaths{newest}.config(), named)) return;
+  if (std::filesystem::equivalent(newest, named, ignored) || has_origin(RunPaths{newest}.config(), named))
+    return;
   refuse("resume_from_checkpoint is {}, and this folder's run has come to {} by another way. {}", named,
          newest, kUseAnotherFolder);
 }
@@ -66,7 +67,8 @@ bool RunFolder::is_finished(const checkpoint::Fingerprints& fingerprints) const 
   const std::string changes =
       changes_since(paths_.config(), fingerprints_of_result(newest), run_, fingerprints);
   if (changes.empty()) {
-    if (const auto& named = run_.config.checkpoints.resume_from; named && newest && !has_origin(paths_.config(), *named))
+    if (const auto& named = run_.config.checkpoints.resume_from;
+        named && newest && !has_origin(paths_.config(), *named))
       require_branch_of(*named, directory_.path_of(newest->progress.step));
     require_whole_result();
     return true;
@@ -100,8 +102,12 @@ checkpoint::CheckpointPointer RunFolder::open_origin(bool rewinds, const Crew& c
   if (!rewinds) {
     auto newest = directory_.open_newest(checkpoint::CheckpointDirectory::Damaged::SetAside, crew);
     if (named && newest) require_branch_of(*named, newest->folder());
-    if (const auto own = named ? directory_.step_named_by(*named) : std::nullopt; own && newest && *own < newest->manifest().progress.step)
-      console_.line(fmt::format("note: the run has been rewound to step {} before, so it goes on from its newest checkpoint. To go back again, give a new name", *own));
+    if (const auto own = named ? directory_.step_named_by(*named) : std::nullopt;
+        own && newest && *own < newest->manifest().progress.step)
+      console_.line(
+          fmt::format("note: the run has been rewound to step {} before, so it goes on from its newest "
+                      "checkpoint. To go back again, give a new name",
+                      *own));
     if (newest || path_exists(paths_.final_model())) return newest;
   }
   if (!named) return nullptr;

@@ -18,7 +18,7 @@ struct DeltaStepKernel {
   BRAID_DEVICE static float total(const OfWarps& parts, int column) {
     float sum = 0;
 #pragma unroll
-    for (int warp = 0; warp < kWarps; ++warp) sum += parts[warp][column];
+    for (const auto& of_warp : parts) sum += of_warp[column];
     return sum;
   }
 
