@@ -100,7 +100,8 @@ TEST_F(CudaSampling, DrawsWhatSortingDraws) {
 
 TEST_F(CudaSampling, GivesNoTokenForLogitsThatAreNotFiniteAndNeverAForbiddenOne) {
   Matrix logits(4, 3);
-  logits.values = {0, NAN, 1, 0, 1, INFINITY, -INFINITY, -INFINITY, -INFINITY, -INFINITY, -50, -INFINITY};
+  logits.values = {0,         std::nan(""), 1,         0,         1,   HUGE_VAL,
+                   -HUGE_VAL, -HUGE_VAL,    -HUGE_VAL, -HUGE_VAL, -50, -HUGE_VAL};
   for (const Rules& rules : {Rules{0, 0, 1, 0}, {1, 2, 0.9F, 0}})
     EXPECT_EQ(sample(logits, rules), (std::vector{-1, -1, -1, 1}));
   EXPECT_EQ(sample(logits, {-1, 0, 1, 0}), std::vector(4, 99));
@@ -109,7 +110,7 @@ TEST_F(CudaSampling, GivesNoTokenForLogitsThatAreNotFiniteAndNeverAForbiddenOne)
 TEST_F(CudaSampling, ListsTheLikeliestTokensAsAStableSortDoes) {
   for (const auto& [vocabulary, count] : {std::pair{5, 5}, {4099, 40}}) {
     Matrix logits = random_matrix(1, vocabulary, 4);
-    logits(0, 1) = logits(0, 3) = -INFINITY;
+    logits(0, 1) = logits(0, 3) = -HUGE_VAL;
     const kernel::TopTokens op{to_tensor(device_, logits), device_.empty(DType::Int32, 1, count),
                                device_.empty(DType::Float32, 1, count)};
     device_.run(op);

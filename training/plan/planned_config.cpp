@@ -55,7 +55,7 @@ RunConfig read_config(const std::string& source, std::vector<std::string> overri
         "note: a plan reads no data, and assumes examples of {} tokens; model.data.train_ds.max_seq_length "
         "gives another length",
         config.longest_sequence()));
-  settings.config.layout = layout;
+  if (for_search) settings.config.layout = layout;
   return settings.config;
 }
 
