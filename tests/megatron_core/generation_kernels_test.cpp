@@ -2,6 +2,8 @@
 // depend on its batch.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "megatron_core/backend/cpu/cpu_backend.h"
