@@ -79,7 +79,8 @@ ParameterSpec LinearShard::along_inputs(ParameterSpec spec) const {
 
 Tensor LinearShard::row_squares(Pass& pass, const Tensor& rows, const RankGroups& groups) const {
   if (const ParameterSpec& spec = weights_.weight->spec(); spec.split == Split::Columns)
-    return sum_over_region(pass, {.in = rows, .grid = exact::output_grid(pass)}, spec.columns, groups);
+    return sum_over_region(pass, {.in = rows, .grid = exact::output_grid(pass)}, spec.columns,
+                           spec.is_of_expert ? groups.expert_tensor() : groups.tensor());
   Tensor sums = pass.device().empty(DType::Float32, rows.rows());
   pass.run(kernel::RowSquares{.in = rows, .sums = sums});
   return sums;

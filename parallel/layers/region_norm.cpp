@@ -36,7 +36,7 @@ Tensor RegionNorm::times_gains(Pass& pass, const Tensor& in) const {
 Variable RegionNorm::forward(Pass& pass, const Variable& input) {
   const float share = 1 / static_cast<float>(width_);
   const Tensor inverse = sum_over_region(
-      pass, {.in = input.value, .grid = exact::output_grid(pass), .scale = share}, width_, groups_);
+      pass, {.in = input.value, .grid = exact::output_grid(pass), .scale = share}, width_, groups_.tensor());
   pass.run(kernel::InverseRoot{inverse, epsilon_});
   const Tensor normalized = scale_rows(pass, input.value, inverse);
   const auto backward = [=, this, &pass, in_gradient = input.gradient](const Tensor& gradient) {
@@ -48,7 +48,7 @@ Variable RegionNorm::forward(Pass& pass, const Variable& input) {
     const Tensor along = sum_over_region(
         pass,
         {.in = weighted, .grid = exact::input_gradient_grid(pass), .times = normalized, .scale = -share},
-        width_, groups_);
+        width_, groups_.tensor());
     pass.run(kernel::ScaleRows{.in = normalized, .factors = along, .out = weighted, .addend = weighted});
     in_gradient.add(pass.device(), scale_rows(pass, weighted, inverse));
   };

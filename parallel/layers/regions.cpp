@@ -65,13 +65,13 @@ Variable leave_region(Pass& pass, const Variable& partial, const RankGroups& gro
                      });
 }
 
-Tensor sum_over_region(Pass& pass, kernel::RowSquares terms, int64_t extent, const RankGroups& groups) {
+Tensor sum_over_region(Pass& pass, kernel::RowSquares terms, int64_t extent, Communicator& ranks) {
   terms.sums = pass.device().zeros(terms.grid.sum_type(), terms.in.rows());
-  for (const Range leaf : exact::feature_leaves(pass, extent, groups.tensor_share())) {
+  for (const Range leaf : exact::feature_leaves(pass, extent, {ranks.rank(), ranks.size()})) {
     pass.run(kernel::RowSquares{terms.in.slice_columns(leaf), terms.sums, terms.grid,
                                 terms.times ? terms.times.slice_columns(leaf) : Tensor(), terms.scale});
   }
-  groups.tensor().all_reduce(terms.sums).wait();
+  ranks.all_reduce(terms.sums).wait();
   if (!terms.grid) return terms.sums;
   Tensor sums = pass.device().empty(DType::Float32, terms.in.rows());
   exact::round(pass, as_row(terms.sums), terms.grid, as_row(sums));

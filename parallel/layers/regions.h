@@ -18,6 +18,6 @@ Variable leave_region(Pass& pass, const Variable& partial, const RankGroups& gro
 
 // Completes `terms` over all `extent` features of a region: each row's sum, in fp32, the same on every tensor
 // rank. `terms` has no `sums`, and has a grid in exact mode.
-Tensor sum_over_region(Pass& pass, kernel::RowSquares terms, int64_t extent, const RankGroups& groups);
+Tensor sum_over_region(Pass& pass, kernel::RowSquares terms, int64_t extent, Communicator& ranks);
 
 }  // namespace braid

@@ -41,5 +41,14 @@ TEST(AnyExactLayout, HasThemOnTheTestBackendAndTransport) {
   EXPECT_TRUE(verifies_drawn_configs(3, strict_hooks(), true));
 }
 
+TEST(AnyExactLayout, SumsDorasNormsOverTheRanksThatShareAnExpert) {
+  EXPECT_TRUE(verifies(
+      layout(2, 1, 1,
+             {"trainer.exact=true",
+              "model={num_moe_experts: 4, expert_model_parallel_size: 2, expert_tensor_parallel_size: 1}",
+              "model.peft={peft_scheme: lora, lora_tuning: {target_modules: [all], use_dora: true, "
+              "dora_on_experts: true}}"})));
+}
+
 }  // namespace
 }  // namespace braid::test
